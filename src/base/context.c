@@ -256,6 +256,17 @@ static void fail(Context *cx, Location location, const char *format, va_list arg
     cx->failed = true;
 }
 
+void cx_warn(Context *cx, const char *format, ...)
+{
+    Text message = {.cx = cx};
+    va_list arguments;
+    va_start(arguments, format);
+    text_vprintf(&message, format, arguments);
+    va_end(arguments);
+    if (cx->warn && !cx->failed)
+        cx->warn(cx->warn_user, text_string(&message));
+}
+
 bool cx_fail(Context *cx, const char *format, ...)
 {
     va_list arguments;

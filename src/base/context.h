@@ -66,6 +66,8 @@ char *cx_substring(Context *cx, const char *start, size_t length);
 bool cx_fail(Context *cx, const char *format, ...) PRINTF_LIKE(2);
 bool cx_fail_at(Context *cx, Location location, const char *format, ...) PRINTF_LIKE(3);
 
+void cx_warn(Context *cx, const char *format, ...) PRINTF_LIKE(2); /* says nothing after an error */
+
 /* `cx->failed`, after turning an interrupt into an error. For work that can take long. */
 static inline bool cx_should_stop(Context *cx)
 {

@@ -6,6 +6,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 #include <sys/stat.h>
 
 enum { PIPE_BLOCK_BYTES = 1 << 16 };
@@ -58,6 +59,36 @@ const uint8_t *file_read(Context *cx, const char *path, size_t *size_bytes)
     if (stream)
         (void)fclose(stream);
     return bytes;
+}
+
+const uint8_t *file_read_part(Context *cx, const char *path, int64_t offset_bytes, size_t *size_bytes)
+{
+    uint8_t *bytes = cx_alloc_data(cx, *size_bytes + 1);
+    FILE *stream = bytes ? fopen(path, "rb") : NULL;
+    bool is_placed = stream && fseeko(stream, offset_bytes, SEEK_SET) == 0;
+    if (is_placed)
+        *size_bytes = fread(bytes, 1, *size_bytes, stream);
+    if (!is_placed || ferror(stream))
+        cx_fail(cx, "cannot read %s: %s", path, strerror(errno));
+    if (stream)
+        (void)fclose(stream);
+    return cx->failed ? NULL : bytes;
+}
+
+bool file_check_is_fetched(Context *cx, const char *path, const uint8_t *bytes, size_t size_bytes)
+{
+    static const char *const page_starts[] = {"<!doctype", "<html", "<head>", "<?xml", "<error>", "<!-- "};
+    size_t start = bytes_start_with(bytes, size_bytes, "\xef\xbb\xbf") ? 3 : 0;
+    while (start < size_bytes && bytes[start] && strchr(" \t\r\n", bytes[start]))
+        start++;
+    if (bytes_start_with(bytes + start, size_bytes - start, "version https://git-lfs"))
+        return cx_fail(cx, "%s is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`", path);
+    for (int i = 0; i < COUNT_OF(page_starts); i++) {
+        size_t length = strlen(page_starts[i]);
+        if (length <= size_bytes - start && !strncasecmp((const char *)bytes + start, page_starts[i], length))
+            return cx_fail(cx, "%s is a web page or XML, as a failed download leaves; download the raw file", path);
+    }
+    return true;
 }
 
 static void append_utf8(Text *text, uint32_t code)
@@ -120,7 +151,7 @@ const Source *source_from_bytes(Context *cx, const char *path, const void *bytes
         cx_fail(cx, "%s is %s", path, size_bytes >= INT_MAX ? "too long: text may have 2 GB" : "not a text file");
         return NULL;
     }
-    char *text = cx_alloc_data(cx, size_bytes + 1);
+    char *text = file_check_is_fetched(cx, path, saved, size_bytes) ? cx_alloc_data(cx, size_bytes + 1) : NULL;
     if (!text)
         return NULL;
     text[plain_text(text, saved, size_bytes)] = '\0';
@@ -140,4 +171,10 @@ const char *path_beside(Context *cx, const char *file, const char *path)
 {
     const char *slash = strrchr(file, '/');
     return path[0] == '/' || !slash ? path : cx_format(cx, "%.*s/%s", (int)(slash - file), file, path);
+}
+
+bool path_has_extension(const char *path, const char *extension)
+{
+    const char *dot = strrchr(path, '.');
+    return dot && strcasecmp(dot, extension) == 0;
 }

@@ -13,6 +13,12 @@ typedef Vec(Bytes) BytesList;
 /* The bytes are aligned to 64 and followed by a NUL. */
 const uint8_t *file_read(Context *cx, const char *path, size_t *size_bytes);
 
+/* So many bytes from an offset in a regular file, or as many as are there. */
+const uint8_t *file_read_part(Context *cx, const char *path, int64_t offset_bytes, size_t *size_bytes);
+
+/* Fails, saying so, if the bytes are what a download leaves in place of a file: a Git LFS pointer or a web page. */
+bool file_check_is_fetched(Context *cx, const char *path, const uint8_t *bytes, size_t size_bytes);
+
 /* For dependency files: the paths read since `cx->paths_read` was `mark`, latest first. */
 NameList files_read_since(Context *cx, const struct PathRead *mark);
 void file_note_read(Context *cx, const char *path); /* for one that is read in another way */
@@ -23,5 +29,6 @@ const Source *source_from_bytes(Context *cx, const char *path, const void *bytes
 
 /* `path` as seen from the folder that holds `file`. */
 const char *path_beside(Context *cx, const char *file, const char *path);
+bool path_has_extension(const char *path, const char *extension); /* such as ".npy", in either case */
 
 #endif

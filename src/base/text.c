@@ -105,6 +105,11 @@ NameList text_words(Context *cx, const char *string)
     return words;
 }
 
+bool text_starts_with(const char *string, const char *start)
+{
+    return strncmp(string, start, strlen(start)) == 0;
+}
+
 bool text_ends_with(const char *string, const char *ending)
 {
     return strlen(string) >= strlen(ending) && strcmp(string + strlen(string) - strlen(ending), ending) == 0;
@@ -113,6 +118,25 @@ bool text_ends_with(const char *string, const char *ending)
 bool bytes_start_with(const uint8_t *bytes, size_t size, const char *prefix)
 {
     return size >= strlen(prefix) && memcmp(bytes, prefix, strlen(prefix)) == 0;
+}
+
+bool text_is_utf8(const char *string)
+{
+    static const uint32_t least_codes[] = {0, 0x80, 0x800, 0x10000};
+    for (const uint8_t *c = (const uint8_t *)string; *c;) {
+        int extra = (*c >= 0xc0) + (*c >= 0xe0) + (*c >= 0xf0);
+        if ((*c >= 0x80 && !extra) || *c >= 0xf8)
+            return false;
+        uint32_t code = *c++ & (0x7fU >> extra);
+        for (int i = 0; i < extra; i++) {
+            if ((*c & 0xc0) != 0x80)
+                return false;
+            code = code << 6 | (*c++ & 0x3f);
+        }
+        if (code < least_codes[extra] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
+            return false;
+    }
+    return true;
 }
 
 void text_lines(Text *text, const char *lines)

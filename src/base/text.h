@@ -29,8 +29,10 @@ void text_lines(Text *text, const char *lines); /* re-indented as a whole, witho
 
 const char *text_join(Context *cx, NameList parts, const char *separator);
 NameList text_words(Context *cx, const char *string); /* the parts between spaces */
+bool text_starts_with(const char *string, const char *start);
 bool text_ends_with(const char *string, const char *ending);
 bool bytes_start_with(const uint8_t *bytes, size_t size, const char *prefix);
+bool text_is_utf8(const char *string);
 
 /* The shortest decimal that reads back as the same float or double, with "." or "e" in it, in any locale. */
 const char *text_of_real(Context *cx, double value, bool single_precision);

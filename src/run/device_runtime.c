@@ -8,11 +8,6 @@
 
 #define TOP "runtime/"
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 /* The whole of a device's folder is written, for its headers and its other drivers. */
 static void add_own_folder(Context *cx, const char *entry, const char *folder, DeviceRuntime *runtime)
 {
@@ -24,9 +19,9 @@ static void add_own_folder(Context *cx, const char *entry, const char *folder, D
         vec_push(cx, &runtime->flags, cx_format(cx, "%sinclude", flag));
     }
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
-        if (is_new && starts_with(file->path, root))
+        if (is_new && text_starts_with(file->path, root))
             vec_push(cx, &runtime->files, text_file(path_join(cx, folder, file->path), file->text));
-        if (starts_with(file->path, entry) && text_ends_with(file->path, ".c"))
+        if (text_starts_with(file->path, entry) && text_ends_with(file->path, ".c"))
             vec_push(cx, &runtime->sources, path_join(cx, folder, file->path));
     }
     runtime->has_counters = true;
@@ -40,7 +35,7 @@ DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, 
     if (simulates)
         add_own_folder(cx, TOP "described/", folder, &runtime);
     vec_each (entry, target->device->runtime) {
-        if (text_ends_with(*entry, "/") && starts_with(*entry, TOP)) {
+        if (text_ends_with(*entry, "/") && text_starts_with(*entry, TOP)) {
             add_own_folder(cx, *entry, folder, &runtime);
             continue;
         }

@@ -1,6 +1,7 @@
 /* The top level of a script: its functions, in a module or not, and the constants that they may name. */
 #include "script/tree.h"
 
+#include "base/file.h"
 #include "base/text.h"
 
 #include <string.h>
@@ -22,7 +23,8 @@ bool script_recognizes(const Source *source)
             *skip_comments(start + length) != '=')
             return false;
     }
-    return strstr(source->text, "prim_func") || strstr(source->text, "primfn(") || text_ends_with(source->path, ".py");
+    return strstr(source->text, "prim_func") || strstr(source->text, "primfn(") ||
+           path_has_extension(source->path, ".py");
 }
 
 const char *module_builtin(Context *cx, const ScriptModule *module, const Node *node)

@@ -35,11 +35,6 @@ bool python_reserves(const char *name)
     return false;
 }
 
-static bool starts_with(const char *text, const char *prefix)
-{
-    return strncmp(text, prefix, strlen(prefix)) == 0;
-}
-
 static bool is_digit(char c)
 {
     return c >= '0' && c <= '9';
@@ -48,7 +43,7 @@ static bool is_digit(char c)
 static int quote_at(const char *text)
 {
     for (int i = 0; i < COUNT_OF(quotes); i++)
-        if (starts_with(text, quotes[i].written))
+        if (text_starts_with(text, quotes[i].written))
             return i;
     return -1;
 }
@@ -58,7 +53,7 @@ static int skip_space(Scanner *scanner)
 {
     int indent = scanner->next == scanner->source->text ? 0 : -1;
     for (const char *c = scanner->next;; scanner->next = c) {
-        if (*c == '#' || (indent >= 0 && starts_with(c, "```"))) {
+        if (*c == '#' || (indent >= 0 && text_starts_with(c, "```"))) {
             c += strcspn(c, "\n");
         } else if (*c == '\\' && c[1] == '\n') {
             c += 2;
@@ -104,7 +99,7 @@ static const char *scan_escape(Text *text, const char *c)
 {
     static const char letters[] = "ntr\\'\"", meanings[] = "\n\t\r\\'\"";
     const char *letter = strchr(letters, *c);
-    if (*c == 'x' && strspn(c + 1, "0123456789abcdefABCDEF") >= 2 && !starts_with(c, "x00")) {
+    if (*c == 'x' && strspn(c + 1, "0123456789abcdefABCDEF") >= 2 && !text_starts_with(c, "x00")) {
         text_append(text, &(char){(char)strtol((char[]){c[1], c[2], 0}, NULL, 16)}, 1);
         return c + 3;
     }
@@ -143,7 +138,7 @@ static void scan_symbol(Scanner *scanner, Word *word)
     const char *c = scanner->next;
     word->kind = WORD_SYMBOL;
     for (int i = 0; i < COUNT_OF(symbols); i++)
-        if (*c == *symbols[i].written && starts_with(c, symbols[i].written)) {
+        if (*c == *symbols[i].written && text_starts_with(c, symbols[i].written)) {
             word->text = symbols[i].plain;
             scanner->next += strlen(symbols[i].written);
             return;

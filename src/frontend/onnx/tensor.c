@@ -3,7 +3,6 @@
 #include "frontend/onnx/onnx.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -112,6 +111,14 @@ static const char *external_path(OnnxImporter *importer, const char *location)
     return cx->failed ? NULL : file;
 }
 
+static void check_is_fetched(Context *cx, const char *path, const char *location)
+{
+    size_t start_bytes = 64;
+    const uint8_t *start = file_read_part(cx, path, 0, &start_bytes);
+    if (start)
+        file_check_is_fetched(cx, printable_name(cx, location), start, start_bytes);
+}
+
 static const uint8_t *read_external(OnnxImporter *importer, const Onnx__Tensor *stored, int64_t size_bytes)
 {
     Context *cx = importer->cx;
@@ -122,17 +129,18 @@ static const uint8_t *read_external(OnnxImporter *importer, const Onnx__Tensor *
     char *end;
     long long offset = strtoll(external_entry(stored, "offset"), &end, 10);
     struct stat status;
-    bool fits = !stat(path, &status) && S_ISREG(status.st_mode) && !*end && offset >= 0 &&
-                size_bytes <= status.st_size - offset && (!*length || strtoll(length, NULL, 10) == size_bytes);
+    bool is_regular = !stat(path, &status) && S_ISREG(status.st_mode);
+    bool fits = is_regular && !*end && offset >= 0 && size_bytes <= status.st_size - offset &&
+                (!*length || strtoll(length, NULL, 10) == size_bytes);
     if (fits)
         file_note_read(cx, path);
-    FILE *file = fits ? fopen(path, "rb") : NULL;
-    uint8_t *bytes = file ? cx_alloc_data(cx, (size_t)size_bytes) : NULL;
-    if (!bytes || fseeko(file, offset, SEEK_SET) || fread(bytes, 1, (size_t)size_bytes, file) != (size_t)size_bytes)
+    if (is_regular)
+        check_is_fetched(cx, path, location);
+    size_t read_bytes = (size_t)size_bytes;
+    const uint8_t *bytes = fits ? file_read_part(cx, path, offset, &read_bytes) : NULL;
+    if (!bytes || read_bytes != (size_t)size_bytes)
         cx_fail(cx, "cannot read its %" PRId64 " bytes from `%s`: that file is unreadable, cut off or not this model's",
                 size_bytes, printable_name(cx, location));
-    if (file)
-        fclose(file);
     return cx->failed ? NULL : bytes;
 }
 
