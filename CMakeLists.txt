@@ -76,6 +76,7 @@ if(TENON_TESTS)
 endif()
 
 if(TENON_FUZZ)
-  add_executable(fuzz tests/fuzz/fuzz.c tests/unit/readers.c)
+  add_executable(fuzz tests/fuzz/fuzz.c tests/fuzz/mutate.c tests/unit/readers.c)
+  target_include_directories(fuzz PRIVATE src)
   target_link_libraries(fuzz PRIVATE tenon_static -fsanitize=fuzzer)
 endif()

@@ -3,6 +3,7 @@
  * isl passes NULL along after an error or too much work, so only final results are checked. */
 #include "analysis/solver.h"
 
+#include "base/arena.h"
 #include "base/map.h"
 #include "ir/linear.h"
 #include "ir/range.h"
@@ -16,6 +17,9 @@
 #include <isl/val.h>
 
 enum { MAX_OPERATIONS = 400000, MAX_QUESTION_NODES = 20000, MAX_DIMENSIONS = 160 };
+
+/* isl's numbers are GMP's, which aborts when it is refused memory. So each question starts with this much to spare. */
+enum { ROOM_BYTES = 32 << 20 };
 
 struct Solver {
     isl_ctx *isl;
@@ -46,10 +50,14 @@ static struct Solver *solver_of(Context *cx)
 static isl_ctx *isl_of(Context *cx)
 {
     struct Solver *solver = solver_of(cx);
+    if (!cx_check_room(cx, ROOM_BYTES))
+        return NULL;
     if (!solver->isl) {
         solver->isl = isl_ctx_alloc();
-        if (!solver->isl)
+        if (!solver->isl) {
+            cx_fail_for_memory(cx);
             return NULL;
+        }
         cx_on_destroy(cx, release_isl, solver->isl);
         isl_options_set_on_error(solver->isl, ISL_ON_ERROR_CONTINUE);
         isl_ctx_set_max_operations(solver->isl, MAX_OPERATIONS);
@@ -292,7 +300,7 @@ Solution solve_except(Context *cx, const Expr *condition, ExprList exceptions)
 {
     if (expr_is_int(condition, 0))
         return (Solution){.verdict = VERDICT_NEVER};
-    isl_ctx *isl = cx->failed || condition->size > MAX_QUESTION_NODES ? NULL : isl_of(cx);
+    isl_ctx *isl = cx_should_stop(cx) || condition->size > MAX_QUESTION_NODES ? NULL : isl_of(cx);
     if (!isl)
         return (Solution){.verdict = VERDICT_UNKNOWN};
     renew_budget(isl);
@@ -312,7 +320,10 @@ Solution solve_except(Context *cx, const Expr *condition, ExprList exceptions)
         excepted = isl_set_project_out(excepted, isl_dim_set, (unsigned)vars.count, (unsigned)(all.count - vars.count));
         set = isl_set_subtract(set, excepted);
     }
-    return solution_of(cx, isl, set, vars, exact);
+    Solution solution = solution_of(cx, isl, set, vars, exact);
+    if (isl_ctx_last_error(isl) == isl_error_alloc)
+        cx_fail_for_memory(cx);
+    return solution;
 }
 
 Solution solve(Context *cx, const Expr *condition)

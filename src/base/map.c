@@ -1,5 +1,7 @@
 #include "base/map.h"
 
+#include "base/arena.h"
+
 #include <string.h>
 
 typedef struct MapEntry {
@@ -29,16 +31,25 @@ static void *get(const Map *map, const void *key, bool by_name)
     return map->count ? (void *)find_slot(map, key, by_name)->value : NULL;
 }
 
+static void grow(Context *cx, Map *map, bool by_name)
+{
+    Map grown = {.count = map->count, .capacity = map->capacity ? 2 * map->capacity : 8};
+    grown.entries = cx_try_array(cx, MapEntry, grown.capacity);
+    if (!grown.entries)
+        return;
+    for (size_t i = 0; i < map->capacity; i++)
+        if (map->entries[i].key)
+            *find_slot(&grown, map->entries[i].key, by_name) = map->entries[i];
+    *map = grown;
+}
+
+/* A large table that cannot grow fills its other half for the code that is winding down. */
 static void put(Context *cx, Map *map, const void *key, const void *value, bool by_name)
 {
-    if (2 * map->count >= map->capacity) {
-        Map grown = {.count = map->count, .capacity = map->capacity ? 2 * map->capacity : 8};
-        grown.entries = cx_array(cx, MapEntry, grown.capacity);
-        for (size_t i = 0; i < map->capacity; i++)
-            if (map->entries[i].key)
-                *find_slot(&grown, map->entries[i].key, by_name) = map->entries[i];
-        *map = grown;
-    }
+    if (2 * map->count >= map->capacity)
+        grow(cx, map, by_name);
+    if (map->count + 1 >= map->capacity)
+        return;
     MapEntry *entry = find_slot(map, key, by_name);
     map->count += !entry->key;
     *entry = (MapEntry){key, value};

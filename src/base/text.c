@@ -1,12 +1,14 @@
 #include "base/text.h"
 
+#include "base/arena.h"
+
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { LARGE_TEXT_BYTES = 1 << 16, LONGEST_SUGGESTION = 64, MOST_CHOICES_LISTED = 40 };
+enum { LONGEST_SUGGESTION = 64, MOST_CHOICES_LISTED = 40 };
 
 const char *text_string(const Text *text)
 {
@@ -19,7 +21,7 @@ static bool make_room(Text *text, size_t extra)
     if (needed <= text->capacity)
         return true;
     size_t capacity = needed > 2 * text->capacity ? needed : 2 * text->capacity;
-    char *chars = capacity > LARGE_TEXT_BYTES ? cx_alloc_data(text->cx, capacity) : cx_alloc(text->cx, capacity);
+    char *chars = cx_try_alloc(text->cx, capacity);
     if (!chars)
         return false;
     text->chars = memcpy(chars, text_string(text), text->length);

@@ -1,21 +1,21 @@
 #include "base/vec.h"
 
-#include <string.h>
+#include "base/arena.h"
 
-enum { LONG_ARRAY_BYTES = 1 << 16 };
+#include <limits.h>
+#include <string.h>
 
 void *vec_grow(Context *cx, void *items, int *count, int *capacity, size_t item_bytes)
 {
     if (*count < *capacity)
         return items;
-    int wanted = *count < 4 ? 4 : 2 * *count;
-    size_t bytes = item_bytes * (size_t)wanted;
-    void *grown = *count && bytes > LONG_ARRAY_BYTES ? cx_alloc_data(cx, bytes) : cx_alloc(cx, bytes);
+    size_t wanted = *count < 4 ? 4 : 2 * (size_t)*count, bytes = item_bytes * wanted;
+    void *grown = *count ? cx_try_alloc(cx, wanted > INT_MAX ? SIZE_MAX : bytes) : cx_alloc(cx, bytes);
     if (!grown) {
         --*count;
         return items;
     }
-    *capacity = wanted;
+    *capacity = (int)wanted;
     return *count ? memcpy(grown, items, item_bytes * (size_t)*count) : grown;
 }
 

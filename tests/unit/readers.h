@@ -5,7 +5,9 @@
 
 #include "tenon.h"
 
-/* The path's ending gives the kind: ".npy", ".target", or that of a model. `folder` takes the files that are built. */
-TnStatus read_and_build(TnContext *context, const char *path, const char *folder);
+enum { SETUP_COUNT = 8 }; /* of a target and options, for models; the first is plain C */
+
+/* The path's ending gives the kind: an array, ".target", or a model. `folder` takes the files that are built. */
+TnStatus read_and_build(TnContext *context, const char *path, int setup, const char *folder);
 
 #endif

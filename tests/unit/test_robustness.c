@@ -27,7 +27,7 @@ static int64_t build_until(const char *path, const char *folder, int64_t first_d
     TnContext *context = tn_context_create();
     context->cx->allocations = 0;
     context->cx->first_denied = first_denied;
-    TnStatus status = read_and_build(context, path, folder);
+    TnStatus status = read_and_build(context, path, 0, folder);
     int64_t allocations = context->cx->allocations;
     bool ran_out = first_denied && allocations >= first_denied;
     if (ran_out ? status != TN_FAILED || !strstr(tn_error(context), "out of memory")
