@@ -32,7 +32,7 @@ if(TENON_SANITIZE OR TENON_FUZZ)
 endif()
 
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET isl jansson sqlite3 libprotobuf-c)
+pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET isl jansson sqlite3 libprotobuf-c zlib)
 
 file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS targets/* runtime/*)
 add_custom_command(

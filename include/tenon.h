@@ -76,9 +76,9 @@ TnStatus tn_set_strict_fp(TnOptions *options, bool strict_fp);          /* float
 TnStatus tn_set_io_in_workspace(TnOptions *options, bool io_in_workspace); /* default: false */
 TnStatus tn_set_workspace_limit(TnOptions *options, int64_t bytes);        /* default: none */
 TnStatus tn_bind_dim(TnOptions *options, const char *name, int64_t size);
-TnStatus tn_fix_input(TnOptions *options, const char *name, const char *npy_path); /* makes that input a constant */
-TnStatus tn_add_overlay(TnOptions *options, const char *path); /* a `.tn` file to lay over the input */
-TnStatus tn_add_link(TnOptions *options, const char *path);    /* the user's C source, object or library */
+TnStatus tn_fix_input(TnOptions *options, const char *name, const char *path); /* makes that input a constant */
+TnStatus tn_add_overlay(TnOptions *options, const char *path);                 /* a `.tn` file to lay over the input */
+TnStatus tn_add_link(TnOptions *options, const char *path); /* the user's C source, object or library */
 /* The command that runs a compiled model, in place of the target's own way: see docs/firmware.md. */
 TnStatus tn_set_runner(TnOptions *options, const char *command);
 
@@ -104,10 +104,11 @@ TnStatus tn_set_tvm_option(TnOptions *options, const char *key, const char *valu
 /* The data is not copied, and must last as long as the tensor is used. */
 TnStatus tn_tensor_wrap(TnContext *context, const char *dtype, int rank, const int64_t *shape, const void *data,
                         const TnTensor **tensor);
-TnStatus tn_tensor_load(TnContext *context, const char *npy_path, const TnTensor **tensor);
+TnStatus tn_tensor_load(TnContext *context, const char *path, const TnTensor **tensor); /* .npy, or a .npz of one */
 
-/* Writes all the files, or none. */
-TnStatus tn_tensors_save(TnContext *context, const TnTensor *const *tensors, const char *const *npy_paths, int count);
+/* Writes all the files, or none. A path that ends in .npz may be given for several tensors, which it holds by name;
+ * one in .bin or .raw gets the bare elements; any other is a .npy file. */
+TnStatus tn_tensors_save(TnContext *context, const TnTensor *const *tensors, const char *const *paths, int count);
 
 const char *tn_tensor_name(const TnTensor *tensor);
 const char *tn_tensor_dtype(const TnTensor *tensor);
@@ -157,6 +158,8 @@ TnStatus tn_model_write_dependencies(TnModel *model, const char *folder, const c
 /* These take one tensor for each input, in declaration order. Inputs with an extra leading axis are a stack of cases,
  * and the outputs are stacked alike. The model is compiled with CC and CFLAGS, cached, and run in another process. */
 
+/* Each path is a .npy, a .npz that holds the input by name, or a .bin or .raw of its elements. */
+TnStatus tn_model_load_inputs(TnModel *model, const char *const *paths, int count, const TnTensor *const **inputs);
 TnStatus tn_model_random_inputs(TnModel *model, int64_t cases, uint64_t seed, const TnTensor *const **inputs);
 TnStatus tn_model_run(TnModel *model, const TnTensor *const *inputs, int count, const TnTensor *const **outputs);
 

@@ -14,6 +14,7 @@ build   pkg-config        command -v pkg-config
 build   libisl-dev        pkg-config --exists isl
 build   libjansson-dev    pkg-config --exists jansson
 build   libsqlite3-dev    pkg-config --exists sqlite3
+build   zlib1g-dev        pkg-config --exists zlib
 build   libprotobuf-c-dev pkg-config --exists libprotobuf-c
 build   protobuf-c-compiler command -v protoc-gen-c
 python  python3-venv      python3 -c 'import ensurepip'

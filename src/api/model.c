@@ -51,9 +51,9 @@ static void warn_of_idle_device(Context *cx, const Graph *graph)
         if (!largest || (*layer)->macs > largest->macs)
             largest = *layer;
     }
-    if (largest && cx->warn)
-        cx->warn(cx->warn_user, cx_format(cx, "nothing runs on the accelerator; %s stays on the CPU because %s",
-                                          largest->name, largest->why_on_cpu));
+    if (largest)
+        cx_warn(cx, "nothing runs on the accelerator; %s stays on the CPU because %s", largest->name,
+                largest->why_on_cpu);
 }
 
 /* Without `text`, reads the file. */

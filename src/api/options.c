@@ -146,13 +146,13 @@ TnStatus tn_bind_dim(TnOptions *options, const char *name, int64_t size)
     return api_finish(options->context);
 }
 
-TnStatus tn_fix_input(TnOptions *options, const char *name, const char *npy_path)
+TnStatus tn_fix_input(TnOptions *options, const char *name, const char *path)
 {
     Context *cx = options->context->cx;
     vec_each (fixed, options->compile.fixed_inputs)
         if (strcmp(fixed->name, name) == 0)
             return api_bad_argument(options->context, "the constant `%s` is given twice", name);
-    vec_push(cx, &options->compile.fixed_inputs, (FixedInput){api_copy(cx, name), api_copy(cx, npy_path)});
+    vec_push(cx, &options->compile.fixed_inputs, (FixedInput){api_copy(cx, name), api_copy(cx, path)});
     return api_finish(options->context);
 }
 

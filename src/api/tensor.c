@@ -1,12 +1,12 @@
 #include "api/handles.h"
 
 #include "base/text.h"
+#include "frontend/array_file.h"
 #include "frontend/npy.h"
 #include "run/files.h"
 
-#include <string.h>
-
 #include <math.h>
+#include <string.h>
 
 static const TnTensor *handle_for(Context *cx, Tensor *tensor, const char *origin)
 {
@@ -47,28 +47,53 @@ TnStatus tn_tensor_wrap(TnContext *context, const char *dtype, int rank, const i
     return api_finish(context);
 }
 
-TnStatus tn_tensor_load(TnContext *context, const char *npy_path, const TnTensor **tensor)
+TnStatus tn_tensor_load(TnContext *context, const char *path, const TnTensor **tensor)
 {
-    const char *path = api_copy(context->cx, npy_path);
-    Tensor *loaded = npy_read(context->cx, path);
+    Tensor *loaded = array_file_read(context->cx, api_copy(context->cx, path), NULL, NULL);
     if (loaded)
-        *tensor = handle_for(context->cx, loaded, path);
+        *tensor = handle_for(context->cx, loaded, loaded->name);
     return api_finish(context);
 }
 
-TnStatus tn_tensors_save(TnContext *context, const TnTensor *const *tensors, const char *const *npy_paths, int count)
+TnStatus tn_model_load_inputs(TnModel *model, const char *const *paths, int count, const TnTensor *const **inputs)
+{
+    Context *cx = model->context->cx;
+    if (count != model->graph->inputs.count)
+        return api_bad_argument(model->context, "the model has %d inputs, but got %d files", model->graph->inputs.count,
+                                count);
+    NameList copies = {0};
+    for (int i = 0; i < count; i++)
+        vec_push(cx, &copies, api_copy(cx, paths[i]));
+    TensorList loaded = array_files_read_inputs(cx, copies, model->graph->inputs);
+    const TnTensor **handles = cx_array(cx, const TnTensor *, count);
+    for (int i = 0; i < loaded.count; i++)
+        handles[i] = handle_for(cx, loaded.items[i], loaded.items[i]->name);
+    *inputs = handles;
+    return api_finish(model->context);
+}
+
+TnStatus tn_tensors_save(TnContext *context, const TnTensor *const *tensors, const char *const *paths, int count)
 {
     Context *cx = context->cx;
-    OutputFileList files = {0};
+    NameList distinct = {0};
+    TensorList *contents = cx_array(cx, TensorList, count);
     for (int i = 0; i < count && !cx->failed; i++) {
+        int file = names_find(distinct, paths[i]);
         if (!tensors[i]->tensor->data)
             return api_bad_argument(context, "%s has no data", tensors[i]->origin);
-        if (names_find((NameList){.items = (const char **)npy_paths, .count = i}, npy_paths[i]) >= 0)
-            return api_bad_argument(context, "two tensors cannot both be written to %s", npy_paths[i]);
-        OutputFile file = {.path = npy_paths[i]};
-        file.bytes = npy_encode(cx, tensors[i]->tensor, &file.size_bytes);
-        vec_push(cx, &files, file);
+        if (file >= 0 && !array_file_is_archive(paths[i]))
+            return api_bad_argument(context, "two tensors cannot both be written to %s; only a .npz holds several",
+                                    paths[i]);
+        if (file < 0) {
+            file = distinct.count;
+            vec_push(cx, &distinct, paths[i]);
+        }
+        vec_push(cx, &contents[file], tensors[i]->tensor);
     }
+    OutputFileList files = {0};
+    for (int i = 0; i < distinct.count && !cx->failed; i++)
+        vec_push(cx, &files,
+                 (OutputFile){distinct.items[i], .more = array_file_encode(cx, distinct.items[i], contents[i])});
     files_publish(cx, files);
     return api_finish(context);
 }

@@ -103,10 +103,16 @@ static bool is_option(const char *word)
     return word[0] == '-' && word[1] && !(word[1] >= '0' && word[1] <= '9');
 }
 
-static bool is_npy(const char *word)
+bool has_extension(const char *word, const char *extension)
 {
     const char *dot = strrchr(word, '.');
-    return dot && strcasecmp(dot, ".npy") == 0;
+    return dot && strcasecmp(dot, extension) == 0;
+}
+
+static bool is_array_file(const char *word)
+{
+    return has_extension(word, ".npy") || has_extension(word, ".npz") || has_extension(word, ".bin") ||
+           has_extension(word, ".raw");
 }
 
 /* Takes `--name`, `--name=value` or `--name value...` from the start of `*rest`. */
@@ -128,7 +134,7 @@ static Exit parse_option(Invocation *invocation, Words *rest)
         value = take_word(rest);
     status = add_value(invocation, option, value);
     while (!status && options[option].arity == FILE_LIST && rest->count && !is_option(*rest->items) &&
-           (invocation->file || is_npy(*rest->items)))
+           (invocation->file || is_array_file(*rest->items)))
         status = add_value(invocation, option, take_word(rest));
     return status;
 }

@@ -11,7 +11,7 @@ enum { VERIFY_CASES = 2 };
 /* A model with the inputs to run it on. */
 typedef struct Job {
     TnModel *model;
-    const TnTensor **inputs;
+    const TnTensor *const *inputs;
     int input_count;
     int64_t seed, cases; /* of random inputs */
 } Job;
@@ -127,22 +127,13 @@ static Exit load_inputs(const Invocation *invocation, const TnTensor *const *dec
 {
     const char **paths = allocate(job->input_count, sizeof *paths);
     Exit status = assign_paths(invocation, OPTION_INPUT, declared, job->input_count, paths);
-    for (int i = 0; i < job->input_count && !status; i++)
-        status = check(invocation, tn_tensor_load(invocation->context, paths[i], &job->inputs[i]));
+    if (!status)
+        status = check(invocation, tn_model_load_inputs(job->model, paths, job->input_count, &job->inputs));
     free(paths);
     return status;
 }
 
-static Exit make_inputs(const Invocation *invocation, Job *job)
-{
-    const TnTensor *const *random;
-    Exit status = check(invocation, tn_model_random_inputs(job->model, job->cases, (uint64_t)job->seed, &random));
-    for (int i = 0; i < job->input_count && !status; i++)
-        job->inputs[i] = random[i];
-    return status;
-}
-
-/* The caller sets `cases` first, and frees `inputs`. */
+/* The caller sets `cases` first. */
 static Exit start_job(const Invocation *invocation, Job *job)
 {
     bool has_files = is_given(invocation, OPTION_INPUT);
@@ -157,8 +148,9 @@ static Exit start_job(const Invocation *invocation, Job *job)
     if (status)
         return status;
     const TnTensor *const *declared = tn_model_inputs(job->model, &job->input_count);
-    job->inputs = allocate(job->input_count, sizeof(const TnTensor *));
-    return has_files ? load_inputs(invocation, declared, job) : make_inputs(invocation, job);
+    if (has_files)
+        return load_inputs(invocation, declared, job);
+    return check(invocation, tn_model_random_inputs(job->model, job->cases, (uint64_t)job->seed, &job->inputs));
 }
 
 Exit perform_build(const Invocation *invocation)
@@ -221,7 +213,6 @@ Exit perform_run(const Invocation *invocation)
     Exit status = start_job(invocation, &job);
     if (!status)
         status = run_job(invocation, &job);
-    free(job.inputs);
     return status;
 }
 
@@ -262,7 +253,6 @@ Exit perform_verify(const Invocation *invocation)
         print_verified(invocation, &job);
     if (!status && strcmp(option_text(invocation, OPTION_REQUANTIZE, "exact"), "native") == 0)
         status = print_native_difference(invocation, &job);
-    free(job.inputs);
     return status;
 }
 
@@ -303,7 +293,6 @@ Exit perform_bench(const Invocation *invocation)
         status = check(invocation, tn_model_bench(job.model, job.inputs, job.input_count, seconds, &measurement));
     if (!status)
         (is_given(invocation, OPTION_JSON) ? print_measurement_json : print_measurement)(measurement);
-    free(job.inputs);
     return status;
 }
 
@@ -319,7 +308,6 @@ Exit perform_report(const Invocation *invocation)
         status = start_job(invocation, &job);
     if (!status)
         status = check(invocation, tn_model_report(job.model, job.inputs, job.input_count, seconds, path));
-    free(job.inputs);
     return status;
 }
 

@@ -1,4 +1,5 @@
-/* Which file goes with which tensor. Those given as `name=X.npy` go by name; the others fill the rest, in order. */
+/* Which file goes with which tensor. Those given as `name=X.npy` go by name; the others fill the rest, in order.
+ * If there is just one other, and it is a `.npz`, it is for all the rest. */
 #include "cli.h"
 
 #include <stdio.h>
@@ -63,22 +64,22 @@ Exit assign_paths(const Invocation *invocation, OptionId option, const TnTensor 
                   const char **paths)
 {
     Words words = invocation->values[option], names = {allocate(count, sizeof(const char *)), count};
+    Words unnamed = {allocate(words.count, sizeof(const char *)), 0};
     for (int i = 0; i < count; i++)
         names.items[i] = tn_tensor_name(declared[i]);
+    for (int i = 0; i < words.count; i++)
+        if (named_tensor(names, words.items[i]) < 0)
+            unnamed.items[unnamed.count++] = words.items[i];
     Exit status = assign_named(invocation, option, names, paths);
 
-    bool all_named = true;
-    for (int i = 0, next = 0; i < words.count && words.count <= count && !status; i++) {
-        if (named_tensor(names, words.items[i]) >= 0)
-            continue;
-        while (paths[next])
-            next++;
-        paths[next] = words.items[i];
-        all_named = false;
-    }
-    free(names.items);
-    bool may_be_fewer = option == OPTION_OUTPUT && all_named;
+    bool is_shared = unnamed.count == 1 && has_extension(unnamed.items[0], ".npz");
+    bool may_be_fewer = is_shared || (option == OPTION_OUTPUT && !unnamed.count);
     if (!status && (words.count > count || (words.count < count && !may_be_fewer)))
-        return fail_count(option, words, declared, count);
+        status = fail_count(option, words, declared, count);
+    for (int i = 0, next = 0; i < count && unnamed.count && !status; i++)
+        if (!paths[i])
+            paths[i] = unnamed.items[is_shared ? 0 : next++];
+    free(names.items);
+    free(unnamed.items);
     return status;
 }

@@ -1,6 +1,6 @@
 #include "base/file.h"
 #include "base/text.h"
-#include "frontend/npy.h"
+#include "frontend/array_file.h"
 #include "frontend/source_file.h"
 
 #include <inttypes.h>
@@ -28,7 +28,7 @@ static bool fix_inputs(Context *cx, Graph *graph, const char *path, const ReadOp
         int position = names_find(names, fixed->name);
         if (position < 0)
             return refuse_fixed_input(cx, fixed, path, names);
-        Tensor *input = graph->inputs.items[position], *array = npy_read(cx, fixed->path);
+        Tensor *input = graph->inputs.items[position], *array = array_file_read(cx, fixed->path, fixed->name, input);
         if (!array || !tensor_same_type(array, input) || !tensor_same_shape(array, input))
             return array && cx_fail(cx, "--const %s: the input is %s, but %s holds %s", fixed->name,
                                     tensor_type_text(cx, input), fixed->path, tensor_type_text(cx, array));
@@ -62,20 +62,33 @@ Graph *frontend_read_source(Context *cx, const Source *source, const ReadOptions
 static const char *mistaken_file(const uint8_t *bytes, size_t size_bytes)
 {
     static const char *const known[][2] = {
-        {"version https://git-lfs", "is a Git LFS pointer, not the file itself; fetch that with `git lfs pull`"},
         {"\x93NUMPY", "is a NumPy array, not a model"},
         {"\x89HDF", "is an HDF5 file; convert a Keras model to TFLite first"},
-        {"PK\3\4", "is a zip archive; unpack it, or convert a Keras or PyTorch model to TFLite first"},
+        {"PK\3\4", "is a zip archive; unpack it, or export a Keras or PyTorch model to TFLite or ONNX first"},
         {"\x1f\x8b", "is compressed with gzip; unpack it first"},
-        {"<!DOCTYPE", "is a web page, not a model; download the raw file"},
-        {"<html", "is a web page, not a model; download the raw file"},
+        {"GGUF", "is a GGUF file; export the model to ONNX first"},
+        {"\x80\2", "is a Python pickle; export a PyTorch model to ONNX first"},
+        {"{\"", "is JSON, not a model; a failed download may have left it"},
+        {"404", "is a server's error message, not a model; download the file again"},
+        {"Not Found", "is a server's error message, not a model; download the file again"},
+        {"Entry not found", "is a server's error message, not a model; download the file again"},
     };
     if (!size_bytes)
         return "is empty";
     for (int i = 0; i < COUNT_OF(known); i++)
         if (bytes_start_with(bytes, size_bytes, known[i][0]))
             return known[i][1];
-    return NULL;
+    bool is_all_zeros = !bytes[0] && !memcmp(bytes, bytes + 1, size_bytes - 1);
+    return is_all_zeros ? "holds only zeros, as an unfinished download does" : NULL;
+}
+
+/* An ONNX model has no mark, and its fields may come in any order; but their tags and lengths are control codes. */
+static bool looks_like_text(const uint8_t *bytes, size_t size_bytes)
+{
+    for (size_t i = 0; i < size_bytes; i++)
+        if (bytes[i] < '\t' || (bytes[i] > '\r' && bytes[i] < ' '))
+            return false;
+    return true;
 }
 
 static bool read_supplied_kernels(Context *cx, ReadOptions *options)
@@ -113,7 +126,7 @@ Graph *frontend_read_file(Context *cx, const char *path, const ReadOptions *opti
 {
     size_t size_bytes;
     const uint8_t *bytes = file_read(cx, path, &size_bytes);
-    if (!bytes)
+    if (!bytes || !file_check_is_fetched(cx, path, bytes, size_bytes))
         return NULL;
     if (tflite_recognizes(bytes, size_bytes) || onnx_recognizes(bytes, size_bytes))
         return read_model(cx, path, bytes, size_bytes, *options);
@@ -122,16 +135,18 @@ Graph *frontend_read_file(Context *cx, const char *path, const ReadOptions *opti
         cx_fail(cx, "%s %s", path, mistake);
         return NULL;
     }
-    if (text_ends_with(path, ".onnx"))
+    if (path_has_extension(path, ".onnx") && !looks_like_text(bytes, size_bytes))
         return read_model(cx, path, bytes, size_bytes, *options);
     const Source *source = source_from_bytes(cx, path, bytes, size_bytes);
     if (source)
         return frontend_read_source(cx, source, options);
-    if (text_ends_with(path, ".tflite")) {
-        cx_take_error(cx);
+    const char *reason = cx->error;
+    if (!cx_take_refusal(cx) || cx->failed)
+        return NULL;
+    if (path_has_extension(path, ".tflite")) {
         cx_fail(cx, "%s is damaged or cut off: it lacks the mark TFL3 that TFLite models start with", path);
     } else {
-        cx_fail(cx, "%s, nor a TFLite or ONNX model", cx_take_error(cx));
+        cx_fail(cx, "%s, nor a TFLite or ONNX model", reason);
     }
     return NULL;
 }

@@ -2,7 +2,6 @@
  * dictionary: {'descr': '<f4', 'fortran_order': False, 'shape': (3, 4), } */
 #include "frontend/npy.h"
 
-#include "base/file.h"
 #include "base/text.h"
 
 #include <ctype.h>
@@ -111,12 +110,17 @@ static bool read_elements(Context *cx, const uint8_t *source, Layout layout, Ten
     return true;
 }
 
+bool npy_recognizes(const uint8_t *bytes, size_t size_bytes)
+{
+    return bytes_start_with(bytes, size_bytes, MAGIC);
+}
+
 /* Returns the header, and sets where the elements start. */
 static const char *read_header(Context *cx, const char *path, const uint8_t *bytes, size_t size_bytes, size_t *start)
 {
-    if (size_bytes < LENGTH_OFFSET || memcmp(bytes, MAGIC, MAGIC_BYTES) != 0) {
-        bool is_zip = size_bytes >= 2 && !memcmp(bytes, "PK", 2);
-        cx_fail(cx, "%s is not a .npy file%s; write one with numpy.save", path, is_zip ? ", but a .npz archive" : "");
+    if (size_bytes < LENGTH_OFFSET || !npy_recognizes(bytes, size_bytes)) {
+        cx_fail(cx, "%s is not a .npy file or a .npz archive; write one with numpy.save, or name raw elements *.bin",
+                path);
         return NULL;
     }
     int version = bytes[MAGIC_BYTES];
@@ -153,11 +157,9 @@ Tensor *npy_decode(Context *cx, const char *path, const uint8_t *bytes, size_t s
     return read_elements(cx, bytes + start, layout, tensor) ? tensor : NULL;
 }
 
-Tensor *npy_read(Context *cx, const char *path)
+bool npy_take_raw_elements(Context *cx, const uint8_t *bytes, Tensor *tensor)
 {
-    size_t size_bytes;
-    const uint8_t *bytes = file_read(cx, path, &size_bytes);
-    return bytes ? npy_decode(cx, path, bytes, size_bytes) : NULL;
+    return read_elements(cx, bytes, (Layout){.swapped = native_byte_order() != '<'}, tensor);
 }
 
 const uint8_t *npy_encode(Context *cx, const Tensor *tensor, size_t *size_bytes)

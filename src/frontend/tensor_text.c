@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "frontend/npy.h"
+#include "frontend/array_file.h"
 #include "syntax/parse.h"
 
 #include <inttypes.h>
@@ -155,7 +155,7 @@ static bool read_base64(Context *cx, const char *text, Tensor *tensor)
 
 static Tensor *load_constant(Context *cx, const char *path, const char *name, const Tensor *declared)
 {
-    Tensor *tensor = npy_read(cx, path);
+    Tensor *tensor = array_file_read(cx, path, name, declared);
     if (tensor && tensor->holds_halves) {
         cx_fail(cx, "%s holds float16, which the language lacks; use astype() to make it float32", path);
         return NULL;

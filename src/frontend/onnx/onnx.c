@@ -1,7 +1,7 @@
 /* Imports an ONNX model: its inputs and outputs. The shapes of results are inferred, and the file's are not trusted. */
 #include "frontend/onnx/onnx.h"
 
-#include "frontend/npy.h"
+#include "frontend/array_file.h"
 
 #include <string.h>
 
@@ -69,7 +69,7 @@ static Tensor *declared_input(OnnxImporter *importer, const Onnx__TensorType *ty
 static const View *read_fixed(Context *cx, const FixedInput *fixed, const Onnx__TensorType *type,
                               const Tensor *declared)
 {
-    Tensor *array = npy_read(cx, fixed->path);
+    Tensor *array = array_file_read(cx, fixed->path, fixed->name, type->shape ? declared : NULL);
     if (!array)
         return NULL;
     bool fits = tensor_same_type(array, declared) && (!type->shape || array->rank == declared->rank);
