@@ -122,11 +122,11 @@ static Stage last_to_run(const CompileOptions *options, Stage last)
     return last == STAGE_SCHEDULED && options->has_workspace_limit ? STAGE_LOWERED : last;
 }
 
-static Graph *run_passes(Context *cx, Graph *graph, const CompileOptions *options, Stage last)
+Graph *compile_graph(Context *cx, Graph *graph, const CompileOptions *options, Stage first, Stage last)
 {
     for (int i = 0; graph && i < COUNT_OF(passes) && passes[i].stage <= last_to_run(options, last); i++) {
         cx->blame = (Location){0};
-        if (cx_should_stop(cx) || !passes[i].run(cx, graph, options))
+        if (cx_should_stop(cx) || (passes[i].stage >= first && !passes[i].run(cx, graph, options)))
             graph = NULL;
     }
     cx->blame = (Location){0};
@@ -147,11 +147,11 @@ static ReadOptions read_options(const CompileOptions *options, Stage last)
 Graph *compile_file(Context *cx, const char *path, const CompileOptions *options, Stage last)
 {
     ReadOptions read = read_options(options, last);
-    return run_passes(cx, frontend_read_file(cx, path, &read), options, last);
+    return compile_graph(cx, frontend_read_file(cx, path, &read), options, STAGE_GRAPH, last);
 }
 
 Graph *compile_source(Context *cx, const Source *source, const CompileOptions *options, Stage last)
 {
     ReadOptions read = read_options(options, last);
-    return run_passes(cx, frontend_read_source(cx, source, &read), options, last);
+    return compile_graph(cx, frontend_read_source(cx, source, &read), options, STAGE_GRAPH, last);
 }

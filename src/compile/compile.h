@@ -28,6 +28,9 @@ typedef struct CompileOptions {
 Graph *compile_file(Context *cx, const char *path, const CompileOptions *options, Stage last);
 Graph *compile_source(Context *cx, const Source *source, const CompileOptions *options, Stage last);
 
+/* Takes a graph that has had the stages before `first` on to `last`, in place. */
+Graph *compile_graph(Context *cx, Graph *graph, const CompileOptions *options, Stage first, Stage last);
+
 /* The graph, compiled as far as `stage`, as a `.tn` file that builds from any folder to the same results. */
 const char *compile_print(Context *cx, const Graph *graph, const CompileOptions *options, Stage stage);
 

@@ -12,7 +12,7 @@ static const int64_t sampled_widths[] = {1, 4, 16};
 enum { SAMPLES = COUNT_OF(sampled_widths) };
 
 /* The tuner may try any of so many. */
-enum { MOST_CANDIDATES = 8 };
+enum { MOST_CANDIDATES = 32 };
 
 /* The CPU's copy of the data is not in the estimate. Where it repeats elements, as a convolution's does, avoiding it is
  * worth this many cycles for each. */
@@ -260,6 +260,18 @@ static void search(Context *cx, Estimator *estimator, int64_t copies, bool in_ba
                 consider_tile(estimator, (Tiling){{*row, *column, depths.items[i]}, .copies = copies}, in_banks);
 }
 
+static Tiling decide_tiling(Schedule *schedule, const Estimator *estimator)
+{
+    Option options[MOST_CANDIDATES];
+    for (int i = 0; i < estimator->count; i++) {
+        const Tiling *tiling = &estimator->best[i].tiling;
+        options[i] = (Option){estimator->best[i].cycles,
+                              {tiling->blocks[ROWS], tiling->blocks[COLUMNS], tiling->blocks[DEPTH], tiling->panel,
+                               tiling->keeps_weights, tiling->gathers}};
+    }
+    return estimator->best[schedule_decide_among(schedule, options, estimator->count)].tiling;
+}
+
 static bool choose_tiling(Schedule *schedule, const Offload *offload, Tiling *tiling)
 {
     Context *cx = schedule->cx;
@@ -274,7 +286,7 @@ static bool choose_tiling(Schedule *schedule, const Offload *offload, Tiling *ti
     for (int64_t copies = 2; copies > 0 && !estimator.count; copies--)
         search(cx, &estimator, copies, false);
     if (estimator.count) {
-        *tiling = estimator.best[schedule_decide(schedule, estimator.count)].tiling;
+        *tiling = decide_tiling(schedule, &estimator);
         return true;
     }
     Tiling smallest = {{1, 1, 1}, .panel = 1, .copies = 1};

@@ -106,11 +106,6 @@ void plan_parallel(Planner *planner, AxisList candidates, int64_t work)
         plan_mark(planner, "parallel", *best);
 }
 
-bool plan_either(Planner *planner, bool usual)
-{
-    return usual != (schedule_decide(planner->schedule, 2) == 1);
-}
-
 bool planner_on_microcontroller(const Planner *planner)
 {
     return planner->target->l1_bytes == 0;

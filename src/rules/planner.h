@@ -35,7 +35,8 @@ void plan_mark(Planner *planner, const char *primitive, Axis axis); /* nothing f
 /* Shares one of these loops among the threads, the outermost that divides evenly enough, if `work` repays that. */
 void plan_parallel(Planner *planner, AxisList candidates, int64_t work);
 
-bool plan_either(Planner *planner, bool usual); /* a decision that the tuner may turn round */
+/* A decision that the tuner may turn round. */
+#define plan_either(planner, usual) ((bool)(usual) != (schedule_decide((planner)->schedule, 2) == 1))
 
 /* Without a cache, every instruction counts and memory is scarce. */
 bool planner_on_microcontroller(const Planner *planner);

@@ -210,6 +210,11 @@ void tile_choose_shape(const Planner *planner, int64_t vector_count, const int64
                  shape.rows[1]++)
                 if (count == 0 || fits_in_registers(planner, &shape))
                     rank_shape(ranked, &count, (Shape){shape, total_cost(&shape, extents)});
+    Option options[SHAPES_OFFERED];
+    for (int i = 0; i < count; i++) {
+        const Tile *offered = &ranked[i].tile;
+        options[i] = (Option){ranked[i].cost, {offered->vectors, offered->rows[0], offered->rows[1]}};
+    }
     if (count)
-        *tile = ranked[schedule_decide(planner->schedule, count)].tile;
+        *tile = ranked[schedule_decide_among(planner->schedule, options, count)].tile;
 }

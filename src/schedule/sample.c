@@ -13,16 +13,6 @@ NameList sample_step_names(void)
     return (NameList){(const char **)step_names, COUNT_OF(step_names), 0};
 }
 
-int schedule_decide(Schedule *schedule, int count)
-{
-    Decisions *decisions = schedule->decisions;
-    if (!decisions || count < 2)
-        return 0;
-    int position = decisions->counts.count;
-    vec_push(schedule->cx, &decisions->counts, count);
-    return position < decisions->picks.count ? decisions->picks.items[position] % count : 0;
-}
-
 static void bind(Schedule *schedule, const char *name, int64_t number)
 {
     vec_push(schedule->cx, &schedule->numbers,

@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "ir/command.h"
 #include "ir/stmt.h"
+#include "schedule/decision.h"
 
 typedef struct LoopName {
     const char *name;
@@ -12,12 +13,6 @@ typedef struct LoopName {
     const char *replaced_by; /* the step that used the loop up, or NULL */
 } LoopName;
 typedef Vec(LoopName) LoopNameList;
-
-/* The choices that the rules and `sample_*` steps leave open, in the order in which they arise. */
-typedef struct Decisions {
-    IntList picks;  /* given; 0, the untuned choice, where they run out */
-    IntList counts; /* of the options that each had */
-} Decisions;
 
 typedef struct Schedule {
     Context *cx;
@@ -34,8 +29,10 @@ typedef struct Schedule {
 Schedule *schedule_begin(Context *cx, const Proc *proc, InstrList instrs, bool strict_fp);
 Schedule *schedule_fork(const Schedule *schedule); /* an independent copy, to try steps on */
 
-/* One of `count` options, which are listed best first. */
-int schedule_decide(Schedule *schedule, int count);
+/* One of `count` options, which are listed best first. The tuner knows a decision by the function that makes it. */
+#define schedule_decide(schedule, count) schedule_decide_among(schedule, NULL, count)
+#define schedule_decide_among(schedule, options, count) \
+    decisions_make((schedule)->cx, (schedule)->decisions, __func__, options, count)
 
 bool schedule_apply(Schedule *schedule, const Command *step);
 bool schedule_apply_all(Schedule *schedule, CommandList steps);

@@ -75,7 +75,7 @@ const char *trial_script(Context *cx, const Subject *subject, Decisions *decisio
     Context *child = cx_create_child(cx);
     const char *script = NULL;
     if (child) {
-        Decisions made = {.picks = decisions->picks};
+        Decisions made = {.wanted_in_order = decisions->wanted_in_order};
         CompileOptions options = options_in(child, subject);
         options.decisions = &made;
         const Graph *graph = child->failed ? NULL : compile_source(child, subject->source, &options, STAGE_SCHEDULED);
@@ -83,9 +83,9 @@ const char *trial_script(Context *cx, const Subject *subject, Decisions *decisio
         for (int i = 0; graph && graph->layers.count == 1 && i < graph->layers.items[0]->schedule.count; i++)
             text_line(&text, "%s", print_command(child, &graph->layers.items[0]->schedule.items[i]));
         script = text_string(&text);
-        decisions->counts = (IntList){0};
-        vec_each (count, made.counts)
-            vec_push(cx, &decisions->counts, *count);
+        decisions->made = (DecisionList){0};
+        vec_each (decision, made.made)
+            vec_push(cx, &decisions->made, (Decision){.count = decision->count});
     }
     return finish(cx, child) ? NULL : script;
 }

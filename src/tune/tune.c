@@ -114,7 +114,7 @@ static void resume(Tuner *tuner, Task *task)
     double cost = 0;
     if (!winner || trial_measure(cx, &task->subject, winner->script, &cost) || cost >= task->best_cost)
         return;
-    Decisions decisions = {.picks = picks_from(cx, winner->picks)};
+    Decisions decisions = {.wanted_in_order = picks_from(cx, winner->picks)};
     if (trial_script(cx, &task->subject, &decisions))
         task->best = decisions;
     task->best_script = winner->script;
@@ -127,7 +127,7 @@ static void start(Tuner *tuner, Task *task)
     task->started = true;
     task->subject = subject_of_layer(cx, tuner->graph, task->layer, tuner->compile, tuner->build);
     task->best_script = trial_script(cx, &task->subject, &task->best);
-    task->finished = !task->best_script || !task->best.counts.count;
+    task->finished = !task->best_script || !task->best.made.count;
     const char *problem =
         task->finished ? NULL : trial_measure(cx, &task->subject, task->best_script, &task->untuned_cost);
     if (problem && !cx->failed)
@@ -143,15 +143,16 @@ static void start(Tuner *tuner, Task *task)
 static Decisions mutate(Tuner *tuner, const Task *task, int draw)
 {
     Decisions next = {0};
-    IntList counts = task->best.counts;
+    DecisionList counts = task->best.made;
     for (int i = 0; i < counts.count; i++)
-        vec_push(tuner->cx, &next.picks, i < task->best.picks.count ? task->best.picks.items[i] : 0);
+        vec_push(tuner->cx, &next.wanted_in_order,
+                 i < task->best.wanted_in_order.count ? task->best.wanted_in_order.items[i] : 0);
     /* The search widens as the neighbours run out. */
-    for (int changes = 1 + draw / 8; changes > 0 && next.picks.items; changes--) {
+    for (int changes = 1 + draw / 8; changes > 0 && next.wanted_in_order.items; changes--) {
         int at = (int)dice_between(&tuner->dice, 0, counts.count - 1);
-        int64_t a = dice_between(&tuner->dice, 0, counts.items[at] - 1),
-                b = dice_between(&tuner->dice, 0, counts.items[at] - 1);
-        next.picks.items[at] = (int)(a < b ? a : b);
+        int64_t a = dice_between(&tuner->dice, 0, counts.items[at].count - 1),
+                b = dice_between(&tuner->dice, 0, counts.items[at].count - 1);
+        next.wanted_in_order.items[at] = (int)(a < b ? a : b);
     }
     return next;
 }
@@ -161,7 +162,7 @@ static const char *draw_candidate(Tuner *tuner, Task *task, Decisions *decisions
     Context *cx = tuner->cx;
     for (int draw = 0; draw < DRAWS_BEFORE_GIVING_UP && !cx->failed; draw++) {
         *decisions = mutate(tuner, task, draw);
-        const char *picks = cx_format(cx, "# %s", picks_text(cx, decisions->picks));
+        const char *picks = cx_format(cx, "# %s", picks_text(cx, decisions->wanted_in_order));
         if (map_get_name(&task->tried, picks))
             continue;
         map_put_name(cx, &task->tried, picks, task);
@@ -196,7 +197,7 @@ static void try_candidate(Tuner *tuner, Task *task)
     task->finished = !trial.script;
     if (task->finished)
         return;
-    trial.picks = picks_text(cx, decisions.picks);
+    trial.picks = picks_text(cx, decisions.wanted_in_order);
     const char *problem = trial_measure(cx, &task->subject, trial.script, &trial.cost);
     bool wins = !problem && beats(task, trial.cost, task->best_cost) && confirm(tuner, task, trial.script, &trial.cost);
     if (cx->failed || !database_add_trial(tuner->database, trial))

@@ -1,0 +1,36 @@
+/* The choices that the rules and `sample_*` steps leave open. Without a tuner, each takes its first option. */
+#ifndef TENON_SCHEDULE_DECISION_H
+#define TENON_SCHEDULE_DECISION_H
+
+#include "base/vec.h"
+
+enum { MOST_TRAITS = 8 };
+
+/* What the tuner may know of an option before it has measured it. */
+typedef struct Option {
+    double estimate;             /* of its cost, in any unit; 0 if there is none */
+    int64_t traits[MOST_TRAITS]; /* such as a tile's sides: what is learnt of one option serves those that share them */
+} Option;
+
+typedef struct Decision {
+    const char *kind; /* the same wherever this question arises, in any kernel */
+    const char *name; /* the kind, and how many of that kind came before */
+    int count, pick;
+    const Option *options; /* NULL if nothing is known but their order */
+} Decision;
+typedef Vec(Decision) DecisionList;
+
+/* Picks are wanted by name, as one decision may change which others arise; or else by position, as records have them.
+ */
+typedef struct Decisions {
+    DecisionList wanted;
+    IntList wanted_in_order;
+    DecisionList made;
+} Decisions;
+
+/* One of `count` options, which are listed best first. `decisions` and `options` may be NULL. */
+int decisions_make(Context *cx, Decisions *decisions, const char *kind, const Option *options, int count);
+
+const Decision *decisions_find(DecisionList decisions, const char *name); /* NULL if absent */
+
+#endif
