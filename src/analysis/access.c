@@ -44,7 +44,7 @@ static void add_reads(Collector *c, Access at, const Expr *expr)
 {
     if (expr->kind == EXPR_REDUCE || !expr_find(expr, EXPR_LOAD))
         return;
-    bool chooses = expr_is_op(expr, OP_SELECT) || expr_is_op(expr, OP_AND) || expr_is_op(expr, OP_OR);
+    bool chooses = expr_is_choice(expr);
     for (int i = 0; i < expr->count; i++) {
         bool holds = i == 1 && !expr_is_op(expr, OP_OR);
         add_reads(c, chooses && i > 0 ? guarded(c->cx, at, expr->args[0], holds) : at, expr->args[i]);

@@ -133,12 +133,6 @@ static const char *describe_gap(Context *cx, const Proc *proc, const Buffer *buf
                      found.verdict == VERDICT_PERHAPS ? "may never be" : "is never", describe_sizes(cx, proc, &found));
 }
 
-const char *obstacle_to_filling(Context *cx, const Proc *proc, const Buffer *buffer, const Stmt *writer)
-{
-    Verdict verdict = VERDICT_NEVER;
-    return describe_gap(cx, proc, buffer, accesses_of(cx, proc, writer), &verdict);
-}
-
 bool check_coverage(Context *cx, const Proc *proc)
 {
     AccessList accesses = accesses_of(cx, proc, proc->body);

@@ -11,9 +11,6 @@
 const char *obstacle_to_reading(Context *cx, const Proc *proc, const Buffer *buffer, const Stmt *writer,
                                 const Stmt *reader, const Stmt *within);
 
-/* Does `writer`, over all iterations of the loops around it, store every element of `buffer`? */
-const char *obstacle_to_filling(Context *cx, const Proc *proc, const Buffer *buffer, const Stmt *writer);
-
 /* Fails, at the statement, if a read surely finds an element unwritten, or an output surely keeps one. */
 bool check_coverage(Context *cx, const Proc *proc);
 

@@ -20,12 +20,6 @@ static Access place_of(Context *cx, const Proc *proc, const Stmt *stmt)
     return place;
 }
 
-const Expr *facts_at(Context *cx, const Proc *proc, const Stmt *stmt)
-{
-    Access place = place_of(cx, proc, stmt);
-    return access_domain(cx, proc, &place);
-}
-
 const char *counterexample_at(Context *cx, const Proc *proc, const Stmt *stmt, const Expr *condition)
 {
     Access place = place_of(cx, proc, stmt);

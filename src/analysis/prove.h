@@ -8,7 +8,4 @@
  * "at (i=3, j=0)", or "for all that can be proved". Any other variable in the condition ranges over all integers. */
 const char *counterexample_at(Context *cx, const Proc *proc, const Stmt *stmt, const Expr *condition);
 
-/* All that the sizes, loops and branches around `stmt` say, as one condition. */
-const Expr *facts_at(Context *cx, const Proc *proc, const Stmt *stmt);
-
 #endif

@@ -75,11 +75,6 @@ void map_put_name(Context *cx, Map *map, const char *name, const void *value)
     put(cx, map, name, value, true);
 }
 
-Map map_copy(Context *cx, const Map *map)
-{
-    return (Map){cx_copy(cx, map->entries, map->capacity * sizeof(MapEntry)), map->count, map->capacity};
-}
-
 const char *map_claim_name(Context *cx, Map *taken, const char *wanted)
 {
     const char *name = wanted;

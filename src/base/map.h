@@ -14,7 +14,6 @@ void *map_get(const Map *map, const void *key); /* NULL if absent */
 void map_put(Context *cx, Map *map, const void *key, const void *value);
 void *map_get_name(const Map *map, const char *name);
 void map_put_name(Context *cx, Map *map, const char *name, const void *value);
-Map map_copy(Context *cx, const Map *map);
 
 /* Enters and returns `wanted`, or else the first of `wanted_2`, `wanted_3`, ... that is not in the map. */
 const char *map_claim_name(Context *cx, Map *taken, const char *wanted);

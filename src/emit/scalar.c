@@ -166,8 +166,7 @@ static Code emit_operation(Emitter *emitter, const Expr *expr)
     const Scope *scope = emitter->scope;
     const Expr *fused[3];
     Code args[3] = {{"", PREC_CALL}, {"", PREC_CALL}, {"", PREC_CALL}};
-    bool fuses = emit_fuses(emitter, expr, 1, fused),
-         chooses = expr->op == OP_SELECT || expr->op == OP_AND || expr->op == OP_OR;
+    bool fuses = emit_fuses(emitter, expr, 1, fused), chooses = expr_is_choice(expr);
     for (int i = 0; i < (fuses ? 3 : expr->count); i++) {
         if (chooses && i > 0)
             emitter->scope = scope_assume(cx, scope, expr->args[0], i == 1 && expr->op != OP_OR);

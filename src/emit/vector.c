@@ -95,11 +95,6 @@ static bool is_safe_unguarded(Emitter *emitter, const Expr *expr)
     return range.min >= 0 && range.max < buffer_elements(expr->buffer);
 }
 
-static bool is_choice(const Expr *expr)
-{
-    return expr_is_op(expr, OP_SELECT) || expr_is_op(expr, OP_AND) || expr_is_op(expr, OP_OR);
-}
-
 /* `whole` asks the same of every part; else parts may be computed beforehand, lane by lane. */
 static bool has_vector_form(Emitter *emitter, const Expr *expr, bool whole)
 {
@@ -113,7 +108,7 @@ static bool has_vector_form(Emitter *emitter, const Expr *expr, bool whole)
     if (expr->kind == EXPR_OP && lanes->lane_bytes != type_bytes(TYPE_I32) && op_facts[expr->op].properties & ON_I32)
         return false;
     /* A choice that is the same in all lanes stays lazy, unless a part of it has to be computed beforehand. */
-    bool needs_guard = is_choice(expr) && !is_safe_unguarded(emitter, expr);
+    bool needs_guard = expr_is_choice(expr) && !is_safe_unguarded(emitter, expr);
     if (needs_guard && (expr->op != OP_SELECT || varies(lanes, expr->args[0])))
         return false;
     for (int i = 0; i < expr->count; i++)

@@ -92,6 +92,7 @@ const Expr *expr_with(Context *cx, Op op, const Expr *a, int64_t b); /* `b` take
 const Expr *expr_rebuild(Context *cx, const Expr *expr, const Expr *const *args);
 
 bool expr_is_op(const Expr *expr, Op op);
+bool expr_is_choice(const Expr *expr);               /* its first operand decides which others are evaluated */
 bool expr_is_int(const Expr *expr, int64_t value);   /* an integer, index or bool constant of this value */
 bool expr_get_int(const Expr *expr, int64_t *value); /* false unless it is such a constant */
 bool expr_contains(const Expr *expr, const Expr *part);

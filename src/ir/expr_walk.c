@@ -6,6 +6,11 @@ bool expr_is_op(const Expr *expr, Op op)
     return expr->kind == EXPR_OP && expr->op == op;
 }
 
+bool expr_is_choice(const Expr *expr)
+{
+    return expr_is_op(expr, OP_SELECT) || expr_is_op(expr, OP_AND) || expr_is_op(expr, OP_OR);
+}
+
 bool expr_get_int(const Expr *expr, int64_t *value)
 {
     if (expr->kind != EXPR_CONST || type_is_float(expr->type))

@@ -109,7 +109,7 @@ static const Expr *find_biased_sum(const Expr *expr, const Expr *reduce)
     if (expr_is_op(expr, OP_ADD) && expr_contains(expr->args[0], reduce) != expr_contains(expr->args[1], reduce) &&
         (expr->args[0] == reduce || expr->args[1] == reduce))
         return expr;
-    bool chooses = expr_is_op(expr, OP_SELECT) || expr_is_op(expr, OP_AND) || expr_is_op(expr, OP_OR);
+    bool chooses = expr_is_choice(expr);
     const Expr *found = NULL;
     for (int i = 0; i < (chooses ? 1 : expr->count) && !found && expr != reduce; i++)
         found = find_biased_sum(expr->args[i], reduce);

@@ -258,7 +258,7 @@ static const Expr *simplify(Context *cx, const Expr *expr, void *state)
                              &(Simplifier){simplifier->statement_scope, simplifier->statement_scope});
     if (is_sum(expr))
         return simplify_sum(cx, simplifier, expr);
-    if (expr_is_op(expr, OP_SELECT) || expr_is_op(expr, OP_AND) || expr_is_op(expr, OP_OR)) {
+    if (expr_is_choice(expr)) {
         const Expr *first = simplify(cx, expr->args[0], state);
         const Expr *second = simplify_assuming(cx, simplifier, first, expr->op != OP_OR, expr->args[1]);
         if (expr->op != OP_SELECT)

@@ -169,6 +169,16 @@ const Proc *proc_named(Context *cx, const Proc *proc, const char *name)
     return copy;
 }
 
+bool stmt_is_unmarked_loop(const Stmt *stmt)
+{
+    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.instr;
+}
+
+bool stmt_is_counted_loop(Context *cx, const Stmt *stmt)
+{
+    return stmt_is_unmarked_loop(stmt) && expr_is_int(stmt->loop.begin, 0) && loop_constant_extent(cx, stmt) > 0;
+}
+
 const Proc *proc_with_body(Context *cx, const Proc *proc, const Stmt *body)
 {
     Proc *changed = cx_copy(cx, proc, sizeof *proc);

@@ -123,6 +123,8 @@ const Stmt *stmt_at(const Stmt *stmt, int position);
 bool stmt_is_empty(const Stmt *stmt);
 
 const char *loop_kind_name(LoopKind kind);
+bool stmt_is_unmarked_loop(const Stmt *stmt);
+bool stmt_is_counted_loop(Context *cx, const Stmt *stmt);    /* unmarked, from 0 to a positive constant */
 const Expr *loop_extent(Context *cx, const Stmt *loop);      /* simplified */
 int64_t loop_constant_extent(Context *cx, const Stmt *loop); /* -1 if it is not constant */
 

@@ -22,19 +22,15 @@ static bool only_copies(Context *cx, const Proc *proc, const Stmt *stage)
     return true;
 }
 
-static bool is_plain_loop(const Stmt *stmt)
-{
-    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.instr;
-}
-
 const Proc *kernel_copy_backwards(Context *cx, const Proc *scheduled)
 {
     const Stmt *body = scheduled->body;
     for (int i = 0; i < stmt_count(scheduled->body); i++) {
         const Stmt *stage = stmt_at(scheduled->body, i), *loop = stage;
-        while (is_plain_loop(loop) && loop_constant_extent(cx, loop) == 1)
+        while (stmt_is_unmarked_loop(loop) && loop_constant_extent(cx, loop) == 1)
             loop = loop->loop.body;
-        if (!is_plain_loop(loop) || !only_copies(cx, scheduled, stage) || obstacle_to_concurrency(cx, scheduled, loop))
+        if (!stmt_is_unmarked_loop(loop) || !only_copies(cx, scheduled, stage) ||
+            obstacle_to_concurrency(cx, scheduled, loop))
             continue;
         const Expr *ends = expr_with(cx, OP_SUB, expr_add(cx, loop->loop.begin, loop->loop.end), 1);
         const Stmt *mirrored =

@@ -5,12 +5,6 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 
-static bool is_plain_loop(Context *cx, const Stmt *stmt)
-{
-    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.instr &&
-           expr_is_int(stmt->loop.begin, 0) && loop_constant_extent(cx, stmt) > 0;
-}
-
 /* A guard does not end a nest: the copies that packing makes have them. */
 static const Stmt *inside_guard(const Stmt *stmt)
 {
@@ -21,7 +15,7 @@ static void find(Context *cx, const Stmt *stmt, ExprList *found)
 {
     if (stmt->kind == STMT_FOR && (stmt->loop.instr || stmt->loop.kind == LOOP_VECTOR))
         return;
-    if (is_plain_loop(cx, stmt) && inside_guard(stmt->loop.body)->kind == STMT_STORE)
+    if (stmt_is_counted_loop(cx, stmt) && inside_guard(stmt->loop.body)->kind == STMT_STORE)
         vec_push(cx, found, stmt->loop.var);
     for (int i = 0; i < stmt_child_count(stmt); i++)
         find(cx, stmt_child(stmt, i), found);
@@ -63,7 +57,7 @@ static Axis read_axis(Context *cx, const Nest *nest, const Stmt *loop, ExprList 
 bool nest_read(Context *cx, const Proc *proc, const Expr *innermost, Nest *nest)
 {
     const Stmt *last = stmt_find_loop(proc->body, innermost);
-    if (!last || !is_plain_loop(cx, last) || inside_guard(last->loop.body)->kind != STMT_STORE)
+    if (!last || !stmt_is_counted_loop(cx, last) || inside_guard(last->loop.body)->kind != STMT_STORE)
         return false;
     const Stmt *store = inside_guard(last->loop.body);
     const Expr *reduce = reduction_of(store);
@@ -80,7 +74,7 @@ bool nest_read(Context *cx, const Proc *proc, const Expr *innermost, Nest *nest)
         vec_push(cx, &positions, simplify_expr(cx, scope, expr_flat_position(cx, *access)));
     StmtList loops = stmt_enclosing_loops(cx, proc->body, store);
     int first = loops.count - 1;
-    while (first > 0 && is_plain_loop(cx, loops.items[first - 1]) &&
+    while (first > 0 && stmt_is_counted_loop(cx, loops.items[first - 1]) &&
            loops.items[first - 1]->loop.body == loops.items[first])
         first--;
     nest->outermost = first == 0;

@@ -19,12 +19,6 @@ static const Expr *without_cast(const Expr *expr)
     return expr->kind == EXPR_CAST ? expr->args[0] : expr;
 }
 
-static bool is_plain_loop(Context *cx, const Stmt *stmt)
-{
-    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.instr &&
-           expr_is_int(stmt->loop.begin, 0) && loop_constant_extent(cx, stmt) > 0;
-}
-
 /* The columns are those of the factor that moves with the target's last subscript. */
 static void order_factors(Context *cx, const Expr *target, const Expr *term, const Expr *factors[RESULTS])
 {
@@ -87,7 +81,7 @@ static bool read_sum(Offload *offload, const Schedule *schedule, const Expr *fac
     if (type_is_float(term->type) && schedule->strict_fp)
         return cx_fail(cx, "--strict-fp keeps the order of its sum");
     StmtList path = stmt_path(cx, schedule->proc->body, offload->store);
-    while (path.count > 1 && is_plain_loop(cx, path.items[path.count - 2]))
+    while (path.count > 1 && stmt_is_counted_loop(cx, path.items[path.count - 2]))
         path.count--;
     offload->nest = vec_last(path);
     offload->scope = scope_at(cx, schedule->proc, offload->nest);

@@ -11,9 +11,6 @@ const Proc *parse_kernel(Lexer *lexer, InstrList instrs);
 const Instr *parse_instr(Lexer *lexer, InstrList instrs); /* or a `control` */
 const Proc *parse_kernel_text(Context *cx, const char *path, const char *text, InstrList instrs);
 
-/* `name: f32[M, 4]`. A name in the shape that is not yet in `sizes` is added to it. */
-Buffer *parse_parameter(Lexer *lexer, ExprList *sizes);
-
 /* The name, if a template has `{name}` at this point; else NULL. */
 const char *instr_placeholder(Context *cx, const char *text);
 

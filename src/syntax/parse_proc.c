@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* parameter = name ":" buffer type */
-static Buffer *parse_and_bind_parameter(Parser *parser, ExprList *sizes)
+static Buffer *parse_parameter(Parser *parser, ExprList *sizes)
 {
     Token name = parser_expect_name(parser, "a parameter's name");
     lexer_expect(parser->lexer, ":");
@@ -22,23 +22,12 @@ static Buffer *parse_and_bind_parameter(Parser *parser, ExprList *sizes)
     return buffer;
 }
 
-Buffer *parse_parameter(Lexer *lexer, ExprList *sizes)
-{
-    Location blame = lexer->cx->blame;
-    Parser parser = {.cx = lexer->cx, .lexer = lexer};
-    vec_each (size, *sizes)
-        vec_push(parser.cx, &parser.bindings, (Binding){.name = (*size)->name, .var = *size});
-    Buffer *buffer = parse_and_bind_parameter(&parser, sizes);
-    lexer->cx->blame = blame;
-    return buffer;
-}
-
 static void parse_parameters(Parser *parser, Proc *proc, bool of_kernel)
 {
     lexer_expect(parser->lexer, "(");
     for (int i = 0; lexer_in_list(parser->lexer, i, ")"); i++) {
         Location location = parser->lexer->token.location;
-        const Buffer *param = parse_and_bind_parameter(parser, &proc->sizes);
+        const Buffer *param = parse_parameter(parser, &proc->sizes);
         if (of_kernel && (param->memory || param->strides[0]))
             cx_fail_at(
                 parser->cx, location,

@@ -69,7 +69,7 @@ static void print_store(Printer *printer, const Stmt *stmt)
 
 static bool is_plain_loop(const Stmt *stmt)
 {
-    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.instr && !stmt->label;
+    return stmt_is_unmarked_loop(stmt) && !stmt->label;
 }
 
 /* How many of the outermost loops the store's target would imply, or -1 if it would need others. */
