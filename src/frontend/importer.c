@@ -71,8 +71,9 @@ void name_layers(Context *cx, Graph *graph)
 const char *printable_name(Context *cx, const char *text)
 {
     char *name = cx_substring(cx, text, strnlen(text, MOST_NAME_BYTES));
+    bool is_utf8 = text_is_utf8(name);
     for (unsigned char *at = (unsigned char *)name; *at; at++)
-        if (*at < ' ')
+        if (*at < ' ' || (*at > '~' && !is_utf8))
             *at = '_';
     return name;
 }

@@ -18,7 +18,7 @@ bool refuse_fixed_input(Context *cx, const FixedInput *fixed, const char *path, 
 /* Names the layers that have no name after what they call: conv_0, conv_1, or just `blur` for a kernel called once. */
 void name_layers(Context *cx, Graph *graph);
 
-/* Text from a file goes into messages, JSON and comments, so it must be short and without control characters. */
+/* Text from a file goes into messages, JSON and comments, so it must be short UTF-8 without control characters. */
 enum { MOST_NAME_BYTES = 1024 };
 const char *printable_name(Context *cx, const char *text);
 
