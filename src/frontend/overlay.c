@@ -119,6 +119,8 @@ static bool check_hidden_instrs(Context *cx, const Proc *kernel, InstrList newer
 
 bool frontend_overlay(Context *cx, Graph *graph, const Source *source, InstrList target_instrs)
 {
+    if (!*source->text)
+        cx_warn(cx, "%s is empty, so it changes nothing", source->path);
     SourceFile file = {.source = source, .is_overlay = true};
     if (!source_file_parse(cx, &file, instrs_visible(cx, graph->instrs, target_instrs)))
         return false;

@@ -213,9 +213,9 @@ static Target *load(Context *cx, const char *name, const char *beside, int depth
     if (colon && access(path_beside(cx, beside, name), F_OK) != 0) {
         configuration_read(cx, path_beside(cx, beside, colon + 1), &configuration);
         name = cx_substring(cx, name, (size_t)(colon - name));
-    } else if (text_ends_with(name, ".json") || text_ends_with(name, ".h")) {
+    } else if (path_has_extension(name, ".json") || path_has_extension(name, ".h")) {
         cx_fail(cx, "%s is a design's configuration, not a description; put its target first, as in `%s:%s`", name,
-                text_ends_with(name, ".h") ? "gemmini" : "vta", name);
+                path_has_extension(name, ".h") ? "gemmini" : "vta", name);
     }
     const char *path = cx_format(cx, "targets/%s.tn", name), *text = embedded_text(path);
     const Source *source = NULL;

@@ -72,7 +72,7 @@ bool configuration_read(Context *cx, const char *path, Configuration *configurat
 {
     const Source *source = source_read(cx, path);
     *configuration = (Configuration){.path = path};
-    if (source && text_ends_with(path, ".json"))
+    if (source && (path_has_extension(path, ".json") || source->text[strspn(source->text, " \t\n")] == '{'))
         return read_json(cx, source, configuration);
     if (source)
         read_header(cx, source, configuration);
