@@ -1,5 +1,5 @@
 /* Operators whose every result element comes from the matching elements of the inputs, broadcast as NumPy does. */
-#include "ops/quantized.h"
+#include "ops/linear_sum.h"
 
 #include <math.h>
 #include <string.h>
@@ -27,6 +27,32 @@ static const char *aligned_addend(Definition *definition, const char *name, int 
     return define_scaled(definition, cx_format(cx, "(%s) << %d", value, bits), scale_of(input) / unit);
 }
 
+static bool define_linear_add(Definition *definition, double unit, int bits)
+{
+    Context *cx = definition->cx;
+    const Layer *layer = definition->layer;
+    const Tensor *a = layer->inputs.items[0], *b = layer->inputs.items[1], *y = definition->result;
+    if (type_bytes(a->type) > 1 || type_bytes(b->type) > 1)
+        return false;
+    Activation limits = activation_of(cx, layer);
+    RescaledSum sum = {.addends = {a, b},
+                       .scales = {scale_of(a) / unit, scale_of(b) / unit},
+                       .result_scale = ldexp(unit, -bits) / scale_of(y),
+                       .bits = bits,
+                       .sign = strcmp(layer->op->name, "add") ? -1 : 1,
+                       .least = quantized_limit(y, limits.least) - zero_point_of(y),
+                       .most = quantized_limit(y, limits.most) - zero_point_of(y)};
+    LinearSum linear;
+    if (!linear_sum_find(&sum, &linear))
+        return false;
+    const char *first = define_operand(definition, "a", 0), *second = define_operand(definition, "b", 1);
+    const char *total = cx_format(cx, "i32(%s) * %" PRId64 " + i32(%s) * %" PRId64, first, linear.factors[0], second,
+                                  linear.factors[1]);
+    total = cx_format(cx, "(%s) >> %d", plus_constant(cx, total, linear.offset), linear.shift);
+    define_result(definition, narrow_result(definition, total, zero_point_of(y)));
+    return true;
+}
+
 void define_add(Definition *definition)
 {
     Context *cx = definition->cx;
@@ -35,6 +61,8 @@ void define_add(Definition *definition)
     bool is_plain = !y->quantization.count, squares = !strcmp(layer->op->name, "squared_difference");
     int bits = squares ? 7 : y->type == TYPE_I16 ? 15 : 20;
     double unit = is_plain ? 1 : 2 * fmax(scale_of(a), scale_of(b)), step = ldexp(unit, -bits);
+    if (!is_plain && !squares && define_linear_add(definition, unit, bits))
+        return;
     const char *first = aligned_addend(definition, "a", 0, unit, bits);
     const char *second = aligned_addend(definition, "b", 1, unit, bits);
     const char *total = cx_format(cx, "%s %c %s", first, strcmp(layer->op->name, "add") ? '-' : '+', second);

@@ -18,6 +18,13 @@ int64_t fixed_apply(Op op, int64_t a, int64_t b)
     return op_apply(op, TYPE_I32, (Scalar[]){{.integer = a}, {.integer = b}}).integer;
 }
 
+int64_t multiplier_apply(Multiplier multiplier, int64_t value)
+{
+    if (multiplier.exponent > 0)
+        value = fixed_apply(OP_SHL, value, multiplier.exponent);
+    return fixed_apply(OP_ROUND_SHIFT, fixed_apply(OP_QMUL, value, multiplier.mantissa), -multiplier.exponent);
+}
+
 double scale_of(const Tensor *tensor)
 {
     return tensor->quantization.scales[0];

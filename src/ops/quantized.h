@@ -11,7 +11,8 @@ typedef struct Multiplier {
 } Multiplier;
 
 Multiplier multiplier_of(double real);
-int64_t fixed_apply(Op op, int64_t a, int64_t b); /* on i32, when building */
+int64_t fixed_apply(Op op, int64_t a, int64_t b);               /* on i32, when building */
+int64_t multiplier_apply(Multiplier multiplier, int64_t value); /* likewise, as `define_rescale` does */
 
 /* Of a tensor with one scale. */
 double scale_of(const Tensor *tensor);

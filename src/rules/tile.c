@@ -25,6 +25,7 @@ typedef struct Tiling {
     /* The loops, from the outside in; but see `order_loops` for `panel` and `row_tiles`. */
     AxisList batches, blocks, row_tiles, terms, rows;
     Axis panel, vector, lane, member;
+    int window_term; /* its place among the terms, until the loops are ordered; then it is the last */
     bool packs_weights;
     bool may_block;
     bool gathers_terms; /* the terms were fused although their data is not contiguous */
@@ -49,6 +50,11 @@ static bool has_constant_weights(const Tiling *tiling)
            buffers_find(tiling->planner->constants, buffer_of(tiling, tiling->tile.weights)) >= 0;
 }
 
+static bool is_grouped(const Tile *tile, int position, const Axis *term)
+{
+    return tile->group_axis >= 0 ? position == tile->group_axis : tile->group > 1 && term->strides[tile->data] == 1;
+}
+
 static void classify_axes(Tiling *tiling)
 {
     Context *cx = tiling->planner->cx;
@@ -59,7 +65,7 @@ static void classify_axes(Tiling *tiling)
         if (i == tile->lane_axis)
             tiling->panel = axis;
         else if (axis.reduces)
-            vec_push(cx, tile->group > 1 && axis.strides[tile->data] == 1 ? &innermost_terms : &tiling->terms, axis);
+            vec_push(cx, is_grouped(tile, i, &axis) ? &innermost_terms : &tiling->terms, axis);
         else
             vec_push(cx,
                      axis.extent == 1 || (tile->weights && axis.strides[tile->weights]) ? &tiling->batches
@@ -88,7 +94,7 @@ static void fuse_contiguous_axes(Tiling *tiling)
         fuse_last_two(tiling->planner, rows);
         tiling->may_block = false; /* a tile of fused rows is no box of the target */
     }
-    while (terms->count > 1 && vec_last(*terms).extent % tiling->tile.group &&
+    while (terms->count > 1 && vec_last(*terms).extent % tiling->tile.group && tiling->tile.group_axis < 0 &&
            terms->items[terms->count - 2].strides[tiling->tile.data] == vec_last(*terms).extent)
         fuse_last_two(tiling->planner, terms);
 
@@ -99,6 +105,28 @@ static void fuse_contiguous_axes(Tiling *tiling)
                             4 * ceil_div(count, group) <= 3 * steps;
     while (tiling->gathers_terms && terms->count > 1)
         fuse_last_two(tiling->planner, terms);
+}
+
+/* Where fetching the data costs as much as multiplying it, each row goes through a whole window before the next row
+ * begins. The C compiler then fetches once what they share. */
+static void choose_window(Tiling *tiling)
+{
+    enum { LONGEST_WINDOW = 7 };
+    Tile *tile = &tiling->tile;
+    bool is_limit = tile->data_per_lane || tiling->panel.extent <= tile->lanes;
+    if (!is_limit || !tile->weights || !tiling->row_tiles.count || planner_on_microcontroller(tiling->planner))
+        return;
+    int64_t row_stride = vec_last(tiling->row_tiles).strides[tile->data];
+    for (int i = 0; i < tiling->terms.count - (tile->group > 1); i++) {
+        const Axis *term = &tiling->terms.items[i];
+        int64_t stride = term->strides[tile->data];
+        if (stride > 0 && row_stride > 0 && row_stride % stride == 0 && row_stride / stride < term->extent &&
+            term->extent <= LONGEST_WINDOW) {
+            tile->window = term->extent;
+            tile->pace = row_stride / stride;
+            tiling->window_term = i;
+        }
+    }
 }
 
 static void split_into_tiles(Tiling *tiling)
@@ -206,6 +234,12 @@ static AxisList order_loops(Tiling *tiling)
     int outer_count = order.count;
     /* A window that slides along a row needs few registers if each row finishes with it before the next begins. */
     bool slides = tiling->tile.in_order && tiling->tile.data_per_lane && tiling->tile.weights && tiling->rows.count;
+    for (int i = tiling->window_term; tiling->tile.window > 1 && i + 1 < tiling->terms.count; i++) {
+        Axis window = tiling->terms.items[i];
+        tiling->terms.items[i] = tiling->terms.items[i + 1];
+        tiling->terms.items[i + 1] = window;
+    }
+    slides |= tiling->tile.window > 1;
     axes_append(cx, &order, tiling->terms);
     order.count -= slides;
     axes_append(cx, &order, tiling->rows);
@@ -226,7 +260,7 @@ static const char *type_argument(Context *cx, Type wanted, const Buffer *buffer)
 }
 
 /* Constants are packed whole, when building; other weights a panel at a time. */
-static void pack_weights(Tiling *tiling)
+static const char *pack_weights(Tiling *tiling)
 {
     Planner *planner = tiling->planner;
     Context *cx = planner->cx;
@@ -249,10 +283,11 @@ static void pack_weights(Tiling *tiling)
         vec_push(cx, &layout, tiling->member);
     if (lanes_innermost)
         vec_push(cx, &layout, tiling->lane);
-    schedule_applyf(planner->schedule, "%s = pack(%s, [%s], stage=%s%s)",
-                    plan_fresh_name(planner, cx_format(cx, "%s_packed", load->buffer->name)), load->buffer->name,
+    const char *packed = plan_fresh_name(planner, cx_format(cx, "%s_packed", load->buffer->name));
+    schedule_applyf(planner->schedule, "%s = pack(%s, [%s], stage=%s%s)", packed, load->buffer->name,
                     plan_names(planner, layout), tiling->stage,
                     product ? type_argument(cx, product->weight_type, load->buffer) : "");
+    return packed;
 }
 
 /* An instruction may want wider data, or read past the end of a row, which only a local buffer can allow. */
@@ -306,7 +341,7 @@ static void unroll_terms(Tiling *tiling)
         instructions *= tile->lanes * (tile->lanes * tile->group >= 64 ? 2 : 1);
     const int64_t budgets[] = {most, 2 * most, most / 2, 4 * most, 0};
     most = budgets[schedule_decide(tiling->planner->schedule, COUNT_OF(budgets))];
-    unroll_inner_loops(tiling->planner, tiling->terms, most / instructions,
+    unroll_inner_loops(tiling->planner, tiling->terms, int64_max(most / instructions, tile->window),
                        plan_either(tiling->planner, tile->in_order));
 }
 
@@ -386,14 +421,14 @@ static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_b
     bool copies_by_tile = planner_on_microcontroller(planner) && tile.group > 1;
     if (copies_data && !copies_by_tile)
         copy_whole_data(&tiling);
+    choose_window(&tiling);
     split_into_tiles(&tiling);
     tiling.packs_weights = should_pack_weights(&tiling);
     if (tile.weights && !tile.product && !has_constant_weights(&tiling))
         tiling.packs_weights = plan_either(planner, tiling.packs_weights);
     block_terms(&tiling);
     AxisList outer = order_loops(&tiling);
-    if (tiling.packs_weights)
-        pack_weights(&tiling);
+    const char *packed = tiling.packs_weights ? pack_weights(&tiling) : NULL;
     if (copies_data && copies_by_tile)
         copy_data_of_tile(&tiling, outer);
 
@@ -408,6 +443,8 @@ static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_b
             plan_mark(planner, "pad", tiling.lane);
         if (ragged_terms)
             plan_mark(planner, "pad", tiling.member);
+        if (tile.product->weight_spacing > tile.group)
+            schedule_applyf(planner->schedule, "storage_align(%s, -2, %d)", packed, (int)tile.product->weight_spacing);
         schedule_applyf(planner->schedule, "tensorize(%s, %s)", plan_name(planner, tiling.lane),
                         tile.product->instr->meaning->name);
     }

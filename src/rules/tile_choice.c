@@ -3,6 +3,8 @@
 
 #include "ir/linear.h"
 
+#include <math.h>
+
 enum {
     LEAST_REUSE_TO_PACK = 4,
     ACCUMULATORS_TO_HIDE_LATENCY = 8,
@@ -33,7 +35,9 @@ static Tile with_lane_axis(const Planner *planner, const Nest *nest, int lane_ax
     Tile tile = {.lane_axis = lane_axis,
                  .data = nest->term_loads > 0,
                  .lanes = plan_lanes(planner, nest->term->type),
-                 .group = 1};
+                 .group = 1,
+                 .group_axis = -1,
+                 .window = 1};
     if (nest->term_loads == 2 && (strides[1] || strides[2])) {
         bool first_is_weights = !strides[2] || (strides[1] && nest_reuse(nest, 1) > nest_reuse(nest, 2));
         tile.weights = first_is_weights ? 1 : 2;
@@ -90,15 +94,34 @@ static int64_t run_of_terms(const Nest *nest, int data)
     return run;
 }
 
+/* For an instruction that takes rows of data: the outermost of the terms that waste least of it. */
+static int term_to_group(const Nest *nest, int data, int64_t group)
+{
+    int best = -1;
+    double best_use = 0;
+    for (int i = 0; i < nest->axes.count; i++) {
+        const Axis *axis = &nest->axes.items[i];
+        double use = (double)axis->extent / (double)round_up(axis->extent, group);
+        if (axis->reduces && axis->strides[data] > 0 && use > best_use) {
+            best = i;
+            best_use = use;
+        }
+    }
+    return best;
+}
+
 /* Instructions for each product of the definition, marked up for the copies that this one would need. */
-static double product_cost(const Planner *planner, const Nest *nest, const Tile *tile, const ProductInstr *product)
+static double product_cost(const Planner *planner, const Nest *nest, const Tile *tile, const ProductInstr *product,
+                           int group_axis)
 {
     const Buffer *data = nest->accesses.items[tile->data]->buffer;
-    int64_t run = run_of_terms(nest, tile->data);
+    int64_t run = group_axis < 0 ? run_of_terms(nest, tile->data) : nest->axes.items[group_axis].extent;
     /* Scalar sums take an instruction each, so a wider description of them saves nothing. */
     int64_t lanes_at_once = product->sums_in_vector ? product->lanes : 1;
     int64_t terms_at_once = product->sums_in_vector || planner->target->vector_bytes ? product->group : 1;
     double cost = (double)round_up(run, product->group) / (double)(run * lanes_at_once * terms_at_once);
+    if (group_axis >= 0) /* the rows must be interleaved */
+        cost *= 1.5;
     if (run % product->group)
         cost *= buffers_find(planner->schedule->proc->params, data) >= 0 ? 1.3 : 1.05;
     return product->data_type != data->type && nest_reuse(nest, tile->weights) == 1 ? 2 * cost : cost;
@@ -119,36 +142,40 @@ bool tile_choose_product(const Planner *planner, const Nest *nest, Tile *tile)
     ProductInstrList products = target_products(planner->cx, planner->target);
     double least_cost = 0, rank = 1;
     vec_each (product, products) {
-        bool data_fits = tile->data_per_lane ? product->group == 1 && data_runs_along_lanes : data_runs_along_terms;
+        int group_axis =
+            tile->data_per_lane && product->group > 1 ? term_to_group(nest, tile->data, product->group) : -1;
+        bool data_fits = tile->data_per_lane ? data_runs_along_lanes && (product->group == 1 || group_axis >= 0)
+                                             : data_runs_along_terms;
         if (product->data_per_lane != tile->data_per_lane || !data_fits || product->sum_type != term->type ||
             !type_holds_all_of(product->data_type, data->type) ||
             !type_holds_all_of(product->weight_type, weights->type))
             continue;
-        double cost = rank * product_cost(planner, nest, tile, product);
+        double cost = rank * product_cost(planner, nest, tile, product, group_axis);
         rank *= 1.1; /* the description lists the best first */
         if (!tile->product || cost < least_cost) {
             least_cost = cost;
             tile->product = product;
             tile->lanes = product->lanes;
             tile->group = product->group;
+            tile->group_axis = group_axis;
         }
     }
     return tile->product;
 }
 
-static double greater(double a, double b)
-{
-    return a > b ? a : b;
-}
-
 /* Of one step of the reduction, in issue slots. Loads cost a little even when they are not the limit. */
-static double step_cost(const Tile *tile, int64_t vectors, int64_t rows)
+static double step_cost(const Tile *tile, const int64_t shape[3])
 {
-    double products = (double)(vectors * rows);
+    int64_t vectors = shape[0], rows = shape[1] * shape[2];
+    double products = (double)(vectors * rows), fetches = (double)rows;
     if (tile->in_order) /* every instruction counts, and weights have to be unpacked or read at several offsets */
         return products * 2 + (double)(3 * vectors + rows) + 1;
-    double loads = tile->data_per_lane ? products / 2 + (double)vectors : (double)(vectors + rows);
-    return greater(greater(products, loads), ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * loads + 1;
+    if (tile->window > 1)
+        fetches = (double)(shape[2] * ((shape[1] - 1) * tile->pace + tile->window)) / (double)tile->window;
+    else if (tile->data_per_lane)
+        fetches /= 2;
+    double loads = (double)vectors + fetches * (double)(tile->data_per_lane ? vectors * tile->group : 1);
+    return fmax(fmax(products, loads), ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * loads + 1;
 }
 
 static double total_cost(const Tile *tile, const int64_t extents[3])
@@ -161,7 +188,7 @@ static double total_cost(const Tile *tile, const int64_t extents[3])
             shape[i] = ragged >> i & 1 ? extents[i] % sizes[i] : sizes[i];
             count *= ragged >> i & 1 ? shape[i] != 0 : extents[i] / sizes[i];
         }
-        cost += (double)count * step_cost(tile, shape[0], shape[1] * shape[2]);
+        cost += (double)count * step_cost(tile, shape);
     }
     return cost * (1 + 0.01 * (double)(tile->rows[1] - 1)); /* neighbours in the innermost row axis share cache lines */
 }
@@ -176,6 +203,9 @@ static bool fits_in_registers(const Planner *planner, const Tile *tile)
     if (tile->in_order && tile->data_per_lane && tile->weights) /* beside three weights and their data */
         return tile->rows[1] == 1 && (tile->vectors == 1 || rows == 1) &&
                accumulators <= planner->target->registers - 5;
+    if (tile->window > 1 && !tile->in_order) /* beside a window of weights and one of data */
+        return accumulators + tile->window * (tile->vectors + (tile->data_per_lane ? tile->vectors : 1)) + 4 <=
+               planner->target->registers;
     /* With data in every lane, the rest of the registers hold the weights and the data that neighbouring rows share. */
     if (tile->data_per_lane)
         return accumulators <= (planner->target->registers + 8) / 4;

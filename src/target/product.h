@@ -1,7 +1,8 @@
 /* The instructions that multiply and accumulate integers, recognised by their meaning:
  *
- *     for n < lanes { for k < group { acc[n] += T(data[k] or data[n, k]) * T(weights[n, k]) } }
- */
+ *     for n < lanes { for k < group { acc[n] += T(data[k] or data[k, n]) * T(weights[n, k]) } }
+ *
+ * The rows of `data[k, n]` may be any distance apart. */
 #ifndef TENON_TARGET_PRODUCT_H
 #define TENON_TARGET_PRODUCT_H
 
@@ -10,6 +11,7 @@
 typedef struct ProductInstr {
     const Instr *instr;
     int64_t lanes, group;
+    int64_t weight_spacing; /* in elements, between one lane's group and the next */
     Type sum_type, data_type, weight_type;
     bool data_per_lane;   /* else every lane takes the same data */
     bool sums_in_vector;  /* else each is a scalar */
