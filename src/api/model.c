@@ -314,7 +314,7 @@ TnStatus tn_model_report(TnModel *model, const TnTensor *const *inputs, int coun
         return status;
     const char *page = report_page(model->program, &given, seconds);
     if (page)
-        files_publish(model->context->cx, (OutputFileList){(OutputFile[]){text_file(path, page)}, 1, 1});
+        file_publish_text(model->context->cx, path, page);
     return api_finish(model->context);
 }
 

@@ -135,9 +135,10 @@ static void include_data_file(Text *text, const char *symbol, const char *model_
 {
     text_printf(text,
                 "/* The large constants. Keep %s.c.bin beside this file. */\n"
+                "#ifndef " DATA_PATH_MACRO "\n#define " DATA_PATH_MACRO " __FILE__ \".bin\"\n#endif\n"
                 "__asm__(\".pushsection .rodata\\n.balign %d\\n\"\n"
                 "        \".globl %s\\n.hidden %s\\n%s:\\n\"\n"
-                "        \".incbin \\\"\" __FILE__ \".bin\\\"\\n.popsection\");\n"
+                "        \".incbin \\\"\" " DATA_PATH_MACRO " \"\\\"\\n.popsection\");\n"
                 "extern const uint8_t %s[] __asm__(\"%s\") __attribute__((visibility(\"hidden\")));\n\n",
                 model_name, CACHE_LINE_BYTES, symbol, symbol, symbol, symbol, symbol);
 }

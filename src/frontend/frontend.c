@@ -122,6 +122,20 @@ static Graph *read_model(Context *cx, const char *path, const uint8_t *bytes, si
     return cx->failed ? NULL : graph;
 }
 
+/* Whoever runs a downloaded `.onnx` expects data, so under such a name text may not bring C with it. */
+static Graph *read_text_file(Context *cx, const Source *source, const ReadOptions *options)
+{
+    static const char *const data_extensions[] = {".tflite", ".tfl", ".lite", ".onnx", ".ort",
+                                                  ".pb",     ".bin", ".raw",  ".npy",  ".npz"};
+    Graph *graph = frontend_read_source(cx, source, options);
+    for (int i = 0; i < COUNT_OF(data_extensions) && graph && graph->instrs.count; i++)
+        if (path_has_extension(source->path, data_extensions[i]))
+            cx_fail(cx,
+                    "%s is named like data, but it is source text that carries C; if you trust it, rename it to *.tn",
+                    source->path);
+    return cx->failed ? NULL : graph;
+}
+
 Graph *frontend_read_file(Context *cx, const char *path, const ReadOptions *options)
 {
     size_t size_bytes;
@@ -139,7 +153,7 @@ Graph *frontend_read_file(Context *cx, const char *path, const ReadOptions *opti
         return read_model(cx, path, bytes, size_bytes, *options);
     const Source *source = source_from_bytes(cx, path, bytes, size_bytes);
     if (source)
-        return frontend_read_source(cx, source, options);
+        return read_text_file(cx, source, options);
     const char *reason = cx->error;
     if (!cx_take_refusal(cx) || cx->failed)
         return NULL;

@@ -121,8 +121,6 @@ const char *cache_add(Context *cx, const char *cache, uint64_t fingerprint, Name
     Text list = {.cx = cx};
     vec_each (header, headers)
         text_line(&list, "%s", *header);
-    OutputFileList files = {0};
-    vec_push(cx, &files, text_file(list_path(cx, cache, fingerprint), text_string(&list)));
     remove_unused(cx, cache);
-    return files_publish(cx, files) ? entry : NULL;
+    return file_publish_text(cx, list_path(cx, cache, fingerprint), text_string(&list)) ? entry : NULL;
 }

@@ -120,6 +120,12 @@ bool files_publish(Context *cx, OutputFileList files)
     return !cx->failed;
 }
 
+bool file_publish_text(Context *cx, const char *path, const char *text)
+{
+    OutputFile file = text_file(path, text);
+    return files_publish(cx, (OutputFileList){.items = &file, .count = 1});
+}
+
 bool folder_make(Context *cx, const char *path)
 {
     char *partial = cx_format(cx, "%s/", path);

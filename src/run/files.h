@@ -22,6 +22,7 @@ bool file_write(Context *cx, OutputFile file);
 
 /* No file is replaced until all are written in full, so a failure or an interrupt leaves the old ones as they were. */
 bool files_publish(Context *cx, OutputFileList files);
+bool file_publish_text(Context *cx, const char *path, const char *text);
 
 bool folder_make(Context *cx, const char *path);                    /* with its parents; it may exist already */
 const char *folder_make_temporary(Context *cx, const char *parent); /* NULL for the system's place */

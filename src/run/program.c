@@ -33,14 +33,23 @@ static bool compile_into(Toolchain *toolchain, const Graph *graph, const char *e
     return !cx->failed;
 }
 
+/* A cleaner of old files may have taken part of it. */
+static bool is_whole(Context *cx, const char *entry)
+{
+    return path_resolve(cx, path_join(cx, entry, "program")) && path_resolve(cx, path_join(cx, entry, "sizes"));
+}
+
 static const char *find_or_compile(Toolchain *toolchain, const Graph *graph, bool skips_cache)
 {
     Context *cx = toolchain->cx;
     uint64_t fingerprint = port_fingerprint(toolchain, graph);
     const char *cache = skips_cache ? cache_open_temporary(cx) : cache_open(cx);
     const char *entry = cache ? cache_find(cx, cache, fingerprint) : NULL;
-    if (entry || cx->failed)
+    if (cx->failed || (entry && is_whole(cx, entry)))
         return entry;
+    if (entry)
+        folder_remove(entry);
+    entry = NULL;
     const char *folder = folder_make_temporary(cx, cache);
     if (!folder)
         return NULL;

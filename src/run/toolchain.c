@@ -34,7 +34,7 @@ static NameList words_of_variable(Context *cx, const Target *target, const char 
 
 static bool is_source(const char *path)
 {
-    return text_ends_with(path, ".c") || text_ends_with(path, ".S") || text_ends_with(path, ".s");
+    return path_has_extension(path, ".c") || path_has_extension(path, ".s");
 }
 
 bool toolchain_emit(Context *cx, const Graph *graph, const BuildOptions *options, bool for_harness, ModelFiles *files)
@@ -213,6 +213,8 @@ static bool compile(Toolchain *toolchain, const char *source, NameList flags, co
     NameList words = {0};
     add_all(cx, &words, toolchain->command);
     add_all(cx, &words, flags);
+    if (text_ends_with(source, ".C")) /* which the compiler would take for C++ */
+        vec_push(cx, &words, "-xc");
     const char *const rest[] = {"-MMD", "-MF", rule_path, "-c", source, "-o", object};
     for (int i = 0; i < COUNT_OF(rest); i++)
         vec_push(cx, &words, rest[i]);
@@ -221,6 +223,17 @@ static bool compile(Toolchain *toolchain, const char *source, NameList flags, co
     vec_push(cx, &toolchain->objects, object);
     note_headers(toolchain, rule_path);
     return !cx->failed;
+}
+
+/* The path passes through a C string and then one of the assembler's, so what either would misread goes in octal. */
+static const char *data_path_flag(const Toolchain *toolchain)
+{
+    Text flag = {.cx = toolchain->cx};
+    text_add(&flag, "-D" DATA_PATH_MACRO "=\"");
+    for (const unsigned char *c = (const unsigned char *)toolchain->folder; *c; c++)
+        text_printf(&flag, *c < ' ' || strchr("\"\\?", *c) ? "\\\\%03o" : "%c", *c);
+    text_printf(&flag, "/%s.c.bin\"", toolchain->name);
+    return text_string(&flag);
 }
 
 bool toolchain_compile(Toolchain *toolchain, const char *folder, bool position_independent)
@@ -241,6 +254,7 @@ bool toolchain_compile(Toolchain *toolchain, const char *folder, bool position_i
     add_all(cx, &toolchain->command, runtime.flags);
     NameList model_flags = process_split_words(cx, "-Werror=implicit-function-declaration");
     add_all(cx, &model_flags, flags);
+    vec_push(cx, &model_flags, data_path_flag(toolchain));
     vec_each (path, toolchain->link_paths) { /* an instruction may include a header that lies beside its C */
         vec_push(cx, &model_flags, "-iquote");
         vec_push(cx, &model_flags, path_beside(cx, *path, "."));
@@ -284,7 +298,7 @@ bool toolchain_archive(Toolchain *toolchain, const char *output)
     vec_push(cx, &words, output);
     add_all(cx, &words, toolchain->objects);
     vec_each (path, toolchain->libraries) {
-        if (!text_ends_with(*path, ".o"))
+        if (!path_has_extension(*path, ".o"))
             return cx_fail(cx, "a static library cannot hold %s; link your program with both instead", *path);
         vec_push(cx, &words, *path);
     }
