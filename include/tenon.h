@@ -217,17 +217,50 @@ TnStatus tn_model_report(TnModel *model, const TnTensor *const *inputs, int coun
 /* Tuning. A layer that has a record in the database takes its schedule from there. */
 TnStatus tn_set_database(TnOptions *options, const char *path);
 
+/* Makes a schedule of a lone kernel, in place of the rules, with `tn_choose` for each number that it leaves open.
+ * Returns its steps as `.tn`, which are copied at once; or NULL if these numbers give none. */
+typedef struct TnChoices TnChoices;
+typedef const char *TnSpace(void *user, TnChoices *choices);
+int tn_choose(TnChoices *choices, const int64_t *values, int count); /* a position; the first is the untuned one */
+
 typedef struct TnTuning {
     const char *database_path; /* made if absent; a search resumes from what it holds */
     double seconds;
-    int64_t most_trials;     /* 0: as many as the time allows */
-    const char *export_path; /* NULL, or where to write the winners as a `.tn` for `tn_add_overlay` */
-    TnReport *report;        /* NULL, or what receives a line for each trial and a summary */
-    void *user;
+    int64_t most_trials;           /* 0: as many as the time allows */
+    const char *export_path;       /* NULL, or where to write the winners as a `.tn` for `tn_add_overlay` */
+    TnReport *report;              /* NULL, or what receives a line for each trial and a summary */
+    void *user;                    /* for `report` and `space` */
+    int64_t most_trials_per_layer; /* 0: no limit */
+    uint64_t seed;
+    TnSpace *space; /* or NULL */
 } TnTuning;
 
 /* `model` was compiled without a database. What a search has found is kept, however it ends. */
 TnStatus tn_model_tune(TnModel *model, const TnTuning *tuning);
+
+/* The same search, with the measuring left to the caller. A job is bytes that hold all that it needs, for `tn_job_run`
+ * in any process, on any machine with this version of Tenon. It holds C, so run only those of a tuner that you trust.
+ * Any number may be out at once, and come back in any order. */
+typedef struct TnTuner TnTuner;
+
+typedef struct TnJob {
+    int64_t number;
+    const void *bytes;
+    size_t size_bytes;
+} TnJob;
+
+TnStatus tn_tuner_begin(TnModel *model, const TnTuning *tuning, TnTuner **tuner);
+
+/* The job lasts until the next call. It is NULL if there is nothing to do before one comes back; so if none is out,
+ * the search is over. */
+TnStatus tn_tuner_ask(TnTuner *tuner, const TnJob **job);
+TnStatus tn_tuner_tell(TnTuner *tuner, int64_t number, const void *result, size_t size_bytes);
+TnStatus tn_tuner_lose(TnTuner *tuner, int64_t number, const char *reason); /* it is asked again, a few times */
+TnStatus tn_tuner_end(TnTuner *tuner); /* reports and exports, whether or not the search is over */
+
+/* `maybe_runner` takes the place of the model's. If this machine cannot do the job, the result says so. */
+TnStatus tn_job_run(TnContext *context, const void *job, size_t job_bytes, const char *maybe_runner,
+                    const void **result, size_t *result_bytes);
 
 /* Schedules. A step either keeps the kernel's answer, or is refused and changes nothing.
  *

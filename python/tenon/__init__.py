@@ -6,6 +6,7 @@ from .definition import Tensor, compute, define, instruction, placeholder
 from .expression import Expr, call, reduce, reduce_axis, select, size
 from .model import Measurement, Model, compile, load
 from .schedule import Buffer, Loop, Schedule, Stage
+from .tuning import use_runners
 
 __all__ = [
     "ArgumentError",
@@ -30,5 +31,6 @@ __all__ = [
     "select",
     "size",
     "targets",
+    "use_runners",
     "version",
 ]

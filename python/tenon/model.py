@@ -13,8 +13,9 @@ from . import _arrays
 from ._arrays import Array
 from ._compiled import Compiled, Run, wrap_arrays
 from ._errors import UNPLACED, ArgumentError, place_text
-from ._library import FilePath, Options, choose, encode, receiver
+from ._library import FilePath, Options, choose
 from .schedule import Buffer, Schedule
+from .tuning import Search, tune
 
 
 class LayerTime(NamedTuple):
@@ -150,16 +151,18 @@ class Model:
         compiled.context.call("tn_model_report", compiled.handle, tensors, len(self.inputs), seconds, page)
 
     def tune(
-        self, database: FilePath, seconds: float = 60, trials: int = 0, progress: Callable[[str], object] = print
+        self,
+        database: FilePath,
+        seconds: float = 60,
+        trials: int = 0,
+        progress: Callable[[str], object] | None = print,
+        **search: Unpack[Search],
     ) -> Model:
         """Searches as `tenon tune` does, and returns the model with the schedules that `database` then holds."""
         options = self._options.copy()
         options.pop("database", None)
         compiled = Compiled(self._path, self._text, options)
-        ffi = compiled.context.ffi
-        path, report = ffi.new("char[]", encode(database)), receiver(progress)
-        tuning = {"database_path": path, "seconds": seconds, "most_trials": trials, "report": report}
-        compiled.context.call("tn_model_tune", compiled.handle, ffi.new("TnTuning *", tuning))
+        tune(compiled, options.get("runner"), database, seconds, trials, progress, search)
         return Model(self._path, self._text, {**options, "database": database})
 
 

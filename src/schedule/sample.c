@@ -2,6 +2,7 @@
 
 #include "syntax/print.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { USUAL_INNER_FACTOR = 16, LARGEST_EXTENT_FACTORED = 1 << 24 };
@@ -11,6 +12,18 @@ static const char *const step_names[] = {"sample_categorical", "sample_perfect_t
 NameList sample_step_names(void)
 {
     return (NameList){(const char **)step_names, COUNT_OF(step_names), 0};
+}
+
+int sample_choose(Context *cx, Decisions *decisions, const char *kind, const int64_t *values, int count)
+{
+    if (!decisions || count < 2)
+        return 0;
+    Option *options = cx_array(cx, Option, count);
+    for (int i = 0; i < count; i++) {
+        int64_t octave = values[i] > 0 ? ilogb((double)values[i]) : -1;
+        options[i] = (Option){.traits = {values[i], octave, octave / 2, (octave + 1) / 2}};
+    }
+    return decisions_make(cx, decisions, kind, options, count);
 }
 
 static void bind(Schedule *schedule, const char *name, int64_t number)
@@ -29,12 +42,16 @@ static bool sample_categorical(Schedule *schedule, const Command *step)
     if (!is_valid)
         return cx_fail(schedule->cx,
                        "this takes one list of integers and gives one, as in `f = sample_categorical([4, 8, 16])`");
-    bind(schedule, step->results.items[0], options->list.items[schedule_decide(schedule, options->list.count)].integer);
+    int64_t *values = cx_array(schedule->cx, int64_t, options->list.count);
+    for (int i = 0; i < options->list.count; i++)
+        values[i] = options->list.items[i].integer;
+    const char *name = step->results.items[0];
+    bind(schedule, name, values[sample_choose(schedule->cx, schedule->decisions, name, values, options->list.count)]);
     return true;
 }
 
 /* The usual sizes come first, from the largest down. */
-static int64_t pick_divisor(Schedule *schedule, int64_t extent)
+static int64_t pick_divisor(Schedule *schedule, const char *name, int64_t extent)
 {
     Vec(int64_t) divisors = {0};
     for (int64_t i = 0; i < extent; i++) {
@@ -43,7 +60,8 @@ static int64_t pick_divisor(Schedule *schedule, int64_t extent)
         if (extent % candidate == 0)
             vec_push(schedule->cx, &divisors, candidate);
     }
-    return divisors.items ? divisors.items[schedule_decide(schedule, divisors.count)] : 1;
+    int pick = sample_choose(schedule->cx, schedule->decisions, name, divisors.items, divisors.count);
+    return divisors.items ? divisors.items[pick] : 1;
 }
 
 static bool sample_perfect_tile(Schedule *schedule, const Command *step)
@@ -59,7 +77,7 @@ static bool sample_perfect_tile(Schedule *schedule, const Command *step)
         return cx_fail(cx, "cannot %s: the loop needs a constant extent, from 1 to %d", print_command(cx, step),
                        LARGEST_EXTENT_FACTORED);
     for (int i = step->results.count - 1; i >= 0; i--) {
-        int64_t factor = i ? pick_divisor(schedule, extent) : extent;
+        int64_t factor = i ? pick_divisor(schedule, step->results.items[i], extent) : extent;
         bind(schedule, step->results.items[i], factor);
         extent /= factor;
     }

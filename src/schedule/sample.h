@@ -5,6 +5,9 @@
 
 #include "schedule/schedule.h"
 
+/* The position of one of these numbers. What is learnt of one serves those of about its size. */
+int sample_choose(Context *cx, Decisions *decisions, const char *kind, const int64_t *values, int count);
+
 NameList sample_step_names(void);
 bool sample_apply(Schedule *schedule, const Command *step);
 const Command *sample_fill_in(const Schedule *schedule, const Command *step);

@@ -8,8 +8,10 @@ struct Database {
     Context *cx;
     const char *path;
     sqlite3 *handle;
+    bool is_blank; /* a tuner was killed before it had made the tables */
 };
 
+#define NAMES "key, script, picks, cost"
 #define COLUMNS "key TEXT NOT NULL, script TEXT NOT NULL, picks TEXT NOT NULL, cost REAL NOT NULL"
 
 static bool check(const Database *database, int code)
@@ -18,6 +20,9 @@ static bool check(const Database *database, int code)
         return true;
     if (code == SQLITE_NOTADB)
         return cx_fail(database->cx, "%s is not a tuning database", database->path);
+    if (code == SQLITE_CORRUPT || code == SQLITE_ERROR)
+        return cx_fail(database->cx, "the tuning database %s is damaged (%s); restore it, or tune into a new one",
+                       database->path, sqlite3_errmsg(database->handle));
     return cx_fail(database->cx, "cannot use the tuning database %s: %s", database->path,
                    sqlite3_errmsg(database->handle));
 }
@@ -68,12 +73,17 @@ static bool create_tables(const Database *database)
                                        APPLICATION_ID, FORMAT_VERSION));
 }
 
-static bool check_format(const Database *database, bool to_write)
+static bool check_format(Database *database, bool to_write)
 {
     Context *cx = database->cx;
     if (!execute(database, to_write ? "BEGIN IMMEDIATE" : "BEGIN"))
         return false;
-    if (to_write && number_from(database, "SELECT count(*) FROM sqlite_master") == 0 && !cx->failed)
+    bool is_blank = number_from(database, "SELECT count(*) FROM sqlite_master") == 0 &&
+                    number_from(database, "SELECT application_id FROM pragma_application_id") == 0 && !cx->failed;
+    database->is_blank = is_blank && !to_write;
+    if (database->is_blank)
+        return execute(database, "COMMIT");
+    if (is_blank)
         create_tables(database);
     int64_t version = number_from(database, "SELECT user_version FROM pragma_user_version");
     if (number_from(database, "SELECT application_id FROM pragma_application_id") != APPLICATION_ID)
@@ -81,6 +91,8 @@ static bool check_format(const Database *database, bool to_write)
     if (version > FORMAT_VERSION)
         return cx_fail(cx, "%s has format version %lld, and this Tenon reads up to %d; use a newer one", database->path,
                        (long long)version, FORMAT_VERSION);
+    if (to_write && number_from(database, "SELECT count(*) FROM pragma_quick_check WHERE quick_check != 'ok'"))
+        return cx_fail(cx, "the tuning database %s is damaged; restore it, or tune into a new one", database->path);
     return !cx->failed && execute(database, "COMMIT");
 }
 
@@ -109,15 +121,36 @@ Database *database_open(Context *cx, const char *path, bool to_write)
     return database;
 }
 
+bool database_begin(Database *database)
+{
+    return execute(database, "BEGIN IMMEDIATE");
+}
+
+bool database_commit(Database *database)
+{
+    if (!database->cx->failed && execute(database, "COMMIT"))
+        return true;
+    sqlite3_exec(database->handle, "ROLLBACK", NULL, NULL, NULL);
+    return false;
+}
+
 bool database_add_trial(Database *database, Record trial)
 {
     return query(database, "INSERT OR REPLACE INTO trials VALUES (?, ?, ?, ?)", trial, NULL);
 }
 
-RecordList database_trials(Database *database, const char *key)
+RecordList database_new_trials(Database *database, const char *key, int64_t *last_row)
 {
     RecordList trials = {0};
-    query(database, "SELECT * FROM trials WHERE key = ?", (Record){.key = key}, &trials);
+    int64_t newest = number_from(database, "SELECT max(rowid) FROM trials");
+    query(database,
+          cx_format(database->cx,
+                    "SELECT '', script, picks, cost FROM trials WHERE key = ? AND rowid > %lld AND rowid <= %lld",
+                    (long long)*last_row, (long long)newest),
+          (Record){.key = key}, &trials);
+    vec_each (trial, trials)
+        trial->key = key;
+    *last_row = newest;
     return trials;
 }
 
@@ -134,6 +167,22 @@ bool database_drop_winner(Database *database, const char *key)
 RecordList database_winners(Database *database)
 {
     RecordList winners = {0};
-    query(database, "SELECT * FROM winners", (Record){0}, &winners);
+    if (!database->is_blank)
+        query(database, "SELECT " NAMES " FROM winners", (Record){0}, &winners);
     return winners;
+}
+
+Record database_winner(Database *database, const char *key)
+{
+    RecordList winners = {0};
+    query(database, "SELECT " NAMES " FROM winners WHERE key = ?", (Record){.key = key}, &winners);
+    return winners.count ? winners.items[0] : (Record){0};
+}
+
+Map scripts_by_key(Context *cx, RecordList records)
+{
+    Map scripts = {0};
+    vec_each (record, records)
+        map_put_name(cx, &scripts, record->key, record->script);
+    return scripts;
 }

@@ -1,311 +1,346 @@
-/* Each distinct layer is a task. A candidate is the best schedule so far with a decision or two changed; the options of
- * a decision come in the order that the rules' model likes them, and early ones are picked more often. Trials go to the
- * task with the most measured time for each trial since it last gained. */
+/* First the untuned model is measured. Then races go to the layers with most to gain, until the time is up. Last, the
+ * model is measured with and without the winners, and those that do not gain in their place are dropped. */
 #include "tune/tune.h"
 
-#include "base/dice.h"
 #include "base/text.h"
+#include "run/files.h"
 #include "run/process.h"
-#include "tune/database.h"
-#include "tune/trial.h"
+#include "tune/budget.h"
 
-#include <stdlib.h>
+#include <math.h>
 
-#define LEAST_GAIN_IN_TIME 0.98 /* below the noise of a clock, nothing is learnt */
-#define FINAL_MEASURE_SECONDS 0.3
-enum { DRAWS_BEFORE_GIVING_UP = 40 };
+enum {
+    CANDIDATES_PER_RACE = 5,
+    MOST_CHECKS = 6,
+    LEAST_BALLAST_BYTES = 256 << 10, /* less stays in any cache */
+    MOST_BALLAST_BYTES = 96 << 20,   /* more stays in none */
+};
+#define CHECK_IN_SURVEYS 2.5 /* how long the last check takes, which is kept back from the search */
+#define MOST_KEPT_BACK 0.25
 
-typedef struct Task {
-    const char *key;
-    const Layer *layer;
-    int uses;
-    Subject subject;
-    bool started, finished;
-    Map tried; /* scripts, and lists of picks */
-    Decisions best;
-    const char *best_script;
-    double untuned_cost, best_cost;
-    int trials_since_gain;
-} Task;
+typedef enum Phase { PHASE_SURVEY, PHASE_RACES, PHASE_CHECK, PHASE_OVER } Phase;
 
-typedef struct Tuner {
-    Context *cx;
+typedef struct Errand {
+    Job job;
+    Task *task; /* NULL for the whole model */
+    CandidateList candidates;
+    double base_cost;
+    int64_t number; /* 0 while it waits to be tried again */
+    int failures;
+} Errand;
+
+struct Tuner {
+    Search search;
+    TuneOptions options;
     const Graph *graph;
-    const CompileOptions *compile;
-    const BuildOptions *build;
-    const TuneOptions *options;
-    Database *database;
-    Map winners;
-    Vec(Task) tasks;
-    Dice dice;
-    int64_t trials;
-} Tuner;
+    Job whole;
+    TaskList tasks;
+    Phase phase;
+    Vec(Errand *) errands;
+    bool is_held_up; /* a job has failed, and none has succeeded since */
+    int64_t jobs, trials_asked, races_asked;
+    int checks;
+    double started, deadline;
+    Outcome survey;
+    double untuned_cost, tuned_cost;
+};
 
-static void report(const Tuner *tuner, const char *line)
+static const char *misfit(void *user, Record record)
 {
-    if (tuner->options->report)
-        tuner->options->report(tuner->options->user, line);
+    Tuner *tuner = user;
+    Context *cx = tuner->search.cx;
+    Job job = tuner->whole;
+    if (!job.compile.has_workspace_limit && !job.compile.pools.count)
+        return NULL;
+    job.check.winners = database_winners(tuner->search.database);
+    vec_push(cx, &job.check.winners, record);
+    Context *child = cx_create_child(cx);
+    CompileOptions options;
+    const Graph *graph = child ? check_compile(child, &job, STAGE_LOWERED, true, &options) : NULL;
+    if (graph && graph->layers.count < tuner->graph->layers.count)
+        cx_fail(child, "more layers would have to run in strips");
+    return child_finish(cx, child);
 }
 
-static const char *cost_text(Context *cx, CostUnit unit, double cost)
+Tuner *tuner_begin(Context *cx, const Graph *graph, const Job *whole, const TuneOptions *options)
 {
-    if (unit == COST_MICROSECONDS)
-        return cx_format(cx, "%.2f us", cost);
-    return cx_format(cx, "%.0f %s", cost, unit == COST_CYCLES ? "modelled cycles" : "instructions");
+    Tuner *tuner = cx_new(cx, Tuner);
+    *tuner = (Tuner){.options = *options, .graph = graph, .whole = *whole, .started = process_clock_seconds()};
+    tuner->search =
+        (Search){cx, &tuner->whole.compile, &tuner->options, .dice = {options->seed}, .misfit = misfit, .user = tuner};
+    tuner->search.database = database_open(cx, options->database_path, true);
+    tuner->search.forecast = forecast_create(cx);
+    tuner->tasks = tasks_find(cx, graph, &whole->compile.lower);
+    return cx->failed ? NULL : tuner;
 }
 
-static const char *picks_text(Context *cx, IntList picks)
+static Errand *new_errand(Tuner *tuner)
 {
-    Text text = {.cx = cx};
-    while (picks.count && vec_last(picks) == 0)
-        picks.count--;
-    vec_each (pick, picks)
-        text_printf(&text, "%s%d", text.length ? " " : "", *pick);
-    return text_string(&text);
+    Errand *errand = cx_new(tuner->search.cx, Errand);
+    errand->job = tuner->whole;
+    vec_push(tuner->search.cx, &tuner->errands, errand);
+    return errand;
 }
 
-static IntList picks_from(Context *cx, const char *text)
+/* The other candidates' weights pass through the caches too. */
+static int64_t ballast_bytes(const Tuner *tuner, const Task *task, int entrants)
 {
-    IntList picks = {0};
-    NameList words = text_words(cx, text);
-    vec_each (word, words)
-        vec_push(cx, &picks, (int)(strtoul(*word, NULL, 10) % INT16_MAX));
-    return picks;
+    int64_t bytes = tuner->survey.model_bytes;
+    vec_each (input, task->layer->inputs)
+        bytes -= (*input)->data ? entrants * tensor_bytes(*input) : 0;
+    bool has_caches =
+        tuner->search.unit == COST_MICROSECONDS && tuner->whole.compile.lower.target->platform == PLATFORM_POSIX;
+    if (!has_caches || tuner->graph->layers.count == 1 || bytes < LEAST_BALLAST_BYTES)
+        return 0;
+    return bytes < MOST_BALLAST_BYTES ? bytes : MOST_BALLAST_BYTES;
 }
 
-static bool measure_model(const Tuner *tuner, const Graph *graph, double seconds, Timing *timing)
+static Errand *race_errand(Tuner *tuner, Task *task, CandidateList candidates)
 {
-    Cases inputs;
-    const Program *program = graph ? program_build(tuner->cx, graph, tuner->build) : NULL;
-    return program && cases_random(tuner->cx, graph->inputs, 1, 0, &inputs) &&
-           program_time(program, &inputs, seconds, timing);
-}
-
-static void find_tasks(Tuner *tuner, const Timing *timing)
-{
-    Context *cx = tuner->cx;
-    Map positions = {0};
-    for (int i = 0; i < tuner->graph->layers.count; i++) {
-        const Layer *layer = tuner->graph->layers.items[i];
-        const char *key = compile_tuning_key(cx, layer, &tuner->compile->lower);
-        const int *position = map_get_name(&positions, key);
-        if (position) {
-            tuner->tasks.items[*position].uses++;
-            continue;
-        }
-        map_put_name(cx, &positions, key, cx_copy(cx, &tuner->tasks.count, sizeof(int)));
-        vec_push(cx, &tuner->tasks, (Task){.key = key, .layer = layer, .uses = 1, .best_cost = timing->layers[i]});
+    Errand *errand = new_errand(tuner);
+    errand->task = task;
+    errand->candidates = candidates;
+    errand->base_cost = task->best_cost;
+    errand->job.is_race = true;
+    errand->job.race = (Race){.subject = task->subject,
+                              .interprets = task->races == 0,
+                              .ballast_bytes = ballast_bytes(tuner, task, candidates.count),
+                              .layer_seconds = tuner->search.unit == COST_MICROSECONDS ? 1e-6 * task->model_cost : 0,
+                              .run_seconds = tuner->survey.run_seconds};
+    vec_each (candidate, candidates) {
+        vec_push(tuner->search.cx, &errand->job.race.scripts, candidate->script);
+        tuner->trials_asked += candidate != candidates.items && candidate->is_new;
     }
+    task->races_under_way++;
+    tuner->races_asked++;
+    return errand;
 }
 
-static bool beats(const Task *task, double cost, double other)
+static int within(int most, int64_t limit, int64_t used)
 {
-    return cost < other * (task->subject.unit == COST_MICROSECONDS ? LEAST_GAIN_IN_TIME : 1);
+    return limit && limit - used < most ? (int)(limit - used) : most;
 }
 
-/* Takes up the database's winner, if it is still one. */
-static void resume(Tuner *tuner, Task *task)
+/* However short the time, there is one race. */
+static Errand *next_race(Tuner *tuner)
 {
-    Context *cx = tuner->cx;
-    RecordList trials = database_trials(tuner->database, task->key);
-    vec_each (trial, trials)
-        map_put_name(cx, &task->tried, trial->script, trial);
-    const Record *winner = map_get_name(&tuner->winners, task->key);
-    double cost = 0;
-    if (!winner || trial_measure(cx, &task->subject, winner->script, &cost) || cost >= task->best_cost)
-        return;
-    Decisions decisions = {.wanted_in_order = picks_from(cx, winner->picks)};
-    if (trial_script(cx, &task->subject, &decisions))
-        task->best = decisions;
-    task->best_script = winner->script;
-    task->best_cost = cost;
-}
-
-static void start(Tuner *tuner, Task *task)
-{
-    Context *cx = tuner->cx;
-    task->started = true;
-    task->subject = subject_of_layer(cx, tuner->graph, task->layer, tuner->compile, tuner->build);
-    task->best_script = trial_script(cx, &task->subject, &task->best);
-    task->finished = !task->best_script || !task->best.made.count;
-    const char *problem =
-        task->finished ? NULL : trial_measure(cx, &task->subject, task->best_script, &task->untuned_cost);
-    if (problem && !cx->failed)
-        report(tuner, cx_format(cx, "%s cannot be tuned: %s", task->layer->name, problem));
-    task->finished |= problem != NULL;
-    if (task->finished)
-        return;
-    task->best_cost = task->untuned_cost;
-    map_put_name(cx, &task->tried, task->best_script, task);
-    resume(tuner, task);
-}
-
-static Decisions mutate(Tuner *tuner, const Task *task, int draw)
-{
-    Decisions next = {0};
-    DecisionList counts = task->best.made;
-    for (int i = 0; i < counts.count; i++)
-        vec_push(tuner->cx, &next.wanted_in_order,
-                 i < task->best.wanted_in_order.count ? task->best.wanted_in_order.items[i] : 0);
-    /* The search widens as the neighbours run out. */
-    for (int changes = 1 + draw / 8; changes > 0 && next.wanted_in_order.items; changes--) {
-        int at = (int)dice_between(&tuner->dice, 0, counts.count - 1);
-        int64_t a = dice_between(&tuner->dice, 0, counts.items[at].count - 1),
-                b = dice_between(&tuner->dice, 0, counts.items[at].count - 1);
-        next.wanted_in_order.items[at] = (int)(a < b ? a : b);
-    }
-    return next;
-}
-
-static const char *draw_candidate(Tuner *tuner, Task *task, Decisions *decisions)
-{
-    Context *cx = tuner->cx;
-    for (int draw = 0; draw < DRAWS_BEFORE_GIVING_UP && !cx->failed; draw++) {
-        *decisions = mutate(tuner, task, draw);
-        const char *picks = cx_format(cx, "# %s", picks_text(cx, decisions->wanted_in_order));
-        if (map_get_name(&task->tried, picks))
-            continue;
-        map_put_name(cx, &task->tried, picks, task);
-        const char *script = trial_script(cx, &task->subject, decisions);
-        if (script && !map_get_name(&task->tried, script)) {
-            map_put_name(cx, &task->tried, script, task);
-            return script;
-        }
+    const TuneOptions *options = &tuner->options;
+    while (!cx_should_stop(tuner->search.cx) && options->seconds > 0 &&
+           (!tuner->races_asked || process_clock_seconds() < tuner->deadline)) {
+        int most = within(CANDIDATES_PER_RACE, options->most_trials, tuner->trials_asked);
+        Task *task = most ? tasks_most_promising(tuner->tasks, options->most_trials_per_layer) : NULL;
+        if (!task)
+            break;
+        CandidateList candidates =
+            task_propose(&tuner->search, task, within(most, options->most_trials_per_layer, task->trials));
+        if (candidates.count)
+            return race_errand(tuner, task, candidates);
     }
     return NULL;
 }
 
-/* A clock drifts with the machine's load, so a gain must show again beside a fresh time of the best. */
-static bool confirm(Tuner *tuner, Task *task, const char *script, double *cost)
+static RecordList own_winners(const Tuner *tuner)
 {
-    if (task->subject.unit != COST_MICROSECONDS)
-        return true;
-    double best_again = 0, again = 0;
-    if (trial_measure(tuner->cx, &task->subject, task->best_script, &best_again) ||
-        trial_measure(tuner->cx, &task->subject, script, &again))
-        return false;
-    task->best_cost = best_again < task->best_cost ? best_again : task->best_cost;
-    *cost = again < *cost ? again : *cost;
-    return beats(task, again, best_again) && beats(task, *cost, task->best_cost);
-}
-
-static void try_candidate(Tuner *tuner, Task *task)
-{
-    Context *cx = tuner->cx;
-    Decisions decisions;
-    Record trial = {.key = task->key, .script = draw_candidate(tuner, task, &decisions), .cost = -1};
-    task->finished = !trial.script;
-    if (task->finished)
-        return;
-    trial.picks = picks_text(cx, decisions.wanted_in_order);
-    const char *problem = trial_measure(cx, &task->subject, trial.script, &trial.cost);
-    bool wins = !problem && beats(task, trial.cost, task->best_cost) && confirm(tuner, task, trial.script, &trial.cost);
-    if (cx->failed || !database_add_trial(tuner->database, trial))
-        return;
-    tuner->trials++;
-    task->trials_since_gain = wins ? 0 : task->trials_since_gain + 1;
-    if (wins && database_set_winner(tuner->database, trial)) {
-        task->best = decisions;
-        task->best_script = trial.script;
-        task->best_cost = trial.cost;
-    }
-    CostUnit unit = task->subject.unit;
-    report(tuner, cx_format(cx, "trial %lld, %s: %s; best %s, untuned %s", (long long)tuner->trials, task->layer->name,
-                            problem ? cx_format(cx, "dropped (%s)", problem) : cost_text(cx, unit, trial.cost),
-                            cost_text(cx, unit, task->best_cost), cost_text(cx, unit, task->untuned_cost)));
-}
-
-static Task *most_promising(const Tuner *tuner)
-{
-    Task *best = NULL;
-    double best_promise = -1;
+    RecordList winners = {0};
     vec_each (task, tuner->tasks) {
-        double promise = task->best_cost * task->uses / (4 + task->trials_since_gain);
-        if (!task->finished && promise > best_promise) {
-            best = task;
-            best_promise = promise;
-        }
+        Record winner = database_winner(tuner->search.database, task->key);
+        if (winner.script)
+            vec_push(tuner->search.cx, &winners, winner);
     }
-    return best;
+    return winners;
 }
 
-/* Layers were measured alone. A winner that is no faster among its neighbours goes. */
-static void check_in_place(Tuner *tuner)
+static Errand *next_check(Tuner *tuner)
 {
-    Context *cx = tuner->cx;
-    Map scripts = {0};
-    Timing before, after;
-    const Graph *tuned = tune_read_scripts(cx, tuner->options->database_path, &scripts)
-                             ? tuner->options->recompile(tuner->options->model, scripts)
-                             : NULL;
-    if (!measure_model(tuner, tuned, FINAL_MEASURE_SECONDS, &after) ||
-        !measure_model(tuner, tuner->graph, FINAL_MEASURE_SECONDS, &before))
-        return;
-    int kept = 0;
+    RecordList winners = own_winners(tuner);
+    tuner->phase = winners.count ? PHASE_CHECK : PHASE_OVER;
+    tuner->tuned_cost = tuner->untuned_cost;
+    if (!winners.count)
+        return NULL;
+    search_report(&tuner->search, "checking %d schedule%s in the whole model", winners.count,
+                  winners.count == 1 ? "" : "s");
+    Errand *errand = new_errand(tuner);
+    errand->job.check.winners = winners;
+    return errand;
+}
+
+static Errand *next_errand(Tuner *tuner)
+{
+    Errand *waiting = NULL;
+    int out = 0;
+    vec_each (errand, tuner->errands) {
+        out += (*errand)->number != 0;
+        waiting = (*errand)->number ? waiting : *errand;
+    }
+    /* A machine that fails is soon free again, and would otherwise be given every job. */
+    if (tuner->is_held_up && out)
+        return NULL;
+    if (waiting)
+        return waiting;
+    Errand *race = tuner->phase == PHASE_RACES ? next_race(tuner) : NULL;
+    if (race || out || tuner->phase == PHASE_OVER || tuner->search.cx->failed)
+        return race;
+    return tuner->phase == PHASE_SURVEY ? new_errand(tuner) : next_check(tuner);
+}
+
+const Job *tuner_ask(Tuner *tuner, int64_t *number)
+{
+    Errand *errand = cx_should_stop(tuner->search.cx) ? NULL : next_errand(tuner);
+    if (!errand || tuner->search.cx->failed)
+        return NULL;
+    *number = errand->number = ++tuner->jobs;
+    return &errand->job;
+}
+
+static void take_survey(Tuner *tuner, const Outcome *outcome)
+{
+    Search *search = &tuner->search;
+    tuner->survey = *outcome;
+    search->unit = outcome->unit;
+    tuner->untuned_cost = tuner->tuned_cost = outcome->untuned.total.cost;
+    tasks_weigh(search->cx, tuner->tasks, &outcome->untuned);
+    vec_each (task, tuner->tasks) /* an accelerator's cycles leave out the layers that stay on the CPU */
+        task->is_hopeless = task->model_cost == 0 && outcome->unit != COST_MICROSECONDS;
+    double seconds = tuner->options.seconds, taken = process_clock_seconds() - tuner->started;
+    tuner->deadline = tuner->started + seconds - fmin(CHECK_IN_SURVEYS * taken, MOST_KEPT_BACK * seconds);
+    tuner->phase = PHASE_RACES;
+    if (outcome->is_emulated && outcome->unit == COST_MICROSECONDS)
+        search_report(search, "warning: these are an emulator's times, which say little of the real machine; "
+                              "give that with --runner");
+}
+
+static double gain_in_place(const Task *task, const Outcome *outcome)
+{
+    if (outcome->tuned.total.problem)
+        return task->untuned_cost > 0 ? task->model_cost * (1 - task->best_cost / task->untuned_cost) : 0;
+    return task_cost_in(task, &outcome->untuned) - task_cost_in(task, &outcome->tuned);
+}
+
+/* Drops the winners that gain no more than `least`, and adds what they lost to `*loss`. Returns how many went. */
+static int drop_winners(Tuner *tuner, Map checked, const Outcome *outcome, double least, double *loss)
+{
+    int dropped = 0;
     vec_each (task, tuner->tasks) {
-        double gain = 0;
-        for (int i = 0; i < tuned->layers.count && tuned->layers.count == tuner->graph->layers.count; i++)
-            if (tuner->graph->layers.items[i]->scheduled == task->layer->scheduled)
-                gain += before.layers[i] - after.layers[i];
-        if (gain < 0 && map_get_name(&scripts, task->key)) {
-            database_drop_winner(tuner->database, task->key);
-            after.total += gain;
-        } else {
-            kept += map_get_name(&scripts, task->key) != NULL;
-        }
-    }
-    report(tuner,
-           cx_format(cx,
-                     "%lld trials; %d of %d distinct layers have a faster schedule; the model takes %s, and %s untuned",
-                     (long long)tuner->trials, kept, tuner->tasks.count, cost_text(cx, after.unit, after.total),
-                     cost_text(cx, before.unit, before.total)));
-}
-
-bool tune_graph(Context *cx, const Graph *graph, const CompileOptions *compile, const BuildOptions *build,
-                const TuneOptions *options)
-{
-    double deadline = process_clock_seconds() + options->seconds;
-    Tuner tuner = {.cx = cx, .graph = graph, .compile = compile, .build = build, .options = options};
-    Timing timing;
-    tuner.database = database_open(cx, options->database_path, true);
-    if (!tuner.database || !measure_model(&tuner, graph, FINAL_MEASURE_SECONDS, &timing))
-        return false;
-    RecordList winners = database_winners(tuner.database);
-    vec_each (winner, winners)
-        map_put_name(cx, &tuner.winners, winner->key, winner);
-    find_tasks(&tuner, &timing);
-    for (Task *task; !cx_should_stop(cx) && process_clock_seconds() < deadline &&
-                     (!options->most_trials || tuner.trials < options->most_trials) && (task = most_promising(&tuner));)
-        (task->started ? try_candidate : start)(&tuner, task);
-    if (!cx->failed)
-        check_in_place(&tuner);
-    if (cx->interrupted)
-        report(&tuner, cx_format(cx, "stopped after %lld trials; what they found is in %s", (long long)tuner.trials,
-                                 options->database_path));
-    return !cx->failed;
-}
-
-bool tune_read_scripts(Context *cx, const char *database_path, Map *scripts)
-{
-    Database *database = database_open(cx, database_path, false);
-    RecordList winners = database ? database_winners(database) : (RecordList){0};
-    vec_each (winner, winners)
-        map_put_name(cx, scripts, winner->key, winner->script);
-    return !cx->failed;
-}
-
-const char *tune_export(Context *cx, const Graph *graph, const LowerOptions *options, Map scripts)
-{
-    Text text = {.cx = cx, .indent_width = 2};
-    text_line(&text, "# Tuned schedules, for --with.");
-    vec_each (layer, graph->layers) {
-        const char *script = map_get_name(&scripts, compile_tuning_key(cx, *layer, options));
-        if (!script)
+        double gain = gain_in_place(task, outcome);
+        if (!map_get_name(&checked, task->key) || gain > least)
             continue;
-        text_add(&text, "\n");
-        text_open(&text, "schedule %s", (*layer)->name);
-        text_lines(&text, script);
-        text_close(&text);
+        dropped++;
+        *loss -= gain;
+        if (database_drop_winner(tuner->search.database, task->key))
+            search_report(&tuner->search,
+                          "%s keeps its untuned schedule, as the whole model is no faster with the other",
+                          task->layer->name);
     }
-    return text_string(&text);
+    return dropped;
+}
+
+static void take_check(Tuner *tuner, const Job *job, const Outcome *outcome)
+{
+    Map checked = scripts_by_key(tuner->search.cx, job->check.winners);
+    const Score *tuned = &outcome->tuned.total;
+    if (tuned->problem)
+        search_report(&tuner->search, "the model fails with them: %s", tuned->problem);
+    bool gains = !tuned->problem && tuned->cost < outcome->untuned.total.cost;
+    bool is_last = ++tuner->checks >= MOST_CHECKS, is_alone = tuner->graph->layers.count == 1;
+    double loss = 0, total_gain = 0;
+    int dropped =
+        gains && is_alone ? 0 : drop_winners(tuner, checked, outcome, is_last && !gains ? INFINITY : 0, &loss);
+    vec_each (task, tuner->tasks)
+        total_gain += map_get_name(&checked, task->key) ? gain_in_place(task, outcome) : 0;
+    if (!gains && !dropped) /* they harm other layers, so the lesser ones go; the margin is for rounding */
+        drop_winners(tuner, checked, outcome, 1.001 * total_gain / job->check.winners.count, &loss);
+    tuner->untuned_cost = outcome->untuned.total.cost;
+    tuner->tuned_cost = gains ? tuned->cost - loss : tuner->untuned_cost;
+    /* A count is worth getting exactly; a time is not worth another build. */
+    if (gains && (!dropped || is_last || outcome->unit == COST_MICROSECONDS))
+        tuner->phase = PHASE_OVER;
+}
+
+static const char *problem_of(const Tuner *tuner, const Errand *errand, const Outcome *outcome)
+{
+    if (outcome->problem || tuner->phase == PHASE_SURVEY)
+        return outcome->problem;
+    if (outcome->unit != tuner->survey.unit || outcome->is_emulated != tuner->survey.is_emulated)
+        return "it was measured in another way than the whole model was, such as under an emulator";
+    return outcome->scripts.count == errand->candidates.count ? NULL : "its result is that of another job";
+}
+
+static int find_errand(const Tuner *tuner, int64_t number)
+{
+    for (int i = 0; i < tuner->errands.count; i++)
+        if (number > 0 && tuner->errands.items[i]->number == number)
+            return i;
+    return -1;
+}
+
+bool tuner_awaits(const Tuner *tuner, int64_t number)
+{
+    return find_errand(tuner, number) >= 0;
+}
+
+void tuner_tell(Tuner *tuner, int64_t number, Outcome outcome)
+{
+    Search *search = &tuner->search;
+    int position = find_errand(tuner, number);
+    if (position < 0 || search->cx->failed)
+        return;
+    Errand *errand = tuner->errands.items[position];
+    const char *problem = problem_of(tuner, errand, &outcome);
+    errand->number = 0;
+    tuner->is_held_up = problem && errand->failures++ < tuner->options.most_retries;
+    if (tuner->is_held_up) {
+        search_report(search, "warning: a job failed, and will be tried again: %s", problem);
+        return;
+    }
+    tuner->errands.items[position] = tuner->errands.items[--tuner->errands.count];
+    Task *task = errand->task;
+    if (task) {
+        task->races_under_way--;
+        task->is_hopeless |= problem != NULL;
+    }
+    if (problem && task)
+        search_report(search, "%s cannot be tuned: %s", task->layer->name, problem);
+    else if (problem)
+        cx_fail(search->cx, "%s", problem);
+    else if (task)
+        task_learn(search, task, errand->candidates, errand->base_cost, &outcome);
+    else if (tuner->phase == PHASE_SURVEY)
+        take_survey(tuner, &outcome);
+    else
+        take_check(tuner, &errand->job, &outcome);
+}
+
+static void summarize(const Tuner *tuner, int winners)
+{
+    const Search *search = &tuner->search;
+    if (tuner->phase != PHASE_OVER) {
+        search_report(search, "stopped after %lld trials; what they found is in %s", (long long)search->trials,
+                      tuner->options.database_path);
+        return;
+    }
+    search_report(search,
+                  "%lld trials; %d of %d distinct layers have a faster schedule; the model takes %s, and %s untuned",
+                  (long long)search->trials, winners, tuner->tasks.count, search_cost_text(search, tuner->tuned_cost),
+                  search_cost_text(search, tuner->untuned_cost));
+}
+
+bool tuner_end(Tuner *tuner)
+{
+    Context *cx = tuner->search.cx;
+    bool was_interrupted = atomic_exchange(&cx->interrupted, false);
+    if (was_interrupted)
+        cx_take_error(cx);
+    RecordList winners = cx->failed ? (RecordList){0} : own_winners(tuner);
+    if (!cx->failed)
+        summarize(tuner, winners.count);
+    if (!cx->failed && tuner->options.export_path) {
+        const char *text = tune_export(cx, tuner->graph, &tuner->whole.compile.lower, scripts_by_key(cx, winners));
+        OutputFile file = text_file(tuner->options.export_path, text);
+        files_publish(cx, (OutputFileList){.items = &file, .count = 1});
+    }
+    tuner->phase = PHASE_OVER;
+    tuner->errands.count = 0;
+    if (was_interrupted)
+        cx->interrupted = true;
+    return !cx_should_stop(cx);
 }

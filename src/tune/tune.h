@@ -1,24 +1,40 @@
-/* The search for faster schedules. */
+/* The search for faster schedules. It hands out jobs, and is told their outcomes, in any order:
+ *
+ *     while ((job = tuner_ask(tuner, &number)))
+ *         tuner_tell(tuner, number, job_run(cx, job));
+ *     tuner_end(tuner); */
 #ifndef TENON_TUNE_TUNE_H
 #define TENON_TUNE_TUNE_H
 
-#include "compile/compile.h"
-#include "run/program.h"
+#include "tune/job.h"
 
 typedef struct TuneOptions {
     const char *database_path;
+    const char *export_path; /* or NULL */
     double seconds;
-    int64_t most_trials; /* 0: no limit */
+    int64_t most_trials, most_trials_per_layer; /* 0: no limit */
+    uint64_t seed;
+    int most_retries; /* of a job that could not be done at all, as another machine may manage it */
     void (*report)(void *user, const char *line);
     void *user;
-    /* The whole model again, lowered, with these scripts (by key) in place of the untuned ones. */
-    const Graph *(*recompile)(void *model, Map scripts);
-    void *model;
+    /* If set, it makes the scripts of a lone kernel in place of the rules, or refuses with NULL. */
+    const char *(*space)(void *user, Decisions *decisions);
+    void *space_user;
 } TuneOptions;
 
-/* `graph` is scheduled or lowered, without records. An interrupt ends the search, and is no error. */
-bool tune_graph(Context *cx, const Graph *graph, const CompileOptions *compile, const BuildOptions *build,
-                const TuneOptions *options);
+typedef struct Tuner Tuner;
+
+/* `whole` checks the model without winners, and `graph` is that model, lowered. NULL after an error. */
+Tuner *tuner_begin(Context *cx, const Graph *graph, const Job *whole, const TuneOptions *options);
+
+/* NULL if there is nothing to do until a job has been told of; so if none is out, the search is over. */
+const Job *tuner_ask(Tuner *tuner, int64_t *number);
+
+bool tuner_awaits(const Tuner *tuner, int64_t number);
+void tuner_tell(Tuner *tuner, int64_t number, Outcome outcome);
+
+/* Reports, and exports. It does so after an interrupt too. */
+bool tuner_end(Tuner *tuner);
 
 /* Enters the database's winners, as key -> script. */
 bool tune_read_scripts(Context *cx, const char *database_path, Map *scripts);

@@ -1,0 +1,44 @@
+/* The winners, for the compiler and as a file. */
+#include "tune/tune.h"
+
+#include "ir/walk.h"
+#include "syntax/print.h"
+
+bool tune_read_scripts(Context *cx, const char *database_path, Map *scripts)
+{
+    Database *database = database_open(cx, database_path, false);
+    *scripts = scripts_by_key(cx, database ? database_winners(database) : (RecordList){0});
+    return !cx->failed;
+}
+
+/* Nothing fuses into a kernel that the user both wrote and scheduled, so what fusion made of it is written out. */
+static const char *add_whole_kernel(Text *text, const Layer *layer, Map *names)
+{
+    Context *cx = text->cx;
+    Proc *whole = cx_copy(cx, layer->kernel, sizeof *whole);
+    whole->name = map_claim_name(cx, names, cx_format(cx, "%s_tuned", layer->name));
+    whole->is_whole = true;
+    text_printf(text, "%s\nreplace %s with %s\n\n", print_kernel(cx, whole), layer->name, whole->name);
+    return whole->name;
+}
+
+const char *tune_export(Context *cx, const Graph *graph, const LowerOptions *options, Map scripts)
+{
+    Text text = {.cx = cx, .indent_width = 2};
+    Map names = {0};
+    vec_each (layer, graph->layers)
+        map_put_name(cx, &names, (*layer)->name, *layer);
+    text_line(&text, "# Tuned schedules, for --with, on the target %s.", print_string(cx, options->target->name));
+    vec_each (item, graph->layers) {
+        const Layer *layer = *item;
+        const char *script = layer->strip_count ? NULL : map_get_name(&scripts, compile_tuning_key(cx, layer, options));
+        if (!script)
+            continue;
+        text_add(&text, "\n");
+        const char *name = layer->has_fused && !layer->op ? add_whole_kernel(&text, layer, &names) : layer->name;
+        text_open(&text, "schedule %s", name);
+        text_lines(&text, script);
+        text_close(&text);
+    }
+    return text_string(&text);
+}
