@@ -1,6 +1,7 @@
 # Everyday commands. CMake does the building; each goal first installs whatever it lacks.
 JOBS ?= $(shell getconf _NPROCESSORS_ONLN)
 VENV ?= .venv
+PEERS ?= build/bench/venv
 PREFIX ?= /usr/local
 MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find bench include src runtime tests examples -name '*.[ch]')
@@ -51,9 +52,10 @@ format: python
 	$(VENV)/bin/ruff format
 
 # For some sections only: make bench ARGS="matmul --compilers gcc"
-bench: all python
+bench: all
 	@scripts/require.sh bench cross
-	@$(VENV)/bin/python -m bench $(ARGS)
+	@scripts/peers.sh $(PEERS)
+	@$(PEERS)/bin/python -m bench $(ARGS)
 
 test-build:
 	@scripts/require.sh build test cross

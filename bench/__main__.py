@@ -1,26 +1,39 @@
 """Measures Tenon side by side with its peers, checks every result, and prints Markdown."""
 
 import argparse
-import os
-import platform
-import re
-import subprocess
 import tempfile
 from pathlib import Path
 
-from bench import accelerators, firmware, matmul, models, onnx_models
-from bench.common import HERE, SHARED, Bench
+from bench import accelerators, avx2, cases, firmware, machine, matmul, models, page, tuned
+from bench.common import HERE, SHARED, Bench, Section, require, run_apart
 
-SECTIONS = {
-    "matmul": matmul.against_openblas,
-    "models": models.against_litert,
-    "firmware": firmware.against_tflite_micro,
-    "onnx": onnx_models.against_onnx_runtime,
-    "threads": matmul.on_two_threads,
+SECTIONS: dict[str, Section] = {
+    "matmul": matmul.of_floats,
+    "matmul-int8": matmul.of_bytes,
+    "matmul-packed": matmul.by_constants,
+    "models": models.of_tflite,
+    "onnx": models.of_onnx,
+    "vision": models.of_torchvision,
+    "threads": models.on_two_threads,
+    "avx2-matmul": avx2.Held(matmul.of_floats),
+    "avx2-matmul-int8": avx2.Held(matmul.of_bytes),
+    "avx2-models": avx2.Held(models.of_tflite),
+    "avx2-onnx": avx2.Held(models.of_onnx),
+    "tuned": tuned.of_models,
+    "operators": tuned.of_operators,
     "build": models.cost_of_building,
+    "firmware": firmware.against_tflite_micro,
     "vta": accelerators.vta_against_bound,
     "gemmini": accelerators.gemmini_against_library,
 }
+# These take many minutes, so they run only when named.
+SEARCHES: dict[str, Section] = {
+    "tune": tuned.search_models,
+    "tune-tvm": tuned.search_models_with_tvm,
+    "tune-operators": tuned.search_operators,
+}
+STEPS = {**SEARCHES, **SECTIONS, "docs": page.update}
+GROUPS = {"avx2": [name for name in SECTIONS if name.startswith("avx2-")], "all": list(STEPS)}
 
 
 def default_models() -> list[Path]:
@@ -33,38 +46,40 @@ def shape(text: str) -> matmul.Shape:
 
 
 def section(text: str) -> str:
-    if text not in SECTIONS:
-        raise argparse.ArgumentTypeError(f"the sections are {', '.join(SECTIONS)}")
+    if text not in STEPS | GROUPS:
+        raise argparse.ArgumentTypeError(f"the sections are {', '.join(STEPS | GROUPS)}")
     return text
 
 
-def describe_machine(compilers: list[str]) -> str:
-    cpu_info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.*)", cpu_info.read_text() if cpu_info.exists() else "")
-    versions = [subprocess.check_output([compiler, "--version"], text=True).splitlines()[0] for compiler in compilers]
-    return "; ".join([f"{name[1] if name else platform.machine()}, {os.cpu_count()} cores", *versions])
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
+    add, build = parser.add_argument, HERE.parent / "build"
+    add("sections", nargs="*", type=section, help=f"any of {', '.join(STEPS | GROUPS)} (default: all but the searches)")
+    add("--compilers", nargs="+", default=["gcc", "clang"], help="speeds are those of the first")
+    add("--target", default="host")
+    add("--seconds", type=float, default=1, help="the least time that each row is measured for")
+    add("--shapes", nargs="+", type=shape, default=matmul.SHAPES, metavar="MxNxK")
+    add("--models", nargs="*", type=Path, default=default_models(), metavar="FILE.tflite")
+    add("--onnx", nargs="*", type=Path, default=sorted(SHARED.glob("models/*.skeleton")), metavar="FILE.onnx")
+    add("--vision", nargs="*", default=cases.VISION, metavar="NAME", help="as torchvision calls them")
+    add("--tune-seconds", type=float, default=300, help="for each model")
+    add("--operator-seconds", type=float, default=30, help="for each operator; TVM gets ten times as long")
+    add("--jobs", type=int, default=1, help="how many searches run at once")
+    add("--store", type=Path, default=build / "bench", help="for results, exported models and tuning databases")
+    add("--tenon", type=Path, default=build / "tenon", help="the command to measure")
+    return parser
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
-    parser.add_argument("sections", nargs="*", type=section, help=f"any of {', '.join(SECTIONS)} (default: all)")
-    parser.add_argument("--compilers", nargs="+", default=["gcc", "clang"])
-    parser.add_argument("--target", default="host")
-    parser.add_argument("--seconds", type=float, default=1.5, help="for each row")
-    parser.add_argument("--shapes", nargs="+", type=shape, default=matmul.SHAPES, metavar="MxNxK")
-    parser.add_argument("--models", nargs="+", type=Path, default=default_models(), metavar="FILE.tflite")
-    parser.add_argument(
-        "--onnx", nargs="+", type=Path, default=sorted(SHARED.glob("models/*.skeleton")), metavar="FILE.onnx"
-    )
-    parser.add_argument("--tenon", type=Path, default=HERE.parent / "build/tenon", help="the command to measure")
-    options = vars(parser.parse_args())
-    sections = options.pop("sections") or list(SECTIONS)
-
-    print(f"{describe_machine(options['compilers'])}. Target `{options['target']}`. Each time is the best of many.")
+    options = vars(make_parser().parse_args())
+    named = options.pop("sections") or [name for name in STEPS if name not in SEARCHES]
+    sections = [name for word in named for name in GROUPS.get(word, [word])]
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(**options, folder=Path(folder))
-        for name in sections:
-            SECTIONS[name](bench)
+        print(f"{machine.describe(bench)}.")
+        print("Each time is the best of many. In brackets is Tenon's speed against the peer: above 1, Tenon is faster.")
+        failed = [name for name in sections if not run_apart(STEPS[name], bench)]
+    require(not failed, f"these sections failed: {', '.join(failed)}")
 
 
 if __name__ == "__main__":

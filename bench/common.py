@@ -1,14 +1,16 @@
-"""Building a model into a library, racing it against a peer, and printing the result."""
+"""What every section needs: the options, a model built into a library, a race, and Markdown."""
 
 import ctypes
 import json
+import multiprocessing
 import os
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +21,8 @@ HERE = Path(__file__).resolve().parent
 SHARED = Path(os.environ.get("TENON_SHARED", HERE.parent.parent / "shared"))
 ALIGNMENT = 64
 SHORTEST_SAMPLE_SECONDS = 0.002
-FEWEST_ROUNDS = 5
+SAMPLES_IN_A_TURN = 3  # the first refills the caches
+FEWEST_ROUNDS = 3
 
 # Makes so many calls, and returns the seconds that they took.
 Contestant = Callable[[int], float]
@@ -34,15 +37,25 @@ class Bench:
     shapes: list[tuple[int, int, int]]
     models: list[Path]
     onnx: list[Path]
-    folder: Path
+    vision: list[str]
+    tune_seconds: float
+    operator_seconds: float
+    jobs: int
+    store: Path  # kept between runs
+    folder: Path  # removed after this one
+    held_to_avx2: bool = False
 
-    @cached_property
-    def timer(self) -> ctypes.CDLL:
-        path = self.folder / "timer.so"
-        subprocess.run(["cc", "-O2", "-shared", "-fPIC", HERE / "timer.c", "-o", path], check=True)
-        library = ctypes.CDLL(str(path))
-        library.time_model.restype = library.time_sgemm.restype = ctypes.c_double
-        return library
+    def stored(self, *parts: str) -> Path:
+        """A folder that outlives the run."""
+        folder = self.store.joinpath(*parts)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def compile(self, source: str, *flags: str) -> Path:
+        """One of the bench's own C files, as a library."""
+        path = Path(tempfile.mkdtemp(dir=self.folder)) / "library.so"
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", *flags, HERE / source, "-o", path], check=True)
+        return path
 
     def build_command(self, file: Path, *options: str) -> tuple[list[str], Path]:
         """The command, and the new folder that it writes `model.*` to."""
@@ -51,8 +64,53 @@ class Bench:
         return [str(word) for word in words], folder
 
 
+Section = Callable[[Bench], None]
+
+
+def run_apart(section: Section, bench: Bench) -> bool:
+    """In a new process, since the peers bring clashing libraries, and a crash should cost only its section."""
+    sys.stdout.flush()
+    process = multiprocessing.get_context("spawn").Process(target=section, args=(bench,))
+    process.start()
+    process.join()
+    return process.exitcode == 0
+
+
+@cache
+def load_timer() -> ctypes.CDLL:
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run(["cc", "-O2", "-shared", "-fPIC", HERE / "timer.c", "-o", f"{folder}/timer.so"], check=True)
+        return ctypes.CDLL(f"{folder}/timer.so")
+
+
+def timed_in_c(loop: str, *arguments: object) -> Contestant:
+    """`loop` is a function of timer.c."""
+    function = load_timer()[loop]
+    function.restype = ctypes.c_double
+
+    def run(calls: int) -> float:
+        seconds = float(function(*arguments, calls))
+        if seconds < 0:
+            raise RuntimeError("a call reported failure")
+        return seconds
+
+    return run
+
+
+def timed_in_python(call: Callable[[], object]) -> Contestant:
+    def run(calls: int) -> float:
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        return time.perf_counter() - start
+
+    return run
+
+
 class Model:
     """A model as a user gets it from `tenon build --emit shared`, with tensors to run on."""
+
+    MOST_TENSORS = 4  # that timer.c can pass
 
     def __init__(self, bench: Bench, file: Path, compiler: str, *options: str) -> None:
         command, folder = bench.build_command(file, "--emit", "shared", *options)
@@ -60,16 +118,14 @@ class Model:
         description = json.loads((folder / "model.json").read_text())
         self.inputs = [aligned_array(tensor["shape"], tensor["dtype"]) for tensor in description["inputs"]]
         self.outputs = [aligned_array(tensor["shape"], tensor["dtype"]) for tensor in description["outputs"]]
+        require(len(self.inputs + self.outputs) <= self.MOST_TENSORS, f"{file.name} has too many inputs and outputs")
         self._workspace = aligned_array([max(1, description["workspace_bytes"])], np.uint8)
         self._library = ctypes.CDLL(str(folder / "libmodel.so"))
-        self._timer = bench.timer
 
     def __call__(self, calls: int) -> float:
         pointers = [pointer(array) for array in (*self.inputs, *self.outputs, self._workspace)]
         arguments = (ctypes.c_void_p * len(pointers))(*pointers)
-        seconds = float(self._timer.time_model(self._library.model_run, arguments, len(pointers), calls))
-        require(seconds >= 0, "the model failed, or has more than four inputs and outputs")
-        return seconds
+        return timed_in_c("time_model", self._library.model_run, arguments, len(pointers))(calls)
 
 
 def require(condition: object, complaint: str) -> None:
@@ -84,46 +140,42 @@ def aligned_array(shape: Sequence[int], dtype: DTypeLike) -> NDArray[Any]:
     return block[start : start + size].view(dtype).reshape(shape)
 
 
+def aligned_copy(array: NDArray[Any]) -> NDArray[Any]:
+    copy = aligned_array(array.shape, array.dtype)
+    copy[...] = array
+    return copy
+
+
 def pointer(array: NDArray[Any]) -> ctypes.c_void_p:
-    return ctypes.c_void_p(array.ctypes.data)
+    return array.ctypes.data_as(ctypes.c_void_p)
 
 
-def race(contestants: Sequence[Contestant], seconds: float) -> list[float]:
+def race(contestants: Sequence[Contestant], seconds: float, pause_seconds: float = 0) -> list[float]:
     """Each one's best time for a call. They take turns, so that a slow spell of the machine hits them all."""
     calls = [max(1, round(SHORTEST_SAMPLE_SECONDS / min(run(1), run(1)))) for run in contestants]
     best = [float("inf")] * len(contestants)
     end = time.monotonic() + seconds
     rounds = 0
     while rounds < FEWEST_ROUNDS or time.monotonic() < end:
-        best = [min(so_far, run(count) / count) for so_far, run, count in zip(best, contestants, calls, strict=True)]
+        for index, (run, count) in enumerate(zip(contestants, calls, strict=True)):
+            if pause_seconds:
+                time.sleep(pause_seconds)
+            best[index] = min(best[index], *(run(count) / count for _ in range(SAMPLES_IN_A_TURN)))
         rounds += 1
     return best
 
 
+def markdown_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def markdown_head(columns: Sequence[str]) -> str:
+    return f"{markdown_row(columns)}\n|---{'|--:' * (len(columns) - 1)}|"
+
+
 def print_heading(title: str, note: str, columns: Sequence[str]) -> None:
-    print(f"\n## {title}\n\n{note}\n")
-    print_row(columns)
-    print("|---" + "|--:" * (len(columns) - 1) + "|")
+    print(f"\n## {title}\n\n{note}\n\n{markdown_head(columns)}", flush=True)
 
 
 def print_row(cells: Sequence[str]) -> None:
-    print(f"| {' | '.join(cells)} |", flush=True)
-
-
-class Comparison:
-    """A table of a peer's figures, then Tenon's and its relative speed under each compiler."""
-
-    def __init__(self, bench: Bench, title: str, note: str, peer: str, unit: str) -> None:
-        self._ratios: list[list[float]] = []
-        ours = [column for compiler in bench.compilers for column in (f"{compiler}, {unit}", "speed")]
-        print_heading(title, f"{note} A speed above 1 means that Tenon is faster.", ["", f"{peer}, {unit}", *ours])
-
-    def add(self, name: str, times: Sequence[float], figure: Callable[[float], str]) -> None:
-        """`times` has the peer's first."""
-        self._ratios.append([times[0] / ours for ours in times[1:]])
-        cells = [cell for ours in times[1:] for cell in (figure(ours), f"{times[0] / ours:.2f}")]
-        print_row([name, figure(times[0]), *cells])
-
-    def finish(self) -> None:
-        means = np.exp(np.log(self._ratios).mean(axis=0))
-        print_row(["geometric mean", "", *(cell for mean in means for cell in ("", f"**{mean:.2f}**"))])
+    print(markdown_row(cells), flush=True)

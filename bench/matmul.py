@@ -1,14 +1,16 @@
-"""f32 matrix multiplication: against OpenBLAS, and on two threads against one."""
+"""Matrix products against OpenBLAS, MKL and oneDNN."""
 
-import ctypes
-from pathlib import Path
+import math
+import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import scipy_openblas32
 from numpy.typing import NDArray
 
-from bench.common import HERE, Bench, Comparison, Contestant, Model, pointer, print_heading, print_row, race, require
+from bench import libraries
+from bench.common import HERE, Bench, aligned_copy
+from bench.contest import KERNEL_TOLERANCE, Case, Contest, Peer
 
 Shape = tuple[int, int, int]  # M, N, K
 
@@ -16,71 +18,60 @@ SQUARE = [(n, n, n) for n in (48, 128, 256, 512, 1024, 2048)]
 SKINNY = [(48, 2048, 512), (2048, 48, 512), (1024, 1024, 48), (64, 64, 2048)]
 PRIME = [(97, 97, 97), (251, 257, 263), (1021, 509, 769)]
 SHAPES = SQUARE + SKINNY + PRIME
-THREADS_SHAPE = (1024, 1024, 1024)
+
+ONEDNN: dict[str, Peer] = {"oneDNN gemm": libraries.onednn_gemm, "oneDNN matmul": libraries.onednn_matmul}
+PACKING: dict[str, Peer] = {"MKL": libraries.mkl, "oneDNN matmul": libraries.onednn_matmul}
 
 
-def load_openblas() -> ctypes.CDLL:
-    """The current release, as a system's own may be too old to know this CPU."""
-    name = scipy_openblas32.get_library(fullname=True)
-    library = ctypes.CDLL(str(Path(scipy_openblas32.get_lib_dir()) / name))
-    library.scipy_openblas_set_num_threads(1)
-    library.scipy_openblas_get_config.restype = library.scipy_openblas_get_corename.restype = ctypes.c_char_p
-    return library
-
-
-def build(bench: Bench, shape: Shape, compiler: str, *options: str) -> Model:
-    sizes = [f"--dim={name}={size}" for name, size in zip("MNK", shape, strict=True)]
-    return Model(bench, HERE / "matmul.tn", compiler, *sizes, *options)
-
-
-def share_operands(models: list[Model]) -> NDArray[Any]:
-    """Gives them all the same memory, so that none is luckier in the caches. Returns the right answer."""
+def random_operands(a_type: str, shape: Shape) -> tuple[NDArray[Any], NDArray[Any]]:
+    m, n, k = shape
     random = np.random.default_rng(0)
-    for operand in models[0].inputs:
-        operand[...] = random.uniform(-1, 1, operand.shape)
-    for model in models[1:]:
-        model.inputs, model.outputs = models[0].inputs, models[0].outputs
-    a, b = (operand.astype(np.float64) for operand in models[0].inputs)
-    return np.asarray(a @ b)
+    if a_type == "f32":
+        return random.uniform(-1, 1, (m, k)).astype(np.float32), random.uniform(-1, 1, (k, n)).astype(np.float32)
+    # Without VNNI the peers saturate on weights of eight bits.
+    a = random.integers(0, 256, (m, k), np.uint8)
+    return a if a_type == "u8" else a.view(np.int8), random.integers(-64, 64, (k, n), np.int8)
 
 
-def check_and_race(bench: Bench, models: list[Model], peers: list[Contestant]) -> list[float]:
-    expected = share_operands(models)
-    result = models[0].outputs[0]
-    contestants: list[Contestant] = [*peers, *models]
-    for contestant in contestants:
-        result[...] = np.nan
-        contestant(1)
-        require(np.abs(result - expected).max() <= 1e-5 * np.abs(expected).max(), "a matmul gave the wrong answer")
-    return race(contestants, bench.seconds)
+def make_case(bench: Bench, types: tuple[str, str], shape: Shape, is_constant: bool = False) -> Case:
+    a, b = map(aligned_copy, random_operands(types[0], shape))
+    is_float = a.dtype == np.float32
+    expected = (a.astype(np.float64) @ b.astype(np.float64)).astype(np.float32 if is_float else np.int32)
+    name, tolerance = " x ".join(map(str, shape)), KERNEL_TOLERANCE if is_float else 0
+    case = Case(name, HERE / "matmul.tn", math.prod(shape), [a, b], [expected], tolerance)
+    case.options = [f"--dim={dim}={size}" for dim, size in zip("MNK", shape, strict=True)]
+    case.options.append(f"--entry={'_by_'.join(types)}")
+    if is_constant:
+        case.inputs, case.constants = [a], [b]
+        np.save(bench.folder / "b.npy", b)
+        case.options.append(f"--const=b={bench.folder / 'b.npy'}")
+    return case
 
 
-def compare_shape(bench: Bench, openblas: ctypes.CDLL, table: Comparison, shape: Shape) -> None:
-    models = [build(bench, shape, compiler) for compiler in bench.compilers]
-    operands = [pointer(array) for array in (*models[0].inputs, *models[0].outputs)]
-
-    def sgemm(calls: int) -> float:
-        return float(bench.timer.time_sgemm(openblas.scipy_cblas_sgemm, *shape, *operands, calls))
-
-    times = check_and_race(bench, models, [sgemm])
-    table.add(" x ".join(map(str, shape)), times, lambda seconds: f"{2e-9 * np.prod(shape) / seconds:.1f}")
-
-
-def against_openblas(bench: Bench) -> None:
-    openblas = load_openblas()
-    version = " ".join(openblas.scipy_openblas_get_config().decode().split()[:2])
-    core = openblas.scipy_openblas_get_corename().decode()
-    note = f"M x N x K on one thread, against {version} with its {core} kernels."
-    table = Comparison(bench, "Matrix multiplication", note, "OpenBLAS", "GFLOP/s")
+def compare(bench: Bench, types: tuple[str, str], peers: Mapping[str, Peer], *, is_constant: bool = False) -> None:
+    if hasattr(os, "sched_setaffinity"):  # oneDNN starts a thread for each core that it may use
+        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    key = f"matmul-{types[0]}"
+    title = "Matmul, f32" if types[0] == "f32" else f"Matmul, {' x '.join(types)}"
+    note = "M x N x K on one thread."
+    if is_constant:
+        key, title, note = f"{key}-packed", f"{title}, constant B", f"{note} All pack B beforehand."
+    contest = Contest(bench, key, title, note, peers)
     for shape in bench.shapes:
-        compare_shape(bench, openblas, table, shape)
-    table.finish()
+        contest.add(make_case(bench, types, shape, is_constant))
+    contest.finish()
 
 
-def on_two_threads(bench: Bench) -> None:
-    note = f"A matmul of {' x '.join(map(str, THREADS_SHAPE))}."
-    print_heading("Threads", note, ["", "1 thread, ms", "2 threads, ms", "speed"])
-    for compiler in bench.compilers:
-        models = [build(bench, THREADS_SHAPE, compiler, f"--threads={threads}") for threads in (1, 2)]
-        one, two = check_and_race(bench, models, [])
-        print_row([compiler, f"{one * 1e3:.2f}", f"{two * 1e3:.2f}", f"**{one / two:.2f}**"])
+def of_floats(bench: Bench) -> None:
+    compare(bench, ("f32", "f32"), {"OpenBLAS": libraries.openblas, "MKL": libraries.mkl, **ONEDNN})
+
+
+def of_bytes(bench: Bench) -> None:
+    """OpenBLAS has no integer product, and MKL no signed one."""
+    compare(bench, ("u8", "i8"), {"MKL": libraries.mkl, **ONEDNN})
+    compare(bench, ("i8", "i8"), ONEDNN)
+
+
+def by_constants(bench: Bench) -> None:
+    compare(bench, ("f32", "f32"), PACKING, is_constant=True)
+    compare(bench, ("u8", "i8"), PACKING, is_constant=True)

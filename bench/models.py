@@ -1,72 +1,57 @@
-"""TFLite models: their speed against LiteRT with XNNPACK, and the cost of building them."""
+"""Whole models against LiteRT, ONNX Runtime and OpenVINO, and the cost of building them."""
 
-import os
 import subprocess
 import time
-from importlib.metadata import version
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
-import numpy as np
-
-from bench.common import Bench, Comparison, Model, print_heading, print_row, race, require
-from scripts.litert import LiteRt
-from scripts.tflite_writer import ModelWriter
+from bench import cases, runtimes
+from bench.common import Bench, print_heading, print_row
+from bench.contest import Case, Contest, Entry, Peer, checked_entry
 
 BUILD_REPEATS = 3
+THREADS = 2
+
+TFLITE_PEERS: dict[str, Peer] = {"LiteRT": runtimes.litert, "OpenVINO": runtimes.openvino}
+ONNX_PEERS: dict[str, Peer] = {"ONNX Runtime": runtimes.onnx_runtime, "OpenVINO": runtimes.openvino}
 
 
-def idle_model() -> LiteRt:
-    """Next to no work, so its time is the cost of calling LiteRT from Python."""
-    writer = ModelWriter(np.float32)
-    writer.inputs = [writer.tensor([1])]
-    idle = LiteRt(writer.bytes(writer.call("NEG", writer.inputs, writer.tensor([1]))), reference=True)
-    idle.run(np.zeros(1, np.float32))
-    return idle
+def plain_build(bench: Bench, case: Case) -> Entry:
+    """Tenon as its own peer: untuned, on one thread."""
+    return checked_entry(replace(case, threads=1).build(bench, bench.compilers[0]), case)
 
 
-def check_recorded_cases(model: Model, path: Path) -> bool:
-    for case, expected in zip(
-        *(np.load(path.with_suffix(f".{part}.npy")) for part in ("input", "expected")), strict=True
-    ):
-        model.inputs[0][...] = case
-        model(1)
-        if not np.allclose(model.outputs[0], expected, rtol=0, atol=1e-5):
-            return False
-    return True
+def compare(bench: Bench, key: str, title: str, note: str, peers: Mapping[str, Peer], models: Iterable[Case]) -> None:
+    contest = Contest(bench, key, title, note, peers)
+    for case in models:
+        contest.add(case)
+    contest.finish()
 
 
-def load_checked(bench: Bench, path: Path, compiler: str) -> Model:
-    """Checked against NAME.expected.npy, or else by `tenon verify`; then given random inputs.
-
-    LiteRT is no oracle here: XNNPACK is not exact, and its reference kernels now round a dense layer differently."""
-    model = Model(bench, path, compiler)
-    if path.with_suffix(".expected.npy").exists():
-        require(check_recorded_cases(model, path), f"{path.name} gave the wrong answer with {compiler}")
-    else:
-        command = [str(bench.tenon), "verify", str(path), "--target", bench.target]
-        subprocess.run(command, env={**os.environ, "CC": compiler}, stdout=subprocess.DEVNULL, check=True)
-    random = np.random.default_rng(0)
-    for tensor in model.inputs:
-        is_float = tensor.dtype.kind == "f"
-        tensor[...] = random.random(tensor.shape) if is_float else random.integers(-128, 128, tensor.shape)
-    return model
+def of_tflite(bench: Bench) -> None:
+    note = "One thread. Tenon's results are those of TFLite's reference kernels, bit for bit; the peers' are not."
+    compare(bench, "models", "int8 models", note, TFLITE_PEERS, (cases.tflite_case(bench, p) for p in bench.models))
 
 
-def against_litert(bench: Bench) -> None:
-    note = (
-        f"One thread, against LiteRT {version('ai-edge-litert')} with XNNPACK. Tenon is timed from C; LiteRT from"
-        " Python, less the time that a model of one element takes there."
-    )
-    table = Comparison(bench, "Models", note, "LiteRT", "us")
-    idle = idle_model()
-    for path in bench.models:
-        models = [load_checked(bench, path, compiler) for compiler in bench.compilers]
-        peer = LiteRt(path.read_bytes(), reference=False)
-        peer.run(*models[0].inputs)
-        require(peer.is_delegated(), f"LiteRT does not use XNNPACK for {path.name}")
-        overhead, theirs, *ours = race([idle.time_calls, peer.time_calls, *models], bench.seconds)
-        table.add(path.stem, [theirs - overhead, *ours], lambda seconds: f"{seconds * 1e6:.2f}")
-    table.finish()
+def of_onnx(bench: Bench) -> None:
+    if not bench.onnx:
+        print("\nNo ONNX models to measure: name some with --onnx.")
+        return
+    models = (cases.onnx_case(bench, path) for path in cases.onnx_files(bench))
+    compare(bench, "onnx", "Float models", "One thread.", ONNX_PEERS, models)
+
+
+def of_torchvision(bench: Bench) -> None:
+    models = (cases.onnx_case(bench, path) for path in cases.vision_files(bench))
+    note = "One thread, one image of 224 x 224, random weights."
+    compare(bench, "vision", "torchvision models", note, ONNX_PEERS, models)
+
+
+def on_two_threads(bench: Bench) -> None:
+    paths = cases.onnx_files(bench) or cases.vision_files(bench)
+    models = (replace(cases.onnx_case(bench, path), threads=THREADS) for path in paths)
+    peers = {"Tenon on one thread": plain_build, **ONNX_PEERS}
+    compare(bench, "threads", "Float models, two threads", "The peers have two threads too.", peers, models)
 
 
 def measure_command(command: list[str]) -> tuple[float, int]:
@@ -83,3 +68,10 @@ def cost_of_building(bench: Bench) -> None:
         seconds, peak_kilobytes = min(measure_command(command) for _ in range(BUILD_REPEATS))
         source_bytes = (folder / "model.c").stat().st_size
         print_row([path.stem, f"{seconds:.3f}", f"{peak_kilobytes * 1024 / 1e6:.0f}", f"{source_bytes / 1e3:.0f}"])
+
+    columns = ["", "model, MB", "seconds", "peak memory, MB"]
+    print_heading("Building ONNX models", "`tenon build --emit shared`, the C compiler included.", columns)
+    for path in cases.onnx_files(bench):
+        seconds, peak_kilobytes = measure_command(bench.build_command(path, "--emit", "shared")[0])
+        megabytes = path.stat().st_size / 1e6
+        print_row([path.stem, f"{megabytes:.0f}", f"{seconds:.1f}", f"{peak_kilobytes * 1024 / 1e6:.0f}"])

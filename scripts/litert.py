@@ -24,6 +24,9 @@ class LiteRt:
             invoke(0)
         return time.perf_counter() - start
 
+    def input_types(self) -> list[tuple[tuple[int, ...], type]]:
+        return [(tuple(details["shape"]), details["dtype"]) for details in self._interpreter.get_input_details()]
+
     def run(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
         pairs = list(zip(self._interpreter.get_input_details(), inputs, strict=True))
         for details, value in pairs:

@@ -37,6 +37,7 @@ deb     dpkg-dev          command -v dpkg-shlibdeps
 deb     file              command -v file
 bench   clang             command -v clang
 bench   time              env time --version
+vision  python3-torchvision  dpkg-query --showformat='${Status}' --show python3-torchvision | grep 'ok installed'
 TABLE
 }
 

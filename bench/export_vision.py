@@ -1,0 +1,49 @@
+"""Writes torchvision's models as ONNX, with random weights: export_vision.py FOLDER NAME...
+
+A program apart from the bench, as it runs under whichever Python has torchvision."""
+
+import inspect
+import sys
+import warnings
+from pathlib import Path
+
+import torch
+import torchvision
+
+IMAGE = (1, 3, 224, 224)
+OPSET = 17
+
+
+def with_lively_weights(name: str) -> "torch.nn.Module":
+    """As initialised, several families shrink every image to one answer, on which a wrong result would pass."""
+    torch.manual_seed(0)
+    model = torchvision.models.get_model(name)
+    for parameter in model.parameters():
+        if parameter.dim() > 1 and not parameter.any():
+            torch.nn.init.normal_(parameter, std=0.02)
+    for module in model.modules():
+        if isinstance(module, torch.nn.BatchNorm2d):
+            module.momentum = 1
+        if hasattr(module, "layer_scale"):
+            torch.nn.init.uniform_(module.layer_scale, 0.1, 0.5)
+    if any(isinstance(module, torch.nn.BatchNorm2d) for module in model.modules()):
+        with torch.no_grad():
+            model.train()(torch.randn(2, *IMAGE[1:]))
+    return model.eval()
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)
+    by_tracing = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+    folder = Path(sys.argv[1])
+    for name in sys.argv[2:]:
+        partial = folder / f"{name}.partial"
+        torch.onnx.export(
+            with_lively_weights(name), torch.randn(IMAGE), str(partial), opset_version=OPSET, **by_tracing
+        )
+        partial.replace(folder / f"{name}.onnx")
+
+
+if __name__ == "__main__":
+    main()
