@@ -30,6 +30,7 @@ void (*tenon_harness_layer)(int layer);
 #endif
 
 enum { GUARD = 0xc3, LITTER = 0x5a, SHORTEST_SAMPLE_PS = 20000000, FEWEST_SAMPLES = 3 };
+enum { WATCH_TENSORS = 1, WATCH_QUEUES = 2 };
 
 typedef struct Block {
     uint8_t *data;
@@ -143,6 +144,47 @@ static void time_layers(size_t layers, uint64_t budget_ns)
         send_word(in_units(layer_costs[layer] - least(layer_costs[layer], layer_costs[layers])));
 }
 
+#ifdef TENON_SIMULATOR
+/* How busy each queue is during a layer. The bins widen as the layer goes on, so that any length fits. */
+enum { QUEUES = 4, BINS = 1024 };
+static uint64_t busy_cycles[QUEUES][BINS], bin_cycles;
+
+static void note_work(int queue, uint64_t start, uint64_t end)
+{
+    start -= least(start, layer_start);
+    end -= least(end, layer_start);
+    for (; end > bin_cycles * BINS; bin_cycles *= 2)
+        for (int each = 0; each < QUEUES; each++)
+            for (int bin = 0; bin < BINS; bin++)
+                busy_cycles[each][bin] =
+                    bin < BINS / 2 ? busy_cycles[each][2 * bin] + busy_cycles[each][2 * bin + 1] : 0;
+    while (start < end) {
+        uint64_t bin = start / bin_cycles, part_end = least(end, (bin + 1) * bin_cycles);
+        busy_cycles[queue][bin] += part_end - start;
+        start = part_end;
+    }
+}
+
+static void begin_activity(void)
+{
+    memset(busy_cycles, 0, sizeof busy_cycles);
+    bin_cycles = 1;
+    layer_start = port_ticks();
+}
+
+static void send_activity(int layer)
+{
+    (void)layer;
+    uint64_t cycles = port_ticks() - layer_start;
+    send_word(cycles);
+    if (cycles) {
+        send_word(bin_cycles);
+        port_send(busy_cycles, sizeof busy_cycles);
+    }
+    begin_activity();
+}
+#endif
+
 /* Returns the bytes of stack that it took. */
 static size_t run_case(const Block *blocks, size_t inputs, size_t count)
 {
@@ -185,7 +227,14 @@ int harness_main(void)
     }
 
     size_t stack_bytes = 0;
-    tenon_harness_tensor = watch ? send_tensor : NULL;
+    tenon_harness_tensor = watch == WATCH_TENSORS ? send_tensor : NULL;
+#ifdef TENON_SIMULATOR
+    if (watch == WATCH_QUEUES) {
+        tenon_simulator_on_work = note_work;
+        tenon_harness_layer = send_activity;
+        begin_activity();
+    }
+#endif
     for (uint64_t c = 0; c < cases; c++)
         stack_bytes = run_case(blocks, inputs, count);
     tenon_harness_tensor = NULL;

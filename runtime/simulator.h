@@ -1,5 +1,5 @@
-/* What every accelerator's simulator offers to the program around it. A program links one simulator, which defines the
- * three functions declared here. */
+/* What every accelerator's simulator offers to the program around it. A program links one simulator, which defines
+ * what is declared here. */
 #ifndef TENON_SIMULATOR_H
 #define TENON_SIMULATOR_H
 
@@ -23,6 +23,16 @@ const char *tenon_simulator_assumptions(void);
 
 /* Call when a model has returned: it is a fault if the device has work that nobody waited for. */
 void tenon_simulator_expect_idle(void);
+
+/* If set, it is told of the cycles from `start` to `end` in which a queue works. Queues count from 0, in the order of
+ * the target's description. */
+extern void (*tenon_simulator_on_work)(int queue, uint64_t start, uint64_t end);
+
+static inline void tenon_simulator_note_work(int queue, uint64_t start, uint64_t end)
+{
+    if (tenon_simulator_on_work)
+        tenon_simulator_on_work(queue, start, end);
+}
 
 /* Says what the program did wrong, on standard error, and ends it with status 1. */
 #ifdef __GNUC__

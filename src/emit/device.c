@@ -71,7 +71,8 @@ static void emit_simulated_call(Emitter *emitter, const Stmt *call)
     text_open(emitter->text, "/* %s */", instr->meaning->name);
     emit_stmt(emitter, simplify_stmt(cx, emitter->scope, meaning));
     const Expr *cost = instr->cost_cycles ? call_evaluate(cx, call, instr->cost_cycles) : expr_index(cx, 1);
-    text_line(emitter->text, "tenon_device_cycles += (uint64_t)(%s);", emit_scalar(emitter, cost).text);
+    text_line(emitter->text, "tenon_device_spend(%d, (uint64_t)(%s));",
+              device_queue(emitter->target->device, instr->queue), emit_scalar(emitter, cost).text);
     text_close(emitter->text);
     emitter->in_scope.count = in_scope;
 }

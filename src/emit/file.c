@@ -64,7 +64,8 @@ CFile *cfile_begin(Context *cx, const LowerOptions *options)
 void cfile_simulate_device(CFile *file)
 {
     file->simulates = true;
-    text_printf(&file->functions, "extern uint64_t %s;\n", cfile_claim_name(file, "tenon_device_cycles"));
+    text_printf(&file->functions, "void %s(int queue, uint64_t cycles);\n",
+                cfile_claim_name(file, "tenon_device_spend"));
 }
 
 void cfile_use_instr(CFile *file, const Instr *instr)

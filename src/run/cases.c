@@ -120,6 +120,20 @@ bool cases_random(Context *cx, TensorList declared, int64_t count, uint64_t seed
     return true;
 }
 
+Cases cases_last(Context *cx, const Cases *cases)
+{
+    if (!cases->stacked)
+        return *cases;
+    Cases last = {.count = 1, .stacked = true};
+    for (int t = 0; t < cases->tensors.count; t++) {
+        Tensor *tensor = cx_copy(cx, cases->tensors.items[t], sizeof *tensor);
+        tensor->shape[0] = 1;
+        tensor->data = cases_data(cases, t, cases->count - 1);
+        vec_push(cx, &last.tensors, tensor);
+    }
+    return last;
+}
+
 void *cases_data(const Cases *cases, int tensor, int64_t which_case)
 {
     const Tensor *stack = cases->tensors.items[tensor];

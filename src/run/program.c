@@ -10,6 +10,8 @@
 
 #include <string.h>
 
+typedef enum Watch { WATCH_NOTHING, WATCH_TENSORS, WATCH_QUEUES } Watch;
+
 typedef struct Response {
     Context *cx;
     const uint8_t *next;
@@ -92,7 +94,7 @@ static void add_sizes(Text *request, TensorList tensors)
     }
 }
 
-static Text write_request(const Program *program, const Cases *inputs, bool watch, int64_t timing_ns)
+static Text write_request(const Program *program, const Cases *inputs, Watch watch, int64_t timing_ns)
 {
     const Graph *graph = program->graph;
     Text request = {.cx = program->cx};
@@ -140,7 +142,8 @@ static bool run_cases(const Program *program, const Cases *inputs, int64_t timin
 {
     Context *cx = program->cx;
     if (!cases_allocate(cx, program->graph->outputs, inputs->count, inputs->stacked, outputs) ||
-        !exchange(program, write_request(program, inputs, written != NULL, timing_ns), response))
+        !exchange(program, write_request(program, inputs, written ? WATCH_TENSORS : WATCH_NOTHING, timing_ns),
+                  response))
         return false;
     for (int64_t c = 0; c < inputs->count; c++) {
         if (written)
@@ -188,6 +191,26 @@ bool program_count(const Program *program, const Cases *inputs, Cases *outputs, 
             vec_push(cx, counters, (Counter){name, value});
     }
     return !cx->failed;
+}
+
+const Activity *program_activity(const Program *program, const Cases *inputs)
+{
+    Context *cx = program->cx;
+    Response response;
+    Activity *layers = cx_array(cx, Activity, program->graph->layers.count);
+    exchange(program, write_request(program, inputs, WATCH_QUEUES, 0), &response);
+    for (int i = 0; i < program->graph->layers.count && !cx->failed; i++) {
+        layers[i].cycles = receive_word(&response);
+        if (!layers[i].cycles)
+            continue;
+        layers[i].bin_cycles = receive_word(&response);
+        if (layers[i].cycles < 0 || layers[i].bin_cycles < 1)
+            cx_fail(cx, "the response does not say how busy the queues were; docs/firmware.md says what it must hold");
+        size_t size_bytes = MAX_QUEUES * sizeof *layers[i].busy_cycles;
+        layers[i].busy_cycles = cx_alloc(cx, size_bytes);
+        receive(&response, layers[i].busy_cycles, (int64_t)size_bytes);
+    }
+    return cx->failed ? NULL : layers;
 }
 
 bool program_time(const Program *program, const Cases *inputs, double seconds, Timing *timing)

@@ -50,6 +50,17 @@ bool program_count(const Program *program, const Cases *inputs, Cases *outputs, 
 /* `written` gets every layer's outputs, in order, as they were when it had just run. */
 bool program_watch(const Program *program, const Cases *inputs, Cases *written, Cases *outputs);
 
+enum { ACTIVITY_BINS = 1024 };
+
+/* How busy an accelerator's queues were during one layer. */
+typedef struct Activity {
+    int64_t cycles, bin_cycles;
+    int64_t (*busy_cycles)[ACTIVITY_BINS]; /* for each queue; NULL if `cycles` is 0 */
+} Activity;
+
+/* One for each layer, in the first case, of a program that `has_counters`. NULL after an error. */
+const Activity *program_activity(const Program *program, const Cases *inputs);
+
 /* Repeats the last case for about so long. */
 bool program_time(const Program *program, const Cases *inputs, double seconds, Timing *timing);
 

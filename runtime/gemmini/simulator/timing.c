@@ -24,6 +24,8 @@ typedef struct UnitState {
     int oldest;
 } UnitState;
 
+void (*tenon_simulator_on_work)(int queue, uint64_t start, uint64_t end);
+
 static RowHistory scratchpad_history[SCRATCHPAD_ROWS], accumulator_history[ACC_ROWS];
 static UnitState units[UNIT_KINDS];
 static uint64_t cpu_cycle, all_done;
@@ -143,8 +145,10 @@ uint64_t gemmini_time_move(Unit unit, const Footprint *footprint, int requests, 
     uint64_t latency = request_bytes ? GEMMINI_LATENCY : 0;
     uint64_t on_the_bus = (uint64_t)requests * divide_up((uint64_t)request_bytes, BUS_BYTES);
     uint64_t in_flight = divide_up((uint64_t)requests * latency, REQUESTS_IN_FLIGHT);
+    uint64_t start = moment.cycle;
     moment.cycle += later(later(on_the_bus, in_flight), (uint64_t)least_cycles);
     units[unit].free = moment;
+    tenon_simulator_note_work((int)unit, start, moment.cycle);
 
     moment.cycle += latency;
     record(unit, footprint, moment, moment);
@@ -194,6 +198,7 @@ void gemmini_time_compute(const Footprint *latched, const Footprint *streamed, i
     array.compute_start = moment.cycle;
     moment.cycle += (uint64_t)(shared ? 2 * cycles : cycles);
     units[UNIT_EXECUTE].free = moment;
+    tenon_simulator_note_work(UNIT_EXECUTE, array.compute_start, moment.cycle);
 
     /* It is the preload that names the result, and so holds its entry until that is written. */
     Moment visible = {moment.cycle + ARRAY_DEPTH, moment.load};

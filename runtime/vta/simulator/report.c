@@ -15,6 +15,8 @@ TenonCounter vta_counters[COUNTER_KINDS + 1] = {
     [COUNT_MOVED_BYTES + VTA_MEM_ID_OUT] = {"store_bytes", 0},
 };
 
+void (*tenon_simulator_on_work)(int queue, uint64_t start, uint64_t end);
+
 const char *const vta_stage_names[VTA_STAGE_COUNT] = {"load", "compute", "store"};
 
 const TenonCounter *tenon_simulator_counters(void)

@@ -172,6 +172,8 @@ static bool try_to_start(Device *device, VtaStage which)
     blame(entry, stage->free.known);
     entry->cycle = later(entry->cycle, stage->free.cycle);
     stage->free.cycle = entry->cycle + execute(&entry->instruction);
+    uint64_t run_start = vta_counters[COUNT_CYCLES].value;
+    tenon_simulator_note_work((int)which, run_start + entry->cycle, run_start + stage->free.cycle);
     for (VtaSide side = 0; side < VTA_SIDE_COUNT; side++)
         if (entry->instruction.push[side])
             push(device, entry, which, side);
