@@ -20,6 +20,7 @@ build   protobuf-c-compiler command -v protoc-gen-c
 python  python3-venv      python3 -c 'import ensurepip'
 test    libcmocka-dev     pkg-config --exists cmocka
 test    libonnx-testdata  test -d /usr/share/libonnx-testdata
+test    chromium          command -v chromium || ! grep -qx ID=debian /etc/os-release
 test    g++               command -v c++
 test    clang             command -v clang
 test    clang-format      command -v clang-format

@@ -1,165 +1,301 @@
 #include "report/report.h"
 
 #include "base/embedded.h"
-#include "base/file.h"
-#include "compile/compile.h"
 #include "emit/kernel.h"
+#include "memory/plan.h"
 #include "report/charts.h"
+#include "report/peak.h"
 #include "syntax/print.h"
 
 #include <math.h>
-#include <string.h>
 
-enum { PEAK_ROWS = 48, PEAK_COLUMNS = 64, PEAK_TERMS = 128 };
+enum { BAR_PIXELS = 140 };
 
 typedef struct Report {
     Context *cx;
     const Program *program;
     const Graph *graph;
+    const Target *target;
     Timing timing;
-    double seconds;
-    double peaks[TYPE_COUNT]; /* multiply-adds for each unit of cost, once measured */
+    double layers_cost; /* their sum, which differs a little from the time of a whole run */
+    int costliest;
+    const Peak *const *peaks;
+    const Activity *activities; /* NULL unless a simulator had something to do */
     Text page;
 } Report;
 
-static const char *const unit_names[] = {
-    [COST_MICROSECONDS] = "µs", [COST_INSTRUCTIONS] = "instructions", [COST_CYCLES] = "modelled cycles"};
+static const struct {
+    const char *heading, *many, *one;
+} units[] = {[COST_MICROSECONDS] = {"Time (µs)", "µs", "µs"},
+             [COST_INSTRUCTIONS] = {"Instructions", "instructions", "instruction"},
+             [COST_CYCLES] = {"Cycles", "cycles", "cycle"}};
 
-/* No data sheet is at hand, so the peak is what the rules reach on a product that stays in the first-level cache. */
-static double measure_peak(const Report *report, Type type)
+static const char *cost_text(const Report *report, double cost)
+{
+    return report->timing.unit == COST_MICROSECONDS ? html_tenths(report->cx, cost)
+                                                    : html_count(report->cx, llround(cost));
+}
+
+static bool is_unmodelled(const Report *report, int position)
+{
+    return report->timing.cycle_model && report->timing.layers[position] <= 0;
+}
+
+static double share_of_cost(const Report *report, int position)
+{
+    return report->layers_cost > 0 ? report->timing.layers[position] / report->layers_cost : 0;
+}
+
+/* What the layer would cost at the peak; 0 if that is not known. */
+static double cost_at_peak(const Report *report, int position)
+{
+    const Peak *peak = report->peaks[position];
+    const Layer *layer = report->graph->layers.items[position];
+    return peak ? (double)layer_costed_macs(layer, &report->timing) / peak->macs_per_unit : 0;
+}
+
+static void write_figure(Report *report, const char *value, const char *meaning)
+{
+    text_printf(&report->page, "<div><b>%s</b> %s</div>", value, meaning);
+}
+
+static void write_size(Report *report, int64_t bytes, const char *meaning)
+{
+    text_printf(&report->page, "<div title=\"%s bytes\"><b>%s</b> %s</div>", html_count(report->cx, bytes),
+                html_bytes(report->cx, bytes), meaning);
+}
+
+static void write_figures(Report *report)
 {
     Context *cx = report->cx;
-    BuildOptions build = {.lower = report->program->options.lower, .runner = report->program->options.runner};
-    const char *data = type_is_float(type)                                ? type_name(type)
-                       : target_prefers_unsigned_data(build.lower.target) ? "u8"
-                                                                          : "i8";
-    const char *weight = type_is_float(type) ? data : "i8", *sum = type_is_float(type) ? data : "i32";
-    const char *x = cx_format(cx, "x: %s[%d, %d]", data, PEAK_ROWS, PEAK_TERMS);
-    const char *w = cx_format(cx, "w: %s[%d, %d]", weight, PEAK_COLUMNS, PEAK_TERMS);
-    const char *y = cx_format(cx, "y: %s[%d, %d]", sum, PEAK_ROWS, PEAK_COLUMNS);
-    const char *text = cx_format(cx,
-                                 "kernel fill() -> (%s) { w[j, k] = %s((j + k) %% 5) }\n"
-                                 "kernel product(%s, %s) -> (%s) { y[i, j] = sum[k < %d](%s(x[i, k]) * %s(w[j, k])) }\n"
-                                 "graph peak(%s) -> (%s) { w = fill()  y = product(x, w) }\n",
-                                 w, weight, x, w, y, PEAK_TERMS, sum, sum, x, y);
-    const Source *source = source_from_bytes(cx, "peak", text, strlen(text));
-    const Graph *graph =
-        source ? compile_source(cx, source, &(CompileOptions){.lower = build.lower}, STAGE_LOWERED) : NULL;
-    const Program *program = graph ? program_build(cx, graph, &build) : NULL;
-    Cases inputs;
-    Timing timing;
-    if (!program || !cases_random(cx, graph->inputs, 1, 0, &inputs) ||
-        !program_time(program, &inputs, report->seconds / 4, &timing))
-        return 0;
-    return PEAK_ROWS * PEAK_COLUMNS * PEAK_TERMS / timing.total;
+    const Program *program = report->program;
+    int64_t macs = 0, offloaded_macs = 0;
+    double least_cost = 0;
+    for (int i = 0; i < report->graph->layers.count; i++) {
+        macs += report->graph->layers.items[i]->macs;
+        offloaded_macs += report->graph->layers.items[i]->offloaded_macs;
+        least_cost += cost_at_peak(report, i);
+    }
+    text_add(&report->page, "<div class=\"figures\">");
+    write_figure(report, cost_text(report, report->timing.total),
+                 report->timing.cycle_model ? "modelled cycles" : units[report->timing.unit].many);
+    write_figure(report, html_count(cx, macs), "multiply-adds");
+    if (least_cost > 0)
+        write_figure(report, html_percent(cx, least_cost / report->layers_cost), "of peak");
+    if (report->target->device && macs)
+        write_figure(report, html_percent(cx, (double)offloaded_macs / (double)macs), "on the accelerator");
+    write_size(report, report->graph->workspace_bytes, "workspace");
+    write_size(report, program->constant_bytes, "constants");
+    if (program->sizes.code_bytes)
+        write_size(report, program->sizes.code_bytes, "code");
+    if (report->timing.stack_bytes)
+        write_size(report, report->timing.stack_bytes, "stack");
+    text_add(&report->page, "</div>\n");
 }
 
-static const char *share_of_peak(Report *report, const Layer *layer, double cost)
-{
-    if (!layer->macs || !layer->kernel_inputs.count || cost <= 0)
-        return "";
-    Type type = layer->kernel_inputs.items[0]->type;
-    type = type_is_float(type) ? type : TYPE_I8;
-    if (report->peaks[type] == 0)
-        report->peaks[type] = measure_peak(report, type) * report->program->options.lower.threads;
-    return cx_format(report->cx, "%ld%%", lround(100 * (double)layer->macs / cost / report->peaks[type]));
-}
-
-/* To one decimal place where that says something, whatever the locale. */
-static const char *cost_text(Context *cx, CostUnit unit, double cost)
-{
-    long long tenths = llround(10 * cost);
-    return unit == COST_MICROSECONDS ? cx_format(cx, "%lld.%lld", tenths / 10, tenths % 10)
-                                     : cx_format(cx, "%lld", tenths / 10);
-}
-
-static void write_summary(Report *report)
+static void write_head(Report *report)
 {
     Context *cx = report->cx;
     const Program *program = report->program;
     Text *page = &report->page;
-    const char *name = html_escape(cx, program->options.name);
+    const char *name = html_escape(cx, build_name(&program->options)), *target = html_escape(cx, report->target->name);
     text_printf(
-        page, "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<title>%s</title>\n<style>\n%s</style>\n",
-        name, embedded_text("runtime/report.css"));
-    text_printf(page, "<h1>%s <small>on %s</small></h1>\n<p class=\"totals\">", name,
-                html_escape(cx, program->options.lower.target->name));
-    text_printf(page, "<span><b>%s</b> %s</span>", cost_text(cx, report->timing.unit, report->timing.total),
-                unit_names[report->timing.unit]);
-    text_printf(page, "<span><b>%lld</b> bytes of workspace</span>", (long long)report->graph->workspace_bytes);
-    text_printf(page, "<span><b>%lld</b> of constants</span>", (long long)program->constant_bytes);
-    if (program->sizes.code_bytes)
-        text_printf(page, "<span><b>%lld</b> of code</span>", (long long)program->sizes.code_bytes);
-    text_add(page, "</p>\n");
+        page,
+        "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+        "<meta name=\"viewport\" content=\"width=device-width\">\n<title>%s on %s</title>\n<style>\n%s</style>\n",
+        name, target, embedded_text("runtime/report.css"));
+    int threads = program->options.lower.threads;
+    text_printf(page, "<header><h1>%s <small>on %s%s</small></h1>\n", name, target,
+                threads > 1 ? cx_format(cx, ", %d threads", threads) : "");
+    text_printf(page,
+                "<nav><a href=\"#graph\">Graph</a><a href=\"#layers\">Layers</a>%s<a href=\"#workspace\">Workspace</a>"
+                "<a href=\"#kernels\">Kernels</a></nav></header>\n",
+                report->target->device ? "<a href=\"#queues\">Queues</a>" : "");
+    write_figures(report);
+    chart_operators(page, report->graph, report->timing.layers);
     if (report->timing.cycle_model)
-        text_printf(page, "<p>The cycle model assumes %s.</p>\n", html_escape(cx, report->timing.cycle_model));
+        text_printf(page, "<p>Cycles are modelled, not measured, and leave out the CPU's work: %s.</p>\n",
+                    html_escape(cx, report->timing.cycle_model));
+    if (report->timing.unit == COST_MICROSECONDS && program->runner.count && !program->options.runner)
+        text_add(page, "<p>These are an emulator's times, which say little about the real machine.</p>\n");
 }
 
-static void write_row(Report *report, int row, double longest)
+static void begin_section(Report *report, const char *anchor, const char *title, const char *note)
+{
+    text_printf(&report->page, "<h2 id=\"%s\">%s <small>%s</small></h2>\n", anchor, title, note);
+}
+
+static void write_place(Report *report, const Layer *layer)
+{
+    Text *page = &report->page;
+    text_printf(page, "<td class=\"place\"><span>%s</span> ", layer->offloaded_macs ? "accelerator" : "CPU");
+    if (layer->why_on_cpu)
+        text_add(page, html_escape(report->cx, layer->why_on_cpu));
+    else if (layer->offloaded_macs && layer->offloaded_macs < layer->macs)
+        text_printf(page, "for %s of its multiply-adds",
+                    html_percent(report->cx, (double)layer->offloaded_macs / (double)layer->macs));
+}
+
+static void write_row(Report *report, int position)
 {
     Context *cx = report->cx;
-    const Layer *layer = report->graph->layers.items[row];
-    double cost = report->timing.layers[row];
-    const char *place = layer->offloaded_macs ? "device"
-                        : layer->why_on_cpu   ? cx_format(cx, "CPU: %s", layer->why_on_cpu)
-                                              : "CPU";
-    text_printf(&report->page, "<tr><td><a href=\"#%s\">%s</a><td>%s<td class=\"place\" title=\"%s\">%s",
-                html_escape(cx, (layer->twin ? layer->twin : layer)->name), html_escape(cx, layer->name),
-                tensor_type_text(cx, layer->outputs.items[0]), html_escape(cx, place), html_escape(cx, place));
-    text_printf(&report->page,
-                "<td class=\"number\">%s<td><div class=\"bar\" style=\"width:%ldpx\"></div><td class=\"number\">%s\n",
-                cost_text(cx, report->timing.unit, cost), lround(120 * cost / longest),
-                share_of_peak(report, layer, cost));
+    Text *page = &report->page;
+    const Layer *layer = report->graph->layers.items[position];
+    double cost = report->timing.layers[position], most = report->timing.layers[report->costliest];
+    text_printf(page, "<tr class=\"%s\"><td><a href=\"#kernel-%s\">%s</a><td>%s",
+                layer->offloaded_macs ? "device" : "cpu", layer_shown_for(layer)->name, layer->name,
+                tensor_type_text(cx, layer->outputs.items[0]));
+    write_place(report, layer);
+    text_printf(page, "<td class=\"number\">%s", layer->macs ? html_count(cx, layer->macs) : "");
+    if (is_unmodelled(report, position))
+        text_add(page, "<td class=\"number quiet\">not modelled<td>");
+    else
+        text_printf(page, "<td class=\"number\">%s<td><div class=\"bar\" style=\"width:%ldpx\"></div>%s",
+                    cost_text(report, cost), most > 0 ? lround(BAR_PIXELS * cost / most) : 0,
+                    html_percent(cx, share_of_cost(report, position)));
+    text_printf(page, "<td class=\"number\">%s\n",
+                report->peaks[position] ? html_percent(cx, cost_at_peak(report, position) / cost) : "");
 }
 
 static void write_layers(Report *report)
 {
     Text *page = &report->page;
-    double longest = 1e-9;
-    for (int row = 0; row < report->graph->layers.count; row++)
-        longest = fmax(longest, report->timing.layers[row]);
-    text_add(page, "<div class=\"layers\">\n<div><h3>Graph</h3>");
-    chart_graph(page, report->graph);
-    text_printf(page, "</div>\n<table>\n<tr><th>Layer<th>Result<th>Runs on<th colspan=\"2\">%s<th>Of peak\n",
-                unit_names[report->timing.unit]);
-    for (int row = 0; row < report->graph->layers.count && !report->cx->failed; row++)
-        write_row(report, row, longest);
-    text_printf(page, "</table>\n<div><h3>Workspace, bytes 0 to %lld</h3>", (long long)report->graph->workspace_bytes);
-    chart_workspace(page, report->graph);
+    begin_section(report, "layers", "Layers", "in the order that they run in");
     text_printf(
         page,
-        "</div>\n</div>\n<p class=\"note\">The peak is the measured rate of a %d x %d x %d matrix product on this target. "
-        "Boxes that overlap are buffers that overwrite each other as a layer runs.</p>\n",
-        PEAK_ROWS, PEAK_COLUMNS, PEAK_TERMS);
+        "<div class=\"long\"><table>\n<thead><tr><th>Layer<th>Result<th>Runs on<th class=\"number\">Multiply-adds"
+        "<th class=\"number\">%s<th>Share<th class=\"number\">Of peak\n<tbody>\n",
+        units[report->timing.unit].heading);
+    for (int i = 0; i < report->graph->layers.count; i++)
+        write_row(report, i);
+    text_add(page, "</table></div>\n");
+    Map told = {0};
+    for (int i = 0; i < report->graph->layers.count; i++) {
+        const Peak *peak = report->peaks[i];
+        if (!peak || map_get(&told, peak))
+            continue;
+        map_put(report->cx, &told, peak, peak);
+        bool is_slow = peak->macs_per_unit < 1;
+        text_printf(page, "<p>The peak is %s multiply-adds per %s%s%s: %s.</p>\n",
+                    html_tenths(report->cx, peak->macs_per_unit * (is_slow ? 100 : 1)), is_slow ? "100 " : "",
+                    is_slow ? units[report->timing.unit].many : "", is_slow ? "" : units[report->timing.unit].one,
+                    html_escape(report->cx, peak->source));
+    }
 }
 
-static void write_kernel(Report *report, const Layer *layer)
+static void write_queues(Report *report)
+{
+    begin_section(report, "queues", "Queues", "how busy each is over time; each kernel below has a closer view");
+    if (report->activities)
+        chart_queues(&report->page, report->program, report->activities, 0, report->graph->layers.count);
+    else
+        text_printf(&report->page, "<p>There is no timeline: %s.</p>\n",
+                    report->timing.cycle_model
+                        ? "nothing runs on the accelerator"
+                        : "the description's own <code>runtime</code> ran, not a simulator of Tenon's");
+}
+
+static void write_workspace(Report *report)
+{
+    begin_section(
+        report, "workspace", "Workspace",
+        "each buffer's bytes while it is live; grey ones are a layer's own, and overlapping ones overwrite each other as it runs");
+    if (report->graph->workspace_bytes && report->graph->layers.count)
+        chart_workspace(&report->page, report->graph);
+    else
+        text_add(&report->page, "<p>No layer needs any.</p>\n");
+}
+
+static const char *kernel_c(const Report *report, const Layer *layer)
+{
+    CFile *file = cfile_begin(report->cx, &report->program->options.lower);
+    BufferList overlapped = memory_overlapped(report->cx, layer);
+    vec_each (buffer, overlapped)
+        cfile_note_overlap(file, *buffer);
+    emit_kernel(file, layer->lowered);
+    return cfile_kernels_text(file);
+}
+
+static const char *schedule_text(const Report *report, const Layer *layer)
+{
+    if (layer->strip_count)
+        return cx_format(report->cx, "# A run of layers, in %lld strips, to meet the workspace limit.\n",
+                         (long long)layer->strip_count);
+    return print_schedule(report->cx, layer->name, layer->schedule);
+}
+
+static void write_kernel(Report *report, int position, NameList twins)
 {
     Context *cx = report->cx;
-    CFile *file = cfile_begin(cx, &report->program->options.lower);
-    emit_kernel(file, layer->lowered);
-    const char *definition = cx_format(cx, "%s\n%s", print_kernel(cx, layer->kernel),
-                                       print_schedule(cx, layer->kernel->name, layer->schedule));
-    const char *name = html_escape(cx, layer->name);
-    text_printf(&report->page, "<h3 id=\"%s\">%s</h3>\n<div class=\"kernel\"><pre>%s</pre><pre>%s</pre></div>\n", name,
-                name, html_escape(cx, definition), html_escape(cx, cfile_kernels_text(file)));
+    Text *page = &report->page;
+    const Layer *layer = report->graph->layers.items[position];
+    bool is_open = layer == layer_shown_for(report->graph->layers.items[report->costliest]);
+    text_printf(page, "<details%s><summary>%s <small>", is_open ? " open" : "", layer->name);
+    if (!is_unmodelled(report, position))
+        text_printf(page, "%s %s", cost_text(report, report->timing.layers[position]), units[report->timing.unit].many);
+    if (twins.count)
+        text_printf(page, " · also runs as %s", text_join(cx, twins, ", "));
+    /* A browser opens the details to reach an anchor within them. */
+    text_printf(page, "</small></summary>\n<div class=\"kernel\" id=\"kernel-%s\">\n", layer->name);
+    if (report->activities && report->activities[position].cycles)
+        chart_queues(page, report->program, report->activities, position, 1);
+    const char *source = cx_format(cx, "%s\n%s", schedule_text(report, layer), print_kernel(cx, layer->kernel));
+    text_printf(page, "<pre class=\"schedule\">%s</pre><pre class=\"c\">%s</pre></div></details>\n",
+                html_code(cx, source, false), html_code(cx, kernel_c(report, layer), true));
+}
+
+static void write_kernels(Report *report)
+{
+    Context *cx = report->cx;
+    LayerList layers = report->graph->layers;
+    NameList *twins = cx_array(cx, NameList, layers.count);
+    Map twins_of = {0};
+    for (int i = 0; i < layers.count && !cx->failed; i++) {
+        NameList *shown = map_get(&twins_of, layer_shown_for(layers.items[i]));
+        if (shown)
+            vec_push(cx, shown, layers.items[i]->name);
+        map_put(cx, &twins_of, layers.items[i], &twins[i]);
+    }
+    begin_section(report, "kernels", "Kernels", "each one's schedule and definition, beside its C");
+    for (int i = 0; i < layers.count && !cx_should_stop(cx); i++)
+        if (!layers.items[i]->twin)
+            write_kernel(report, i, twins[i]);
+}
+
+static bool measure(Report *report, const Cases *inputs, double seconds)
+{
+    Cases last = cases_last(report->cx, inputs);
+    if (!program_time(report->program, &last, seconds, &report->timing))
+        return false;
+    for (int i = 0; i < report->graph->layers.count; i++) {
+        report->layers_cost += report->timing.layers[i];
+        if (report->timing.layers[i] > report->timing.layers[report->costliest])
+            report->costliest = i;
+    }
+    report->peaks = peaks_of_layers(report->program, &report->timing, seconds / 4);
+    if (report->timing.cycle_model && report->layers_cost > 0)
+        report->activities = program_activity(report->program, &last);
+    return !report->cx->failed;
 }
 
 const char *report_page(const Program *program, const Cases *inputs, double seconds)
 {
-    Report report = {.cx = program->cx,
-                     .program = program,
-                     .graph = program->graph,
-                     .seconds = seconds,
-                     .page = {.cx = program->cx}};
-    if (!program_time(program, inputs, seconds, &report.timing))
+    Context *cx = program->cx;
+    Report report = {cx, program, program->graph, program->options.lower.target, .page = {.cx = cx}};
+    if (!measure(&report, inputs, seconds))
         return NULL;
-    write_summary(&report);
+    write_head(&report);
+    begin_section(&report, "graph", "Graph",
+                  report.target->device ? "after fusion; a bar is a layer's cost, and orange is the accelerator"
+                                        : "after fusion; a bar is a layer's cost");
+    text_add(&report.page, "<div class=\"long\">");
+    chart_graph(&report.page, report.graph, report.timing.layers);
+    text_add(&report.page, "</div>\n");
     write_layers(&report);
-    text_add(&report.page, "<h2>Kernels</h2>\n");
-    vec_each (layer, report.graph->layers)
-        if (!(*layer)->twin && !cx_should_stop(report.cx))
-            write_kernel(&report, *layer);
-    text_add(&report.page, "</html>\n");
-    return report.cx->failed ? NULL : text_string(&report.page);
+    if (report.target->device)
+        write_queues(&report);
+    write_workspace(&report);
+    write_kernels(&report);
+    text_add(&report.page, "<footer>Tenon " TENON_VERSION "</footer>\n</html>\n");
+    return cx->failed ? NULL : text_string(&report.page);
 }

@@ -1,0 +1,21 @@
+/* The most multiply-adds that a target does for each unit of cost. */
+#ifndef TENON_REPORT_PEAK_H
+#define TENON_REPORT_PEAK_H
+
+#include "run/program.h"
+
+typedef struct Peak {
+    double macs_per_unit; /* 0 if it is not known */
+    const char *source;   /* where the figure comes from, for the page */
+} Peak;
+
+/* A simulator counts only the accelerator's cycles, so only its multiply-adds go with them. */
+static inline int64_t layer_costed_macs(const Layer *layer, const Timing *timing)
+{
+    return timing->cycle_model ? layer->offloaded_macs : layer->macs;
+}
+
+/* One for each layer; NULL where the layer has no multiply-adds or no cost. It may measure, for about so long. */
+const Peak *const *peaks_of_layers(const Program *program, const Timing *timing, double seconds);
+
+#endif
