@@ -94,7 +94,9 @@ def write_onnx(network: Network, folder: Path) -> Path:
         helper.make_tensor_value_info(f"t{n}", TensorProto.FLOAT, [1, network.widths[n]])
         for n in (0, len(network.widths) - 1)
     )
-    model = helper.make_model(helper.make_graph([], "net", [first], [last]), opset_imports=[helper.make_opsetid("", 17)])
+    model = helper.make_model(
+        helper.make_graph([], "net", [first], [last]), opset_imports=[helper.make_opsetid("", 17)]
+    )
     for n, weights in network.layers():
         if weights is None:
             model.graph.node.append(helper.make_node("Add", [f"t{n}", f"t{network.skips[n]}"], [f"t{n + 1}"]))

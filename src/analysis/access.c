@@ -1,5 +1,6 @@
 #include "analysis/access.h"
 
+#include "base/map.h"
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
@@ -8,8 +9,9 @@
 typedef struct Collector {
     Context *cx;
     const Stmt *part;
-    const Stmt *call;  /* whose meaning is being walked */
-    BufferList hidden; /* declared by meanings, so private to one call */
+    const Stmt *call;    /* whose meaning is being walked */
+    BufferList hidden;   /* declared by meanings, so private to one call */
+    Map declared_depths; /* buffer -> int, for those declared inside loops */
     int position;
     StmtList loops;
     ExprList conditions;
@@ -28,6 +30,8 @@ static void add(Collector *c, Access access, UseKind use, const Expr *element)
 {
     access.use = use;
     access.element = element;
+    const int *depth = map_get(&c->declared_depths, element->buffer);
+    access.declared_depth = depth ? *depth : 0;
     if (buffers_find(c->hidden, element->buffer) < 0)
         vec_push(c->cx, &c->found, access);
 }
@@ -120,6 +124,8 @@ static void collect(Collector *c, const Stmt *stmt, bool inside)
     }
     if (stmt->kind == STMT_LET && c->call)
         vec_push(c->cx, &c->hidden, stmt->buffer);
+    else if (stmt->kind == STMT_LET && c->loops.count)
+        map_put(c->cx, &c->declared_depths, stmt->buffer, cx_copy(c->cx, &c->loops.count, sizeof(int)));
     if (inside)
         add_own_accesses(c, stmt);
     int loop_count = c->loops.count, condition_count = c->conditions.count;
@@ -198,25 +204,6 @@ int access_ordered_depth(const Access *access)
     while (depth < access->loops.count && access_repeats_in(access, access->loops.items[depth]))
         depth++;
     return depth;
-}
-
-/* -1 if the `let` is not in `stmt`. */
-static int depth_of_let(const Stmt *stmt, const Buffer *buffer)
-{
-    if (stmt->kind == STMT_LET)
-        return stmt->buffer == buffer ? 0 : -1;
-    for (int i = 0; i < stmt_child_count(stmt); i++) {
-        int depth = depth_of_let(stmt_child(stmt, i), buffer);
-        if (depth >= 0)
-            return depth + (stmt->kind == STMT_FOR);
-    }
-    return -1;
-}
-
-int buffer_depth(const Proc *proc, const Buffer *buffer)
-{
-    int depth = depth_of_let(proc->body, buffer);
-    return depth < 0 ? 0 : depth;
 }
 
 int loop_depth(Context *cx, const Proc *proc, const Stmt *loop)

@@ -16,6 +16,7 @@ typedef struct Access {
     const Expr *element;
     const Stmt *stmt;
     int position;        /* of the statement in the text of the procedure */
+    int declared_depth;  /* how many loops are around the buffer's `let` */
     StmtList loops;      /* all around the statement, outermost first */
     ExprList conditions; /* of the branches and selects around it */
     const Expr *follows; /* the EXPR_REDUCE at whose end it happens, or NULL */
@@ -33,8 +34,7 @@ const Expr *access_domain(Context *cx, const Proc *proc, const Access *access); 
 int accesses_common_depth(const Access *a, const Access *b);
 int access_ordered_depth(const Access *access);
 
-/* How many loops are around the buffer's `let`; and how many are around the body of `loop`, which may be NULL. */
-int buffer_depth(const Proc *proc, const Buffer *buffer);
+/* How many loops are around the body of `loop`, which may be NULL. */
 int loop_depth(Context *cx, const Proc *proc, const Stmt *loop);
 
 /* `a` and `b` name one element, with the variables of `b` renamed. */

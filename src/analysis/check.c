@@ -81,7 +81,7 @@ bool check_bounds(Context *cx, const Proc *proc)
 {
     AccessList accesses = accesses_of(cx, proc, proc->body);
     vec_each (access, accesses)
-        if (cx->failed || (access->use != USE_ACCUMULATE && !check_access(cx, proc, access)))
+        if (cx_should_stop(cx) || (access->use != USE_ACCUMULATE && !check_access(cx, proc, access)))
             return false;
     return !cx->failed;
 }
@@ -89,7 +89,7 @@ bool check_bounds(Context *cx, const Proc *proc)
 static bool check_races(Context *cx, const Proc *proc)
 {
     const Stmt *loop = NULL;
-    const char *race = obstacle_to_marks(cx, proc, &loop);
+    const char *race = obstacle_to_marks(cx, proc, NULL, &loop);
     if (race)
         cx_fail_at(cx, loop->location, "%s cannot be a %s loop: %s; make it a plain `for`", loop->loop.var->name,
                    loop_kind_name(loop->loop.kind), race);

@@ -3,6 +3,7 @@
 #include "analysis/coverage.h"
 
 #include "analysis/access.h"
+#include "base/map.h"
 #include "ir/walk.h"
 
 #include <limits.h>
@@ -58,18 +59,53 @@ static const Expr *written_earlier(Context *cx, const Proc *proc, const Access *
     return expr_and(cx, expr_and(cx, happens, same_element(cx, read->element, write->element, &twins)), earlier);
 }
 
-static Solution find_unwritten(Context *cx, const Proc *proc, AccessList writes, const Access *read, int depth)
+/* The stores of a statement by their buffers, and how many pairs of a read and a store have been looked at. */
+typedef struct Writes {
+    Map lists; /* buffer -> AccessList */
+    int64_t pairs;
+} Writes;
+
+static Writes writes_among(Context *cx, AccessList accesses)
 {
-    const Buffer *buffer = read->element->buffer;
-    if (read->stmt && buffer_depth(proc, buffer) > depth)
-        depth = buffer_depth(proc, buffer);
-    ExprList exceptions = {0};
-    vec_each (write, writes) {
-        if (write->use != USE_WRITE || write->element->buffer != buffer)
+    Writes writes = {0};
+    for (int i = 0; i < accesses.count && !cx->failed; i++) {
+        const Buffer *buffer = accesses.items[i].element->buffer;
+        if (accesses.items[i].use != USE_WRITE)
             continue;
-        if (plainly_fills(cx, write, read, depth))
-            return (Solution){.verdict = VERDICT_NEVER};
-        const Expr *exception = written_earlier(cx, proc, write, read, depth);
+        AccessList *list = map_get(&writes.lists, buffer);
+        if (!list)
+            map_put(cx, &writes.lists, buffer, list = cx_new(cx, AccessList));
+        vec_push(cx, list, accesses.items[i]);
+    }
+    return writes;
+}
+
+static AccessList writes_for(const Writes *writes, const Access *read)
+{
+    const AccessList *list = map_get(&writes->lists, read->element->buffer);
+    return list ? *list : (AccessList){0};
+}
+
+static bool is_plainly_filled(Context *cx, Writes *writes, const Access *read, int depth)
+{
+    AccessList candidates = writes_for(writes, read);
+    vec_each (write, candidates) {
+        writes->pairs++;
+        if (plainly_fills(cx, write, read, depth > read->declared_depth ? depth : read->declared_depth))
+            return true;
+    }
+    return false;
+}
+
+static Solution find_unwritten(Context *cx, const Proc *proc, Writes *writes, const Access *read, int depth)
+{
+    if (is_plainly_filled(cx, writes, read, depth))
+        return (Solution){.verdict = VERDICT_NEVER};
+    AccessList candidates = writes_for(writes, read);
+    ExprList exceptions = {0};
+    vec_each (write, candidates) {
+        const Expr *exception =
+            written_earlier(cx, proc, write, read, depth > read->declared_depth ? depth : read->declared_depth);
         if (!expr_is_int(exception, 0))
             vec_push(cx, &exceptions, exception);
     }
@@ -98,58 +134,69 @@ static const char *describe_early_read(Context *cx, const Proc *proc, const Acce
 const char *obstacle_to_reading(Context *cx, const Proc *proc, const Buffer *buffer, const Stmt *writer,
                                 const Stmt *reader, const Stmt *within)
 {
-    AccessList writes = accesses_of(cx, proc, writer), accesses = accesses_of(cx, proc, reader);
+    Writes writes = writes_among(cx, accesses_of(cx, proc, writer));
+    AccessList accesses = accesses_of(cx, proc, reader);
     int depth = loop_depth(cx, proc, within);
     vec_each (read, accesses) {
         if (!reads(read) || read->element->buffer != buffer)
             continue;
-        Solution found = find_unwritten(cx, proc, writes, read, depth);
+        if (writes.pairs > MAX_ACCESS_PAIRS)
+            return too_intricate(cx, buffer);
+        Solution found = find_unwritten(cx, proc, &writes, read, depth);
         if (found.verdict != VERDICT_NEVER)
             return describe_early_read(cx, proc, read, &found);
     }
     return NULL;
 }
 
-/* NULL if there is none. */
-static const char *describe_gap(Context *cx, const Proc *proc, const Buffer *buffer, AccessList writes,
-                                Verdict *verdict)
+static bool check_filled(Context *cx, const Proc *proc, const Buffer *output, Writes *writes)
 {
     Access read = {.position = INT_MAX};
     const Expr *subscripts[MAX_RANK];
-    for (int i = 0; i < buffer->rank; i++) {
+    for (int i = 0; i < output->rank; i++) {
         subscripts[i] = expr_var(cx, "i");
         vec_push(cx, &read.conditions, expr_with(cx, OP_GE, subscripts[i], 0));
-        vec_push(cx, &read.conditions, expr_binary(cx, OP_LT, subscripts[i], buffer->shape[i]));
+        vec_push(cx, &read.conditions, expr_binary(cx, OP_LT, subscripts[i], output->shape[i]));
     }
-    read.element = expr_load(cx, buffer, subscripts);
-    *verdict = VERDICT_UNKNOWN;
+    read.element = expr_load(cx, output, subscripts);
     if (cx->failed)
-        return too_intricate(cx, buffer);
+        return false;
     Solution found = find_unwritten(cx, proc, writes, &read, 0);
-    *verdict = found.verdict;
-    if (found.verdict == VERDICT_NEVER || found.verdict == VERDICT_UNKNOWN)
-        return found.verdict == VERDICT_NEVER ? NULL : too_intricate(cx, buffer);
-    return cx_format(cx, "%s %s written%s", describe_element(cx, read.element, &found),
-                     found.verdict == VERDICT_PERHAPS ? "may never be" : "is never", describe_sizes(cx, proc, &found));
+    return found.verdict != VERDICT_EXAMPLE ||
+           cx_fail_at(cx, proc->location, "the output %s is never written%s; a kernel must write all of each output",
+                      describe_element(cx, read.element, &found), describe_sizes(cx, proc, &found));
+}
+
+/* The reads that take the solver. Finding them all first makes the refusal of too many a quick one. */
+static AccessList doubtful_reads(Context *cx, const Proc *proc, AccessList accesses, Writes *writes)
+{
+    AccessList doubtful = {0};
+    for (int i = 0; i < accesses.count && !proc->is_speculative && !cx_should_stop(cx); i++) {
+        const Access *read = &accesses.items[i];
+        int param = buffers_find(proc->params, read->element->buffer);
+        if (reads(read) && (param < 0 || param >= proc->input_count) && !is_plainly_filled(cx, writes, read, 0))
+            vec_push(cx, &doubtful, *read);
+        if (writes->pairs > MAX_ACCESS_PAIRS)
+            cx_fail_at(cx, read->stmt->location,
+                       "`%s` is read and written in too many places to check them; use loops, or split this kernel",
+                       read->element->buffer->name);
+    }
+    return doubtful;
 }
 
 bool check_coverage(Context *cx, const Proc *proc)
 {
     AccessList accesses = accesses_of(cx, proc, proc->body);
-    vec_each (read, accesses) {
-        int param = buffers_find(proc->params, read->element->buffer);
-        if (proc->is_speculative || !reads(read) || (param >= 0 && param < proc->input_count))
-            continue;
-        Solution found = find_unwritten(cx, proc, accesses, read, 0);
+    Writes writes = writes_among(cx, accesses);
+    AccessList doubtful = doubtful_reads(cx, proc, accesses, &writes);
+    for (int i = 0; i < doubtful.count && !cx_should_stop(cx); i++) {
+        const Access *read = &doubtful.items[i];
+        Solution found = find_unwritten(cx, proc, &writes, read, 0);
         if (found.verdict == VERDICT_EXAMPLE)
             return cx_fail_at(cx, read->stmt->location, "%s; give it a value first",
                               describe_early_read(cx, proc, read, &found));
     }
-    for (int i = proc->input_count; i < proc->params.count; i++) {
-        Verdict verdict = VERDICT_NEVER;
-        const char *gap = describe_gap(cx, proc, proc->params.items[i], accesses, &verdict);
-        if (verdict == VERDICT_EXAMPLE)
-            return cx_fail_at(cx, proc->location, "the output %s; a kernel must write all of each output", gap);
-    }
+    for (int i = proc->input_count; i < proc->params.count && !cx->failed; i++)
+        check_filled(cx, proc, proc->params.items[i], &writes);
     return !cx->failed;
 }

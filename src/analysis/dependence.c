@@ -4,6 +4,7 @@
 #include "analysis/dependence.h"
 
 #include "analysis/alias.h"
+#include "base/map.h"
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
@@ -77,8 +78,7 @@ static const char *ask_of_pair(Context *cx, const Proc *proc, const Question *qu
 {
     if (alias_is_impossible(cx, proc, a, b))
         return NULL;
-    int private_depth = buffer_depth(proc, a->element->buffer);
-    ExprList equal = alias_equal_vars(cx, proc, a, b, private_depth > depth ? private_depth : depth);
+    ExprList equal = alias_equal_vars(cx, proc, a, b, a->declared_depth > depth ? a->declared_depth : depth);
     Pair pair = {.first = a, .second = b};
     vec_each (loop, b->loops)
         if (exprs_find(equal, (*loop)->loop.var) < 0)
@@ -93,15 +93,32 @@ static const char *ask_of_pair(Context *cx, const Proc *proc, const Question *qu
     return found.verdict == VERDICT_NEVER ? NULL : describe_conflict(cx, proc, &pair, &found);
 }
 
+/* The buffer of the pair that is one too many, or NULL. */
+static const Buffer *crowded_buffer(const Conflict *conflict, AccessList firsts, AccessList seconds)
+{
+    int pairs = 0;
+    if ((int64_t)firsts.count * seconds.count > MAX_ACCESS_PAIRS)
+        vec_each (a, firsts)
+            vec_each (b, seconds)
+                if (may_conflict(conflict, a, b) && ++pairs > MAX_ACCESS_PAIRS)
+                    return a->element->buffer;
+    return NULL;
+}
+
 static const char *ask(Context *cx, const Proc *proc, const Question *question)
 {
     const Conflict *conflict = &question->conflict;
     AccessList firsts = accesses_of(cx, proc, conflict->first);
     AccessList seconds = conflict->second == conflict->first ? firsts : accesses_of(cx, proc, conflict->second);
     int depth = loop_depth(cx, proc, conflict->within);
+    const Buffer *crowded = crowded_buffer(conflict, firsts, seconds);
+    if (crowded)
+        return cx_format(cx, "`%s` is used in too many places to prove them independent", crowded->name);
     /* A write that is read later explains a refusal best, so writes are tried first. */
     for (int writes = 1; writes >= 0; writes--)
         vec_each (a, firsts) {
+            if (cx_should_stop(cx))
+                return "there was no time to find out";
             if ((a->use != USE_READ) != writes)
                 continue;
             vec_each (b, seconds) {
@@ -155,10 +172,15 @@ const char *obstacle_to_concurrency(Context *cx, const Proc *proc, const Stmt *l
     return ask(cx, proc, &question);
 }
 
-const char *obstacle_to_marks(Context *cx, const Proc *proc, const Stmt **loop)
+const char *obstacle_to_marks(Context *cx, const Proc *proc, const Proc *maybe_sound, const Stmt **loop)
 {
+    Map sound = {0};
+    for (int i = 0; maybe_sound && i < stmt_count(maybe_sound->body); i++)
+        map_put(cx, &sound, stmt_at(maybe_sound->body, i), maybe_sound);
     StmtList loops = {0};
-    stmt_collect(cx, proc->body, STMT_FOR, &loops);
+    for (int i = 0; i < stmt_count(proc->body); i++)
+        if (!map_get(&sound, stmt_at(proc->body, i)))
+            stmt_collect(cx, stmt_at(proc->body, i), STMT_FOR, &loops);
     vec_each (candidate, loops) {
         *loop = *candidate;
         const char *race = loop_is_concurrent(*loop) ? obstacle_to_concurrency(cx, proc, *loop) : NULL;

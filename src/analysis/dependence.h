@@ -1,6 +1,7 @@
 /* Questions about the order in which statements may run. Each returns NULL for "nothing stands in the way", or else the
  * obstacle, as a clause in the user's names: "(i=1, j=1) writes a[1, 1], which (i=2, j=0) reads". What cannot be
- * decided is an obstacle too. None fails the context. The statements must be parts of `proc`.
+ * decided is an obstacle too. Only an interrupt or a lack of memory fails the context. The statements must be parts of
+ * `proc`.
  *
  * Two accesses conflict if they touch one element and one of them writes it. A buffer declared inside a loop is a new
  * one in each iteration. Updates with one operation commute, unless they are on floats and `strict_fp` is set. */
@@ -15,8 +16,9 @@ bool loop_is_concurrent(const Stmt *loop); /* marked vector or parallel */
 /* May the iterations of this loop run at the same time? Updates of one element race, although they commute. */
 const char *obstacle_to_concurrency(Context *cx, const Proc *proc, const Stmt *loop);
 
-/* The same for each loop that is marked vector or parallel; `*loop` gets the first that fails. */
-const char *obstacle_to_marks(Context *cx, const Proc *proc, const Stmt **loop);
+/* The same for each loop that is marked vector or parallel; `*loop` gets the first that fails. The stages that
+ * `proc` shares with `maybe_sound`, an earlier form of it that passed, are not looked at again. */
+const char *obstacle_to_marks(Context *cx, const Proc *proc, const Proc *maybe_sound, const Stmt **loop);
 
 /* May `nest`, which is loops with only guards between them, outermost first, run in the order of these variables? */
 const char *obstacle_to_reorder(Context *cx, const Proc *proc, StmtList nest, ExprList order, bool strict_fp);

@@ -16,8 +16,6 @@
 #include <isl/space.h>
 #include <isl/val.h>
 
-enum { MAX_OPERATIONS = 400000, MAX_QUESTION_NODES = 20000, MAX_DIMENSIONS = 160 };
-
 /* isl's numbers are GMP's, which aborts when it is refused memory. So each question starts with this much to spare. */
 enum { ROOM_BYTES = 32 << 20 };
 
@@ -60,7 +58,7 @@ static isl_ctx *isl_of(Context *cx)
         }
         cx_on_destroy(cx, release_isl, solver->isl);
         isl_options_set_on_error(solver->isl, ISL_ON_ERROR_CONTINUE);
-        isl_ctx_set_max_operations(solver->isl, MAX_OPERATIONS);
+        isl_ctx_set_max_operations(solver->isl, MAX_SOLVER_OPERATIONS);
     }
     return solver->isl;
 }
@@ -248,10 +246,10 @@ static isl_set *translate_condition(Translation *t, const Expr *condition, bool 
 /* The set has a dimension for each of `vars`, which must include all those of the condition. */
 static isl_set *translate(Context *cx, isl_ctx *isl, const Expr *condition, ExprList vars)
 {
-    if (condition->size > MAX_QUESTION_NODES)
+    if (condition->size > MAX_SOLVER_NODES)
         return NULL;
     int opaque_count = count_opaque(condition);
-    if (vars.count + opaque_count > MAX_DIMENSIONS)
+    if (vars.count + opaque_count > MAX_SOLVER_DIMENSIONS)
         return NULL;
     Translation t = {.cx = cx, .isl = isl};
     t.space = isl_local_space_from_space(isl_space_set_alloc(isl, 0, (unsigned)(vars.count + opaque_count)));
@@ -300,7 +298,7 @@ Solution solve_except(Context *cx, const Expr *condition, ExprList exceptions)
 {
     if (expr_is_int(condition, 0))
         return (Solution){.verdict = VERDICT_NEVER};
-    isl_ctx *isl = cx_should_stop(cx) || condition->size > MAX_QUESTION_NODES ? NULL : isl_of(cx);
+    isl_ctx *isl = cx_should_stop(cx) || condition->size > MAX_SOLVER_NODES ? NULL : isl_of(cx);
     if (!isl)
         return (Solution){.verdict = VERDICT_UNKNOWN};
     renew_budget(isl);
@@ -309,7 +307,7 @@ Solution solve_except(Context *cx, const Expr *condition, ExprList exceptions)
     bool exact = count_opaque(condition) == 0;
     isl_set *set = translate(cx, isl, condition, vars);
     vec_each (exception, exceptions) {
-        if ((*exception)->size > MAX_QUESTION_NODES || count_opaque(*exception) > 0) {
+        if ((*exception)->size > MAX_SOLVER_NODES || count_opaque(*exception) > 0) {
             exact = false;
             continue;
         }

@@ -18,7 +18,7 @@ const char *embedded_suggest_targets(Context *cx, const char *phrase, const char
     NameList options = {0};
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
         const char *name = file->path + strlen(folder);
-        if (strncmp(file->path, folder, strlen(folder)) == 0 && strstr(file->text, phrase))
+        if (text_starts_with(file->path, folder) && strstr(file->text, phrase))
             vec_push(cx, &options, cx_format(cx, "--target %.*s", (int)(strlen(name) - strlen(".tn")), name));
     }
     return options.count ? cx_format(cx, "; use %s", text_join(cx, options, " or ")) : otherwise;

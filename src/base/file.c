@@ -1,9 +1,10 @@
 #include "base/file.h"
 
+#include "base/limits.h"
+#include "base/map.h"
 #include "base/text.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -11,17 +12,22 @@
 
 enum { PIPE_BLOCK_BYTES = 1 << 16 };
 
-static const uint8_t *read_stream(Context *cx, FILE *stream, size_t *size_bytes)
+static const uint8_t *read_stream(Context *cx, const char *path, FILE *stream, size_t *size_bytes)
 {
     struct stat status;
     bool known = fstat(fileno(stream), &status) == 0 && S_ISREG(status.st_mode);
     uint8_t *bytes = NULL;
     size_t size = 0;
     for (size_t capacity = known ? (size_t)status.st_size + 1 : PIPE_BLOCK_BYTES;; capacity *= 2) {
-        uint8_t *grown = cx_alloc_data(cx, capacity);
-        if (!grown)
+        if (size > MAX_STREAM_BYTES)
+            cx_fail(cx, "%s gives more than 2 GB, which only an ordinary file may have", path);
+        uint8_t *grown = size > MAX_STREAM_BYTES ? NULL : cx_alloc_data(cx, capacity);
+        if (grown && size)
+            memcpy(grown, bytes, size);
+        if (bytes)
+            cx_release_data(cx, bytes);
+        if (!(bytes = grown))
             return NULL;
-        bytes = size ? memcpy(grown, bytes, size) : grown;
         size += fread(bytes + size, 1, capacity - size, stream);
         if (size < capacity)
             break;
@@ -38,9 +44,12 @@ typedef struct PathRead {
 NameList files_read_since(Context *cx, const PathRead *mark)
 {
     NameList paths = {0};
-    for (const PathRead *read = cx->paths_read; read != mark; read = read->earlier)
-        if (names_find(paths, read->path) < 0)
+    Map seen = {0};
+    for (const PathRead *read = cx->paths_read; read != mark; read = read->earlier) {
+        if (!map_get_name(&seen, read->path))
             vec_push(cx, &paths, read->path);
+        map_put_name(cx, &seen, read->path, read);
+    }
     return paths;
 }
 
@@ -53,7 +62,7 @@ const uint8_t *file_read(Context *cx, const char *path, size_t *size_bytes)
 {
     file_note_read(cx, path);
     FILE *stream = fopen(path, "rb");
-    const uint8_t *bytes = stream ? read_stream(cx, stream, size_bytes) : NULL;
+    const uint8_t *bytes = stream ? read_stream(cx, path, stream, size_bytes) : NULL;
     if (!bytes)
         cx_fail(cx, "cannot read %s: %s", path, strerror(errno));
     if (stream)
@@ -147,8 +156,9 @@ const Source *source_from_bytes(Context *cx, const char *path, const void *bytes
         saved = (const uint8_t *)text_string(&decoded);
         size_bytes = decoded.length;
     }
-    if (size_bytes >= INT_MAX || memchr(saved, 0, size_bytes)) {
-        cx_fail(cx, "%s is %s", path, size_bytes >= INT_MAX ? "too long: text may have 2 GB" : "not a text file");
+    if (size_bytes >= MAX_STREAM_BYTES || memchr(saved, 0, size_bytes)) {
+        cx_fail(cx, "%s is %s", path,
+                size_bytes >= MAX_STREAM_BYTES ? "too long: text may have 2 GB" : "not a text file");
         return NULL;
     }
     char *text = file_check_is_fetched(cx, path, saved, size_bytes) ? cx_alloc_data(cx, size_bytes + 1) : NULL;

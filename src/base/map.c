@@ -1,6 +1,7 @@
 #include "base/map.h"
 
 #include "base/arena.h"
+#include "base/text.h"
 
 #include <string.h>
 
@@ -75,11 +76,14 @@ void map_put_name(Context *cx, Map *map, const char *name, const void *value)
     put(cx, map, name, value, true);
 }
 
+static bool has_name(const void *map, const char *name)
+{
+    return map_get_name(map, name);
+}
+
 const char *map_claim_name(Context *cx, Map *taken, const char *wanted)
 {
-    const char *name = wanted;
-    for (int number = 2; map_get_name(taken, name) && !cx->failed; number++)
-        name = cx_format(cx, "%s_%d", wanted, number);
+    const char *name = text_free_name(cx, wanted, has_name, taken);
     map_put_name(cx, taken, name, name);
     return name;
 }

@@ -15,7 +15,7 @@ void map_put(Context *cx, Map *map, const void *key, const void *value);
 void *map_get_name(const Map *map, const char *name);
 void map_put_name(Context *cx, Map *map, const char *name, const void *value);
 
-/* Enters and returns `wanted`, or else the first of `wanted_2`, `wanted_3`, ... that is not in the map. */
+/* Enters and returns `wanted`, or else one of `wanted_2`, `wanted_3`, ... that is not in the map. */
 const char *map_claim_name(Context *cx, Map *taken, const char *wanted);
 
 #define HASH_START UINT64_C(0xcbf29ce484222325)

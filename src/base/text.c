@@ -2,6 +2,7 @@
 
 #include "base/arena.h"
 
+#include <inttypes.h>
 #include <locale.h>
 #include <math.h>
 #include <stdio.h>
@@ -105,6 +106,35 @@ NameList text_words(Context *cx, const char *string)
         string += strcspn(string, " ");
     }
     return words;
+}
+
+bool text_has_word(const char *words, const char *word)
+{
+    size_t length = strlen(word);
+    for (const char *at = words; length && !strchr(word, ' ') && (at = strstr(at, word)); at += length)
+        if ((at == words || at[-1] == ' ') && (at[length] == ' ' || !at[length]))
+            return true;
+    return false;
+}
+
+const char *text_free_name(Context *cx, const char *wanted, NameTest *is_taken, const void *state)
+{
+    enum { TRIED_IN_TURN = 16 };
+    if (!is_taken(state, wanted))
+        return wanted;
+    const char *name = NULL;
+    /* Doubling and then halving, so that thousands of namesakes do not each try all the others. */
+    for (int64_t taken = 1, untaken = 0; !name || (taken + 1 < untaken && !cx->failed);) {
+        int64_t number = untaken ? (taken + untaken) / 2 : taken < TRIED_IN_TURN ? taken + 1 : 2 * taken;
+        const char *tried = cx_format(cx, "%s_%" PRId64, wanted, number);
+        if (is_taken(state, tried) && !cx->failed) {
+            taken = number;
+        } else {
+            untaken = number;
+            name = tried;
+        }
+    }
+    return name;
 }
 
 bool text_starts_with(const char *string, const char *start)

@@ -29,6 +29,7 @@ void text_lines(Text *text, const char *lines); /* re-indented as a whole, witho
 
 const char *text_join(Context *cx, NameList parts, const char *separator);
 NameList text_words(Context *cx, const char *string); /* the parts between spaces */
+bool text_has_word(const char *words, const char *word);
 bool text_starts_with(const char *string, const char *start);
 bool text_ends_with(const char *string, const char *ending);
 bool bytes_start_with(const uint8_t *bytes, size_t size, const char *prefix);
@@ -37,6 +38,10 @@ bool text_is_utf8(const char *string);
 /* The shortest decimal that reads back as the same float or double, with "." or "e" in it, in any locale. */
 const char *text_of_real(Context *cx, double value, bool single_precision);
 double text_to_real(const char *digits, char **end); /* strtod in any locale */
+
+/* `wanted`, or else a free one of `wanted_2`, `wanted_3`, ...: the first, unless many are taken and with gaps. */
+typedef bool NameTest(const void *state, const char *name);
+const char *text_free_name(Context *cx, const char *wanted, NameTest *is_taken, const void *state);
 
 /* "; did you mean `split`?" if a choice is near the word, else "; the choices are a, b, c", or "" without choices. */
 const char *text_suggest(Context *cx, const char *word, NameList choices);

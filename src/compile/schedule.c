@@ -2,6 +2,7 @@
  * but for their tensors are scheduled once, and from here on share one procedure. */
 #include "base/text.h"
 #include "compile/passes.h"
+#include "ir/walk.h"
 #include "rules/rules.h"
 #include "syntax/parse.h"
 #include "syntax/print.h"
@@ -45,6 +46,17 @@ static bool replay_record(Schedule *schedule, const Layer *layer, const char *sc
     return false;
 }
 
+/* Each step checks the whole kernel, so the rules take time by the square of its size. */
+static bool suits_rules(Context *cx, const Layer *layer)
+{
+    StmtList stores = {0};
+    stmt_collect(cx, layer->kernel->body, STMT_STORE, &stores);
+    if (stores.count > MAX_STORES_FOR_RULES)
+        cx_warn(cx, "%s has more than %d assignments, so it is not scheduled, and may be slow; split it", layer->name,
+                MAX_STORES_FOR_RULES);
+    return stores.count <= MAX_STORES_FOR_RULES;
+}
+
 static bool schedule_layer(Context *cx, Layer *layer, InstrList instrs, const char *record,
                            const CompileOptions *options)
 {
@@ -55,7 +67,7 @@ static bool schedule_layer(Context *cx, Layer *layer, InstrList instrs, const ch
     if (!record || !replay_record(schedule, layer, record)) {
         if (layer->has_schedule)
             schedule_apply_all(schedule, layer->schedule);
-        else
+        else if (suits_rules(cx, layer))
             rules_apply(schedule, options->lower.target, layer_constant_params(cx, layer, layer->kernel),
                         options->lower.threads);
     }

@@ -6,8 +6,6 @@
 #include "schedule/operand.h"
 #include "syntax/print.h"
 
-enum { MOST_CALLS_FOLLOWED = 1 << 28 };
-
 typedef struct Operand {
     const Buffer *declared, *buffer;
     const Expr *position, *span; /* in elements */
@@ -130,7 +128,7 @@ static void touch_operand(const Walk *walk, const Stmt *call, Operand *operand)
 static void walk_call(Walk *walk, const Stmt *call, const Facts *facts)
 {
     Context *cx = walk->tracer->cx;
-    if (++walk->calls > MOST_CALLS_FOLLOWED)
+    if (++walk->calls > MAX_DEVICE_CALLS)
         cx_fail_at(cx, call->location, "there are too many calls here to check them all");
     if (!trace_value(walk->tracer, call, facts->precondition))
         cx_fail_at(cx, call->location, "%s needs %s, which does not hold at this call", call->call.instr->meaning->name,

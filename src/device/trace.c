@@ -3,7 +3,7 @@
 #include "ir/walk.h"
 #include "syntax/print.h"
 
-enum { MOST_STEPS = 1 << 24, LONGEST_PERIOD = 4, SMALL_CONDITION = 12 };
+enum { LONGEST_PERIOD = 4, SMALL_CONDITION = 12 };
 
 static void grow(Context *cx, Node *node)
 {
@@ -89,8 +89,8 @@ void trace(Tracer *tracer, Node *node)
     if (!node->leads_to_site || cx_should_stop(cx))
         return;
     if (node->is_site) {
-        if (++tracer->steps > MOST_STEPS)
-            cx_fail(cx, "the accelerator's queues take turns more than %d times; use larger tiles", MOST_STEPS);
+        if (++tracer->steps > MAX_QUEUE_TURNS)
+            cx_fail(cx, "the accelerator's queues take turns more than %d times; use larger tiles", MAX_QUEUE_TURNS);
         size_t bytes = sizeof(int64_t) * (size_t)tracer->values.count;
         vec_push(cx, &node->visits, (Visit){.iteration = bytes ? cx_copy(cx, tracer->values.items, bytes) : NULL});
         tracer->visit(tracer, node);

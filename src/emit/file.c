@@ -95,16 +95,19 @@ const char *cfile_claim_name(CFile *file, const char *wanted)
     return map_claim_name(file->cx, &file->names, valid_name(file->cx, wanted));
 }
 
+static bool is_visible(const void *state, const char *name)
+{
+    const Emitter *emitter = state;
+    return names_find(emitter->in_scope, name) >= 0 || map_get_name(&emitter->file->names, name);
+}
+
 const char *emitter_bind(Emitter *emitter, const void *identity, const char *wanted)
 {
     Context *cx = emitter->cx;
     const char *valid = valid_name(cx, wanted);
     if (strlen(valid) > 1 && valid[0] >= 'A' && valid[0] <= 'Z') /* it could be a header's macro */
         valid = cx_format(cx, "%s_", valid);
-    const char *name = valid;
-    for (int number = 2; names_find(emitter->in_scope, name) >= 0 || map_get_name(&emitter->file->names, name);
-         number++)
-        name = cx_format(cx, "%s_%d", valid, number);
+    const char *name = text_free_name(cx, valid, is_visible, emitter);
     vec_push(cx, &emitter->in_scope, name);
     if (identity)
         map_put(cx, &emitter->names, identity, name);

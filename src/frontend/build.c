@@ -1,5 +1,6 @@
 /* Calls of operators on views. */
 #include "base/text.h"
+#include "frontend/importer.h"
 #include "frontend/view.h"
 #include "graph/interpret.h"
 #include "ops/definition.h"
@@ -20,7 +21,7 @@ static Tensor *infer_layer(Builder *builder, Layer *layer, const Tensor *declare
     Context *cx = builder->cx;
     if (!layer->inputs.count)
         cx_fail(cx, "it lacks its inputs");
-    if (cx->failed)
+    if (cx_should_stop(cx))
         return NULL;
     Tensor like_input = *layer->inputs.items[0];
     like_input.name = builder->name;
@@ -40,7 +41,7 @@ static Tensor *add_layer(Builder *builder, Layer *layer, const Tensor *declared)
     } else if (result) {
         vec_push(cx, &builder->graph->layers, layer);
     }
-    return result;
+    return graph_check_size(cx, builder->graph) ? result : NULL;
 }
 
 Layer *layer_for(Context *cx, const char *call)
@@ -187,14 +188,6 @@ static Term parse_term(Builder *builder, Lexer *lexer, ViewList operands)
     return (Term){.view = value.text[0] - 'a' < operands.count ? operands.items[value.text[0] - 'a'] : NULL};
 }
 
-/* The text is Tenon's own, so errors must not point into it. */
-static void forget_locations(Value *value)
-{
-    value->location = (Location){0};
-    vec_each (item, value->list)
-        forget_locations(item);
-}
-
 /* recipe = operator "(" (term | keyword "=" value), ... ")" */
 static const View *parse_recipe(Builder *builder, Lexer *lexer, ViewList operands)
 {
@@ -210,7 +203,7 @@ static const View *parse_recipe(Builder *builder, Lexer *lexer, ViewList operand
             lexer_next(lexer);
             vec_push(cx, &layer->attributes, parse_value(lexer));
             vec_last(layer->attributes).keyword = keyword;
-            forget_locations(&vec_last(layer->attributes));
+            value_forget_location(&vec_last(layer->attributes)); /* errors must not point into Tenon's own text */
             continue;
         }
         vec_push(cx, &terms, parse_term(builder, lexer, operands));
@@ -277,7 +270,7 @@ Tensor *build_output(Builder *builder, const View *view, const char *name)
 {
     Context *cx = builder->cx;
     builder->name = name;
-    Tensor *tensor = view_tensor(builder, view);
+    Tensor *tensor = graph_check_size(cx, builder->graph) ? view_tensor(builder, view) : NULL;
     if (tensor && (tensor->data || graph_is_edge(builder->graph, tensor))) {
         Layer *copy = layer_for(cx, cx_format(cx, "reshape(shape=%s)", integers_text(cx, view->shape, view->rank)));
         vec_push(cx, &copy->inputs, tensor);
@@ -288,5 +281,5 @@ Tensor *build_output(Builder *builder, const View *view, const char *name)
         tensor->name = name;
         vec_push(cx, &builder->graph->outputs, tensor);
     }
-    return tensor;
+    return graph_check_size(cx, builder->graph) ? tensor : NULL;
 }

@@ -20,7 +20,7 @@ typedef struct GraphParser {
     Graph *graph;
     Map defined;            /* name -> tensor, for those that have their values */
     NameList defined_names; /* for suggestions */
-    Map layer_names;
+    Map outputs, layer_names;
 } GraphParser;
 
 static const char *parse_tensor_name(Lexer *lexer)
@@ -28,14 +28,6 @@ static const char *parse_tensor_name(Lexer *lexer)
     if (lexer->token.kind == TOKEN_STRING && lexer->token.text[0])
         return lexer_next(lexer).text;
     return lexer_expect_name(lexer, "a tensor's name");
-}
-
-static Tensor *find_output(const GraphParser *parser, const char *name)
-{
-    vec_each (output, parser->graph->outputs)
-        if (!strcmp((*output)->name, name))
-            return *output;
-    return NULL;
 }
 
 static void define_tensor(GraphParser *parser, Tensor *tensor)
@@ -61,11 +53,14 @@ static void parse_declarations(GraphParser *parser, TensorList *tensors)
         Tensor *tensor = parse_tensor_type(lexer, name, parser->dimensions);
         if (!tensor || !tensor_check(cx, tensor))
             return;
-        if (map_get_name(&parser->defined, name) || find_output(parser, name))
+        if (map_get_name(&parser->defined, name) || map_get_name(&parser->outputs, name))
             cx_fail(cx, "the graph already has a parameter named `%s`", name);
         if (tensors == &parser->graph->inputs)
             define_tensor(parser, tensor);
+        if (tensors == &parser->graph->outputs)
+            map_put_name(cx, &parser->outputs, name, tensor);
         vec_push(cx, tensors, tensor);
+        graph_check_size(cx, parser->graph);
     }
 }
 
@@ -73,7 +68,7 @@ static void parse_constant_statement(GraphParser *parser)
 {
     Lexer *lexer = &parser->lexer;
     const char *name = parse_tensor_name(lexer);
-    if (find_output(parser, name))
+    if (map_get_name(&parser->outputs, name))
         cx_fail(parser->cx, "`%s` is an output, so a call must give it its value", name);
     Tensor *declared = lexer_accept(lexer, ":") ? parse_tensor_type(lexer, name, parser->dimensions) : NULL;
     if (lexer_expect(lexer, "=") && !parser->cx->failed)
@@ -88,7 +83,7 @@ static NameList parse_results(GraphParser *parser, Layer *layer)
     NameList names = {0};
     do {
         const char *name = parse_tensor_name(lexer);
-        Tensor *declared = find_output(parser, name);
+        Tensor *declared = map_get_name(&parser->outputs, name);
         if (lexer_accept(lexer, ":")) {
             if (declared)
                 cx_fail(cx, "`%s` is an output, so it already has its type", name);
@@ -175,6 +170,7 @@ static void parse_call(GraphParser *parser)
     vec_each (output, layer->outputs)
         define_tensor(parser, *output);
     vec_push(cx, &parser->graph->layers, layer);
+    graph_check_size(cx, parser->graph);
 }
 
 Graph *graph_parse(const GraphText *text, const SourceFile *file, Dimensions *dimensions)
@@ -189,7 +185,7 @@ Graph *graph_parse(const GraphText *text, const SourceFile *file, Dimensions *di
     Location outputs_location = lexer->token.location;
     parse_declarations(&parser, &graph->outputs);
     lexer_expect(lexer, "{");
-    while (!cx->failed && lexer_in_block(lexer)) {
+    while (!cx_should_stop(cx) && lexer_in_block(lexer)) {
         cx->blame = lexer->token.location;
         if (lexer_accept(lexer, "const"))
             parse_constant_statement(&parser);

@@ -8,6 +8,8 @@
 #include <math.h>
 #include <string.h>
 
+enum { MOST_LISTED_PROBLEMS = 200, MOST_LISTED_PLACES = 8 };
+
 int64_t dimension_size(Context *cx, Dimensions *dimensions, const char *name)
 {
     if (names_find(dimensions->asked, name) < 0)
@@ -31,6 +33,15 @@ bool refuse_fixed_input(Context *cx, const FixedInput *fixed, const char *path, 
 {
     return cx_fail(cx, "--const %s: %s has no input `%s`%s", fixed->name, path, fixed->name,
                    text_suggest(cx, fixed->name, inputs));
+}
+
+bool graph_check_size(Context *cx, const Graph *graph)
+{
+    if (graph->layers.count > MAX_LAYERS)
+        return cx_fail(cx, "a graph may have at most %d layers", MAX_LAYERS);
+    if (graph->inputs.count + graph->outputs.count + graph->states.count > MAX_EDGES)
+        return cx_fail(cx, "a graph may have at most %d inputs and outputs", MAX_EDGES);
+    return true;
 }
 
 typedef struct Callee {
@@ -97,6 +108,10 @@ void problems_note(Context *cx, ProblemList *problems, const char *subject, cons
     vec_each (earlier, *problems)
         if (!strcmp(earlier->subject, subject) && !strcmp(earlier->reason, reason))
             problem = earlier;
+    if (!problem && problems->count >= MOST_LISTED_PROBLEMS) {
+        problems->items[MOST_LISTED_PROBLEMS - 1].is_last_listed = true;
+        return;
+    }
     if (!problem) {
         vec_push(cx, problems, (Problem){.subject = subject, .noun = noun, .reason = reason});
         problem = &vec_last(*problems);
@@ -107,7 +122,6 @@ void problems_note(Context *cx, ProblemList *problems, const char *subject, cons
 
 const char *problems_text(Context *cx, ProblemList problems)
 {
-    enum { MOST_LISTED_PLACES = 8 };
     NameList lines = {0};
     vec_each (problem, problems) {
         NameList listed = problem->places;
@@ -117,6 +131,8 @@ const char *problems_text(Context *cx, ProblemList problems)
                  cx_format(cx, "  %s (%s%s %s%s): %s", problem->subject, problem->noun, listed.count > 1 ? "s" : "",
                            text_join(cx, listed, ", "), unlisted ? cx_format(cx, " and %d more", unlisted) : "",
                            problem->reason));
+        if (problem->is_last_listed)
+            vec_push(cx, &lines, "  and there are more");
     }
     return text_join(cx, lines, "\n");
 }

@@ -15,6 +15,8 @@ int64_t dimension_size(Context *cx, Dimensions *dimensions, const char *name); /
 bool dimensions_all_used(Context *cx, const Dimensions *dimensions, const char *path);
 bool refuse_fixed_input(Context *cx, const FixedInput *fixed, const char *path, NameList inputs); /* as unknown */
 
+bool graph_check_size(Context *cx, const Graph *graph); /* as it grows */
+
 /* Names the layers that have no name after what they call: conv_0, conv_1, or just `blur` for a kernel called once. */
 void name_layers(Context *cx, Graph *graph);
 
@@ -29,6 +31,7 @@ float float_from_16_bits(uint16_t bits, int fraction_bits);
 typedef struct Problem {
     const char *subject, *noun, *reason;
     NameList places;
+    bool is_last_listed; /* others were left out */
 } Problem;
 typedef Vec(Problem) ProblemList;
 

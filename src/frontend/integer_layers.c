@@ -9,6 +9,8 @@
  */
 #include "frontend/integer_layers.h"
 
+#include "base/arena.h"
+#include "base/text.h"
 #include "ops/quantized.h"
 
 #include <math.h>
@@ -24,24 +26,23 @@ typedef struct Converter {
     Context *cx;
     Builder *builder;
     ScalesList constant_scales;
-    Map known, producers;
-    Map readers, shared; /* tensor -> a layer that reads it; those that are read twice, or are outputs */
+    Map known, producers, destinations;
 } Converter;
 
-static bool is_one_of(Context *cx, const Layer *layer, const char *names)
+static bool is_one_of(const Layer *layer, const char *names)
 {
-    return layer && layer->op && names_find(text_words(cx, names), layer->op->name) >= 0;
+    return layer && layer->op && text_has_word(names, layer->op->name);
 }
 
 /* Its results are elements of its first input, and so it does not matter on which side of it they are rounded. */
 static bool picks_elements(Context *cx, const Layer *layer)
 {
     const Tensor *last = vec_last(layer->inputs);
-    if (is_one_of(cx, layer, "pad") && layer->inputs.count > 1)
+    if (is_one_of(layer, "pad") && layer->inputs.count > 1)
         return last->data && last->type == TYPE_F32 && scalar_load(TYPE_F32, last->data, 0).real == 0;
-    if (is_one_of(cx, layer, "resize"))
+    if (is_one_of(layer, "resize"))
         return !attribute_choice(cx, layer, "filter", "nearest linear cubic") && !attribute_find(layer, "outside");
-    return is_one_of(cx, layer, "reshape transpose strided pad gather max_pool reduce_max reduce_min");
+    return is_one_of(layer, "reshape transpose strided pad gather max_pool reduce_max reduce_min");
 }
 
 static bool is_number(const Tensor *tensor)
@@ -49,25 +50,28 @@ static bool is_number(const Tensor *tensor)
     return tensor->data && !tensor->rank;
 }
 
-static bool is_clamp(Context *cx, const Layer *layer)
+static bool is_clamp(const Layer *layer)
 {
-    return is_one_of(cx, layer, "relu") ||
-           (is_one_of(cx, layer, "clip") && is_number(layer->inputs.items[1]) && is_number(layer->inputs.items[2]));
+    return is_one_of(layer, "relu") ||
+           (is_one_of(layer, "clip") && is_number(layer->inputs.items[1]) && is_number(layer->inputs.items[2]));
 }
 
-/* The quantised tensor that is all that becomes of this one, or NULL. */
-static const Tensor *destination(const Converter *converter, const Tensor *tensor)
+/* Going backwards, finds the quantised tensor that is all that becomes of each tensor, where there is one. */
+static void find_destinations(Converter *converter, LayerList layers)
 {
     Context *cx = converter->cx;
-    while (!map_get(&converter->shared, tensor)) {
-        const Layer *reader = map_get(&converter->readers, tensor);
-        if (is_one_of(cx, reader, "quantize"))
-            return reader->outputs.items[0];
-        if (!reader || !reader->op || !(picks_elements(cx, reader) || is_clamp(cx, reader)))
-            break;
-        tensor = reader->outputs.items[0];
+    Map shared = graph_shared_tensors(cx, converter->builder->graph);
+    for (int i = layers.count - 1; i >= 0; i--) {
+        const Layer *layer = layers.items[i];
+        const Tensor *result = layer->outputs.items[0], *destination = map_get(&converter->destinations, result);
+        if (is_one_of(layer, "quantize"))
+            destination = result;
+        else if (!destination || !layer->op || !(picks_elements(cx, layer) || is_clamp(layer)))
+            continue;
+        vec_each (input, layer->inputs)
+            if (!map_get(&shared, *input))
+                map_put(cx, &converter->destinations, *input, destination);
     }
-    return NULL;
 }
 
 /* They can hold the same real numbers, though one may be i8 and the other u8. */
@@ -81,13 +85,12 @@ static bool same_steps(const Tensor *a, const Tensor *b)
 /* The earliest tensor that this one is only another name or type for. */
 static Tensor *origin(const Converter *converter, Tensor *tensor)
 {
-    Context *cx = converter->cx;
     Tensor *earliest = tensor;
     for (const Layer *layer; (layer = map_get(&converter->producers, tensor));) {
         Tensor *input = layer->inputs.count ? layer->inputs.items[0] : tensor;
         bool converts =
-            is_one_of(cx, layer, "quantize") && tensor_same_encoding(tensor, earliest) && same_steps(input, tensor);
-        if (!converts && !(is_one_of(cx, layer, "reshape") && tensor_same_shape(input, tensor)))
+            is_one_of(layer, "quantize") && tensor_same_encoding(tensor, earliest) && same_steps(input, tensor);
+        if (!converts && !(is_one_of(layer, "reshape") && tensor_same_shape(input, tensor)))
             break;
         tensor = input;
         earliest = same_steps(tensor, earliest) ? tensor : earliest;
@@ -119,7 +122,9 @@ static Tensor *in_steps_of(Context *cx, const Tensor *constant, Quantization ste
     int8_t *bytes = is_symmetric || steps.count == 1 ? cx_alloc_data(cx, (size_t)count) : NULL;
     if (!bytes)
         return NULL;
-    int64_t *zero_points = cx_array(cx, int64_t, steps.count);
+    int64_t *zero_points = cx_try_array(cx, int64_t, steps.count);
+    if (!zero_points)
+        return NULL;
     zero_points[0] = is_symmetric ? 0 : INT8_MIN - (int64_t)least;
     for (int64_t i = 0; i < count; i++)
         bytes[i] = (int8_t)((int64_t)rintf(values[i] / steps.scales[i / run % steps.count]) + zero_points[0]);
@@ -181,7 +186,7 @@ static Tensor *convert_weighted(Converter *converter, const Layer *layer, const 
 {
     Context *cx = converter->cx;
     Tensor *x = as_integers(converter, layer->inputs.items[0], -1);
-    Tensor *w = x ? as_integers(converter, layer->inputs.items[1], is_one_of(cx, layer, "depthwise") ? 3 : 0) : NULL;
+    Tensor *w = x ? as_integers(converter, layer->inputs.items[1], is_one_of(layer, "depthwise") ? 3 : 0) : NULL;
     TensorList inputs = {0};
     vec_push(cx, &inputs, x);
     vec_push(cx, &inputs, w);
@@ -196,7 +201,7 @@ static Tensor *convert_arithmetic(Converter *converter, const Layer *layer, cons
     TensorList inputs = {0};
     vec_each (input, layer->inputs) {
         Tensor *x = as_integers(converter, *input, -1);
-        if (x && is_one_of(cx, layer, "concat") && !tensor_same_encoding(x, y))
+        if (x && is_one_of(layer, "concat") && !tensor_same_encoding(x, y))
             x = build_layer(converter->builder, "quantize()", (TensorList){&x, 1, 0}, y);
         vec_push(cx, &inputs, x);
     }
@@ -208,7 +213,7 @@ static Tensor *convert_picking(Converter *converter, const Layer *layer, Tensor 
 {
     TensorList inputs = {0};
     vec_push(converter->cx, &inputs, x);
-    for (int i = 1; i < layer->inputs.count && !is_one_of(converter->cx, layer, "pad"); i++)
+    for (int i = 1; i < layer->inputs.count && !is_one_of(layer, "pad"); i++)
         vec_push(converter->cx, &inputs, layer->inputs.items[i]);
     return add_twin(converter, layer, inputs, x);
 }
@@ -256,20 +261,20 @@ static void convert_layer(Converter *converter, Layer *layer)
     const Known *first = map_get(&converter->known, layer->inputs.items[0]);
     Tensor *x = first && !first->table ? first->source : NULL;
     bool is_float = layer->outputs.items[0]->type == TYPE_F32;
-    const Tensor *y = is_float ? destination(converter, layer->outputs.items[0]) : NULL;
+    const Tensor *y = is_float ? map_get(&converter->destinations, layer->outputs.items[0]) : NULL;
     Known known = {0};
     converter->builder->name = layer->outputs.items[0]->name;
-    if (is_one_of(cx, layer, "dequantize"))
+    if (is_one_of(layer, "dequantize"))
         known.source = origin(converter, layer->inputs.items[0]);
-    else if (first && is_one_of(cx, layer, "quantize"))
+    else if (first && is_one_of(layer, "quantize"))
         convert_quantize(converter, layer, first);
-    else if (x && (picks_elements(cx, layer) || (y && is_clamp(cx, layer) && same_steps(x, y))))
+    else if (x && (picks_elements(cx, layer) || (y && is_clamp(layer) && same_steps(x, y))))
         known.source = convert_picking(converter, layer, x);
-    else if (y && is_one_of(cx, layer, "conv depthwise conv_transpose dense"))
+    else if (y && is_one_of(layer, "conv depthwise conv_transpose dense"))
         known.source = convert_weighted(converter, layer, y);
     else
         known = tabulate(converter, layer);
-    if (!known.source && y && is_one_of(cx, layer, "add sub mul prelu matmul concat mean average_pool softmax"))
+    if (!known.source && y && is_one_of(layer, "add sub mul prelu matmul concat mean average_pool softmax"))
         known.source = convert_arithmetic(converter, layer, y);
     learn(converter, layer, known);
 }
@@ -280,15 +285,11 @@ void build_integer_layers(Builder *builder, ScalesList constant_scales)
     Graph *graph = builder->graph;
     Converter converter = {.cx = cx, .builder = builder, .constant_scales = constant_scales};
     LayerList layers = graph->layers;
-    vec_each (output, graph->outputs)
-        map_put(cx, &converter.shared, *output, *output);
-    vec_each (layer, layers)
-        vec_each (input, (*layer)->inputs)
-            map_put(cx, map_get(&converter.readers, *input) ? &converter.shared : &converter.readers, *input, *layer);
+    find_destinations(&converter, layers);
     graph->layers = (LayerList){0};
     vec_each (item, layers) {
         Layer *layer = *item;
-        if (layer->op && !cx->failed && (converter.known.count || is_one_of(cx, layer, "dequantize")))
+        if (layer->op && !cx->failed && (converter.known.count || is_one_of(layer, "dequantize")))
             convert_layer(&converter, layer);
         vec_push(cx, &graph->layers, layer);
         vec_each (output, layer->outputs)

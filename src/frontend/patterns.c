@@ -16,8 +16,19 @@ typedef struct Matcher {
     Context *cx;
     Builder *builder;
     Map producers; /* tensor -> layer */
-    Map shared;    /* the tensors that are read twice, or are outputs */
+    Map shared;
 } Matcher;
+
+Map graph_shared_tensors(Context *cx, const Graph *graph)
+{
+    Map read = {0}, shared = {0};
+    vec_each (output, graph->outputs)
+        map_put(cx, &shared, *output, *output);
+    vec_each (layer, graph->layers)
+        vec_each (input, (*layer)->inputs)
+            map_put(cx, map_get(&read, *input) ? &shared : &read, *input, *input);
+    return shared;
+}
 
 static bool is_call(const Layer *layer, const char *name)
 {
@@ -110,13 +121,7 @@ static void match_affine(Matcher *matcher, Layer *last, int side)
 void build_merge_patterns(Builder *builder)
 {
     Context *cx = builder->cx;
-    Matcher matcher = {.cx = cx, .builder = builder};
-    Map read = {0};
-    vec_each (output, builder->graph->outputs)
-        map_put(cx, &matcher.shared, *output, *output);
-    vec_each (layer, builder->graph->layers)
-        vec_each (input, (*layer)->inputs)
-            map_put(cx, map_get(&read, *input) ? &matcher.shared : &read, *input, *input);
+    Matcher matcher = {.cx = cx, .builder = builder, .shared = graph_shared_tensors(cx, builder->graph)};
     vec_each (item, builder->graph->layers) {
         Layer *layer = *item;
         if (is_call(layer, "div") && !cx->failed)

@@ -1,5 +1,6 @@
 #include "frontend/tensor_text.h"
 
+#include "base/arena.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "frontend/array_file.h"
@@ -48,8 +49,10 @@ static bool read_quantization(Context *cx, const Command *command, Quantization 
     const Value *axis = command->args.count == 3 ? &command->args.items[2] : NULL;
     if (axis ? axis->kind != VALUE_INT || axis->integer < 0 || axis->integer >= MAX_RANK : scales.count > 1)
         return cx_fail(cx, "a list of scales needs the number of the axis that it runs along, such as axis=0");
-    float *scale_values = cx_array(cx, float, scales.count);
-    int64_t *zero_point_values = cx_array(cx, int64_t, scales.count);
+    float *scale_values = cx_try_array(cx, float, scales.count);
+    int64_t *zero_point_values = cx_try_array(cx, int64_t, scales.count);
+    if (!scale_values || !zero_point_values)
+        return false;
     for (int i = 0; i < scales.count; i++) {
         const Value *scale = &scales.items[i], *zero_point = &zero_points.items[i % zero_points.count];
         if (!is_number(scale))

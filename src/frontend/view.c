@@ -293,6 +293,16 @@ const View *view_merge(Builder *builder, const View *view, int first, int end)
     return view_reshape(builder, view, rank, shape);
 }
 
+const View *view_tile(Builder *builder, const View *view, int axis, int64_t repeats)
+{
+    if (repeats == 1)
+        return view;
+    const View *once = view_new_axis(builder->cx, view, axis);
+    View repeated = *once;
+    repeated.shape[axis] = repeats;
+    return view_merge(builder, view_broadcast(builder->cx, once, repeated.rank, repeated.shape), axis, axis + 2);
+}
+
 static bool is_contiguous(const View *view)
 {
     View dense = *view;

@@ -51,6 +51,7 @@ const View *view_new_axis(Context *cx, const View *view, int axis);
 const View *view_with_rank(Context *cx, const View *view, int rank);                       /* new axes come first */
 const View *view_broadcast(Context *cx, const View *view, int rank, const int64_t *shape); /* of both, as in NumPy */
 const View *view_reshape(Builder *builder, const View *view, int rank, const int64_t *shape);
+const View *view_tile(Builder *builder, const View *view, int axis, int64_t repeats);
 const View *view_merge(Builder *builder, const View *view, int first, int end); /* these axes become one */
 
 Tensor *view_tensor(Builder *builder, const View *view); /* dense and row-major; NULL after an error */
@@ -76,5 +77,6 @@ Tensor *build_output(Builder *builder, const View *view, const char *name);
 
 /* patterns.c. The graph must have its outputs, and no unused layers. */
 void build_merge_patterns(Builder *builder);
+Map graph_shared_tensors(Context *cx, const Graph *graph); /* those that are read twice, or are outputs */
 
 #endif

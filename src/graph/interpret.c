@@ -1,6 +1,10 @@
 #include "graph/interpret.h"
 
 #include "interp/interp.h"
+#include "ir/range.h"
+#include "ir/walk.h"
+
+#include <math.h>
 
 void values_set(Context *cx, TensorValues *values, Tensor *tensor, void *elements)
 {
@@ -41,9 +45,37 @@ bool graph_interpret(Context *cx, const Graph *graph, TensorValues *values)
     return true;
 }
 
+/* At most, but for loops whose extent depends on data, which count once. */
+static double count_stores(Context *cx, const Scope *scope, const Stmt *stmt)
+{
+    if (stmt->kind == STMT_CALL)
+        return count_stores(cx, scope, call_meaning(cx, stmt));
+    double count = stmt->kind == STMT_STORE;
+    for (int i = 0; i < stmt_child_count(stmt); i++)
+        count += count_stores(cx, scope_enter_child(cx, scope, stmt, i), stmt_child(stmt, i));
+    const Expr *extent = stmt->kind == STMT_FOR ? loop_extent(cx, stmt) : NULL;
+    if (!extent || expr_find(extent, EXPR_LOAD))
+        return count;
+    return fmin(fmax(count, 1) * fmax((double)range_of(cx, scope, extent).max, 0), 0x1p64);
+}
+
+static bool check_work(Context *cx, const Proc *proc, TensorList inputs, TensorList outputs)
+{
+    double allowed = MAX_FOLDED_STORES, count = count_stores(cx, NULL, proc->body);
+    vec_each (input, inputs)
+        allowed += MAX_FOLDED_STORES_PER_ELEMENT * (double)tensor_elements(*input);
+    return count <= allowed ||
+           cx_fail(cx,
+                   "computing the constant `%s` would take %.0f steps, which is too long when building; store it in "
+                   "the model, or make it an input",
+                   outputs.items[0]->name, count);
+}
+
 bool constants_evaluate(Context *cx, const Proc *proc, TensorList inputs, TensorList outputs)
 {
     TensorValues values = {0};
+    if (!check_work(cx, proc, inputs, outputs))
+        return false;
     if (!run(cx, proc, inputs, outputs, &values))
         return false;
     vec_each (output, outputs) {

@@ -3,8 +3,6 @@
 
 #include <string.h>
 
-enum { MAX_EXPR_HEIGHT = 1000, MAX_EXPR_SIZE = 200000 };
-
 typedef struct ExprTable {
     const Expr **slots;
     size_t count, capacity;
@@ -63,6 +61,7 @@ static bool reserve_slot(Context *cx)
     for (size_t i = 0; i < table->capacity; i++)
         if (table->slots[i])
             *find_slot(&grown, table->slots[i]) = table->slots[i];
+    cx_release_data(cx, table->slots);
     *table = grown;
     return true;
 }

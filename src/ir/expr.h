@@ -6,11 +6,9 @@
 #ifndef TENON_IR_EXPR_H
 #define TENON_IR_EXPR_H
 
+#include "base/limits.h"
 #include "base/vec.h"
 #include "ir/op.h"
-
-enum { MAX_RANK = 12 };
-#define MAX_BUFFER_BYTES (INT64_C(1) << 40)
 
 #define MEMORY_REGISTER "register"
 #define MEMORY_STACK "stack"

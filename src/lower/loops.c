@@ -20,7 +20,6 @@
 enum {
     MOST_COPIES = 64, /* of one statement, made by cutting the loops around it */
     MOST_VECTORS_UNROLLED = 8,
-    MOST_STATEMENTS = 200000,
 };
 
 typedef struct Lowering {
@@ -155,8 +154,8 @@ static const Stmt *branch_at_cuts(Context *cx, const Stmt *loop, CutList cuts)
 static const Stmt *lower_in_pieces(Context *cx, const Scope *scope, const Stmt *loop, Lowering lowering)
 {
     int64_t begin, end;
-    bool can_cut = expr_get_int(loop->loop.begin, &begin) && expr_get_int(loop->loop.end, &end) && end - 1 > begin &&
-                   loop->loop.kind != LOOP_UNROLLED && loop->loop.kind != LOOP_ROLLED;
+    bool can_cut = expr_get_int(loop->loop.begin, &begin) && expr_get_int(loop->loop.end, &end) && end > begin &&
+                   end - 1 > begin && loop->loop.kind != LOOP_UNROLLED && loop->loop.kind != LOOP_ROLLED;
     CutList cuts = can_cut ? cuts_find(cx, scope, loop, begin, end) : (CutList){0};
     if (cuts.count <= 2 || lowering.copies * (cuts.count - 1) > MOST_COPIES)
         return lower_piece(cx, scope, loop, lowering);
@@ -255,9 +254,9 @@ static const Stmt *lower_loop(Context *cx, const Scope *scope, const Stmt *loop,
 static const Stmt *lower_stmt(Context *cx, const Scope *scope, const Stmt *stmt, void *state)
 {
     const Lowering *lowering = state;
-    if (++*lowering->statements > MOST_STATEMENTS)
+    if (++*lowering->statements > MAX_LOWERED_STATEMENTS)
         cx_fail(cx, "unrolling would give this kernel more than %d statements; unroll fewer loops, or split them first",
-                MOST_STATEMENTS);
+                MAX_LOWERED_STATEMENTS);
     if (cx->failed)
         return stmt_empty();
     switch (stmt->kind) {

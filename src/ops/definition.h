@@ -13,8 +13,6 @@ extern const Operator convolution_operators[], pooling_operators[], elementwise_
     shape_operators[], arithmetic_operators[], reduction_operators[], matmul_operators[], indexing_operators[],
     resize_operators[], lookup_operators[], bilinear_operators[], recurrent_operators[], quantized_lstm_operators[];
 
-enum { MOST_OPERATOR_INPUTS = 4096 };
-
 /* These give the fallback if the attribute is absent, and after an error. */
 const Value *attribute_find(const Layer *layer, const char *keyword);
 int attribute_choice(Context *cx, const Layer *layer, const char *keyword, const char *choices); /* fallback: 0 */

@@ -210,7 +210,7 @@ const Operator shape_operators[] = {
      "Axis `i` of the result is axis `order[i]` of `x`"},
     {"strided", 1, 1, "shape strides offset", infer_strided, define_strided, 0,
      "A slice, a broadcast or both: `y[i, j]` is element `offset + i * strides[0] + j * strides[1]` of the flat `x`"},
-    {"concat", 1, MOST_OPERATOR_INPUTS, "axis", infer_concat, define_concat, OPERATOR_ANY_LAYOUT,
+    {"concat", 1, MAX_OPERATOR_INPUTS, "axis", infer_concat, define_concat, OPERATOR_ANY_LAYOUT,
      "Its inputs, end to end"},
     {"pad", 1, 2, "axes before after mode", infer_pad, define_pad, OPERATOR_ANY_LAYOUT,
      "`x` and an optional value, by default a real 0. `mode` is `constant`, `edge`, `wrap`, `reflect` or `symmetric`"},

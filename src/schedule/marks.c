@@ -6,8 +6,6 @@
 #include "ir/walk.h"
 #include "syntax/print.h"
 
-enum { MAX_UNROLLED_COPIES = 4096 };
-
 static const Proc *mark(Step *step, LoopKind kind)
 {
     const Stmt *loop = step->args[0].stmt;

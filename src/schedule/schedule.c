@@ -11,9 +11,7 @@
 
 #include <string.h>
 
-/* Steps may not grow a kernel beyond these, so that no schedule can exhaust the stack or overflow an index. */
-enum { MAX_DEPTH = 96, MAX_STATEMENTS = 20000 };
-#define MAX_ITERATIONS 1e17
+#define MAX_ITERATIONS 1e17 /* of a nest, so that no schedule can overflow an index */
 
 Schedule *schedule_begin(Context *cx, const Proc *proc, InstrList instrs, bool strict_fp)
 {
@@ -83,10 +81,10 @@ static Bulk bulk_of(const Stmt *stmt)
 static bool check_bulk(Step *step, const Proc *proc)
 {
     Bulk before = bulk_of(step->proc->body), after = bulk_of(proc->body);
-    if (after.depth > MAX_DEPTH && after.depth > before.depth)
-        return step_refuse(step, "statements would be nested more than %d deep", MAX_DEPTH);
-    if (after.statements > MAX_STATEMENTS && after.statements > before.statements)
-        return step_refuse(step, "the kernel would have more than %d statements", MAX_STATEMENTS);
+    if (after.depth > MAX_SCHEDULED_DEPTH && after.depth > before.depth)
+        return step_refuse(step, "statements would be nested more than %d deep", MAX_SCHEDULED_DEPTH);
+    if (after.statements > MAX_SCHEDULED_STATEMENTS && after.statements > before.statements)
+        return step_refuse(step, "the kernel would have more than %d statements", MAX_SCHEDULED_STATEMENTS);
     if (after.iterations > MAX_ITERATIONS && after.iterations > before.iterations)
         return step_refuse(step, "a nest would have more iterations than an index can count");
     return true;
@@ -108,7 +106,7 @@ static bool check_marks(Step *step, const Proc *proc)
 {
     Context *cx = step->cx;
     const Stmt *racing = NULL;
-    const char *race = obstacle_to_marks(cx, proc, &racing);
+    const char *race = obstacle_to_marks(cx, proc, step->proc, &racing);
     if (race)
         return step_refuse(step, "%s could no longer be a %s loop: %s; leave it unmarked", racing->loop.var->name,
                            loop_kind_name(racing->loop.kind), race);

@@ -52,6 +52,8 @@ void read_parameters(Reader *reader, const Node *function)
             reader_refuse(reader, name, "there is already a parameter `%s`", name->text);
         else if (!reader->cx->failed)
             read_parameter(reader, name, annotation);
+        if (reader->cx->failed)
+            break;
         vec_push(reader->cx, &names, name->text);
     }
     reader->function_names = reader->names.count;

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_DEPTH = 800, MAX_LOOKUPS = 1000000, MAX_LANES = 65536 };
+enum { MAX_LANES = 65536 };
 
 bool reader_refuse(Reader *reader, const Node *node, const char *format, ...)
 {
@@ -33,7 +33,7 @@ bool refuse_construct(Reader *reader, const Node *node)
 
 bool reader_descend(Reader *reader, const Node *node)
 {
-    if (++reader->depth > MAX_DEPTH)
+    if (++reader->depth > MAX_SCRIPT_DEPTH)
         reader_refuse(reader, node, "this is defined in terms of itself, or nested too deeply");
     return !cx_should_stop(reader->cx);
 }
@@ -50,6 +50,8 @@ Meaning *reader_bind(Reader *reader, const Node *name, Meaning meaning)
 {
     if (name->kind != NODE_NAME)
         reader_refuse(reader, name, "expected a name");
+    if (reader->names.count >= MAX_NAMES_IN_SCOPE)
+        reader_refuse(reader, name, "at most %d names may be in scope; split this function", MAX_NAMES_IN_SCOPE);
     meaning.name = name->text;
     vec_push(reader->cx, &reader->names, cx_copy(reader->cx, &meaning, sizeof meaning));
     return vec_last(reader->names);
@@ -74,8 +76,8 @@ static const Node *look_through(Reader *reader, const Node *node)
 const Node *reader_resolve(Reader *reader, const Node *node)
 {
     const Node *next = reader_descend(reader, node) ? look_through(reader, node) : NULL;
-    if (next && ++reader->steps > MAX_LOOKUPS)
-        reader_refuse(reader, node, "the script's constants expand to over %d terms", MAX_LOOKUPS);
+    if (next && ++reader->steps > MAX_SCRIPT_LOOKUPS)
+        reader_refuse(reader, node, "the script's constants expand to over %d terms", MAX_SCRIPT_LOOKUPS);
     node = next ? reader_resolve(reader, next) : node;
     reader->depth--;
     return node;
@@ -88,12 +90,7 @@ const char *reader_builtin(Reader *reader, const Node *node)
 
 bool reader_calls(Reader *reader, const Node *node, const char *builtins)
 {
-    const char *name = node->kind == NODE_CALL ? reader_builtin(reader, node) : "";
-    size_t length = strlen(name);
-    for (const char *at = builtins; length && (at = strstr(at, name)); at += length)
-        if ((at == builtins || at[-1] == ' ') && (at[length] == ' ' || !at[length]))
-            return true;
-    return false;
+    return node->kind == NODE_CALL && text_has_word(builtins, reader_builtin(reader, node));
 }
 
 bool calls_method(const Node *node, const char *method)

@@ -27,11 +27,28 @@ static const Proc *move_into(Context *cx, const Proc *proc, const Stmt *let, con
     return proc_with_body(cx, proc, stmt_replace(cx, whole, let, stmt_empty()));
 }
 
+/* The only part of the sequence that uses the buffer, or NULL. */
+static const Stmt *only_user(const Stmt *stmt, const Buffer *buffer)
+{
+    const Stmt *user = NULL;
+    for (int i = 0; i < stmt_count(stmt); i++) {
+        if (stmt_at(stmt, i)->kind == STMT_LET || !stmt_uses(stmt_at(stmt, i), buffer))
+            continue;
+        if (user)
+            return NULL;
+        user = stmt_at(stmt, i);
+    }
+    return user;
+}
+
 static const Proc *place_buffer(Context *cx, const Proc *proc, const Buffer *buffer)
 {
+    const Stmt *user = only_user(proc->body, buffer);
+    if (!user)
+        return proc;
     const Stmt *let = declaration_of(cx, proc->body, buffer);
-    UseList uses = uses_of(cx, proc->body, buffer);
-    if (!let || !uses.count || !stmt_reads(proc->body, buffer))
+    UseList uses = uses_of(cx, user, buffer);
+    if (!let || !uses.count || !stmt_reads(user, buffer))
         return proc;
     StmtList loops = stmt_enclosing_loops(cx, proc->body, uses.items[0].stmt);
     for (int i = loops.count - 1; i >= 0 && !stmt_contains(loops.items[i], let) && !cx->failed; i--) {
@@ -51,7 +68,7 @@ static const Proc *place_buffer(Context *cx, const Proc *proc, const Buffer *buf
 const Proc *place_buffers(Reader *reader, const Proc *proc)
 {
     vec_each (buffer, reader->unplaced)
-        if (!reader->cx->failed)
+        if (!cx_should_stop(reader->cx))
             proc = place_buffer(reader->cx, proc, *buffer);
     return proc;
 }

@@ -8,8 +8,6 @@
 
 #include <string.h>
 
-enum { MAX_LOOP_DEPTH = 100 };
-
 static const Expr *read_scalar(Reader *reader, const Node *node)
 {
     const Expr *value = read_value(reader, node);
@@ -201,8 +199,8 @@ static void enter_loop(Reader *reader, const LoopRange *range, LoopKind kind)
         loop.begin = expr_index(cx, 0);
     }
     const Stmt *empty = stmt_for(cx, loop);
-    if (reader->loops.count >= MAX_LOOP_DEPTH)
-        reader_refuse(reader, range->name, "loops may be nested at most %d deep", MAX_LOOP_DEPTH);
+    if (reader->loops.count >= MAX_SCRIPT_LOOP_DEPTH)
+        reader_refuse(reader, range->name, "loops may be nested at most %d deep", MAX_SCRIPT_LOOP_DEPTH);
     if (cx->failed)
         return;
     vec_push(cx, &reader->loops, loop);

@@ -6,8 +6,6 @@
 
 #include <string.h>
 
-enum { MAX_NESTING = 200, MAX_HEIGHT = 600 };
-
 typedef struct TreeParser {
     Context *cx;
     Scanner scanner;
@@ -40,8 +38,9 @@ static void add(TreeParser *parser, Node *node, const Node *part)
     node->has_chain |= part && part->has_chain;
     if (part && part->height >= node->height)
         node->height = part->height + 1;
-    if (node->height > MAX_HEIGHT)
-        cx_fail_at(parser->cx, node->location, "this is over %d operations deep; give its parts names", MAX_HEIGHT);
+    if (node->height > MAX_SCRIPT_HEIGHT)
+        cx_fail_at(parser->cx, node->location, "this is over %d operations deep; give its parts names",
+                   MAX_SCRIPT_HEIGHT);
 }
 
 static bool line_ended(const TreeParser *parser)
@@ -152,8 +151,12 @@ static const Node *parse_atom(TreeParser *parser)
     else
         node->integer = word.integer;
     scanner_next(&parser->scanner);
-    while (node->kind == NODE_STRING && !line_ended(parser) && parser->scanner.word.kind == WORD_STRING)
-        node->text = cx_format(parser->cx, "%s%s", node->text, scanner_next(&parser->scanner).text);
+    for (Text joined = {.cx = parser->cx};
+         node->kind == NODE_STRING && !line_ended(parser) && parser->scanner.word.kind == WORD_STRING;) {
+        text_add(&joined, joined.length ? "" : node->text);
+        text_add(&joined, scanner_next(&parser->scanner).text);
+        node->text = text_string(&joined);
+    }
     return node;
 }
 

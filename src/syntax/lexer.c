@@ -1,12 +1,11 @@
 #include "syntax/lexer.h"
 
+#include "base/limits.h"
 #include "base/text.h"
 #include "ir/type.h"
 #include "syntax/parse.h"
 
 #include <string.h>
-
-enum { MAX_NESTING = 200 };
 
 static const char *const keywords[] = {"if", "then", "else", "for",   "in",  "let", "and",
                                        "or", "not",  "true", "false", "inf", "nan"};
@@ -71,7 +70,7 @@ static const char *scan_escape(const char *c, Text *contents)
     char byte = *c;
     if (*c == 'n' || *c == 't') {
         byte = *c == 'n' ? '\n' : '\t';
-    } else if (*c == 'x' && digit_value(c[1]) < 16 && digit_value(c[2]) < 16) {
+    } else if (*c == 'x' && digit_value(c[1]) < 16 && digit_value(c[2]) < 16 && !text_starts_with(c, "x00")) {
         byte = (char)(digit_value(c[1]) * 16 + digit_value(c[2]));
         c += 2;
     } else if (*c != '"' && *c != '\\') {
@@ -95,7 +94,7 @@ static const char *scan_string(Context *cx, const char *start, Token *token)
         const char *next = scan_escape(c + 1, &contents);
         if (!next) {
             Location at = {token->location.source, token->location.offset_bytes + (int)(c - start)};
-            cx_fail_at(cx, at, "unknown escape; the escapes are \\n, \\t, \\\", \\\\ and \\xNN");
+            cx_fail_at(cx, at, "unknown escape; the escapes are \\n, \\t, \\\", \\\\ and \\x01 to \\xff");
             return c;
         }
         c = next;
@@ -114,7 +113,7 @@ static const char *scan_symbol(Context *cx, const char *start, Token *token)
     if (strncmp(start, "&&", 2) == 0 || strncmp(start, "||", 2) == 0)
         cx_fail_at(cx, token->location, "write `%s`", *start == '&' ? "and" : "or");
     for (int i = 0; i < COUNT_OF(symbols); i++)
-        if (strncmp(start, symbols[i], strlen(symbols[i])) == 0) {
+        if (*start == *symbols[i] && text_starts_with(start, symbols[i])) {
             token->kind = TOKEN_SYMBOL;
             token->text = symbols[i];
             return start + strlen(symbols[i]);

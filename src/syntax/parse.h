@@ -19,6 +19,7 @@ int64_t parse_literals(Lexer *lexer, Type type);
 int64_t parse_bounded(Lexer *lexer, const char *what, int64_t least, int64_t most);
 
 Value parse_value(Lexer *lexer);
+void value_forget_location(Value *value);
 Command parse_command(Lexer *lexer);
 CommandList parse_commands(Lexer *lexer);                       /* "{" command... "}" */
 CommandList parse_commands_text(Context *cx, const char *text); /* command..., without locations */

@@ -108,12 +108,11 @@ CommandList parse_commands(Lexer *lexer)
     return commands;
 }
 
-static void forget_locations(ValueList values)
+void value_forget_location(Value *value)
 {
-    vec_each (value, values) {
-        value->location = (Location){0};
-        forget_locations(value->list);
-    }
+    value->location = (Location){0};
+    vec_each (item, value->list)
+        value_forget_location(item);
 }
 
 CommandList parse_commands_text(Context *cx, const char *text)
@@ -126,7 +125,8 @@ CommandList parse_commands_text(Context *cx, const char *text)
             continue;
         Command command = parse_command(&lexer);
         command.location = (Location){0};
-        forget_locations(command.args);
+        vec_each (argument, command.args)
+            value_forget_location(argument);
         vec_push(cx, &commands, command);
     }
     return commands;

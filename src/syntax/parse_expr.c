@@ -31,7 +31,13 @@ void parser_bind(Parser *parser, Token name, const Expr *var, const Buffer *buff
         cx_fail_at(parser->cx, name.location, "`%s` is a reserved word; choose another name", name.text);
     if (parser_find(parser, name.text))
         cx_fail_at(parser->cx, name.location, "`%s` already names something here; choose another name", name.text);
-    vec_push(parser->cx, &parser->bindings, (Binding){name.text, var, buffer});
+    int loop_depth = (parser->bindings.count ? vec_last(parser->bindings).loop_depth : 0) + (var && !parser->sizes);
+    if (loop_depth > MAX_NESTING)
+        cx_fail_at(parser->cx, name.location, "loops may be nested at most %d deep", MAX_NESTING);
+    if (parser->bindings.count >= MAX_NAMES_IN_SCOPE)
+        cx_fail_at(parser->cx, name.location, "at most %d names may be in scope; split this kernel",
+                   MAX_NAMES_IN_SCOPE);
+    vec_push(parser->cx, &parser->bindings, (Binding){name.text, var, buffer, loop_depth});
 }
 
 Token parser_expect_name(Parser *parser, const char *what)

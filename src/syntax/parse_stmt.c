@@ -45,8 +45,9 @@ static void parse_buffer_clauses(Parser *parser, Buffer *buffer)
                 lexer->token.kind == TOKEN_STRING ? lexer_next(lexer).text : lexer_expect_name(lexer, "a memory");
         } else if (accept_clause(parser, "align", TOKEN_INT)) {
             int64_t bytes = lexer_expect_int(lexer, "an alignment");
-            if (bytes < 1 || bytes > (parser->sizes ? 4096 : 64) || (bytes & (bytes - 1)))
-                cx_fail_at(parser->cx, location, "an alignment is a power of two, from 1 to 64 bytes");
+            int most_bytes = parser->sizes && bytes > 64 ? 4096 : 64; /* a device's operand may need more */
+            if (bytes < 1 || bytes > most_bytes || (bytes & (bytes - 1)))
+                cx_fail_at(parser->cx, location, "an alignment is a power of two, from 1 to %d bytes", most_bytes);
             buffer->alignment_bytes = (int)bytes;
         } else if (!parser->sizes && accept_clause(parser, "at", TOKEN_INT)) {
             buffer->offset_bytes = lexer_expect_int(lexer, "an offset");

@@ -8,6 +8,7 @@ typedef struct Binding {
     const char *name;
     const Expr *var;      /* either this */
     const Buffer *buffer; /* or this */
+    int loop_depth;
 } Binding;
 
 typedef Vec(Loop) LoopList;

@@ -6,11 +6,14 @@
 #include <inttypes.h>
 #include <string.h>
 
+static bool is_in_scope(const void *printer, const char *name)
+{
+    return names_find(((const Printer *)printer)->in_scope, name) >= 0;
+}
+
 const char *printer_bind(Printer *printer, const void *identity, const char *wanted)
 {
-    const char *valid = lexer_valid_name(printer->cx, wanted), *name = valid;
-    for (int number = 2; names_find(printer->in_scope, name) >= 0; number++)
-        name = cx_format(printer->cx, "%s_%d", valid, number);
+    const char *name = text_free_name(printer->cx, lexer_valid_name(printer->cx, wanted), is_in_scope, printer);
     vec_push(printer->cx, &printer->in_scope, name);
     map_put(printer->cx, &printer->names, identity, name);
     return name;

@@ -129,7 +129,7 @@ static void read_micro_ops(const Reader *reader)
 static bool is_embedded_folder(const char *path)
 {
     for (const EmbeddedFile *file = embedded_files; file->path; file++)
-        if (text_ends_with(path, "/") && strncmp(file->path, path, strlen(path)) == 0)
+        if (text_ends_with(path, "/") && text_starts_with(file->path, path))
             return true;
     return false;
 }

@@ -16,8 +16,6 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { MAX_ANCESTORS = 16 };
-
 typedef enum SettingKind {
     SETTING_STRING,
     SETTING_LIST,
@@ -202,8 +200,8 @@ static Target *load_host(Context *cx)
 
 static Target *load(Context *cx, const char *name, const char *beside, int depth)
 {
-    if (depth > MAX_ANCESTORS)
-        cx_fail(cx, "target %s extends itself, or more than %d others", name, MAX_ANCESTORS);
+    if (depth > MAX_TARGET_ANCESTORS)
+        cx_fail(cx, "target %s extends itself, or more than %d others", name, MAX_TARGET_ANCESTORS);
     if (cx->failed)
         return NULL;
     if (strcmp(name, "host") == 0)
@@ -242,7 +240,7 @@ NameList target_builtin_names(Context *cx)
     NameList names = {0};
     vec_push(cx, &names, "host");
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
-        if (strncmp(file->path, folder, strlen(folder)) != 0)
+        if (!text_starts_with(file->path, folder))
             continue;
         const char *name = file->path + strlen(folder);
         if (!strchr(name, '/'))

@@ -8,6 +8,7 @@
  *             | "require" expr string */
 #include "target/accelerator.h"
 
+#include "base/arena.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "syntax/parse.h"
@@ -18,6 +19,9 @@
 
 static bool read_json(Context *cx, const Source *source, Configuration *configuration)
 {
+    enum { ROOM_PER_BYTE = 256 }; /* Jansson reports a lack of memory as bad syntax, or not at all */
+    if (!cx_check_room(cx, ROOM_PER_BYTE * (strlen(source->text) + 4096)))
+        return false;
     json_error_t error;
     json_t *root = json_loads(source->text, JSON_REJECT_DUPLICATES, &error), *value = NULL;
     if (!root)

@@ -75,11 +75,6 @@ static const char interface_keys[] = "executor runtime interface-api unpacked-ap
 /* These describe a target to TVM's own passes, and are only recorded. */
 static const char label_keys[] = "keys tag device from_device target_device_type num-cores opt-level fast-math";
 
-static bool is_among(Context *cx, const char *word, const char *words)
-{
-    return names_find(text_words(cx, words), word) >= 0;
-}
-
 /* Which of the choices it is. */
 static int read_choice(Context *cx, const char *key, const char *value, const char *choices)
 {
@@ -108,7 +103,7 @@ static bool fail_unknown_key(Context *cx, const char *key, const char *keys)
 
 bool tvm_set_option(Context *cx, TvmOptions *options, const char *key, const char *value)
 {
-    if (!is_among(cx, key, interface_keys))
+    if (!text_has_word(interface_keys, key))
         return fail_unknown_key(cx, key, interface_keys);
     if (strcmp(key, "executor") == 0 && strcmp(value, "graph") == 0)
         return cx_fail(cx, "Tenon compiles a graph ahead of time and has no graph executor; use the executor `aot`");
@@ -184,7 +179,7 @@ static const Target *choose_target(Context *cx, const char *kind, const bool *ma
     const char *name = NULL;
     for (int i = 0; i < COUNT_OF(machine_rows) && !name; i++)
         name = marked[i] ? machine_rows[i].target : NULL;
-    if (name && !is_among(cx, kind, "c llvm") && strcmp(name, kind) != 0)
+    if (name && !text_has_word("c llvm", kind) && strcmp(name, kind) != 0)
         cx_fail(cx, "the options stand for the target `%s`, not `%s`; start the string with `c`", name, kind);
     const Target *base = target_load(cx, name ? name : strcmp(kind, "llvm") == 0 ? "host" : kind);
     Target *target = base ? cx_copy(cx, base, sizeof *base) : NULL;
@@ -217,11 +212,11 @@ const Target *tvm_read_target_string(Context *cx, const char *text, TvmOptions *
         value = value ? value + 1 : value_follows ? words.items[++i] : "1";
         if (names_find(seen, key) >= 0)
             cx_fail(cx, "the option `%s` is given twice", key);
-        else if (is_among(cx, key, machine_keys))
+        else if (text_has_word(machine_keys, key))
             mark_rows(cx, key, value, marked);
-        else if (is_among(cx, key, interface_keys))
+        else if (text_has_word(interface_keys, key))
             tvm_set_option(cx, options, key, value);
-        else if (!is_among(cx, key, label_keys))
+        else if (!text_has_word(label_keys, key))
             fail_unknown_key(cx, key, cx_format(cx, "%s %s %s", machine_keys, interface_keys, label_keys));
         vec_push(cx, &seen, key);
     }

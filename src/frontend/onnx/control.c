@@ -2,6 +2,8 @@
  * a list of views. */
 #include "frontend/onnx/onnx.h"
 
+#include "base/arena.h"
+
 #include <string.h>
 
 static const Onnx__Graph *subgraph(OnnxNode *node, const char *name)
@@ -9,9 +11,13 @@ static const Onnx__Graph *subgraph(OnnxNode *node, const char *name)
     const Onnx__Attribute *attribute = node_attribute(node, name);
     if (!attribute || !attribute->has_graph)
         cx_fail(node->cx, "it lacks its subgraph `%s`", name);
-    return node->cx->failed
-               ? NULL
-               : onnx_decode(node->cx, &onnx__graph__descriptor, attribute->graph.data, attribute->graph.len);
+    if (!attribute || node->cx->failed)
+        return NULL;
+    const uint8_t *bytes = attribute->graph.data;
+    const Onnx__Graph *graph = bytes ? map_get(&node->importer->subgraphs, bytes) : NULL;
+    if (!graph && (graph = onnx_decode(node->cx, &onnx__graph__descriptor, bytes, attribute->graph.len)) && bytes)
+        map_put(node->cx, &node->importer->subgraphs, bytes, graph);
+    return graph;
 }
 
 /* False if the subgraph had a problem, which has been noted, or gave too few results. */
@@ -104,7 +110,9 @@ static void import_loop(OnnxNode *node)
     const Onnx__Graph *body = subgraph(node, "body");
     OnnxValueList state = values_between(cx, node->values, 0, node->values.count), results;
     int carried = state.count - 2, stacked = node->output_count > carried ? node->output_count - carried : 0;
-    ViewList *rows = cx_array(cx, ViewList, stacked);
+    ViewList *rows = cx_try_array(cx, ViewList, stacked);
+    if (!rows)
+        return;
     int64_t limit = node_has(node, "count") ? node_integer(node, "count") : INT64_MAX;
     bool has_condition = node_has(node, "condition");
     if (!has_condition)
@@ -149,7 +157,9 @@ static void import_scan(OnnxNode *node)
     }
     OnnxValueList state = values_between(cx, node->values, 0, node->values.count), results;
     int carried = state.count - (int)scanned, stacked = node->output_count > carried ? node->output_count - carried : 0;
-    ViewList *rows = cx_array(cx, ViewList, stacked);
+    ViewList *rows = cx_try_array(cx, ViewList, stacked);
+    if (!rows)
+        return;
     for (int64_t step = 0; step < scanned_input(node, carried, 0)->shape[0]; step++) {
         for (int i = 0; i < scanned; i++)
             state.items[carried + i].view = view_index(cx, scanned_input(node, carried, i), 0, step);
@@ -207,10 +217,14 @@ static void import_sequence_at(OnnxNode *node)
 /* Inserts the node's tensor, or without one erases. */
 static void import_sequence_edit(OnnxNode *node)
 {
+    enum { TENSORS_PER_NODE = 256 }; /* to copy, for the same cost */
     ViewList items = sequence_input(node), edited = {0};
     const View *added = node_input(node, "tensor");
     int position = sequence_position(node, items, items.count - !added);
-    for (int i = 0; i <= items.count; i++) {
+    if (items.count >= MAX_OPERATOR_INPUTS + !added)
+        cx_fail(node->cx, "a sequence that is edited may have at most %d tensors", MAX_OPERATOR_INPUTS);
+    node->importer->expanded_nodes += items.count / TENSORS_PER_NODE;
+    for (int i = 0; i <= items.count && !node->cx->failed; i++) {
         if (i == position && added)
             vec_push(node->cx, &edited, added);
         if (i < items.count && (i != position || added))

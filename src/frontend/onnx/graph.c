@@ -5,8 +5,6 @@
 
 #include <string.h>
 
-enum { DEEPEST_NESTING = 64, MOST_EXPANDED_NODES = 100000 };
-
 static const struct {
     const OnnxOperator *rows;
     bool takes_empty_tensors; /* other than as constants that stand for attributes */
@@ -94,23 +92,30 @@ static void run_nodes(OnnxImporter *importer, OnnxScope *scope, Onnx__Node *cons
 static bool descend(OnnxImporter *importer, size_t node_count)
 {
     importer->expanded_nodes += (int64_t)node_count + 1;
-    if (importer->depth == DEEPEST_NESTING)
-        cx_fail(importer->cx, "subgraphs and functions nest more than %d deep", DEEPEST_NESTING);
-    if (importer->expanded_nodes > MOST_EXPANDED_NODES)
-        cx_fail(importer->cx, "loops and functions expand to more than %d nodes", MOST_EXPANDED_NODES);
+    if (importer->depth == MAX_SUBGRAPH_DEPTH)
+        cx_fail(importer->cx, "subgraphs and functions nest more than %d deep", MAX_SUBGRAPH_DEPTH);
+    if (importer->expanded_nodes > MAX_EXPANDED_NODES)
+        cx_fail(importer->cx, "loops and functions expand to more than %d nodes", MAX_EXPANDED_NODES);
     importer->depth += !importer->cx->failed;
     return !importer->cx->failed;
 }
 
-static const Onnx__Function *find_function(const Onnx__Model *model, const Onnx__Node *stored)
+static const char *function_key(Context *cx, const char *domain, const char *name, const char *overload)
 {
-    for (size_t i = 0; i < model->n_functions; i++) {
-        const Onnx__Function *function = model->functions[i];
-        if (!strcmp(function->name, stored->op_type) && !strcmp(function->domain, stored->domain) &&
-            !strcmp(function->overload, stored->overload))
-            return function;
+    return cx_format(cx, "%zu %zu %s%s%s", strlen(domain), strlen(name), domain, name, overload);
+}
+
+static const Onnx__Function *find_function(OnnxImporter *importer, const Onnx__Node *stored)
+{
+    Context *cx = importer->cx;
+    if (!importer->model->n_functions)
+        return NULL;
+    for (size_t i = importer->functions.count ? 0 : importer->model->n_functions; i > 0; i--) {
+        const Onnx__Function *function = importer->model->functions[i - 1];
+        map_put_name(cx, &importer->functions, function_key(cx, function->domain, function->name, function->overload),
+                     function);
     }
-    return NULL;
+    return map_get_name(&importer->functions, function_key(cx, stored->domain, stored->op_type, stored->overload));
 }
 
 static void call_function(OnnxNode *node, const Onnx__Function *function)
@@ -268,7 +273,7 @@ static void run_node(OnnxImporter *importer, OnnxScope *scope, const Onnx__Node 
                            : "result";
     importer->builder.name = name;
     const Proc *kernel = supplied_kernel(importer->options, stored->op_type);
-    const Onnx__Function *function = find_function(importer->model, stored);
+    const Onnx__Function *function = find_function(importer, stored);
     if (!kernel && function)
         call_function(&node, function);
     else if (!kernel)

@@ -97,7 +97,7 @@ static OnnxValue import_input(OnnxImporter *importer, const Onnx__Port *port, co
         cx_fail(cx, "the model does not give its shape; export it with one");
     if (!fixed && unbound.count)
         cx_fail(cx, "its shape is not fixed; bind it with %s", text_join(cx, unbound, " "));
-    if (cx->failed || (!fixed && !tensor_check(cx, tensor)))
+    if (cx->failed || (!fixed && !tensor_check(cx, tensor)) || !graph_check_size(cx, importer->builder.graph))
         return value;
     value.is_half = type->element_type == ONNX_FLOAT16;
     if (!fixed)

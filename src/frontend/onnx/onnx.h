@@ -45,6 +45,8 @@ typedef struct OnnxImporter {
     Builder builder;
     ProblemList problems;
     ScalesList constant_scales;
+    Map functions;
+    Map subgraphs;          /* by their bytes, once decoded */
     int depth;              /* of subgraphs and functions */
     int64_t expanded_nodes; /* within those */
 } OnnxImporter;

@@ -2,6 +2,8 @@
  * and only a conversion says what they stand for. integer_layers.c then finds the integer kernels. */
 #include "frontend/onnx/onnx.h"
 
+#include "base/arena.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -41,9 +43,9 @@ static Quantization known_quantization(Context *cx, const View *x, Type type, En
         (count > 1 && (encoding.block_size || scale->rank > 1 || count != x->shape[axis] || count > INT32_MAX)) ||
         (zero && (!view_is_constant(zero) || view_elements(zero) != count || zero->type != type)))
         return (Quantization){0};
-    float *scales = cx_array(cx, float, count);
-    int64_t *zero_points = cx_array(cx, int64_t, count);
-    for (int64_t i = 0; i < count && !cx->failed; i++) {
+    float *scales = cx_try_array(cx, float, count);
+    int64_t *zero_points = cx_try_array(cx, int64_t, count);
+    for (int64_t i = 0; i < count && scales && zero_points; i++) {
         scales[i] = (float)view_real(scale, i);
         zero_points[i] = zero ? view_element(zero, i).integer : 0;
         if (!(scales[i] > 0 && isfinite(scales[i])))

@@ -167,14 +167,8 @@ static void import_tile(OnnxNode *node)
     const View *x = node->inputs.items[0];
     int64_t repeats[MAX_RANK];
     node_sizes(node, "repeats", x->rank, 0, 1, repeats);
-    for (int axis = x->rank - 1; axis >= 0; axis--) {
-        if (repeats[axis] == 1)
-            continue;
-        View wider = *view_new_axis(node->cx, x, axis);
-        wider.shape[axis] = repeats[axis];
-        x = view_broadcast(node->cx, view_new_axis(node->cx, x, axis), wider.rank, wider.shape);
-        x = view_merge(node->builder, x, axis, axis + 2);
-    }
+    for (int axis = x->rank - 1; axis >= 0; axis--)
+        x = view_tile(node->builder, x, axis, repeats[axis]);
     node_give(node, x);
 }
 

@@ -211,21 +211,33 @@ Tensor *onnx_read_tensor(OnnxImporter *importer, const Onnx__Tensor *stored)
     return cx->failed ? NULL : tensor;
 }
 
-static bool is_read(const Graph *graph, ProtobufCBinaryData bytes)
+static int lower_address_first(const void *left, const void *right)
 {
-    vec_each (layer, graph->layers)
-        vec_each (input, (*layer)->inputs)
-            if ((uintptr_t)(*input)->data - (uintptr_t)bytes.data < bytes.len)
-                return true;
-    return false;
+    uintptr_t a = *(const uintptr_t *)left, b = *(const uintptr_t *)right;
+    return (a > b) - (a < b);
+}
+
+static int lies_against(const void *bytes, const void *address)
+{
+    const ProtobufCBinaryData *block = bytes;
+    uintptr_t start = (uintptr_t)block->data, at = *(const uintptr_t *)address;
+    return at < start ? 1 : at - start >= block->len ? -1 : 0;
 }
 
 void onnx_release_unread(OnnxImporter *importer)
 {
+    Context *cx = importer->cx;
+    Vec(uintptr_t) read = {0};
+    vec_push(cx, &read, 0);
+    vec_each (layer, importer->builder.graph->layers)
+        vec_each (input, (*layer)->inputs)
+            vec_push(cx, &read, (uintptr_t)(*input)->data);
+    qsort(read.items, (size_t)read.count, sizeof *read.items, lower_address_first);
     const Onnx__Graph *stored = importer->model->graph;
-    for (size_t i = 0; i < stored->n_initializers; i++) {
-        ProtobufCBinaryData bytes = stored->initializers[i]->raw;
-        if (bytes.len >= LARGE_BYTES && !is_read(importer->builder.graph, bytes))
-            cx_release_data(importer->cx, bytes.data);
+    for (size_t i = 0; i < stored->n_initializers && !cx->failed; i++) {
+        const ProtobufCBinaryData *bytes = &stored->initializers[i]->raw;
+        if (bytes->len >= LARGE_BYTES &&
+            !bsearch(bytes, read.items, (size_t)read.count, sizeof *read.items, lies_against))
+            cx_release_data(cx, bytes->data);
     }
 }

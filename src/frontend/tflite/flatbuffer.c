@@ -87,9 +87,13 @@ FlatVector flat_vector(FlatTable table, int field, Type type)
 /* 0 if there is no such element. */
 static uint64_t element_position(FlatVector vector, int64_t position)
 {
-    if (position >= 0 && position < vector.count)
+    /* Tables may share a vector, so that a small file could otherwise take time by the square of its size. */
+    enum { READS_PER_BYTE = 16, SPARE_READS = 1 << 22 };
+    FlatBuffer *buffer = vector.buffer;
+    if (position >= 0 && position < vector.count &&
+        ++buffer->elements_read < READS_PER_BYTE * (uint64_t)buffer->size_bytes + SPARE_READS)
         return vector.position + (uint64_t)(position * type_bytes(vector.type));
-    vector.buffer->damaged = true;
+    buffer->damaged = true;
     return 0;
 }
 

@@ -8,6 +8,7 @@
 typedef struct FlatBuffer {
     const uint8_t *bytes;
     size_t size_bytes;
+    uint64_t elements_read;
     bool damaged;
 } FlatBuffer;
 

@@ -241,14 +241,8 @@ static void import_tile(TfliteNode *node)
     Context *cx = node->cx;
     const View *x = node->inputs.items[0];
     ShortList counts = tflite_list_of(node, 1, "multiples", x->rank);
-    for (int axis = 0; axis < counts.count && !cx->failed; axis++) {
-        if (counts.items[axis] == 1)
-            continue;
-        View wide = *view_new_axis(cx, x, axis);
-        wide.shape[axis] = counts.items[axis];
-        x = view_merge(node->builder, view_broadcast(cx, view_new_axis(cx, x, axis), wide.rank, wide.shape), axis,
-                       axis + 2);
-    }
+    for (int axis = 0; axis < counts.count && !cx->failed; axis++)
+        x = view_tile(node->builder, x, axis, counts.items[axis]);
     tflite_give(node, x);
 }
 
@@ -315,13 +309,13 @@ static void import_batch_shuffle(TfliteNode *node)
 const TfliteOperator tflite_shape_operators[] = {
     {"BATCH_TO_SPACE_ND", 0, 3, 3, import_batch_shuffle, NULL},
     {"BROADCAST_TO", 0, 2, 2, import_broadcast, NULL},
-    {"CONCATENATION", 10, 1, MOST_OPERATOR_INPUTS, import_concatenation, NULL},
+    {"CONCATENATION", 10, 1, MAX_OPERATOR_INPUTS, import_concatenation, NULL},
     {"DEPTH_TO_SPACE", 94, 1, 1, import_depth_to_space, NULL},
     {"EXPAND_DIMS", 0, 2, 2, import_expand, NULL},
     {"FILL", 0, 2, 2, import_broadcast, NULL},
     {"GATHER", 23, 2, 2, import_gather, NULL},
     {"MIRROR_PAD", 77, 2, 2, import_pad, NULL},
-    {"PACK", 59, 1, MOST_OPERATOR_INPUTS, import_pack, NULL},
+    {"PACK", 59, 1, MAX_OPERATOR_INPUTS, import_pack, NULL},
     {"PAD", 0, 2, 2, import_pad, NULL},
     {"PADV2", 0, 2, 3, import_pad, NULL},
     {"RESHAPE", 17, 1, 2, import_reshape, NULL},

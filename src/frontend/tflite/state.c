@@ -39,7 +39,9 @@ static void import_handle(TfliteNode *node)
     for (; position < node->variables->count; position++)
         if (node->variables->items[position]->name && !strcmp(node->variables->items[position]->name, name))
             break;
-    if (position == node->variables->count)
+    if (position == MAX_EDGES)
+        cx_fail(cx, "a model may have at most %d variables", MAX_EDGES);
+    else if (position == node->variables->count)
         vec_push(cx, node->variables, cx_copy(cx, &(Variable){.name = name}, sizeof(Variable)));
     tflite_give(node, view_number(cx, TYPE_I32, position));
 }

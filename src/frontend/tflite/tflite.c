@@ -102,7 +102,7 @@ static bool read_quantization(Context *cx, FlatTable table, Tensor *tensor)
     return true;
 }
 
-/* The data is copied, since the file need not align it. Models over 2 GB keep it after the FlatBuffer. */
+/* The data is copied only if the file does not align it. Models over 2 GB keep it after the FlatBuffer. */
 static bool read_data(Importer *importer, FlatTable table, Tensor *tensor)
 {
     int64_t number = flat_integer(table, TENSOR_BUFFER, TYPE_U32, 0);
@@ -119,6 +119,9 @@ static bool read_data(Importer *importer, FlatTable table, Tensor *tensor)
     if ((uint64_t)tensor_bytes(tensor) > size_bytes)
         return cx_fail(importer->cx, "`%s` is %s, but the model has only %" PRIu64 " bytes for it", tensor->name,
                        tensor_type_text(importer->cx, tensor), size_bytes);
+    tensor->data = bytes;
+    if ((uintptr_t)bytes % (uintptr_t)type_bytes(tensor->type) == 0)
+        return true;
     void *data = cx_alloc_data(importer->cx, (size_t)tensor_bytes(tensor) + 1);
     tensor->data = data ? memcpy(data, bytes, (size_t)tensor_bytes(tensor)) : NULL;
     return data != NULL;
@@ -208,8 +211,8 @@ static void import_input(Importer *importer, int64_t number)
         tensor->shape[axis] = size ? size : tensor->shape[axis];
     }
     tensor->data = NULL;
-    tensor_check(cx, tensor);
-    vec_push(cx, &importer->builder.graph->inputs, tensor);
+    if (tensor_check(cx, tensor) && graph_check_size(cx, importer->builder.graph))
+        vec_push(cx, &importer->builder.graph->inputs, tensor);
 }
 
 static void mark_written(Importer *importer, int64_t number)
@@ -364,7 +367,7 @@ static const char *import_by_code(Importer *importer, FlatTable table)
 
 static void import_operators(Importer *importer, FlatVector operators)
 {
-    for (int64_t node = 0; node < operators.count && !importer->file.damaged; node++) {
+    for (int64_t node = 0; node < operators.count && !importer->file.damaged && !cx_should_stop(importer->cx); node++) {
         FlatTable table = flat_table_at(operators, node);
         note_problem(importer, import_by_code(importer, table), node);
         FlatVector outputs = flat_vector(table, OPERATOR_OUTPUTS, TYPE_I32);
@@ -419,7 +422,7 @@ Graph *tflite_import(Context *cx, const char *path, const uint8_t *bytes, size_t
     Importer importer = {.options = options,
                          .dimensions = dimensions,
                          .cx = cx,
-                         .file = {bytes, size_bytes, false},
+                         .file = {.bytes = bytes, .size_bytes = size_bytes},
                          .builder = {.cx = cx, .graph = cx_new(cx, Graph)}};
     importer.builder.graph->name = "model";
     FlatTable model = flat_root(&importer.file);
