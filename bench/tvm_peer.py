@@ -54,11 +54,12 @@ def import_model(path: Path) -> Any:
 
 def tune_for(seconds: float, tasks: list[Any], weights: list[float], batch: int, folder: Path) -> tuple[Any, str]:
     """It stops only between batches, and only once every task has had one, so it runs over its time."""
+    from tvm.ir.utils import derived_object
     from tvm.s_tir import meta_schedule as ms
 
     start, measured = time.monotonic(), set()
 
-    @ms.utils.derived_object
+    @derived_object
     class Deadline(ms.measure_callback.PyMeasureCallback):  # type: ignore[misc]
         def apply(self, _scheduler: Any, task: int, *_: Any) -> None:
             measured.add(task)
