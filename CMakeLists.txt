@@ -49,8 +49,8 @@ add_custom_command(
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")
+# For the command and the tests. The static library that is installed hides its internal symbols.
 add_library(tenon_static STATIC ${library_sources} embedded_files.c onnx.pb-c.c onnx.pb-c.h)
-set_target_properties(tenon_static PROPERTIES OUTPUT_NAME tenon)
 target_include_directories(tenon_static PUBLIC include PRIVATE src)
 target_include_directories(tenon_static SYSTEM PUBLIC ${PROJECT_BINARY_DIR})
 target_link_libraries(tenon_static PUBLIC PkgConfig::DEPENDENCIES m ${CMAKE_DL_LIBS})

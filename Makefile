@@ -58,7 +58,7 @@ bench: all
 	@$(PEERS)/bin/python -m bench $(ARGS)
 
 test-build:
-	@scripts/require.sh build test cross
+	@scripts/require.sh build test cross deb
 	cmake -S . -B build -DTENON_TESTS=ON -DTENON_WERROR=ON
 	cmake --build build --parallel $(JOBS)
 

@@ -1,12 +1,14 @@
 # Completion for bash. The words come from the command's own help; anything else is a file.
 _tenon() {
-    local words= current=${COMP_WORDS[COMP_CWORD]}
+    local words= current=${COMP_WORDS[COMP_CWORD]} previous=${COMP_WORDS[COMP_CWORD - 1]}
     if ((COMP_CWORD == 1)); then
         words=$("$1" --help | awk '/^  [a-z]/ { print $1 }')
-    elif [[ ${COMP_WORDS[COMP_CWORD - 1]} == --target ]]; then
+    elif [[ $previous == --target ]]; then
         words=$("$1" targets | awk '{ print $1 }')
-    elif [[ $current == -* ]]; then
-        words=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | awk '/^  -/ { print $1 }')
+    else # the options, or the choices of the one before
+        words=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | awk -v first="${current:0:1}" -v previous="$previous" '
+            first == "-" && /^  -/ { print $1 }
+            $1 == previous && gsub(/\|/, " ", $2) { print $2 }')
     fi
     mapfile -t COMPREPLY < <(compgen -W "$words" -- "$current")
 }

@@ -21,6 +21,7 @@ python  python3-venv      python3 -c 'import ensurepip'
 test    libcmocka-dev     pkg-config --exists cmocka
 test    libonnx-testdata  test -d /usr/share/libonnx-testdata
 test    chromium          command -v chromium || ! grep -qx ID=debian /etc/os-release
+test    ninja-build       command -v ninja
 test    g++               command -v c++
 test    clang             command -v clang
 test    clang-format      command -v clang-format

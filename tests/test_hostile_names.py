@@ -128,7 +128,7 @@ def test_external_data_stays_within_the_models_folder(tenon):
 
 
 @pytest.mark.parametrize(
-    "name", ["w;touch owned", "$(shell touch owned).w", "w\n\ttouch owned\n", "a=b|c %d\\", "w(1) [2]: #3*", "w &"]
+    "name", ["w;touch owned", "$(shell touch owned).w", "w\n\ttouch owned\n", "a=b|c %d\\", "$w(1) [2]: #3*", "w &"]
 )
 def test_a_dependency_file_runs_nothing(tenon, name):
     save_with_data(tenon, name)

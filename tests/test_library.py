@@ -1,12 +1,14 @@
-"""libtenon.so, from outside."""
+"""The libraries, from outside."""
 
 import re
 
+import pytest
 from conftest import ROOT
 
 
-def test_exports_exactly_what_the_header_declares(tenon):
-    symbols = tenon.tool("nm", "--dynamic", "--defined-only", tenon.path.parent / "libtenon.so")
+@pytest.mark.parametrize(("library", "which"), [("libtenon.so", "--dynamic"), ("libtenon.a", "--extern-only")])
+def test_exports_exactly_what_the_header_declares(tenon, library, which):
+    symbols = tenon.tool("nm", which, "--defined-only", "--print-file-name", tenon.path.parent / library)
     declared = set(re.findall(r"\b(tn_\w+)\(", (ROOT / "include/tenon.h").read_text()))
     assert {line.split()[-1] for line in symbols.splitlines()} == declared
 

@@ -9,6 +9,8 @@ enum {
     COMPILING = WRITING_C | 1 << SHOW | 1 << TUNE,
 };
 
+enum { TERM_COLUMNS = 34 };
+
 /* In the order of TnEmit, TnProject and TnStage. */
 static const char *const emit_choices[] = {"c", "static", "shared", "mlf", NULL};
 static const char *const project_choices[] = {"cmake", "zephyr", "arduino", NULL};
@@ -28,10 +30,10 @@ const CommandInfo commands[COMMAND_COUNT] = {
 
 const OptionInfo options[OPTION_COUNT] = {
     [OPTION_FOLDER]    = {"-o",          "PATH",    ONE_VALUE, 1 << BUILD | 1 << REPORT, "The folder for NAME.c, NAME.h and NAME.json; or the page", NULL},
-    [OPTION_EMIT]      = {"--emit",      "KIND",    ONE_VALUE, 1 << BUILD,  "c (default); static, shared or mlf adds a library", emit_choices},
+    [OPTION_EMIT]      = {"--emit",      "c|static|shared|mlf", ONE_VALUE, 1 << BUILD, "Only the C (default), or a library as well", emit_choices},
     [OPTION_DEPFILE]   = {"--depfile",   "FILE.d",  ONE_VALUE, 1 << BUILD,  "Also write what NAME.c depends on, for make", NULL},
-    [OPTION_STAGE]     = {"--stage",     "STAGE",   ONE_VALUE, 1 << SHOW,   "graph, loops, scheduled (default) or lowered", stage_choices},
-    [OPTION_INPUT]     = {"--input",     "X.npy",   FILE_LIST, RUNNING,     ".npy, .npz or raw .bin, in order or as name=X (default: random)", NULL},
+    [OPTION_STAGE]     = {"--stage",     "graph|loops|scheduled|lowered", ONE_VALUE, 1 << SHOW, "What to print (default: scheduled)", stage_choices},
+    [OPTION_INPUT]     = {"--input",     "X.npy",   FILE_LIST, RUNNING,     "Inputs (.npy, .npz, .bin), in order or as name=X (default: random)", NULL},
     [OPTION_OUTPUT]    = {"--output",    "Y.npy",   FILE_LIST, 1 << RUN,    "Where the outputs go, given likewise (default: a summary)", NULL},
     [OPTION_SEED]      = {"--seed",      "N",       ONE_VALUE, RUNNING,     "The seed of the random inputs (default 0)", NULL},
     [OPTION_CASES]     = {"--cases",     "N",       ONE_VALUE, 1 << VERIFY, "How many random cases to check (default 2)", NULL},
@@ -49,7 +51,7 @@ const OptionInfo options[OPTION_COUNT] = {
     [OPTION_LINK]      = {"--link",      "FILE.c",  REPEATS,   WRITING_C | 1 << TUNE, "Your own C source, object or library, to link in", NULL},
     [OPTION_RUNNER]    = {"--runner",    "COMMAND", ONE_VALUE, RUNNING | 1 << TUNE, "Runs the image on your board: COMMAND IMAGE REQUEST RESPONSE", NULL},
     [OPTION_ENTRY]     = {"--entry",     "NAME",    ONE_VALUE, COMPILING,   "The graph or kernel to compile, if FILE has several", NULL},
-    [OPTION_REQUANTIZE] = {"--requantize", "HOW",   ONE_VALUE, COMPILING,   "exact (default), or native: the accelerator rounds", NULL},
+    [OPTION_REQUANTIZE] = {"--requantize", "exact|native", ONE_VALUE, COMPILING, "With native, the accelerator rounds (default: exact)", NULL},
     [OPTION_STRICT_FP] = {"--strict-fp", "",        NO_VALUE,  COMPILING,   "Keep floating-point operations as they are written", NULL},
     [OPTION_IO_INSIDE] = {"--io-in-workspace", "",  NO_VALUE,  COMPILING,   "Put inputs and outputs in the workspace too", NULL},
     [OPTION_LIMIT]     = {"--workspace-limit", "BYTES", ONE_VALUE, COMPILING & ~(1 << TUNE), "Run layers in strips until the workspace fits", NULL},
@@ -58,7 +60,7 @@ const OptionInfo options[OPTION_COUNT] = {
     [OPTION_CONSTANT_POOL]     = {"--constant-pool",     "NAME[=BYTES]", REPEATS,   WRITING_C,  "Your own memory for the most used constants", NULL},
     [OPTION_WORKSPACE_SECTION] = {"--workspace-section", "SECTION",      ONE_VALUE, 1 << BUILD, "Define the workspace, in this linker section", NULL},
     [OPTION_CONSTANT_SECTION]  = {"--constant-section",  "SECTION",      ONE_VALUE, 1 << BUILD, "The linker section of the constants", NULL},
-    [OPTION_PROJECT]           = {"--project",           "KIND",         ONE_VALUE, 1 << BUILD, "Make DIR a cmake, zephyr or arduino library", project_choices},
+    [OPTION_PROJECT]           = {"--project",           "cmake|zephyr|arduino", ONE_VALUE, 1 << BUILD, "Make DIR a library for that build system", project_choices},
 };
 /* clang-format on */
 
@@ -84,7 +86,7 @@ void print_command_help(CommandId command)
         const OptionInfo *option = &options[id];
         if (option_applies(id, command)) {
             int width = printf("  %s %s%s", option->name, option->placeholder, option->arity >= REPEATS ? " ..." : "");
-            printf("%*s%s\n", 36 - width, "", option->help);
+            printf("%*s  %s\n", width < TERM_COLUMNS ? TERM_COLUMNS - width : 0, "", option->help);
         }
     }
     if (RUNNING >> command & 1)

@@ -6,25 +6,34 @@
 #include "run/model_library.h"
 #include "run/process.h"
 
-#include <stdio.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
-static bool is_users_own(const char *path)
+/* NULL if there is no such regular file, or if it is empty. */
+static const char *file_start(Context *cx, const char *path, size_t size_bytes)
 {
-    char start[2 * sizeof GENERATED_MARK] = "";
-    FILE *file = fopen(path, "rb");
-    if (!file)
-        return false;
-    size_t length = fread(start, 1, sizeof start - 1, file);
-    fclose(file);
-    return length > 0 && !strstr(start, GENERATED_MARK);
+    struct stat status;
+    bool is_regular = stat(path, &status) == 0 && S_ISREG(status.st_mode);
+    return is_regular && status.st_size ? (const char *)file_read_part(cx, path, 0, &size_bytes) : NULL;
+}
+
+static bool is_users_own(Context *cx, const char *path)
+{
+    const char *start = file_start(cx, path, 2 * sizeof GENERATED_MARK);
+    return start && !strstr(start, GENERATED_MARK);
+}
+
+static bool holds_text(Context *cx, const char *path, const char *text)
+{
+    const char *start = file_start(cx, path, strlen(text) + 1);
+    return start && strcmp(start, text) == 0;
 }
 
 /* `add.tn` is apt to lie beside the user's own `add.c`. */
 static bool check_is_ours(Context *cx, const char *path)
 {
-    if (!is_users_own(path))
+    if (!is_users_own(cx, path))
         return true;
     return cx_fail(cx, "will not replace %s, which Tenon did not write; choose another folder, or another --name",
                    path);
@@ -75,7 +84,7 @@ static bool make_product(Context *cx, const Graph *graph, const BuildOptions *op
 static void remove_stale_wrapper(Context *cx, const char *folder, const char *name)
 {
     const char *path = path_join(cx, folder, cx_format(cx, "tvmgen_%s.c", name));
-    if (!is_users_own(path))
+    if (!is_users_own(cx, path))
         unlink(path);
 }
 
@@ -88,8 +97,9 @@ bool build_into(Context *cx, const Graph *graph, const BuildOptions *options, Pr
     if (!make_product(cx, graph, options, product, &model, &made))
         return false;
     OutputFileList files = toolchain_sources(cx, name, &model), wrapping = project_files(cx, project, options, &model);
-    vec_each (file, wrapping)
-        vec_push(cx, &files, *file);
+    vec_each (file, wrapping) /* a build system configures afresh whenever its own files are touched */
+        if (!holds_text(cx, path_join(cx, folder, file->path), file->bytes))
+            vec_push(cx, &files, *file);
     vec_each (file, files)
         check_is_ours(cx, path_join(cx, folder, file->path));
 

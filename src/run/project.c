@@ -3,6 +3,7 @@
 
 #include "base/embedded.h"
 #include "emit/model_parts.h"
+#include "run/device_runtime.h"
 
 #include <string.h>
 
@@ -24,6 +25,15 @@ static const char *cmake_arguments(Context *cx, NameList words)
     return words.count ? text_string(&text) : "\"\"";
 }
 
+static const char *device_includes(Context *cx, const Target *target)
+{
+    NameList flags = device_runtime(cx, target, false, ".").flags, folders_named = {0};
+    vec_each (flag, flags)
+        if (text_starts_with(*flag, "-I"))
+            vec_push(cx, &folders_named, *flag + strlen("-I"));
+    return cmake_arguments(cx, folders_named);
+}
+
 static Map template_values(Context *cx, const BuildOptions *options, const ModelFiles *files)
 {
     const Target *target = options->lower.target;
@@ -35,6 +45,7 @@ static Map template_values(Context *cx, const BuildOptions *options, const Model
     map_put_name(cx, &values, "SOURCES",
                  files->tvm_source ? cx_format(cx, "%s.c tvmgen_%s.c", name, name) : cx_format(cx, "%s.c", name));
     map_put_name(cx, &values, "FLAGS", cmake_arguments(cx, target->compiler_flags));
+    map_put_name(cx, &values, "DEVICE_INCLUDES", device_includes(cx, target));
     map_put_name(cx, &values, "IS_BARE", target->platform == PLATFORM_POSIX ? "FALSE" : "TRUE");
     map_put_name(cx, &values, "LIBRARIES", files->uses_threads ? "-lm -pthread" : "-lm");
     return values;
@@ -59,7 +70,7 @@ OutputFileList project_files(Context *cx, Project project, const BuildOptions *o
     Map values = template_values(cx, options, files);
     const char *folder = folders[project];
     for (const EmbeddedFile *file = embedded_files; folder && file->path; file++)
-        if (strncmp(file->path, folder, strlen(folder)) == 0)
+        if (text_starts_with(file->path, folder))
             vec_push(cx, &list, text_file(file->path + strlen(folder), fill_template(cx, file->text, &values)));
     return list;
 }
