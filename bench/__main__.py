@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import accelerators, avx2, cases, firmware, machine, matmul, models, page, tuned
+from bench import accelerators, avx2, cases, firmware, machine, matmul, models, page, tuned, tuning_devices
 from bench.common import HERE, SHARED, Bench, Section, require, run_apart
 
 SECTIONS: dict[str, Section] = {
@@ -31,6 +31,8 @@ SEARCHES: dict[str, Section] = {
     "tune": tuned.search_models,
     "tune-tvm": tuned.search_models_with_tvm,
     "tune-operators": tuned.search_operators,
+    "tune-devices": tuning_devices.of_models,
+    "tune-vta": tuning_devices.of_vta_layers,
 }
 STEPS = {**SEARCHES, **SECTIONS, "docs": page.update}
 GROUPS = {"avx2": [name for name in SECTIONS if name.startswith("avx2-")], "all": list(STEPS)}

@@ -232,11 +232,22 @@ typedef struct TnTuning {
     void *user;                    /* for `report` and `space` */
     int64_t most_trials_per_layer; /* 0: no limit */
     uint64_t seed;
-    TnSpace *space; /* or NULL */
+    TnSpace *space;            /* or NULL */
+    const char *const *layers; /* the only ones to tune, with those like them, and then NULL; NULL for all */
 } TnTuning;
 
 /* `model` was compiled without a database. What a search has found is kept, however it ends. */
 TnStatus tn_model_tune(TnModel *model, const TnTuning *tuning);
+
+typedef struct TnTuningTask {
+    const char *name; /* of the first of the layers that are alike */
+    int uses;
+} TnTuningTask;
+
+/* For a model from TN_STAGE_SCHEDULED on. The text is an overlay with the schedules that it took from its database. */
+TnStatus tn_list_tuning_tasks(const TnModel *model, const TnTuningTask **tasks, int *count);
+TnStatus tn_print_tuned_schedules(const TnModel *model, const char **text);
+const char *tn_target_name(const TnOptions *options); /* as records have it: never "host" */
 
 /* The same search, with the measuring left to the caller. A job is bytes that hold all that it needs, for `tn_job_run`
  * in any process, on any machine with this version of Tenon. It holds C, so run only those of a tuner that you trust.

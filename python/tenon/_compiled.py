@@ -73,6 +73,14 @@ class Compiled:
     def layer_sum(self, layer: str, result_name: str) -> str:
         return self.context.get_text("tn_print_layer_sum", self.handle, layer, result_name)
 
+    def tuning_tasks(self) -> list[tuple[str, int]]:
+        """The name of each distinct layer, and how often the like of it occurs."""
+        found = self.context.get_list("TnTuningTask", "tn_list_tuning_tasks", self.handle)
+        return [(self.context.string(task.name), task.uses) for task in found]
+
+    def tuned_schedules(self) -> str:
+        return self.context.get_text("tn_print_tuned_schedules", self.handle)
+
     def random_inputs(self, cases: int, seed: int) -> Any:
         return self.context.get("const TnTensor *const *", "tn_model_random_inputs", self.handle, cases, seed)
 

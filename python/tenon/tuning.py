@@ -16,6 +16,7 @@ from ._library import Context, FilePath, choose, encode
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
 
+LONGEST_SECONDS = 30 * 86400
 Choose = Callable[[Sequence[int]], int]  # gives one of these numbers; untuned, the first
 
 
@@ -28,6 +29,7 @@ class Search(TypedDict, total=False):
     export: FilePath
     seed: int
     trials_per_layer: int
+    layers: Sequence[str]  # the only ones to tune, with those that are like them
     space: Callable[[Choose], str]  # makes the steps of a lone kernel, in place of the rules
 
 
@@ -163,6 +165,8 @@ def _check(search: Search) -> None:
         raise ArgumentError("`workers` and `job_seconds` are about an `executor`, but there is none")
     if executor is not None and (not hasattr(executor, "submit") or hasattr(executor, "get_executor")):
         raise ArgumentError("`executor` takes a concurrent.futures.Executor; Dask's is `client.get_executor()`")
+    if isinstance(search.get("layers"), str):
+        raise ArgumentError("`layers` takes a list")
     if search.get("workers", 1) < 1 or not search.get("job_seconds", 1) > 0:
         raise ArgumentError("`workers` and `job_seconds` must be positive")
 
@@ -179,6 +183,7 @@ def tune(
     _check(search)
     context, ffi, executor = compiled.context, compiled.context.ffi, search.get("executor")
     callbacks = _Callbacks(context, progress, search)
+    layers = [ffi.new("char[]", encode(name)) for name in search.get("layers", ())]
     fields = {
         "database_path": ffi.new("char[]", encode(database)),
         "export_path": ffi.new("char[]", encode(search["export"])) if "export" in search else ffi.NULL,
@@ -186,6 +191,7 @@ def tune(
         "most_trials": trials,
         "most_trials_per_layer": search.get("trials_per_layer", 0),
         "seed": search.get("seed", 0) % 2**64,
+        "layers": ffi.new("const char *[]", [*layers, ffi.NULL]) if "layers" in search else ffi.NULL,
         "report": callbacks.report,
         "space": callbacks.space if "space" in search else ffi.NULL,
     }

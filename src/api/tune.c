@@ -3,6 +3,7 @@
 #include "base/text.h"
 #include "run/files.h"
 #include "schedule/sample.h"
+#include "tune/budget.h"
 #include "tune/parcel.h"
 #include "tune/tune.h"
 
@@ -33,6 +34,43 @@ TnStatus tn_set_database(TnOptions *options, const char *path)
     if (tune_read_scripts(cx, api_copy(cx, path), &scripts))
         options->compile.tuned_scripts = scripts;
     return api_finish(options->context);
+}
+
+const char *tn_target_name(const TnOptions *options)
+{
+    const Target *target = api_compile_options(options).lower.target;
+    return api_finish(options->context) == TN_OK ? target->name : "";
+}
+
+static TnStatus require_scheduled(const TnModel *model)
+{
+    if (model->stage < TN_STAGE_SCHEDULED)
+        return api_bad_argument(model->context, "the model must be compiled to TN_STAGE_SCHEDULED for this");
+    return TN_OK;
+}
+
+TnStatus tn_list_tuning_tasks(const TnModel *model, const TnTuningTask **tasks, int *count)
+{
+    Context *cx = model->context->cx;
+    TnStatus status = require_scheduled(model);
+    if (status)
+        return status;
+    TaskList found = tasks_find(cx, model->graph, &model->compile.lower);
+    TnTuningTask *list = cx_array(cx, TnTuningTask, found.count);
+    vec_each (task, found)
+        list[task - found.items] = (TnTuningTask){task->layer->name, task->uses.count};
+    *tasks = list;
+    *count = found.count;
+    return api_finish(model->context);
+}
+
+TnStatus tn_print_tuned_schedules(const TnModel *model, const char **text)
+{
+    TnStatus status = require_scheduled(model);
+    if (status)
+        return status;
+    *text = tune_export(model->context->cx, model->graph, &model->compile.lower, model->compile.tuned_scripts, true);
+    return api_finish(model->context);
 }
 
 int tn_choose(TnChoices *choices, const int64_t *values, int count)
@@ -83,6 +121,13 @@ static TnStatus check_tuning(const TnModel *model, const TnTuning *tuning)
         return api_bad_argument(model->context,
                                 "the time to tune for must be from 0 to %d seconds, and the trials not negative",
                                 LONGEST_TUNING_SECONDS);
+    NameList names = graph_layer_names(model->context->cx, model->graph);
+    for (int i = 0; tuning->layers && (tuning->layers[i] || i == 0); i++) {
+        const char *name = tuning->layers[i] ? tuning->layers[i] : "";
+        if (names_find(names, name) < 0)
+            return api_bad_argument(model->context, "there is no layer `%s` to tune%s", name,
+                                    text_suggest(model->context->cx, name, names));
+    }
     if (tuning->space && model->graph->layers.count != 1)
         return api_bad_argument(model->context, "a function makes the schedules of one kernel, but there are %d layers",
                                 model->graph->layers.count);
@@ -110,6 +155,8 @@ static TnStatus begin(TnModel *model, const TnTuning *tuning, int most_retries, 
         .space = tuning->space ? call_space : NULL,
         .space_user = handle,
     };
+    for (int i = 0; tuning->layers && tuning->layers[i]; i++)
+        vec_push(cx, &options.layers, api_copy(cx, tuning->layers[i]));
     Job whole = {model->compile, model->build, .check = {.path = model->path, .source = model->source}};
     handle->tuner = tuner_begin(cx, model->graph, &whole, &options);
     if (handle->tuner)

@@ -77,16 +77,26 @@ static bool schedule_layer(Context *cx, Layer *layer, InstrList instrs, const ch
     return !cx_should_stop(cx);
 }
 
+static void warn_of_unused_records(Context *cx, const LowerOptions *options)
+{
+    if (cx->warn && !cx->failed)
+        cx->warn(cx->warn_user,
+                 cx_format(cx, "none of the tuning records is for a layer of this model, on %s with %d thread%s",
+                           options->target->name, options->threads, options->threads == 1 ? "" : "s"));
+}
+
 bool schedule_layers(Context *cx, Graph *graph, const CompileOptions *options)
 {
     InstrList instrs = instrs_visible(cx, graph->instrs, options->lower.target->instrs);
     Map by_key = {0};
+    bool uses_records = false;
     vec_each (item, graph->layers) {
         Layer *layer = *item;
         if (graph->is_lone_kernel && !layer->has_schedule && layer->kernel->sizes.count)
             return refuse_unbound_sizes(cx, layer->kernel);
         layer->given_schedule = layer->schedule;
         const char *key = compile_tuning_key(cx, layer, &options->lower);
+        uses_records |= map_get_name(&options->tuned_scripts, key) != NULL;
         layer->twin = map_get_name(&by_key, key);
         if (layer->twin) {
             layer->scheduled = layer->twin->scheduled;
@@ -98,5 +108,7 @@ bool schedule_layers(Context *cx, Graph *graph, const CompileOptions *options)
             return blame_layer(cx, graph, layer);
         }
     }
+    if (options->tuned_scripts.count && !uses_records)
+        warn_of_unused_records(cx, &options->lower);
     return !cx->failed;
 }

@@ -90,7 +90,7 @@ Task *tasks_most_promising(TaskList tasks, int64_t most_trials_per_layer)
     Task *best = NULL;
     vec_each (task, tasks) {
         bool is_spent = task->is_exhausted || (most_trials_per_layer && task->trials >= most_trials_per_layer);
-        if (!task->is_hopeless && (!is_spent || task->challengers.count) &&
+        if (!task->is_left_alone && (!is_spent || task->challengers.count) &&
             (!best || promise_of(task) > promise_of(best)))
             best = task;
     }

@@ -4,15 +4,17 @@
 #include "run/process.h"
 
 #include <math.h>
+#include <stdlib.h>
 
-enum { FEWEST_TURNS = 3, MOST_TURNS = 8 };
-#define TURN_SECONDS 0.15
+enum { FEWEST_TURNS = 5, MOST_TURNS = 100, PATIENCE_WITH_A_LOSS = 3 };
+#define SURVEY_SECONDS 0.3
+#define TURN_SECONDS 0.03
 
 typedef struct Contestant {
     Context *cx;
     const Program *program;
     Cases inputs;
-    ModelScore *score;
+    Vec(Timing) turns;
 } Contestant;
 
 const Graph *check_compile(Context *child, const Job *job, Stage stage, bool is_tuned, CompileOptions *options)
@@ -36,26 +38,18 @@ static bool enter(Context *cx, const Job *job, bool is_tuned, Contestant *contes
     build.lower = options.lower;
     build.skips_cache = is_tuned;
     contestant->program = program_build(child, graph, &build);
-    contestant->score->total.cost = INFINITY;
-    vec_each (layer, graph->layers)
-        vec_push(cx, &contestant->score->layers, (LayerScore){cx_format(cx, "%s", (*layer)->name), INFINITY});
-    return contestant->program && cases_random(child, graph->inputs, 1, 0, &contestant->inputs) && !cx->failed;
+    return contestant->program && cases_random(child, graph->inputs, 1, 0, &contestant->inputs);
 }
 
-static bool take_turn(const Contestant *contestant, Outcome *outcome)
+static bool take_turn(Contestant *contestant, double seconds)
 {
     Timing timing;
-    ModelScore *score = contestant->score;
-    if (!program_time(contestant->program, &contestant->inputs, TURN_SECONDS, &timing))
-        return false;
-    outcome->unit = timing.unit;
-    score->total.cost = fmin(score->total.cost, timing.total);
-    for (int i = 0; i < score->layers.count; i++)
-        score->layers.items[i].cost = fmin(score->layers.items[i].cost, timing.layers[i]);
-    return true;
+    if (program_time(contestant->program, &contestant->inputs, seconds, &timing))
+        vec_push(contestant->cx, &contestant->turns, timing);
+    return !contestant->cx->failed;
 }
 
-static bool survey(const Contestant *untuned, Outcome *outcome)
+static bool survey(Contestant *untuned, double seconds, Outcome *outcome)
 {
     const Program *program = untuned->program;
     Cases outputs;
@@ -65,29 +59,94 @@ static bool survey(const Contestant *untuned, Outcome *outcome)
     outcome->run_seconds = process_clock_seconds() - start;
     outcome->model_bytes = program->constant_bytes + program->graph->workspace_bytes;
     outcome->is_emulated = program->runner.count && !program->options.runner;
-    return take_turn(untuned, outcome);
+    if (!take_turn(untuned, seconds))
+        return false;
+    outcome->unit = untuned->turns.items[0].unit;
+    return true;
 }
 
-/* Noise only ever adds time, so a verdict against the winners is put to the test for longer. */
-static bool wants_turn(const Outcome *outcome, int turns)
+static int compare_reals(const void *a, const void *b)
 {
-    if (outcome->unit != COST_MICROSECONDS)
-        return false;
-    return turns < (outcome->tuned.total.cost < outcome->untuned.total.cost ? FEWEST_TURNS : MOST_TURNS);
+    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+double median_of(double *values, int count)
+{
+    qsort(values, (size_t)count, sizeof *values, compare_reals);
+    return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
+enum { WHOLE = -1 };
+
+static double cost_in_turn(const Contestant *contestant, int turn, int layer)
+{
+    return layer == WHOLE ? contestant->turns.items[turn].total : contestant->turns.items[turn].layers[layer];
+}
+
+static double least_cost(const Contestant *contestant, int layer)
+{
+    double least = INFINITY;
+    for (int turn = 0; turn < contestant->turns.count; turn++)
+        least = fmin(least, cost_in_turn(contestant, turn, layer));
+    return least;
+}
+
+/* A machine has slow spells and quick ones, but neighbouring turns mostly fall in the same. */
+static double cost_beside(const Contestant *contestant, const Contestant *untuned, int layer)
+{
+    bool has_partner =
+        layer == WHOLE || contestant->program->graph->layers.count == untuned->program->graph->layers.count;
+    double base = has_partner ? least_cost(untuned, layer) : 0, ratios[MOST_TURNS];
+    if (contestant == untuned || contestant->turns.count == 1 || base == 0)
+        return least_cost(contestant, layer);
+    for (int turn = 0; turn < contestant->turns.count; turn++)
+        ratios[turn] = cost_in_turn(contestant, turn, layer) / cost_in_turn(untuned, turn, layer);
+    return base * median_of(ratios, contestant->turns.count);
+}
+
+static ModelScore score_of(Context *cx, const Contestant *contestant, const Contestant *untuned)
+{
+    ModelScore score = {.total.cost = cost_beside(contestant, untuned, WHOLE)};
+    LayerList layers = contestant->program->graph->layers;
+    for (int i = 0; i < layers.count; i++)
+        vec_push(cx, &score.layers,
+                 (LayerScore){cx_format(cx, "%s", layers.items[i]->name), cost_beside(contestant, untuned, i)});
+    return score;
+}
+
+/* A verdict against the winners throws the search away, so it is put to the test for longer. */
+static bool wants_turn(const Contestant *untuned, const Contestant *tuned, double seconds, double elapsed)
+{
+    int patience = cost_beside(tuned, untuned, WHOLE) < least_cost(untuned, WHOLE) ? 1 : PATIENCE_WITH_A_LOSS;
+    return tuned->turns.items[0].unit == COST_MICROSECONDS && tuned->turns.count < MOST_TURNS &&
+           (tuned->turns.count < FEWEST_TURNS * patience || elapsed < seconds * patience);
+}
+
+static bool take_turns(Contestant *untuned, Contestant *tuned, double seconds)
+{
+    double start = process_clock_seconds();
+    while (take_turn(tuned, TURN_SECONDS)) {
+        if (!wants_turn(untuned, tuned, seconds, process_clock_seconds() - start))
+            return true;
+        if (!take_turn(untuned, TURN_SECONDS))
+            break;
+    }
+    return false;
 }
 
 Outcome check_run(Context *cx, const Job *job)
 {
     Outcome outcome = {0};
-    Contestant untuned = {.score = &outcome.untuned}, tuned = {.score = &outcome.tuned};
-    bool compares = job->check.winners.count, is_ready = enter(cx, job, false, &untuned);
-    bool has_rival = is_ready && compares && enter(cx, job, true, &tuned);
-    if (is_ready && survey(&untuned, &outcome) && has_rival)
-        for (int turns = 1;
-             take_turn(&tuned, &outcome) && wants_turn(&outcome, turns) && take_turn(&untuned, &outcome);)
-            turns++;
+    Contestant untuned = {0}, tuned = {0};
+    bool is_ready = enter(cx, job, false, &untuned), compares = is_ready && job->check.winners.count;
+    bool has_rival = compares && enter(cx, job, true, &tuned);
+    if (is_ready && survey(&untuned, compares ? TURN_SECONDS : SURVEY_SECONDS, &outcome)) {
+        if (has_rival && take_turns(&untuned, &tuned, job->check.seconds))
+            outcome.tuned = score_of(cx, &tuned, &untuned);
+        outcome.untuned = score_of(cx, &untuned, &untuned);
+    }
     outcome.problem = child_finish(cx, untuned.cx);
-    if (is_ready && compares)
+    if (compares)
         outcome.tuned.total.problem = child_finish(cx, tuned.cx);
     return outcome;
 }

@@ -4,6 +4,8 @@
 #include "ir/walk.h"
 #include "syntax/print.h"
 
+#include <string.h>
+
 bool tune_read_scripts(Context *cx, const char *database_path, Map *scripts)
 {
     Database *database = database_open(cx, database_path, false);
@@ -22,7 +24,7 @@ static const char *add_whole_kernel(Text *text, const Layer *layer, Map *names)
     return whole->name;
 }
 
-const char *tune_export(Context *cx, const Graph *graph, const LowerOptions *options, Map scripts)
+const char *tune_export(Context *cx, const Graph *graph, const LowerOptions *options, Map scripts, bool is_tuned)
 {
     Text text = {.cx = cx, .indent_width = 2};
     Map names = {0};
@@ -32,7 +34,7 @@ const char *tune_export(Context *cx, const Graph *graph, const LowerOptions *opt
     vec_each (item, graph->layers) {
         const Layer *layer = *item;
         const char *script = layer->strip_count ? NULL : map_get_name(&scripts, compile_tuning_key(cx, layer, options));
-        if (!script)
+        if (!script || (is_tuned && strcmp(script, script_of_steps(cx, layer->schedule)) != 0))
             continue;
         text_add(&text, "\n");
         const char *name = layer->has_fused && !layer->op ? add_whole_kernel(&text, layer, &names) : layer->name;

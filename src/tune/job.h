@@ -7,9 +7,6 @@
 #include "tune/database.h"
 #include "tune/subject.h"
 
-/* Below the noise of a clock, nothing is learnt. */
-#define LEAST_GAIN_IN_TIME 0.01
-
 /* Schedules of one layer. The first is the one to beat, and its output is what the others must give. */
 typedef struct Race {
     Subject subject;
@@ -25,6 +22,7 @@ typedef struct Check {
     const char *path;
     const Source *source; /* NULL to read the file */
     RecordList winners;
+    double seconds; /* for the two to take turns */
 } Check;
 
 typedef struct Job {
@@ -66,6 +64,8 @@ Outcome check_run(Context *cx, const Job *job);
 
 /* The job's model, with its winners. NULL after an error. */
 const Graph *check_compile(Context *child, const Job *job, Stage stage, bool is_tuned, CompileOptions *options);
+
+double median_of(double *values, int count); /* it sorts them */
 
 static inline Outcome job_run(Context *cx, const Job *job)
 {

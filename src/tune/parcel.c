@@ -134,6 +134,7 @@ static void wire_check(Wire *wire, Check *check, CompileOptions *options)
         winner->key = wire_text(wire, winner->key);
         winner->script = wire_text(wire, winner->script);
     }
+    check->seconds = wire_real(wire, check->seconds);
     options->requantizes_natively = wire_word(wire, options->requantizes_natively);
     options->io_in_workspace = wire_word(wire, options->io_in_workspace);
     options->has_workspace_limit = wire_word(wire, options->has_workspace_limit);

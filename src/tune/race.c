@@ -47,7 +47,7 @@ typedef struct Heat {
     Graph *graph;
     IntList positions; /* of each entrant's layer */
     const Program *program;
-    Cases inputs;
+    Cases inputs, timed_inputs;
 } Heat;
 
 static const char sweep_text[] =
@@ -59,7 +59,7 @@ static const char sweep_text[] =
     "        for (unsigned long at = 0; at < sizeof tenon_ballast; at += 64) (void)tenon_ballast[at];\n"
     "        {y}[0] = 0;\"\n"
     "}\n"
-    "kernel sweep() -> (y: u8[1]) { tenon_sweep(y) }\n";
+    "kernel sweep() -> (y: u8[1]) { tenon_sweep(y[0]) }\n";
 
 static void add_helper(Heat *heat, const char *text, Tensor *output)
 {
@@ -132,7 +132,8 @@ static bool build(Heat *heat, const Job *job)
     cx->process_limit_seconds = COMPILER_LIMIT_SECONDS;
     if (compile_graph(cx, heat->graph, &options, STAGE_SCHEDULED, STAGE_LOWERED))
         heat->program = program_build(cx, heat->graph, &build);
-    return heat->program && cases_random(cx, heat->graph->inputs, CASES, 0, &heat->inputs);
+    return heat->program && cases_random(cx, heat->graph->inputs, CASES, 0, &heat->inputs) &&
+           cases_random(cx, heat->graph->inputs, 1, 0, &heat->timed_inputs);
 }
 
 static void compare(const Racer *racer, Context *cx, const Tensor *output, const void *actual, const void *expected,
@@ -214,7 +215,7 @@ static double *time_once(Racer *racer, const Heat *heat)
         fmin(fmax(ROUNDS_PER_LAYER_ROUND * ROUNDS * round, SHORTEST_TIMING_SECONDS), LONGEST_TIMING_SECONDS);
     Timing timing;
     heat->cx->process_limit_seconds = limit_seconds(racer, heat, seconds + ROUNDS * round);
-    if (!program_time(heat->program, &heat->inputs, seconds, &timing))
+    if (!program_time(heat->program, &heat->timed_inputs, seconds, &timing))
         return NULL;
     racer->outcome.unit = timing.unit;
     racer->outcome.is_emulated = heat->program->runner.count && !racer->job->build.runner;
@@ -227,11 +228,6 @@ static double *time_once(Racer *racer, const Heat *heat)
         costs[place] = timing.unit == COST_MICROSECONDS ? fmax(cost, 1e-3) : cost;
     }
     return costs;
-}
-
-static double median(double a, double b, double c)
-{
-    return fmax(fmin(a, b), fmin(fmax(a, b), c));
 }
 
 /* A gain in time may be the luck of one process's pages, so it is measured in two more. */
@@ -247,7 +243,7 @@ static void time_entrants(Racer *racer, const Heat *heat)
         double cost = costs[place];
         if (seems_to_gain)
             cost = fmin(costs[0], fmin(second[0], third[0])) *
-                   median(cost / costs[0], second[place] / second[0], third[place] / third[0]);
+                   median_of((double[]){cost / costs[0], second[place] / second[0], third[place] / third[0]}, 3);
         racer->outcome.scripts.items[heat->entrants.items[place]].cost = cost;
     }
 }

@@ -13,6 +13,7 @@ enum {
     MOST_DRAWS = 500,
     MOST_FRUITLESS_SCRIPTS = 64,
 };
+#define LEAST_GAIN_IN_TIME 0.01 /* below the noise of a clock, nothing is learnt */
 #define RATIO_OF_A_FAILURE 1.5
 #define SURE_GAIN 0.02 /* a change that promises so much is made along with any other */
 
@@ -226,7 +227,7 @@ CandidateList task_propose(Search *search, Task *task, int most)
     Context *cx = search->cx;
     CandidateList race = {0};
     if (!task->is_started && !start(search, task)) {
-        task->is_hopeless = true;
+        task->is_left_alone = true;
         return race;
     }
     read_records(search, task);
@@ -294,11 +295,12 @@ static void report_candidate(Search *search, const Task *task, const Candidate *
                   search_cost_text(search, task->best_cost), search_cost_text(search, task->untuned_cost));
 }
 
-/* As the task's first race would have had them. */
+/* As the task's first race would have had them. Instructions are the same everywhere. */
 static Score *scaled_scores(const Search *search, const Outcome *outcome, double base_cost)
 {
     Score *scores = cx_copy(search->cx, outcome->scripts.items, sizeof(Score) * (size_t)outcome->scripts.count);
-    double measured = scores[0].cost, scale = measured > 0 ? base_cost / measured : 1;
+    double measured = scores[0].cost;
+    double scale = measured > 0 && search->unit != COST_INSTRUCTIONS ? base_cost / measured : 1;
     for (int i = 0; i < outcome->scripts.count; i++)
         scores[i].cost = search->unit == COST_MICROSECONDS ? scale * scores[i].cost : round(scale * scores[i].cost);
     return scores;

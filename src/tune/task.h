@@ -36,7 +36,7 @@ typedef struct Task {
     NameList uses;            /* the names of the layers that are like it */
     double model_cost, bound; /* of one use, as the untuned model has it; and the least that it could be */
 
-    bool is_started, is_exhausted, is_hopeless;
+    bool is_started, is_exhausted, is_left_alone;
     Subject subject;
     Candidate best;
     const char *untuned_script;

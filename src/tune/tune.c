@@ -17,6 +17,7 @@ enum {
 };
 #define CHECK_IN_SURVEYS 2.5 /* how long the last check takes, which is kept back from the search */
 #define MOST_KEPT_BACK 0.25
+#define SHARE_OF_A_CHECK 0.02 /* the longer the search, the more carefully it is judged */
 
 typedef enum Phase { PHASE_SURVEY, PHASE_RACES, PHASE_CHECK, PHASE_OVER } Phase;
 
@@ -161,6 +162,7 @@ static Errand *next_check(Tuner *tuner)
                   winners.count == 1 ? "" : "s");
     Errand *errand = new_errand(tuner);
     errand->job.check.winners = winners;
+    errand->job.check.seconds = SHARE_OF_A_CHECK * (process_clock_seconds() - tuner->started);
     return errand;
 }
 
@@ -192,6 +194,14 @@ const Job *tuner_ask(Tuner *tuner, int64_t *number)
     return &errand->job;
 }
 
+static bool is_wanted(const Tuner *tuner, const Task *task)
+{
+    bool wanted = !tuner->options.layers.count;
+    vec_each (name, task->uses)
+        wanted |= names_find(tuner->options.layers, *name) >= 0;
+    return wanted;
+}
+
 static void take_survey(Tuner *tuner, const Outcome *outcome)
 {
     Search *search = &tuner->search;
@@ -200,9 +210,11 @@ static void take_survey(Tuner *tuner, const Outcome *outcome)
     tuner->untuned_cost = tuner->tuned_cost = outcome->untuned.total.cost;
     tasks_weigh(search->cx, tuner->tasks, &outcome->untuned);
     vec_each (task, tuner->tasks) /* an accelerator's cycles leave out the layers that stay on the CPU */
-        task->is_hopeless = task->model_cost == 0 && outcome->unit != COST_MICROSECONDS;
+        task->is_left_alone =
+            !is_wanted(tuner, task) || (task->model_cost == 0 && search->compile->lower.target->device);
     double seconds = tuner->options.seconds, taken = process_clock_seconds() - tuner->started;
-    tuner->deadline = tuner->started + seconds - fmin(CHECK_IN_SURVEYS * taken, MOST_KEPT_BACK * seconds);
+    tuner->deadline = tuner->started + seconds -
+                      fmin(CHECK_IN_SURVEYS * taken + SHARE_OF_A_CHECK * seconds, MOST_KEPT_BACK * seconds);
     tuner->phase = PHASE_RACES;
     if (outcome->is_emulated && outcome->unit == COST_MICROSECONDS)
         search_report(search, "warning: these are an emulator's times, which say little of the real machine; "
@@ -296,7 +308,7 @@ void tuner_tell(Tuner *tuner, int64_t number, Outcome outcome)
     Task *task = errand->task;
     if (task) {
         task->races_under_way--;
-        task->is_hopeless |= problem != NULL;
+        task->is_left_alone |= problem != NULL;
     }
     if (problem && task)
         search_report(search, "%s cannot be tuned: %s", task->layer->name, problem);
@@ -334,7 +346,8 @@ bool tuner_end(Tuner *tuner)
     if (!cx->failed)
         summarize(tuner, winners.count);
     if (!cx->failed && tuner->options.export_path) {
-        const char *text = tune_export(cx, tuner->graph, &tuner->whole.compile.lower, scripts_by_key(cx, winners));
+        const char *text =
+            tune_export(cx, tuner->graph, &tuner->whole.compile.lower, scripts_by_key(cx, winners), false);
         OutputFile file = text_file(tuner->options.export_path, text);
         files_publish(cx, (OutputFileList){.items = &file, .count = 1});
     }

@@ -13,6 +13,7 @@ typedef struct TuneOptions {
     const char *export_path; /* or NULL */
     double seconds;
     int64_t most_trials, most_trials_per_layer; /* 0: no limit */
+    NameList layers;                            /* the only ones to tune; empty for all */
     uint64_t seed;
     int most_retries; /* of a job that could not be done at all, as another machine may manage it */
     void (*report)(void *user, const char *line);
@@ -39,7 +40,8 @@ bool tuner_end(Tuner *tuner);
 /* Enters the database's winners, as key -> script. */
 bool tune_read_scripts(Context *cx, const char *database_path, Map *scripts);
 
-/* A file for --with that gives each layer of `graph` its script from `scripts`. */
-const char *tune_export(Context *cx, const Graph *graph, const LowerOptions *options, Map scripts);
+/* A file for --with that gives each layer of `graph` its script from `scripts`. If it `is_tuned` with them already,
+ * those that were stale are left out. */
+const char *tune_export(Context *cx, const Graph *graph, const LowerOptions *options, Map scripts, bool is_tuned);
 
 #endif

@@ -9,15 +9,18 @@ from typing import Any
 from .._errors import Error
 from .._library import suggest
 
-_TUNE = "`tenon tune`, or a hand schedule through meta_schedule.database.ScheduleFnDatabase"
+_TUNE = "meta_schedule.tune_tir and tune_relay, or `tenon tune`"
+_OWN_TUNER = "the default, which gives Tenon's own"
 _RUNNER = "rpc.LocalSession, or for a board `tenon run --runner COMMAND`"
 _FIRMWARE = "micro.export_model_library_format, whose sources are all that firmware needs"
 _CPU = 'the targets "llvm" and "c"'
 _IMPORTERS = "relay.frontend.from_onnx and from_tflite"
 # By the last part of TVM's name.
 NEAREST = {
-    **dict.fromkeys(["autotvm", "auto_scheduler", "tune_tir", "tune_relay", "JSONDatabase", "MemoryDatabase"], _TUNE),
-    **dict.fromkeys(["tir_integration", "relay_integration", "space_generator", "dlight"], _TUNE),
+    **dict.fromkeys(["autotvm", "auto_scheduler", "dlight", "relax_integration"], _TUNE),
+    **dict.fromkeys(["cost_model", "search_strategy", "task_scheduler", "measure_callback", "mutator"], _OWN_TUNER),
+    **dict.fromkeys(["schedule_rule", "postproc"], "a function of a Schedule as the `space`"),
+    **dict.fromkeys(["RPCRunner", "RPCConfig"], "a concurrent.futures.Executor as the `runner`"),
     **dict.fromkeys(["connect", "connect_tracker", "Session", "program_fpga", "reconfig_runtime"], _RUNNER),
     **dict.fromkeys(["generate_project", "get_microtvm_template_projects"], _FIRMWARE),
     **dict.fromkeys(["cuda", "gpu", "opencl", "rocm", "vulkan", "metal"], _CPU),

@@ -109,7 +109,7 @@ class Function:
             raise function.postponed
         kept = {
             field: getattr(function, field)
-            for field in ("text", "parameters", "updated", "prototypes", "imports", "device")
+            for field in ("text", "parameters", "updated", "prototypes", "imports", "device", "machine")
         }
         constants = {name: [array.tolist(), array.dtype.name] for name, array in function.constants.items()}
         return {"options": self.options, "constants": constants, **kept}

@@ -46,6 +46,11 @@ class Target(Scoped):
         of_host = r"-+(mcpu|march|mtriple|mattr|mfloat-abi|mabi|model)[= ]\S*"
         return f"{device} {re.sub(of_host, '', self._options)}".strip()
 
+    def machine(self) -> str:
+        """The name of Tenon's target."""
+        context = Context()
+        return context.string(context.ask("tn_target_name", context.options({"target": self.native()})))
+
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:
         return Target.innermost()

@@ -11,7 +11,7 @@ from .._coverage import only_defaults
 from .._program import Program, function_text
 from ..driver import Executor, Runtime, build_options, chosen_target
 from ..ir import IRModule, WorkspaceMemoryPools
-from ..meta_schedule import Tasks
+from ..meta_schedule.database import Database, RecordDatabase, ScheduleFnDatabase, Tasks
 from ..runtime import Factory
 from ..tir.function import PrimFunc
 from .expr import Imported
@@ -65,12 +65,16 @@ def build(
     module = ir_mod if isinstance(ir_mod, IRModule) else IRModule.from_expr(ir_mod)
     target, executor = chosen_target(target, target_host), executor or module.attrs.get("executor")
     links_constants = executor is not None and bool(executor.options.get("link-params", executor.name == "aot"))
-    text, device = _source(module, params or {}, Tasks.current(links_constants))
+    database = Database.of_build()
+    tasks = Tasks(database, links_constants) if isinstance(database, ScheduleFnDatabase) else None
+    text, device = _source(module, params or {}, tasks)
     options = build_options(target, device, mod_name, executor, runtime)
     if workspace_memory_pools:
         options["pools"] = workspace_memory_pools.limits()
     if constant_memory_pools:
         options["constant_pools"] = constant_memory_pools.limits()
+    if isinstance(database, RecordDatabase) and database.path.exists():  # which the result may well outlive
+        options["overlays"] = [Compiled(UNPLACED, text, {**options, "database": database.path}).tuned_schedules()]
     return Factory(text, options, executor is not None and executor.name == "graph")
 
 

@@ -16,7 +16,7 @@ from ..._errors import ArgumentError, Error
 from ...definition import Tensor, placeholder
 from .._program import Program, Value, constant
 from ..ir import FuncType, GlobalVar, IRModule, TensorType, TupleType
-from ..meta_schedule import Tasks
+from ..meta_schedule.database import Tasks
 from ..te.lowering import create_prim_func
 from ..tir.function import PrimFunc, bound_to
 from .expr import Call, Constant, Expr, Function, Imported, Let, Op, Tuple, TupleGetItem, Var, free_vars, in_order

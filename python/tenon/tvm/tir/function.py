@@ -83,6 +83,7 @@ class PrimFunc(Covered):
     prototypes: Mapping[str, str] = field(default_factory=dict)
     imports: tuple[str, ...] = ()
     device: str = ""
+    machine: str = ""  # the target whose instructions its steps may name
     source: _script.Text | None = None  # the TVMScript that it came from
     specialise: Callable[[Mapping[str, int]], PrimFunc] | None = None  # for a schedule that is replayed for each size
     postponed: Error | None = None  # why `text` lacks its schedule, or is empty
@@ -90,7 +91,7 @@ class PrimFunc(Covered):
     def schedule(self, sizes: Mapping[str, int] | None = None) -> native.Schedule:
         if self.postponed and not self.text:
             raise self.postponed
-        return native.Schedule(self.text, target=self.device or "c", dims=sizes or {})
+        return native.Schedule(self.text, target=self.device or self.machine or "c", dims=sizes or {})
 
     @functools.cached_property
     def signature(self) -> tuple[list[native.Buffer], list[native.Buffer]]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 from ... import schedule as native
-from ..._errors import ArgumentError
+from ..._errors import ArgumentError, Error
 from ..._library import choose, valid_name
 from ...definition import Extent
 from .._coverage import Covered, Record
@@ -62,6 +62,7 @@ class Navigation(Covered):
         self._dropped: list[LoopRV] = []  # of one iteration, which TVM would have removed
         self._aliases: dict[BlockRV, str] = {}  # TVM's names for stages, where Tenon's differ
         self._random = random.Random(seed or 0)
+        self._choose: Callable[[Sequence[int]], int] | None = None  # the tuner's, which answers `sample_*`
 
     @property
     def mod(self) -> IRModule:
@@ -113,6 +114,12 @@ class Navigation(Covered):
         if not isinstance(loop, LoopRV) or loop not in self._loops:
             raise ArgumentError(f"expected one of this schedule's loops, not {loop!r}")
         return self._loops[loop]
+
+    def _extent(self, loop: LoopRV, purpose: str) -> int:
+        extent = self._loop(loop).extent
+        if extent is None:
+            raise Error(f"{purpose} needs the extent of `{self._loop(loop)}`, which is not constant, or is gone")
+        return extent
 
     def _block(self, block: BlockRV | str) -> BlockRV:
         if not isinstance(block, BlockRV | str):

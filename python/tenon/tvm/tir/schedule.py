@@ -12,16 +12,11 @@ from ..._library import choose, valid_name
 from .._coverage import not_covered, only_defaults
 from .function import IMPORT_PRAGMAS, check_pragma
 from .intrinsics import instruction_named
-from .navigation import BlockRV, LoopRV, Navigation
+from .navigation import BlockRV, LoopRV
+from .sampling import Location, Sampling
 
 
-class Schedule(Navigation):
-    def _extent(self, loop: LoopRV, purpose: str) -> int:
-        extent = self._loop(loop).extent
-        if extent is None:
-            raise Error(f"{purpose} needs the extent of `{self._loop(loop)}`, which is not constant, or is gone")
-        return extent
-
+class Schedule(Sampling):
     def _fill_in(self, loop: LoopRV, factors: Sequence[int | None], rest: Callable[[int, list[int]], int]) -> list[int]:
         given = [operator.index(factor) for factor in factors if factor is not None]
         if len(given) < len(factors) - 1 or min(given, default=1) < 1 or not factors:
@@ -162,6 +157,10 @@ class Schedule(Navigation):
         return self._called(block.function, f"{name}_store", name) if is_write else BlockRV(block.function, name)
 
     def _move(self, primitive: str, block: BlockRV | str, loop: LoopRV, preserve_unit_loops: bool) -> None:
+        if isinstance(loop, Location):
+            if loop.inlines:
+                self._step("inline" if primitive == "compute_at" else "reverse_inline", [], block)
+            return
         own = self.get_loops(block)
         self._step(primitive, [], block, loop)
         self._dropped += [item for item in own if self._loops[item].extent == 1 and not preserve_unit_loops]
@@ -255,19 +254,3 @@ class Schedule(Navigation):
         check_pragma(ann_key.removeprefix("pragma_"), ann_val)
         if ann_key.removeprefix("pragma_") in IMPORT_PRAGMAS:
             self._steps[place.function].imports.append(ann_val)
-
-    def seed(self, seed: int) -> None:
-        self._random.seed(seed)
-
-    def sample_perfect_tile(
-        self, loop: LoopRV, n: int, max_innermost_factor: int = 16, decision: Sequence[int] | None = None
-    ) -> list[int]:
-        rest, factors = self._extent(loop, "sample_perfect_tile"), list[int]()
-        for number in range(n - 1):
-            most = max_innermost_factor if number == 0 and max_innermost_factor > 0 else rest
-            factors.insert(0, self._random.choice([f for f in range(1, min(rest, most) + 1) if rest % f == 0]))
-            rest //= factors[0]
-        return [*decision] if decision else [rest, *factors]
-
-    def sample_categorical(self, candidates: Sequence[int], probs: Sequence[float], decision: int | None = None) -> int:
-        return self._random.choices(candidates, probs)[0] if decision is None else candidates[decision]
