@@ -60,14 +60,6 @@ static const Stmt *nest_per_element(Context *cx, StmtList path, const Expr *redu
     return body;
 }
 
-static bool declares(const Stmt *root, const Buffer *buffer)
-{
-    for (int i = 0; i < stmt_child_count(root); i++)
-        if (declares(stmt_child(root, i), buffer))
-            return true;
-    return root->kind == STMT_LET && root->buffer == buffer;
-}
-
 bool reduction_check(Context *cx, const Stmt *at, const Stmt *store)
 {
     const Expr *reduce = reduction_of(store);
@@ -91,13 +83,13 @@ bool reduction_check(Context *cx, const Stmt *at, const Stmt *store)
                 store->label, reduce->args[i]->name, op_reduction_name(reduce->op), reduce->args[i]->name);
 
     const Stmt *others = stmt_replace(cx, at, store, stmt_empty());
-    if (stmt_uses(others, target) || declares(others, target))
+    if (stmt_uses(others, target) || stmt_find_let(others, target))
         return cx_fail(cx, "%s is not complete until loop %s ends, but is used or declared inside that loop",
                        target->name, at->loop.var->name);
     BufferList needed = {0};
     stmt_collect_buffers(cx, last, &needed);
     vec_each (buffer, needed)
-        if (stmt_writes(others, *buffer) || declares(others, *buffer))
+        if (stmt_writes(others, *buffer) || stmt_find_let(others, *buffer))
             return cx_fail(cx, "%s reads %s after loop %s ends, but %s is written inside that loop", store->label,
                            (*buffer)->name, at->loop.var->name, (*buffer)->name);
     return !cx->failed;
@@ -109,15 +101,13 @@ static const Expr *find_biased_sum(const Expr *expr, const Expr *reduce)
     if (expr_is_op(expr, OP_ADD) && expr_contains(expr->args[0], reduce) != expr_contains(expr->args[1], reduce) &&
         (expr->args[0] == reduce || expr->args[1] == reduce))
         return expr;
-    bool chooses = expr_is_choice(expr);
     const Expr *found = NULL;
-    for (int i = 0; i < (chooses ? 1 : expr->count) && !found && expr != reduce; i++)
+    for (int i = 0; i < (expr_is_choice(expr) ? 1 : expr->count) && !found && expr != reduce; i++)
         found = find_biased_sum(expr->args[i], reduce);
     return found;
 }
 
-/* If `index` is a mixed-radix number in some of the loops, and so tells their iterations apart, adds their variables.
- */
+/* If `index` is a mixed-radix number in some of the loops, and so tells their iterations apart, adds them. */
 static void add_digits(Context *cx, const Scope *scope, const Expr *index, StmtList loops, ExprList *digits)
 {
     int64_t *strides = cx_array(cx, int64_t, loops.count);

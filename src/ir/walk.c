@@ -76,6 +76,24 @@ const Stmt *stmt_find_loop(const Stmt *root, const Expr *var)
     return search(root, binds, var);
 }
 
+static bool declares(const Stmt *stmt, const void *buffer)
+{
+    return stmt->kind == STMT_LET && stmt->buffer == buffer;
+}
+
+const Stmt *stmt_find_let(const Stmt *root, const Buffer *buffer)
+{
+    return search(root, declares, buffer);
+}
+
+bool stmts_have(StmtList stmts, const Stmt *stmt)
+{
+    vec_each (other, stmts)
+        if (*other == stmt)
+            return true;
+    return false;
+}
+
 static bool is_same(const Stmt *stmt, const void *other)
 {
     return stmt == other;

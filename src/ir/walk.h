@@ -15,6 +15,8 @@ const Expr *stmt_expr(const Stmt *stmt, int position);
 void stmt_collect(Context *cx, const Stmt *root, StmtKind kind, StmtList *found); /* outermost first, in order */
 const Stmt *stmt_find(const Stmt *root, StmtKind kind);                           /* the first, or NULL */
 const Stmt *stmt_find_loop(const Stmt *root, const Expr *var);                    /* NULL if absent */
+const Stmt *stmt_find_let(const Stmt *root, const Buffer *buffer);                /* likewise */
+bool stmts_have(StmtList stmts, const Stmt *stmt);
 bool stmt_contains(const Stmt *root, const Stmt *part);
 bool stmt_mentions(const Stmt *root, const Expr *part);
 

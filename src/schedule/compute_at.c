@@ -5,113 +5,12 @@
  *     for io < 4 { for ii < 8 {                      for p < 10 { t[p] = f(8*io + p) }
  *       y[8*io + ii] = t[8*io + ii] + ...            for ii < 8 { y[8*io + ii] = t[ii] + ... }
  *
- * The moved stage keeps its loops. One that runs over a dimension of the buffer is cut down to the box of one
- * iteration, which is safe if each of its iterations keeps to its own slice of everything that it writes. */
+ * The moved stage keeps its loops, which are narrowed to the box of one iteration. */
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/narrow.h"
 #include "schedule/staging.h"
 #include "syntax/print.h"
-
-typedef struct Narrowing {
-    Site site;
-    Region region;
-    ExprList vars[MAX_RANK]; /* for each dimension, the loops to cut down */
-} Narrowing;
-
-static bool all_have_subscript(UseList uses, int dimension, const Expr *var)
-{
-    vec_each (use, uses)
-        if (use->load->args[dimension] != var)
-            return false;
-    return true;
-}
-
-/* A buffer through which the loop's iterations may matter to each other or to the rest of the stage, or NULL. */
-static const Buffer *shared_output(Context *cx, const Stmt *moved, const Stmt *loop)
-{
-    BufferList outputs = outputs_of(cx, loop);
-    vec_each (output, outputs) {
-        if (declaration_of(cx, moved, *output))
-            return *output;
-        UseList uses = uses_of(cx, loop, *output);
-        bool is_sliced = false;
-        for (int d = 0; d < (*output)->rank; d++)
-            is_sliced = is_sliced || all_have_subscript(uses, d, loop->loop.var);
-        if (!is_sliced)
-            return *output;
-    }
-    return NULL;
-}
-
-static bool choose_loops(Step *step, Narrowing *narrowing, const Stmt *moved, int dimension, const char *advice)
-{
-    Context *cx = step->cx;
-    const Buffer *buffer = narrowing->region.buffer;
-    UseList uses = uses_of(cx, moved, buffer);
-    vec_each (use, uses) {
-        const Expr *var = use->load->args[dimension];
-        const Stmt *loop = var->kind == EXPR_VAR ? stmt_find_loop(moved, var) : NULL;
-        bool is_taken = false;
-        for (int d = 0; d < dimension; d++)
-            is_taken = is_taken || exprs_find(narrowing->vars[d], var) >= 0;
-        if (!loop || is_taken || !all_have_subscript(uses_of(cx, loop, buffer), dimension, var))
-            return step_refuse(step, "the subscript %s in %s is not simply a loop over that dimension; %s",
-                               print_expr(cx, var), print_expr(cx, use->load), advice);
-        const Buffer *shared = shared_output(cx, moved, loop);
-        if (shared)
-            return step_refuse(step, "the iterations of %s pass values on through %s, so none can be left out",
-                               var->name, shared->name);
-        if (exprs_find(narrowing->vars[dimension], var) < 0)
-            vec_push(cx, &narrowing->vars[dimension], var);
-    }
-    return true;
-}
-
-/* The region's conditions on this dimension and no other; on none at all if it is -1. */
-static ExprList conditions_on(Context *cx, const Region *region, int dimension)
-{
-    ExprList found = {0};
-    vec_each (condition, region->conditions) {
-        bool fits = true;
-        for (int d = 0; d < region->buffer->rank; d++)
-            fits = fits && expr_contains(*condition, region->positions.items[d]) == (d == dimension);
-        if (fits)
-            vec_push(cx, &found, *condition);
-    }
-    return found;
-}
-
-static const Stmt *narrow_loop(Context *cx, const Stmt *stmt, void *state)
-{
-    const Narrowing *narrowing = state;
-    const Region *region = &narrowing->region;
-    for (int d = 0; d < region->buffer->rank && stmt->kind == STMT_FOR; d++) {
-        const Expr *var = stmt->loop.var;
-        if (exprs_find(narrowing->vars[d], var) < 0)
-            continue;
-        const Expr *position = expr_add(cx, region->start[d], var);
-        ExprList conditions = conditions_on(cx, region, d);
-        vec_each (condition, conditions)
-            *condition = expr_replace(cx, *condition, region->positions.items[d], position);
-        vec_push(cx, &conditions, expr_binary(cx, OP_GE, position, stmt->loop.begin));
-        vec_push(cx, &conditions, expr_binary(cx, OP_LT, position, stmt->loop.end));
-        Stmt *narrowed = stmt_clone(cx, stmt);
-        narrowed->loop.begin = expr_index(cx, 0);
-        narrowed->loop.end = region->extent[d];
-        const Expr *guard = conditions_needed(cx, scope_enter_loop(cx, narrowing->site.scope, narrowed), conditions);
-        narrowed->loop.body = guard_innermost(cx, guard, stmt_replace_expr(cx, stmt->loop.body, var, position));
-        return narrowed;
-    }
-    return stmt;
-}
-
-static const Stmt *narrow(Narrowing *narrowing, const Stmt *moved)
-{
-    Site site = narrowing->site;
-    const Expr *is_needed = conditions_needed(site.cx, site.scope, conditions_on(site.cx, &narrowing->region, -1));
-    moved = guard_innermost(site.cx, is_needed, stmt_rewrite(site.cx, moved, narrow_loop, narrowing));
-    return simplify_stmt(site.cx, site.scope, moved);
-}
 
 const Stmt *shrink_into(Context *cx, const Region *region, const Stmt *body, const Buffer **tile)
 {
@@ -192,11 +91,12 @@ const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loo
         if (expr_is_int(region->start[d], 0) &&
             simplify_proves(cx, site.scope, expr_binary(cx, OP_GE, region->extent[d], whole)))
             region->extent[d] = whole;
-        else if (!choose_loops(step, &narrowing, parting.producers, d, "move a stage before splitting its loops"))
+        else if (!narrowing_choose_loops(step, &narrowing, parting.producers, d,
+                                         "move a stage before fusing its loops"))
             return NULL;
     }
     Span span = span_of_uses(body, reads);
-    const Stmt *staged = stmt_then(cx, narrow(&narrowing, parting.producers), span_stmt(cx, span));
+    const Stmt *staged = stmt_then(cx, narrowing_apply(&narrowing, parting.producers), span_stmt(cx, span));
     staged = span_replace(cx, span, shrink_into(cx, region, staged, buffer));
     return step_replace(step, home, stmt_replace(cx, parting.others, loop, loop_with_body(cx, loop, staged)));
 }
@@ -249,12 +149,12 @@ static bool require_separable_conditions(Step *step, const Narrowing *tile, cons
 {
     Context *cx = step->cx;
     const Region *region = &tile->region;
-    int count = conditions_on(cx, region, -1).count;
+    int count = region_conditions_on(cx, region, -1).count;
     for (int d = 0; d < region->buffer->rank; d++) {
-        ExprList conditions = conditions_on(cx, region, d);
+        ExprList conditions = region_conditions_on(cx, region, d);
         vec_each (condition, conditions) {
             const Expr *overall = positions_fill(cx, *condition, region->positions, whole->positions.items);
-            count += tile->vars[d].count || exprs_find(whole->conditions, overall) >= 0;
+            count += tile->cuts[d].count || exprs_find(whole->conditions, overall) >= 0;
         }
     }
     return count == region->conditions.count ||
@@ -274,11 +174,11 @@ static bool require_whole_consumer(Step *step, const Stmt *consumer, const Narro
             vec_push(cx, &uses, *use);
     }
     for (int d = 0; d < buffer->rank; d++)
-        vec_each (var, tile->vars[d])
+        vec_each (cut, tile->cuts[d])
             vec_each (write, uses)
-                if (exprs_find(use_loop_vars(cx, write), *var) < 0)
+                if (exprs_find(use_loop_vars(cx, write), cut->innermost) < 0)
                     return step_refuse(step, "%s is written outside the loop %s", write->load->buffer->name,
-                                       (*var)->name);
+                                       cut->innermost->name);
     UseList reads = uses_of(cx, consumer, buffer);
     vec_each (read, reads) {
         vec_push(cx, &uses, *read);
@@ -300,7 +200,7 @@ static bool fits_in_tile(Context *cx, const Proc *proc, const Buffer *buffer, co
     vec_each (use, uses)
         if (use->stmt->kind == STMT_CALL || !stmt_contains(use->writes ? loop : consumer, use->stmt))
             return false;
-    return declaration_of(cx, proc->body, buffer) != NULL;
+    return stmt_find_let(proc->body, buffer) != NULL;
 }
 
 const Proc *apply_reverse_compute_at(Step *step)
@@ -327,13 +227,13 @@ const Proc *apply_reverse_compute_at(Step *step)
         return NULL;
     for (int d = 0; d < buffer->rank; d++) {
         bool is_whole = tile.region.start[d] == whole.start[d] && tile.region.extent[d] == whole.extent[d];
-        if (!is_whole && !choose_loops(step, &tile, consumer, d, "use compute_at on the producer instead"))
+        if (!is_whole && !narrowing_choose_loops(step, &tile, consumer, d, "use compute_at on the producer instead"))
             return NULL;
     }
     if (!require_separable_conditions(step, &tile, &whole) || !require_whole_consumer(step, consumer, &tile, &whole))
         return NULL;
 
-    const Stmt *body = stmt_then(cx, loop->loop.body, narrow(&tile, consumer));
+    const Stmt *body = stmt_then(cx, loop->loop.body, narrowing_apply(&tile, consumer));
     bool shrinks = fits_in_tile(cx, step->proc, buffer, loop, consumer);
     const Buffer *shrunk = NULL;
     if (shrinks)
@@ -342,6 +242,6 @@ const Proc *apply_reverse_compute_at(Step *step)
     const Stmt *whole_body =
         stmt_replace(cx, step->proc->body, home, merge_into_producer(cx, home, to, from, producer));
     if (shrinks && !cx->failed)
-        whole_body = stmt_remove(cx, whole_body, declaration_of(cx, whole_body, buffer));
+        whole_body = stmt_remove(cx, whole_body, stmt_find_let(whole_body, buffer));
     return proc_with_body(cx, step->proc, whole_body);
 }

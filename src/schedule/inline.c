@@ -65,7 +65,7 @@ const Proc *apply_inline(Step *step)
         return step_refuse(step, "the subscripts of %s do not decide its value", print_expr(cx, write->load));
     if (!require_covered(step, home, write, uses_that_only_read(cx, uses)))
         return NULL;
-    const Stmt *rest = stmt_remove(cx, stmt_remove(cx, home, write->stmt), declaration_of(cx, home, buffer));
+    const Stmt *rest = stmt_remove(cx, stmt_remove(cx, home, write->stmt), stmt_find_let(home, buffer));
     return step_replace_simplified(step, home, relocate_all(cx, rest, relocation));
 }
 
@@ -168,5 +168,5 @@ const Proc *apply_reverse_inline(Step *step)
         return NULL;
     const Stmt *producer = simplify_stmt(cx, site.scope, stmt_replace(cx, stmt_at(home, to), write->stmt, merged));
     const Stmt *rest = merge_into_producer(cx, home, to, from, producer);
-    return step_replace(step, home, stmt_remove(cx, rest, declaration_of(cx, home, buffer)));
+    return step_replace(step, home, stmt_remove(cx, rest, stmt_find_let(home, buffer)));
 }

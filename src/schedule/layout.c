@@ -32,7 +32,7 @@ static const Proc *lay_out(Step *step, const Buffer *buffer, ExprList positions,
     if (cx->failed)
         return NULL;
     Relocation relocation = {.from = buffer, .positions = positions, .to = expr_load(cx, reshaped, subscripts.items)};
-    body = stmt_replace(cx, body, declaration_of(cx, body, buffer), stmt_let(cx, reshaped));
+    body = stmt_replace(cx, body, stmt_find_let(body, buffer), stmt_let(cx, reshaped));
     return simplify_proc(cx, proc_with_body(cx, step->proc, relocate_all(cx, body, relocation)));
 }
 

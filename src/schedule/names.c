@@ -83,14 +83,6 @@ static StmtList stages_meant(const Schedule *schedule, const char *name)
     return look_up_numbered(schedule, name, stages_labelled);
 }
 
-static bool list_has(StmtList list, const Stmt *stmt)
-{
-    vec_each (item, list)
-        if (*item == stmt)
-            return true;
-    return false;
-}
-
 static StmtList loops_of_stage(const Schedule *schedule, const char *label, const char *index)
 {
     Context *cx = schedule->cx;
@@ -102,7 +94,7 @@ static StmtList loops_of_stage(const Schedule *schedule, const char *label, cons
             loops = only(cx, around.count ? vec_last(around) : NULL);
         }
         vec_each (loop, loops)
-            if (!list_has(found, *loop))
+            if (!stmts_have(found, *loop))
                 vec_push(cx, &found, *loop);
     }
     return found;

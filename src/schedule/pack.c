@@ -13,18 +13,10 @@
 
 enum { ARG_BUFFER, ARG_LOOPS, ARG_STAGE, ARG_AT, ARG_MEMORY, ARG_TYPE };
 
-static bool has_loop(StmtList loops, const Stmt *loop)
-{
-    vec_each (other, loops)
-        if (*other == loop)
-            return true;
-    return false;
-}
-
 static bool encloses_all(const Stmt *loop, UseList uses)
 {
     vec_each (use, uses)
-        if (!has_loop(use->loops, loop))
+        if (!stmts_have(use->loops, loop))
             return false;
     return true;
 }
@@ -39,7 +31,7 @@ static const Stmt *outermost_place(const Packing *packing)
         bool matters = expr_contains(use->load, var);
         vec_each (listed, packing->loops)
             matters = matters || expr_contains((*listed)->loop.begin, var) || expr_contains((*listed)->loop.end, var);
-        if ((matters && !has_loop(packing->loops, *loop)) || stmt_writes(*loop, use->load->buffer))
+        if ((matters && !stmts_have(packing->loops, *loop)) || stmt_writes(*loop, use->load->buffer))
             place = *loop;
     }
     return place;
@@ -81,7 +73,7 @@ static bool guard_applies(const Packing *packing, const Stmt *sequence, const Ex
     vec_each (loop, use->loops) {
         if (!expr_contains(guard, (*loop)->loop.var))
             continue;
-        if (has_loop(packing->loops, *loop))
+        if (stmts_have(packing->loops, *loop))
             mentions_listed = true;
         else if (stmt_contains(sequence, *loop))
             return false;
@@ -227,7 +219,7 @@ static UseList choose_reads(Step *step, const Buffer *buffer, const char *stage,
     vec_each (read, reads) {
         bool is_inside = true;
         vec_each (loop, loops)
-            is_inside = is_inside && has_loop(read->loops, *loop);
+            is_inside = is_inside && stmts_have(read->loops, *loop);
         int count = count_mentioned(read->load, loops);
         if (!is_inside || count < most)
             continue;
@@ -256,7 +248,7 @@ const Proc *apply_pack(Step *step)
     const Buffer *buffer = step->args[ARG_BUFFER].buffer;
     Packing packing = {.at = step->args[ARG_AT].stmt, .memory = step->args[ARG_MEMORY].text};
     vec_each (item, step->args[ARG_LOOPS].items) {
-        if (has_loop(packing.loops, item->stmt))
+        if (stmts_have(packing.loops, item->stmt))
             return step_refuse(step, "%s is listed twice", item->text);
         vec_push(cx, &packing.loops, item->stmt);
     }

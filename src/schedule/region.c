@@ -315,6 +315,19 @@ Region region_of(Site site, UseList uses)
     return region;
 }
 
+ExprList region_conditions_on(Context *cx, const Region *region, int dimension)
+{
+    ExprList found = {0};
+    vec_each (condition, region->conditions) {
+        bool fits = true;
+        for (int d = 0; d < region->buffer->rank; d++)
+            fits = fits && expr_contains(*condition, region->positions.items[d]) == (d == dimension);
+        if (fits)
+            vec_push(cx, &found, *condition);
+    }
+    return found;
+}
+
 bool region_is_filled_by(Site site, const Region *region, const Use *use, ExprList *repeats)
 {
     Context *cx = site.cx;

@@ -29,6 +29,9 @@ typedef struct Region {
 Region region_of(Site site, UseList uses); /* there is at least one use */
 Region region_whole(Context *cx, const Buffer *buffer);
 
+/* The region's conditions on this dimension and no other; on none at all if it is -1. */
+ExprList region_conditions_on(Context *cx, const Region *region, int dimension);
+
 /* Does this one of the region's uses touch every element of the box that meets the conditions? If so, it touches each
  * once, but for the loops whose variables are added to `repeats`, which may be NULL. */
 bool region_is_filled_by(Site site, const Region *region, const Use *use, ExprList *repeats);

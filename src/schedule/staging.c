@@ -71,19 +71,9 @@ const Stmt *span_replace(Context *cx, Span span, const Stmt *by)
     return keeps_label ? stmt_labelled(cx, whole, sequence->label) : whole;
 }
 
-const Stmt *declaration_of(Context *cx, const Stmt *root, const Buffer *buffer)
-{
-    StmtList lets = {0};
-    stmt_collect(cx, root, STMT_LET, &lets);
-    vec_each (let, lets)
-        if ((*let)->buffer == buffer)
-            return *let;
-    return NULL;
-}
-
 const Stmt *home_of(Context *cx, const Proc *proc, const Buffer *buffer)
 {
-    const Stmt *let = declaration_of(cx, proc->body, buffer);
+    const Stmt *let = stmt_find_let(proc->body, buffer);
     if (!let)
         return NULL;
     StmtList path = stmt_path(cx, proc->body, let);
@@ -123,7 +113,7 @@ static BufferList outer_buffers(Context *cx, const Stmt *root, bool (*touches)(c
     BufferList found = {0};
     stmt_collect_buffers(cx, root, &used);
     vec_each (buffer, used)
-        if (touches(root, *buffer) && !declaration_of(cx, root, *buffer))
+        if (touches(root, *buffer) && !stmt_find_let(root, *buffer))
             vec_push(cx, &found, *buffer);
     return found;
 }

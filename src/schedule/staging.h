@@ -47,7 +47,6 @@ Span span_of_uses(const Stmt *sequence, UseList uses);
 const Stmt *span_stmt(Context *cx, Span span);
 const Stmt *span_replace(Context *cx, Span span, const Stmt *by); /* the whole new sequence */
 
-const Stmt *declaration_of(Context *cx, const Stmt *root, const Buffer *buffer); /* its `let`, or NULL */
 const Stmt *home_of(Context *cx, const Proc *proc, const Buffer *buffer); /* the sequence with its `let`, or NULL */
 const Stmt *stmt_remove(Context *cx, const Stmt *root, const Stmt *part); /* with the loops and guards left empty */
 

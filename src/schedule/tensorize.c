@@ -175,8 +175,8 @@ static Candidate mark_whole_or_update(const Request *request, Candidate candidat
     Context *cx = request->step->cx;
     const Stmt *store = find_store(cx, candidate_loop(candidate), true);
     /* A sum into a scalar of the nest's own is an update already, as in `y[i] += sum[k](e)`. */
-    bool into_own_scalar = store && declaration_of(cx, candidate_loop(candidate), store->store.target->buffer) &&
-                           !store->store.target->count;
+    bool into_own_scalar =
+        store && stmt_find_let(candidate_loop(candidate), store->store.target->buffer) && !store->store.target->count;
     if (!store || into_own_scalar || find_store(cx, request->meaning, true))
         return mark(request, candidate);
     if (store->store.value == reduction_of(store)) { /* without an epilogue, the target may serve, and save a copy */

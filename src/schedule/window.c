@@ -27,7 +27,7 @@ static bool require_refill(Step *step, const Buffer *buffer, Refill *refill)
         return step_refuse(step, "%s is not declared directly inside a loop; move it there with compute_at",
                            buffer->name);
     *refill = (Refill){.buffer = buffer, .loop = vec_last(loops)};
-    refill->body = stmt_remove(cx, home, declaration_of(cx, home, buffer));
+    refill->body = stmt_remove(cx, home, stmt_find_let(home, buffer));
     const Loop *loop = &refill->loop->loop;
     if (loop_is_concurrent(refill->loop))
         return step_refuse(step, "%s is a %s loop, whose iterations have no order", loop->var->name,

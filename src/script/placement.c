@@ -46,7 +46,7 @@ static const Proc *place_buffer(Context *cx, const Proc *proc, const Buffer *buf
     const Stmt *user = only_user(proc->body, buffer);
     if (!user)
         return proc;
-    const Stmt *let = declaration_of(cx, proc->body, buffer);
+    const Stmt *let = stmt_find_let(proc->body, buffer);
     UseList uses = uses_of(cx, user, buffer);
     if (!let || !uses.count || !stmt_reads(user, buffer))
         return proc;

@@ -268,7 +268,7 @@ static const char *guarded_loop(Picker *picker)
 
 static bool writes_private(Picker *picker, const Stmt *store)
 {
-    return loops_around(picker, declaration_of(picker->cx, picker->root, store->store.target->buffer)).count > 0;
+    return loops_around(picker, stmt_find_let(picker->root, store->store.target->buffer)).count > 0;
 }
 
 static bool feeds_stencil(Picker *picker, const Stmt *store)
@@ -343,7 +343,7 @@ static const struct {
     {"reverse_compute_at", has_producer, "S, D"},
     {"inline", has_consumer, "S"},
     {"reverse_inline", has_producer, "S"},
-    {"rfactor", reduces, "I"},
+    {"rfactor", accumulates, "I"},
     {"set_scope", writes_local, "W, stack|W, workspace|W, register"},
     {"storage_align", writes_local, "W, 0, N|W, Z, 4, Z"},
     {"transform_layout", NULL, "W, M"},

@@ -29,6 +29,25 @@ static void computes_a_tile_with_its_halo(void **state)
     assert_shows(schedule, "let t: i32[3, 4]");
 }
 
+static void narrows_loops_that_are_already_split(void **state)
+{
+    Schedule *schedule = test_begin(*state, BLUR);
+    assert_accepted(schedule, "po, pi = split(p, 2); qo, qi = split(q, 4); reorder(po, qo, pi, qi); vectorize(qi)");
+    assert_accepted(schedule, "ho, hi = split(h, 4); compute_at(t, ho)");
+    assert_shows(schedule, "let t: i32[6, 10]");
+    assert_shows(schedule, "for po < 3 {");
+    assert_accepted(schedule, "compute_at(t, v)");
+    assert_shows(schedule, "let t: i32[3, 1]");
+
+    schedule = test_begin(*state, DENSE_RELU);
+    assert_accepted(schedule, "jo, ji = split(j, 4); qo, qi = split(q, 3); reverse_compute_at(y, jo)");
+    assert_shows(schedule, "let t: i32[1, 4]");
+
+    schedule = test_begin(*state, BLUR);
+    assert_accepted(schedule, "f = fuse(p, q)");
+    assert_refused(schedule, "compute_at(t, h)", "before fusing");
+}
+
 static void computes_inside_a_reduction_unless_its_epilogue_reads(void **state)
 {
     Schedule *schedule = test_begin(*state, TRANSPOSED);
@@ -130,6 +149,26 @@ static void factors_129_elements_twice(void **state)
     assert_accepted(schedule, "ko, ki = split(k, 16); a = rfactor(ko); b = rfactor(ki); parallel(ko)");
 }
 
+static void factors_an_update(void **state)
+{
+    Schedule *schedule = test_begin(*state, "kernel k(x: i32[3, 37]) -> (y: i32[3]) { y[p] = x[p, 0]"
+                                            "  for k < 37 { for i < 3 { more: y[i] += x[i, k] } } }");
+    assert_refused(schedule, "rfactor(i)", "no update stands alone");
+    assert_accepted(schedule, "ko, ki = split(k, 8); a = rfactor(ki); vectorize(ki)");
+    assert_shows(schedule, "let a: i32[8, 3]");
+
+    schedule = test_begin(*state, SUM);
+    assert_accepted(schedule, "ko, ki = split(k, 16); decompose_reduction(y); rfactor(ko); parallel(ko)");
+
+    schedule = test_begin(*state, "kernel k(x: i32[8]) -> (y: i32) { y = 0"
+                                  "  for k < 8 { if y < 100 { more: y += x[k] } } }");
+    assert_refused(schedule, "rfactor(k)", "its loops read y");
+
+    schedule = test_begin(*state, "kernel k(x: i32[4, 4]) -> (y: i32[4]) { y[p] = 0"
+                                  "  for i < 4 { for j < 4 { for k < i { more: y[i] max= x[j, k] } } } }");
+    assert_refused(schedule, "rfactor(j)", "may have no terms");
+}
+
 static void refuses_to_regroup_strict_floats(void **state)
 {
     Schedule *schedule = test_begin(*state, "kernel k(x: f32[3, 9]) -> (y: f32[3]) { y[i] = sum[k < 9](x[i, k]) }");
@@ -202,6 +241,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(computes_a_tile_with_its_halo),
+        TEST(narrows_loops_that_are_already_split),
         TEST(computes_inside_a_reduction_unless_its_epilogue_reads),
         TEST(refuses_to_cut_a_recurrence),
         TEST(leaves_nothing_of_1023_uncomputed),
@@ -211,6 +251,7 @@ int main(void)
         TEST(inlines_into_a_gather_within_bounds),
         TEST(inlines_a_consumer_into_an_epilogue),
         TEST(factors_129_elements_twice),
+        TEST(factors_an_update),
         TEST(refuses_to_regroup_strict_floats),
         TEST(places_and_aligns_buffers),
         TEST(transforms_layouts),
