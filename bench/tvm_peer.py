@@ -66,6 +66,12 @@ def tune_for(seconds: float, tasks: list[Any], weights: list[float], batch: int,
             if len(measured) == len(tasks) and time.monotonic() - start > seconds:
                 raise OutOfTimeError
 
+    def build(module: Any, target: Any, _: Any) -> Any:
+        """As its own builder does, which first spends 20 s of every batch on loading intrinsics for other machines."""
+        import tvm
+
+        return tvm.driver.build(tvm.s_tir.transform.RemoveWeightLayoutRewriteBlock(True)(module), target=target)
+
     database = ms.database.JSONDatabase(work_dir=str(folder))
     timing = ms.runner.EvaluatorConfig(min_repeat_ms=MILLISECONDS_OF_A_TRIAL)
     with contextlib.suppress(OutOfTimeError):
@@ -75,6 +81,7 @@ def tune_for(seconds: float, tasks: list[Any], weights: list[float], batch: int,
             work_dir=str(folder),
             max_trials_global=10**6,
             num_trials_per_iter=batch,
+            builder=ms.builder.LocalBuilder(max_workers=1, f_build=build),
             runner=ms.runner.LocalRunner(evaluator_config=timing),
             database=database,
             measure_callbacks=[*ms.MeasureCallback.create("default"), Deadline()],
