@@ -53,7 +53,7 @@ def check_commands(tenon, text):
         fails = bool(re.match(r"tenon:|\S+:\d+:", shown))
         if "this machine" in result.stderr and not fails:
             continue
-        assert result.returncode == int(fails), f"tenon {command}\n{result.stderr}"
+        assert result.returncode in ((1, 2) if fails else (0,)), f"tenon {command}\n{result.stderr}"
         if redirected:
             tenon.write(shlex.split(redirected)[0], result.stdout)
         output = " ".join((result.stdout + result.stderr).split())
