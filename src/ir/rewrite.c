@@ -147,27 +147,32 @@ const Stmt *stmt_replace(Context *cx, const Stmt *root, const Stmt *from, const 
     return replace_stmt(cx, root, &(Replacement){from, to});
 }
 
-static const Expr *replace_loaded_buffer(Context *cx, const Expr *expr, void *state)
+static const Expr *replace_loaded_buffer(Context *cx, const Expr *expr, void *replacements)
 {
-    const Replacement *replacement = state;
-    bool loads_it = expr->kind == EXPR_LOAD && expr->buffer == replacement->from;
-    return loads_it ? expr_load(cx, replacement->to, expr->args) : expr;
+    const Buffer *to = expr->kind == EXPR_LOAD ? map_get(replacements, expr->buffer) : NULL;
+    return to ? expr_load(cx, to, expr->args) : expr;
 }
 
-static const Stmt *replace_declared_buffer(Context *cx, const Stmt *stmt, void *state)
+static const Stmt *replace_declared_buffer(Context *cx, const Stmt *stmt, void *replacements)
 {
-    const Replacement *replacement = state;
-    bool declares_it = stmt->kind == STMT_LET && stmt->buffer == replacement->from;
-    return declares_it ? in_place_of(cx, stmt, stmt_let(cx, replacement->to)) : stmt;
+    const Buffer *to = stmt->kind == STMT_LET ? map_get(replacements, stmt->buffer) : NULL;
+    return to ? in_place_of(cx, stmt, stmt_let(cx, to)) : stmt;
+}
+
+const Stmt *stmt_replace_buffers(Context *cx, const Stmt *root, Map replacements)
+{
+    if (!replacements.count)
+        return root;
+    root = stmt_rewrite_exprs(cx, root, replace_loaded_buffer, &replacements);
+    return stmt_rewrite(cx, root, replace_declared_buffer, &replacements);
 }
 
 const Stmt *stmt_replace_buffer(Context *cx, const Stmt *root, const Buffer *from, const Buffer *to)
 {
-    Replacement replacement = {from, to};
-    if (from == to)
-        return root;
-    root = stmt_rewrite_exprs(cx, root, replace_loaded_buffer, &replacement);
-    return stmt_rewrite(cx, root, replace_declared_buffer, &replacement);
+    Map replacements = {0};
+    if (from != to)
+        map_put(cx, &replacements, from, to);
+    return stmt_replace_buffers(cx, root, replacements);
 }
 
 static const Expr *substitute_whole(Context *cx, const Expr *expr, void *state)
@@ -217,7 +222,8 @@ const Stmt *stmt_refresh(Context *cx, const Stmt *root)
         root = stmt_substitute(cx, root, &renamed);
     StmtList lets = {0};
     stmt_collect(cx, root, STMT_LET, &lets);
+    Map fresh = {0};
     vec_each (let, lets)
-        root = stmt_replace_buffer(cx, root, (*let)->buffer, buffer_clone(cx, (*let)->buffer));
-    return root;
+        map_put(cx, &fresh, (*let)->buffer, buffer_clone(cx, (*let)->buffer));
+    return stmt_replace_buffers(cx, root, fresh);
 }

@@ -2,6 +2,7 @@
 #ifndef TENON_IR_WALK_H
 #define TENON_IR_WALK_H
 
+#include "base/map.h"
 #include "ir/stmt.h"
 
 /* The parts of a sequence, a loop's body, or a branch's two sides. */
@@ -42,6 +43,7 @@ const Stmt *stmt_replace(Context *cx, const Stmt *root, const Stmt *from, const 
 const Stmt *stmt_substitute(Context *cx, const Stmt *root, const Substitution *substitution);
 const Stmt *stmt_replace_expr(Context *cx, const Stmt *root, const Expr *from, const Expr *to);
 const Stmt *stmt_replace_buffer(Context *cx, const Stmt *root, const Buffer *from, const Buffer *to); /* of one rank */
+const Stmt *stmt_replace_buffers(Context *cx, const Stmt *root, Map replacements);
 
 /* A copy with new variables for its loops and new buffers for its `let`s, fit to stand beside the original. */
 const Stmt *stmt_refresh(Context *cx, const Stmt *root);

@@ -166,13 +166,13 @@ const Proc *lower_memory(Context *cx, const Proc *proc, const LowerOptions *opti
     survey(&placement, NULL, proc->body, 0, 0, false);
     for (int i = 0; options->target->device && i < options->target->device->memories.count && !cx->failed; i++)
         place_on_device(&placement, &options->target->device->memories.items[i]);
-    const Stmt *body = proc->body;
+    Map placed = {0};
     vec_each (life, placement.lives) {
         if (!cx->failed && buffer_in(life->placed, MEMORY_WORKSPACE) && !life->is_outermost)
             place_at_first_fit(&placement, life, lower_alignment_bytes(options->target, life->placed));
-        body = stmt_replace_buffer(cx, body, life->buffer, life->placed);
+        map_put(cx, &placed, life->buffer, life->placed);
     }
-    return proc_with_body(cx, proc, body);
+    return proc_with_body(cx, proc, stmt_replace_buffers(cx, proc->body, placed));
 }
 
 BufferList lower_planned_buffers(Context *cx, const Proc *lowered)
