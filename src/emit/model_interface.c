@@ -1,9 +1,11 @@
 /* NAME.h and NAME.json: what a caller needs to know about a model. */
 #include "emit/model_parts.h"
 
+#include "base/arena.h"
 #include "frontend/npy.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static const char *braced(Context *cx, NameList items)
 {
@@ -170,8 +172,9 @@ const char *model_json(Context *cx, const Graph *graph, const ModelOptions *opti
 const char *model_json_text(Context *cx, json_t *root, size_t flags)
 {
     char *dumped = json_dumps(root, JSON_INDENT(2) | flags);
-    if (!dumped)
-        cx_fail(cx, "out of memory");
+    /* Jansson leaves out what it could not allocate. If that happened, there is no room now either. */
+    if (!dumped || !cx_check_room(cx, strlen(dumped) + (1 << 20)))
+        cx_fail_for_memory(cx);
     const char *json = cx_format(cx, "%s\n", dumped ? dumped : "");
     free(dumped);
     json_decref(root);
