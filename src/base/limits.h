@@ -13,6 +13,7 @@ enum {
     MAX_EDGES = 10000, /* a graph's inputs, outputs and states together */
     MAX_OPERATOR_INPUTS = 4096,
     MAX_NAMES_IN_SCOPE = 8192,
+    MAX_REDUCTIONS = 1000, /* in a kernel */
     MAX_EXPR_SIZE = 200000,
 };
 

@@ -175,6 +175,8 @@ static const Stmt *with_init(Reader *reader, const BlockParts *parts)
         const Expr *either = expr_binary(cx, OP_OR, parts->at_start, first_iteration);
         candidate.starts_once = expr_binary(cx, OP_OR, both, expr_unary(cx, OP_NOT, either));
     }
+    if (reader->candidates.count >= MAX_REDUCTIONS)
+        cx_fail(cx, "a function may have at most %d reductions; use loops, or split it", MAX_REDUCTIONS);
     vec_push(cx, &reader->candidates, candidate);
     return candidate.reduction;
 }

@@ -234,6 +234,8 @@ static const Expr *parse_reduction(Parser *parser, Op op)
 {
     Context *cx = parser->cx;
     Location location = lexer_next(parser->lexer).location;
+    if (++parser->reduction_count > MAX_REDUCTIONS)
+        cx_fail_at(cx, location, "a kernel may have at most %d reductions; use loops, or split it", MAX_REDUCTIONS);
     int binding_count = parser->bindings.count;
     PendingList outer = parser->pending;
     PendingReduction pending = {0};

@@ -28,6 +28,7 @@ typedef struct Parser {
     Vec(Binding) bindings; /* innermost last */
     ExprList *sizes;       /* while parsing a parameter: where unknown names are entered */
     PendingList pending;
+    int reduction_count;
     const Expr *guard; /* the choices that lead to the expression being parsed, or NULL */
 } Parser;
 
