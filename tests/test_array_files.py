@@ -137,3 +137,11 @@ def test_a_cut_off_array_says_so(tenon):
     for length in [9, 50, 130]:
         (tenon.folder / "a.npy").write_bytes(stream.getvalue()[:length])
         assert "cut off" in refusal(tenon, "a.npy", "b.npy")
+
+
+def test_float16_is_read_drawn_and_printed_as_numbers(tenon):
+    model = save(tenon, "(float16[2] x) => (float16[2] y) { y = Neg(x) }")
+    np.array([1.5, -0.25], np.float16).tofile("x.bin")
+    assert "\n  -1.5 0.25\n" in tenon("run", model, "--input", "x.bin").stdout
+    tenon("run", model, "--output", "y.npy")
+    assert (abs(np.load("y.npy")) < 1).all()

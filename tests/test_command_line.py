@@ -70,6 +70,7 @@ def test_targets(tenon):
         ("run k.tn --input a=a.npy --input bb=b.npy", "no input `bb`; did you mean `b`?"),
         ("run k.tn --input a=a.npy --input a=b.npy", "given twice"),
         ("run k.tn --output y.npy y.npy", "cannot both be written"),
+        ("report k.tn -o ./k.tn", "would overwrite the file that is being compiled"),
         ("verify k.tn --cases 0", "at least 1"),
         ("bench k.tn --seconds soon", "takes a number"),
     ],
@@ -177,3 +178,9 @@ def test_bench(tenon):
     assert report["macs"] == 2048
     assert [(kernel["name"], kernel["macs"]) for kernel in report["kernels"]] == [("m", 2048)]
     assert re.search(r"^total .* 2048 ", tenon("bench", "m.tn", "--seconds", "0").stdout, re.MULTILINE)
+
+
+def test_the_users_own_json_is_not_replaced(tenon):
+    labels = tenon.write("k.json", '["cat", "dog"]')
+    assert "will not replace ./k.json" in tenon("build", "k.tn", "-o", ".", status=1).stderr
+    assert json.loads(labels.read_text()) == ["cat", "dog"]

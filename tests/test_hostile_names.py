@@ -26,6 +26,9 @@ NAMES = [
     "-owned",
     "NULL",
     "main",
+    "int32_t",
+    "uintptr_t",
+    "memcpy",
     "\u202e\u2028é" + "long" * 400,
 ]
 ONES = np.ones(4, np.float32)

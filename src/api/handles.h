@@ -63,6 +63,7 @@ TnStatus api_finish(TnContext *context);
 TnStatus api_bad_argument(TnContext *context, const char *format, ...) PRINTF_LIKE(2);
 
 const Graph *api_compile(const TnModel *model, const CompileOptions *options); /* its input, to its stage */
+TnStatus api_require_lowered(const TnModel *model);
 const char *api_copy(Context *cx, const char *string);
 const TnTensor *const *api_tensors(Context *cx, TensorList tensors);
 const TnLoop *api_loop(const TnSchedule *owner, const Stmt *loop); /* NULL for NULL */

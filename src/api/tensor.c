@@ -2,6 +2,7 @@
 
 #include "base/text.h"
 #include "frontend/array_file.h"
+#include "frontend/importer.h"
 #include "frontend/npy.h"
 #include "run/files.h"
 
@@ -138,5 +139,7 @@ double tn_tensor_element(const TnTensor *tensor, int64_t position)
     const Tensor *whole = tensor->tensor;
     if (!whole->data || position < 0 || position >= tensor_elements(whole))
         return NAN;
+    if (whole->holds_halves)
+        return float_from_16_bits(((const uint16_t *)whole->data)[position], HALF_FRACTION_BITS);
     return scalar_cast(TYPE_F64, whole->type, scalar_load(whole->type, whole->data, position)).real;
 }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 enum { LONGEST_OPTION = 64 };
 
@@ -149,6 +150,23 @@ static Exit set_file(Invocation *invocation, const char *word)
     return EXIT_OK;
 }
 
+/* A slip such as `tenon report model.onnx -o model.onnx` must not cost the model. */
+static Exit check_file_is_kept(const Invocation *invocation)
+{
+    static const OptionId writers[] = {OPTION_FOLDER, OPTION_DEPFILE, OPTION_OUTPUT, OPTION_EXPORT};
+    struct stat file, written;
+    if (!invocation->file || stat(invocation->file, &file) != 0 || !S_ISREG(file.st_mode))
+        return EXIT_OK;
+    for (int i = 0; i < COUNT_OF(writers); i++) {
+        Words paths = invocation->values[writers[i]];
+        for (int j = 0; j < paths.count; j++)
+            if (stat(paths.items[j], &written) == 0 && written.st_dev == file.st_dev && written.st_ino == file.st_ino)
+                return fail(EXIT_USAGE, "%s %s would overwrite the file that is being compiled",
+                            options[writers[i]].name, paths.items[j]);
+    }
+    return EXIT_OK;
+}
+
 Exit parse_arguments(Invocation *invocation, int count, char **words)
 {
     for (int i = 0; i < OPTION_COUNT; i++)
@@ -168,7 +186,7 @@ Exit parse_arguments(Invocation *invocation, int count, char **words)
     const CommandInfo *command = &commands[invocation->command];
     if (!status && *command->usage && !invocation->file)
         return fail(EXIT_USAGE, "no file was given; the usage is: tenon %s%s", command->name, command->usage);
-    return status;
+    return status ? status : check_file_is_kept(invocation);
 }
 
 void free_arguments(Invocation *invocation)

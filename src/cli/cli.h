@@ -102,7 +102,11 @@ Exit parse_integer(const char *what, const char *text, int64_t *value);
 /* main.c */
 Exit fail(Exit status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 Exit check(const Invocation *invocation, TnStatus status);
-void *allocate(int count, size_t item_bytes); /* zeroed; ends the program if there is no memory */
+void *allocate(int count, size_t item_bytes);      /* zeroed; ends the program if there is no memory */
+char *copy_start(const char *word, size_t length); /* likewise; the caller frees it */
+
+/* settings.c */
+Exit compile(const Invocation *invocation, TnStage stage, TnModel **model);
 
 /* commands.c */
 Exit perform_build(const Invocation *invocation);

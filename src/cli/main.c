@@ -50,6 +50,11 @@ void *allocate(int count, size_t item_bytes)
     return items;
 }
 
+char *copy_start(const char *word, size_t length)
+{
+    return memcpy(allocate((int)length, 1), word, length);
+}
+
 static void interrupt(int number)
 {
     caught_signal = number;

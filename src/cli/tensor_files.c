@@ -26,7 +26,7 @@ static Exit check_is_path(const Invocation *invocation, const char *role, Words 
     size_t length = strcspn(word, "=/");
     if (word[length] != '=' || access(word, F_OK) == 0)
         return EXIT_OK;
-    char *name = memcpy(allocate((int)length, 1), word, length);
+    char *name = copy_start(word, length);
     Exit status = fail(EXIT_USAGE, "the model has no %s `%s`%s", role, name,
                        tn_suggest(invocation->context, name, names.items, names.count));
     free(name);

@@ -100,8 +100,7 @@ const char *model_header(Context *cx, const Graph *graph, const ModelOptions *op
 /* JSON cannot hold bytes that are not UTF-8, so a name with some is given with escapes. */
 json_t *model_json_name(Context *cx, const char *name)
 {
-    json_t *string = json_string(name);
-    return string ? string : json_string(model_comment_text(cx, name));
+    return json_string(text_is_utf8(name) ? name : model_comment_text(cx, name));
 }
 
 static json_t *json_of_quantization(const Quantization *quantization)

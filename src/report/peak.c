@@ -42,9 +42,10 @@ static double macs_per_cycle(Context *cx, const Instr *instr)
     Substitution sizes = sizes_as(cx, instr->meaning, values);
     const Expr *cost = instr->cost_cycles ? expr_substitute(cx, instr->cost_cycles, &sizes) : expr_index(cx, 1);
     const Proc *bound = is_allowed ? proc_bind_sizes(cx, instr->meaning, &sizes) : NULL;
-    if (cx_take_refusal(cx) || !bound || cost->kind != EXPR_CONST || cost->value.integer < 1)
+    int64_t cycles;
+    if (cx_take_refusal(cx) || !bound || !expr_get_int(cost, &cycles) || cycles < 1)
         return 0;
-    return (double)kernel_count_macs(cx, bound) / (double)cost->value.integer;
+    return (double)kernel_count_macs(cx, bound) / (double)cycles;
 }
 
 static Peak described_peak(Context *cx, const Target *target)

@@ -1,6 +1,6 @@
 #include "run/build.h"
 
-#include "base/file.h"
+#include "base/text.h"
 #include "run/cache.h"
 #include "run/device_runtime.h"
 #include "run/model_library.h"
@@ -20,8 +20,10 @@ static const char *file_start(Context *cx, const char *path, size_t size_bytes)
 
 static bool is_users_own(Context *cx, const char *path)
 {
-    const char *start = file_start(cx, path, 2 * sizeof GENERATED_MARK);
-    return start && !strstr(start, GENERATED_MARK);
+    enum { START_BYTES = 4096 };
+    bool is_json = text_ends_with(path, ".json"); /* which has no comments, so it is known by a key */
+    const char *start = file_start(cx, path, is_json ? START_BYTES : 2 * sizeof GENERATED_MARK);
+    return start && !strstr(start, is_json ? "\"workspace_bytes\"" : GENERATED_MARK);
 }
 
 static bool holds_text(Context *cx, const char *path, const char *text)
@@ -100,10 +102,10 @@ bool build_into(Context *cx, const Graph *graph, const BuildOptions *options, Pr
     vec_each (file, wrapping) /* a build system configures afresh whenever its own files are touched */
         if (!holds_text(cx, path_join(cx, folder, file->path), file->bytes))
             vec_push(cx, &files, *file);
+    vec_push(cx, &files, text_file(cx_format(cx, "%s.json", name), model.json));
     vec_each (file, files)
         check_is_ours(cx, path_join(cx, folder, file->path));
 
-    vec_push(cx, &files, text_file(cx_format(cx, "%s.json", name), model.json));
     DeviceRuntime runtime = device_runtime(cx, options->lower.target, false, ".");
     vec_each (file, runtime.files)
         vec_push(cx, &files, *file);

@@ -106,8 +106,7 @@ static void remove_unused(Context *cx, const char *cache)
     vec_each (name, names) {
         const char *path = path_join(cx, cache, *name);
         struct stat status;
-        if (strncmp(*name, PREFIX, strlen(PREFIX)) == 0 && lstat(path, &status) == 0 &&
-            status.st_mtime < time(NULL) - KEEP_SECONDS)
+        if (text_starts_with(*name, PREFIX) && lstat(path, &status) == 0 && status.st_mtime < time(NULL) - KEEP_SECONDS)
             folder_remove(path);
     }
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 
 enum { SMALL_INTEGER = 8 };
+enum { HALF_SIGN = 0x8000, HALF_ONE = 0x3c00, HALF_ONE_SIXTEENTH = 0x2c00 }; /* the bits of float16 numbers */
 
 static bool has_shape_from(const Tensor *tensor, int first_axis, const Tensor *declared)
 {
@@ -91,8 +92,13 @@ bool cases_allocate(Context *cx, TensorList declared, int64_t count, bool stacke
     return !cx->failed;
 }
 
-static Scalar random_scalar(Dice *dice, Type type, bool small)
+static Scalar random_scalar(Dice *dice, const Tensor *tensor, bool small)
 {
+    Type type = tensor->type;
+    if (tensor->holds_halves) {
+        int64_t sign = dice_between(dice, 0, 1) * HALF_SIGN;
+        return (Scalar){.integer = sign | dice_between(dice, HALF_ONE_SIXTEENTH, HALF_ONE - 1)};
+    }
     switch (type_class(type)) {
     case CLASS_FLOAT: return (Scalar){.real = (double)(dice_bits(dice) >> 40) / (1 << 23) - 1};
     case CLASS_BOOL: return (Scalar){.integer = dice_between(dice, 0, 1)};
@@ -114,7 +120,7 @@ bool cases_random(Context *cx, TensorList declared, int64_t count, uint64_t seed
             Type type = declared.items[t]->type;
             void *data = cases_data(cases, t, c);
             for (int64_t i = 0, elements = tensor_elements(declared.items[t]); i < elements; i++)
-                scalar_store(type, data, i, random_scalar(&dice, type, c % 2));
+                scalar_store(type, data, i, random_scalar(&dice, declared.items[t], c % 2));
         }
     }
     return true;

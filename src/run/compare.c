@@ -5,8 +5,7 @@
 #include <float.h>
 #include <math.h>
 
-/* Rounding errors add up like a random walk. The factors leave room for the unlucky, and for the rest of the formula.
- */
+/* Rounding errors add up like a random walk. The factors leave room for bad luck and for the rest of the formula. */
 double compare_tolerance(Type type, int64_t terms)
 {
     return (type == TYPE_F32 ? FLT_EPSILON : DBL_EPSILON) * 16 * (4 + sqrt((double)terms));

@@ -56,7 +56,7 @@ static const char *fill_in(Context *cx, const char *word, const char *const *pat
     Text text = {.cx = cx};
     while (*word) {
         int file = 0;
-        while (file < FILE_COUNT && strncmp(word, placeholders[file], strlen(placeholders[file])) != 0)
+        while (file < FILE_COUNT && !text_starts_with(word, placeholders[file]))
             file++;
         if (file == FILE_COUNT) {
             text_append(&text, word++, 1);
@@ -81,13 +81,6 @@ static NameList command_for(Context *cx, NameList runner, const char *const *pat
     return words;
 }
 
-static void copy_image(Context *cx, const char *image, const char *path)
-{
-    OutputFile copy = {.path = path, .executable = true};
-    copy.bytes = file_read(cx, image, &copy.size_bytes);
-    file_write(cx, copy);
-}
-
 const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, const void *request,
                                size_t request_bytes, size_t *response_bytes)
 {
@@ -99,7 +92,7 @@ const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, 
         paths[file] = path_join(cx, absolute ? absolute : folder, file_names[file]);
     file_write(cx, (OutputFile){.path = paths[REQUEST], .bytes = request, .size_bytes = request_bytes});
     if (runner.count)
-        copy_image(cx, image, paths[IMAGE]);
+        file_write(cx, (OutputFile){paths[IMAGE], .executable = true, .copy = image});
     else
         paths[IMAGE] = image;
 

@@ -109,8 +109,7 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
     return !cx->failed;
 }
 
-/* A program is known by its place, size and time, as starting it to ask would cost more than the rest of a cached run.
- */
+/* A program is known by its place, size and time: starting it to ask would cost more than a whole cached run. */
 static uint64_t hash_program(Context *cx, uint64_t hash, const char *name)
 {
     const char *found = process_find(cx, name);
@@ -199,7 +198,7 @@ static void note_headers(Toolchain *toolchain, const char *rule_path)
             text_append(&word, c, 1);
         }
         c += *c != '\0';
-        if (word.length && strncmp(text_string(&word), toolchain->folder, strlen(toolchain->folder)) != 0)
+        if (word.length && !text_starts_with(text_string(&word), toolchain->folder))
             vec_push(cx, &toolchain->headers, text_string(&word));
     }
 }

@@ -1,0 +1,187 @@
+/* Running, verifying and measuring a compiled model. */
+#include "api/handles.h"
+
+#include "report/report.h"
+#include "run/verify.h"
+
+#include <math.h>
+
+enum { LONGEST_BENCH_SECONDS = 86400 };
+
+TnStatus tn_model_random_inputs(TnModel *model, int64_t cases, uint64_t seed, const TnTensor *const **inputs)
+{
+    Context *cx = model->context->cx;
+    TnStatus status = api_require_lowered(model);
+    if (status)
+        return status;
+    if (cases < 1)
+        return api_bad_argument(model->context, "the number of cases must be at least 1, not %lld", (long long)cases);
+    Cases random;
+    if (cases_random(cx, model->graph->inputs, cases, seed, &random))
+        *inputs = api_tensors(cx, random.tensors);
+    return api_finish(model->context);
+}
+
+/* Checks the inputs before the compiler is started, as that takes far longer. */
+static TnStatus prepare_to_run(TnModel *model, const TnTensor *const *inputs, int count, Cases *cases)
+{
+    Context *cx = model->context->cx;
+    TnStatus status = api_require_lowered(model);
+    if (status)
+        return status;
+    TensorList tensors = {0};
+    NameList origins = {0};
+    for (int i = 0; i < count; i++) {
+        if (!inputs[i]->tensor->data)
+            return api_bad_argument(model->context, "%s has no data", inputs[i]->origin);
+        vec_push(cx, &tensors, inputs[i]->tensor);
+        vec_push(cx, &origins, inputs[i]->origin);
+    }
+    if (cases_of_inputs(cx, model->graph, tensors, origins, cases) && !model->program)
+        model->program = program_build(cx, model->graph, &model->build);
+    return api_finish(model->context);
+}
+
+TnStatus tn_model_run(TnModel *model, const TnTensor *const *inputs, int count, const TnTensor *const **outputs)
+{
+    Cases given, results;
+    TnStatus status = prepare_to_run(model, inputs, count, &given);
+    if (status)
+        return status;
+    if (program_count(model->program, &given, &results, &model->counters))
+        *outputs = api_tensors(model->context->cx, results.tensors);
+    return api_finish(model->context);
+}
+
+TnStatus tn_list_counters(const TnModel *model, const TnCounter **counters, int *count)
+{
+    TnCounter *found = cx_array(model->context->cx, TnCounter, model->counters.count);
+    for (int i = 0; i < model->counters.count; i++)
+        found[i] = (TnCounter){model->counters.items[i].name, model->counters.items[i].value};
+    *counters = found;
+    *count = model->counters.count;
+    return api_finish(model->context);
+}
+
+TnStatus tn_model_verify(TnModel *model, const TnTensor *const *inputs, int count)
+{
+    Cases given;
+    TnStatus status = prepare_to_run(model, inputs, count, &given);
+    if (status)
+        return status;
+    /* An instruction that lies is the cause, and a kernel that differs only the symptom. */
+    Context *cx = model->context->cx;
+    if (verify_instrs(cx, model->graph, instrs_to_verify(cx, model->graph), &model->build))
+        verify_program(model->program, &given);
+    return api_finish(model->context);
+}
+
+static void add_differences(const Tensor *a, const Tensor *b, TnDifference *difference)
+{
+    for (int64_t i = 0; i < tensor_elements(a); i++) {
+        double gap = fabs(scalar_cast(TYPE_F64, a->type, scalar_load(a->type, a->data, i)).real -
+                          scalar_cast(TYPE_F64, b->type, scalar_load(b->type, b->data, i)).real);
+        difference->different += gap > 0;
+        difference->largest = fmax(difference->largest, gap);
+        difference->mean += (gap - difference->mean) / (double)++difference->elements;
+    }
+}
+
+TnStatus tn_model_compare_with_exact(TnModel *model, const TnTensor *const *inputs, int count, TnDifference *difference)
+{
+    Context *cx = model->context->cx;
+    Cases given, own, exact;
+    TnStatus status = prepare_to_run(model, inputs, count, &given);
+    if (status)
+        return status;
+    CompileOptions options = model->compile;
+    options.requantizes_natively = false;
+    const Graph *graph = api_compile(model, &options);
+    const Program *program = graph ? program_build(cx, graph, &model->build) : NULL;
+    *difference = (TnDifference){0};
+    if (program && program_run(model->program, &given, &own) && program_run(program, &given, &exact))
+        for (int i = 0; i < own.tensors.count; i++)
+            add_differences(own.tensors.items[i], exact.tensors.items[i], difference);
+    return api_finish(model->context);
+}
+
+int tn_model_instr_count(const TnModel *model)
+{
+    return instrs_to_verify(model->context->cx, model->graph).count;
+}
+
+static TnLayerTime cost_in(CostUnit unit, double cost)
+{
+    return (TnLayerTime){
+        .latency_us = unit == COST_MICROSECONDS ? cost : 0,
+        .instructions = unit == COST_INSTRUCTIONS ? (int64_t)cost : 0,
+        .cycles = unit == COST_CYCLES ? (int64_t)cost : 0,
+    };
+}
+
+static const TnMeasurement *describe_timing(const Program *program, const Timing *timing)
+{
+    const Graph *graph = program->graph;
+    TnLayerTime *layers = cx_array(program->cx, TnLayerTime, graph->layers.count);
+    TnMeasurement *measurement = cx_new(program->cx, TnMeasurement);
+    TnLayerTime total = cost_in(timing->unit, timing->total);
+    *measurement = (TnMeasurement){
+        .latency_us = total.latency_us,
+        .instructions = total.instructions,
+        .cycles = total.cycles,
+        .is_emulated = program->runner.count && !program->options.runner,
+        .workspace_bytes = graph->workspace_bytes,
+        .constant_bytes = program->constant_bytes,
+        .code_bytes = program->sizes.code_bytes,
+        .stack_bytes = timing->stack_bytes,
+        .static_data_bytes = program->sizes.static_data_bytes,
+        .has_accelerator = program->options.lower.target->device != NULL,
+        .cycle_model = timing->cycle_model,
+        .layer_count = graph->layers.count,
+        .layers = layers,
+    };
+    for (int i = 0; i < graph->layers.count; i++) {
+        layers[i] = cost_in(timing->unit, timing->layers[i]);
+        layers[i].name = graph->layers.items[i]->name;
+        layers[i].macs = graph->layers.items[i]->macs;
+        layers[i].offloaded_macs = graph->layers.items[i]->offloaded_macs;
+        layers[i].why_on_cpu = graph->layers.items[i]->why_on_cpu;
+        measurement->macs += layers[i].macs;
+        measurement->offloaded_macs += layers[i].offloaded_macs;
+    }
+    return measurement;
+}
+
+static TnStatus prepare_to_measure(TnModel *model, const TnTensor *const *inputs, int count, double seconds,
+                                   Cases *cases)
+{
+    if (!(seconds >= 0 && seconds <= LONGEST_BENCH_SECONDS))
+        return api_bad_argument(model->context, "the time to measure for must be from 0 to %d seconds",
+                                LONGEST_BENCH_SECONDS);
+    return prepare_to_run(model, inputs, count, cases);
+}
+
+TnStatus tn_model_report(TnModel *model, const TnTensor *const *inputs, int count, double seconds, const char *path)
+{
+    Cases given;
+    TnStatus status = prepare_to_measure(model, inputs, count, seconds, &given);
+    if (status)
+        return status;
+    const char *page = report_page(model->program, &given, seconds);
+    if (page)
+        file_publish_text(model->context->cx, path, page);
+    return api_finish(model->context);
+}
+
+TnStatus tn_model_bench(TnModel *model, const TnTensor *const *inputs, int count, double seconds,
+                        const TnMeasurement **measurement)
+{
+    Cases given;
+    Timing timing;
+    TnStatus status = prepare_to_measure(model, inputs, count, seconds, &given);
+    if (status)
+        return status;
+    if (program_time(model->program, &given, seconds, &timing))
+        *measurement = describe_timing(model->program, &timing);
+    return api_finish(model->context);
+}
