@@ -5,7 +5,7 @@ PEERS ?= build/bench/venv
 PREFIX ?= /usr/local
 MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find bench include src runtime tests examples -name '*.[ch]')
-TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(shell find src tests/unit -name '*.c'))
+TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(shell find src runtime tests/unit -name '*.c'))
 
 .PHONY: all install deb demo test lint tidy format bench test-build python clean
 
@@ -41,9 +41,17 @@ lint: test-build python
 
 tidy: $(TIDY_STAMPS)
 
+# CMake does not compile runtime/: it goes with the generated code, some of it as pieces and some for other CPUs.
+TIDY_INPUT = -p build $<
+build/tidy/runtime/%: TIDY_INPUT = $< -- -std=gnu11 -DTENON_SIMULATOR -DTENON_THREADS=2 $(TIDY_FLAGS) \
+	$(addprefix -I,runtime runtime/port runtime/gemmini runtime/vta/include)
+build/tidy/runtime/tvm/%: TIDY_FLAGS = $(addprefix -include runtime/,prelude.h placement.h tvm/abi.h)
+build/tidy/runtime/port/cortex_m.c.ok: TIDY_FLAGS = --target=thumbv7em-none-eabi
+build/tidy/runtime/port/riscv.c.ok: TIDY_FLAGS = --target=riscv32
+
 build/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES))
 	@echo clang-tidy $<
-	@mkdir -p $(@D) && clang-tidy --quiet -p build $< >$@.log 2>&1 || { cat $@.log; exit 1; }
+	@mkdir -p $(@D) && clang-tidy --quiet $(TIDY_INPUT) >$@.log 2>&1 || { cat $@.log; exit 1; }
 	@mv $@.log $@
 
 format: python

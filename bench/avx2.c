@@ -1,6 +1,6 @@
 /* Preloaded, this makes the CPU seem to stop at AVX2, to every library in the process, whether it has a switch or not.
  * Linux turns CPUID into a fault on request; the handler answers in its place, without the later features. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE /* NOLINT(bugprone-reserved-identifier) */
 #include <asm/prctl.h>
 #include <cpuid.h>
 #include <signal.h>

@@ -1,6 +1,6 @@
 /* Calls are timed from C, as Python's cost for each would swamp the small ones. Each function returns the seconds that
  * all the calls took, or -1 if one failed. Matrices are dense and row-major. */
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 #include <stdint.h>
 #include <time.h>
 

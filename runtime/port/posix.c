@@ -1,6 +1,6 @@
 /* The harness under an operating system: `program REQUEST RESPONSE`. */
 #undef _POSIX_C_SOURCE
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 #include "port.h"
 
 #include <stdio.h>

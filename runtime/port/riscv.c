@@ -49,7 +49,7 @@ static uint64_t read_cycles(void)
 {
 #if __riscv_xlen == 32
     uint32_t high, low, high_again;
-    do {
+    do { /* NOLINT(bugprone-infinite-loop): the assembly sets both */
         READ_CSR("cycleh", high);
         READ_CSR("cycle", low);
         READ_CSR("cycleh", high_again);
