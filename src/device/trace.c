@@ -1,5 +1,6 @@
 #include "device/trace.h"
 
+#include "ir/linear.h"
 #include "ir/walk.h"
 #include "syntax/print.h"
 
@@ -148,8 +149,7 @@ static const Expr *with_period(Context *cx, const Expr *var, RunList values, int
     for (int64_t own = period - 1; own >= 0; own--) {
         RunList runs = {0};
         vec_each (value, values)
-            if ((value->first % period + period) % period == own &&
-                (!runs.count || vec_last(runs).condition != value->condition))
+            if (floor_mod(value->first, period) == own && (!runs.count || vec_last(runs).condition != value->condition))
                 vec_push(cx, &runs, *value);
         const Expr *part = runs.count ? bisect(cx, var, runs.items, runs.count) : NULL;
         if (part && condition)

@@ -143,6 +143,11 @@ bool stmt_is_empty(const Stmt *stmt)
     return stmt_count(stmt) == 0;
 }
 
+bool stmt_is_guard(const Stmt *stmt)
+{
+    return stmt->kind == STMT_IF && stmt_is_empty(stmt->branch.otherwise);
+}
+
 const char *loop_kind_name(LoopKind kind)
 {
 #define AS_NAME(kind, name) name,

@@ -121,6 +121,7 @@ const Stmt *loop_with_body(Context *cx, const Stmt *loop, const Stmt *body);
 int stmt_count(const Stmt *stmt);
 const Stmt *stmt_at(const Stmt *stmt, int position);
 bool stmt_is_empty(const Stmt *stmt);
+bool stmt_is_guard(const Stmt *stmt); /* a branch without `else` */
 
 const char *loop_kind_name(LoopKind kind);
 bool stmt_is_unmarked_loop(const Stmt *stmt);

@@ -60,11 +60,6 @@ bool require_stable_guard(Step *step, const Stmt *branch, const Stmt *region)
     return true;
 }
 
-bool stmt_is_guard(const Stmt *stmt)
-{
-    return stmt->kind == STMT_IF && stmt_is_empty(stmt->branch.otherwise);
-}
-
 bool require_nest(Step *step, const Stmt *outer, const Stmt *inner, Nest *nest)
 {
     Context *cx = step->cx;

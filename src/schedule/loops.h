@@ -36,8 +36,6 @@ typedef struct Nest {
 } Nest;
 bool require_nest(Step *step, const Stmt *outer, const Stmt *inner, Nest *nest);
 
-bool stmt_is_guard(const Stmt *stmt); /* a branch without `else` */
-
 /* `body` under a condition on indices, which goes as far in as it can without being repeated. */
 const Stmt *guard_innermost(Context *cx, const Expr *condition, const Stmt *body);
 const Stmt *nest_guarded_body(Context *cx, const Nest *nest);

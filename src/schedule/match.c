@@ -4,6 +4,7 @@
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/use.h"
 #include "syntax/print.h"
 
 /* The search recurses once for each goal that it meets, so both its time and its depth need a bound. */
@@ -97,8 +98,7 @@ static ExprList without(Context *cx, ExprList exprs, int position)
     return rest;
 }
 
-/* Each term of the pattern takes one of the subject. A value that is left to the last takes all that remain, or none.
- */
+/* Each term of the pattern takes one of the subject. A value, left to the last, takes all that remain, or none. */
 static bool match_terms(Search *search, Decided decided, const Goal *goal)
 {
     Context *cx = search->cx;
@@ -130,7 +130,7 @@ static bool match_terms(Search *search, Decided decided, const Goal *goal)
 static bool match_arguments(Search *search, Decided decided, const Goal *goal, bool swapped)
 {
     const Expr *pattern = goal->pattern, *subject = goal->subject;
-    bool lazy = expr_is_op(pattern, OP_SELECT) || expr_is_op(pattern, OP_AND) || expr_is_op(pattern, OP_OR);
+    bool lazy = expr_is_choice(pattern);
     const Goal *goals = goal->next;
     for (int i = pattern->count - 1; i >= 0; i--)
         goals = exprs_goal(search, pattern->args[i], subject->args[swapped ? 1 - i : i],
@@ -196,15 +196,6 @@ static bool match_reduction(Search *search, Decided decided, const Goal *goal)
                        exprs_goal(search, pattern->args[0], subject->args[0], goal->conditional, goal->next));
 }
 
-static bool is_gather(const Expr *load)
-{
-    for (int i = 0; i < load->count; i++) {
-        if (expr_find(load->args[i], EXPR_LOAD))
-            return true;
-    }
-    return false;
-}
-
 /* A table that data picks from is a whole buffer of the same shape. */
 static bool match_gather(Search *search, Decided decided, const Goal *goal)
 {
@@ -245,7 +236,7 @@ static bool match_exprs(Search *search, Decided decided, const Goal *goal)
     case EXPR_LOAD:
         if (subject->kind != EXPR_LOAD)
             return differ_in_operator(search, &decided, goal);
-        if (is_gather(pattern))
+        if (load_gathers(pattern))
             return match_gather(search, decided, goal);
         return unify_access(search, &decided, goal) && match_goals(search, decided, goal->next);
     case EXPR_CONST:
@@ -360,7 +351,7 @@ static void assume(Search *search, Decided *decided, const Expr *condition)
 static void take_outer_guards(Search *search, Decided *decided)
 {
     const Stmt *subject = search->subject;
-    for (; subject->kind == STMT_IF && stmt_is_empty(subject->branch.otherwise); subject = subject->branch.then)
+    for (; stmt_is_guard(subject); subject = subject->branch.then)
         assume(search, decided, subject->branch.condition);
     search->subject = subject;
     for (; subject->kind == STMT_FOR; subject = subject->loop.body) {

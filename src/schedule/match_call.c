@@ -136,13 +136,10 @@ static bool check_overlap(Search *search, const Decided *decided, const Binding 
 
 static bool check_operand(Search *search, const Decided *decided, const Binding *binding)
 {
-    StmtList lets = {0};
-    stmt_collect(search->cx, search->subject, STMT_LET, &lets);
-    vec_each (let, lets) {
-        if ((*let)->buffer == binding->argument->buffer)
-            return DIFFER(search, decided, "%s exists only within the nest, so it cannot be %s of %s",
-                          (*let)->buffer->name, binding->operand->name, instr_name(search));
-    }
+    const Buffer *buffer = binding->argument->buffer;
+    if (stmt_find_let(search->subject, buffer))
+        return DIFFER(search, decided, "%s exists only within the nest, so it cannot be %s of %s", buffer->name,
+                      binding->operand->name, instr_name(search));
     return check_place(search, decided, binding) &&
            (!stmt_writes(search->instr->meaning->body, binding->operand) || check_overlap(search, decided, binding));
 }

@@ -39,7 +39,7 @@ static const Stmt *guard_by_all(Context *cx, ExprList conditions, const Stmt *st
 /* Returns what is left of `stmt` without the conditions at its top that read no data. */
 static const Stmt *take_guards(Context *cx, const Stmt *stmt, ExprList *taken)
 {
-    if (stmt->kind != STMT_IF || !stmt_is_empty(stmt->branch.otherwise))
+    if (!stmt_is_guard(stmt))
         return stmt;
     ExprList parts = {0}, left = {0};
     expr_conjuncts(cx, stmt->branch.condition, &parts);
@@ -210,7 +210,7 @@ StmtList match_outer_loops(Context *cx, const Stmt *nest)
             if (loop_constant_extent(cx, nest) != 1)
                 vec_push(cx, &loops, nest);
             nest = nest->loop.body;
-        } else if (nest->kind == STMT_IF && stmt_is_empty(nest->branch.otherwise)) {
+        } else if (stmt_is_guard(nest)) {
             nest = nest->branch.then;
         } else {
             return loops;

@@ -29,7 +29,7 @@ static bool find_guard(Padding *padding)
     StmtList branches = {0};
     stmt_collect(cx, stmt_find_loop(padding->step.proc->body, padding->var), STMT_IF, &branches);
     vec_each (branch, branches) {
-        if (!stmt_is_empty((*branch)->branch.otherwise))
+        if (!stmt_is_guard(*branch))
             continue;
         ExprList parts = {0};
         expr_conjuncts(cx, (*branch)->branch.condition, &parts);

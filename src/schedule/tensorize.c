@@ -372,9 +372,7 @@ static const Proc *apply_tensorize(Step *step)
 
 const Primitive instr_primitives[] = {
     {"tensorize", apply_tensorize,
-     .params = {{.name = "loop", .kind = PARAM_PLACE},
-                {.name = "instr", .kind = PARAM_WORD},
-                {.name = "reset", .kind = PARAM_WORD, .occurs = OCCURS_OPTIONAL}}},
+     .params = {REQUIRED("loop", PARAM_PLACE), REQUIRED("instr", PARAM_WORD), OPTIONAL("reset", PARAM_WORD)}},
     {"offload", apply_offload,
      .params = {REQUIRED("stage", PARAM_STAGE),
                 {"tile", PARAM_POSITIVE, OCCURS_REPEATED, NULL},
