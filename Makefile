@@ -14,9 +14,12 @@ all:
 	@test -f build/CMakeCache.txt || cmake -S . -B build
 	@cmake --build build --parallel $(JOBS) --target tenon
 
+# Only the copying runs under sudo, so that build/ stays the user's own.
 install: all
 	cmake --build build --parallel $(JOBS)
-	cmake --install build --prefix $(PREFIX)
+	@touch build/install_manifest.txt
+	@if mkdir -p "$(DESTDIR)$(PREFIX)" 2>/dev/null && test -w "$(DESTDIR)$(PREFIX)"; then sudo=; else sudo=sudo; fi; \
+	set -x; $$sudo cmake --install build --prefix "$(PREFIX)"
 
 deb: all
 	@scripts/require.sh deb

@@ -52,7 +52,7 @@ set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Tensor compiler that writes plain C")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "gcc | clang, libc6-dev")
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libisl-dev, libjansson-dev, libprotobuf-c-dev, libsqlite3-dev, zlib1g-dev") # for libtenon.a
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libisl-dev, libgmp-dev, libjansson-dev, libprotobuf-c-dev, libsqlite3-dev, zlib1g-dev") # for libtenon.a
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_STRIP_FILES ON)
 include(CPack)

@@ -12,6 +12,7 @@ build   make              command -v make
 build   cmake             command -v cmake
 build   pkg-config        command -v pkg-config
 build   libisl-dev        pkg-config --exists isl
+build   libgmp-dev        echo '#include <gmp.h>' | cc -E -
 build   libjansson-dev    pkg-config --exists jansson
 build   libsqlite3-dev    pkg-config --exists sqlite3
 build   zlib1g-dev        pkg-config --exists zlib

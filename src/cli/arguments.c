@@ -10,7 +10,8 @@
 
 enum { LONGEST_OPTION = 64 };
 
-int words_find(Words words, const char *word)
+/* -1 if absent. */
+static int words_find(Words words, const char *word)
 {
     for (int i = 0; i < words.count; i++)
         if (strcmp(words.items[i], word) == 0)

@@ -90,7 +90,6 @@ void print_command_help(CommandId command);
 Exit parse_command_name(TnContext *context, const char *word, CommandId *command);
 Exit parse_arguments(Invocation *invocation, int count, char **words); /* those after the command */
 void free_arguments(Invocation *invocation);
-int words_find(Words words, const char *word);               /* -1 if absent */
 bool has_extension(const char *word, const char *extension); /* in either case */
 
 /* These give `otherwise`, or leave `*value` as it is, if the option is absent. */
