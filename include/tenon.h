@@ -340,6 +340,7 @@ TnStatus tn_reorder_loops(TnSchedule *schedule, const TnLoop *const *loops, int 
 TnStatus tn_unroll_loop(TnSchedule *schedule, const TnLoop *loop);
 TnStatus tn_vectorize_loop(TnSchedule *schedule, const TnLoop *loop);
 TnStatus tn_parallelize_loop(TnSchedule *schedule, const TnLoop *loop);
+TnStatus tn_roll_loop(TnSchedule *schedule, const TnLoop *loop);
 TnStatus tn_interleave_loop(TnSchedule *schedule, const TnLoop *loop);
 TnStatus tn_pad_loop(TnSchedule *schedule, const TnLoop *loop);
 /* There is one more piece than `count`. */
@@ -382,6 +383,8 @@ TnStatus tn_storage_align(TnSchedule *schedule, const char *buffer, int dimensio
 TnStatus tn_transform_layout(TnSchedule *schedule, const char *buffer, const char *map, const char *name);
 TnStatus tn_rolling_buffer(TnSchedule *schedule, const char *buffer, const TnLoop *maybe_at);
 TnStatus tn_double_buffer(TnSchedule *schedule, const char *buffer);
+TnStatus tn_prefetch(TnSchedule *schedule, const char *buffer, const TnLoop *loop, int64_t ahead,
+                     const TnLoop *maybe_spread);
 
 TnStatus tn_tensorize(TnSchedule *schedule, const TnLoop *loop, const char *instr, const char *maybe_reset_instr);
 

@@ -178,6 +178,9 @@ class Schedule:
     def parallel(self, loop: Place) -> None:
         self.step("parallel", [], loop)
 
+    def roll(self, loop: Place) -> None:
+        self.step("roll", [], loop)
+
     def interleave(self, loop: Place) -> None:
         self.step("interleave", [], loop)
 
@@ -254,6 +257,9 @@ class Schedule:
 
     def double_buffer(self, buffer: str) -> None:
         self.step("double_buffer", [], buffer)
+
+    def prefetch(self, buffer: str, loop: Place, ahead: int = 1, spread: Place | None = None) -> None:
+        self.step("prefetch", [], buffer, loop, ahead=ahead, spread=spread)
 
     def tensorize(self, place: Place, instruction: str, reset: str | None = None) -> None:
         self.step("tensorize", [], place, instruction, reset=reset)

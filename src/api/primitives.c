@@ -164,6 +164,11 @@ TnStatus tn_parallelize_loop(TnSchedule *schedule, const TnLoop *loop)
     return apply_to_loop(schedule, "parallel", loop, NULL);
 }
 
+TnStatus tn_roll_loop(TnSchedule *schedule, const TnLoop *loop)
+{
+    return apply_to_loop(schedule, "roll", loop, NULL);
+}
+
 TnStatus tn_interleave_loop(TnSchedule *schedule, const TnLoop *loop)
 {
     return apply_to_loop(schedule, "interleave", loop, NULL);
@@ -320,6 +325,14 @@ TnStatus tn_rolling_buffer(TnSchedule *schedule, const char *buffer, const TnLoo
 TnStatus tn_double_buffer(TnSchedule *schedule, const char *buffer)
 {
     return apply(schedule, NULL, 0, "double_buffer(%s)", word(schedule, buffer));
+}
+
+TnStatus tn_prefetch(TnSchedule *schedule, const char *buffer, const TnLoop *loop, int64_t ahead,
+                     const TnLoop *maybe_spread)
+{
+    return apply(schedule, NULL, 0, "prefetch(%s, %s, ahead=%" PRId64 "%s)", word(schedule, buffer),
+                 loop_name(schedule, loop), ahead,
+                 keyword(schedule, "spread", maybe_loop_name(schedule, maybe_spread)));
 }
 
 TnStatus tn_tensorize(TnSchedule *schedule, const TnLoop *loop, const char *instr, const char *maybe_reset_instr)

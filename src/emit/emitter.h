@@ -29,6 +29,20 @@ typedef struct Lanes {
     bool one_by_one;    /* inside a scalar loop over the lanes */
 } Lanes;
 
+enum { MOST_LANES = 64, MOST_SCATTERED_RUNS = 4 };
+
+typedef struct ScatteredRun {
+    int64_t offset, length; /* in elements */
+} ScatteredRun;
+
+/* Where the lanes of a read lie: each at a place in one of a few runs, none longer than a vector. */
+typedef struct Scattering {
+    const Expr *origin;
+    int run_count;
+    ScatteredRun runs[MOST_SCATTERED_RUNS];
+    int run_of_lane[MOST_LANES], place_of_lane[MOST_LANES];
+} Scattering;
+
 typedef struct Emitter {
     Context *cx;
     CFile *file;
@@ -84,6 +98,7 @@ void emit_plain_loop(Emitter *emitter, const Stmt *loop);
 void emit_call(Emitter *emitter, const Stmt *call);
 void emit_vector_loop(Emitter *emitter, const Stmt *loop);
 void emit_vector_stmt(Emitter *emitter, const Stmt *stmt);
+bool emit_find_scattering(Emitter *emitter, const Expr *load, Scattering *scattering);
 void emit_parallel_loop(Emitter *emitter, const Stmt *loop);
 
 /* These do nothing, and return false or NULL, for what is not an accelerator's. */

@@ -119,6 +119,7 @@ static const struct {
     {"splat_bytes",  true,  {"$V @(const void *p)",               "return $V_splat($t_load(p));"}},
     {"mask",         true,  {"$M @($M a)",                        "return a;"}},
     {"merge",        true,  {"$V @($V a, $V b, int n)",           EACH_LANE("n", "a[i] = b[i];") "return a;"}},
+    {"permute",      true,  {"$V @($V a, $M b)",                  BUILT("$N", "a[b[i]]")}},
     {"load",         true,  {"$V @(const void *p)",               "$V r;\nmemcpy(&r, p, sizeof r);\nreturn r;"}},
     {"load_part",    true,  {"$V @(const void *p, int n)",        "$V r = {0};\nmemcpy(&r, p, n * sizeof($T));\nreturn r;"}},
     {"load_%",       true,  {"$V @(const $O *p)",                 BUILT("$N", "p[i]")}},

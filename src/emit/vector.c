@@ -41,9 +41,9 @@ static Code call_helper(Emitter *emitter, Type type, const char *action, const C
     return code_call(emitter->cx, cx_format(emitter->cx, "%s_%s", vector_type(emitter, type), action), args, count);
 }
 
-static Code lane_count(const Emitter *emitter)
+static Code code_count(const Emitter *emitter, int64_t count)
 {
-    return (Code){cx_format(emitter->cx, "%d", (int)emitter->lanes->count), PREC_CALL};
+    return (Code){cx_format(emitter->cx, "%d", (int)count), PREC_CALL};
 }
 
 /* The element that lane 0 accesses, if the other lanes' follow it; else NULL. */
@@ -65,11 +65,10 @@ static bool is_held_as_vector(Emitter *emitter, const Expr *load)
 }
 
 /* Stores `value` to a run in memory, or without one loads the run. */
-static Code move_run(Emitter *emitter, const Expr *load, const Expr *first, const Code *value)
+static Code move_run(Emitter *emitter, const Expr *load, const Expr *first, int64_t length, const Code *value)
 {
     Context *cx = emitter->cx;
-    bool is_part = emitter->lanes->count < emitter->lanes->width,
-         is_narrow = carrier(emitter->lanes, load->type) != load->type;
+    bool is_part = length < emitter->lanes->width, is_narrow = carrier(emitter->lanes, load->type) != load->type;
     Type moved = value && is_narrow ? type_integer(type_bytes(load->type), true) : load->type;
     Code args[3] = {
         {cx_format(cx, "&%s[%s]", emitter_name(emitter, load->buffer), emit_scalar(emitter, first).text), PREC_UNARY}};
@@ -77,10 +76,49 @@ static Code move_run(Emitter *emitter, const Expr *load, const Expr *first, cons
     if (value)
         args[count++] = *value;
     if (is_part)
-        args[count++] = lane_count(emitter);
+        args[count++] = code_count(emitter, length);
     const char *action = cx_format(cx, "%s%s%s%s", value ? "store" : "load", is_narrow ? "_" : "",
                                    is_narrow ? type_name(moved) : "", is_part ? "_part" : "");
     return call_helper(emitter, load->type, action, args, count);
+}
+
+static bool is_scattered(Emitter *emitter, const Expr *load)
+{
+    Scattering scattering;
+    const char *helper = cx_format(emitter->cx, "%s_permute", vector_type(emitter, TYPE_BOOL));
+    return map_get_name(&emitter->target->helpers, helper) && emit_find_scattering(emitter, load, &scattering);
+}
+
+static Code lane_numbers(Emitter *emitter, const int *numbers)
+{
+    NameList items = {0};
+    for (int lane = 0; lane < emitter->lanes->count; lane++)
+        vec_push(emitter->cx, &items, code_count(emitter, numbers[lane]).text);
+    const char *list = text_join(emitter->cx, items, ", ");
+    return (Code){cx_format(emitter->cx, "((%s){%s})", vector_type(emitter, TYPE_BOOL), list), PREC_CALL};
+}
+
+static Code load_scattered(Emitter *emitter, const Expr *load)
+{
+    Context *cx = emitter->cx;
+    const char *mask_type = vector_type(emitter, TYPE_BOOL);
+    Scattering scattering;
+    emit_find_scattering(emitter, load, &scattering);
+    Code places = lane_numbers(emitter, scattering.place_of_lane), joined = places;
+    for (int i = 0; i < scattering.run_count; i++) {
+        const Expr *first =
+            simplify_expr(cx, NULL, expr_with(cx, OP_ADD, scattering.origin, scattering.runs[i].offset));
+        bool has_room =
+            range_of(cx, emitter->scope, first).max <= buffer_elements(load->buffer) - emitter->lanes->width;
+        Code run = move_run(emitter, load, first, has_room ? emitter->lanes->width : scattering.runs[i].length, NULL);
+        Code part = call_helper(emitter, TYPE_BOOL, "permute", (Code[]){code_cast(cx, mask_type, run), places}, 2);
+        int chosen[MOST_LANES];
+        for (int lane = 0; lane < emitter->lanes->count; lane++)
+            chosen[lane] = -(scattering.run_of_lane[lane] == i);
+        joined = i ? call_helper(emitter, TYPE_BOOL, "select", (Code[]){lane_numbers(emitter, chosen), part, joined}, 3)
+                   : part;
+    }
+    return code_cast(cx, vector_type(emitter, load->type), joined);
 }
 
 /* True if evaluating this in every lane reads nothing out of bounds. */
@@ -104,7 +142,7 @@ static bool has_vector_form(Emitter *emitter, const Expr *expr, bool whole)
     if (!varies(lanes, expr))
         return true;
     if (expr->kind == EXPR_LOAD)
-        return is_held_as_vector(emitter, expr) || first_of_run(emitter, expr);
+        return is_held_as_vector(emitter, expr) || first_of_run(emitter, expr) || is_scattered(emitter, expr);
     if (expr->kind == EXPR_OP && lanes->lane_bytes != type_bytes(TYPE_I32) && op_facts[expr->op].properties & ON_I32)
         return false;
     /* A choice that is the same in all lanes stays lazy, unless a part of it has to be computed beforehand. */
@@ -255,7 +293,8 @@ static Code emit_vector(Emitter *emitter, const Expr *expr)
                                        : emit_vector_operation(emitter, emit_with_shift_in_range(emitter, expr));
     if (is_held_as_vector(emitter, expr))
         return (Code){emitter_name(emitter, expr->buffer), PREC_CALL};
-    return move_run(emitter, expr, first_of_run(emitter, expr), NULL);
+    const Expr *first = first_of_run(emitter, expr);
+    return first ? move_run(emitter, expr, first, emitter->lanes->count, NULL) : load_scattered(emitter, expr);
 }
 
 /* The `x + z`, if this is `T(min(max(x, least), most) + z)` and the limits do no more than keep it within T. */
@@ -304,8 +343,8 @@ static void emit_vector_store(Emitter *emitter, const Stmt *store)
     if (is_held_as_vector(emitter, target)) {
         Code value = emit_vector(emitter, stored);
         if (target->buffer->rank && lanes->count < buffer_elements(target->buffer))
-            value =
-                call_helper(emitter, target->type, "merge", (Code[]){{name, PREC_CALL}, value, lane_count(emitter)}, 3);
+            value = call_helper(emitter, target->type, "merge",
+                                (Code[]){{name, PREC_CALL}, value, code_count(emitter, lanes->count)}, 3);
         text_line(emitter->text, "%s = %s;", name, value.text);
         return;
     }
@@ -319,7 +358,7 @@ static void emit_vector_store(Emitter *emitter, const Stmt *store)
     Code value = emit_vector(emitter, stored);
     const Expr *first = first_of_run(emitter, target);
     if (first) {
-        text_line(emitter->text, "%s;", move_run(emitter, target, first, &value).text);
+        text_line(emitter->text, "%s;", move_run(emitter, target, first, lanes->count, &value).text);
         return;
     }
     const char *values = emitter_bind(emitter, NULL, "lanes");

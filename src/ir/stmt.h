@@ -36,6 +36,7 @@ typedef struct Instr {
     NameList value_names;     /* more to fill in: `let name = value` */
     ExprList values;          /* over the sizes and value operands, as the cost and the needs are */
     bool is_opaque;           /* its meaning says only which elements it reads and writes, not what it computes */
+    bool is_hint;             /* it `does nothing`, as a prefetch */
 
     /* For an accelerator: see ir/device.h. */
     const char *queue;           /* NULL if the CPU carries it out */

@@ -66,13 +66,15 @@ static void search_expr(Search *search, const Scope *scope, const Expr *expr)
         search_expr(search, scope, expr->args[i]);
 }
 
-static void search_stmt(Search *search, const Scope *scope, const Stmt *stmt)
+/* The guard around the body of a rolled loop is left to become that loop's bounds. */
+static void search_stmt(Search *search, const Scope *scope, const Stmt *stmt, bool is_rolled_body)
 {
-    for (int i = 0; i < stmt_expr_count(stmt); i++)
+    for (int i = 0; i < stmt_expr_count(stmt) && !(is_rolled_body && stmt->kind == STMT_IF); i++)
         search_expr(search, scope, stmt_expr(stmt, i));
     for (int i = 0; i < stmt_child_count(stmt); i++)
         if (!stmt_is_empty(stmt_child(stmt, i)))
-            search_stmt(search, scope_enter_child(search->cx, scope, stmt, i), stmt_child(stmt, i));
+            search_stmt(search, scope_enter_child(search->cx, scope, stmt, i), stmt_child(stmt, i),
+                        stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_ROLLED);
 }
 
 static int compare_cuts(const void *a, const void *b)
@@ -85,7 +87,7 @@ CutList cuts_find(Context *cx, const Scope *scope, const Stmt *loop, int64_t beg
     Search search = {.cx = cx, .var = loop->loop.var, .begin = begin, .end = end};
     vec_push(cx, &search.cuts, begin);
     vec_push(cx, &search.cuts, end);
-    search_stmt(&search, scope_enter_loop(cx, scope, loop), loop->loop.body);
+    search_stmt(&search, scope_enter_loop(cx, scope, loop), loop->loop.body, false);
     qsort(search.cuts.items, (size_t)search.cuts.count, sizeof(int64_t), compare_cuts);
     return search.cuts;
 }

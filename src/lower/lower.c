@@ -41,6 +41,7 @@ const Proc *lower_kernel(Context *cx, const Proc *proc, const LowerOptions *opti
     } passes[] = {
         {.for_device = device_forget_controls},
         {.run = lower_reductions},
+        {.run = lower_skipped_terms},
         {.run = lower_loops},
         {.for_device = device_select},
         {.for_device = device_stage},

@@ -6,7 +6,7 @@
 
 typedef const Proc *LowerPass(Context *cx, const Proc *proc, const LowerOptions *options);
 
-LowerPass lower_reductions, lower_loops, lower_dead_buffers, lower_registers, lower_memory;
+LowerPass lower_reductions, lower_skipped_terms, lower_loops, lower_dead_buffers, lower_registers, lower_memory;
 
 /* The width of a vector loop's lanes: that of its widest data. Narrower integers are carried widened. */
 int lower_lane_bytes(const Stmt *loop);

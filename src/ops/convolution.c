@@ -11,6 +11,7 @@ typedef struct Product {
     const char *target, *ranges, *data, *weight;
     int channel_axis;        /* of the weights: the first or the last */
     bool rounds_scale_early; /* TFLite's rule for one scale in a fully-connected layer, and for u8 weights */
+    const char *inside;      /* if not NULL, the terms where this fails are 0 */
 } Product;
 
 static bool check_quantized_weights(Context *cx, const Tensor *w, int channel_axis)
@@ -241,8 +242,10 @@ static void define_product(Definition *definition, const Product *product)
         data = quantized_factor(cx, layer, data, folds ? 0 : data_zero_point(layer));
         weight = quantized_factor(cx, layer, weight, zero_point_of(w));
     }
-    const char *total =
-        cx_format(cx, "%ssum[%s](%s * %s)", folds || bias ? "bias[o] + " : "", product->ranges, data, weight);
+    const char *term = cx_format(cx, "%s * %s", data, weight);
+    if (product->inside)
+        term = cx_format(cx, "if %s then %s else 0", product->inside, term);
+    const char *total = cx_format(cx, "%ssum[%s](%s)", folds || bias ? "bias[o] + " : "", product->ranges, term);
     text_line(&definition->body, "%s = %s", product->target,
               is_float ? activate_float(definition, total) : define_requantization(definition, product, total));
 }
@@ -313,10 +316,20 @@ static void define_depthwise(Definition *definition)
     const Tensor *x = definition->layer->inputs.items[0], *w = definition->layer->inputs.items[1];
     int64_t multiplier = w->shape[3] / x->shape[3];
     Window window = {0};
-    const char *data =
-        define_tap(definition, &window, multiplier == 1 ? "o" : cx_format(cx, "o / %" PRId64, multiplier));
-    define_product(definition,
-                   &(Product){"y[n, h, v, o]", window_taps(cx, &window), data, "w[0, r, s, o]", .channel_axis = 3});
+    const char *channel = multiplier == 1 ? "o" : cx_format(cx, "o / %" PRId64, multiplier);
+    Product product = {"y[n, h, v, o]", .weight = "w[0, r, s, o]", .channel_axis = 3};
+    if (type_is_float(x->type)) { /* with so little work for each element, a padded copy would cost too much */
+        const char *position[2];
+        window_of(cx, definition->layer, &w->shape[1], &window);
+        window_position(cx, &window, position);
+        define_input(definition, "x", definition->layer->inputs.items[0]);
+        product.data = window_element(cx, &window, position, channel);
+        product.inside = window_inside(cx, &window, position);
+    } else {
+        product.data = define_tap(definition, &window, channel);
+    }
+    product.ranges = window_taps(cx, &window);
+    define_product(definition, &product);
 }
 
 static void define_dense(Definition *definition)

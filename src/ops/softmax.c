@@ -97,7 +97,8 @@ static void define_float_row(Definition *definition, int64_t length, float beta)
     else
         text_line(body, "powers[j] = exp((x[i, j] - top) * %s)", text_of_real(cx, beta, type == TYPE_F32));
     text_line(body, "let total = sum[j < %" PRId64 "](powers[j])", length);
-    text_line(body, "y[i, j] = powers[j] / total");
+    text_line(body, "let share = 1 / total");
+    text_line(body, "y[i, j] = powers[j] * share");
 }
 
 static void define_softmax(Definition *definition)

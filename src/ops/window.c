@@ -101,8 +101,7 @@ void window_position(Context *cx, const Window *window, const char **position)
                                 times_constant(cx, i ? "s" : "r", window->axes[i].dilation));
 }
 
-const char *window_read(Context *cx, const Window *window, const char *const *position, const char *before_element,
-                        const char *after_element, const char *padding)
+const char *window_inside(Context *cx, const Window *window, const char *const *position)
 {
     NameList inside = {0};
     for (int i = 0; i < 2; i++) {
@@ -112,10 +111,20 @@ const char *window_read(Context *cx, const Window *window, const char *const *po
         if (axis->after)
             vec_push(cx, &inside, cx_format(cx, "%s < %" PRId64, position[i], axis->before + axis->input));
     }
+    return inside.count ? text_join(cx, inside, " and ") : NULL;
+}
+
+const char *window_element(Context *cx, const Window *window, const char *const *position, const char *channel)
+{
+    return cx_format(cx, "x[n, %s, %s, %s]", plus_constant(cx, position[0], -window->axes[0].before),
+                     plus_constant(cx, position[1], -window->axes[1].before), channel);
+}
+
+const char *window_read(Context *cx, const Window *window, const char *const *position, const char *before_element,
+                        const char *after_element, const char *padding)
+{
+    const char *inside = window_inside(cx, window, position);
     const char *element =
-        cx_format(cx, "%sx[n, %s, %s, c]%s", before_element, plus_constant(cx, position[0], -window->axes[0].before),
-                  plus_constant(cx, position[1], -window->axes[1].before), after_element);
-    if (!inside.count)
-        return element;
-    return cx_format(cx, "if %s then %s else %s", text_join(cx, inside, " and "), element, padding);
+        cx_format(cx, "%s%s%s", before_element, window_element(cx, window, position, "c"), after_element);
+    return inside ? cx_format(cx, "if %s then %s else %s", inside, element, padding) : element;
 }

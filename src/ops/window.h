@@ -34,4 +34,8 @@ void window_position(Context *cx, const Window *window, const char **position);
 const char *window_read(Context *cx, const Window *window, const char *const *position, const char *before_element,
                         const char *after_element, const char *padding);
 
+/* Its parts: the condition, which is NULL without padding, and the element. */
+const char *window_inside(Context *cx, const Window *window, const char *const *position);
+const char *window_element(Context *cx, const Window *window, const char *const *position, const char *channel);
+
 #endif

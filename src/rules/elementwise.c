@@ -11,6 +11,18 @@ static bool gathers(const Nest *nest, const Axis *lane)
     return false;
 }
 
+/* The target takes an element from each of a few rows in turn. */
+static bool interleaves(const Planner *planner, const Nest *nest, const Axis *along, const Axis *across)
+{
+    Type type = nest->store->store.target->type;
+    bool found = type_bytes(type) == 4 && plan_can_permute(planner) && along->extent >= plan_lanes(planner, type) &&
+                 across->strides[ACCESS_TARGET] == 1 && along->strides[ACCESS_TARGET] == across->extent &&
+                 !along->used_as_value && !across->used_as_value;
+    for (int i = ACCESS_TARGET + 1; i < nest->accesses.count; i++)
+        found &= along->strides[i] == 0 || along->strides[i] == 1;
+    return found;
+}
+
 bool rule_elementwise(Planner *planner, const Nest *nest)
 {
     Context *cx = planner->cx;
@@ -21,7 +33,7 @@ bool rule_elementwise(Planner *planner, const Nest *nest)
         vec_push(cx, &outer, *axis);
     }
     int64_t lanes = plan_lanes(planner, nest->store->store.target->type), work = nest_iterations(nest) / lanes;
-    bool shares = planner->threads > 1 && nest->outermost;
+    bool shares = planner->threads > 1 && !planner->outer_loops.count;
 
     /* Threads need an outer loop to share; a long inner loop gains nothing from growing. */
     while (outer.count > 1 && vec_last(outer).extent == 1)
@@ -34,7 +46,11 @@ bool rule_elementwise(Planner *planner, const Nest *nest)
         vec_push(cx, &outer, lane);
         lane = plan_split(planner, &vec_last(outer), 256 * lanes, "outer", "inner");
     }
-    if (lane.extent <= MOST_ELEMENTS_UNROLLED && gathers(nest, &lane))
+    bool is_short = lane.extent <= MOST_ELEMENTS_UNROLLED && gathers(nest, &lane);
+    if (is_short && outer.count && interleaves(planner, nest, &vec_last(outer), &lane))
+        plan_mark(planner, "vectorize",
+                  plan_fuse(planner, plan_split(planner, &vec_last(outer), lanes, "run", "lane"), lane));
+    else if (is_short)
         plan_mark(planner, "unroll", lane);
     else if (lanes > 1 && lane.strides[ACCESS_TARGET] == 1)
         plan_mark(planner, "vectorize", lane);

@@ -2,6 +2,7 @@
 #include "rules/tile.h"
 
 #include "ir/reduction.h"
+#include "ir/walk.h"
 
 /* Enough independent vectors to hide the latency of the operation. */
 enum { PARTIAL_VECTORS = 4 };
@@ -19,6 +20,23 @@ bool nest_reduces_along_memory(const Planner *planner, const Nest *nest)
     return true;
 }
 
+/* By any instruction of the target that takes a vector into a scalar in the same way. */
+static void combine_by_instr(Planner *planner, const Nest *nest, Axis lane)
+{
+    Context *cx = planner->cx;
+    vec_each (instr, planner->target->instrs) {
+        BufferList operands = (*instr)->meaning->params;
+        const Stmt *update = stmt_find((*instr)->meaning->body, STMT_STORE);
+        if (cx->failed || operands.count != 2 || !update || !update->store.updates || update->store.target->count ||
+            update->store.op != reduction_of(nest->store)->op || update->store.target->type != nest->term->type)
+            continue;
+        if (schedule_applyf(planner->schedule, "tensorize(%s.%s, %s)", nest->store->label, lane.var->name,
+                            (*instr)->meaning->name))
+            return;
+        cx_take_refusal(cx);
+    }
+}
+
 bool rule_partial_results(Planner *planner, const Nest *nest)
 {
     if (!nest_reduces_along_memory(planner, nest))
@@ -32,7 +50,7 @@ bool rule_partial_results(Planner *planner, const Nest *nest)
     const char *partial = plan_fresh_name(planner, cx_format(cx, "%s_partial", nest->store->label));
     schedule_applyf(planner->schedule, "%s = rfactor(%s)", partial, plan_name(planner, lane));
     plan_mark(planner, "vectorize", lane);
-    if (nest->outermost)
-        plan_parallel(planner, nest->axes, nest_iterations(nest) / lanes);
+    combine_by_instr(planner, nest, lane);
+    plan_parallel(planner, nest->axes, nest_iterations(nest) / lanes);
     return true;
 }

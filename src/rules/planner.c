@@ -6,9 +6,6 @@
 
 #include <string.h>
 
-/* Vector operations that take about ten times as long as handing a loop to the thread pool. */
-enum { LEAST_PARALLEL_WORK = 40000 };
-
 const char *plan_name(Planner *planner, Axis axis)
 {
     return planner->cx->failed ? "" : schedule_loop_name(planner->schedule, axis.var);
@@ -91,18 +88,33 @@ void plan_mark(Planner *planner, const char *primitive, Axis axis)
         schedule_applyf(planner->schedule, "%s(%s)", primitive, plan_name(planner, axis));
 }
 
+double plan_thread_use(const Planner *planner, Axis axis)
+{
+    return axis.extent > 0 ? (double)axis.extent / (double)round_up(axis.extent, planner->threads) : 0;
+}
+
+static bool is_shared_further_out(Planner *planner, Axis axis)
+{
+    vec_each (var, planner->outer_loops) {
+        const Stmt *outer = stmt_find_loop(planner->schedule->proc->body, *var);
+        if (outer && stmt_find_loop(outer, axis.var))
+            return true;
+    }
+    return false;
+}
+
 void plan_parallel(Planner *planner, AxisList candidates, int64_t work)
 {
     const Axis *best = NULL;
     double best_use = 1.2 / planner->threads;
     vec_each (axis, candidates) {
-        double use = (double)axis->extent / (double)round_up(axis->extent, planner->threads);
+        double use = plan_thread_use(planner, *axis);
         if (!axis->reduces && use > best_use * (best ? 1.1 : 1)) {
             best = axis;
             best_use = use;
         }
     }
-    if (best && work >= LEAST_PARALLEL_WORK)
+    if (best && work >= LEAST_PARALLEL_WORK && !is_shared_further_out(planner, *best))
         plan_mark(planner, "parallel", *best);
 }
 
@@ -114,6 +126,12 @@ bool planner_on_microcontroller(const Planner *planner)
 int64_t plan_lanes(const Planner *planner, Type type)
 {
     return planner->target->vector_bytes ? planner->target->vector_bytes / type_bytes(type) : 1;
+}
+
+bool plan_can_permute(const Planner *planner)
+{
+    return map_get_name(&planner->target->helpers,
+                        cx_format(planner->cx, "i32x%d_permute", (int)plan_lanes(planner, TYPE_I32)));
 }
 
 void axes_append(Context *cx, AxisList *list, AxisList more)

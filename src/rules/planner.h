@@ -6,19 +6,23 @@
 #include "rules/nest.h"
 #include "rules/rules.h"
 
+/* Vector operations that take several times as long as handing a loop to the thread pool. */
+enum { LEAST_PARALLEL_WORK = 4000 };
+
 typedef struct Planner {
     Context *cx;
     Schedule *schedule;
     const Target *target;
     BufferList constants;
     int threads;
+    ExprList outer_loops; /* that threads will share */
     const char **why_on_cpu; /* outlives a rule that is withdrawn */
 } Planner;
 
 /* Returns false if it does not apply. */
 typedef bool Rule(Planner *planner, const Nest *nest);
-Rule rule_narrow_rows, rule_offload, rule_tile_with_instr, rule_tile, rule_tile_unblocked, rule_partial_results,
-    rule_elementwise;
+Rule rule_groups, rule_narrow_rows, rule_offload, rule_tile_with_instr, rule_tile, rule_tile_unblocked,
+    rule_partial_results, rule_elementwise;
 
 void rule_straight_lines(Planner *planner); /* for the whole kernel */
 
@@ -35,6 +39,9 @@ void plan_mark(Planner *planner, const char *primitive, Axis axis); /* nothing f
 
 /* Shares one of these loops among the threads, the outermost that divides evenly enough, if `work` repays that. */
 void plan_parallel(Planner *planner, AxisList candidates, int64_t work);
+double plan_thread_use(const Planner *planner, Axis axis); /* the share of the time that the threads would be busy */
+void plan_choose_outer_loops(Planner *planner);
+void plan_share_outer_loops(Planner *planner);
 
 /* A decision that the tuner may turn round. */
 #define plan_either(planner, usual) ((bool)(usual) != (schedule_decide((planner)->schedule, 2) == 1))
@@ -42,6 +49,7 @@ void plan_parallel(Planner *planner, AxisList candidates, int64_t work);
 /* Without a cache, every instruction counts and memory is scarce. */
 bool planner_on_microcontroller(const Planner *planner);
 int64_t plan_lanes(const Planner *planner, Type type);
+bool plan_can_permute(const Planner *planner); /* lanes of 32 bits */
 void axes_append(Context *cx, AxisList *list, AxisList more);
 
 #endif

@@ -44,17 +44,19 @@ static bool is_scheduled(Context *cx, const Proc *proc)
 
 bool rules_apply(Schedule *schedule, const Target *target, BufferList constants, int threads)
 {
-    static Rule *const to_prepare[] = {rule_narrow_rows};
+    static Rule *const to_prepare[] = {rule_groups, rule_narrow_rows};
     static Rule *const for_reductions[] = {rule_offload, rule_tile_with_instr, rule_tile, rule_tile_unblocked,
                                            rule_partial_results};
     static Rule *const for_the_rest[] = {rule_elementwise};
     const char *why_on_cpu = NULL;
-    Planner planner = {schedule->cx, schedule, target, constants, threads, &why_on_cpu};
+    Planner planner = {schedule->cx, schedule, target, constants, threads, .why_on_cpu = &why_on_cpu};
     if (!is_scheduled(planner.cx, schedule->proc)) {
+        plan_choose_outer_loops(&planner);
         apply_to_nests(&planner, to_prepare, COUNT_OF(to_prepare));
         apply_to_nests(&planner, for_reductions, COUNT_OF(for_reductions));
         apply_to_nests(&planner, for_the_rest, COUNT_OF(for_the_rest));
         rule_straight_lines(&planner);
+        plan_share_outer_loops(&planner);
     }
     schedule->why_on_cpu = why_on_cpu;
     return !planner.cx->failed;

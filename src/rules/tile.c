@@ -26,7 +26,9 @@ typedef struct Tiling {
     AxisList batches, blocks, row_tiles, terms, rows;
     Axis panel, vector, lane, member;
     int window_term; /* its place among the terms, until the loops are ordered; then it is the last */
-    bool packs_weights;
+    bool packs_weights, panels_outside;
+    bool
+        skips_terms; /* the first term leaves out those that lie beyond the data's edge, so the rows must agree on it */
     bool may_block;
     bool gathers_terms; /* the terms were fused although their data is not contiguous */
 } Tiling;
@@ -111,17 +113,18 @@ static void fuse_contiguous_axes(Tiling *tiling)
  * begins. The C compiler then fetches once what they share. */
 static void choose_window(Tiling *tiling)
 {
-    enum { LONGEST_WINDOW = 7 };
+    enum { LONGEST_WINDOW = 7, SPARE_REGISTERS = 10 };
     Tile *tile = &tiling->tile;
     bool is_limit = tile->data_per_lane || tiling->panel.extent <= tile->lanes;
+    int64_t longest = int64_min(LONGEST_WINDOW, (tiling->planner->target->registers - SPARE_REGISTERS) / 2);
     if (!is_limit || !tile->weights || !tiling->row_tiles.count || planner_on_microcontroller(tiling->planner))
         return;
     int64_t row_stride = vec_last(tiling->row_tiles).strides[tile->data];
-    for (int i = 0; i < tiling->terms.count - (tile->group > 1); i++) {
+    for (int i = tiling->skips_terms; i < tiling->terms.count - (tile->group > 1); i++) {
         const Axis *term = &tiling->terms.items[i];
         int64_t stride = term->strides[tile->data];
         if (stride > 0 && row_stride > 0 && row_stride % stride == 0 && row_stride / stride < term->extent &&
-            term->extent <= LONGEST_WINDOW) {
+            term->extent <= longest) {
             tile->window = term->extent;
             tile->pace = row_stride / stride;
             tiling->window_term = i;
@@ -137,6 +140,8 @@ static void split_into_tiles(Tiling *tiling)
     int64_t row_extents[2] = {1, 1};
     for (int i = 0; i < 2 && i < row_tiles.count; i++)
         row_extents[i] = row_tiles.items[row_tiles.count - 1 - i].extent;
+    if (tiling->skips_terms)
+        row_extents[1] = 1;
     int64_t row_bytes = row_tiles.count ? vec_last(row_tiles).strides[tile->data] % CACHE_WAY_BYTES *
                                               type_bytes(buffer_of(tiling, tile->data)->type)
                                         : 1;
@@ -224,6 +229,7 @@ static AxisList order_loops(Tiling *tiling)
     bool panels_outside = panels_go_outside(tiling);
     if (tiling->panel.extent > 1 && !planner_on_microcontroller(tiling->planner))
         panels_outside = plan_either(tiling->planner, panels_outside);
+    tiling->panels_outside = panels_outside;
     axes_append(cx, &order, tiling->batches);
     axes_append(cx, &order, tiling->blocks);
     if (panels_outside)
@@ -341,7 +347,12 @@ static void unroll_terms(Tiling *tiling)
         instructions *= tile->lanes * (tile->lanes * tile->group >= 64 ? 2 : 1);
     const int64_t budgets[] = {most, 2 * most, most / 2, 4 * most, 0};
     most = budgets[schedule_decide(tiling->planner->schedule, COUNT_OF(budgets))];
-    unroll_inner_loops(tiling->planner, tiling->terms, int64_max(most / instructions, tile->window),
+    AxisList terms = tiling->terms;
+    if (tiling->skips_terms) {
+        plan_mark(tiling->planner, "roll", *terms.items++);
+        terms.count--;
+    }
+    unroll_inner_loops(tiling->planner, terms, int64_max(most / instructions, tile->window),
                        plan_either(tiling->planner, tile->in_order));
 }
 
@@ -407,6 +418,34 @@ static void make_accumulators(Tiling *tiling, Axis innermost_outer)
     mark_copy(tiling, cx_format(cx, "%s_store", sums));
 }
 
+static const Stmt *innermost_repeated_loop(Tiling *tiling)
+{
+    Context *cx = tiling->planner->cx;
+    const Stmt *body = tiling->planner->schedule->proc->body, *found = NULL;
+    StmtList loops = stmt_enclosing_loops(cx, body, stmt_find_loop(body, tiling->lane.var));
+    for (int i = 0; i < loops.count && loops.items[i]->loop.kind != LOOP_UNROLLED; i++)
+        if (loop_constant_extent(cx, loops.items[i]) > 1)
+            found = loops.items[i];
+    return found;
+}
+
+/* A model's weights come from memory. Each panel's tiles fetch the next panel, or its first tile would wait. */
+static void prefetch_weights(Tiling *tiling, const char *packed)
+{
+    Planner *planner = tiling->planner;
+    Context *cx = planner->cx;
+    if (!planner->target->l2_bytes || !has_constant_weights(tiling) || !tiling->panels_outside ||
+        tiling->tile.data_per_lane || product_of_extents(tiling->row_tiles) == 1 || cx->failed)
+        return;
+    const Stmt *spread = innermost_repeated_loop(tiling);
+    if (!spread ||
+        !plan_either(planner, buffer_bytes(buffer_of(tiling, tiling->tile.weights)) > 2 * planner->target->l1_bytes))
+        return;
+    schedule_applyf(planner->schedule, "prefetch(%s, %s, spread=%s)", packed, plan_name(planner, tiling->panel),
+                    schedule_loop_name(planner->schedule, spread->loop.var));
+    cx_take_refusal(cx); /* the target may have no such instruction */
+}
+
 static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_block)
 {
     Tiling tiling = {.planner = planner,
@@ -421,6 +460,9 @@ static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_b
     bool copies_by_tile = planner_on_microcontroller(planner) && tile.group > 1;
     if (copies_data && !copies_by_tile)
         copy_whole_data(&tiling);
+    tiling.skips_terms = tiling.terms.count > 1 && tiling.terms.items[0].used_as_value &&
+                         tiling.terms.items[0].extent > 1 && !planner->schedule->strict_fp &&
+                         !planner_on_microcontroller(planner);
     choose_window(&tiling);
     split_into_tiles(&tiling);
     tiling.packs_weights = should_pack_weights(&tiling);
@@ -449,8 +491,8 @@ static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_b
                         tile.product->instr->meaning->name);
     }
     unroll_terms(&tiling);
-    if (nest->outermost)
-        plan_parallel(planner, outer, nest_iterations(nest) / (tile.lanes * tile.group));
+    prefetch_weights(&tiling, packed);
+    plan_parallel(planner, outer, nest_iterations(nest) / (tile.lanes * tile.group));
     return true;
 }
 

@@ -56,7 +56,7 @@ static double rate_lanes(const Planner *planner, const Nest *nest, const Tile *t
         rate *= 0.1;
     for (int i = 1; i <= nest->term_loads && tile->lanes > 1; i++)
         if (axis->strides[i] != 0 && axis->strides[i] != 1 && !(i == tile->weights && can_pack(planner, nest, i)))
-            rate *= 0.1;
+            rate *= axis->strides[i] == STRIDE_IRREGULAR && plan_can_permute(planner) ? 0.5 : 0.1;
     return rate;
 }
 

@@ -214,11 +214,11 @@ InstrList instrs_to_verify(Context *cx, const Graph *graph)
     InstrList instrs = {0};
     StmtList calls = calls_of(cx, graph);
     vec_each (instr, graph->instrs)
-        if (!(*instr)->queue)
+        if (!(*instr)->queue && !(*instr)->is_hint)
             vec_push(cx, &instrs, *instr);
     vec_each (call, calls) {
         /* An accelerator's cannot run alone, and are tested by the kernels that call them. */
-        if (!(*call)->call.instr->queue && !(*call)->call.instr->is_control &&
+        if (!(*call)->call.instr->queue && !(*call)->call.instr->is_control && !(*call)->call.instr->is_hint &&
             !instrs_find(instrs, (*call)->call.instr->meaning->name))
             vec_push(cx, &instrs, (*call)->call.instr);
     }

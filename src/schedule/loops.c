@@ -16,6 +16,7 @@ const Primitive loop_primitives[] = {
     {"fuse", apply_fuse, 1, {LOOPS}},
     {"reorder", apply_reorder, 0, {LOOPS}},
     {"unroll", apply_unroll, 0, {LOOP}},
+    {"roll", apply_roll, 0, {LOOP}},
     {"vectorize", apply_vectorize, 0, {LOOP}},
     {"parallel", apply_parallel, 0, {LOOP}},
     {"decompose_reduction", apply_decompose_reduction, 0,

@@ -9,6 +9,7 @@ const Proc *apply_tile(Step *step);
 const Proc *apply_fuse(Step *step);
 const Proc *apply_reorder(Step *step);
 const Proc *apply_unroll(Step *step);
+const Proc *apply_roll(Step *step);
 const Proc *apply_vectorize(Step *step);
 const Proc *apply_parallel(Step *step);
 const Proc *apply_decompose_reduction(Step *step);

@@ -61,6 +61,11 @@ const Proc *apply_unroll(Step *step)
     return proc;
 }
 
+const Proc *apply_roll(Step *step)
+{
+    return mark(step, LOOP_ROLLED);
+}
+
 static const Proc *mark_concurrent(Step *step, LoopKind kind)
 {
     Context *cx = step->cx;

@@ -30,6 +30,7 @@ const Primitive staging_primitives[] = {
     {"transform_layout", apply_transform_layout, 1, {BUFFER, REQUIRED("map", PARAM_MAP)}},
     {"rolling_buffer", apply_rolling_buffer, 0, {BUFFER, AT}},
     {"double_buffer", apply_double_buffer, 0, {BUFFER}},
+    {"prefetch", apply_prefetch, 0, {BUFFER, LOOP, OPTIONAL("ahead", PARAM_INT), OPTIONAL("spread", PARAM_LOOP)}},
     {0},
 };
 /* clang-format on */

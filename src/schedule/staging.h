@@ -20,6 +20,7 @@ const Proc *apply_storage_align(Step *step);
 const Proc *apply_transform_layout(Step *step);
 const Proc *apply_rolling_buffer(Step *step);
 const Proc *apply_double_buffer(Step *step);
+const Proc *apply_prefetch(Step *step);
 const Proc *apply_offload(Step *step);
 
 /* What one primitive does for another. */

@@ -326,6 +326,10 @@ static Candidate fit_reset(const Request *request, Candidate updated)
 static const Instr *find_instr(Step *step, const char *name)
 {
     const Instr *instr = instrs_find(step->schedule->instrs, name);
+    if (instr && instr->is_hint) {
+        step_refuse(step, "%s does nothing, so no loop can match it", name);
+        return NULL;
+    }
     if (instr)
         return !instr->is_opaque || instr_refuse_opaque(step->schedule->cx, instr, "match it") ? instr : NULL;
     NameList names = {0};

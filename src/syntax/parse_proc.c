@@ -204,7 +204,8 @@ static void parse_instr_clause(Parser *parser, Instr *instr, Proc *meaning)
         instr->precondition = expr_and(cx, instr->precondition, parse_over_sizes(parser, word, TYPE_BOOL, "n <= 16"));
     } else if (lexer_accept(lexer, "does")) {
         instr->is_opaque = lexer_accept(lexer, "opaque");
-        meaning->body = parse_block(parser);
+        instr->is_hint = !instr->is_opaque && lexer_accept(lexer, "nothing");
+        meaning->body = instr->is_hint ? stmt_empty() : parse_block(parser);
     } else {
         parse_device_clause(parser, instr);
     }
@@ -222,7 +223,7 @@ static void check_instr(Context *cx, const Instr *instr)
 {
     const Proc *meaning = instr->meaning;
     Location location = meaning->location;
-    if (!instr->is_control && (!meaning->body || !stmt_find(meaning->body, STMT_STORE)))
+    if (!instr->is_control && !instr->is_hint && (!meaning->body || !stmt_find(meaning->body, STMT_STORE)))
         cx_fail_at(cx, location, "instruction %s needs `does { ... }`, to say what it computes", meaning->name);
     if (!instr->c_template)
         cx_fail_at(cx, location, "instruction %s needs `emit \"...\"`, the C that carries it out", meaning->name);

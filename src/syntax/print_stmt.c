@@ -240,8 +240,12 @@ const char *print_instr(Context *cx, const Instr *instr)
     if (!expr_is_int(instr->precondition, 1))
         text_line(text, "where %s", print_expr(cx, instr->precondition));
     text_indent(text);
-    text_add(text, instr->is_opaque ? "does opaque" : "does");
-    print_block(&printer, instr->meaning->body);
+    if (instr->is_hint) {
+        text_add(text, "does nothing");
+    } else {
+        text_add(text, instr->is_opaque ? "does opaque" : "does");
+        print_block(&printer, instr->meaning->body);
+    }
     text_add(text, "\n");
     for (int i = 0; i < instr->values.count; i++)
         text_line(text, "let %s = %s", instr->value_names.items[i], print_expr(cx, instr->values.items[i]));

@@ -331,6 +331,7 @@ static const struct {
     {"fission", is_followed_in_loop, "G, S"},
     {"merge", NULL, "A"},
     {"move", NULL, "S, before=O|S, after=O"},
+    {"roll", NULL, "L"},
     {"interleave", NULL, "L"},
     {"add_unit_loop", NULL, "L|S"},
     {"blockize", NULL, "L"},

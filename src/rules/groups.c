@@ -1,0 +1,28 @@
+/* A grouped convolution reads its data at `o / 8 * 8 + c`. Splitting `o` there makes each group a product of its own.
+ * Groups that are narrower than a vector share one, if the target can permute lanes. */
+#include "rules/planner.h"
+
+static int64_t find_divisor(const Expr *expr, const Expr *var)
+{
+    int64_t divisor = 0;
+    if (expr_is_op(expr, OP_DIV) && expr->args[0] == var && expr_get_int(expr->args[1], &divisor))
+        return divisor;
+    for (int i = 0; i < expr->count && !divisor; i++)
+        divisor = find_divisor(expr->args[i], var);
+    return divisor;
+}
+
+bool rule_groups(Planner *planner, const Nest *nest)
+{
+    for (int i = 0; nest->term && i < nest->axes.count; i++) {
+        Axis axis = nest->axes.items[i];
+        int64_t width = axis.reduces ? 0 : find_divisor(nest->term, axis.var);
+        if (width < 2 || width >= axis.extent)
+            continue;
+        int64_t lanes = plan_lanes(planner, nest->term->type);
+        bool shares = type_is_float(nest->term->type) && lanes % width == 0 && plan_can_permute(planner);
+        plan_split(planner, &axis, shares ? lanes : width, "groups", "within");
+        return true;
+    }
+    return false;
+}
