@@ -1,7 +1,8 @@
 /* A pool of TENON_THREADS - 1 workers that help the calling thread through one loop at a time.
  *
- * The caller waits only for workers that have joined its loop, so the loop finishes however many could be started.
- * A caller that finds the pool taken runs its loop alone. */
+ * Each thread starts on its own share of the iterations, which in one layer after another keeps the data in its own
+ * cache, and then helps with the others' shares. The caller waits only for workers that have joined its loop, so the
+ * loop finishes however many could be started. A caller that finds the pool taken runs its loop alone. */
 #include <pthread.h>
 #include <sched.h>
 #include <stdint.h>
@@ -10,7 +11,7 @@
 #define POOL_STORE(field, value) __atomic_store_n(&thread_pool.field, value, __ATOMIC_SEQ_CST)
 #define POOL_ADD(field, amount) __atomic_fetch_add(&thread_pool.field, amount, __ATOMIC_SEQ_CST)
 
-enum { POOL_SPINS = 4096, POOL_CHUNKS_PER_THREAD = 16, POOL_STACK_BYTES = 8 << 20 };
+enum { POOL_SPINS = 16384, POOL_CHUNKS_PER_THREAD = 8, POOL_STACK_BYTES = 8 << 20 };
 
 static struct {
     int taken, started, stopping, worker_count;
@@ -20,7 +21,10 @@ static struct {
     unsigned generation;
     void (*task)(void *closure, int64_t begin, int64_t end, int thread);
     void *closure;
-    int64_t count, chunk, next;
+    int64_t count, chunk;
+    struct {
+        int64_t next __attribute__((aligned(128))); /* counted from the share's start, in a cache line of its own */
+    } shares[TENON_THREADS];
     pthread_t workers[TENON_THREADS];
     pthread_mutex_t mutex;
     pthread_cond_t wake;
@@ -37,9 +41,13 @@ static void pool_pause(void)
 
 static void pool_take_chunks(int thread)
 {
-    const int64_t count = thread_pool.count, chunk = thread_pool.chunk;
-    for (int64_t begin; (begin = POOL_ADD(next, chunk)) < count;)
-        thread_pool.task(thread_pool.closure, begin, count - begin < chunk ? count : begin + chunk, thread);
+    const int64_t count = thread_pool.count, chunk = thread_pool.chunk, length = (count - 1) / TENON_THREADS + 1;
+    for (int turn = 0; turn < TENON_THREADS; turn++) {
+        const int owner = (thread + turn) % TENON_THREADS;
+        const int64_t start = owner * length, end = count - start < length ? count : start + length;
+        for (int64_t begin; (begin = start + POOL_ADD(shares[owner].next, chunk)) < end;)
+            thread_pool.task(thread_pool.closure, begin, end - begin < chunk ? end : begin + chunk, thread);
+    }
 }
 
 /* The next loop usually follows within microseconds, so spin before sleeping. */
@@ -126,7 +134,8 @@ static void pool_share(void (*task)(void *closure, int64_t begin, int64_t end, i
     thread_pool.closure = closure;
     thread_pool.count = count;
     thread_pool.chunk = (count - 1) / (TENON_THREADS * POOL_CHUNKS_PER_THREAD) + 1;
-    POOL_STORE(next, 0);
+    for (int owner = 0; owner < TENON_THREADS; owner++)
+        thread_pool.shares[owner].next = 0;
     POOL_STORE(open, 1);
     pool_announce_change();
 

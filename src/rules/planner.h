@@ -7,7 +7,7 @@
 #include "rules/rules.h"
 
 /* Vector operations that take several times as long as handing a loop to the thread pool. */
-enum { LEAST_PARALLEL_WORK = 4000 };
+enum { LEAST_PARALLEL_WORK = 2000 };
 
 typedef struct Planner {
     Context *cx;
@@ -15,7 +15,7 @@ typedef struct Planner {
     const Target *target;
     BufferList constants;
     int threads;
-    ExprList outer_loops; /* that threads will share */
+    ExprList outer_loops;    /* that threads will share */
     const char **why_on_cpu; /* outlives a rule that is withdrawn */
 } Planner;
 

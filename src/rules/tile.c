@@ -212,6 +212,7 @@ static bool panels_go_outside(const Tiling *tiling)
     const Target *target = tiling->planner->target;
     const Tile *tile = &tiling->tile;
     int64_t data_bytes = buffer_bytes(buffer_of(tiling, tile->data)) + buffer_bytes(buffer_of(tiling, ACCESS_TARGET));
+    data_bytes /= product_of_extents(tiling->batches) * tiling->planner->threads;
     if (planner_on_microcontroller(tiling->planner)) /* so that the output can overwrite the input as it goes */
         return false;
     if (data_bytes <= target->l2_bytes / 2 || !target->l2_bytes)
@@ -219,6 +220,25 @@ static bool panels_go_outside(const Tiling *tiling)
     if (!tile->weights || tile->data_per_lane)
         return false;
     return !has_constant_weights(tiling) || panel_bytes(tiling) * tiling->panel.extent > target->l2_bytes / 2;
+}
+
+/* Threads that take rows find them in their own caches, where the layer before left them. But each then reads all the
+ * weights, which takes enough rows to hide. Returns false if the threads should take something else. */
+static bool split_rows_among_threads(Tiling *tiling, Axis *shares)
+{
+    enum { LEAST_ROWS_FOR_THREAD = 32 };
+    Planner *planner = tiling->planner;
+    if (planner->threads == 1 || !tiling->row_tiles.count || product_of_extents(tiling->batches) > 1)
+        return false;
+    Axis *first = tiling->row_tiles.items;
+    int64_t rows = product_of_extents(tiling->row_tiles) * product_of_extents(tiling->rows);
+    bool copies_panels = tiling->packs_weights && !has_constant_weights(tiling);
+    if (!plan_either(planner, plan_thread_use(planner, *first) >= 0.85 && !copies_panels &&
+                                  rows >= (int64_t)LEAST_ROWS_FOR_THREAD * planner->threads))
+        return false;
+    *shares = *first;
+    *first = plan_split(planner, shares, ceil_div(first->extent, planner->threads), "share", "own");
+    return true;
 }
 
 /* Returns the loops around a tile. */
@@ -230,6 +250,9 @@ static AxisList order_loops(Tiling *tiling)
     if (tiling->panel.extent > 1 && !planner_on_microcontroller(tiling->planner))
         panels_outside = plan_either(tiling->planner, panels_outside);
     tiling->panels_outside = panels_outside;
+    Axis shares;
+    if (panels_outside && split_rows_among_threads(tiling, &shares))
+        vec_push(cx, &order, shares);
     axes_append(cx, &order, tiling->batches);
     axes_append(cx, &order, tiling->blocks);
     if (panels_outside)

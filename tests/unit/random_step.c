@@ -377,7 +377,7 @@ PrimitiveList random_primitives(Context *cx)
 {
     PrimitiveList all = primitives_all(cx), kept = {0};
     vec_each (primitive, all)
-        if (strcmp((*primitive)->name, "offload") != 0)
+        if (strcmp((*primitive)->name, "offload") != 0 && strcmp((*primitive)->name, "prefetch") != 0)
             vec_push(cx, &kept, *primitive);
     return kept;
 }

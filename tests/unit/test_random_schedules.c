@@ -278,9 +278,12 @@ static void schedules_keep_the_answer(void **state)
         run_batch(campaign, seed, (next < end ? next : end) - seed);
     }
     Context *cx = cx_create();
-    report_records(cx, campaign);
     PrimitiveList primitives = random_primitives(cx);
     assert_true(primitives.count <= MOST_PRIMITIVES);
+    for (int i = 0; i < primitives.count && campaign->sequences >= DEFAULT_SEQUENCES; i++) /* some are seldom legal */
+        for (int extra = 0; !campaign->records[i].accepted && extra < DEFAULT_SEQUENCES * 4; extra += BATCH_SIZE)
+            run_batch(campaign, end + extra, BATCH_SIZE);
+    report_records(cx, campaign);
     assert_int_equal(campaign->failures, 0);
     for (int i = 0; i < primitives.count && campaign->sequences >= DEFAULT_SEQUENCES; i++)
         if (!campaign->records[i].accepted)
