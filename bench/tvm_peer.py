@@ -2,7 +2,6 @@
 
 `search` leaves a library and a note of what the search took, and `entry` loads them."""
 
-import contextlib
 import json
 import logging
 import shutil
@@ -18,15 +17,12 @@ from bench.common import Bench, timed_in_python
 from bench.contest import Case, Entry
 from bench.operators import OPERATORS, Operator
 
-TRIALS_IN_A_BATCH = 32
+TRIALS_IN_A_BATCH = 64
 # A model has dozens of tasks, and each must have had a batch before any has a schedule.
 TRIALS_IN_A_BATCH_OF_A_MODEL = 16
 # The default, 100, would spend much of a short search on timing.
 MILLISECONDS_OF_A_TRIAL = 20
-
-
-class OutOfTimeError(Exception):
-    pass
+TIME_IS_UP = "the time is up"
 
 
 def folder_of(bench: Bench, case: Case) -> Path:
@@ -64,7 +60,7 @@ def tune_for(seconds: float, tasks: list[Any], weights: list[float], batch: int,
         def apply(self, _scheduler: Any, task: int, *_: Any) -> None:
             measured.add(task)
             if len(measured) == len(tasks) and time.monotonic() - start > seconds:
-                raise OutOfTimeError
+                raise RuntimeError(TIME_IS_UP)
 
     def build(module: Any, target: Any, _: Any) -> Any:
         """As its own builder does, which first spends 20 s of every batch on loading intrinsics for other machines."""
@@ -74,7 +70,7 @@ def tune_for(seconds: float, tasks: list[Any], weights: list[float], batch: int,
 
     database = ms.database.JSONDatabase(work_dir=str(folder))
     timing = ms.runner.EvaluatorConfig(min_repeat_ms=MILLISECONDS_OF_A_TRIAL)
-    with contextlib.suppress(OutOfTimeError):
+    try:
         ms.tune_tasks(
             tasks=tasks,
             task_weights=weights,
@@ -86,6 +82,9 @@ def tune_for(seconds: float, tasks: list[Any], weights: list[float], batch: int,
             database=database,
             measure_callbacks=[*ms.MeasureCallback.create("default"), Deadline()],
         )
+    except RuntimeError as error:  # its C++ keeps no class of ours
+        if TIME_IS_UP not in str(error):
+            raise
     return database, f"{len(database)} trials in {time.monotonic() - start:.0f} s"
 
 
