@@ -188,3 +188,8 @@ def test_runner_with_placeholders(tenon):
 )
 def test_refusals(tenon, options, phrase):
     assert phrase in tenon(*options, tenon.write("k.tn", DOUBLE), "--target", "cortex-m0", status=1).stderr
+
+
+def test_a_missing_emulator_and_compiler_are_named_together(tenon):
+    result = tenon("run", tenon.write("k.tn", DOUBLE), "--target", "cortex-m4", env={"PATH": "/none"}, status=1)
+    assert "apt install qemu-system-arm gcc-arm-none-eabi" in result.stderr

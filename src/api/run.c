@@ -71,7 +71,7 @@ TnStatus tn_model_verify(TnModel *model, const TnTensor *const *inputs, int coun
         return status;
     /* An instruction that lies is the cause, and a kernel that differs only the symptom. */
     Context *cx = model->context->cx;
-    if (verify_instrs(cx, model->graph, instrs_to_verify(cx, model->graph), &model->build))
+    if (verify_instrs(cx, model->graph, &model->build))
         verify_program(model->program, &given);
     return api_finish(model->context);
 }

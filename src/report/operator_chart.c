@@ -4,8 +4,17 @@
 #include "ops/operator.h"
 
 #include <math.h>
+#include <string.h>
 
 enum { NAMED_OPERATORS = 5, WHOLE_BAR = 1000, SHORTEST_LABELLED = 50 };
+
+/* A layer that has been rewritten has no operator, but is still named after it: depthwise_2. */
+static const char *without_number(Context *cx, const char *name)
+{
+    const char *gap = strrchr(name, '_');
+    return gap && gap > name && !gap[1 + strspn(gap + 1, "0123456789")] ? cx_substring(cx, name, (size_t)(gap - name))
+                                                                        : name;
+}
 
 static void draw_part(Text *page, const char *colour, const char *name, double share)
 {
@@ -23,7 +32,7 @@ void chart_operators(Text *page, const Graph *graph, const double *costs)
     double *sums = cx_array(cx, double, graph->layers.count), total = 0;
     for (int i = 0; i < graph->layers.count; i++) {
         const Layer *layer = graph->layers.items[i];
-        const char *name = layer->op ? layer->op->name : layer_shown_for(layer)->name;
+        const char *name = layer->op ? layer->op->name : without_number(cx, layer_shown_for(layer)->name);
         if (names_find(names, name) < 0)
             vec_push(cx, &names, name);
         if (cx->failed)

@@ -11,6 +11,11 @@ enum { IMAGE, REQUEST, RESPONSE, FILE_COUNT };
 static const char *const placeholders[FILE_COUNT] = {"{image}", "{request}", "{response}"};
 static const char *const file_names[FILE_COUNT] = {"image.elf", "request", "response"};
 
+static const char *missing_program(Context *cx, NameList command)
+{
+    return command.count && !process_find(cx, command.items[0]) ? command.items[0] : NULL;
+}
+
 bool runner_choose(Context *cx, const BuildOptions *options, NameList *runner)
 {
     const Target *target = options->lower.target;
@@ -26,13 +31,11 @@ bool runner_choose(Context *cx, const BuildOptions *options, NameList *runner)
         return !cx->failed;
     if (options->runner || !target->runner_packages)
         return cx_fail(cx, "cannot find the runner `%s`", runner->items[0]);
-    return cx_fail(cx, "cannot find `%s`, which runs code for the target `%s`; install it (on Debian: apt install %s)",
-                   runner->items[0], target->name, target->runner_packages);
-}
-
-static const char *missing_program(Context *cx, NameList command)
-{
-    return command.count && !process_find(cx, command.items[0]) ? command.items[0] : NULL;
+    bool lacks_compiler = target->compiler_packages && missing_program(cx, toolchain_compiler(cx, target));
+    return cx_fail(cx,
+                   "cannot find `%s`, which runs code for the target `%s`; install it%s (on Debian: apt install %s%s)",
+                   runner->items[0], target->name, lacks_compiler ? " and the compiler" : "", target->runner_packages,
+                   lacks_compiler ? cx_format(cx, " %s", target->compiler_packages) : "");
 }
 
 NameList runner_for_measuring(Context *cx, const BuildOptions *options, NameList usual)

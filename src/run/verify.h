@@ -9,8 +9,8 @@ bool verify_program(const Program *program, const Cases *inputs);
 /* Those that the user declared, and those of the target that the lowered graph calls. */
 InstrList instrs_to_verify(Context *cx, const Graph *graph);
 
-/* Fails, with the inputs and both results, unless each instruction's C does what its meaning says.
- * The sizes in the calls of `graph`, which may be NULL, are among those tried. */
-bool verify_instrs(Context *cx, const Graph *graph, InstrList instrs, const BuildOptions *options);
+/* Fails, with the inputs and both results, unless each one's C does what its meaning says.
+ * The sizes in the calls of `graph` are among those tried. */
+bool verify_instrs(Context *cx, const Graph *graph, const BuildOptions *options);
 
 #endif

@@ -225,9 +225,10 @@ InstrList instrs_to_verify(Context *cx, const Graph *graph)
     return instrs;
 }
 
-bool verify_instrs(Context *cx, const Graph *graph, InstrList instrs, const BuildOptions *options)
+bool verify_instrs(Context *cx, const Graph *graph, const BuildOptions *options)
 {
-    StmtList calls = graph ? calls_of(cx, graph) : (StmtList){0};
+    InstrList instrs = instrs_to_verify(cx, graph);
+    StmtList calls = calls_of(cx, graph);
     vec_each (instr, instrs) {
         if (!verify_instr(cx, *instr, calls, options))
             return false;
