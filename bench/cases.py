@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -70,7 +71,7 @@ def onnx_files(bench: Bench) -> list[Path]:
 def vision_files(bench: Bench) -> list[Path]:
     """Exported on first use, by this Python if it has torchvision, or else by the system's."""
     paths = [bench.stored("models") / f"{name}.onnx" for name in bench.vision]
-    for python in (sys.executable, SYSTEM_PYTHON):
+    for python in filter(shutil.which, (sys.executable, SYSTEM_PYTHON)):
         missing = [path.stem for path in paths if not path.exists()]
         if missing and subprocess.run([python, "-c", "import torchvision"], stderr=subprocess.DEVNULL).returncode == 0:
             subprocess.run([python, HERE / "export_vision.py", bench.stored("models"), *missing])

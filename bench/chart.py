@@ -24,6 +24,11 @@ def position(speed: float) -> float:
     return round(LEFT + share * (RIGHT - LEFT), 1)
 
 
+def is_loss(speed: float) -> bool:
+    """As it is printed."""
+    return round(speed, 2) < 1
+
+
 def text(x: float, y: float, words: str, anchor: str = "start", weight: str = "normal") -> str:
     return f'<text x="{x}" y="{y + 4}" text-anchor="{anchor}" font-weight="{weight}">{escape(words)}</text>'
 
@@ -31,7 +36,7 @@ def text(x: float, y: float, words: str, anchor: str = "start", weight: str = "n
 def draw_line(y: int, peer: str, speeds: list[float]) -> list[str]:
     mean = geometric_mean(speeds)
     dots = [
-        f'<circle cx="{position(speed)}" cy="{y}" r="3.5" fill="{WIN if speed >= 1 else LOSS}" opacity="0.6"/>'
+        f'<circle cx="{position(speed)}" cy="{y}" r="3.5" fill="{LOSS if is_loss(speed) else WIN}" opacity="0.6"/>'
         for speed in speeds
     ]
     bar = f'<path d="M{position(mean)} {y - 6}v12" stroke="{INK}" stroke-width="2"/>'

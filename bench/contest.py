@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench import avx2, machine, results
-from bench.common import Bench, Contestant, Model, race, require
+from bench.common import Bench, Contestant, Model, aligned_array, race, require
 
 # Of the largest output.
 KERNEL_TOLERANCE = 1e-5
@@ -17,6 +18,7 @@ MODEL_TOLERANCE = 2e-4
 QUANTISED_TOLERANCE = 0.1  # peers round in their own ways in every layer, and a softmax magnifies that
 # Threads spin for a while after their work, and would take a core from the next contestant.
 THREADS_SETTLE_SECONDS = 0.1
+LITTER = 0x5A
 
 Arrays = list[NDArray[Any]]
 
@@ -34,6 +36,16 @@ class Case:
     options: list[str] = field(default_factory=list)  # of `tenon build`
     constants: Arrays = field(default_factory=list)
     more_examples: list[tuple[Arrays, Arrays]] = field(default_factory=list)  # inputs and answers, for Tenon alone
+
+    @cached_property
+    def outputs(self) -> Arrays:
+        """For all who can be told where to write, so that none is luckier in the caches."""
+        return [aligned_array(answer.shape, answer.dtype) for answer in self.expected]
+
+    def run_afresh(self, contestant: Contestant) -> None:
+        for output in self.outputs:
+            output.reshape(-1).view(np.uint8)[...] = LITTER
+        contestant(1)
 
     def build(self, bench: Bench, compiler: str, *options: str) -> Model:
         return Model(bench, self.file, compiler, f"--threads={self.threads}", *self.options, *options)
@@ -60,9 +72,12 @@ Peer = Callable[[Bench, Case], Entry]
 
 
 def checked_entry(model: Model, case: Case) -> Entry:
+    sizes = [[output.nbytes for output in outputs] for outputs in (model.outputs, case.outputs)]
+    require(sizes[0] == sizes[1], f"Tenon's outputs have the wrong sizes for {case.name}")
+    model.outputs = case.outputs
     for inputs, expected in [*case.more_examples, (case.inputs, case.expected)]:
         model.inputs = inputs
-        model(1)
+        case.run_afresh(model)
         require(agrees(model.outputs, expected, case.tolerance), f"Tenon gave the wrong answer for {case.name}")
     return Entry(model, lambda: model.outputs, [])
 
@@ -103,7 +118,7 @@ class Contest:
     def _admit(self, name: str, case: Case) -> Entry | None:
         try:
             entry = self._peers[name](self._bench, case)
-            entry.run(1)
+            case.run_afresh(entry.run)
             limit = (QUANTISED_TOLERANCE, np.mean) if case.is_quantised else (case.tolerance, np.max)
             if not agrees(entry.outputs(), case.expected, *limit):
                 raise ValueError(f"the wrong answer for {case.name}")
@@ -112,7 +127,7 @@ class Contest:
             return None
         if entry.about:
             self._table.versions[name] = entry.about[0]
-        self._remark(name, entry.about)
+        self._remark(name, entry.about[1:])
         return entry
 
     def _remark(self, name: str, facts: list[str]) -> None:

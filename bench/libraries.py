@@ -29,7 +29,7 @@ DNNL_ALLOCATE = c_void_p(-1)
 class Product:
     def __init__(self, case: Case) -> None:
         self.a, self.b = *case.inputs, *case.constants
-        self.c = aligned_array(case.expected[0].shape, case.expected[0].dtype)
+        self.c = case.outputs[0]
         self.sizes = (*self.c.shape, len(self.b))  # M, N, K
         self.is_float = self.c.dtype == np.float32
 

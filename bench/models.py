@@ -5,12 +5,13 @@ import time
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from bench import cases, runtimes
+from bench import cases, matmul, runtimes
 from bench.common import Bench, print_heading, print_row
 from bench.contest import Case, Contest, Entry, Peer, checked_entry
 
 BUILD_REPEATS = 3
 THREADS = 2
+THREADS_SHAPE = (1024, 1024, 1024)
 
 TFLITE_PEERS: dict[str, Peer] = {"LiteRT": runtimes.litert, "OpenVINO": runtimes.openvino}
 ONNX_PEERS: dict[str, Peer] = {"ONNX Runtime": runtimes.onnx_runtime, "OpenVINO": runtimes.openvino}
@@ -48,10 +49,14 @@ def of_torchvision(bench: Bench) -> None:
 
 
 def on_two_threads(bench: Bench) -> None:
+    alone: dict[str, Peer] = {"Tenon on one thread": plain_build}
+    product = replace(matmul.make_case(bench, ("f32", "f32"), THREADS_SHAPE), threads=THREADS)
+    compare(bench, "threads-matmul", "Matmul, f32, two threads", "M x N x K.", alone, [product])
     paths = cases.onnx_files(bench) or cases.vision_files(bench)
     models = (replace(cases.onnx_case(bench, path), threads=THREADS) for path in paths)
-    peers = {"Tenon on one thread": plain_build, **ONNX_PEERS}
-    compare(bench, "threads", "Float models, two threads", "The peers have two threads too.", peers, models)
+    compare(
+        bench, "threads", "Float models, two threads", "The peers have two threads too.", alone | ONNX_PEERS, models
+    )
 
 
 def measure_command(command: list[str]) -> tuple[float, int]:

@@ -10,20 +10,21 @@ from bench.results import Table
 PAGE = HERE.parent / "docs/performance.md"
 BEGIN, END = "<!-- `make bench` writes from here -->", "<!-- to here -->"
 CHART_NAME = "performance.svg"
-# Tables come in the order of the first of these that starts their key.
-ORDER = ["matmul-f32", "matmul-u8", "matmul", "models", "onnx", "vision", "threads", "tuned", "avx2-matmul", ""]
+# Tables come in the order of the first of these that starts their key, and then those held to AVX2 likewise.
+ORDER = ["matmul-f32", "matmul-u8", "matmul", "models", "onnx", "vision", "threads", "tuned", ""]
 MOST_LOSSES_NAMED = 3
 
 
 def load_tables(folder: Path) -> list[Table]:
-    def place(path: Path) -> tuple[int, str]:
-        return [path.stem.startswith(start) for start in ORDER].index(True), path.stem
+    def place(path: Path) -> tuple[bool, int, str]:
+        key = path.stem.removeprefix("avx2-")
+        return key != path.stem, [key.startswith(start) for start in ORDER].index(True), key
 
     return [results.load(path) for path in sorted(folder.glob("*.json"), key=place)]
 
 
 def describe_losses(speeds: dict[str, float]) -> str:
-    losses = sorted((speed, name) for name, speed in speeds.items() if round(speed, 2) < 1)
+    losses = sorted((speed, name) for name, speed in speeds.items() if chart.is_loss(speed))
     named = [f"{name} ({speed:.2f})" for speed, name in losses[:MOST_LOSSES_NAMED]]
     return ", ".join(named) + (f" and {len(losses) - len(named)} more" if len(losses) > len(named) else "")
 

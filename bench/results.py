@@ -62,7 +62,8 @@ class Table:
         return "\n".join(map(line, self.ours))
 
     def markdown_about(self) -> str:
-        return "\n".join(f"- {peer}: {'; '.join(facts)}." for peer, facts in self.about.items())
+        names = {peer: f"{peer} {self.versions.get(peer, '')}".strip() for peer in self.about}
+        return "\n".join(f"- {names[peer]}: {'; '.join(facts)}." for peer, facts in self.about.items())
 
     def markdown_peaks(self) -> str:
         return ", ".join(f"{rate / 1e9:.0f} GOP/s in {kind}" for kind, rate in self.peaks.items())

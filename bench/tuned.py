@@ -95,9 +95,9 @@ def of_models(bench: Bench) -> None:
     int8 = [cases.tflite_case(bench, path) for path in bench.models if is_tuned(bench, path.stem)]
     compare(bench, "tuned-models", "int8 models, tuned", models.TFLITE_PEERS, int8)
     floats = [cases.onnx_case(bench, path) for path in cases.onnx_files(bench) if is_tuned(bench, path.stem)]
-    compare(bench, "tuned-onnx", "Float models, tuned", {**models.ONNX_PEERS, "TVM tuned": tvm_peer.entry}, floats)
+    compare(bench, "tuned-onnx", "Float models, tuned", {**models.ONNX_PEERS, "TVM": tvm_peer.entry}, floats)
 
 
 def of_operators(bench: Bench) -> None:
     kernels = [operators.make_case(name) for name in operators.OPERATORS if is_tuned(bench, name)]
-    compare(bench, "tuned-operators", "Single operators, tuned", {"TVM tuned": tvm_peer.entry}, kernels)
+    compare(bench, "tuned-operators", "Single operators, tuned", {"TVM": tvm_peer.entry}, kernels)

@@ -115,7 +115,7 @@ def search(case: Case, seconds: float, bench: Bench) -> None:
         database, effort = tune_for(seconds, [task], [1.0], TRIALS_IN_A_BATCH, folder)
         tuned = ms.tir_integration.compile_tir(database, function, target).mod
     tvm.compile(tuned, target).export_library(str(folder / "tuned.so"))
-    about = [version("apache-tvm"), f"LLVM's `{target.attrs['mcpu']}`", f"{case.name} had {effort}"]
+    about = [version("apache-tvm"), f"for `{target.attrs['mcpu']}`", f"{case.name} tuned with {effort}"]
     (folder / "about.json").write_text(json.dumps(about))
 
 
