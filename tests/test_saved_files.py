@@ -159,7 +159,7 @@ def test_a_full_disk_keeps_the_earlier_output(tenon, line):
     out.mkdir()
     tenon(*line.split())
     before = snapshot(out)
-    limit = max(map(len, before.values())) - 1
+    limit = max(map(len, before.values())) // 2
     result = subprocess.run(
         [tenon.path, *line.split()],
         cwd=tenon.folder,

@@ -90,7 +90,10 @@ static Peak measured_peak(const Program *model, Type type, double seconds)
     Timing timing = {0};
     if (program && cases_random(cx, graph->inputs, 1, 0, &inputs))
         program_time(program, &inputs, seconds, &timing);
-    if (cx_take_refusal(cx) || timing.total <= 0) /* a board may have no room for it */
+    const char *error = cx->error;
+    if (cx_take_refusal(cx)) /* a board may have no room for it */
+        cx_warn(cx, "the page gives no fractions of the peak, which could not be measured: %s", error);
+    if (error || timing.total <= 0)
         return (Peak){0, ""};
     int threads = model->options.lower.threads;
     return (Peak){PROBE_ROWS * PROBE_COLUMNS * PROBE_TERMS / timing.total * threads,
