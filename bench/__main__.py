@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import accelerators, avx2, cases, firmware, machine, matmul, models, page, tuned, tuning_devices
+from bench import accelerators, avx2, cases, firmware, machine, matmul, models, page, scaling, tuned, tuning_devices
 from bench.common import HERE, SHARED, Bench, Section, require, run_apart
 
 SECTIONS: dict[str, Section] = {
@@ -22,6 +22,7 @@ SECTIONS: dict[str, Section] = {
     "tuned": tuned.of_models,
     "operators": tuned.of_operators,
     "build": models.cost_of_building,
+    "scaling": scaling.cost_against_size,
     "firmware": firmware.against_tflite_micro,
     "vta": accelerators.vta_against_bound,
     "gemmini": accelerators.gemmini_against_library,

@@ -23,6 +23,28 @@ static bool selects(const char *pattern, const Layer *layer)
     return !fnmatch(pattern, layer->name, 0) || (user_kernel(layer) && !fnmatch(pattern, user_kernel(layer)->name, 0));
 }
 
+typedef struct Selector {
+    Graph *graph;
+    const SourceFile *file;
+    Map layers; /* name -> LayerList: those that have it, or that call or have called a kernel that has it */
+} Selector;
+
+static void note_name(Context *cx, Selector *selector, const char *name, Layer *layer)
+{
+    LayerList *layers = map_get_name(&selector->layers, name);
+    if (!layers)
+        map_put_name(cx, &selector->layers, name, layers = cx_new(cx, LayerList));
+    if (!layers->count || vec_last(*layers) != layer)
+        vec_push(cx, layers, layer);
+}
+
+/* All that the pattern could select. A printed model has a schedule for each of thousands of layers. */
+static LayerList candidates_for(const Selector *selector, const char *pattern)
+{
+    const LayerList *named = map_get_name(&selector->layers, pattern);
+    return is_pattern(pattern) ? selector->graph->layers : named ? *named : (LayerList){0};
+}
+
 static bool refuse_unmatched(Context *cx, const Graph *graph, const SourceFile *file, const Override *override)
 {
     NameList layers = graph_layer_names(cx, graph);
@@ -35,29 +57,34 @@ static bool refuse_unmatched(Context *cx, const Graph *graph, const SourceFile *
                       override->pattern, graph->name, text_join(cx, layers, ", "));
 }
 
-static bool apply_replacement(Context *cx, Graph *graph, const SourceFile *file, const Override *override)
+static bool apply_replacement(Context *cx, Selector *selector, const Override *override)
 {
+    const SourceFile *file = selector->file;
     const Proc *kernel = source_file_kernel(file, override->kernel);
     if (!kernel)
         return cx_fail_at(cx, override->location, "this file has no kernel `%s`%s", override->kernel,
                           text_suggest(cx, override->kernel, source_file_kernel_names(cx, file)));
     bool matched = false;
-    vec_each (layer, graph->layers) {
+    LayerList candidates = candidates_for(selector, override->pattern);
+    vec_each (layer, candidates) {
         if (!selects(override->pattern, *layer))
             continue;
         matched = true;
+        note_name(cx, selector, kernel->name, *layer);
         (*layer)->replacement = kernel;
         (*layer)->has_schedule = false;
         (*layer)->schedule = (CommandList){0};
     }
-    return matched || refuse_unmatched(cx, graph, file, override);
+    return matched || refuse_unmatched(cx, selector->graph, file, override);
 }
 
 /* The schedule of one of the file's own kernels goes wherever that kernel does, which may be nowhere. */
-static bool apply_schedule(Context *cx, Graph *graph, const SourceFile *file, const Override *override)
+static bool apply_schedule(Context *cx, Selector *selector, const Override *override)
 {
+    const SourceFile *file = selector->file;
+    LayerList candidates = candidates_for(selector, override->pattern);
     bool names_kernel = source_file_kernel(file, override->pattern), matched = names_kernel;
-    vec_each (item, graph->layers) {
+    vec_each (item, candidates) {
         Layer *layer = *item;
         if (names_kernel ? user_kernel(layer) && !strcmp(user_kernel(layer)->name, override->pattern)
                          : selects(override->pattern, layer)) {
@@ -66,34 +93,40 @@ static bool apply_schedule(Context *cx, Graph *graph, const SourceFile *file, co
             layer->schedule = override->steps;
         }
     }
-    return matched || refuse_unmatched(cx, graph, file, override);
+    return matched || refuse_unmatched(cx, selector->graph, file, override);
 }
 
-typedef bool OverrideAction(Context *cx, Graph *graph, const SourceFile *file, const Override *override);
+typedef bool OverrideAction(Context *cx, Selector *selector, const Override *override);
 
-static bool apply_each(Context *cx, Graph *graph, const SourceFile *file, OverrideList overrides, OverrideAction *apply)
+static bool apply_each(Context *cx, Selector *selector, OverrideList overrides, OverrideAction *apply)
 {
     for (int exact = 0; exact <= 1; exact++)
         vec_each (override, overrides)
-            if (is_pattern(override->pattern) != exact && !apply(cx, graph, file, override))
+            if (is_pattern(override->pattern) != exact && (cx_should_stop(cx) || !apply(cx, selector, override)))
                 return false;
     return true;
 }
 
 bool overrides_apply(Context *cx, Graph *graph, const SourceFile *file)
 {
-    return apply_each(cx, graph, file, file->replacements, apply_replacement) &&
-           apply_each(cx, graph, file, file->schedules, apply_schedule);
+    Selector selector = {.graph = graph, .file = file};
+    vec_each (layer, graph->layers) {
+        note_name(cx, &selector, (*layer)->name, *layer);
+        if (user_kernel(*layer))
+            note_name(cx, &selector, user_kernel(*layer)->name, *layer);
+    }
+    return apply_each(cx, &selector, file->replacements, apply_replacement) &&
+           apply_each(cx, &selector, file->schedules, apply_schedule);
 }
 
 /* A kernel that no `replace` mentions replaces whatever has its name. */
 static void add_implied_replacements(Context *cx, SourceFile *file)
 {
-    NameList mentioned = {0};
+    Map mentioned = {0};
     vec_each (replacement, file->replacements)
-        vec_push(cx, &mentioned, replacement->kernel);
+        map_put_name(cx, &mentioned, replacement->kernel, file);
     vec_each (kernel, file->kernels)
-        if (names_find(mentioned, (*kernel)->name) < 0)
+        if (!map_get_name(&mentioned, (*kernel)->name))
             vec_push(
                 cx, &file->replacements,
                 (Override){.pattern = (*kernel)->name, .location = (*kernel)->location, .kernel = (*kernel)->name});

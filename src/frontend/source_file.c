@@ -9,10 +9,13 @@
 
 const Proc *source_file_kernel(const SourceFile *file, const char *name)
 {
-    vec_each (kernel, file->kernels)
-        if (!strcmp((*kernel)->name, name))
-            return *kernel;
-    return NULL;
+    return map_get_name(&file->kernels_by_name, name);
+}
+
+void source_file_add_kernel(Context *cx, SourceFile *file, const Proc *kernel)
+{
+    vec_push(cx, &file->kernels, kernel);
+    map_put_name(cx, &file->kernels_by_name, kernel->name, kernel);
 }
 
 NameList source_file_kernel_names(Context *cx, const SourceFile *file)
@@ -54,7 +57,7 @@ static void read_kernel(Lexer *lexer, SourceFile *file, InstrList outer_instrs)
     if (kernel && source_file_kernel(file, kernel->name))
         refuse_second(lexer, name, "a kernel named");
     else if (kernel)
-        vec_push(lexer->cx, &file->kernels, kernel);
+        source_file_add_kernel(lexer->cx, file, kernel);
 }
 
 static void read_instr(Lexer *lexer, SourceFile *file, InstrList outer_instrs)
@@ -82,16 +85,16 @@ static void skip_graph(Lexer *lexer, SourceFile *file)
     lexer_expect(lexer, "}");
 }
 
-static void read_override(Lexer *lexer, OverrideList *overrides)
+static void read_override(Lexer *lexer, OverrideList *overrides, Map *patterns)
 {
     bool is_schedule = token_is(lexer_next(lexer), "schedule");
     Token name = lexer->token;
     Override override = {.location = name.location};
     override.pattern = name.kind == TOKEN_STRING ? lexer_next(lexer).text
                                                  : lexer_expect_name(lexer, "a kernel, a layer or a \"pattern*\"");
-    vec_each (earlier, *overrides)
-        if (!strcmp(earlier->pattern, override.pattern))
-            refuse_second(lexer, name, is_schedule ? "a schedule for" : "a replacement for");
+    if (map_get_name(patterns, override.pattern))
+        refuse_second(lexer, name, is_schedule ? "a schedule for" : "a replacement for");
+    map_put_name(lexer->cx, patterns, override.pattern, override.pattern);
     if (is_schedule)
         override.steps = parse_commands(lexer);
     else if (lexer_expect(lexer, "with"))
@@ -102,7 +105,8 @@ static void read_override(Lexer *lexer, OverrideList *overrides)
 bool source_file_parse(Context *cx, SourceFile *file, InstrList outer_instrs)
 {
     Lexer lexer = lexer_start(cx, file->source);
-    while (!cx->failed && lexer.token.kind != TOKEN_END) {
+    Map scheduled = {0}, replaced = {0};
+    while (!cx_should_stop(cx) && lexer.token.kind != TOKEN_END) {
         if (lexer_at(&lexer, "kernel"))
             read_kernel(&lexer, file, outer_instrs);
         else if (lexer_at(&lexer, "instr"))
@@ -110,9 +114,9 @@ bool source_file_parse(Context *cx, SourceFile *file, InstrList outer_instrs)
         else if (lexer_at(&lexer, "graph"))
             skip_graph(&lexer, file);
         else if (lexer_at(&lexer, "schedule"))
-            read_override(&lexer, &file->schedules);
+            read_override(&lexer, &file->schedules, &scheduled);
         else if (lexer_at(&lexer, "replace"))
-            read_override(&lexer, &file->replacements);
+            read_override(&lexer, &file->replacements, &replaced);
         else if (!lexer_accept(&lexer, ";"))
             lexer_fail_expected(&lexer, "`kernel`, `schedule`, `instr`, `graph` or `replace`");
     }

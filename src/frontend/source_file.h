@@ -24,6 +24,7 @@ typedef struct SourceFile {
     const Source *source;
     bool is_overlay;
     Vec(const Proc *) kernels;
+    Map kernels_by_name;
     Vec(GraphText) graphs;
     InstrList instrs;
     OverrideList schedules, replacements;
@@ -31,6 +32,7 @@ typedef struct SourceFile {
 
 bool source_file_parse(Context *cx, SourceFile *file, InstrList outer_instrs);
 const Proc *source_file_kernel(const SourceFile *file, const char *name); /* NULL if absent */
+void source_file_add_kernel(Context *cx, SourceFile *file, const Proc *kernel);
 NameList source_file_kernel_names(Context *cx, const SourceFile *file);
 
 /* Both return NULL after an error. */

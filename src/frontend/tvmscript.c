@@ -15,7 +15,7 @@ Graph *tvmscript_import(Context *cx, const Source *source, const ReadOptions *op
     if (!kernel)
         return NULL;
     SourceFile file = {.source = source};
-    vec_push(cx, &file.kernels, kernel->proc);
+    source_file_add_kernel(cx, &file, kernel->proc);
     ReadOptions only_kernel = {.may_stay_symbolic = options->may_stay_symbolic};
     Graph *graph = source_file_entry(cx, &file, &only_kernel, dimensions);
     if (!graph)

@@ -35,11 +35,6 @@ bool python_reserves(const char *name)
     return false;
 }
 
-static bool is_digit(char c)
-{
-    return c >= '0' && c <= '9';
-}
-
 static int quote_at(const char *text)
 {
     for (int i = 0; i < COUNT_OF(quotes); i++)
@@ -159,7 +154,7 @@ static Word scan(Scanner *scanner)
     word.location = (Location){scanner->source, (int)(c - scanner->source->text)};
     if (!*c || scanner->cx->failed) {
         word.indent = 0;
-    } else if (is_digit(*c) || (*c == '.' && is_digit(c[1]))) {
+    } else if (lexer_is_digit(*c) || (*c == '.' && lexer_is_digit(c[1]))) {
         scan_number(scanner, &word);
     } else if (quote_at(c + (*c == 'r')) >= 0) {
         scanner->next += *c == 'r';

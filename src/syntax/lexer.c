@@ -15,19 +15,19 @@ static const char *const symbols[] = {
     "->", "..", "<=", ">=", "==", "!=", "<<", ">>", "+=", "-=", "*=", "(", ")", "[", "]", "{", "}",
     ",",  ":",  ";",  ".",  "=",  "<",  ">",  "+",  "-",  "*",  "/",  "%", "&", "|", "^", "~"};
 
-static bool is_digit(char c)
+bool lexer_is_digit(char c)
 {
     return c >= '0' && c <= '9';
 }
 
 bool lexer_is_name_char(char c)
 {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || is_digit(c);
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' || lexer_is_digit(c);
 }
 
 static int digit_value(char c)
 {
-    return is_digit(c) ? c - '0' : (c | 0x20) >= 'a' && (c | 0x20) <= 'f' ? (c | 0x20) - 'a' + 10 : 16;
+    return lexer_is_digit(c) ? c - '0' : (c | 0x20) >= 'a' && (c | 0x20) <= 'f' ? (c | 0x20) - 'a' + 10 : 16;
 }
 
 static const char *skip_space(const char *c, bool *starts_line)
@@ -156,7 +156,7 @@ static void scan(Lexer *lexer)
     Token token = {.text = "", .starts_line = lexer->next_bytes == 0};
     const char *start = skip_space(lexer->source->text + lexer->next_bytes, &token.starts_line), *end = start;
     token.location = (Location){lexer->source, (int)(start - lexer->source->text)};
-    if (is_digit(*start)) {
+    if (lexer_is_digit(*start)) {
         end = scan_number(cx, start, &token);
     } else if (lexer_is_name_char(*start)) {
         token.kind = TOKEN_NAME;
@@ -288,7 +288,8 @@ bool lexer_reserves(const char *word)
 
 const char *lexer_valid_name(Context *cx, const char *text)
 {
-    char *name = cx_format(cx, "%s%s%s", is_digit(*text) || !*text ? "t" : "", text, lexer_reserves(text) ? "_" : "");
+    char *name =
+        cx_format(cx, "%s%s%s", lexer_is_digit(*text) || !*text ? "t" : "", text, lexer_reserves(text) ? "_" : "");
     for (char *c = name; *c; c++)
         if (!lexer_is_name_char(*c))
             *c = '_';

@@ -54,6 +54,7 @@ bool lexer_descend(Lexer *lexer);
 
 /* True for the words that cannot name a buffer or a variable: keywords and types. */
 bool lexer_reserves(const char *word);
+bool lexer_is_digit(char c);
 bool lexer_is_name_char(char c);
 const char *lexer_valid_name(Context *cx, const char *text); /* as like `text` as a name can be */
 

@@ -106,7 +106,7 @@ const char *instr_placeholder(Context *cx, const char *text)
     size_t length = 0;
     while (*text == '{' && lexer_is_name_char(text[1 + length]))
         length++;
-    bool is_name = length && text[1 + length] == '}' && !(text[1] >= '0' && text[1] <= '9');
+    bool is_name = length && text[1 + length] == '}' && !lexer_is_digit(text[1]);
     return is_name ? cx_substring(cx, text + 1, length) : NULL;
 }
 

@@ -129,9 +129,9 @@ static void mutate_text(Input *in)
         replace(in, word, in->bytes + other.start, other.end - other.start);
 }
 
-static void mutate_integer(Input *in)
+static void mutate_integer(Input *in, size_t alignment)
 {
-    size_t at = 4 * below(in, in->size / 4);
+    size_t at = in->size < 4 ? 0 : alignment * below(in, (in->size - 4) / alignment + 1);
     int32_t value = (int32_t)awkward_number(in);
     if (in->size >= 4)
         memcpy(in->bytes + at, &value, sizeof value);
@@ -218,7 +218,7 @@ size_t mutate(const char *kind, uint8_t *bytes, size_t size_bytes, size_t capaci
     if (!strcmp(kind, "onnx"))
         mutate_message(&in, (Span){0, size_bytes}, 0, 0);
     else if (!strcmp(kind, "tflite") || (!strcmp(kind, "npy") && below(&in, 2)))
-        mutate_integer(&in);
+        mutate_integer(&in, strcmp(kind, "npy") ? 4 : 1); /* an archive aligns nothing */
     else
         mutate_text(&in);
     return in.size;

@@ -75,9 +75,9 @@ typedef struct OnnxOperator {
 #define WINDOW "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations kernel_shape pads strides "
 
 /* Each ends with a row that has no name. */
-extern const OnnxOperator onnx_math_operators[], onnx_shape_operators[], onnx_window_operators[],
-    onnx_product_operators[], onnx_quantized_operators[], onnx_norm_operators[], onnx_indexing_operators[],
-    onnx_resize_operators[], onnx_control_operators[], onnx_sequence_layer_operators[];
+extern const OnnxOperator onnx_math_operators[], onnx_shape_operators[], onnx_convolution_operators[],
+    onnx_pool_operators[], onnx_product_operators[], onnx_quantized_operators[], onnx_norm_operators[],
+    onnx_indexing_operators[], onnx_resize_operators[], onnx_control_operators[], onnx_sequence_layer_operators[];
 
 typedef Vec(const OnnxOperator *) OnnxOperatorList;
 OnnxOperatorList onnx_operators(Context *cx);

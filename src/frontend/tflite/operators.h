@@ -68,6 +68,7 @@ const View *tflite_activate(TfliteNode *node, const View *x, int field);
 const View *tflite_clip(TfliteNode *node, const View *x, double least, double most);
 
 const char *tflite_text(Context *cx, FlatTable table, int field); /* cut and cleaned, as a name is */
+Tensor *tflite_read_tensor(Context *cx, FlatTable table, FlatVector buffers, int64_t number); /* NULL after an error */
 
 /* `declared` gives the name of a new state, and its type and shape unless it has an initial value. NULL after an error.
  */

@@ -12,27 +12,11 @@
 /* Field numbers in the schema. */
 enum { MODEL_VERSION = 0, MODEL_OPERATOR_CODES = 1, MODEL_SUBGRAPHS = 2, MODEL_BUFFERS = 4 };
 enum { SUBGRAPH_TENSORS = 0, SUBGRAPH_INPUTS = 1, SUBGRAPH_OUTPUTS = 2, SUBGRAPH_OPERATORS = 3 };
-enum { TENSOR_SHAPE = 0, TENSOR_TYPE = 1, TENSOR_BUFFER = 2, TENSOR_NAME = 3, TENSOR_QUANTIZATION = 4 };
-enum { TENSOR_IS_VARIABLE = 5, TENSOR_SPARSITY = 6, TENSOR_SHAPE_SIGNATURE = 7 };
-enum { QUANTIZATION_SCALE = 2, QUANTIZATION_ZERO_POINT = 3, QUANTIZATION_DETAILS_TYPE = 4, QUANTIZATION_AXIS = 6 };
-enum { BUFFER_DATA = 0, BUFFER_OFFSET = 1, BUFFER_SIZE = 2 };
+enum { TENSOR_IS_VARIABLE = 5, TENSOR_SHAPE_SIGNATURE = 7 };
 enum { OPERATOR_CODE = 0, OPERATOR_INPUTS = 1, OPERATOR_OUTPUTS = 2, OPERATOR_OPTIONS_TYPE = 3, OPERATOR_OPTIONS = 4 };
 enum { OPERATOR_INTERMEDIATES = 8 };
 enum { CODE_SMALL = 0, CODE_CUSTOM_NAME = 1, CODE_LARGE = 3 };
-enum { SCHEMA_VERSION = 3, OMITTED_INPUT = -1, TYPE_CODE_FLOAT16 = 1 };
-
-/* In the order of the schema's TensorType. TYPE_INDEX marks those that Tenon lacks. FLOAT16 is widened once it is read,
- * and a RESOURCE is a variable's number. */
-static const struct {
-    const char *name;
-    Type type;
-} tensor_types[] = {
-    {"FLOAT32", TYPE_F32},     {"FLOAT16", TYPE_U16},  {"INT32", TYPE_I32},      {"UINT8", TYPE_U8},
-    {"INT64", TYPE_I64},       {"STRING", TYPE_INDEX}, {"BOOL", TYPE_BOOL},      {"INT16", TYPE_I16},
-    {"COMPLEX64", TYPE_INDEX}, {"INT8", TYPE_I8},      {"FLOAT64", TYPE_F64},    {"COMPLEX128", TYPE_INDEX},
-    {"UINT64", TYPE_U64},      {"RESOURCE", TYPE_I32}, {"VARIANT", TYPE_INDEX},  {"UINT32", TYPE_U32},
-    {"UINT16", TYPE_U16},      {"INT4", TYPE_INDEX},   {"BFLOAT16", TYPE_INDEX},
-};
+enum { SCHEMA_VERSION = 3, OMITTED_INPUT = -1 };
 
 typedef struct Slot {
     Tensor *declared; /* as the file has it */
@@ -59,94 +43,6 @@ bool tflite_recognizes(const uint8_t *bytes, size_t size_bytes)
     return size_bytes >= 8 && !memcmp(bytes + 4, "TFL3", 4);
 }
 
-static bool read_type(Context *cx, FlatTable table, Tensor *tensor)
-{
-    int64_t code = flat_integer(table, TENSOR_TYPE, TYPE_U8, 0);
-    if (code >= COUNT_OF(tensor_types))
-        return cx_fail(cx, "tensors of type %" PRId64 " are not supported", code);
-    if (tensor_types[code].type == TYPE_INDEX)
-        return cx_fail(cx, "%s tensors are not supported", tensor_types[code].name);
-    if (flat_table(table, TENSOR_SPARSITY).position)
-        return cx_fail(cx, "sparse tensors are not supported");
-    tensor->type = tensor_types[code].type;
-    FlatVector shape = flat_vector(table, TENSOR_SHAPE, TYPE_I32);
-    if (shape.count > MAX_RANK)
-        return cx_fail(cx, "`%s` has more than %d axes", tensor->name, MAX_RANK);
-    for (; tensor->rank < shape.count; tensor->rank++)
-        tensor->shape[tensor->rank] = flat_element(shape, tensor->rank).integer;
-    return true;
-}
-
-/* A bias has scales too, but they follow from those of the data and the weights. */
-static bool read_quantization(Context *cx, FlatTable table, Tensor *tensor)
-{
-    FlatVector scales = flat_vector(table, QUANTIZATION_SCALE, TYPE_F32);
-    FlatVector zero_points = flat_vector(table, QUANTIZATION_ZERO_POINT, TYPE_I64);
-    if (flat_integer(table, QUANTIZATION_DETAILS_TYPE, TYPE_U8, 0))
-        return cx_fail(cx, "custom quantisation is not supported");
-    if (!scales.count || !type_is_integer(tensor->type) || type_bytes(tensor->type) > 2)
-        return true;
-    if (zero_points.count > 1 && zero_points.count != scales.count)
-        return cx_fail(cx, "`%s` has %" PRId64 " scales but %" PRId64 " zero points", tensor->name, scales.count,
-                       zero_points.count);
-    float *scale_values = cx_alloc_data(cx, sizeof(float) * (size_t)scales.count);
-    int64_t *zero_point_values = cx_alloc_data(cx, sizeof(int64_t) * (size_t)scales.count);
-    if (!scale_values || !zero_point_values)
-        return false;
-    for (int64_t i = 0; i < scales.count; i++) {
-        scale_values[i] = (float)flat_element(scales, i).real;
-        zero_point_values[i] = zero_points.count ? flat_element(zero_points, i % zero_points.count).integer : 0;
-    }
-    int axis = (int)flat_integer(table, QUANTIZATION_AXIS, TYPE_I32, 0);
-    tensor->quantization = (Quantization){(int)scales.count, axis, scale_values, zero_point_values, 0};
-    return true;
-}
-
-/* The data is copied only if the file does not align it. Models over 2 GB keep it after the FlatBuffer. */
-static bool read_data(Importer *importer, FlatTable table, Tensor *tensor)
-{
-    int64_t number = flat_integer(table, TENSOR_BUFFER, TYPE_U32, 0);
-    if (!number)
-        return true;
-    FlatTable buffer = flat_table_at(importer->buffers, number);
-    FlatVector inside = flat_vector(buffer, BUFFER_DATA, TYPE_U8);
-    uint64_t offset = (uint64_t)flat_integer(buffer, BUFFER_OFFSET, TYPE_U64, 0);
-    uint64_t size_bytes =
-        offset > 1 ? (uint64_t)flat_integer(buffer, BUFFER_SIZE, TYPE_U64, 0) : (uint64_t)inside.count;
-    const uint8_t *bytes = flat_bytes(&importer->file, offset > 1 ? offset : inside.position, size_bytes);
-    if (!bytes || !size_bytes)
-        return true;
-    if ((uint64_t)tensor_bytes(tensor) > size_bytes)
-        return cx_fail(importer->cx, "`%s` is %s, but the model has only %" PRIu64 " bytes for it", tensor->name,
-                       tensor_type_text(importer->cx, tensor), size_bytes);
-    tensor->data = bytes;
-    if ((uintptr_t)bytes % (uintptr_t)type_bytes(tensor->type) == 0)
-        return true;
-    void *data = cx_alloc_data(importer->cx, (size_t)tensor_bytes(tensor) + 1);
-    tensor->data = data ? memcpy(data, bytes, (size_t)tensor_bytes(tensor)) : NULL;
-    return data != NULL;
-}
-
-static bool widen_halves(Context *cx, Tensor *tensor)
-{
-    if (!tensor->data)
-        return cx_fail(cx, "FLOAT16 is supported only for constants");
-    const uint16_t *halves = tensor->data;
-    float *values = tensor_check(cx, tensor) ? cx_alloc_data(cx, 2 * (size_t)tensor_bytes(tensor)) : NULL;
-    for (int64_t i = 0, count = tensor_elements(tensor); values && i < count; i++)
-        values[i] = float_from_16_bits(halves[i], HALF_FRACTION_BITS);
-    tensor->type = TYPE_F32;
-    tensor->data = values;
-    return values != NULL;
-}
-
-const char *tflite_text(Context *cx, FlatTable table, int field)
-{
-    FlatVector chars = flat_vector(table, field, TYPE_U8);
-    size_t length = chars.count < MOST_NAME_BYTES ? (size_t)chars.count : MOST_NAME_BYTES;
-    return printable_name(cx, cx_substring(cx, (const char *)table.buffer->bytes + chars.position, length));
-}
-
 /* NULL, with an error, if the tensor is of a kind that is not supported. */
 static Tensor *read_tensor(Importer *importer, int64_t number)
 {
@@ -158,14 +54,7 @@ static Tensor *read_tensor(Importer *importer, int64_t number)
     }
     if (importer->slots[number].declared)
         return importer->slots[number].declared;
-    const char *name = tflite_text(cx, table, TENSOR_NAME);
-    Tensor *tensor = tensor_new(cx, *name ? name : cx_format(cx, "tensor_%" PRId64, number), TYPE_F32, 0, NULL);
-    if (!read_type(cx, table, tensor) || !read_quantization(cx, flat_table(table, TENSOR_QUANTIZATION), tensor) ||
-        !read_data(importer, table, tensor))
-        return NULL;
-    if (flat_integer(table, TENSOR_TYPE, TYPE_U8, 0) == TYPE_CODE_FLOAT16 && !widen_halves(cx, tensor))
-        return NULL;
-    return importer->slots[number].declared = tensor;
+    return importer->slots[number].declared = tflite_read_tensor(cx, table, importer->buffers, number);
 }
 
 static Tensor *read_variable(Importer *importer, Slot *slot)
