@@ -29,6 +29,7 @@ typedef struct Estimator {
     /* To load one row of blocks, or to begin and finish one of results; the second if tiles are as wide as the matrix.
      */
     Work rows[2][ROLE_COUNT][SAMPLES];
+    Work fixed[2][ROLE_COUNT]; /* likewise, for a tile however many rows it has: one burst may move them all */
     Work vectors[SAMPLES];           /* for the epilogue of one tile */
     double block_cycles;             /* to multiply one */
     int queue;                       /* that multiplies */
@@ -47,22 +48,54 @@ static void add_scaled(Work *total, const Work *work, double times)
     }
 }
 
+/* What each role takes in a tile of these blocks. */
+static bool sample_tile(Context *cx, const Estimator *estimator, const int64_t *blocks, bool whole_rows, TileCode *code,
+                        Work work[ROLE_COUNT])
+{
+    int vectors;
+    *code = tile_code_typical(estimator->offload, blocks, whole_rows, &vectors);
+    if (!code->loads[DATA] || !code->loads[WEIGHTS] || !code->begin || !code->multiply || !code->finish)
+        return false;
+    const Stmt *pieces[] = {code->loads[DATA], code->loads[WEIGHTS], stmt_then(cx, code->begin, code->finish)};
+    for (int role = 0; role < ROLE_COUNT; role++)
+        work[role] = work_of(cx, pieces[role]);
+    return true;
+}
+
+/* Twice a square's cost, less that of a tile twice as high, is the part that does not grow with the rows. */
+static bool sample_fixed_cost(Context *cx, Estimator *estimator, bool whole_rows, Role role, const Work *square)
+{
+    int64_t blocks[] = {sampled_widths[1], sampled_widths[1], sampled_widths[1]};
+    blocks[estimator->offload->matrices[role].outer] *= 2;
+    TileCode code;
+    Work high[ROLE_COUNT];
+    if (!sample_tile(cx, estimator, blocks, whole_rows, &code, high))
+        return false;
+    add_scaled(&estimator->fixed[whole_rows][role], square, 2);
+    add_scaled(&estimator->fixed[whole_rows][role], &high[role], -1);
+    return true;
+}
+
 static bool sample_costs(Context *cx, Estimator *estimator, bool whole_rows)
 {
+    Work squares[SAMPLES][ROLE_COUNT];
     for (int i = 0; i < SAMPLES; i++) {
         int64_t width = sampled_widths[i];
-        int vectors;
-        TileCode code = tile_code_typical(estimator->offload, (int64_t[]){width, width, width}, whole_rows, &vectors);
-        if (!code.loads[DATA] || !code.loads[WEIGHTS] || !code.begin || !code.multiply || !code.finish)
+        TileCode code;
+        if (!sample_tile(cx, estimator, (int64_t[]){width, width, width}, whole_rows, &code, squares[i]))
             return false;
-        const Stmt *pieces[] = {code.loads[DATA], code.loads[WEIGHTS], stmt_then(cx, code.begin, code.finish)};
-        for (int role = 0; role < ROLE_COUNT; role++) {
-            Work work = work_of(cx, pieces[role]);
-            add_scaled(&estimator->rows[whole_rows][role][i], &work, 1.0 / (double)width);
-        }
         estimator->vectors[i] = work_of(cx, code.load_vectors);
         if (width == 1)
             estimator->block_cycles = work_of(cx, code.multiply).cycles[estimator->queue];
+    }
+    for (Role role = DATA; role < ROLE_COUNT; role++) {
+        if (!sample_fixed_cost(cx, estimator, whole_rows, role, &squares[1][role]))
+            return false;
+        for (int i = 0; i < SAMPLES; i++) {
+            Work *row = &estimator->rows[whole_rows][role][i];
+            add_scaled(row, &squares[i][role], 1.0 / (double)sampled_widths[i]);
+            add_scaled(row, &estimator->fixed[whole_rows][role], -1.0 / (double)sampled_widths[i]);
+        }
     }
     return true;
 }
@@ -85,6 +118,7 @@ static Work tile_work(const Estimator *estimator, const Tiling *tiling, Role rol
     int64_t width = tiling->blocks[matrix->inner];
     int64_t pieces = gathers && inner->runs.count ? ceil_div(width * inner->block, inner->runs.items[0].extent) : 1;
     add_interpolated(&work, estimator->rows[whole_rows][role], width / pieces, tiling->blocks[matrix->outer] * pieces);
+    add_scaled(&work, &estimator->fixed[whole_rows][role], (double)pieces);
     if (role == RESULTS)
         add_interpolated(&work, estimator->vectors, tiling->blocks[COLUMNS], 1);
     return work;
