@@ -33,7 +33,6 @@ SEARCHES: dict[str, Section] = {
     "tune-tvm": tuned.search_models_with_tvm,
     "tune-operators": tuned.search_operators,
     "tune-devices": tuning_devices.of_models,
-    "tune-vta": tuning_devices.of_vta_layers,
 }
 STEPS = {**SEARCHES, **SECTIONS, "docs": page.update}
 GROUPS = {"avx2": [name for name in SECTIONS if name.startswith("avx2-")], "all": list(STEPS)}

@@ -4,11 +4,9 @@ import json
 import subprocess
 from pathlib import Path
 
-from bench.accelerators import RESNET18
 from bench.common import Bench, print_heading, print_row
 
 MODEL_TRIALS = {"cortex-m4": 100, "vta": 40}
-LAYER_TRIALS = 10
 
 
 def cost(bench: Bench, *words: str | Path) -> int:
@@ -39,13 +37,3 @@ def of_models(bench: Bench) -> None:
     for target, trials in MODEL_TRIALS.items():
         for model in bench.models:
             print_row([model.stem, target, str(trials), *figures(*tune(bench, model, target, trials))])
-
-
-def of_vta_layers(bench: Bench) -> None:
-    note = f"Modelled cycles after {LAYER_TRIALS} trials, and the bound of the section `vta`."
-    print_heading("Tuning ResNet-18's layers for VTA", note, ["", "untuned", "tuned", "saved", "times the bound"])
-    for name, layer in RESNET18.items():
-        file = bench.folder / f"{name}.tn"
-        file.write_text(layer.source())
-        untuned, tuned = tune(bench, file, "vta", LAYER_TRIALS)
-        print_row([name, *figures(untuned, tuned), f"{tuned / max(layer.least_cycles().values()):.2f}"])

@@ -149,13 +149,16 @@ def test_the_export_of_fused_kernels_and_of_operators_builds_the_same(tenon):
 def test_it_tunes_for_modelled_cycles(tenon):
     tenon.write(
         "k.tn",
-        "kernel k(a: i8[4, 64], b: i8[32, 64]) -> (c: i8[4, 32]) "
-        "{ c[i, j] = i8(sum[k < 64](i32(a[i, k]) * i32(b[j, k]))) }",
+        "kernel k(a: i8[160, 256], b: i8[16, 256]) -> (c: i8[160, 16]) "
+        "{ c[i, j] = i8(sum[k < 256](i32(a[i, k]) * i32(b[j, k]))) }",
     )
     said = tenon("tune", "k.tn", "--target", "vta", "--db", "t.db", "--trials", 1).stderr
     cycles = json.loads(tenon("bench", "k.tn", "--target", "vta", "--db", "t.db", "--json").stdout)["cycles"]
     assert f"the model takes {cycles} modelled cycles" in said
     assert [script[:8] for script, cost in rows(tenon, "trials") if cost > 0] == ["offload("]
+
+    change(tenon, "INSERT OR REPLACE INTO winners SELECT key, 'offload(c, [160, 1, 16])', '', 1 FROM trials")
+    assert "is stale" in tenon("build", "k.tn", "-o", "out", "--target", "vta", "--db", "t.db").stderr
 
 
 def test_it_tunes_for_what_a_runner_measures(tenon):
@@ -176,6 +179,17 @@ if is_timed:
     runner = f"{sys.executable} -S {tenon.folder}/board.py"
     assert " cycles; best" in tenon("tune", "k.tn", *ON_M4, "--db", "t.db", "--runner", runner).stderr
     assert instructions(tenon, "k.tn", "--db", "t.db") > instructions(tenon, "k.tn")
+
+
+def test_a_candidate_that_breaks_the_workspace_limit_is_dropped(tenon):
+    tenon.write(
+        "k.tn",
+        """kernel k(a: i32[4096]) -> (b: i32[4088]) {
+          let t: i32[4096]  t[i] = a[i] * a[i] / 7  b[j] = t[j] + t[j + 8] }
+        schedule k { f = sample_categorical([1, 4088])  jo, ji = split(j, f)  compute_at(t, jo) }""",
+    )
+    said = tenon("tune", "k.tn", *ON_M4, "--db", "t.db", "--workspace-limit", 64).stderr
+    assert "dropped (the workspace does not fit" in said and not rows(tenon, "winners")
 
 
 def test_a_model_that_outgrows_the_caches_is_tuned_with_them_swept(tenon):

@@ -90,7 +90,7 @@ def test_jobs_that_are_lost_late_or_damaged_are_sent_again(tmp_path, alone):
 
 
 def test_a_farm_that_can_do_nothing_says_why(tmp_path):
-    with ThreadPoolExecutor(1) as pool, pytest.raises(tn.Error, match="on .*cannot find the runner `absent`"):
+    with ThreadPoolExecutor(1) as pool, pytest.raises(tn.Error, match=r"on .*cannot find the runner `absent`"):
         tune(tmp_path / "t.db", options={"target": "c", "runner": "absent"}, executor=pool)
 
 

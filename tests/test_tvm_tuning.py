@@ -25,7 +25,7 @@ def instructions(built):
 
 def test_a_space_is_searched_to_its_best_even_if_its_first_choice_is_refused(tmp_path):
     def space(sch, location=None, factor=None):
-        i, k = sch.get_loops("total")
+        _, k = sch.get_loops("total")
         factor = factor or sch.sample_categorical([0, 1, 8, 3], [0.4, 0.3, 0.3, 0])
         sch.compute_at("doubled", sch.sample_compute_location("doubled", location))
         sch.unroll(sch.split(k, [None, factor])[1])

@@ -54,7 +54,7 @@ const OptionInfo options[OPTION_COUNT] = {
     [OPTION_REQUANTIZE] = {"--requantize", "exact|native", ONE_VALUE, COMPILING, "With native, the accelerator rounds (default: exact)", NULL},
     [OPTION_STRICT_FP] = {"--strict-fp", "",        NO_VALUE,  COMPILING,   "Keep floating-point operations as they are written", NULL},
     [OPTION_IO_INSIDE] = {"--io-in-workspace", "",  NO_VALUE,  COMPILING,   "Put inputs and outputs in the workspace too", NULL},
-    [OPTION_LIMIT]     = {"--workspace-limit", "BYTES", ONE_VALUE, COMPILING & ~(1 << TUNE), "Run layers in strips until the workspace fits", NULL},
+    [OPTION_LIMIT]     = {"--workspace-limit", "BYTES", ONE_VALUE, COMPILING, "Run layers in strips until the workspace fits", NULL},
 
     [OPTION_POOL]              = {"--pool",              "NAME[=BYTES]", REPEATS,   WRITING_C,  "A piece of the workspace; give the fastest first", NULL},
     [OPTION_CONSTANT_POOL]     = {"--constant-pool",     "NAME[=BYTES]", REPEATS,   WRITING_C,  "Your own memory for the most used constants", NULL},

@@ -29,12 +29,14 @@ static const char *reason_for_cpu(const Layer *layer, const Schedule *schedule, 
     return schedule->why_on_cpu ? schedule->why_on_cpu : "it is no product of matrices";
 }
 
-/* A record from another version of Tenon, or of the target, may no longer apply. */
-static bool replay_record(Schedule *schedule, const Layer *layer, const char *script)
+/* A record from another version of Tenon, or of the target, may no longer apply. Whether tiles fit in an
+ * accelerator's memories shows only in lowering. */
+static bool replay_record(Schedule *schedule, const Layer *layer, const char *script, const LowerOptions *options)
 {
     Context *cx = schedule->cx;
     Schedule *replay = schedule_fork(schedule);
-    if (schedule_apply_all(replay, parse_commands_text(cx, script))) {
+    if (schedule_apply_all(replay, parse_commands_text(cx, script)) &&
+        (!options->target->device || lower_kernel(cx, replay->proc, options))) {
         *schedule = *replay;
         return true;
     }
@@ -64,7 +66,7 @@ static bool schedule_layer(Context *cx, Layer *layer, InstrList instrs, const ch
     Schedule *schedule =
         schedule_begin(cx, proc_named(cx, layer->kernel, layer->name), instrs, options->lower.strict_fp);
     schedule->decisions = options->decisions;
-    if (!record || !replay_record(schedule, layer, record)) {
+    if (!record || !replay_record(schedule, layer, record, &options->lower)) {
         if (layer->has_schedule)
             schedule_apply_all(schedule, layer->schedule);
         else if (suits_rules(cx, layer))

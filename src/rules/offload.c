@@ -29,7 +29,7 @@ typedef struct Estimator {
     /* To load one row of blocks, or to begin and finish one of results; the second if tiles are as wide as the matrix.
      */
     Work rows[2][ROLE_COUNT][SAMPLES];
-    Work fixed[2][ROLE_COUNT]; /* likewise, for a tile however many rows it has: one burst may move them all */
+    Work fixed[2][ROLE_COUNT];       /* likewise, for a tile however many rows it has: one burst may move them all */
     Work vectors[SAMPLES];           /* for the epilogue of one tile */
     double block_cycles;             /* to multiply one */
     int queue;                       /* that multiplies */

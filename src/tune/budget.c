@@ -32,13 +32,13 @@ TaskList tasks_find(Context *cx, const Graph *graph, const LowerOptions *options
     return tasks;
 }
 
-double task_cost_in(const Task *task, const ModelScore *score)
+Score task_score_in(const Task *task, const ModelScore *model)
 {
-    double cost = 0;
-    vec_each (layer, score->layers)
+    Score sum = {0};
+    vec_each (layer, model->layers)
         if (names_find(task->uses, layer->name) >= 0)
-            cost += layer->cost;
-    return cost;
+            sum = (Score){.cost = sum.cost + layer->score.cost, .doubt = hypot(sum.doubt, layer->score.doubt)};
+    return sum;
 }
 
 typedef struct Demand {
@@ -65,7 +65,7 @@ void tasks_weigh(Context *cx, TaskList tasks, const ModelScore *untuned)
     Demand *demands = cx_array(cx, Demand, tasks.count), best_rate = {1e-30, 1e-30};
     vec_each (task, tasks) {
         Demand demand = demands[task->number] = demand_of(cx, task->layer);
-        task->model_cost = task_cost_in(task, untuned) / task->uses.count;
+        task->model_cost = task_score_in(task, untuned).cost / task->uses.count;
         if (task->model_cost > 0)
             best_rate = (Demand){fmax(best_rate.arithmetic, demand.arithmetic / task->model_cost),
                                  fmax(best_rate.bytes, demand.bytes / task->model_cost)};

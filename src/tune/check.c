@@ -6,9 +6,10 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { FEWEST_TURNS = 5, MOST_TURNS = 100, PATIENCE_WITH_A_LOSS = 3 };
+enum { FEWEST_TURNS = 5, MOST_TURNS = 100, PATIENCE_WITH_A_LOSS = 3, LONG_RUN_MICROSECONDS = 1000 };
 #define SURVEY_SECONDS 0.3
 #define TURN_SECONDS 0.03
+#define DOUBT_IN_DEVIATIONS 3.7 /* two standard errors of a median, from the median deviation */
 
 typedef struct Contestant {
     Context *cx;
@@ -78,9 +79,16 @@ double median_of(double *values, int count)
 
 enum { WHOLE = -1 };
 
+/* A long run is seldom left in peace from end to end, but each of its layers sometimes is. */
 static double cost_in_turn(const Contestant *contestant, int turn, int layer)
 {
-    return layer == WHOLE ? contestant->turns.items[turn].total : contestant->turns.items[turn].layers[layer];
+    const Timing *timing = &contestant->turns.items[turn];
+    if (layer != WHOLE)
+        return timing->layers[layer];
+    double sum = 0;
+    for (int i = 0; i < contestant->program->graph->layers.count; i++)
+        sum += timing->layers[i];
+    return timing->unit == COST_MICROSECONDS && sum > LONG_RUN_MICROSECONDS ? sum : timing->total;
 }
 
 static double least_cost(const Contestant *contestant, int layer)
@@ -92,32 +100,36 @@ static double least_cost(const Contestant *contestant, int layer)
 }
 
 /* A machine has slow spells and quick ones, but neighbouring turns mostly fall in the same. */
-static double cost_beside(const Contestant *contestant, const Contestant *untuned, int layer)
+static Score score_beside(const Contestant *contestant, const Contestant *untuned, int layer)
 {
     bool has_partner =
         layer == WHOLE || contestant->program->graph->layers.count == untuned->program->graph->layers.count;
     double base = has_partner ? least_cost(untuned, layer) : 0, ratios[MOST_TURNS];
     if (contestant == untuned || contestant->turns.count == 1 || base == 0)
-        return least_cost(contestant, layer);
+        return (Score){.cost = least_cost(contestant, layer)};
     for (int turn = 0; turn < contestant->turns.count; turn++)
         ratios[turn] = cost_in_turn(contestant, turn, layer) / cost_in_turn(untuned, turn, layer);
-    return base * median_of(ratios, contestant->turns.count);
+    int turns = contestant->turns.count;
+    double ratio = median_of(ratios, turns);
+    for (int turn = 0; turn < turns; turn++)
+        ratios[turn] = fabs(ratios[turn] - ratio);
+    return (Score){.cost = base * ratio, .doubt = base * DOUBT_IN_DEVIATIONS * median_of(ratios, turns) / sqrt(turns)};
 }
 
 static ModelScore score_of(Context *cx, const Contestant *contestant, const Contestant *untuned)
 {
-    ModelScore score = {.total.cost = cost_beside(contestant, untuned, WHOLE)};
+    ModelScore score = {.total = score_beside(contestant, untuned, WHOLE)};
     LayerList layers = contestant->program->graph->layers;
     for (int i = 0; i < layers.count; i++)
         vec_push(cx, &score.layers,
-                 (LayerScore){cx_format(cx, "%s", layers.items[i]->name), cost_beside(contestant, untuned, i)});
+                 (LayerScore){cx_format(cx, "%s", layers.items[i]->name), score_beside(contestant, untuned, i)});
     return score;
 }
 
 /* A verdict against the winners throws the search away, so it is put to the test for longer. */
 static bool wants_turn(const Contestant *untuned, const Contestant *tuned, double seconds, double elapsed)
 {
-    int patience = cost_beside(tuned, untuned, WHOLE) < least_cost(untuned, WHOLE) ? 1 : PATIENCE_WITH_A_LOSS;
+    int patience = score_beside(tuned, untuned, WHOLE).cost < least_cost(untuned, WHOLE) ? 1 : PATIENCE_WITH_A_LOSS;
     return tuned->turns.items[0].unit == COST_MICROSECONDS && tuned->turns.count < MOST_TURNS &&
            (tuned->turns.count < FEWEST_TURNS * patience || elapsed < seconds * patience);
 }

@@ -36,11 +36,12 @@ typedef struct Job {
 typedef struct Score {
     const char *problem; /* NULL, or why there is no cost: a refusal, a crash, a hang or a wrong answer */
     double cost;
+    double doubt; /* how far noise may have moved it, against the untuned model's */
 } Score;
 
 typedef struct LayerScore {
     const char *name;
-    double cost;
+    Score score;
 } LayerScore;
 
 typedef struct ModelScore {

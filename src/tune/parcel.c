@@ -180,6 +180,7 @@ static void wire_score(Wire *wire, Score *score)
 {
     score->problem = wire_maybe_text(wire, score->problem);
     score->cost = wire_real(wire, score->cost);
+    score->doubt = wire_real(wire, score->doubt);
 }
 
 static void wire_model_score(Wire *wire, ModelScore *score)
@@ -188,7 +189,7 @@ static void wire_model_score(Wire *wire, ModelScore *score)
     wire_length(wire, score->layers);
     vec_each (layer, score->layers) {
         layer->name = wire_text(wire, layer->name);
-        layer->cost = wire_real(wire, layer->cost);
+        wire_score(wire, &layer->score);
     }
 }
 

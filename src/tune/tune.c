@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "run/files.h"
 #include "run/process.h"
-#include "tune/budget.h"
+#include "tune/verdict.h"
 
 #include <math.h>
 
@@ -43,7 +43,8 @@ struct Tuner {
     int checks;
     double started, deadline;
     Outcome survey;
-    double untuned_cost, tuned_cost;
+    double untuned_cost;
+    Score tuned;
 };
 
 static const char *misfit(void *user, Record record)
@@ -155,7 +156,7 @@ static Errand *next_check(Tuner *tuner)
 {
     RecordList winners = own_winners(tuner);
     tuner->phase = winners.count ? PHASE_CHECK : PHASE_OVER;
-    tuner->tuned_cost = tuner->untuned_cost;
+    tuner->tuned = (Score){.cost = tuner->untuned_cost};
     if (!winners.count)
         return NULL;
     search_report(&tuner->search, "checking %d schedule%s in the whole model", winners.count,
@@ -207,7 +208,7 @@ static void take_survey(Tuner *tuner, const Outcome *outcome)
     Search *search = &tuner->search;
     tuner->survey = *outcome;
     search->unit = outcome->unit;
-    tuner->untuned_cost = tuner->tuned_cost = outcome->untuned.total.cost;
+    tuner->untuned_cost = outcome->untuned.total.cost;
     tasks_weigh(search->cx, tuner->tasks, &outcome->untuned);
     vec_each (task, tuner->tasks) /* an accelerator's cycles leave out the layers that stay on the CPU */
         task->is_left_alone =
@@ -221,50 +222,13 @@ static void take_survey(Tuner *tuner, const Outcome *outcome)
                               "give that with --runner");
 }
 
-static double gain_in_place(const Task *task, const Outcome *outcome)
-{
-    if (outcome->tuned.total.problem)
-        return task->untuned_cost > 0 ? task->model_cost * (1 - task->best_cost / task->untuned_cost) : 0;
-    return task_cost_in(task, &outcome->untuned) - task_cost_in(task, &outcome->tuned);
-}
-
-/* Drops the winners that gain no more than `least`, and adds what they lost to `*loss`. Returns how many went. */
-static int drop_winners(Tuner *tuner, Map checked, const Outcome *outcome, double least, double *loss)
-{
-    int dropped = 0;
-    vec_each (task, tuner->tasks) {
-        double gain = gain_in_place(task, outcome);
-        if (!map_get_name(&checked, task->key) || gain > least)
-            continue;
-        dropped++;
-        *loss -= gain;
-        if (database_drop_winner(tuner->search.database, task->key))
-            search_report(&tuner->search,
-                          "%s keeps its untuned schedule, as the whole model is no faster with the other",
-                          task->layer->name);
-    }
-    return dropped;
-}
-
 static void take_check(Tuner *tuner, const Job *job, const Outcome *outcome)
 {
-    Map checked = scripts_by_key(tuner->search.cx, job->check.winners);
-    const Score *tuned = &outcome->tuned.total;
-    if (tuned->problem)
-        search_report(&tuner->search, "the model fails with them: %s", tuned->problem);
-    bool gains = !tuned->problem && tuned->cost < outcome->untuned.total.cost;
-    bool is_last = ++tuner->checks >= MOST_CHECKS, is_alone = tuner->graph->layers.count == 1;
-    double loss = 0, total_gain = 0;
-    int dropped =
-        gains && is_alone ? 0 : drop_winners(tuner, checked, outcome, is_last && !gains ? INFINITY : 0, &loss);
-    vec_each (task, tuner->tasks)
-        total_gain += map_get_name(&checked, task->key) ? gain_in_place(task, outcome) : 0;
-    if (!gains && !dropped) /* they harm other layers, so the lesser ones go; the margin is for rounding */
-        drop_winners(tuner, checked, outcome, 1.001 * total_gain / job->check.winners.count, &loss);
+    Verdict verdict =
+        verdict_reach(&tuner->search, tuner->tasks, job->check.winners, outcome, ++tuner->checks >= MOST_CHECKS);
     tuner->untuned_cost = outcome->untuned.total.cost;
-    tuner->tuned_cost = gains ? tuned->cost - loss : tuner->untuned_cost;
-    /* A count is worth getting exactly; a time is not worth another build. */
-    if (gains && (!dropped || is_last || outcome->unit == COST_MICROSECONDS))
+    tuner->tuned = verdict.tuned;
+    if (verdict.is_final)
         tuner->phase = PHASE_OVER;
 }
 
@@ -325,15 +289,17 @@ void tuner_tell(Tuner *tuner, int64_t number, Outcome outcome)
 static void summarize(const Tuner *tuner, int winners)
 {
     const Search *search = &tuner->search;
+    const char *trials =
+        cx_format(search->cx, "%lld trial%s", (long long)search->trials, search->trials == 1 ? "" : "s");
     if (tuner->phase != PHASE_OVER) {
-        search_report(search, "stopped after %lld trials; what they found is in %s", (long long)search->trials,
-                      tuner->options.database_path);
+        search_report(search, "stopped after %s; what has been found is in %s", trials, tuner->options.database_path);
         return;
     }
-    search_report(search,
-                  "%lld trials; %d of %d distinct layers have a faster schedule; the model takes %s, and %s untuned",
-                  (long long)search->trials, winners, tuner->tasks.count, search_cost_text(search, tuner->tuned_cost),
-                  search_cost_text(search, tuner->untuned_cost));
+    const char *tuned = search_cost_text(search, tuner->tuned.cost);
+    if (tuner->tuned.doubt > 0)
+        tuned = cx_format(search->cx, "%s (give or take %.1f%%)", tuned, 100 * tuner->tuned.doubt / tuner->tuned.cost);
+    search_report(search, "%s; %d of %d distinct layers have a faster schedule; the model takes %s, and %s untuned",
+                  trials, winners, tuner->tasks.count, tuned, search_cost_text(search, tuner->untuned_cost));
 }
 
 bool tuner_end(Tuner *tuner)

@@ -12,6 +12,7 @@ from .._scopes import memory_of
 from ..tir.c_text import CText
 from ..tir.function import Instruction
 from ..tir.statements import Address, Buffer, as_statement, decl_buffer
+from .operations import nest_text
 
 
 class TensorIntrin(Covered):
@@ -38,8 +39,8 @@ def _meaning(op: Operation, part: str, names: Names) -> str:
         raise not_covered(f"the `{part}` of a tensor intrinsic that is no plain reduction", "its `body` alone")
     if part == "reset":
         return f"{target} = {NEUTRAL[total.op](total.type).text(names)}"
-    loops = "".join(f"for {axis.range_text(names)} {{ " for axis in (*op.axis, *total.axes))
-    return f"{loops}{target} {REDUCTIONS[total.op]}= {total.args[0].text(names)}" + " }" * loops.count("{")
+    update = f"{target} {REDUCTIONS[total.op]}= "
+    return nest_text([*op.axis, *total.axes], names, lambda: update + total.args[0].text(names))
 
 
 def _instruction(name: str, op: Operation, part: str, buffers: Mapping[Tensor, Buffer], code: Any) -> Instruction:

@@ -24,7 +24,7 @@ def reduce_axis(dom: Sequence[Any], name: str = "rv") -> Axis:
     return Axis(name, begin, end, is_reduction=True)
 
 
-def _nest(axes: Sequence[Axis], names: Names, body: Callable[[], str]) -> str:
+def nest_text(axes: Sequence[Axis], names: Names, body: Callable[[], str]) -> str:
     return "".join(f"for {axis.range_text(names)} {{ " for axis in axes) + body() + " }" * len(axes)
 
 
@@ -38,7 +38,7 @@ class Several(Operation):
         return "; ".join(f"{t} = {value.text(names)}" for t, value in zip(self._targets(names), self.body, strict=True))
 
     def text(self, names: Names) -> str:
-        return _nest(self.axis, names, lambda: self._stores(names))
+        return nest_text(self.axis, names, lambda: self._stores(names))
 
 
 class Folding(Several):
@@ -62,7 +62,7 @@ class Folding(Several):
             return f"if {where.text(names)} {{ {'; '.join([*lets, *stores])} }}"
 
         inits = (f"{label}: {t} = {s.text(names)}; " for label, t, s in zip(labels, targets, starts, strict=True))
-        return "".join(inits) + _nest(fold.axes, names, update)
+        return "".join(inits) + nest_text(fold.axes, names, update)
 
 
 def compute(
@@ -156,7 +156,9 @@ class Scan(Operation):
             loop = Axis(time.name, first.axis[0].end if part is rest else 0, time.end)
             value = value.replacing({time: loop})
             store = f"{Load(self.outputs[0], [loop, *others]).text(names)} = {value.text(names)}"
-            lines.append(_nest([loop, *others], names, (f"{names.claim(label)}: {store}" if label else store).strip))
+            lines.append(
+                nest_text([loop, *others], names, (f"{names.claim(label)}: {store}" if label else store).strip)
+            )
         return "\n".join(lines)
 
 

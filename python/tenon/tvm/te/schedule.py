@@ -15,6 +15,7 @@ from .._scopes import memory_of
 from ..tir.function import check_pragma
 from .operations import Scan, ThreadAxis, changed
 
+ACCELERATOR_PRAGMAS = "dma_copy", "alu"
 _MARKS = "vectorize", "unroll", "parallel", "tensorize"  # A loop has one, the latest.
 
 
@@ -66,7 +67,7 @@ class Stage(Covered):
             raise ArgumentError("split takes either `factor` or `nparts`")
         parent = self._leaf(parent)
         given = nparts if factor is None else factor
-        if given < 1 if isinstance(given, int) else False:
+        if isinstance(given, int) and given < 1:
             raise ArgumentError(f"cannot split `{parent.name}` by {given}")
         rest = (parent.end - parent.begin + given - 1) // given
         extents = {"outer": rest, "inner": given} if nparts is None else {"outer": given, "inner": rest}
@@ -159,9 +160,6 @@ class Stage(Covered):
         if not hasattr(tensor_intrin, "update"):
             raise ArgumentError("tensorize takes a result of te.decl_tensor_intrin")
         self.record("tensorize", [var], intrinsic=tensor_intrin)
-
-
-ACCELERATOR_PRAGMAS = "dma_copy", "alu"
 
 
 class Partial(Operation):
