@@ -23,6 +23,7 @@ typedef struct Tensor {
     Quantization quantization;
     bool holds_halves;      /* its type is u16, and to the caller those are the bits of float16 numbers */
     const void *data;       /* of a constant; else NULL */
+    bool owns_data;         /* it was computed when building, into a block of its own */
     struct Tensor *view_of; /* if set, this tensor is that one's bytes in another shape */
     int64_t offset_bytes;   /* in the workspace, once planned; -1 for constants, views and the caller's tensors */
 } Tensor;

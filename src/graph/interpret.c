@@ -82,6 +82,7 @@ bool constants_evaluate(Context *cx, const Proc *proc, TensorList inputs, Tensor
         const void *data = values_get(cx, &values, *output);
         for (Tensor *tensor = *output; tensor; tensor = tensor->view_of)
             tensor->data = data;
+        (*output)->owns_data = true;
     }
     return true;
 }
