@@ -74,7 +74,9 @@ TnStatus tn_set_entry(TnOptions *options, const char *name);            /* defau
 TnStatus tn_set_requantize(TnOptions *options, const char *requantize); /* "exact" (default) or "native" */
 TnStatus tn_set_strict_fp(TnOptions *options, bool strict_fp);          /* floating point as written: default false */
 TnStatus tn_set_io_in_workspace(TnOptions *options, bool io_in_workspace); /* default: false */
-TnStatus tn_set_workspace_limit(TnOptions *options, int64_t bytes);        /* default: none */
+/* Saves memory by keeping weights only as the C needs them. Such a model cannot be verified or tuned. */
+TnStatus tn_set_build_only(TnOptions *options, bool build_only);
+TnStatus tn_set_workspace_limit(TnOptions *options, int64_t bytes); /* default: none */
 TnStatus tn_bind_dim(TnOptions *options, const char *name, int64_t size);
 TnStatus tn_fix_input(TnOptions *options, const char *name, const char *path); /* makes that input a constant */
 TnStatus tn_add_overlay(TnOptions *options, const char *path);                 /* a `.tn` file to lay over the input */
@@ -358,6 +360,7 @@ TnStatus tn_move_after(TnSchedule *schedule, const char *place, const char *othe
 TnStatus tn_decompose_reduction(TnSchedule *schedule, const char *stage, const TnLoop *maybe_loop,
                                 const char *maybe_into);
 TnStatus tn_rfactor(TnSchedule *schedule, const TnLoop *loop, const char *name);
+TnStatus tn_make_unsigned(TnSchedule *schedule, const char *buffer, const char *stage);
 TnStatus tn_compute_at(TnSchedule *schedule, const char *stage, const TnLoop *loop);
 TnStatus tn_reverse_compute_at(TnSchedule *schedule, const char *stage, const TnLoop *loop);
 TnStatus tn_inline(TnSchedule *schedule, const char *stage);

@@ -237,6 +237,9 @@ class Schedule:
     def reindex(self, buffer: str, stage: str, name: str = "") -> str:
         return self.step("reindex", [name or f"{buffer}_reindexed"], buffer, stage)[0]
 
+    def make_unsigned(self, buffer: str, stage: str) -> list[str]:
+        return self.step("make_unsigned", [f"{buffer}_unsigned", f"{stage}_excess"], buffer, stage)
+
     def set_scope(self, buffer: str, memory: str) -> None:
         self.step("set_scope", [], buffer, memory)
 

@@ -118,6 +118,12 @@ TnStatus tn_set_strict_fp(TnOptions *options, bool strict_fp)
     return TN_OK;
 }
 
+TnStatus tn_set_build_only(TnOptions *options, bool build_only)
+{
+    options->compile.drops_unpacked = build_only;
+    return TN_OK;
+}
+
 TnStatus tn_set_io_in_workspace(TnOptions *options, bool io_in_workspace)
 {
     options->compile.io_in_workspace = io_in_workspace;

@@ -246,6 +246,11 @@ TnStatus tn_rfactor(TnSchedule *schedule, const TnLoop *loop, const char *name)
     return apply_to_loop(schedule, "rfactor", loop, name);
 }
 
+TnStatus tn_make_unsigned(TnSchedule *schedule, const char *buffer, const char *stage)
+{
+    return apply(schedule, NULL, 0, "make_unsigned(%s, %s)", word(schedule, buffer), word(schedule, stage));
+}
+
 TnStatus tn_compute_at(TnSchedule *schedule, const char *stage, const TnLoop *loop)
 {
     return apply(schedule, NULL, 0, "compute_at(%s, %s)", word(schedule, stage), loop_name(schedule, loop));

@@ -65,6 +65,8 @@ TnStatus tn_list_counters(const TnModel *model, const TnCounter **counters, int 
 
 TnStatus tn_model_verify(TnModel *model, const TnTensor *const *inputs, int count)
 {
+    if (model->compile.drops_unpacked)
+        return api_bad_argument(model->context, "a model to verify must be compiled without tn_set_build_only");
     Cases given;
     TnStatus status = prepare_to_run(model, inputs, count, &given);
     if (status)

@@ -114,6 +114,8 @@ static TnStatus check_tuning(const TnModel *model, const TnTuning *tuning)
     if (model->stage != TN_STAGE_LOWERED || model->compile.tuned_scripts.count)
         return api_bad_argument(model->context,
                                 "a model to tune must be compiled to TN_STAGE_LOWERED, without a database");
+    if (model->compile.drops_unpacked)
+        return api_bad_argument(model->context, "a model to tune must be compiled without tn_set_build_only");
     if (!tuning->database_path || !*tuning->database_path)
         return api_bad_argument(model->context, "tuning needs the path of a database");
     if (!(tuning->seconds >= 0 && tuning->seconds <= LONGEST_TUNING_SECONDS) || tuning->most_trials < 0 ||

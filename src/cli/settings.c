@@ -99,7 +99,7 @@ Exit compile(const Invocation *invocation, TnStage stage, TnModel **model)
 {
     tn_on_warning(invocation->context, print_line, "tenon: warning: ");
     TnOptions *settings = tn_options_create(invocation->context);
-    Exit status = EXIT_OK;
+    Exit status = check(invocation, tn_set_build_only(settings, invocation->command == BUILD));
     for (OptionId option = 0; option < OPTION_COUNT; option++)
         for (int i = 0; i < invocation->values[option].count && !status; i++)
             status = apply_option(invocation, settings, option, invocation->values[option].items[i]);

@@ -15,6 +15,7 @@ typedef struct CompileOptions {
     FixedInputList fixed_inputs; /* --const */
     NameList overlay_paths;      /* --with */
     bool requantizes_natively;
+    bool drops_unpacked; /* constants, once packed; the layers' definitions can then no longer run */
     bool io_in_workspace, has_workspace_limit;
     int64_t workspace_limit_bytes;
     PoolList pools;

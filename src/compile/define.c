@@ -30,31 +30,6 @@ static bool can_fold(const Graph *graph, const Layer *layer)
     return folds;
 }
 
-static bool is_read(const Graph *graph, const Tensor *constant)
-{
-    vec_each (layer, graph->layers)
-        vec_each (input, (*layer)->inputs)
-            if ((uintptr_t)(*input)->data - (uintptr_t)constant->data < (uintptr_t)tensor_bytes(constant))
-                return true;
-    return false;
-}
-
-/* A definition may take a constant in another form, as Winograd's algorithm does its weights. */
-static bool define_layer(Context *cx, const Graph *graph, Layer *layer)
-{
-    enum { LEAST_BYTES_RELEASED = 1 << 19 };
-    TensorList given = layer->inputs;
-    if (!operator_define(cx, layer))
-        return false;
-    vec_each (input, given)
-        if ((*input)->owns_data && tensor_bytes(*input) >= LEAST_BYTES_RELEASED && !graph_is_edge(graph, *input) &&
-            tensors_find(layer->inputs, *input) < 0 && !is_read(graph, *input)) {
-            cx_release_data(cx, (*input)->data);
-            (*input)->owns_data = false;
-        }
-    return true;
-}
-
 bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
 {
     const Target *target = options->lower.target;
@@ -76,8 +51,10 @@ bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
             continue;
         if (rounding != REQUANTIZE_EXACT)
             operator_round_natively(cx, layer, rounding);
-        if (layer->op && !define_layer(cx, graph, layer))
+        TensorList given = layer->inputs;
+        if (layer->op && !operator_define(cx, layer))
             return blame_layer(cx, graph, layer);
+        constants_release_unread(cx, graph, given); /* a definition may take one in another form */
         if (!may_drop || !can_fold(graph, layer))
             vec_push(cx, &kept, layer);
         else if (!constants_evaluate(cx, layer->kernel, layer->inputs, layer->outputs))

@@ -141,7 +141,6 @@ static bool hoist_layer(Context *cx, Layer *layer, const Hoisting *hoisting)
 
 bool hoist_constants(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    (void)options;
     Map hoistings = {0}; /* by layer */
     vec_each (item, graph->layers) {
         Layer *layer = *item;
@@ -149,6 +148,8 @@ bool hoist_constants(Context *cx, Graph *graph, const CompileOptions *options)
         map_put(cx, &hoistings, layer, hoisting);
         if (!hoist_layer(cx, layer, hoisting))
             return blame_layer(cx, graph, layer);
+        if (options->drops_unpacked && !options->has_workspace_limit) /* strips pack them afresh */
+            constants_release_unread(cx, graph, layer->kernel_inputs);
     }
     return true;
 }

@@ -86,3 +86,27 @@ bool constants_evaluate(Context *cx, const Proc *proc, TensorList inputs, Tensor
     }
     return true;
 }
+
+static bool is_read(const Graph *graph, const Tensor *constant)
+{
+    vec_each (layer, graph->layers)
+        vec_each (input, (*layer)->inputs)
+            if ((uintptr_t)(*input)->data - (uintptr_t)constant->data < (uintptr_t)tensor_bytes(constant))
+                return true;
+    vec_each (output, graph->outputs)
+        if (tensor_storage(*output)->data)
+            return true;
+    return false;
+}
+
+void constants_release_unread(Context *cx, const Graph *graph, TensorList tensors)
+{
+    enum { LEAST_BYTES = 1 << 19 }; /* so that the search is seldom made */
+    vec_each (item, tensors) {
+        Tensor *tensor = *item;
+        if (tensor->owns_data && tensor_bytes(tensor) >= LEAST_BYTES && !is_read(graph, tensor)) {
+            cx_release_data(cx, tensor->data);
+            tensor->owns_data = false;
+        }
+    }
+}

@@ -24,4 +24,7 @@ bool graph_interpret(Context *cx, const Graph *graph, TensorValues *values);
 /* Runs a procedure on constant inputs, and makes its outputs constants. */
 bool constants_evaluate(Context *cx, const Proc *proc, TensorList inputs, TensorList outputs);
 
+/* Frees the data of those that own it, if no layer has it among its `inputs`. */
+void constants_release_unread(Context *cx, const Graph *graph, TensorList tensors);
+
 #endif

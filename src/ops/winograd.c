@@ -126,6 +126,7 @@ static void define_weights(Definition *definition, const Tiles *tiles)
         }
     }
     transformed->data = values;
+    transformed->owns_data = true;
     define_input(definition, "w", transformed);
 }
 

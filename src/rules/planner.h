@@ -21,8 +21,8 @@ typedef struct Planner {
 
 /* Returns false if it does not apply. */
 typedef bool Rule(Planner *planner, const Nest *nest);
-Rule rule_groups, rule_narrow_rows, rule_offload, rule_tile_with_instr, rule_tile, rule_tile_unblocked,
-    rule_partial_results, rule_elementwise;
+Rule rule_signed_data, rule_groups, rule_narrow_rows, rule_offload, rule_tile_with_instr, rule_tile,
+    rule_tile_unblocked, rule_partial_results, rule_elementwise;
 
 void rule_straight_lines(Planner *planner); /* for the whole kernel */
 

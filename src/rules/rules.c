@@ -44,7 +44,8 @@ static bool is_scheduled(Context *cx, const Proc *proc)
 
 bool rules_apply(Schedule *schedule, const Target *target, BufferList constants, int threads)
 {
-    static Rule *const to_prepare[] = {rule_groups, rule_narrow_rows};
+    static Rule *const for_types[] = {rule_signed_data};
+    static Rule *const for_lanes[] = {rule_groups, rule_narrow_rows};
     static Rule *const for_reductions[] = {rule_offload, rule_tile_with_instr, rule_tile, rule_tile_unblocked,
                                            rule_partial_results};
     static Rule *const for_the_rest[] = {rule_elementwise};
@@ -52,7 +53,8 @@ bool rules_apply(Schedule *schedule, const Target *target, BufferList constants,
     Planner planner = {schedule->cx, schedule, target, constants, threads, .why_on_cpu = &why_on_cpu};
     if (!is_scheduled(planner.cx, schedule->proc)) {
         plan_choose_outer_loops(&planner);
-        apply_to_nests(&planner, to_prepare, COUNT_OF(to_prepare));
+        apply_to_nests(&planner, for_types, COUNT_OF(for_types));
+        apply_to_nests(&planner, for_lanes, COUNT_OF(for_lanes));
         apply_to_nests(&planner, for_reductions, COUNT_OF(for_reductions));
         apply_to_nests(&planner, for_the_rest, COUNT_OF(for_the_rest));
         rule_straight_lines(&planner);

@@ -24,6 +24,7 @@ const Primitive staging_primitives[] = {
     {"inline", apply_inline, 0, {STAGE}},
     {"reverse_inline", apply_reverse_inline, 0, {STAGE}},
     {"rfactor", apply_rfactor, 1, {LOOP}},
+    {"make_unsigned", apply_make_unsigned, 2, {BUFFER, REQUIRED("stage", PARAM_STAGE)}},
     {"set_scope", apply_set_scope, 0, {BUFFER, REQUIRED("memory", PARAM_WORD)}},
     {"storage_align", apply_storage_align, 0,
      {BUFFER, REQUIRED("dimension", PARAM_INT), REQUIRED("factor", PARAM_POSITIVE), OPTIONAL("offset", PARAM_INT)}},

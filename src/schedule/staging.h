@@ -15,6 +15,7 @@ const Proc *apply_reverse_compute_at(Step *step);
 const Proc *apply_inline(Step *step);
 const Proc *apply_reverse_inline(Step *step);
 const Proc *apply_rfactor(Step *step);
+const Proc *apply_make_unsigned(Step *step);
 const Proc *apply_set_scope(Step *step);
 const Proc *apply_storage_align(Step *step);
 const Proc *apply_transform_layout(Step *step);

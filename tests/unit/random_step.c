@@ -375,9 +375,10 @@ static const char *fill_in(Picker *picker, const char *forms)
 
 PrimitiveList random_primitives(Context *cx)
 {
+    NameList special = text_words(cx, "offload prefetch make_unsigned"); /* these need a target, or sums of bytes */
     PrimitiveList all = primitives_all(cx), kept = {0};
     vec_each (primitive, all)
-        if (strcmp((*primitive)->name, "offload") != 0 && strcmp((*primitive)->name, "prefetch") != 0)
+        if (names_find(special, (*primitive)->name) < 0)
             vec_push(cx, &kept, *primitive);
     return kept;
 }
