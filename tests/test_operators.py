@@ -121,6 +121,26 @@ def test_add_broadcasts(agree, dtype):
     agree(model, model.add(both, row, "RELU6"), model.add(scalar, both, "RELU"), model.add(b, a, "RELU_N1_TO_1"))
 
 
+@pytest.mark.parametrize("name", ["ADD", "SUB"])
+def test_every_pair_of_bytes_adds_exactly(tenon, name):
+    """Most scales get the linear formula. Equal ones make ties, which it cannot always round."""
+    model, random = Model("int8"), np.random.default_rng(0)
+    a, b = model.input([256, 1], scale=0.05, zero_point=9), model.input([1, 256], scale=0.031, zero_point=-77)
+    twin = model.input([1, 256], scale=0.05, zero_point=0)
+    outputs = [
+        model.apply(name, a, other, activation=activation, scale=scale)
+        for other, scale in [(twin, 0.1), *((b, random.uniform(0.01, 0.3)) for _ in range(4))]
+        for activation in ("NONE", "RELU")
+    ]
+    values = np.arange(-128, 128, dtype=np.int8)
+    inputs = [values.reshape(256, 1), values.reshape(1, 256), values.reshape(1, 256)]
+    content = model.bytes(*outputs)
+    (tenon.folder / "model.tflite").write_bytes(content)
+    expected = reference(content, inputs)
+    np.testing.assert_array_equal(tenon.run("model.tflite", inputs, outputs=len(outputs)), expected)
+    assert 0 < tenon("show", "model.tflite", "--stage", "loops").stdout.count("<< 19") < len(outputs) // 2
+
+
 @both_types
 def test_mean(agree, dtype):
     model = Model(dtype)

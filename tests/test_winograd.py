@@ -33,12 +33,12 @@ def write_model(tenon, shape, outputs, padding):
 
 @pytest.mark.parametrize(
     ("shape", "outputs", "padding", "points"),
-    [((2, 15, 19, 67), 73, "same", 36), ((1, 16, 19, 100), 97, "valid", 16)],
+    [((2, 15, 19, 67), 73, "same", 36), ((1, 9, 12, 100), 97, "valid", 16), ((1, 46, 97, 40), 33, "same", 36)],
 )
 def test_it_agrees_with_the_plain_sum(tenon, shape, outputs, padding, points):
     x, expected = write_model(tenon, shape, outputs, padding)
     assert f"w: f32[{points}, {outputs}, {shape[3]}]" in tenon("show", "net.tn", "--target", "x86-64-v3").stdout
-    assert np.abs(tenon.run("net.tn", [x]) - expected).max() < 2e-5 * expected.max()
+    assert np.abs(tenon.run("net.tn", [x]) - expected).max() < 5e-6 * expected.max()
 
 
 def test_strict_fp_and_small_machines_keep_the_plain_sum(tenon):

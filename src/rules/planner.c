@@ -139,3 +139,28 @@ void axes_append(Context *cx, AxisList *list, AxisList more)
     vec_each (axis, more)
         vec_push(cx, list, *axis);
 }
+
+int64_t axes_iterations(AxisList axes)
+{
+    int64_t product = 1;
+    vec_each (axis, axes)
+        product *= axis->extent;
+    return product;
+}
+
+void plan_unroll_inner(Planner *planner, AxisList loops, int64_t budget, bool in_part)
+{
+    for (; loops.count && vec_last(loops).extent <= budget; loops.count--) {
+        budget /= vec_last(loops).extent;
+        plan_mark(planner, "unroll", vec_last(loops));
+    }
+    if (!loops.count || !in_part)
+        return;
+    Axis outer = vec_last(loops);
+    int64_t factor = budget;
+    while (factor > budget / 2 && outer.extent % factor)
+        factor--;
+    factor = factor > budget / 2 ? factor : budget;
+    if (factor > 1)
+        plan_mark(planner, "unroll", plan_split(planner, &outer, factor, "trip", "copy"));
+}

@@ -37,6 +37,9 @@ Axis plan_fuse(Planner *planner, Axis outer, Axis inner);
 void plan_reorder(Planner *planner, AxisList order);
 void plan_mark(Planner *planner, const char *primitive, Axis axis); /* nothing for a loop of one iteration */
 
+/* Unrolls the innermost of these loops, and perhaps part of the next, while `budget` copies allow. */
+void plan_unroll_inner(Planner *planner, AxisList loops, int64_t budget, bool in_part);
+
 /* Shares one of these loops among the threads, the outermost that divides evenly enough, if `work` repays that. */
 void plan_parallel(Planner *planner, AxisList candidates, int64_t work);
 double plan_thread_use(const Planner *planner, Axis axis); /* the share of the time that the threads would be busy */
@@ -50,6 +53,7 @@ void plan_share_outer_loops(Planner *planner);
 bool planner_on_microcontroller(const Planner *planner);
 int64_t plan_lanes(const Planner *planner, Type type);
 bool plan_can_permute(const Planner *planner); /* lanes of 32 bits */
+int64_t axes_iterations(AxisList axes);
 void axes_append(Context *cx, AxisList *list, AxisList more);
 
 #endif

@@ -8,49 +8,13 @@
  *         target = epilogue(accumulators)
  *
  * The weights are packed in the order in which the tile reads them. */
-#include "rules/tile.h"
+#include "rules/tiling.h"
 
 #include "ir/linear.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"
 
-enum { MOST_PRODUCTS_UNROLLED = 128, LEAST_ROWS_TO_COPY_PANEL = 24, MOST_TERMS_GATHERED = 96, CACHE_WAY_BYTES = 4096 };
-
-typedef struct Tiling {
-    Planner *planner;
-    const Nest *nest;
-    Tile tile;
-    const char *stage; /* valid until the stage is taken apart */
-
-    /* The loops, from the outside in; but see `order_loops` for `panel` and `row_tiles`. */
-    AxisList batches, blocks, row_tiles, terms, rows;
-    Axis panel, vector, lane, member;
-    int window_term; /* its place among the terms, until the loops are ordered; then it is the last */
-    bool packs_weights, panels_outside;
-    bool
-        skips_terms; /* the first term leaves out those that lie beyond the data's edge, so the rows must agree on it */
-    bool may_block;
-    bool gathers_terms; /* the terms were fused although their data is not contiguous */
-} Tiling;
-
-static int64_t product_of_extents(AxisList axes)
-{
-    int64_t product = 1;
-    vec_each (axis, axes)
-        product *= axis->extent;
-    return product;
-}
-
-static const Buffer *buffer_of(const Tiling *tiling, int access)
-{
-    return tiling->nest->accesses.items[access]->buffer;
-}
-
-static bool has_constant_weights(const Tiling *tiling)
-{
-    return tiling->tile.weights &&
-           buffers_find(tiling->planner->constants, buffer_of(tiling, tiling->tile.weights)) >= 0;
-}
+enum { MOST_TERMS_GATHERED = 96, CACHE_WAY_BYTES = 4096 };
 
 static bool is_grouped(const Tile *tile, int position, const Axis *term)
 {
@@ -101,7 +65,7 @@ static void fuse_contiguous_axes(Tiling *tiling)
         fuse_last_two(tiling->planner, terms);
 
     /* Short runs of terms would each fill only part of an instruction. */
-    int64_t count = product_of_extents(*terms), group = tiling->tile.group;
+    int64_t count = axes_iterations(*terms), group = tiling->tile.group;
     int64_t steps = count / vec_last(*terms).extent * ceil_div(vec_last(*terms).extent, group);
     tiling->gathers_terms = planner_on_microcontroller(tiling->planner) && count <= MOST_TERMS_GATHERED &&
                             4 * ceil_div(count, group) <= 3 * steps;
@@ -143,7 +107,7 @@ static void split_into_tiles(Tiling *tiling)
     if (tiling->skips_terms)
         row_extents[1] = 1;
     int64_t row_bytes = row_tiles.count ? vec_last(row_tiles).strides[tile->data] % CACHE_WAY_BYTES *
-                                              type_bytes(buffer_of(tiling, tile->data)->type)
+                                              type_bytes(tiling_buffer(tiling, tile->data)->type)
                                         : 1;
     tile->rows_collide = planner->target->l1_bytes && row_bytes % CACHE_WAY_BYTES == 0;
     tile_choose_shape(planner, ceil_div(tiling->panel.extent, tile->lanes), row_extents, tile);
@@ -161,20 +125,8 @@ static void split_into_tiles(Tiling *tiling)
 static int64_t panel_bytes(const Tiling *tiling)
 {
     const Tile *tile = &tiling->tile;
-    Type type = tile->product ? tile->product->weight_type : buffer_of(tiling, tile->weights)->type;
-    return product_of_extents(tiling->terms) * tile->group * tile->vectors * tile->lanes * type_bytes(type);
-}
-
-static bool should_pack_weights(const Tiling *tiling)
-{
-    const Tile *tile = &tiling->tile;
-    if (!tile->weights || tile->product || has_constant_weights(tiling))
-        return tile->weights;
-    int64_t reuse = nest_reuse(tiling->nest, tile->weights);
-    bool lies_in_rows = tiling->nest->axes.items[tile->lane_axis].strides[tile->weights] == 1;
-    bool stays_in_l1 = buffer_bytes(buffer_of(tiling, tile->weights)) <= tiling->planner->target->l1_bytes;
-    return tiling->planner->target->l1_bytes && reuse > 1 &&
-           (!lies_in_rows || (reuse >= LEAST_ROWS_TO_COPY_PANEL && !stays_in_l1));
+    Type type = tile->product ? tile->product->weight_type : tiling_buffer(tiling, tile->weights)->type;
+    return axes_iterations(tiling->terms) * tile->group * tile->vectors * tile->lanes * type_bytes(type);
 }
 
 /* A panel must stay in the second-level cache. One that is not copied is read a few rows at a time instead, so that
@@ -192,10 +144,10 @@ static void block_terms(Tiling *tiling)
     while (first->extent == 1 && first < &vec_last(tiling->terms))
         first++;
     int64_t block = first->extent;
-    if (!tiling->packs_weights && buffer_bytes(buffer_of(tiling, tiling->tile.weights)) > cache_bytes &&
+    if (!tiling->packs_weights && buffer_bytes(tiling_buffer(tiling, tiling->tile.weights)) > cache_bytes &&
         tiling->panel.extent > 1 && first == &vec_last(tiling->terms))
         block = nest_reuse(nest, tiling->tile.weights) == 1 ? STREAMS : TERMS_TO_REPAY_ROWS;
-    else if (product_of_extents(tiling->row_tiles) > 1)
+    else if (axes_iterations(tiling->row_tiles) > 1)
         block = ceil_div(first->extent, ceil_div(panel_bytes(tiling), cache_bytes));
     const int64_t blocks[] = {block, ceil_div(block, 2), 2 * block, ceil_div(block, 4)};
     block = blocks[schedule_decide(planner->schedule,
@@ -211,15 +163,16 @@ static bool panels_go_outside(const Tiling *tiling)
 {
     const Target *target = tiling->planner->target;
     const Tile *tile = &tiling->tile;
-    int64_t data_bytes = buffer_bytes(buffer_of(tiling, tile->data)) + buffer_bytes(buffer_of(tiling, ACCESS_TARGET));
-    data_bytes /= product_of_extents(tiling->batches) * tiling->planner->threads;
+    int64_t data_bytes =
+        buffer_bytes(tiling_buffer(tiling, tile->data)) + buffer_bytes(tiling_buffer(tiling, ACCESS_TARGET));
+    data_bytes /= axes_iterations(tiling->batches) * tiling->planner->threads;
     if (planner_on_microcontroller(tiling->planner)) /* so that the output can overwrite the input as it goes */
         return false;
     if (data_bytes <= target->l2_bytes / 2 || !target->l2_bytes)
         return true;
     if (!tile->weights || tile->data_per_lane)
         return false;
-    return !has_constant_weights(tiling) || panel_bytes(tiling) * tiling->panel.extent > target->l2_bytes / 2;
+    return !tiling_has_constant_weights(tiling) || panel_bytes(tiling) * tiling->panel.extent > target->l2_bytes / 2;
 }
 
 /* Threads that take rows find them in their own caches, where the layer before left them. But each then reads all the
@@ -228,11 +181,11 @@ static bool split_rows_among_threads(Tiling *tiling, Axis *shares)
 {
     enum { LEAST_ROWS_FOR_THREAD = 32 };
     Planner *planner = tiling->planner;
-    if (planner->threads == 1 || !tiling->row_tiles.count || product_of_extents(tiling->batches) > 1)
+    if (planner->threads == 1 || !tiling->row_tiles.count || axes_iterations(tiling->batches) > 1)
         return false;
     Axis *first = tiling->row_tiles.items;
-    int64_t rows = product_of_extents(tiling->row_tiles) * product_of_extents(tiling->rows);
-    bool copies_panels = tiling->packs_weights && !has_constant_weights(tiling);
+    int64_t rows = axes_iterations(tiling->row_tiles) * axes_iterations(tiling->rows);
+    bool copies_panels = tiling->packs_weights && !tiling_has_constant_weights(tiling);
     if (!plan_either(planner, plan_thread_use(planner, *first) >= 0.85 && !copies_panels &&
                                   rows >= (int64_t)LEAST_ROWS_FOR_THREAD * planner->threads))
         return false;
@@ -283,88 +236,10 @@ static AxisList order_loops(Tiling *tiling)
     return order;
 }
 
-static const char *type_argument(Context *cx, Type wanted, const Buffer *buffer)
-{
-    return wanted == buffer->type ? "" : cx_format(cx, ", type=%s", type_name(wanted));
-}
-
-/* Constants are packed whole, when building; other weights a panel at a time. */
-static const char *pack_weights(Tiling *tiling)
-{
-    Planner *planner = tiling->planner;
-    Context *cx = planner->cx;
-    const Expr *load = tiling->nest->accesses.items[tiling->tile.weights];
-    AxisList layout = {0};
-    if (has_constant_weights(tiling)) {
-        vec_each (axis, tiling->batches)
-            if (expr_contains(load, axis->var))
-                vec_push(cx, &layout, *axis);
-        axes_append(cx, &layout, tiling->blocks);
-        vec_push(cx, &layout, tiling->panel);
-    }
-    axes_append(cx, &layout, tiling->terms);
-    vec_push(cx, &layout, tiling->vector);
-    const ProductInstr *product = tiling->tile.product;
-    bool lanes_innermost = product && product->lanes_innermost;
-    if (!lanes_innermost)
-        vec_push(cx, &layout, tiling->lane);
-    if (tiling->tile.group > 1)
-        vec_push(cx, &layout, tiling->member);
-    if (lanes_innermost)
-        vec_push(cx, &layout, tiling->lane);
-    const char *packed = plan_fresh_name(planner, cx_format(cx, "%s_packed", load->buffer->name));
-    schedule_applyf(planner->schedule, "%s = pack(%s, [%s], stage=%s%s)", packed, load->buffer->name,
-                    plan_names(planner, layout), tiling->stage,
-                    product ? type_argument(cx, product->weight_type, load->buffer) : "");
-    return packed;
-}
-
-/* An instruction may want wider data, or read past the end of a row, which only a local buffer can allow. */
-static bool data_needs_copy(const Tiling *tiling, bool reads_past_end)
-{
-    const Buffer *data = buffer_of(tiling, tiling->tile.data);
-    bool is_param = buffers_find(tiling->planner->schedule->proc->params, data) >= 0;
-    return tiling->tile.product &&
-           (tiling->tile.product->data_type != data->type || tiling->gathers_terms || (is_param && reads_past_end));
-}
-
-static void copy_whole_data(Tiling *tiling)
-{
-    Planner *planner = tiling->planner;
-    const Buffer *data = buffer_of(tiling, tiling->tile.data);
-    Type wanted = tiling->tile.product->data_type;
-    bool is_local = buffers_find(planner->schedule->proc->params, data) < 0;
-    const char *copy = plan_fresh_name(planner, cx_format(planner->cx, "%s_copy", data->name));
-    schedule_applyf(planner->schedule, "%s = cache_read(%s, stage=%s%s)", copy, data->name, tiling->stage,
-                    type_argument(planner->cx, wanted, data));
-    if (is_local && !planner->cx->failed) { /* one pass can define and widen */
-        schedule_applyf(planner->schedule, "inline(%s)", data->name);
-        cx_take_refusal(planner->cx);
-    }
-}
-
-/* Unrolls the innermost of these loops, and perhaps part of the next, while `budget` copies allow. */
-static void unroll_inner_loops(Planner *planner, AxisList loops, int64_t budget, bool in_part)
-{
-    for (; loops.count && vec_last(loops).extent <= budget; loops.count--) {
-        budget /= vec_last(loops).extent;
-        plan_mark(planner, "unroll", vec_last(loops));
-    }
-    if (!loops.count || !in_part)
-        return;
-    Axis outer = vec_last(loops);
-    int64_t factor = budget;
-    while (factor > budget / 2 && outer.extent % factor)
-        factor--;
-    factor = factor > budget / 2 ? factor : budget;
-    if (factor > 1)
-        plan_mark(planner, "unroll", plan_split(planner, &outer, factor, "trip", "copy"));
-}
-
 static void unroll_terms(Tiling *tiling)
 {
     const Tile *tile = &tiling->tile;
-    int64_t instructions = tile->vectors * product_of_extents(tiling->rows);
+    int64_t instructions = tile->vectors * axes_iterations(tiling->rows);
     int64_t most = tile->in_order || tile->lanes == 1 ? MOST_PRODUCTS_UNROLLED / 2 : MOST_PRODUCTS_UNROLLED;
     if (tile->in_order && tile->product) /* wide steps soon pass the reach of a load's offset */
         instructions *= tile->lanes * (tile->lanes * tile->group >= 64 ? 2 : 1);
@@ -375,31 +250,8 @@ static void unroll_terms(Tiling *tiling)
         plan_mark(tiling->planner, "roll", *terms.items++);
         terms.count--;
     }
-    unroll_inner_loops(tiling->planner, terms, int64_max(most / instructions, tile->window),
-                       plan_either(tiling->planner, tile->in_order));
-}
-
-/* Where memory is scarce, only the rows of one tile are copied, interleaved as the tile reads them. */
-static void copy_data_of_tile(Tiling *tiling, AxisList outer)
-{
-    Planner *planner = tiling->planner;
-    Context *cx = planner->cx;
-    const Buffer *data = buffer_of(tiling, tiling->tile.data);
-    AxisList layout = {0}, loops = {0};
-    axes_append(cx, &layout, tiling->terms);
-    axes_append(cx, &layout, tiling->rows);
-    vec_push(cx, &layout, tiling->member);
-    const char *copy = plan_fresh_name(planner, cx_format(cx, "%s_rows", data->name));
-    const char *at = outer.count > 1 ? cx_format(cx, ", at=%s", plan_name(planner, outer.items[outer.count - 2])) : "";
-    schedule_applyf(planner->schedule, "%s = pack(%s, [%s], stage=%s%s%s)", copy, data->name,
-                    plan_names(planner, layout), tiling->stage, at,
-                    type_argument(cx, tiling->tile.product->data_type, data));
-    vec_each (axis, layout)
-        vec_push(cx, &loops, plan_loop(planner, cx_format(cx, "%s.%s", copy, axis->var->name), *axis));
-    if (planner->target->vector_bytes && !tiling->gathers_terms)
-        plan_mark(planner, "vectorize", loops.items[--loops.count]);
-    unroll_inner_loops(planner, loops, tiling->gathers_terms ? product_of_extents(loops) : MOST_PRODUCTS_UNROLLED / 4,
-                       true);
+    plan_unroll_inner(tiling->planner, terms, int64_max(most / instructions, tile->window),
+                      plan_either(tiling->planner, tile->in_order));
 }
 
 /* Marks the tile's loops in a stage that copies the accumulators in or out. */
@@ -436,37 +288,9 @@ static void make_accumulators(Tiling *tiling, Axis innermost_outer)
     }
     const char *sums = plan_fresh_name(planner, cx_format(cx, "%s_acc", label));
     schedule_applyf(planner->schedule, "%s = cache_write(%s, stage=%s, at=%s)", sums,
-                    buffer_of(tiling, ACCESS_TARGET)->name, tiling->stage, plan_name(planner, innermost_outer));
+                    tiling_buffer(tiling, ACCESS_TARGET)->name, tiling->stage, plan_name(planner, innermost_outer));
     mark_copy(tiling, sums);
     mark_copy(tiling, cx_format(cx, "%s_store", sums));
-}
-
-static const Stmt *innermost_repeated_loop(Tiling *tiling)
-{
-    Context *cx = tiling->planner->cx;
-    const Stmt *body = tiling->planner->schedule->proc->body, *found = NULL;
-    StmtList loops = stmt_enclosing_loops(cx, body, stmt_find_loop(body, tiling->lane.var));
-    for (int i = 0; i < loops.count && loops.items[i]->loop.kind != LOOP_UNROLLED; i++)
-        if (loop_constant_extent(cx, loops.items[i]) > 1)
-            found = loops.items[i];
-    return found;
-}
-
-/* A model's weights come from memory. Each panel's tiles fetch the next panel, or its first tile would wait. */
-static void prefetch_weights(Tiling *tiling, const char *packed)
-{
-    Planner *planner = tiling->planner;
-    Context *cx = planner->cx;
-    if (!planner->target->l2_bytes || !has_constant_weights(tiling) || !tiling->panels_outside ||
-        tiling->tile.data_per_lane || product_of_extents(tiling->row_tiles) == 1 || cx->failed)
-        return;
-    const Stmt *spread = innermost_repeated_loop(tiling);
-    if (!spread ||
-        !plan_either(planner, buffer_bytes(buffer_of(tiling, tiling->tile.weights)) > 2 * planner->target->l1_bytes))
-        return;
-    schedule_applyf(planner->schedule, "prefetch(%s, %s, spread=%s)", packed, plan_name(planner, tiling->panel),
-                    schedule_loop_name(planner->schedule, spread->loop.var));
-    cx_take_refusal(cx); /* the target may have no such instruction */
 }
 
 static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_block)
@@ -479,23 +303,23 @@ static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_b
     classify_axes(&tiling);
     fuse_contiguous_axes(&tiling);
     bool ragged_terms = vec_last(tiling.terms).extent % tile.group, ragged_lanes = tiling.panel.extent % tile.lanes;
-    bool copies_data = data_needs_copy(&tiling, ragged_terms || (ragged_lanes && tile.data_per_lane));
+    bool copies_data = tiling_needs_data_copy(&tiling, ragged_terms || (ragged_lanes && tile.data_per_lane));
     bool copies_by_tile = planner_on_microcontroller(planner) && tile.group > 1;
     if (copies_data && !copies_by_tile)
-        copy_whole_data(&tiling);
+        tiling_copy_whole_data(&tiling);
     tiling.skips_terms = tiling.terms.count > 1 && tiling.terms.items[0].used_as_value &&
                          tiling.terms.items[0].extent > 1 && !planner->schedule->strict_fp &&
                          !planner_on_microcontroller(planner);
     choose_window(&tiling);
     split_into_tiles(&tiling);
-    tiling.packs_weights = should_pack_weights(&tiling);
-    if (tile.weights && !tile.product && !has_constant_weights(&tiling))
+    tiling.packs_weights = tiling_should_pack_weights(&tiling);
+    if (tile.weights && !tile.product && !tiling_has_constant_weights(&tiling))
         tiling.packs_weights = plan_either(planner, tiling.packs_weights);
     block_terms(&tiling);
     AxisList outer = order_loops(&tiling);
-    const char *packed = tiling.packs_weights ? pack_weights(&tiling) : NULL;
+    const char *packed = tiling.packs_weights ? tiling_pack_weights(&tiling) : NULL;
     if (copies_data && copies_by_tile)
-        copy_data_of_tile(&tiling, outer);
+        tiling_copy_data_of_tile(&tiling, outer);
 
     vec_each (row, tiling.rows)
         plan_mark(planner, "unroll", *row);
@@ -514,7 +338,7 @@ static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_b
                         tile.product->instr->meaning->name);
     }
     unroll_terms(&tiling);
-    prefetch_weights(&tiling, packed);
+    tiling_prefetch_weights(&tiling, packed);
     plan_parallel(planner, outer, nest_iterations(nest) / (tile.lanes * tile.group));
     return true;
 }

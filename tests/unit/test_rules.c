@@ -150,6 +150,59 @@ static void only_long_work_is_shared_among_threads(void **state)
     }
 }
 
+/* A rule that is refused gives way in silence, so each says here what it must leave in the script. */
+static void special_shapes_get_their_rules(void **state)
+{
+    static const char *const cases[][2] = {
+        {"(x: f32[4, 9, 32], w: f32[32, 3, 8]) -> (y: f32[4, 7, 32]) {"
+         "  y[h, v, o] = sum[s < 3, c < 8](x[h, v + s, o / 8 * 8 + c] * w[o, s, c]) }",
+         "o_groups, o_within = split(o, 16)"},
+        {"(x: u8[4, 9, 24], w: i8[40, 3, 12]) -> (y: i32[4, 7, 40]) {"
+         "  y[h, v, o] = sum[s < 3, c < 12](i32(x[h, v + s, o / 20 * 12 + c]) * i32(w[o, s, c])) }",
+         "dot4_u8_i8"},
+        {"(x: u8[5, 8, 8], w: i8[3, 3, 8]) -> (y: i32[3, 6, 8]) {"
+         "  y[h, v, o] = sum[r < 3, s < 3](i32(x[h + r, v + s, o]) * i32(w[r, s, o])) }",
+         "v_pixel"},
+        {"(x: u8[7, 9, 32], w: i8[3, 3, 32]) -> (y: i32[3, 4, 32]) {"
+         "  y[h, v, o] = sum[r < 3, s < 3](i32(x[2 * h + r, 2 * v + s, o]) * i32(w[r, s, o])) }",
+         "dot3_lanes_u8"},
+        {"(x: f32[4, 5, 16], w: f32[3, 3, 16]) -> (y: f32[4, 5, 16]) { y[h, v, o] = sum[r < 3, s < 3]("
+         "  if h + r >= 1 and h + r < 5 and v + s >= 1 and v + s < 6 then x[h + r - 1, v + s - 1, o] * w[r, s, o] else 0) }",
+         "roll(r)"},
+        {"(a: i8[17, 12], b: i8[12, 20]) -> (c: i32[17, 20]) { c[i, j] = sum[k < 12](i32(a[i, k]) * i32(b[k, j])) }",
+         "dot4_u8_i8"},
+        {"(a: f32[13, 200], b: f32[200, 130]) -> (c: f32[13, 130]) { c[i, j] = sum[k < 200](a[i, k] * b[k, j]) }",
+         "prefetch(b_packed"},
+        {"(a: f32[3, 40], b: f32[40]) -> (c: f32[3]) { for i < 3 { let t = sum[k < 40](a[i, k] * b[k]); c[i] = t } }",
+         "sum_lanes"},
+        {"(a: f32[3, 40], b: f32[1]) -> (c: f32[40, 3]) { c[i, j] = a[j, i] + b[0] }", "i_run"},
+    };
+    Context *cx = *state;
+    const Target *target = target_load(cx, "x86-64-v4-vnni");
+    for (int i = 0; i < COUNT_OF(cases); i++)
+        assert_contains(check_answer(cx, cx_format(cx, "kernel k%s", cases[i][0]), target, true).script, cases[i][1]);
+}
+
+static void threads_keep_to_their_rows(void **state)
+{
+    static const char *const cases[][2] = {
+        {"(a: f32[96, 32], b: f32[32, 128]) -> (c: f32[96, 128]) { c[i, j] = sum[k < 32](a[i, k] * b[k, j]) }",
+         "parallel(i_share)"},
+        {"(a: f32[12, 64], b: f32[64, 256]) -> (c: f32[12, 256]) { c[i, j] = sum[k < 64](a[i, k] * b[k, j]) }",
+         "parallel(j_panel)"},
+        {"(a: f32[64, 512], b: f32[512]) -> (c: f32[64, 512]) {"
+         "  for i < 64 { let top = max[k < 512](a[i, k]); c[i, j] = a[i, j] * b[j] - top } }",
+         "parallel(i)"},
+    };
+    Context *cx = *state;
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        const char *text = cx_format(cx, "kernel k%s", cases[i][0]);
+        Outcome outcome = schedule_by_rules(cx, text, target_load(cx, "x86-64-v4"), true, 2);
+        assert_contains(outcome.script, cases[i][1]);
+        assert_same_results(cx, test_kernel(cx, text), outcome.lowered, false);
+    }
+}
+
 static void a_recurrence_is_left_in_order(void **state)
 {
     Context *cx = *state;
@@ -166,6 +219,8 @@ int main(void)
         TEST(long_sums_over_fused_rows_are_tiled),
         TEST(reductions_along_memory_keep_partial_results),
         TEST(only_long_work_is_shared_among_threads),
+        TEST(special_shapes_get_their_rules),
+        TEST(threads_keep_to_their_rows),
         TEST(a_recurrence_is_left_in_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -181,12 +181,44 @@ static void refuses_a_buffer_whose_size_overflows(void **state)
     assert_refused(schedule, "transform_layout(x, [p] -> [p, p, p, p])", "too large");
 }
 
+static void makes_signed_bytes_unsigned(void **state)
+{
+    Schedule *schedule = test_begin(*state, DENSE);
+    assert_refused(schedule, "make_unsigned(b, y)", "must be a sum of products");
+    assert_accepted(schedule, "u, extra = make_unsigned(x, y)");
+    assert_shows(schedule, "let u: u8[13, 9]");
+    assert_shows(schedule, "let extra: i32[21]");
+
+    schedule = test_begin(*state, CONV);
+    assert_accepted(schedule, "make_unsigned(padded, y); make_unsigned(w, y)");
+
+    schedule = test_begin(*state, DENSE);
+    assert_accepted(schedule, TILED);
+    assert_refused(schedule, "make_unsigned(x, y)", "take this step first");
+}
+
+static void prefetches_what_an_iteration_touches(void **state)
+{
+    const char *hint = "instr prefetch_f32(first: f32[1], offset: index) { does nothing emit \"\" }";
+    Schedule *schedule = test_begin(*state, cx_format(*state, "%s %s", hint, MATMUL));
+    assert_accepted(schedule, "io, ii = split(i, 6); jo, ji = split(j, 32); reorder(jo, io, k, ii, ji)");
+    assert_refused(schedule, "tensorize(ji, prefetch_f32)", "does nothing");
+    assert_accepted(schedule, "bp = pack(b, [jo, k, ji]); prefetch(bp, jo, spread=k); prefetch(c, io, ahead=0)");
+    assert_shows(schedule, "prefetch_f32(bp[0, 0, 0], jo * 320 + io * 110 + bp_line0 * 16 + k * 11 + 320)");
+    assert_shows(schedule, "prefetch_f32(c[0, 0], io * 420 + c_line1 * 70 + jo * 32 + c_line0 * 16)");
+    assert_refused(schedule, "prefetch(a, k, spread=io)", "is not reached from");
+    assert_refused(schedule, "prefetch(b, k)", "used inside it");
+    assert_refused(test_begin(*state, MATMUL), "prefetch(a, i)", "the target has no `instr prefetch_f32(");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(packs_with_zeros_past_the_edge),
         TEST(packs_a_decomposed_stage_and_repeats_for_other_loops),
         TEST(refuses_bad_packs),
+        TEST(makes_signed_bytes_unsigned),
+        TEST(prefetches_what_an_iteration_touches),
         TEST(pads_a_convolution_for_dot_products),
         TEST(packs_for_a_user_who_only_pads),
         TEST(refuses_padding_that_would_show),

@@ -1,0 +1,36 @@
+/* A nest while it is being cut into register tiles. */
+#ifndef TENON_RULES_TILING_H
+#define TENON_RULES_TILING_H
+
+#include "rules/tile.h"
+
+enum { MOST_PRODUCTS_UNROLLED = 128 };
+
+typedef struct Tiling {
+    Planner *planner;
+    const Nest *nest;
+    Tile tile;
+    const char *stage; /* valid until the stage is taken apart */
+
+    /* The loops, from the outside in; but see `order_loops` for `panel` and `row_tiles`. */
+    AxisList batches, blocks, row_tiles, terms, rows;
+    Axis panel, vector, lane, member;
+    int window_term; /* its place among the terms, until the loops are ordered; then it is the last */
+    bool packs_weights, panels_outside;
+    bool
+        skips_terms; /* the first term leaves out those that lie beyond the data's edge, so the rows must agree on it */
+    bool may_block;
+    bool gathers_terms; /* the terms were fused although their data is not contiguous */
+} Tiling;
+
+/* tile_operands.c */
+const Buffer *tiling_buffer(const Tiling *tiling, int access);
+bool tiling_has_constant_weights(const Tiling *tiling);
+bool tiling_should_pack_weights(const Tiling *tiling);
+const char *tiling_pack_weights(Tiling *tiling);
+bool tiling_needs_data_copy(const Tiling *tiling, bool reads_past_end);
+void tiling_copy_whole_data(Tiling *tiling);
+void tiling_copy_data_of_tile(Tiling *tiling, AxisList outer);
+void tiling_prefetch_weights(Tiling *tiling, const char *packed);
+
+#endif
