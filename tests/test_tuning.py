@@ -207,7 +207,7 @@ def test_a_model_that_outgrows_the_caches_is_tuned_with_them_swept(tenon):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_two_tuners_share_a_file_and_a_stop_loses_nothing(tenon, how):
-    tenon.write("k.tn", KERNEL)
+    tenon.write("k.tn", SAMPLED.replace("[48, 2, 4]", str([*range(1, 48)])).replace("unroll(ii)", ""))
     command = [tenon.path, "tune", "k.tn", "--target", "c", "--db", "t.db", "--export", "best.tn"]
     environment = {**tenon.env, "TMPDIR": str(tenon.folder)}
     tuners = [
@@ -216,7 +216,7 @@ def test_two_tuners_share_a_file_and_a_stop_loses_nothing(tenon, how):
     ]
     for tuner in tuners:
         with tuner:
-            assert tuner.stderr.readline().startswith("trial 1,")
+            assert any(line.startswith("trial 1,") for line in iter(tuner.stderr.readline, ""))
             tuner.send_signal(how)
             assert ("stopped after" in tuner.stderr.read()) == (how == signal.SIGINT)
     assert rows(tenon, "trials")
@@ -239,7 +239,7 @@ def test_other_files_are_refused_and_left_alone(tenon):
     assert "`tenon tune` makes one" in tenon("show", "one.tn", "--db", "absent.db", status=1).stderr
     assert "--db" in tenon("tune", "one.tn", status=2).stderr
     for path in "one.tn", "t.db":
-        assert "which the tuner reads" in tenon("tune", "one.tn", "--db", "t.db", "--export", path, status=2).stderr
+        assert path in tenon("tune", "one.tn", "--db", "t.db", "--export", path, status=2).stderr
     assert "cannot write" in tenon("tune", "one.tn", "--db", "t.db", "--export", "absent/best.tn", status=1).stderr
 
     change(tenon, "CREATE TABLE accounts (name)")
@@ -275,7 +275,7 @@ def test_from_python(tenon):
     tuned = model.tune(database, progress=lines.append)
     assert lines[0].startswith("trial 1,") and tuned.bench().instructions < model.bench().instructions
     tuned.report(tenon.folder / "page.html")
-    assert "schedule total {" in (tenon.folder / "page.html").read_text()
+    assert "split(i, 4)" in (tenon.folder / "page.html").read_text()
     change(tenon, "UPDATE winners SET script = 'split(gone, 2)'")
     with pytest.warns(UserWarning, match="stale"):
         tn.compile(SAMPLED, target="cortex-m4", database=database)

@@ -1,6 +1,8 @@
 """Tuning through an Executor. Instructions are counted, so every way of measuring must come to the same winner."""
 
+import functools
 import multiprocessing
+import platform
 import signal
 import sqlite3
 import threading
@@ -92,6 +94,20 @@ def test_jobs_that_are_lost_late_or_damaged_are_sent_again(tmp_path, alone):
 def test_a_farm_that_can_do_nothing_says_why(tmp_path):
     with ThreadPoolExecutor(1) as pool, pytest.raises(tn.Error, match=r"on .*cannot find the runner `absent`"):
         tune(tmp_path / "t.db", options={"target": "c", "runner": "absent"}, executor=pool)
+
+
+def test_a_worker_that_is_not_like_the_host_refuses(tmp_path):
+    def field(text):
+        return len(text).to_bytes(8, "little") + text.encode()
+
+    def as_from_another_host(job):
+        other = "x86-64-v3" if platform.machine() == "aarch64" else "aarch64"
+        body = job[:-8].replace(field(tn.targets()["host"].rpartition(" ")[2]), field(other), 1)
+        fnv = functools.reduce(lambda hash, byte: (hash ^ byte) * 0x100000001B3 % 2**64, body, 0xCBF29CE484222325)
+        return body + fnv.to_bytes(8, "little")
+
+    with pytest.raises(tn.Error, match="where the search runs, but this machine lacks"):
+        tune(tmp_path / "t.db", options={"target": "host"}, executor=Inline(lambda _, run: run(as_from_another_host)))
 
 
 def test_a_job_carries_its_files(tmp_path):

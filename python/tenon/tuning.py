@@ -50,6 +50,7 @@ class _Boards:
         with self._changed:
             runner = self._changed.wait_for(lambda: next((r for r in runners if r not in self._busy), ""))
             self._busy.add(runner)
+            self.own = sorted(self.own, key=runner.__eq__)  # so that they take turns
         try:
             yield runner
         finally:

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 enum { FEWEST_TURNS = 5, MOST_TURNS = 100, PATIENCE_WITH_A_LOSS = 3, LONG_RUN_MICROSECONDS = 1000 };
+enum { HANG_SECONDS = 20, RUNS_THAT_ARE_A_HANG = 100 };
 #define SURVEY_SECONDS 0.3
 #define TURN_SECONDS 0.03
 #define DOUBT_IN_DEVIATIONS 3.7 /* two standard errors of a median, from the median deviation */
@@ -134,9 +135,10 @@ static bool wants_turn(const Contestant *untuned, const Contestant *tuned, doubl
            (tuned->turns.count < FEWEST_TURNS * patience || elapsed < seconds * patience);
 }
 
-static bool take_turns(Contestant *untuned, Contestant *tuned, double seconds)
+static bool take_turns(Contestant *untuned, Contestant *tuned, double seconds, const Outcome *outcome)
 {
     double start = process_clock_seconds();
+    tuned->cx->process_limit_seconds = HANG_SECONDS + RUNS_THAT_ARE_A_HANG * outcome->run_seconds;
     while (take_turn(tuned, TURN_SECONDS)) {
         if (!wants_turn(untuned, tuned, seconds, process_clock_seconds() - start))
             return true;
@@ -153,7 +155,7 @@ Outcome check_run(Context *cx, const Job *job)
     bool is_ready = enter(cx, job, false, &untuned), compares = is_ready && job->check.winners.count;
     bool has_rival = compares && enter(cx, job, true, &tuned);
     if (is_ready && survey(&untuned, compares ? TURN_SECONDS : SURVEY_SECONDS, &outcome)) {
-        if (has_rival && take_turns(&untuned, &tuned, job->check.seconds))
+        if (has_rival && take_turns(&untuned, &tuned, job->check.seconds, &outcome))
             outcome.tuned = score_of(cx, &tuned, &untuned);
         outcome.untuned = score_of(cx, &untuned, &untuned);
     }

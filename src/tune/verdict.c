@@ -17,6 +17,12 @@ static double gain_in_races(const Task *task)
                                   : 0;
 }
 
+/* An earlier search's winner that has not raced in this one may have gained any amount. */
+static double credit_of(const Task *task)
+{
+    return task->races ? gain_in_races(task) : INFINITY;
+}
+
 static double gain_in_place(const Task *task, const Outcome *outcome)
 {
     return task_score_in(task, &outcome->untuned).cost - task_score_in(task, &outcome->tuned).cost;
@@ -26,7 +32,7 @@ static double merit_of(const Task *task, const Outcome *outcome)
 {
     if (outcome->tuned.total.problem)
         return gain_in_races(task);
-    return gain_in_place(task, outcome) + fmin(task_score_in(task, &outcome->tuned).doubt, gain_in_races(task));
+    return gain_in_place(task, outcome) + fmin(task_score_in(task, &outcome->tuned).doubt, credit_of(task));
 }
 
 /* Returns how many had no more merit than this. */
@@ -50,18 +56,18 @@ Verdict verdict_reach(const Search *search, TaskList tasks, RecordList winners, 
 {
     Hearing hearing = {search, .outcome = outcome};
     Map checked = scripts_by_key(search->cx, winners);
-    double *merits = cx_array(search->cx, double, tasks.count + 1), raced_gain = 0;
+    double *merits = cx_array(search->cx, double, tasks.count + 1), credit = 0;
     vec_each (task, tasks) {
         if (!map_get_name(&checked, task->key))
             continue;
         merits[hearing.tasks.count] = merit_of(task, outcome);
-        raced_gain += gain_in_races(task);
+        credit += credit_of(task);
         vec_push(search->cx, &hearing.tasks, task);
     }
     Score tuned = outcome->tuned.total, untuned = outcome->untuned.total;
     if (tuned.problem)
         search_report(search, "the model fails with them: %s", tuned.problem);
-    if (tuned.problem || tuned.cost - fmin(tuned.doubt, raced_gain) >= untuned.cost) {
+    if (tuned.problem || tuned.cost - fmin(tuned.doubt, credit) >= untuned.cost) {
         /* If each gains by itself, they harm other layers, and the lesser half goes. */
         if (!drop_winners(&hearing, must_end ? INFINITY : 0))
             drop_winners(&hearing, median_of(merits, hearing.tasks.count));

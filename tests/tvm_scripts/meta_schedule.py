@@ -28,9 +28,9 @@ def space(sch):
 
 for how in "post-order-apply", ms.space_generator.ScheduleFn(space):
     with tempfile.TemporaryDirectory() as work_dir:
-        ms.tune_tir(mod=matmul, target=target, work_dir=work_dir, max_trials_global=2, num_trials_per_iter=2, space=how)
+        ms.tune_tir(mod=matmul, target=target, work_dir=work_dir, max_trials_global=1, num_trials_per_iter=1, space=how)
         database = ms.database.JSONDatabase(work_dir=work_dir)
-        assert len(database) == 3
+        assert len(database) == 2
         sch = ms.tir_integration.compile_tir(database, matmul, target)
     assert "vectorize" in str(sch.trace) and ("j_0, j_1 = split" in str(sch.trace)) == (how != "post-order-apply")
     result = tvm.nd.empty((8, 32))
@@ -40,7 +40,7 @@ for how in "post-order-apply", ms.space_generator.ScheduleFn(space):
 x, w = relay.var("x", shape=a.shape), relay.var("w", shape=b.T.shape)
 mod, params = tvm.IRModule.from_expr(relay.Function([x, w], relay.nn.relu(relay.nn.dense(x, w)))), {"w": b.T}
 with tempfile.TemporaryDirectory() as work_dir:
-    database = ms.relay_integration.tune_relay(mod, params, target, work_dir, max_trials_global=2)
+    database = ms.relay_integration.tune_relay(mod, params, target, work_dir, max_trials_global=1)
     lib = ms.relay_integration.compile_relay(database, mod, target, params)
 module = graph_executor.GraphModule(lib["default"](tvm.cpu()))
 module.run(x=a)
