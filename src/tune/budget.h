@@ -9,7 +9,7 @@ typedef Vec(Task) TaskList;
 TaskList tasks_find(Context *cx, const Graph *graph, const LowerOptions *options);
 
 /* What all its uses cost in a model. */
-Score task_score_in(const Task *task, const ModelScore *score);
+Score task_score_in(const Task *task, const ModelScore *model);
 
 /* Sets each one's `model_cost` and `bound`. */
 void tasks_weigh(Context *cx, TaskList tasks, const ModelScore *untuned);

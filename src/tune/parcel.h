@@ -8,7 +8,7 @@
 Bytes parcel_of_job(Context *cx, const Job *job);
 
 /* Runs the job, through `runner` if that is not NULL. If that cannot be done, the outcome says why. */
-Bytes parcel_run(Context *cx, Bytes job, const char *runner);
+Bytes parcel_run(Context *cx, Bytes bytes, const char *runner);
 
 Outcome parcel_outcome(Context *cx, Bytes bytes);
 
