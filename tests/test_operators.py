@@ -123,15 +123,13 @@ def test_add_broadcasts(agree, dtype):
 
 @pytest.mark.parametrize("name", ["ADD", "SUB"])
 def test_every_pair_of_bytes_adds_exactly(tenon, name):
-    """Most scales get the linear formula. Equal ones make ties, which it cannot always round."""
+    """Most scales get the linear formula. Equal ones make ties, and a tiny result scale leaves it no room."""
     model, random = Model("int8"), np.random.default_rng(0)
     a, b = model.input([256, 1], scale=0.05, zero_point=9), model.input([1, 256], scale=0.031, zero_point=-77)
     twin = model.input([1, 256], scale=0.05, zero_point=0)
-    outputs = [
-        model.apply(name, a, other, activation=activation, scale=scale)
-        for other, scale in [(twin, 0.1), *((b, random.uniform(0.01, 0.3)) for _ in range(4))]
-        for activation in ("NONE", "RELU")
-    ]
+    outputs = [model.call(name, [a, twin], model.tensor(scale=scale, zero_point=0)) for scale in (0.1, 1e-4)]
+    for scale in random.uniform(0.01, 0.3, 4):
+        outputs += [model.apply(name, a, b, activation=activation, scale=scale) for activation in ("NONE", "RELU")]
     values = np.arange(-128, 128, dtype=np.int8)
     inputs = [values.reshape(256, 1), values.reshape(1, 256), values.reshape(1, 256)]
     content = model.bytes(*outputs)
