@@ -96,6 +96,8 @@ static void visit(Tracer *tracer, Node *site)
 
 static void add_writes(Context *cx, Node *node)
 {
+    if (cx->failed)
+        return;
     if (node->is_site && ((const Stmt *)node->facts)->call.instr->is_control)
         vec_push(cx, &node->before, stmt_guard(cx, node_condition(cx, node, WRITES), node->facts));
     for (int i = 0; i < node->child_count && !node->is_site; i++)

@@ -132,7 +132,7 @@ static int adopt_inputs(Context *cx, Fusion *fusion)
     Tensor *between = fusion->producer->outputs.items[0];
     Map names = names_in(cx, fusion->producer->kernel);
     int reads = 0;
-    for (int i = 0; i < fusion->consumer->inputs.count; i++) {
+    for (int i = 0; i < fusion->consumer->inputs.count && !cx->failed; i++) {
         Tensor *input = fusion->consumer->inputs.items[i];
         const Buffer *param = fusion->consumer->kernel->params.items[i];
         const Expr *read = matching_read(cx, fusion->epilogue, param);

@@ -96,6 +96,8 @@ static Interval of_atom(Site site, StmtList loops, const Expr *atom)
 Interval interval_over(Site site, StmtList loops, const Expr *index)
 {
     Context *cx = site.cx;
+    if (cx->failed) /* a loop's variable and its bound may now be one poison */
+        return unbounded;
     Linear sum = linear_of(cx, index);
     Interval total = {expr_index(cx, sum.constant), expr_index(cx, sum.constant), 0};
     vec_each (term, sum.terms) {

@@ -265,6 +265,8 @@ static void try_tilings(Tiling *tiling, int position, unsigned used)
 static Candidate fit(const Request *request, Candidate candidate)
 {
     Context *cx = request->step->cx;
+    if (cx->failed)
+        return (Candidate){.obstacle = ""};
     Candidate uncut = mark_whole_or_update(request, candidate);
     Tiling tiling = {request, candidate, match_outer_loops(cx, candidate_loop(candidate)),
                      match_outer_loops(cx, request->meaning), .fits_uncut = false};
