@@ -58,6 +58,7 @@ typedef struct Arena {
     Space current, reserve;
     bool reserve_is_untouched;
     SpentReserve *spent;
+    void (*watch)(Context *cx);
 } Arena;
 
 static char *chunk_start(Chunk *chunk)
@@ -187,8 +188,15 @@ static void *alloc_from_reserve(Context *cx, size_t bytes)
     return take(&arena->reserve, bytes);
 }
 
+void cx_watch_allocations(Context *cx, void (*watch)(Context *cx))
+{
+    cx->arena->watch = watch;
+}
+
 static bool is_denied(Context *cx)
 {
+    if (cx->arena->watch)
+        cx->arena->watch(cx);
     cx->allocations++;
     return cx->first_denied && cx->allocations >= cx->first_denied;
 }

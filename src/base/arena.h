@@ -15,4 +15,7 @@ bool cx_check_room(Context *cx, size_t bytes);
 
 bool cx_fail_for_memory(Context *cx); /* allocates nothing; returns false */
 
+/* For tests: `watch` is called before each allocation, and may set `cx->first_denied`. */
+void cx_watch_allocations(Context *cx, void (*watch)(Context *cx));
+
 #endif

@@ -4,8 +4,10 @@
 #include "syntax/parse.h"
 #include "syntax/print.h"
 
+#include <glob.h>
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 int test_create_context(void **state)
@@ -137,4 +139,22 @@ void assert_same_results(Context *cx, const Proc *before, const Proc *after, boo
     if (difference)
         fail_msg("%s\nbefore:\n%s\nafter:\n%s", difference, print_kernel_loops(cx, before),
                  print_kernel_loops(cx, after));
+}
+
+const char *test_output_folder(Context *cx, const char *name)
+{
+    const char *cache = getenv("TENON_CACHE_DIR");
+    return cx_format(cx, "%s/%s", cache ? cache : "build", name);
+}
+
+NameList test_fuzz_inputs(Context *cx, bool are_faults)
+{
+    glob_t found;
+    NameList paths = {0};
+    assert_int_equal(glob("tests/fuzz/inputs/*", 0, NULL, &found), 0);
+    for (size_t i = 0; i < found.gl_pathc; i++)
+        if ((strstr(found.gl_pathv[i], "/fault_") != NULL) == are_faults)
+            vec_push(cx, &paths, cx_format(cx, "%s", found.gl_pathv[i]));
+    globfree(&found);
+    return paths;
 }

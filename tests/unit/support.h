@@ -54,4 +54,7 @@ void assert_shows(const Schedule *schedule, const char *phrase);
 /* The step is refused with a message that holds `phrase`, and nothing changes. */
 void assert_refused(Schedule *schedule, const char *step, const char *phrase);
 
+NameList test_fuzz_inputs(Context *cx, bool are_faults); /* the paths in tests/fuzz/inputs that are fault_*, or not */
+const char *test_output_folder(Context *cx, const char *name);
+
 #endif
