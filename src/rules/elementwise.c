@@ -23,6 +23,21 @@ static bool interleaves(const Planner *planner, const Nest *nest, const Axis *al
     return found;
 }
 
+/* In a long transposition, a block of lanes goes through the whole loop along
+ * which their source runs, so that each of its lines is fetched once. */
+static void block_transposition(Planner *planner, const Nest *nest, AxisList *outer, Axis *lane)
+{
+    enum { BLOCK_LANES = 64, SOURCE = ACCESS_TARGET + 1 };
+    if (!planner->target->l1_bytes || nest->accesses.count <= SOURCE || lane->strides[SOURCE] <= 1 ||
+        lane->extent < 4 * BLOCK_LANES || !outer->count || vec_last(*outer).strides[SOURCE] != 1)
+        return;
+    Axis along = vec_last(*outer);
+    vec_last(*outer) = *lane;
+    *lane = plan_split(planner, &vec_last(*outer), BLOCK_LANES, "block", "lane");
+    vec_push(planner->cx, outer, along);
+    plan_reorder(planner, *outer);
+}
+
 bool rule_elementwise(Planner *planner, const Nest *nest)
 {
     Context *cx = planner->cx;
@@ -42,6 +57,7 @@ bool rule_elementwise(Planner *planner, const Nest *nest)
     while (outer.count && vec_last(outer).extent > 1 && axes_join(nest, &vec_last(outer), &lane) &&
            !(shares && lane.extent >= 64 * lanes))
         lane = plan_fuse(planner, outer.items[--outer.count], lane);
+    block_transposition(planner, nest, &outer, &lane);
     if (shares && lane.extent >= 4096 * lanes) {
         vec_push(cx, &outer, lane);
         lane = plan_split(planner, &vec_last(outer), 256 * lanes, "outer", "inner");

@@ -175,6 +175,7 @@ static void special_shapes_get_their_rules(void **state)
          "prefetch(b_packed"},
         {"(a: f32[3, 40], b: f32[40]) -> (c: f32[3]) { for i < 3 { let t = sum[k < 40](a[i, k] * b[k]); c[i] = t } }",
          "sum_lanes"},
+        {"(a: f32[300, 7], b: f32[1]) -> (c: f32[7, 300]) { c[i, j] = a[j, i] + b[0] }", "reorder(j_block, i)"},
         {"(a: f32[3, 40], b: f32[1]) -> (c: f32[40, 3]) { c[i, j] = a[j, i] + b[0] }", "i_run"},
     };
     Context *cx = *state;
