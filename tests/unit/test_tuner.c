@@ -1,9 +1,13 @@
-/* The tuner's two models: what a schedule will cost, and which layer has most to gain. */
+/* The tuner's forecast, its sharing of time, and its jobs. tests/test_tuning*.py have the rest. */
 #include "support.h"
 
+#include "base/text.h"
+#include "run/files.h"
+#include "tenon.h"
 #include "tune/budget.h"
 
 #include <math.h>
+#include <string.h>
 
 static const Option tiles[] = {{100, {1, 8}}, {110, {2, 4}}, {120, {2, 6}}, {115, {3, 3}}};
 static const View plain = {0};
@@ -50,11 +54,56 @@ static void races_go_to_what_is_furthest_above_its_bound(void **state)
     assert_ptr_equal(tasks_most_promising(tasks, 5), &items[0]);
 }
 
+static void count_trials(void *user, const char *line)
+{
+    *(int *)user += text_starts_with(line, "trial ") && !strstr(line, "dropped");
+}
+
+static void jobs_go_out_as_bytes_and_come_back_in_any_order(void **state)
+{
+    static const char text[] = "graph g(x: f32[2, 4]) -> (y: f32[2, 3]) {\n"
+                               "  const w: f32[3, 4] = [1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12]\n"
+                               "  y = dense(x, w)\n"
+                               "}\n";
+    const char *folder = folder_make_temporary(*state, NULL);
+    int trials = 0;
+    TnTuning tuning = {path_join(*state, folder, "t.db"), 1000, 6, .report = count_trials, .user = &trials};
+    TnContext *context = tn_context_create();
+    TnOptions *options = tn_options_create(context);
+    TnModel *model;
+    TnTuner *tuner;
+    assert_int_equal(tn_set_target(options, "c"), TN_OK);
+    assert_int_equal(tn_compile_text(options, "g.tn", text, TN_STAGE_LOWERED, &model), TN_OK);
+    assert_int_equal(tn_tuner_begin(model, &tuning, &tuner), TN_OK);
+    int most_out = 0;
+    for (Vec(TnJob) results = {0};;) {
+        const TnJob *job = NULL;
+        while (tn_tuner_ask(tuner, &job) == TN_OK && job) {
+            TnJob result = {.number = job->number};
+            assert_int_equal(tn_job_run(context, job->bytes, job->size_bytes, NULL, &result.bytes, &result.size_bytes),
+                             TN_OK);
+            vec_push(*state, &results, result);
+        }
+        if (!results.count)
+            break;
+        most_out = results.count > most_out ? results.count : most_out;
+        TnJob last = results.items[--results.count];
+        assert_int_equal(tn_tuner_tell(tuner, last.number, last.bytes, last.size_bytes), TN_OK);
+        assert_int_equal(tn_tuner_lose(tuner, last.number, "told twice"), TN_BAD_ARGUMENT);
+    }
+    assert_int_equal(tn_tuner_end(tuner), TN_OK);
+    assert_int_equal(trials, 6);
+    assert_int_equal(most_out, 2);
+    tn_context_destroy(context);
+    folder_remove(folder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(the_forecast_starts_from_the_estimates_and_learns),
         TEST(races_go_to_what_is_furthest_above_its_bound),
+        TEST(jobs_go_out_as_bytes_and_come_back_in_any_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
