@@ -122,6 +122,7 @@ def test_a_winner_that_loses_in_the_whole_model_is_dropped(tenon):
     change(tenon, "UPDATE winners SET script = 'reorder(k, i)', cost = 1")
     assert "keeps its untuned schedule" in tenon("tune", "k.tn", *ON_M4, "--db", "t.db", "--seconds", 0).stderr
     assert not rows(tenon, "winners")
+    assert not tenon("show", "k.tn", *ON_M4, "--db", "t.db").stderr
 
     change(tenon, "INSERT INTO winners SELECT key, 'split(gone, 2)', '', 1 FROM trials LIMIT 1")
     said = tenon("tune", "k.tn", *ON_M4, "--db", "t.db").stderr

@@ -29,10 +29,8 @@ struct TnChoices {
 TnStatus tn_set_database(TnOptions *options, const char *path)
 {
     Context *cx = options->context->cx;
-    Map scripts = {0};
     file_note_read(cx, path);
-    if (tune_read_scripts(cx, api_copy(cx, path), &scripts))
-        options->compile.tuned_scripts = scripts;
+    tune_read_database(cx, api_copy(cx, path), &options->compile);
     return api_finish(options->context);
 }
 

@@ -21,6 +21,7 @@ typedef struct CompileOptions {
     PoolList pools;
     Vec(const Source *) overlay_sources;
     Map tuned_scripts;    /* `compile_tuning_key` -> steps, as text */
+    Map tuned_keys;       /* those, and the keys of layers that were tuned without gain */
     Decisions *decisions; /* for the tuner, whose graphs have one layer */
 } CompileOptions;
 

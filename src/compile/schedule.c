@@ -98,7 +98,7 @@ bool schedule_layers(Context *cx, Graph *graph, const CompileOptions *options)
             return refuse_unbound_sizes(cx, layer->kernel);
         layer->given_schedule = layer->schedule;
         const char *key = compile_tuning_key(cx, layer, &options->lower);
-        uses_records |= map_get_name(&options->tuned_scripts, key) != NULL;
+        uses_records |= map_get_name(&options->tuned_keys, key) != NULL;
         layer->twin = map_get_name(&by_key, key);
         if (layer->twin) {
             layer->scheduled = layer->twin->scheduled;
@@ -110,7 +110,7 @@ bool schedule_layers(Context *cx, Graph *graph, const CompileOptions *options)
             return blame_layer(cx, graph, layer);
         }
     }
-    if (options->tuned_scripts.count && !uses_records)
+    if (options->tuned_keys.count && !uses_records)
         warn_of_unused_records(cx, &options->lower);
     return !cx->failed;
 }

@@ -8,7 +8,7 @@
 #include <string.h>
 
 #define REACH_OF_THE_BEST 0.9 /* even the best layer is taken to be this far from the machine's limit */
-#define LEAST_HEADROOM 0.03
+#define LEAST_HEADROOM 0.05
 
 TaskList tasks_find(Context *cx, const Graph *graph, const LowerOptions *options)
 {
@@ -82,7 +82,7 @@ static double promise_of(const Task *task)
 {
     double cost = task->model_cost * (task->untuned_cost > 0 ? task->best_cost / task->untuned_cost : 1);
     double headroom = fmax(cost - task->bound, LEAST_HEADROOM * cost) * task->uses.count;
-    return headroom / (1 + 0.25 * task->races + task->fruitless_races + 2 * task->races_under_way);
+    return headroom / (1 + 0.25 * task->races + 2 * task->races_under_way) / pow(1 + task->fruitless_races, 1.5);
 }
 
 Task *tasks_most_promising(TaskList tasks, int64_t most_trials_per_layer)

@@ -179,6 +179,15 @@ Record database_winner(Database *database, const char *key)
     return winners.count ? winners.items[0] : (Record){0};
 }
 
+Map database_keys(Database *database)
+{
+    RecordList rows = {0};
+    if (!database->is_blank)
+        query(database, "SELECT key, '', '', 0 FROM (SELECT key FROM trials UNION SELECT key FROM winners)",
+              (Record){0}, &rows);
+    return scripts_by_key(database->cx, rows);
+}
+
 Map scripts_by_key(Context *cx, RecordList records)
 {
     Map scripts = {0};

@@ -29,6 +29,7 @@ bool database_set_winner(Database *database, Record winner);
 bool database_drop_winner(Database *database, const char *key);
 Record database_winner(Database *database, const char *key); /* its script is NULL if there is none */
 RecordList database_winners(Database *database);
+Map database_keys(Database *database); /* of the winners and the trials */
 
 Map scripts_by_key(Context *cx, RecordList records);
 

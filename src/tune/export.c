@@ -6,11 +6,17 @@
 
 #include <string.h>
 
-bool tune_read_scripts(Context *cx, const char *database_path, Map *scripts)
+bool tune_read_database(Context *cx, const char *path, CompileOptions *options)
 {
-    Database *database = database_open(cx, database_path, false);
-    *scripts = scripts_by_key(cx, database ? database_winners(database) : (RecordList){0});
-    return !cx->failed;
+    Database *database = database_open(cx, path, false);
+    if (!database)
+        return false;
+    Map scripts = scripts_by_key(cx, database_winners(database)), keys = database_keys(database);
+    if (cx->failed)
+        return false;
+    options->tuned_scripts = scripts;
+    options->tuned_keys = keys;
+    return true;
 }
 
 /* Nothing fuses into a kernel that the user both wrote and scheduled, so what fusion made of it is written out. */

@@ -284,6 +284,19 @@ static void consider(Search *search, Task *task, const Candidate *candidate, Sco
     task->is_exhausted = false;
 }
 
+/* The cheapest first, as the next gets its turn only if the model has no room for that. */
+static void consider_all(Search *search, Task *task, CandidateList candidates, Score *scores)
+{
+    bool *is_done = cx_array(search->cx, bool, candidates.count);
+    for (int turn = 1; turn < candidates.count; turn++) {
+        int next = 0;
+        for (int i = 1; i < candidates.count; i++)
+            next = !is_done[i] && (!next || scores[i].cost < scores[next].cost) ? i : next;
+        is_done[next] = true;
+        consider(search, task, &candidates.items[next], &scores[next], candidates.items);
+    }
+}
+
 static void report_candidate(Search *search, const Task *task, const Candidate *candidate, Score score)
 {
     Context *cx = search->cx;
@@ -314,15 +327,7 @@ void task_learn(Search *search, Task *task, CandidateList candidates, double bas
     Score *scores = scaled_scores(search, outcome, base_cost > 0 ? base_cost : task->untuned_cost);
     task->races++;
     task->fruitless_races++;
-    for (bool *is_done = cx_array(cx, bool, candidates.count);;) { /* the cheapest first */
-        int next = 0;
-        for (int i = 1; i < candidates.count; i++)
-            next = !is_done[i] && (!next || scores[i].cost < scores[next].cost) ? i : next;
-        if (!next)
-            break;
-        is_done[next] = true;
-        consider(search, task, &candidates.items[next], &scores[next], candidates.items);
-    }
+    consider_all(search, task, candidates, scores);
     database_begin(search->database);
     for (int i = 1; i < candidates.count && !cx->failed; i++) {
         const Candidate *candidate = &candidates.items[i];

@@ -37,8 +37,8 @@ void tuner_tell(Tuner *tuner, int64_t number, Outcome outcome);
 /* Reports, and exports. It does so after an interrupt too. */
 bool tuner_end(Tuner *tuner);
 
-/* Enters the database's winners, as key -> script. */
-bool tune_read_scripts(Context *cx, const char *database_path, Map *scripts);
+/* Gives the options the database's winners. */
+bool tune_read_database(Context *cx, const char *path, CompileOptions *options);
 
 /* A file for --with that gives each layer of `graph` its script from `scripts`. If it `is_tuned` with them already,
  * those that were stale are left out. */
