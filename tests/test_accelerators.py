@@ -329,6 +329,7 @@ def test_every_token_and_fence_is_needed(tenon, target, flags, pattern):
         ("c", matmul(8, 8, 8, steps="offload(c, [1, 1, 1])"), "use --target gemmini or --target vta"),
         ("c", matmul(8, 8, 8, steps="tensorize(i, gemm)"), "use --target vta"),
         ("c", "kernel k(x: i8[16]) -> (y: i8[16]) { store(y[0], x[0]) }", "use --target vta"),
+        ("c", "kernel k(x: i8[16]) -> (y: i8[16]) { prefetch_i8(x[0], 0) }", "use --target aarch64-neon or"),
         ("vta", COPY.format("i32[8, 16]", "acc"), "t is in acc, which the CPU cannot reach"),
         (
             "vta",

@@ -12,14 +12,25 @@ const char *embedded_text(const char *path)
     return NULL;
 }
 
-const char *embedded_suggest_targets(Context *cx, const char *phrase, const char *otherwise)
+/* A part is no target, so those that extend it stand for it. */
+static void find_targets(Context *cx, const char *phrase, NameList *options)
 {
     static const char folder[] = "targets/";
-    NameList options = {0};
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
-        const char *name = file->path + strlen(folder);
-        if (text_starts_with(file->path, folder) && strstr(file->text, phrase))
-            vec_push(cx, &options, cx_format(cx, "--target %.*s", (int)(strlen(name) - strlen(".tn")), name));
+        if (!text_starts_with(file->path, folder) || !strstr(file->text, phrase))
+            continue;
+        const char *path = file->path + strlen(folder);
+        const char *name = cx_format(cx, "%.*s", (int)(strlen(path) - strlen(".tn")), path);
+        if (text_starts_with(name, "parts/"))
+            find_targets(cx, cx_format(cx, "extends \"%s\"", name), options);
+        else
+            vec_push(cx, options, cx_format(cx, "--target %s", name));
     }
+}
+
+const char *embedded_suggest_targets(Context *cx, const char *phrase, const char *otherwise)
+{
+    NameList options = {0};
+    find_targets(cx, phrase, &options);
     return options.count ? cx_format(cx, "; use %s", text_join(cx, options, " or ")) : otherwise;
 }
