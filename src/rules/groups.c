@@ -12,6 +12,16 @@ static int64_t find_divisor(const Expr *expr, const Expr *var)
     return divisor;
 }
 
+/* A dot product of integers takes neighbouring terms from one place for all its lanes. */
+static bool suits_dot_product(const Nest *nest)
+{
+    bool has_run = false;
+    vec_each (axis, nest->axes)
+        for (int i = 1; i <= nest->term_loads && axis->reduces && axis->extent > 1; i++)
+            has_run |= axis->strides[i] == 1;
+    return has_run && !type_is_float(nest->term->type);
+}
+
 bool rule_groups(Planner *planner, const Nest *nest)
 {
     for (int i = 0; nest->term && i < nest->axes.count; i++) {
@@ -20,7 +30,8 @@ bool rule_groups(Planner *planner, const Nest *nest)
         if (width < 2 || width >= axis.extent)
             continue;
         int64_t lanes = plan_lanes(planner, nest->term->type);
-        bool shares = type_is_float(nest->term->type) && lanes % width == 0 && plan_can_permute(planner);
+        bool shares = type_bytes(nest->term->type) == 4 && !suits_dot_product(nest) && lanes % width == 0 &&
+                      plan_can_permute(planner);
         plan_split(planner, &axis, shares ? lanes : width, "groups", "within");
         return true;
     }
