@@ -4,7 +4,8 @@
  *     y[i, j] = sum[k](i32(a[i, k]) * f)  =>  excess[j] = -128 * sum[k](f)
  *                                           y[i, j] = excess[j] + sum[k](i32(u[i, k]) * f)
  *
- * Each u is a + 128, and integer sums wrap, so the two are equal. */
+ * Each u is a + 128, and integer sums wrap, so the two are equal. The new stages stand outside the loops that would
+ * only repeat them. */
 #include "ir/reduction.h"
 #include "ir/walk.h"
 #include "schedule/staging.h"
@@ -78,6 +79,31 @@ static int widened_side(const Expr *term, const Buffer *buffer)
     return -1;
 }
 
+static bool is_same_throughout(Context *cx, const Stmt *stage, const Stmt *loop)
+{
+    BufferList inputs = inputs_of(cx, stage);
+    vec_each (input, inputs)
+        if (stmt_find_let(loop, *input))
+            return false;
+    return !stmt_mentions(stage, loop->loop.var) && !first_written(loop, inputs, NULL);
+}
+
+/* Puts `stage` before `nest`, or before a loop around it. It stays inside guards, which its reads may need. */
+static const Stmt *place_early(Context *cx, const Stmt *root, const Stmt *nest, const Stmt *stage)
+{
+    StmtList path = stmt_path(cx, root, nest);
+    const Stmt *place = nest;
+    for (int i = path.count - 2; i >= 0; i--) {
+        const Stmt *around = path.items[i];
+        if (around->kind == STMT_SEQ)
+            continue;
+        if (!stmt_is_counted_loop(cx, around) || !is_same_throughout(cx, stage, around))
+            break;
+        place = around;
+    }
+    return stmt_replace(cx, root, place, stmt_then(cx, stage, place));
+}
+
 const Proc *apply_make_unsigned(Step *step)
 {
     Context *cx = step->cx;
@@ -99,12 +125,13 @@ const Proc *apply_make_unsigned(Step *step)
     const Stmt *before = excess_stage(step, loops, reduce, factors[!side], &excess);
     if (cx->failed)
         return NULL;
-    before = stmt_then(cx, unsigned_copy(cx, buffer, copy), before);
     factors[side] = expr_cast(cx, reduce->type, expr_load(cx, copy, factors[side]->args[0]->args));
     const Expr *total = expr_reduce(cx, OP_ADD, expr_op(cx, OP_MUL, factors), reduce->args + 1, reduce->count - 1);
     Stmt *changed = stmt_clone(cx, store);
     changed->store.value = expr_replace(cx, store->store.value, reduce, expr_add(cx, excess, total));
     const Stmt *nest = stmt_replace(cx, loops.items[0], store, changed);
-    const Proc *proc = step_replace(step, loops.items[0], stmt_then(cx, before, nest));
+    const Stmt *body = stmt_replace(cx, step->proc->body, loops.items[0], nest);
+    body = place_early(cx, body, nest, unsigned_copy(cx, buffer, copy));
+    const Proc *proc = step_replace(step, step->proc->body, place_early(cx, body, nest, before));
     return is_input(step->proc, buffer) ? proc : proc_speculating(cx, proc);
 }

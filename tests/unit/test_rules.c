@@ -7,6 +7,8 @@
 #include "syntax/print.h"
 #include "target/product.h"
 
+#include <string.h>
+
 typedef struct Outcome {
     const char *script;
     const Proc *lowered;
@@ -160,6 +162,9 @@ static void special_shapes_get_their_rules(void **state)
         {"(x: u8[4, 9, 24], w: i8[40, 3, 12]) -> (y: i32[4, 7, 40]) {"
          "  y[h, v, o] = sum[s < 3, c < 12](i32(x[h, v + s, o / 20 * 12 + c]) * i32(w[o, s, c])) }",
          "dot4_u8_i8"},
+        {"(x: i8[4, 5, 12], w: i8[3, 3, 24]) -> (y: i32[2, 3, 24]) {"
+         "  y[h, v, o] = sum[r < 3, s < 3](i32(x[h + r, v + s, o / 2]) * i32(w[r, s, o])) }",
+         "o_within = split(o, 16)"},
         {"(x: u8[5, 8, 8], w: i8[3, 3, 8]) -> (y: i32[3, 6, 8]) {"
          "  y[h, v, o] = sum[r < 3, s < 3](i32(x[h + r, v + s, o]) * i32(w[r, s, o])) }",
          "v_pixel"},
@@ -182,6 +187,21 @@ static void special_shapes_get_their_rules(void **state)
     const Target *target = target_load(cx, "x86-64-v4-vnni");
     for (int i = 0; i < COUNT_OF(cases); i++)
         assert_contains(check_answer(cx, cx_format(cx, "kernel k%s", cases[i][0]), target, true).script, cases[i][1]);
+}
+
+static void a_long_recurrence_does_not_convert_all_its_states(void **state)
+{
+    Context *cx = *state;
+    const Target *target = target_load(cx, "x86-64-v4-vnni");
+    for (int steps = 2; steps <= 200; steps *= 100) {
+        const char *text = cx_format(cx,
+                                     "kernel k(x: i8[16], w: i8[16, 16]) -> (h: i8[%d, 16]) {"
+                                     "  for a < 16 { h[0, a] = x[a] }"
+                                     "  for t < %d { let p: i32[16]; p[j] = sum[k < 16](i32(h[t, k]) * i32(w[j, k]));"
+                                     "    for n < 16 { h[t + 1, n] = i8(p[n]) } } }",
+                                     steps + 1, steps);
+        assert_int_equal(strstr(check_answer(cx, text, target, true).script, "make_unsigned") != NULL, steps == 2);
+    }
 }
 
 static void threads_keep_to_their_rows(void **state)
@@ -221,6 +241,7 @@ int main(void)
         TEST(reductions_along_memory_keep_partial_results),
         TEST(only_long_work_is_shared_among_threads),
         TEST(special_shapes_get_their_rules),
+        TEST(a_long_recurrence_does_not_convert_all_its_states),
         TEST(threads_keep_to_their_rows),
         TEST(a_recurrence_is_left_in_order),
     };

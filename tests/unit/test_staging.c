@@ -197,6 +197,25 @@ static void makes_signed_bytes_unsigned(void **state)
     assert_refused(schedule, "make_unsigned(x, y)", "take this step first");
 }
 
+static void makes_bytes_unsigned_no_oftener_than_they_change(void **state)
+{
+    static const char *const cases[][2] = {
+        {"x[t, k]) * i32(w[j, k]", "* -128\n    }\n  }\n  for t < 3"},
+        {"x[t, k]) * i32(h[t, k] + w[j, k]", "^ 128\n    }\n  }\n  for t < 3"},
+        {"h[t, k]) * i32(w[j, k]", "* -128\n    }\n  }\n  for t < 3"},
+    };
+    for (int i = 0; i < COUNT_OF(cases); i++) {
+        Schedule *schedule = test_begin(
+            *state, cx_format(*state,
+                              "kernel k(x: i8[3, 4], w: i8[4, 4]) -> (h: i8[4, 4]) { for m < 4 { h[0, m] = x[0, m] }"
+                              "  for t < 3 { let p: i32[4]; p[j] = sum[k < 4](i32(%s));"
+                              "    for n < 4 { h[t + 1, n] = i8(p[n]) } } }",
+                              cases[i][0]));
+        assert_accepted(schedule, cx_format(*state, "make_unsigned(%c, p)", cases[i][0][0]));
+        assert_shows(schedule, cases[i][1]);
+    }
+}
+
 static void prefetches_what_an_iteration_touches(void **state)
 {
     const char *hint = "instr prefetch_f32(first: f32[1], offset: index) { does nothing emit \"\" }";
@@ -218,6 +237,7 @@ int main(void)
         TEST(packs_a_decomposed_stage_and_repeats_for_other_loops),
         TEST(refuses_bad_packs),
         TEST(makes_signed_bytes_unsigned),
+        TEST(makes_bytes_unsigned_no_oftener_than_they_change),
         TEST(prefetches_what_an_iteration_touches),
         TEST(pads_a_convolution_for_dot_products),
         TEST(packs_for_a_user_who_only_pads),
