@@ -84,7 +84,6 @@ Code code_cast(Context *cx, const char *type, Code operand);
 Code emit_scalar(Emitter *emitter, const Expr *expr);
 const char *emit_address(Emitter *emitter, const Expr *load);
 const Expr *emit_position(Emitter *emitter, const Expr *load);
-const Expr *emit_stored_value(Context *cx, const Stmt *store); /* with an update spelt out */
 
 /* The helpers of a rescale leave the clamping of its shift to the emitter, which can usually prove it needless. */
 const Expr *emit_with_shift_in_range(const Emitter *emitter, const Expr *expr);

@@ -129,7 +129,7 @@ void emit_stmt(Emitter *emitter, const Stmt *stmt)
     case STMT_IF: emit_branch(emitter, stmt); break;
     case STMT_LET: emit_let(emitter, stmt->buffer); break;
     case STMT_STORE: {
-        const char *value = emit_scalar(emitter, emit_stored_value(cx, stmt)).text;
+        const char *value = emit_scalar(emitter, store_whole_value(cx, &stmt->store)).text;
         text_line(emitter->text, "%s = %s;", emit_scalar(emitter, stmt->store.target).text, value);
         break;
     }

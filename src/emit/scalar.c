@@ -199,9 +199,3 @@ Code emit_scalar(Emitter *emitter, const Expr *expr)
     cx_fail(emitter->cx, "%s has not been lowered", emitter->function_name);
     return (Code){"", PREC_CALL};
 }
-
-const Expr *emit_stored_value(Context *cx, const Stmt *store)
-{
-    return store->store.updates ? expr_binary(cx, store->store.op, store->store.target, store->store.value)
-                                : store->store.value;
-}

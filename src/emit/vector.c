@@ -338,7 +338,7 @@ static void emit_vector_store(Emitter *emitter, const Stmt *store)
 {
     Context *cx = emitter->cx;
     const Lanes *lanes = emitter->lanes;
-    const Expr *target = store->store.target, *stored = emit_stored_value(cx, store);
+    const Expr *target = store->store.target, *stored = store_whole_value(cx, &store->store);
     const char *name = emitter_name(emitter, target->buffer);
     if (is_held_as_vector(emitter, target)) {
         Code value = emit_vector(emitter, stored);
@@ -372,7 +372,7 @@ static void emit_vector_store(Emitter *emitter, const Stmt *store)
 static bool is_done_at_once(Emitter *emitter, const Stmt *stmt)
 {
     if (stmt->kind == STMT_STORE)
-        return has_vector_form(emitter, emit_stored_value(emitter->cx, stmt), false);
+        return has_vector_form(emitter, store_whole_value(emitter->cx, &stmt->store), false);
     for (int i = 0; i < stmt_expr_count(stmt); i++)
         if (varies(emitter->lanes, stmt_expr(stmt, i)))
             return false;

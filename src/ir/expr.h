@@ -93,6 +93,7 @@ bool expr_is_op(const Expr *expr, Op op);
 bool expr_is_choice(const Expr *expr);               /* its first operand decides which others are evaluated */
 bool expr_is_int(const Expr *expr, int64_t value);   /* an integer, index or bool constant of this value */
 bool expr_get_int(const Expr *expr, int64_t *value); /* false unless it is such a constant */
+bool expr_divides_by_constant(const Expr *expr, Op op, int64_t *divisor); /* `op` is / or %, by a positive one */
 bool expr_contains(const Expr *expr, const Expr *part);
 bool expr_contains_any(const Expr *expr, ExprList parts);
 bool expr_reads(const Expr *expr, const Buffer *buffer);

@@ -6,6 +6,11 @@ bool expr_is_op(const Expr *expr, Op op)
     return expr->kind == EXPR_OP && expr->op == op;
 }
 
+bool expr_divides_by_constant(const Expr *expr, Op op, int64_t *divisor)
+{
+    return expr_is_op(expr, op) && expr_get_int(expr->args[1], divisor) && *divisor > 0;
+}
+
 bool expr_is_choice(const Expr *expr)
 {
     return expr_is_op(expr, OP_SELECT) || expr_is_op(expr, OP_AND) || expr_is_op(expr, OP_OR);

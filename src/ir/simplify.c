@@ -19,11 +19,6 @@ static int64_t gcd(int64_t a, int64_t b)
     return b ? gcd(b, a % b) : llabs(a);
 }
 
-static bool divides_by_constant(const Expr *expr, Op op, int64_t *divisor)
-{
-    return expr_is_op(expr, op) && expr_get_int(expr->args[1], divisor) && *divisor > 0;
-}
-
 static const Expr *sole_atom(Linear sum)
 {
     return sum.terms.count == 1 && sum.terms.items[0].coefficient == 1 ? sum.terms.items[0].atom : expr_poison();
@@ -71,7 +66,8 @@ static Linear divide_rest(Context *cx, const Scope *scope, Op op, Linear rest, i
 
     /* (x / a) / b = x / (a*b), and (x % (a*b)) % b = x % b. */
     const Expr *atom = rest.constant == 0 ? sole_atom(rest) : expr_poison();
-    if (divides_by_constant(atom, op, &inner) && (op == OP_DIV ? inner < INT32_MAX / divisor : inner % divisor == 0))
+    if (expr_divides_by_constant(atom, op, &inner) &&
+        (op == OP_DIV ? inner < INT32_MAX / divisor : inner % divisor == 0))
         return divide(cx, scope, op, linear_of(cx, atom->args[0]), op == OP_DIV ? inner * divisor : divisor);
     return linear_of(cx, expr_with(cx, op, linear_expr(cx, rest), divisor));
 }
@@ -90,7 +86,7 @@ static Linear rejoin_divisions(Context *cx, const Scope *scope, Linear sum)
 {
     vec_each (term, sum.terms) {
         int64_t divisor, times;
-        if (!divides_by_constant(term->atom, OP_MOD, &divisor) ||
+        if (!expr_divides_by_constant(term->atom, OP_MOD, &divisor) ||
             __builtin_mul_overflow(term->coefficient, divisor, &times))
             continue;
         Linear whole = linear_of(cx, term->atom->args[0]);
@@ -159,7 +155,7 @@ static const Expr *simplify_inequality(Context *cx, const Scope *scope, Linear s
         vec_push(cx, &terms.terms, (Term){term->atom, term->coefficient / factor * sign});
     int64_t limit = sign > 0 ? -floor_div(sum.constant, factor) : floor_div(sum.constant, factor) + 1;
     Op op = sign > 0 ? OP_GE : OP_LT;
-    if (divides_by_constant(sole_atom(terms), OP_DIV, &divisor) && llabs(limit) < INT32_MAX / divisor)
+    if (expr_divides_by_constant(sole_atom(terms), OP_DIV, &divisor) && llabs(limit) < INT32_MAX / divisor)
         return simplify_expr(cx, scope, expr_with(cx, op, sole_atom(terms)->args[0], limit * divisor));
     return expr_with(cx, op, linear_expr(cx, terms), limit);
 }
@@ -225,7 +221,7 @@ static const Expr *simplify_node(Context *cx, const Scope *scope, const Expr *ex
     if (is_sum(expr))
         return linear_expr(cx, linear_of(cx, expr));
     if (expr->type == TYPE_INDEX &&
-        (divides_by_constant(expr, OP_DIV, &divisor) || divides_by_constant(expr, OP_MOD, &divisor)))
+        (expr_divides_by_constant(expr, OP_DIV, &divisor) || expr_divides_by_constant(expr, OP_MOD, &divisor)))
         return linear_expr(cx, divide(cx, scope, expr->op, linear_of(cx, expr->args[0]), divisor));
     if (expr->op == OP_RESCALE && range_of(cx, scope, expr->args[0]).min >= 0 &&
         range_of(cx, scope, expr->args[1]).min >= 0)

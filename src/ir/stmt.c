@@ -102,6 +102,11 @@ const Stmt *stmt_update(Context *cx, const Expr *target, Op op, const Expr *valu
     return make_store(cx, (Store){.target = target, .value = expr_binary(cx, op, target, value)});
 }
 
+const Expr *store_whole_value(Context *cx, const Store *store)
+{
+    return store->updates ? expr_binary(cx, store->op, store->target, store->value) : store->value;
+}
+
 const Stmt *stmt_call(Context *cx, const Instr *instr, ExprList args)
 {
     return make(cx, (Stmt){.kind = STMT_CALL, .call = {instr, args}});

@@ -113,6 +113,8 @@ const Stmt *stmt_store(Context *cx, const Expr *target, const Expr *value);
 const Stmt *stmt_update(Context *cx, const Expr *target, Op op, const Expr *value);
 const Stmt *stmt_call(Context *cx, const Instr *instr, ExprList args);
 
+const Expr *store_whole_value(Context *cx, const Store *store); /* with an update spelt out */
+
 /* Copies that keep the label and location. */
 Stmt *stmt_clone(Context *cx, const Stmt *stmt); /* to change before it is first used */
 const Stmt *stmt_labelled(Context *cx, const Stmt *stmt, const char *label);

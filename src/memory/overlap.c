@@ -87,11 +87,6 @@ static bool is_precise(const Band *band, const Levels *levels)
     return magnitude < LARGEST_MAGNITUDE;
 }
 
-static bool divides_by_constant(const Expr *atom, Op op, int64_t *divisor)
-{
-    return expr_is_op(atom, op) && expr_get_int(atom->args[1], divisor) && *divisor > 0;
-}
-
 static Band band_of_atom(const Survey *survey, Site site, const Expr *atom)
 {
     Context *cx = survey->cx;
@@ -99,7 +94,7 @@ static Band band_of_atom(const Survey *survey, Site site, const Expr *atom)
     int64_t divisor;
     if (known)
         return *known;
-    if (divides_by_constant(atom, OP_DIV, &divisor)) {
+    if (expr_divides_by_constant(atom, OP_DIV, &divisor)) {
         Band dividend = band_of(survey, site, linear_of(cx, atom->args[0])), quotient = {0};
         dividend.least -= (double)(divisor - 1);
         band_add(&quotient, &dividend, 1 / (double)divisor);
@@ -125,7 +120,7 @@ static Linear without_remainders(Context *cx, Linear sum)
     Linear result = sum;
     int64_t divisor;
     vec_each (term, sum.terms) {
-        if (!divides_by_constant(term->atom, OP_MOD, &divisor) || divisor > INT32_MAX ||
+        if (!expr_divides_by_constant(term->atom, OP_MOD, &divisor) || divisor > INT32_MAX ||
             term->coefficient != (int32_t)term->coefficient)
             continue;
         const Expr *multiple = expr_with(cx, OP_MUL, expr_op(cx, OP_DIV, term->atom->args), divisor);

@@ -41,8 +41,7 @@ static void study_meaning(Tester *tester)
     int roundings = 0;
     vec_each (stmt, stores) {
         const Store *store = &(*stmt)->store;
-        const Expr *value =
-            store->updates ? expr_binary(tester->cx, store->op, store->target, store->value) : store->value;
+        const Expr *value = store_whole_value(tester->cx, store);
         int own = count_float_operations(value, OP_ADD) + count_float_operations(value, OP_SUB) +
                   count_float_operations(value, OP_MUL) + count_float_operations(value, OP_DIV);
         roundings += store->updates || reduction_of(*stmt) ? 2 * own : own;

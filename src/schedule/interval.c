@@ -81,7 +81,7 @@ static Interval of_atom(Site site, StmtList loops, const Expr *atom)
     if (expr_is_op(atom, OP_MIN) || expr_is_op(atom, OP_MAX))
         return of_extreme(site, loops, atom);
     int64_t divisor = 0;
-    if ((expr_is_op(atom, OP_DIV) || expr_is_op(atom, OP_MOD)) && expr_get_int(atom->args[1], &divisor) && divisor > 0)
+    if (expr_divides_by_constant(atom, OP_DIV, &divisor) || expr_divides_by_constant(atom, OP_MOD, &divisor))
         return of_division(site, loops, atom, divisor);
 
     const Scope *scope = site.scope;

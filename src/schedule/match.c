@@ -248,11 +248,6 @@ static bool match_exprs(Search *search, Decided decided, const Goal *goal)
 
 /* Statements */
 
-static const Expr *stored_value(Context *cx, const Store *store)
-{
-    return store->updates ? expr_binary(cx, store->op, store->target, store->value) : store->value;
-}
-
 static const char *describe_stmt(Context *cx, const Stmt *stmt)
 {
     switch (stmt->kind) {
@@ -288,8 +283,8 @@ static bool match_stmts(Search *search, Decided decided, const Goal *goal)
             return false;
         break;
     case STMT_STORE:
-        goals = exprs_goal(search, stored_value(cx, &pattern->store), stored_value(cx, &subject->store), conditional,
-                           goals);
+        goals = exprs_goal(search, store_whole_value(cx, &pattern->store), store_whole_value(cx, &subject->store),
+                           conditional, goals);
         goals = exprs_goal(search, pattern->store.target, subject->store.target, conditional, goals);
         break;
     case STMT_FOR:

@@ -205,8 +205,7 @@ static void write_c(Reader *reader, Text *text, const Stmt *stmt)
         break;
     case STMT_STORE: {
         const Store *store = &stmt->store;
-        const char *value =
-            c_expr(reader, store->updates ? expr_binary(cx, store->op, store->target, store->value) : store->value);
+        const char *value = c_expr(reader, store_whole_value(cx, store));
         text_line(text, "%s = %s;", c_expr(reader, store->target), value);
         break;
     }
