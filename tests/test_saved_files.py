@@ -41,6 +41,8 @@ SAVINGS = {
     "Latin-1": lambda text: text.encode("latin-1"),
     "tabs": lambda text: text.replace("    ", "\t").replace(" (", "\t(").replace("#define ", "#define\t").encode(),
     "non-breaking spaces": lambda text: text.replace(" ", "\u00a0").encode(),
+    "the same in Latin-1": lambda text: text.replace(" ", "\u00a0").encode("latin-1"),
+    "figure spaces": lambda text: text.replace(" ", "\u2007").encode(),
 }
 AWKWARD = 'Zoë\'s "new" $models, (1) #2'
 STAND_INS = {

@@ -128,15 +128,18 @@ static size_t plain_text(char *out, const uint8_t *bytes, size_t size)
 {
     static const struct {
         const char *saved, *plain;
-    } forms[] = {{"\r\n", "\n"},        {"\r", "\n"},         {"\xc2\xa0", " "},
-                 {"\xe2\x80\xaf", " "}, {"\xef\xbb\xbf", ""}, {"\xe2\x80\x8b", ""}};
+    } forms[] = {{"\r\n", "\n"},        {"\r", "\n"},         {"\xc2\xa0", " "},   {"\xe2\x80\xaf", " "},
+                 {"\xe2\x80\x87", " "}, {"\xef\xbb\xbf", ""}, {"\xe2\x80\x8b", ""}};
     size_t length = 0;
     for (size_t i = 0; i < size;) {
         int form = bytes[i] == '\r' || bytes[i] >= 0x80 ? 0 : COUNT_OF(forms);
         while (form < COUNT_OF(forms) && !bytes_start_with(bytes + i, size - i, forms[form].saved))
             form++;
         if (form == COUNT_OF(forms)) {
-            out[length++] = (char)bytes[i++];
+            /* After ASCII, this byte is no UTF-8: it is the non-breaking space of Latin-1 and Windows. */
+            bool is_space = bytes[i] == 0xa0 && (!length || (uint8_t)out[length - 1] < 0x80);
+            out[length++] = (char)(is_space ? ' ' : bytes[i]);
+            i++;
             continue;
         }
         if (*forms[form].plain)
