@@ -16,7 +16,7 @@ MEGABYTE = 1 << 20
 INPUTS = Path(__file__).parent / "fuzz" / "inputs"
 
 
-def build_capped(tenon, path, *options, megabytes=1000):
+def build_capped(tenon, path, *options, target="c", megabytes=1000):
     def set_caps():
         resource.setrlimit(resource.RLIMIT_AS, (int(megabytes * MEGABYTE),) * 2)
         resource.setrlimit(resource.RLIMIT_STACK, (2 * MEGABYTE,) * 2)
@@ -24,7 +24,7 @@ def build_capped(tenon, path, *options, megabytes=1000):
 
     if b"__asan_init" in tenon.path.read_bytes():
         pytest.skip("ASan needs terabytes of address space")
-    command = [tenon.path, "build", path, "-o", "out", "--target", "c", *options]
+    command = [tenon.path, "build", path, "-o", "out", "--target", target, *options]
     return subprocess.run(command, cwd=tenon.folder, env=tenon.env, preexec_fn=set_caps, capture_output=True, text=True)
 
 
@@ -136,6 +136,13 @@ def test_a_huge_kernel_is_built_as_written_with_a_warning(tenon):
     result = build_capped(tenon, path)
     assert result.returncode == 0
     assert "more than 1000 assignments, so it is not scheduled" in result.stderr
+
+
+def test_too_many_turns_of_an_accelerators_queues(tenon):
+    text = "kernel k(a: i8[N, N], b: i8[N, N]) -> (c: i32[N, N]) { c[i, j] = sum[k < N](i32(a[i, k]) * i32(b[k, j])) }"
+    result = build_capped(tenon, tenon.write("k.tn", text), "--dim", "N=400000", target="gemmini", megabytes=300)
+    assert result.returncode == 1
+    assert "take turns more than" in result.stderr
 
 
 def test_a_target_that_extends_itself(tenon):

@@ -83,7 +83,24 @@ void trace_leave_loop(Tracer *tracer)
     tracer->values.count--;
 }
 
-void trace(Tracer *tracer, Node *node)
+static void refuse_turns(Context *cx)
+{
+    cx_fail(cx, "the accelerator's queues take turns more than %d times; use larger tiles or smaller layers",
+            MAX_QUEUE_TURNS);
+}
+
+/* Those that take no following to count: under no branch, and in loops of constant extent. */
+static double certain_visits(Context *cx, const Node *node)
+{
+    if (node->is_site || !node->leads_to_site || node->stmt->kind == STMT_IF)
+        return node->is_site;
+    double visits = 0;
+    for (int i = 0; i < node->child_count; i++)
+        visits += certain_visits(cx, &node->children[i]);
+    return node->stmt->kind == STMT_FOR ? visits * (double)int64_max(loop_constant_extent(cx, node->stmt), 0) : visits;
+}
+
+static void follow(Tracer *tracer, Node *node)
 {
     Context *cx = tracer->cx;
     const Stmt *stmt = node->stmt;
@@ -91,7 +108,7 @@ void trace(Tracer *tracer, Node *node)
         return;
     if (node->is_site) {
         if (++tracer->steps > MAX_QUEUE_TURNS)
-            cx_fail(cx, "the accelerator's queues take turns more than %d times; use larger tiles", MAX_QUEUE_TURNS);
+            refuse_turns(cx);
         size_t bytes = sizeof(int64_t) * (size_t)tracer->values.count;
         vec_push(cx, &node->visits, (Visit){.iteration = bytes ? cx_copy(cx, tracer->values.items, bytes) : NULL});
         tracer->visit(tracer, node);
@@ -100,15 +117,22 @@ void trace(Tracer *tracer, Node *node)
         trace_enter_loop(tracer, stmt);
         for (int64_t value = begin; value < end && !cx->failed; value++) {
             vec_last(tracer->values) = value;
-            trace(tracer, node->children);
+            follow(tracer, node->children);
         }
         trace_leave_loop(tracer);
     } else if (stmt->kind == STMT_IF) {
-        trace(tracer, &node->children[!trace_value(tracer, stmt, stmt->branch.condition)]);
+        follow(tracer, &node->children[!trace_value(tracer, stmt, stmt->branch.condition)]);
     } else {
         for (int i = 0; i < node->child_count; i++)
-            trace(tracer, &node->children[i]);
+            follow(tracer, &node->children[i]);
     }
+}
+
+void trace(Tracer *tracer, Node *node)
+{
+    if (certain_visits(tracer->cx, node) > MAX_QUEUE_TURNS)
+        refuse_turns(tracer->cx);
+    follow(tracer, node);
 }
 
 /* Conditions */
