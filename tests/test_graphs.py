@@ -1,5 +1,6 @@
 """Graphs in `.tn`, the printed stages, and what --with lays over a model."""
 
+import itertools
 import json
 import re
 
@@ -108,6 +109,17 @@ def test_printed_stage_keeps_the_interface(net, tenon):
         descriptions.append(json.loads((tenon.folder / "out" / "net.json").read_text()))
     for key in ("inputs", "outputs", "workspace_bytes"):
         assert descriptions[0][key] == descriptions[1][key]
+
+
+@pytest.mark.parametrize("stage", ["graph", "lowered"])
+def test_printed_tensors_may_have_the_names_of_a_graphs_words(tenon, stage):
+    names = [f'"{name}"' for name in ["x", "const", "as", "quantized", "load", "graph", "sum"]]
+    calls = "; ".join(f"{result} = softmax({source})" for source, result in itertools.pairwise(names))
+    outputs = ", ".join(f"{name}: f32[4]" for name in names[1:])
+    tenon.write("g.tn", f"graph g(x: f32[4]) -> ({outputs}) {{ {calls} }}")
+    tenon("build", tenon.write("shown.tn", tenon("show", "g.tn", "--stage", stage).stdout), "-o", "out")
+    described = json.loads((tenon.folder / "out/shown.json").read_text())["outputs"]
+    assert [f'"{tensor["name"]}"' for tensor in described] == names[1:]
 
 
 def test_schedules_by_name_and_by_pattern(net):

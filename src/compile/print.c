@@ -19,9 +19,10 @@ typedef struct GraphPrinter {
 
 enum { LONGEST_KEPT_NAME = 24 };
 
+/* A graph has two words of its own that could be taken for the start of a call. */
 static bool is_plain_name(Context *cx, const char *name)
 {
-    return !strcmp(name, lexer_valid_name(cx, name)) && strcmp(name, "const") != 0;
+    return !strcmp(name, lexer_valid_name(cx, name)) && strcmp(name, "const") != 0 && strcmp(name, "as") != 0;
 }
 
 static const char *claim_tensor_name(GraphPrinter *printer, const char *wanted)
