@@ -152,3 +152,11 @@ def test_text_that_carries_c_does_not_pass_for_a_model(tenon):
     for name in ["m.onnx", "M.TFLITE"]:
         assert "carries C" in tenon("run", tenon.write(name, text), status=1).stderr
     tenon("show", tenon.write("m.txt", text))
+
+
+def test_text_that_loads_files_does_not_pass_for_a_model(tenon):
+    np.save(tenon.folder / "private.npy", ONES)
+    graph = "graph g(x: f32[4], w: f32[4]) -> (y: f32[4]) { %s }"
+    tenon.write("m.onnx", graph % 'const c = load("private.npy")  y = add(x, c)')
+    assert "loads other files" in tenon("show", "m.onnx", status=1).stderr
+    tenon("show", tenon.write("m.onnx", graph % "y = add(x, w)"), "--const", "w=private.npy")

@@ -83,6 +83,11 @@ def test_what_a_download_left_is_named(tenon, phrase, content):
         assert phrase in show(tenon, options, f"file{extension}", status=1).stderr
 
 
+@pytest.mark.parametrize("content", ['{\n  "message": "Gone"\n}', "Invalid username or password.", "\x1c", "'open"])
+def test_any_other_text_in_place_of_a_model_is_named(tenon, content):
+    assert "a download may have failed" in show(tenon, "{}", tenon.write("m.tflite", content), status=1).stderr
+
+
 def test_an_empty_file_is_named(tenon):
     for name, options in [("m.onnx", "{}"), ("a.npz", "k.tn --const a={}"), ("a.bin", "k.tn --const a={}")]:
         assert "is empty" in show(tenon, options, tenon.write(name, ""), status=1).stderr

@@ -122,17 +122,47 @@ static Graph *read_model(Context *cx, const char *path, const uint8_t *bytes, si
     return cx->failed ? NULL : graph;
 }
 
-/* Whoever runs a downloaded `.onnx` expects data, so under such a name text may not bring C with it. */
-static Graph *read_text_file(Context *cx, const Source *source, const ReadOptions *options)
+static bool is_named_like_data(const char *path)
 {
-    static const char *const data_extensions[] = {".tflite", ".tfl", ".lite", ".onnx", ".ort",
-                                                  ".pb",     ".bin", ".raw",  ".npy",  ".npz"};
+    static const char *const extensions[] = {".tflite", ".tfl", ".lite", ".onnx", ".ort",
+                                             ".pb",     ".bin", ".raw",  ".npy",  ".npz"};
+    for (int i = 0; i < COUNT_OF(extensions); i++)
+        if (path_has_extension(path, extensions[i]))
+            return true;
+    return false;
+}
+
+static bool starts_like_source(Context *cx, const Source *source)
+{
+    Lexer lexer = lexer_start(cx, source);
+    return !cx_take_refusal(cx) && (source_file_starts_here(&lexer) || script_recognizes(source));
+}
+
+static bool loads_other_files(NameList paths_read, const ReadOptions *options)
+{
+    vec_each (path, paths_read) {
+        bool is_given = false;
+        vec_each (fixed, options->fixed_inputs)
+            is_given |= !strcmp(fixed->path, *path);
+        if (!is_given)
+            return true;
+    }
+    return false;
+}
+
+/* Whoever runs a downloaded `.onnx` expects data, so under such a name text may neither bring C nor read files. */
+static Graph *read_text_named_like_data(Context *cx, const Source *source, const ReadOptions *options)
+{
+    if (!starts_like_source(cx, source)) {
+        cx_fail(cx, "%s is no model, but %zu bytes of text: a download may have failed or been cut off", source->path,
+                strlen(source->text));
+        return NULL;
+    }
+    const struct PathRead *mark = cx->paths_read;
     Graph *graph = frontend_read_source(cx, source, options);
-    for (int i = 0; i < COUNT_OF(data_extensions) && graph && graph->instrs.count; i++)
-        if (path_has_extension(source->path, data_extensions[i]))
-            cx_fail(cx,
-                    "%s is named like data, but it is source text that carries C; if you trust it, rename it to *.tn",
-                    source->path);
+    if (graph && (graph->instrs.count || loads_other_files(files_read_since(cx, mark), options)))
+        cx_fail(cx, "%s is named like data, but it is source text that %s; if you trust it, rename it to *.tn",
+                source->path, graph->instrs.count ? "carries C" : "loads other files");
     return cx->failed ? NULL : graph;
 }
 
@@ -153,7 +183,7 @@ Graph *frontend_read_file(Context *cx, const char *path, const ReadOptions *opti
         return read_model(cx, path, bytes, size_bytes, *options);
     const Source *source = source_from_bytes(cx, path, bytes, size_bytes);
     if (source)
-        return read_text_file(cx, source, options);
+        return (is_named_like_data(path) ? read_text_named_like_data : frontend_read_source)(cx, source, options);
     const char *reason = cx->error;
     if (!cx_take_refusal(cx) || cx->failed)
         return NULL;

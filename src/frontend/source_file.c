@@ -102,6 +102,12 @@ static void read_override(Lexer *lexer, OverrideList *overrides, Map *patterns)
     vec_push(lexer->cx, overrides, override);
 }
 
+bool source_file_starts_here(Lexer *lexer)
+{
+    return lexer_at(lexer, "kernel") || lexer_at(lexer, "instr") || lexer_at(lexer, "graph") ||
+           lexer_at(lexer, "schedule") || lexer_at(lexer, "replace");
+}
+
 bool source_file_parse(Context *cx, SourceFile *file, InstrList outer_instrs)
 {
     Lexer lexer = lexer_start(cx, file->source);

@@ -31,6 +31,7 @@ typedef struct SourceFile {
 } SourceFile;
 
 bool source_file_parse(Context *cx, SourceFile *file, InstrList outer_instrs);
+bool source_file_starts_here(Lexer *lexer);                               /* the next word can begin a `.tn` file */
 const Proc *source_file_kernel(const SourceFile *file, const char *name); /* NULL if absent */
 void source_file_add_kernel(Context *cx, SourceFile *file, const Proc *kernel);
 NameList source_file_kernel_names(Context *cx, const SourceFile *file);
