@@ -184,3 +184,20 @@ def test_the_users_own_json_is_not_replaced(tenon):
     labels = tenon.write("k.json", '["cat", "dog"]')
     assert "will not replace ./k.json" in tenon("build", "k.tn", "-o", ".", status=1).stderr
     assert json.loads(labels.read_text()) == ["cat", "dog"]
+
+
+def test_a_rebuild_takes_json_that_a_tool_has_sorted_and_drops_old_constants(tenon):
+    np.save(tenon.folder / "w.npy", np.arange(300_000, dtype=np.int32))
+    tenon.write("m.tn", "kernel m(x: i32[300000], w: i32[300000]) -> (y: i32[300000]) { y[i] = x[i] + w[i] }")
+    build = ["build", "m.tn", "-o", "out", "--const", "w=w.npy", "--target"]
+    tenon(*build, "x86-64-v3")
+    assert (tenon.folder / "out/m.c.bin").exists()
+    described = tenon.folder / "out/m.json"
+    described.write_text(json.dumps({**json.loads(described.read_text()), "labels": ["a"] * 1000}, sort_keys=True))
+    tenon(*build, "c")
+    assert sorted(path.name for path in (tenon.folder / "out").iterdir()) == ["m.c", "m.h", "m.json"]
+
+
+def test_a_name_that_hides_a_system_header_gets_a_warning(tenon):
+    assert "<features.h>" in tenon("build", "k.tn", "-o", "out", "--name", "features").stderr
+    assert not tenon("build", "k.tn", "-o", "out", "--name", "feature").stderr

@@ -172,10 +172,10 @@ def test_failed_build_leaves_earlier_output(tenon):
 
 
 def test_earlier_builds_entry_points_do_not_stay_beside_a_new_model(tenon):
-    tenon("build", DIGITS, "-o", "out", "--target", "cortex-m4 --executor=aot")
-    assert "tvmgen_digits.c" in contents(tenon.folder / "out")
+    tenon("build", DIGITS, "-o", "out", "--target", "cortex-m4 --executor=aot --unpacked-api=1")
+    assert {"tvmgen_digits.c", "tvmgen_digits.h"} <= set(contents(tenon.folder / "out"))
     tenon("build", DIGITS, "-o", "out")
-    assert "tvmgen_digits.c" not in contents(tenon.folder / "out")
+    assert not {"tvmgen_digits.c", "tvmgen_digits.h"} & set(contents(tenon.folder / "out"))
     own = tenon.write("out/tvmgen_digits.c", "int mine;")
     tenon("build", DIGITS, "-o", "out")
     assert own.read_text() == "int mine;"

@@ -20,7 +20,7 @@ static const char *file_start(Context *cx, const char *path, size_t size_bytes)
 
 static bool is_users_own(Context *cx, const char *path)
 {
-    enum { START_BYTES = 4096 };
+    enum { START_BYTES = 1 << 20 };
     bool is_json = text_ends_with(path, ".json"); /* which has no comments, so it is known by a key */
     const char *start = file_start(cx, path, is_json ? START_BYTES : 2 * sizeof GENERATED_MARK);
     return start && !strstr(start, is_json ? "\"workspace_bytes\"" : GENERATED_MARK);
@@ -82,12 +82,32 @@ static bool make_product(Context *cx, const Graph *graph, const BuildOptions *op
     return make_library(&toolchain, kind == PRODUCT_SHARED, product);
 }
 
-/* An earlier build's entry points would still compile with the new model, but give it the old model's workspace. */
-static void remove_stale_wrapper(Context *cx, const char *folder, const char *name)
+static void remove_if_ours(Context *cx, const char *path)
 {
-    const char *path = path_join(cx, folder, cx_format(cx, "tvmgen_%s.c", name));
     if (!is_users_own(cx, path))
         unlink(path);
+}
+
+/* An earlier build's entry points would still compile with the new model, but with the old model's workspace and
+ * the old convention for calls. */
+static void remove_stale_files(Context *cx, const char *folder, const char *name, const ModelFiles *model)
+{
+    if (!model->tvm_source)
+        remove_if_ours(cx, path_join(cx, folder, cx_format(cx, "tvmgen_%s.c", name)));
+    if (!model->tvm_header)
+        remove_if_ours(cx, path_join(cx, folder, emit_tvm_header_name(cx, name)));
+    if (!model->data.count)
+        unlink(path_join(cx, folder, cx_format(cx, "%s.c.bin", name)));
+}
+
+/* These are the headers that the generated C includes, itself or through the C library. */
+static void warn_if_header_hides_another(Context *cx, const char *name)
+{
+    static const char headers[] = "alloca endian features float limits math pthread sched stdatomic stdbool stddef "
+                                  "stdint stdlib string strings time";
+    if (names_find(text_words(cx, headers), name) >= 0)
+        cx_warn(cx, "%s.h hides the C library's <%s.h> if its folder is on the include path; choose another --name",
+                name, name);
 }
 
 bool build_into(Context *cx, const Graph *graph, const BuildOptions *options, Product product, Project project,
@@ -117,7 +137,9 @@ bool build_into(Context *cx, const Graph *graph, const BuildOptions *options, Pr
         file->path = path_join(cx, folder, file->path);
         folder_make(cx, path_beside(cx, file->path, "."));
     }
-    if (files_publish(cx, files) && !model.tvm_source)
-        remove_stale_wrapper(cx, folder, name);
+    if (!files_publish(cx, files))
+        return false;
+    remove_stale_files(cx, folder, name, &model);
+    warn_if_header_hides_another(cx, name);
     return !cx->failed;
 }
