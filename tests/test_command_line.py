@@ -201,3 +201,9 @@ def test_a_rebuild_takes_json_that_a_tool_has_sorted_and_drops_old_constants(ten
 def test_a_name_that_hides_a_system_header_gets_a_warning(tenon):
     assert "<features.h>" in tenon("build", "k.tn", "-o", "out", "--name", "features").stderr
     assert not tenon("build", "k.tn", "-o", "out", "--name", "feature").stderr
+
+
+def test_an_output_in_a_folder_with_an_equals_sign(tenon):
+    (tenon.folder / "rate=3").mkdir()
+    tenon("run", "k.tn", "--output", "rate=3/y.npz")
+    assert len(np.load(tenon.folder / "rate=3/y.npz")) == 2

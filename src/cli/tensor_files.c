@@ -20,11 +20,14 @@ static int named_tensor(Words names, const char *word)
     return found;
 }
 
-/* "y=out.npy" is taken for a mistaken name, but "./y=out.npy" and a file that exists for paths. */
+/* "y=out.npy" is taken for a mistaken name; but "./y=out.npy", and a file or a first folder that exists, for paths. */
 static Exit check_is_path(const Invocation *invocation, const char *role, Words names, const char *word)
 {
     size_t length = strcspn(word, "=/");
-    if (word[length] != '=' || access(word, F_OK) == 0)
+    char *first_part = copy_start(word, strcspn(word, "/"));
+    bool exists = access(first_part, F_OK) == 0;
+    free(first_part);
+    if (word[length] != '=' || exists)
         return EXIT_OK;
     char *name = copy_start(word, length);
     Exit status = fail(EXIT_USAGE, "the model has no %s `%s`%s", role, name,
