@@ -1,10 +1,11 @@
 """The C compiler, the cache, and what becomes of faults in the user's own C."""
 
 import os
-import signal
+import shutil
 import subprocess
-import time
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -75,6 +76,22 @@ def test_processes_share_the_cache(tenon, counted_cc):
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(lambda _: factor(tenon, **counted_cc), range(4))) == [3] * 4
     assert len(list((tenon.folder / "cache/programs").iterdir())) == 2  # one program, and its list of headers
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can run as another user")
+def test_users_share_the_cache(tenon):
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "programs").mkdir()
+        shutil.copy(tenon.path, folder / "tenon")
+        (folder / "k.tn").write_text("kernel k(x: i32[4]) -> (y: i32[4]) { y[i] = x[i] }")
+        for path in [folder, *folder.iterdir()]:
+            path.chmod(0o777)
+        env = {**os.environ, "TENON_CACHE_DIR": name, "TMPDIR": name}
+        runs = [
+            subprocess.check_output(["./tenon", "run", "k.tn"], cwd=name, env=env, user=user) for user in (0, 65534)
+        ]
+    assert runs[0] == runs[1]
 
 
 def test_cache_drops_only_its_own_old_entries(tenon, counted_cc):
@@ -148,20 +165,3 @@ def test_target_for_another_machine_builds_but_does_not_run(tenon):
     tenon.write("other.tn", 'target "other" { extends "c" architecture "pdp11" }')
     tenon("build", "k.tn", "-o", "out", "--target", "other.tn")
     assert "lacks pdp11" in tenon("run", "k.tn", "--target", "other.tn", status=1).stderr
-
-
-def test_interrupt_cleans_up_and_keeps_earlier_output(tenon):
-    tenon.write("k.tn", "kernel k(x: i32[N]) -> (y: i32[N]) { y[i] = x[i] }")
-    tenon("build", "k.tn", "-o", "out", "--dim", "N=4")
-    before = {path.name: path.read_bytes() for path in (tenon.folder / "out").iterdir()}
-    tenon.write("slow-cc", "#!/bin/sh\ntouch started\nexec sleep 600\n").chmod(0o755)
-    (tenon.folder / "tmp").mkdir()
-    env = {**tenon.env, "CC": "./slow-cc", "TMPDIR": str(tenon.folder / "tmp")}
-    command = [tenon.path, "build", "k.tn", "-o", "out", "--dim", "N=8", "--emit", "shared"]
-    with subprocess.Popen(command, cwd=tenon.folder, env=env, stderr=subprocess.DEVNULL) as process:
-        while not (tenon.folder / "started").exists() and process.poll() is None:
-            time.sleep(0.01)
-        process.terminate()
-        assert process.wait(60) == -signal.SIGTERM
-    assert {path.name: path.read_bytes() for path in (tenon.folder / "out").iterdir()} == before
-    assert not os.listdir(tenon.folder / "tmp")

@@ -182,12 +182,14 @@ def test_a_full_device_is_reported(tenon):
     assert "No space left" in tenon("run", "k.tn", "--target", "c", "--output", "/dev/full", status=1).stderr
 
 
-@pytest.mark.parametrize("line", WRITERS[2:4])
+@pytest.mark.parametrize("line", ["build k.tn --emit shared -o out", *WRITERS[2:4]])
 def test_an_interrupt_leaves_the_output_and_the_cache_as_they_were(tenon, line):
     out, places = tenon.folder / "out", tenon.folder / "places"
     out.mkdir()
     places.mkdir()
-    (tenon.folder / line.split()[-1]).write_text("earlier")
+    tenon("build", "k.tn", "-o", "out", "--target", "cortex-m0")
+    for name in ["libk.so", "c.npz", "page.html"]:
+        (out / name).write_text("earlier")
     before = snapshot(out)
     tenon.write("slow-cc", "#!/bin/sh\ntouch started\nexec sleep 600\n").chmod(0o755)
     env = {**os.environ, "CC": "./slow-cc", "TMPDIR": str(places), "TENON_CACHE_DIR": str(places)}
@@ -197,7 +199,7 @@ def test_an_interrupt_leaves_the_output_and_the_cache_as_they_were(tenon, line):
         process.terminate()
         assert process.wait(60) == -signal.SIGTERM
     assert snapshot(out) == before
-    assert list(places.rglob("*")) == [places / "programs"]
+    assert set(places.rglob("*")) <= {places / "programs"}
 
 
 def test_a_cache_that_lost_files_is_filled_again(tenon):

@@ -9,6 +9,7 @@
 #include "run/runner.h"
 
 #include <string.h>
+#include <unistd.h>
 
 typedef enum Watch { WATCH_NOTHING, WATCH_TENSORS, WATCH_QUEUES } Watch;
 
@@ -44,7 +45,8 @@ static bool is_whole(Context *cx, const char *entry)
 static const char *find_or_compile(Toolchain *toolchain, const Graph *graph, bool skips_cache)
 {
     Context *cx = toolchain->cx;
-    uint64_t fingerprint = port_fingerprint(toolchain, graph);
+    /* An entry is private to its maker, so users who share a cache each have their own. */
+    uint64_t fingerprint = hash_text(port_fingerprint(toolchain, graph), cx_format(cx, "%ld", (long)geteuid()));
     const char *cache = skips_cache ? cache_open_temporary(cx) : cache_open(cx);
     const char *entry = cache ? cache_find(cx, cache, fingerprint) : NULL;
     if (cx->failed || (entry && is_whole(cx, entry)))
