@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
+DIGITS = ROOT / "examples/digits/digits.tflite"
 SHARED = Path(os.environ.get("TENON_SHARED", ROOT.parent / "shared")).resolve()
 
 

@@ -7,12 +7,11 @@ import subprocess
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import DIGITS, ROOT
 from tflite_builder import Model, reference
 
 WREN = ROOT / "examples/accelerator/wren.tn"
 MOCKED_WREN = WREN.with_name("wren_mocked.tn")
-DIGITS = ROOT / "examples/digits/digits.tflite"
 FAST = {"CFLAGS": "-O1 -Wall -Wextra -Werror"}
 
 VTA = {"TARGET": "sim", "HW_VER": "0.0.2", "LOG_INP_WIDTH": 3, "LOG_WGT_WIDTH": 3, "LOG_ACC_WIDTH": 5, "LOG_BATCH": 0}

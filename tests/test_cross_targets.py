@@ -6,11 +6,10 @@ import sys
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import DIGITS
 from tflite_builder import Model, assert_same, reference, residual_network
 
 TARGETS = ["cortex-m0", "cortex-m4", "cortex-m55", "riscv32", "riscv64", "aarch64"]
-DIGITS = ROOT / "examples" / "digits" / "digits.tflite"
 DOUBLE = "kernel double(a: i32[4]) -> (b: i32[4]) { b[i] = a[i] + a[i] }"
 
 

@@ -5,10 +5,9 @@ import re
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import DIGITS
 from tflite_builder import assert_same, residual_network
 
-DIGITS = ROOT / "examples" / "digits" / "digits.tflite"
 STRICT = ["-std=c99", "-O2", "-Wall", "-Wextra", "-Werror"]
 ARM_TARGETS = ["cortex-m0", "cortex-m4", "cortex-m55"]
 

@@ -7,12 +7,11 @@ import subprocess
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import DIGITS, ROOT
 from tflite_builder import Model
 
 from scripts.tflite_writer import ModelWriter
 
-DIGITS = ROOT / "examples/digits/digits.tflite"
 STRICT = ["-Wall", "-Wextra", "-Werror"]
 SQUARES = """
 kernel squares(x: i32[64, 50]) -> (y: i32[64, 50]) { y[i, j] = x[i, j] * x[i, j] }

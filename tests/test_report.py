@@ -9,10 +9,8 @@ import shutil
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import DIGITS, ROOT
 from tflite_builder import residual_network
-
-DIGITS = ROOT / "examples/digits/digits.tflite"
 
 # Added to a copy of the page, it replaces the page by what it finds there.
 SURVEY = """<script>

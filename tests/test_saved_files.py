@@ -12,10 +12,9 @@ import time
 import numpy as np
 import onnx
 import pytest
-from conftest import ROOT
+from conftest import DIGITS, ROOT
 from onnx_builder import parse
 
-DIGITS = ROOT / "examples/digits/digits.tflite"
 KERNEL = """# Größe
 kernel k(a: i8[16, 32], b: i8[32, 16]) -> (c: i32[16, 16]) {
     c[i, j] = sum[r < 32](i32(a[i, r]) * i32(b[r, j]))
