@@ -65,7 +65,7 @@ REDUCTION_BLOCK = """for k in range(8):
         y[0] = y[0] + x[v]"""
 
 PAST_A_LIMIT = {
-    "rank": (lambda: kernel(f"let t: f32[{each(13, '1', ', ')}]"), "12"),
+    "rank": (lambda: kernel(f"let t: f32[{each(13, '1', ', ')}]"), "the most is 12"),
     "bytes": (lambda: kernel("y[i] = x[i]", size=1 << 39), "2^40"),
     "layers": (lambda: graph(each(100_001, "t@ = relu(t#)"), 100_001), "at most 100000 layers"),
     "edges": (lambda: f"graph g({each(10_001, 'x#: f32', ', ')}) -> (y: f32) {{}}", "at most 10000 inputs and outputs"),
@@ -74,6 +74,7 @@ PAST_A_LIMIT = {
     "reductions": (lambda: kernel(each(1001, "y[0] = sum[k < 8](x[k])")), "at most 1000 reductions"),
     "expression size": (lambda: kernel(f"y[i] = {balanced_sum(17)}"), "expression is too large"),
     "expression height": (lambda: kernel(f"y[i] = {each(5000, 'x[i]', ' * ')}"), "expression is too large"),
+    "iterations": (lambda: kernel("y[i] = sum[a < 1 << 30, b < 1 << 30](x[i])"), "at most 10^17"),
     "brackets": (lambda: kernel("y[i] = " + "(" * 100_000), "nested more than 200 deep"),
     "blocks": (lambda: kernel(each(100_000, "if x[0] > # {")), "nested more than 200 deep"),
     "lists": (lambda: graph("const c: f32 = " + "[" * 100_000, 1), "nested more than 200 deep"),

@@ -7,6 +7,8 @@
 #include "ir/walk.h"
 #include "syntax/print.h"
 
+#include <math.h>
+
 static bool fail_out_of_bounds(Context *cx, const Proc *proc, const Access *access, const Solution *found)
 {
     const Buffer *buffer = access->element->buffer;
@@ -94,6 +96,29 @@ static bool check_races(Context *cx, const Proc *proc)
         cx_fail_at(cx, loop->location, "%s cannot be a %s loop: %s; make it a plain `for`", loop->loop.var->name,
                    loop_kind_name(loop->loop.kind), race);
     return !cx->failed;
+}
+
+static bool check_nest(Context *cx, const Stmt *stmt, double iterations)
+{
+    if (stmt->kind == STMT_FOR) {
+        int64_t begin = 0, end = 0;
+        bool is_constant = expr_get_int(stmt->loop.begin, &begin);
+        is_constant &= expr_get_int(stmt->loop.end, &end);
+        iterations *= is_constant ? fmax((double)end - (double)begin, 1) : 1;
+        if (fmax(iterations, fmax(fabs((double)begin), fabs((double)end))) > MAX_ITERATIONS)
+            return cx_fail_at(cx, stmt->location,
+                              "the loop %s goes too far: a bound, and the iterations of a nest, may be at most 10^17",
+                              stmt->loop.var->name);
+    }
+    for (int i = 0; i < stmt_child_count(stmt); i++)
+        if (!check_nest(cx, stmt_child(stmt, i), iterations))
+            return false;
+    return true;
+}
+
+bool check_iterations(Context *cx, const Proc *proc)
+{
+    return check_nest(cx, proc->body, 1);
 }
 
 bool check_proc(Context *cx, const Proc *proc)

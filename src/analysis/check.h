@@ -11,4 +11,7 @@ bool check_proc(Context *cx, const Proc *proc);
 /* Only the first of those checks. */
 bool check_bounds(Context *cx, const Proc *proc);
 
+/* For any kernel whose sizes are bound: its loops' constant bounds, and their product in each nest, are in range. */
+bool check_iterations(Context *cx, const Proc *proc);
+
 #endif

@@ -6,6 +6,7 @@
 
 /* Size */
 #define MAX_BUFFER_BYTES (INT64_C(1) << 40)
+#define MAX_ITERATIONS 1e17 /* of a nest, so that no count of them overflows */
 enum {
     MAX_RANK = 12,
     MAX_STREAM_BYTES = INT32_MAX, /* of text, and of anything from a pipe or a device */

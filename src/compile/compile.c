@@ -62,6 +62,8 @@ static bool settle_definitions(Context *cx, Graph *graph, const CompileOptions *
 {
     (void)options;
     vec_each (layer, graph->layers) {
+        if (!check_iterations(cx, (*layer)->kernel))
+            return blame_layer(cx, graph, *layer);
         (*layer)->kernel_inputs = (*layer)->inputs;
         if (!(*layer)->macs)
             (*layer)->macs = kernel_count_macs(cx, (*layer)->kernel);

@@ -11,8 +11,6 @@
 
 #include <string.h>
 
-#define MAX_ITERATIONS 1e17 /* of a nest, so that no schedule can overflow an index */
-
 Schedule *schedule_begin(Context *cx, const Proc *proc, InstrList instrs, bool strict_fp)
 {
     Schedule *schedule = cx_new(cx, Schedule);
