@@ -1,6 +1,7 @@
 """Fixtures for the end-to-end tests, which drive the built command."""
 
 import os
+import signal
 import subprocess
 import tempfile
 from pathlib import Path
@@ -11,6 +12,11 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 DIGITS = ROOT / "examples/digits/digits.tflite"
 SHARED = Path(os.environ.get("TENON_SHARED", ROOT.parent / "shared")).resolve()
+
+
+def pytest_configure():
+    """A shell starts a background job with Ctrl-C ignored, which Python and the command would then both respect."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Tenon:
