@@ -208,8 +208,9 @@ def test_a_model_that_outgrows_the_caches_is_tuned_with_them_swept(tenon):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
 def test_two_tuners_share_a_file_and_a_stop_loses_nothing(tenon, how):
-    tenon.write("k.tn", SAMPLED.replace("[48, 2, 4]", str([*range(1, 48)])).replace("unroll(ii)", ""))
-    command = [tenon.path, "tune", "k.tn", "--target", "c", "--db", "t.db", "--export", "best.tn"]
+    endless = f"g = sample_categorical({[*range(1, 1000)]})  split(io, g)"  # so that neither ends before its signal
+    tenon.write("k.tn", SAMPLED.replace("[48, 2, 4]", str([*range(1, 48)])).replace("unroll(ii)", endless))
+    command = [tenon.path, "tune", "k.tn", "--target", "c", "--db", "t.db", "--export", "best.tn", "--seconds", "500"]
     environment = {**tenon.env, "TMPDIR": str(tenon.folder)}
     tuners = [
         subprocess.Popen(command, cwd=tenon.folder, env=environment, stderr=subprocess.PIPE, text=True)

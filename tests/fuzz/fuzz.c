@@ -54,6 +54,7 @@ size_t LLVMFuzzerCustomMutator(uint8_t *bytes, size_t size_bytes, size_t capacit
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size_bytes)
 {
+    (void)remove(path); /* some file systems wait for the disk when a file is written over */
     FILE *file = fopen(path, "wb");
     if (!file || fwrite(bytes, 1, size_bytes, file) != size_bytes || fclose(file))
         abort();
