@@ -153,7 +153,7 @@ static void add_length(Context *cx, Boxes *boxes, double length)
     vec_each (known, boxes->lengths)
         if ((double)*known == length)
             return;
-    if (length < INT32_MAX)
+    if (length >= 1 && length < INT32_MAX)
         vec_push(cx, &boxes->lengths, (int64_t)length);
 }
 
