@@ -24,7 +24,7 @@ bool emit_find_scattering(Emitter *emitter, const Expr *load, Scattering *scatte
 {
     const Lanes *lanes = emitter->lanes;
     const Expr *position = emit_position(emitter, load);
-    int64_t offsets[MOST_LANES];
+    int64_t offsets[MOST_LANES] = {0};
     *scattering = (Scattering){0};
     if (load->type == TYPE_BOOL || lanes->count > MOST_LANES || expr_find(position, EXPR_LOAD) ||
         emitter_variable_lanes(emitter, load->buffer) || !find_offsets(emitter, position, scattering, offsets))
