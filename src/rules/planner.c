@@ -46,9 +46,10 @@ const char *plan_fresh_name(Planner *planner, const char *wanted)
 Axis plan_loop(Planner *planner, const char *name, Axis like)
 {
     const Stmt *loop = planner->cx->failed ? NULL : schedule_find_loop(planner->schedule, name);
-    if (loop) {
+    int64_t extent = loop ? loop_constant_extent(planner->cx, loop) : 0;
+    if (loop && !planner->cx->failed) { /* the rules divide by extents, so a failure must leave a true one */
         like.var = loop->loop.var;
-        like.extent = loop_constant_extent(planner->cx, loop);
+        like.extent = extent;
     }
     return like;
 }
