@@ -85,16 +85,20 @@ static Linear divide(Context *cx, const Scope *scope, Op op, Linear dividend, in
 static Linear rejoin_divisions(Context *cx, const Scope *scope, Linear sum)
 {
     vec_each (term, sum.terms) {
-        int64_t divisor, times;
-        if (!expr_divides_by_constant(term->atom, OP_MOD, &divisor) ||
-            __builtin_mul_overflow(term->coefficient, divisor, &times))
+        int64_t divisor, scaled;
+        bool is_quotient = expr_divides_by_constant(term->atom, OP_DIV, &divisor);
+        if (!is_quotient && !expr_divides_by_constant(term->atom, OP_MOD, &divisor))
             continue;
-        Linear whole = linear_of(cx, term->atom->args[0]);
-        Linear quotient = divide(cx, scope, OP_DIV, whole, divisor);
-        if (linear_coefficient(sum, sole_atom(quotient)) != times)
+        /* The other half may have been simplified, so either may be the one that still shows `x`. */
+        Linear whole = linear_of(cx, term->atom->args[0]), own = linear_of(cx, term->atom);
+        Linear other = divide(cx, scope, is_quotient ? OP_MOD : OP_DIV, whole, divisor);
+        int64_t other_times = linear_coefficient(sum, sole_atom(other));
+        int64_t times = is_quotient ? other_times : term->coefficient;
+        if (__builtin_mul_overflow(times, divisor, &scaled) ||
+            scaled != (is_quotient ? term->coefficient : other_times))
             continue;
-        Linear joined = linear_add(cx, sum, linear_of(cx, term->atom), -term->coefficient);
-        joined = linear_add(cx, linear_add(cx, joined, quotient, -times), whole, term->coefficient);
+        Linear joined = linear_add(cx, linear_add(cx, sum, own, -term->coefficient), other, -other_times);
+        joined = linear_add(cx, joined, whole, times);
         return cx->failed ? sum : rejoin_divisions(cx, scope, joined);
     }
     return sum;

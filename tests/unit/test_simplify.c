@@ -216,6 +216,7 @@ static void indices_reach_their_simplest_form(void **state)
         {"(4 * i + j) / 4", "i"},
         {"(4 * i + j) % 4", "j"},
         {"(4 * i + j) / 3 * 3 + (4 * i + j) % 3", "i * 4 + j"},
+        {"i / 6 * 6 + i % 6 / 2 * 2 + i % 2", "i"},
         {"(j - 4) / 4", "-1"},
         {"(j - 4) % 4", "j"},
         {"(8 * i + j) / 16", "i / 2"},
