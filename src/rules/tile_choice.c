@@ -124,7 +124,11 @@ static double product_cost(const Planner *planner, const Nest *nest, const Tile 
         cost *= 1.5;
     if (run % product->group)
         cost *= buffers_find(planner->schedule->proc->params, data) >= 0 ? 1.3 : 1.05;
-    return product->data_type != data->type && nest_reuse(nest, tile->weights) == 1 ? 2 * cost : cost;
+    if (nest_reuse(nest, tile->weights) > 1)
+        return cost;
+    if (!planner_on_microcontroller(planner)) /* the weights stream in, so wider ones take longer */
+        cost *= type_bytes(product->weight_type);
+    return product->data_type != data->type ? 2 * cost : cost;
 }
 
 bool tile_choose_product(const Planner *planner, const Nest *nest, Tile *tile)
