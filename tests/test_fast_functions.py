@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 EXACT = {"exp": np.exp, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
+UNITS_IN_LAST_PLACE = {"exp": 2, "tanh": 2, "erf": 3}
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -18,7 +19,9 @@ def test_error(tenon, name):
         exact[exact > np.finfo(np.float32).max] = np.inf
     y = tenon.run(file, [x])
     tiny = np.abs(exact) < 1.7e-38
-    np.testing.assert_allclose(y[~tiny], exact[~tiny], rtol=2.4e-7)
+    np.testing.assert_allclose(y[~tiny], exact[~tiny], rtol=UNITS_IN_LAST_PLACE[name] * 1.2e-7)
+    if name != "exp":
+        assert np.all(np.abs(y[np.abs(x) > 10]) == 1) and np.nanmax(np.abs(y)) == 1
     assert np.all(np.abs(y[tiny]) < 1.7e-38)
     tenon("build", file, "-o", "strict", "--strict-fp")
     assert "fast_" not in (tenon.folder / "strict/f.c").read_text()

@@ -91,16 +91,18 @@ static const char fast_tanh[] =
     "$V p = $V_splat(-0.0057049817f);\n"
     HORNER("s", 0.020639082) HORNER("s", -0.053739715) HORNER("s", 0.13331442) HORNER("s", -0.3333328)
     "return " WITH_SIGN_OF_A("$V_select(($M)(x < 0.625f), $V_fma(p * s, x, x), far)") ";";
+/* A ratio, because its two short chains run side by side. It reaches 1 at the limit. */
+#define WITHIN(limit, value) "$V_min($V_splat(" #limit "f), $V_max($V_splat(-" #limit "f), " value "))"
 static const char fast_erf[] =
-    "const $V x = $V_min($V_splat(4.0f), $V_abs(a)), s = x * x;\n"
-    "$V p = $V_splat(0.00018637953f);\n"
-    HORNER("x", -0.0029476618) HORNER("x", 0.021838078) HORNER("x", -0.10310678) HORNER("x", -0.6381448)
-    HORNER("x", -1.1270893) HORNER("x", -0.0003415174)
-    "const $V far = 1.0f - $V_fast_exp(p);\n"
-    "p = $V_splat(7.8539e-05f);\n"
-    HORNER("s", -0.00080102065) HORNER("s", 0.0051883296) HORNER("s", -0.026853813) HORNER("s", 0.112835854)
-    HORNER("s", -0.37612626) HORNER("s", 0.12837917)
-    "return " WITH_SIGN_OF_A("$V_select(($M)(x < 1.0f), $V_fma(p, x, x), far)") ";";
+    "const $V x = " WITHIN(3.9, "a") ", s = x * x;\n"
+    "$V p = $V_splat(2.9582911e-06f);\n"
+    HORNER("s", 0.00040808594) HORNER("s", 0.0053517106) HORNER("s", 0.07539793) HORNER("s", 0.27152115)
+    HORNER("s", 1.6153498)
+    "const $V numerator = x * p;\n"
+    "p = $V_splat(5.4786076e-05f);\n"
+    HORNER("s", 0.0016568656) HORNER("s", 0.02135082) HORNER("s", 0.16293962) HORNER("s", 0.71781737)
+    HORNER("s", 1.4315665)
+    "return " WITHIN(1.0, "numerator / p") ";";
 
 /* "%" in a name stands for the other type. */
 static const struct {
