@@ -9,8 +9,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from unittest.mock import patch
 
+from bench import machine
 from bench.common import Bench, Section, require, run_apart
 
+TARGET = "x86-64-v3"
 # The C library chooses its string functions before avx2.c can hide anything.
 C_LIBRARY_WITHOUT_AVX512 = "glibc.cpu.hwcaps=-AVX512F,-AVX512VL,-AVX512BW,-AVX512DQ,-AVX512CD"
 
@@ -31,7 +33,10 @@ class Held:
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             print("\nLeft out: holding the peers to AVX2 needs Linux on x86-64.")
             return
-        held = replace(bench, target="x86-64-v3", held_to_avx2=True)
+        if machine.Peaks(replace(bench, target="host")).target == TARGET:
+            print("\nNothing to hold: this CPU stops at AVX2, so the plain sections make that comparison.")
+            return
+        held = replace(bench, target=TARGET, held_to_avx2=True)
         with patch.dict(os.environ, LD_PRELOAD=str(bench.compile("avx2.c")), GLIBC_TUNABLES=C_LIBRARY_WITHOUT_AVX512):
             require(run_apart(partial(run_held, self.section), held), "it failed while held to AVX2")
 

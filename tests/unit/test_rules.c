@@ -189,6 +189,21 @@ static void special_shapes_get_their_rules(void **state)
         assert_contains(check_answer(cx, cx_format(cx, "kernel k%s", cases[i][0]), target, true).script, cases[i][1]);
 }
 
+static void weights_that_are_used_once_stay_narrow(void **state)
+{
+    Context *cx = *state;
+    static const char *const targets[] = {"x86-64-v3", "x86-64-v4"};
+    for (int i = 0; i < COUNT_OF(targets); i++)
+        for (int rows = 1; rows <= 12; rows *= 12) {
+            const char *text = cx_format(cx,
+                                         "kernel k(x: i8[%d, 22], w: i8[40, 22]) -> (y: i32[%d, 40]) {"
+                                         "  y[n, o] = sum[c < 22](i32(x[n, c]) * i32(w[o, c])) }",
+                                         rows, rows);
+            assert_contains(check_answer(cx, text, target_load(cx, targets[i]), true).script,
+                            rows == 1 ? "dot2_i16_i8)" : "dot2_i16)");
+        }
+}
+
 static void a_long_recurrence_does_not_convert_all_its_states(void **state)
 {
     Context *cx = *state;
@@ -241,6 +256,7 @@ int main(void)
         TEST(reductions_along_memory_keep_partial_results),
         TEST(only_long_work_is_shared_among_threads),
         TEST(special_shapes_get_their_rules),
+        TEST(weights_that_are_used_once_stay_narrow),
         TEST(a_long_recurrence_does_not_convert_all_its_states),
         TEST(threads_keep_to_their_rows),
         TEST(a_recurrence_is_left_in_order),
