@@ -1,5 +1,6 @@
 """Fixtures for the end-to-end tests, which drive the built command."""
 
+import json
 import os
 import signal
 import subprocess
@@ -12,18 +13,36 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 DIGITS = ROOT / "examples/digits/digits.tflite"
 SHARED = Path(os.environ.get("TENON_SHARED", ROOT.parent / "shared")).resolve()
+COMMAND = Path(os.environ.get("TENON", ROOT / "build" / "tenon")).resolve()
 
 
-def pytest_configure():
+def pytest_configure(config):
     """A shell starts a background job with Ctrl-C ignored, which Python and the command would then both respect."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if not hasattr(config, "workerinput") and COMMAND.exists():
+        precompile_intrinsics(COMMAND.parent / "precompiled")
+
+
+def precompile_intrinsics(folder):
+    """GCC would spend half a second of each compilation on <immintrin.h>. It passes over a form that does not suit."""
+    forms = folder / "immintrin.h.gch"
+    if not forms.exists():
+        forms.mkdir(parents=True)
+        subprocess.run([COMMAND, "build", DIGITS, "-o", folder / "digits"], check=True, capture_output=True)
+        flags = json.loads((folder / "digits/digits.json").read_text())["compiler_flags"]
+        # Naming the macro keeps the forms from builds with sanitizers, where they would crash GCC 12.
+        (folder / "intrinsics.h").write_text("#ifndef __SANITIZE_ADDRESS__\n#include <immintrin.h>\n#endif\n")
+        for name, more in {"plain": [], "shared": ["-fPIC"], "threaded": ["-pthread"]}.items():
+            command = ["cc", "-O2", "-ffp-contract=off", *flags, *more, folder / "intrinsics.h", "-o", forms / name]
+            subprocess.run(command, capture_output=True)  # other machines have no such header
+    os.environ["CPATH"] = os.pathsep.join(filter(None, [os.environ.get("CPATH"), str(folder)]))
 
 
 class Tenon:
     """The command, run in a test's own folder."""
 
     def __init__(self, folder, cache):
-        self.path = Path(os.environ.get("TENON", ROOT / "build" / "tenon")).resolve()
+        self.path = COMMAND
         self.folder = folder
         self.env = {**os.environ, "TENON_CACHE_DIR": str(cache)}
 

@@ -163,16 +163,24 @@ static bool mentions_any(Context *cx, const char *code, const char *words)
     return false;
 }
 
-/* Integer kernels get only the headers that a freestanding compiler has, and <string.h>. */
+static void write_target_includes(const CFile *file, bool of_intrinsics, Text *text)
+{
+    vec_each (include, file->options.target->includes)
+        if (text_ends_with(*include, "intrin.h>") == of_intrinsics)
+            text_printf(text, "#include %s\n", *include);
+}
+
+/* x86's intrinsics take longer to read than most kernels to compile, and only a first header can be precompiled.
+ * Integer kernels get only the headers that a freestanding compiler has, and <string.h>. */
 static void write_includes(const CFile *file, const char *code, Text *text)
 {
+    write_target_includes(file, true, text);
     text_add(text, "#include <stdbool.h>\n#include <stdint.h>\n");
     if (mentions_any(file->cx, code, "memcpy memmove memset"))
         text_add(text, "#include <string.h>\n");
     if (mentions_any(file->cx, code, "float double INFINITY NAN"))
         text_add(text, "#include <math.h>\n");
-    vec_each (include, file->options.target->includes)
-        text_printf(text, "#include %s\n", *include);
+    write_target_includes(file, false, text);
     text_add(text, "\n");
 }
 
