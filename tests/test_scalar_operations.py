@@ -18,7 +18,8 @@ COMPARISONS = {
     "==": operator.eq,
     "!=": operator.ne,
 }
-SANITIZED = {"CFLAGS": "-O2 -fsanitize=undefined,float-cast-overflow -fno-sanitize-recover=all"}
+# Without the precompiled header, which was not made for these flags.
+SANITIZED = {"CFLAGS": "-O2 -fsanitize=undefined,float-cast-overflow -fno-sanitize-recover=all", "CPATH": ""}
 
 
 def extremes(dtype):
