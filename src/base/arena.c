@@ -249,7 +249,10 @@ void *cx_alloc_data(Context *cx, size_t bytes)
 
 void *cx_try_alloc(Context *cx, size_t bytes)
 {
-    return bytes > LARGE_BYTES ? cx_alloc_data(cx, bytes) : cx_alloc(cx, bytes);
+    if (bytes <= LARGE_BYTES)
+        return cx_alloc(cx, bytes);
+    /* Else a text or list that cannot grow would ask the system again for each of its remaining items. */
+    return cx_lacks_memory(cx) ? NULL : cx_alloc_data(cx, bytes);
 }
 
 void cx_release_data(Context *cx, const void *data)

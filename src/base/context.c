@@ -113,10 +113,15 @@ bool cx_fail_at(Context *cx, Location location, const char *format, ...)
     return false;
 }
 
+bool cx_lacks_memory(const Context *cx)
+{
+    return cx->failed && strstr(cx->error, OUT_OF_MEMORY);
+}
+
 bool cx_take_refusal(Context *cx)
 {
     bool failed = cx->failed;
-    if (failed && !cx->interrupted && !strstr(cx->error, OUT_OF_MEMORY))
+    if (failed && !cx->interrupted && !cx_lacks_memory(cx))
         cx_take_error(cx);
     return failed;
 }

@@ -76,6 +76,8 @@ static inline bool cx_should_stop(Context *cx)
     return cx->failed || (cx->interrupted && !cx_fail(cx, "interrupted"));
 }
 
+bool cx_lacks_memory(const Context *cx); /* whether that is why it has failed */
+
 /* Returns the error, or NULL, and makes the context usable again. */
 const char *cx_take_error(Context *cx);
 

@@ -43,7 +43,7 @@ static const char *integer_literal(Type type, int64_t value, char *end)
 static void write_list(Text *text, const Tensor *tensor, const char *line_break)
 {
     size_t column = LINE_COLUMNS;
-    for (int64_t i = 0, count = tensor_elements(tensor); i < count && !text->cx->failed; i++) {
+    for (int64_t i = 0, count = tensor_elements(tensor); i < count && !cx_should_stop(text->cx); i++) {
         char digits[NUMBER_CHARS];
         Scalar value = scalar_load(tensor->type, tensor->data, i);
         const char *number = type_is_float(tensor->type)
@@ -64,7 +64,7 @@ static void write_list(Text *text, const Tensor *tensor, const char *line_break)
 
 static void write_string(Text *text, const uint8_t *bytes, int64_t count)
 {
-    for (int64_t next = 0; next < count && !text->cx->failed;) {
+    for (int64_t next = 0; next < count && !cx_should_stop(text->cx);) {
         char line[LINE_COLUMNS];
         size_t length = 0;
         for (; next < count && length + 4 <= sizeof line - 4; next++) {

@@ -207,7 +207,7 @@ Tensor *parse_constant(Lexer *lexer, const char *name, Tensor *declared)
 static const char *list_text(Context *cx, Type type, const void *data, int64_t count)
 {
     NameList items = {0};
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count && !cx_should_stop(cx); i++)
         vec_push(cx, &items, scalar_text(cx, type, scalar_load(type, data, i)));
     return cx_format(cx, "[%s]", text_join(cx, items, ", "));
 }
@@ -251,7 +251,7 @@ const char *print_constant(Context *cx, const Tensor *tensor)
     int64_t size_bytes = tensor_bytes(tensor);
     Text text = {.cx = cx};
     text_add(&text, "base64(\"");
-    for (int64_t start = 0; start < size_bytes; start += 3) {
+    for (int64_t start = 0; start < size_bytes && !cx_should_stop(cx); start += 3) {
         unsigned bits = 0;
         for (int i = 0; i < 3; i++)
             bits = bits << 8 | (start + i < size_bytes ? bytes[start + i] : 0);

@@ -146,6 +146,21 @@ static void a_list_longer_than_the_reserve_stops_growing(void **state)
     assert_error(cx, "out of memory");
 }
 
+static void a_text_that_cannot_grow_asks_only_once(void **state)
+{
+    Context *cx = *state;
+    Text text = {.cx = cx};
+    while (text.length < 4000000)
+        text_add(&text, "abcd");
+    cx->first_denied = 1;
+    int64_t before = cx->allocations;
+    for (int i = 0; i < 2000000; i++)
+        text_add(&text, "abcd");
+    cx->first_denied = 0;
+    assert_in_range(cx->allocations - before, 1, 10);
+    assert_error(cx, "out of memory");
+}
+
 int main(int argc, char **argv)
 {
     named_files = (NameList){(const char **)argv + 1, argc - 1, 0};
@@ -155,6 +170,7 @@ int main(int argc, char **argv)
         TEST(a_map_larger_than_the_reserve_stops_growing),
         TEST(the_reserve_grows_with_the_nodes_and_is_renewed),
         TEST(a_list_longer_than_the_reserve_stops_growing),
+        TEST(a_text_that_cannot_grow_asks_only_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
