@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find bench include src runtime tests examples -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(shell find src runtime tests/unit -name '*.c'))
 
-.PHONY: all install deb demo test lint tidy format bench test-build python clean
+.PHONY: all install deb demo test lint lint-python tidy format bench test-build python clean
 
 all:
 	@scripts/require.sh build
@@ -28,19 +28,24 @@ deb: all
 demo: all
 	@examples/digits/demo.sh build/tenon build/demo
 
-test: test-build python lint
+test: lint
 	cd build && ctest --parallel $(JOBS) --output-on-failure
 	cmake -S . -B build-sanitize -DTENON_TESTS=ON -DTENON_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug
 	cmake --build build-sanitize --parallel $(JOBS)
 	cd build-sanitize && ctest --parallel $(JOBS) --output-on-failure
 	$(VENV)/bin/pytest --numprocesses $(JOBS)
 
-lint: test-build python
+# The packages come first, because apt serves one caller at a time.
+lint:
+	@scripts/require.sh build python test cross deb
+	@$(MAKE) --jobs $(JOBS) test-build python
 	@clang-format --dry-run --Werror $(C_FILES)
+	@$(MAKE) --jobs $(JOBS) --keep-going lint-python tidy
+
+lint-python: python
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/ruff check
 	$(VENV)/bin/mypy
-	@$(MAKE) --jobs $(JOBS) --keep-going tidy
 
 tidy: $(TIDY_STAMPS)
 
@@ -71,7 +76,7 @@ bench: all
 test-build:
 	@scripts/require.sh build test cross deb
 	cmake -S . -B build -DTENON_TESTS=ON -DTENON_WERROR=ON
-	cmake --build build --parallel $(JOBS)
+	MAKEFLAGS=--no-print-directory cmake --build build --parallel $(JOBS)
 
 python:
 	@scripts/venv.sh $(VENV)

@@ -83,7 +83,8 @@ class Tenon:
 
 @pytest.fixture
 def tenon(tmp_path, tmp_path_factory):
-    return Tenon(tmp_path, tmp_path_factory.getbasetemp() / "cache")
+    base = tmp_path_factory.getbasetemp()
+    return Tenon(tmp_path, (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "cache")
 
 
 @pytest.fixture(scope="session")

@@ -8,12 +8,12 @@ from tflite_builder import Model, assert_same, reference, residual_network
 MODELS = sorted(str(path.relative_to(SHARED)) for path in SHARED.glob("models/**/*.tflite")) or ["absent"]
 
 
-@pytest.mark.parametrize("target", ["host", "c"])
 @pytest.mark.parametrize("name", MODELS)
-def test_shared_model(tenon, shared, name, target):
+def test_shared_model(tenon, shared, name):
+    """Through `tenon run`; test_shared_cases.py checks the same answers in the C for `host` and `c`."""
     path = shared / name
     cases, expected = np.load(path.with_suffix(".input.npy")), np.load(path.with_suffix(".expected.npy"))
-    assert_same(tenon.run(path, [cases], "--target", target), expected)
+    assert_same(tenon.run(path, [cases]), expected)
 
 
 def save(tenon, content, name="model.tflite"):
