@@ -73,6 +73,7 @@ bench: all
 	@scripts/peers.sh $(PEERS)
 	@$(PEERS)/bin/python -m bench $(ARGS)
 
+# CMake's make counts its own jobs, so it is not told of this one's.
 test-build:
 	@scripts/require.sh build test cross deb
 	cmake -S . -B build -DTENON_TESTS=ON -DTENON_WERROR=ON

@@ -20,7 +20,7 @@ def pytest_configure(config):
     """A shell starts a background job with Ctrl-C ignored, which Python and the command would then both respect."""
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if not hasattr(config, "workerinput") and COMMAND.exists():
-        precompile_intrinsics(COMMAND.parent / "precompiled")
+        precompile_intrinsics(ROOT / "build/precompiled")
 
 
 def precompile_intrinsics(folder):
