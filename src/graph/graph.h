@@ -36,7 +36,7 @@ typedef struct Layer {
     const struct Operator *op; /* a built-in operator, with its `attributes`; NULL for the user's kernel */
     ValueList attributes;
     bool multiplies_unsigned;    /* the operator turns i8 data into u8 before it multiplies */
-    bool may_use_fast_algorithm; /* one that rounds differently and needs more memory */
+    bool may_use_fast_algorithm; /* one that rounds differently, or needs more memory or code */
     const Proc *replacement;     /* the user's kernel for this layer, until it has been fitted in */
     Requantizer rounding;        /* unless exact, its weights and bias have been rewritten for this scale: */
     double native_scale;

@@ -250,16 +250,39 @@ static void define_product(Definition *definition, const Product *product)
               is_float ? activate_float(definition, total) : define_requantization(definition, product, total));
 }
 
-/* Defines the input and its padding, and returns the element under the current tap. */
-static const char *define_tap(Definition *definition, Window *window, const char *channel)
+/* Defines the input, and the product's element under the current tap: from a padded copy, or only where it is inside.
+ */
+static void define_tap(Definition *definition, const Window *window, const char *channel, bool skips_padding,
+                       Product *product)
 {
     Context *cx = definition->cx;
-    const Layer *layer = definition->layer;
     const char *position[2];
-    window_of(cx, layer, &layer->inputs.items[1]->shape[1], window);
     window_position(cx, window, position);
-    define_input(definition, "x", layer->inputs.items[0]);
-    return cx_format(cx, "%s[n, %s, %s, %s]", define_padding(definition, window), position[0], position[1], channel);
+    define_input(definition, "x", definition->layer->inputs.items[0]);
+    if (skips_padding) {
+        product->data = window_element(cx, window, position, channel);
+        product->inside = window_inside(cx, window, position);
+    } else {
+        const char *padded = define_padding(definition, window);
+        product->data = cx_format(cx, "%s[n, %s, %s, %s]", padded, position[0], position[1], channel);
+    }
+}
+
+/* Edges need code of their own, which pays where an element is used too seldom to repay its copy, or where much of the
+ * work would be on zeros. A tile is then kept to one row of the image, and needs outputs for its lanes. */
+static bool should_skip_padding(const Definition *definition, const Window *window)
+{
+    enum { PRODUCTS_TO_REPAY_COPY = 400, LEAST_WIDTH = 6 };
+    const Layer *layer = definition->layer;
+    const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
+    double uses = (double)tensor_elements(w) / (double)x->shape[3], growth = 1;
+    for (int i = 0; i < 2; i++) {
+        const WindowAxis *axis = &window->axes[i];
+        uses /= (double)axis->stride;
+        growth *= (double)(axis->before + axis->input + axis->after) / (double)axis->input;
+    }
+    return layer->may_use_fast_algorithm && type_is_float(x->type) && w->shape[0] > 1 &&
+           window->axes[1].output >= LEAST_WIDTH && (uses < PRODUCTS_TO_REPAY_COPY || growth > 1.5);
 }
 
 static const char *grouped_channel(Context *cx, const Layer *layer)
@@ -276,9 +299,11 @@ static void define_conv(Definition *definition)
     Window window = {0};
     if (window_of(cx, definition->layer, &w->shape[1], &window) && winograd_define(definition, &window))
         return;
-    const char *data = define_tap(definition, &window, grouped_channel(cx, definition->layer));
-    const char *ranges = cx_format(cx, "%s, c < %" PRId64, window_taps(cx, &window), w->shape[3]);
-    define_product(definition, &(Product){"y[n, h, v, o]", ranges, data, "w[o, r, s, c]", .channel_axis = 0});
+    Product product = {"y[n, h, v, o]", .weight = "w[o, r, s, c]", .channel_axis = 0};
+    const char *channel = grouped_channel(cx, definition->layer);
+    define_tap(definition, &window, channel, should_skip_padding(definition, &window), &product);
+    product.ranges = cx_format(cx, "%s, c < %" PRId64, window_taps(cx, &window), w->shape[3]);
+    define_product(definition, &product);
 }
 
 static void define_conv_transpose(Definition *definition)
@@ -318,16 +343,8 @@ static void define_depthwise(Definition *definition)
     Window window = {0};
     const char *channel = multiplier == 1 ? "o" : cx_format(cx, "o / %" PRId64, multiplier);
     Product product = {"y[n, h, v, o]", .weight = "w[0, r, s, o]", .channel_axis = 3};
-    if (type_is_float(x->type)) { /* with so little work for each element, a padded copy would cost too much */
-        const char *position[2];
-        window_of(cx, definition->layer, &w->shape[1], &window);
-        window_position(cx, &window, position);
-        define_input(definition, "x", definition->layer->inputs.items[0]);
-        product.data = window_element(cx, &window, position, channel);
-        product.inside = window_inside(cx, &window, position);
-    } else {
-        product.data = define_tap(definition, &window, channel);
-    }
+    window_of(cx, definition->layer, &w->shape[1], &window);
+    define_tap(definition, &window, channel, type_is_float(x->type), &product);
     product.ranges = window_taps(cx, &window);
     define_product(definition, &product);
 }

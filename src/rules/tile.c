@@ -110,6 +110,9 @@ static void split_into_tiles(Tiling *tiling)
                                               type_bytes(tiling_buffer(tiling, tile->data)->type)
                                         : 1;
     tile->rows_collide = planner->target->l1_bytes && row_bytes % CACHE_WAY_BYTES == 0;
+    bool reuses_weights = planner->target->l1_bytes && tile->weights && axes_iterations(row_tiles) > 1;
+    tile->near_vectors =
+        reuses_weights ? planner->target->l1_bytes * 3 / 4 / tiling_bytes_of_vector(tiling) : INT64_MAX;
     tile_choose_shape(planner, ceil_div(tiling->panel.extent, tile->lanes), row_extents, tile);
 
     for (int i = 1; i >= 0; i--)
@@ -120,120 +123,6 @@ static void split_into_tiles(Tiling *tiling)
     tiling->vector = plan_split(planner, &tiling->panel, tile->vectors, "panel", "vector");
     if (tile->group > 1)
         tiling->member = plan_split(planner, &vec_last(tiling->terms), tile->group, "group", "member");
-}
-
-static int64_t panel_bytes(const Tiling *tiling)
-{
-    const Tile *tile = &tiling->tile;
-    Type type = tile->product ? tile->product->weight_type : tiling_buffer(tiling, tile->weights)->type;
-    return axes_iterations(tiling->terms) * tile->group * tile->vectors * tile->lanes * type_bytes(type);
-}
-
-/* A panel must stay in the second-level cache. One that is not copied is read a few rows at a time instead, so that
- * each of those rows is a stream which the hardware can prefetch. Partial sums wait in the target. */
-static void block_terms(Tiling *tiling)
-{
-    enum { STREAMS = 16, TERMS_TO_REPAY_ROWS = 64 };
-    Planner *planner = tiling->planner;
-    const Nest *nest = tiling->nest;
-    int64_t cache_bytes = planner->target->l2_bytes / 2;
-    if (!tiling->may_block || !tiling->tile.weights || tiling->tile.product || !cache_bytes ||
-        nest->term->type != nest->store->store.target->type)
-        return;
-    Axis *first = tiling->terms.items;
-    while (first->extent == 1 && first < &vec_last(tiling->terms))
-        first++;
-    int64_t block = first->extent;
-    if (!tiling->packs_weights && buffer_bytes(tiling_buffer(tiling, tiling->tile.weights)) > cache_bytes &&
-        tiling->panel.extent > 1 && first == &vec_last(tiling->terms))
-        block = nest_reuse(nest, tiling->tile.weights) == 1 ? STREAMS : TERMS_TO_REPAY_ROWS;
-    else if (axes_iterations(tiling->row_tiles) > 1)
-        block = ceil_div(first->extent, ceil_div(panel_bytes(tiling), cache_bytes));
-    const int64_t blocks[] = {block, ceil_div(block, 2), 2 * block, ceil_div(block, 4)};
-    block = blocks[schedule_decide(planner->schedule,
-                                   panel_bytes(tiling) > planner->target->l1_bytes ? COUNT_OF(blocks) : 1)];
-    if (block >= first->extent)
-        return;
-    vec_push(planner->cx, &tiling->blocks, *first);
-    *first = plan_split(planner, &vec_last(tiling->blocks), block, "block", "term");
-}
-
-/* Outermost panels read all the data once each; outermost rows read all the weights once each. */
-static bool panels_go_outside(const Tiling *tiling)
-{
-    const Target *target = tiling->planner->target;
-    const Tile *tile = &tiling->tile;
-    int64_t data_bytes =
-        buffer_bytes(tiling_buffer(tiling, tile->data)) + buffer_bytes(tiling_buffer(tiling, ACCESS_TARGET));
-    data_bytes /= axes_iterations(tiling->batches) * tiling->planner->threads;
-    if (planner_on_microcontroller(tiling->planner)) /* so that the output can overwrite the input as it goes */
-        return false;
-    if (data_bytes <= target->l2_bytes / 2 || !target->l2_bytes)
-        return true;
-    if (!tile->weights || tile->data_per_lane)
-        return false;
-    return !tiling_has_constant_weights(tiling) || panel_bytes(tiling) * tiling->panel.extent > target->l2_bytes / 2;
-}
-
-/* Threads that take rows find them in their own caches, where the layer before left them. But each then reads all the
- * weights, which takes enough rows to hide. Returns false if the threads should take something else. */
-static bool split_rows_among_threads(Tiling *tiling, Axis *shares)
-{
-    enum { LEAST_ROWS_FOR_THREAD = 32 };
-    Planner *planner = tiling->planner;
-    if (planner->threads == 1 || !tiling->row_tiles.count || axes_iterations(tiling->batches) > 1)
-        return false;
-    Axis *first = tiling->row_tiles.items;
-    int64_t rows = axes_iterations(tiling->row_tiles) * axes_iterations(tiling->rows);
-    bool copies_panels = tiling->packs_weights && !tiling_has_constant_weights(tiling);
-    if (!plan_either(planner, plan_thread_use(planner, *first) >= 0.85 && !copies_panels &&
-                                  rows >= (int64_t)LEAST_ROWS_FOR_THREAD * planner->threads))
-        return false;
-    *shares = *first;
-    *first = plan_split(planner, shares, ceil_div(first->extent, planner->threads), "share", "own");
-    return true;
-}
-
-/* Returns the loops around a tile. */
-static AxisList order_loops(Tiling *tiling)
-{
-    Context *cx = tiling->planner->cx;
-    AxisList order = {0};
-    bool panels_outside = panels_go_outside(tiling);
-    if (tiling->panel.extent > 1 && !planner_on_microcontroller(tiling->planner))
-        panels_outside = plan_either(tiling->planner, panels_outside);
-    tiling->panels_outside = panels_outside;
-    Axis shares;
-    if (panels_outside && split_rows_among_threads(tiling, &shares))
-        vec_push(cx, &order, shares);
-    axes_append(cx, &order, tiling->batches);
-    axes_append(cx, &order, tiling->blocks);
-    if (panels_outside)
-        vec_push(cx, &order, tiling->panel);
-    axes_append(cx, &order, tiling->row_tiles);
-    if (!panels_outside)
-        vec_push(cx, &order, tiling->panel);
-    int outer_count = order.count;
-    /* A window that slides along a row needs few registers if each row finishes with it before the next begins. */
-    bool slides = tiling->tile.in_order && tiling->tile.data_per_lane && tiling->tile.weights && tiling->rows.count;
-    for (int i = tiling->window_term; tiling->tile.window > 1 && i + 1 < tiling->terms.count; i++) {
-        Axis window = tiling->terms.items[i];
-        tiling->terms.items[i] = tiling->terms.items[i + 1];
-        tiling->terms.items[i + 1] = window;
-    }
-    slides |= tiling->tile.window > 1;
-    axes_append(cx, &order, tiling->terms);
-    order.count -= slides;
-    axes_append(cx, &order, tiling->rows);
-    if (slides)
-        vec_push(cx, &order, vec_last(tiling->terms));
-    vec_push(cx, &order, tiling->vector);
-    vec_push(cx, &order, tiling->lane);
-    if (tiling->tile.group > 1)
-        vec_push(cx, &order, tiling->member);
-    plan_reorder(tiling->planner, order);
-    order.count = outer_count;
-    return order;
 }
 
 static void unroll_terms(Tiling *tiling)
@@ -315,8 +204,8 @@ static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_b
     tiling.packs_weights = tiling_should_pack_weights(&tiling);
     if (tile.weights && !tile.product && !tiling_has_constant_weights(&tiling))
         tiling.packs_weights = plan_either(planner, tiling.packs_weights);
-    block_terms(&tiling);
-    AxisList outer = order_loops(&tiling);
+    tiling_block_terms(&tiling);
+    AxisList outer = tiling_order_loops(&tiling);
     const char *packed = tiling.packs_weights ? tiling_pack_weights(&tiling) : NULL;
     if (copies_data && copies_by_tile)
         tiling_copy_data_of_tile(&tiling, outer);

@@ -14,10 +14,11 @@ typedef struct Tile {
     bool data_per_lane;
     const ProductInstr *product; /* or NULL */
     int64_t lanes, group;
-    int group_axis;    /* the term that an instruction takes `group` of; -1 for those along which the data runs */
-    int64_t window;    /* if above 1, the length of a term along which neighbouring rows read the same data */
-    int64_t pace;      /* how far the window moves from one row to the next */
-    bool rows_collide; /* the data of all rows falls in one set of the first-level cache */
+    int group_axis;       /* the term that an instruction takes `group` of; -1 for those along which the data runs */
+    int64_t window;       /* if above 1, the length of a term along which neighbouring rows read the same data */
+    int64_t pace;         /* how far the window moves from one row to the next */
+    bool rows_collide;    /* the data of all rows falls in one set of the first-level cache */
+    int64_t near_vectors; /* the most whose weights stay in that cache from one tile to the next */
 
     /* Filled in by `tile_choose_shape`. */
     bool in_order; /* the core does one thing at a time */

@@ -8,6 +8,7 @@
 enum {
     LEAST_REUSE_TO_PACK = 4,
     ACCUMULATORS_TO_HIDE_LATENCY = 8,
+    SLOTS_TO_STREAM_VECTOR = 3, /* from the second-level cache */
     MOST_VECTORS = 12,
     MOST_ROWS = 16,
     SHAPES_OFFERED = 24,
@@ -179,6 +180,8 @@ static double step_cost(const Tile *tile, const int64_t shape[3])
     else if (tile->data_per_lane)
         fetches /= 2;
     double loads = (double)vectors + fetches * (double)(tile->data_per_lane ? vectors * tile->group : 1);
+    if (vectors > tile->near_vectors)
+        loads = fmax(loads, (double)(SLOTS_TO_STREAM_VECTOR * vectors));
     return fmax(fmax(products, loads), ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * loads + 1;
 }
 
@@ -208,7 +211,8 @@ static bool fits_in_registers(const Planner *planner, const Tile *tile)
         return tile->rows[1] == 1 && (tile->vectors == 1 || rows == 1) &&
                accumulators <= planner->target->registers - 5;
     if (tile->window > 1 && !tile->in_order) /* beside a window of weights and one of data */
-        return accumulators + tile->window * (tile->vectors + (tile->data_per_lane ? tile->vectors : 1)) + 4 <=
+        return accumulators + tile->window * (tile->vectors + (tile->data_per_lane ? tile->vectors : 1)) +
+                   (tile->product || tile->data_per_lane ? 4 : 1) <=
                planner->target->registers;
     /* With data in every lane, the rest of the registers hold the weights and the data that neighbouring rows share. */
     if (tile->data_per_lane)

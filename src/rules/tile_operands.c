@@ -16,6 +16,13 @@ bool tiling_has_constant_weights(const Tiling *tiling)
            buffers_find(tiling->planner->constants, tiling_buffer(tiling, tiling->tile.weights)) >= 0;
 }
 
+int64_t tiling_bytes_of_vector(const Tiling *tiling)
+{
+    const Tile *tile = &tiling->tile;
+    Type type = tile->product ? tile->product->weight_type : tiling_buffer(tiling, tile->weights)->type;
+    return axes_iterations(tiling->terms) * tile->lanes * type_bytes(type);
+}
+
 bool tiling_should_pack_weights(const Tiling *tiling)
 {
     const Tile *tile = &tiling->tile;
@@ -33,6 +40,23 @@ static const char *type_argument(Context *cx, Type wanted, const Buffer *buffer)
     return wanted == buffer->type ? "" : cx_format(cx, ", type=%s", type_name(wanted));
 }
 
+/* By any instruction of the target that interleaves rows in this way. */
+static void interleave_by_instr(Tiling *tiling, const char *packed)
+{
+    Planner *planner = tiling->planner;
+    vec_each (instr, planner->target->instrs) {
+        BufferList operands = (*instr)->meaning->params;
+        const Stmt *store = stmt_find((*instr)->meaning->body, STMT_STORE);
+        if (planner->cx->failed || operands.count != 2 || !store || store->store.updates ||
+            store->store.target->type != tiling->tile.product->weight_type || store->store.target->count != 2)
+            continue;
+        if (schedule_applyf(planner->schedule, "tensorize(%s.%s, %s)", packed, tiling->lane.var->name,
+                            (*instr)->meaning->name))
+            return;
+        cx_take_refusal(planner->cx);
+    }
+}
+
 /* Constants are packed whole, when building; other weights a panel at a time. */
 const char *tiling_pack_weights(Tiling *tiling)
 {
@@ -45,8 +69,10 @@ const char *tiling_pack_weights(Tiling *tiling)
             if (expr_contains(load, axis->var))
                 vec_push(cx, &layout, *axis);
         axes_append(cx, &layout, tiling->blocks);
-        vec_push(cx, &layout, tiling->panel);
+        axes_append(cx, &layout, tiling->sheaves);
     }
+    if (tiling_has_constant_weights(tiling) || tiling->sheaves.count)
+        vec_push(cx, &layout, tiling->panel);
     axes_append(cx, &layout, tiling->terms);
     vec_push(cx, &layout, tiling->vector);
     const ProductInstr *product = tiling->tile.product;
@@ -61,6 +87,16 @@ const char *tiling_pack_weights(Tiling *tiling)
     schedule_applyf(planner->schedule, "%s = pack(%s, [%s], stage=%s%s)", packed, load->buffer->name,
                     plan_names(planner, layout), tiling->stage,
                     product ? type_argument(cx, product->weight_type, load->buffer) : "");
+    if (tiling->sheaves.count && !tiling_has_constant_weights(tiling)) { /* the source is read in longer runs */
+        AxisList order = {0};
+        axes_append(cx, &order, tiling->terms);
+        vec_push(cx, &order, tiling->panel);
+        vec_each (axis, order)
+            *axis = plan_loop(planner, cx_format(cx, "%s.%s", packed, axis->var->name), *axis);
+        plan_reorder(planner, order);
+    }
+    if (tiling->tile.group > 1 && !tiling_has_constant_weights(tiling))
+        interleave_by_instr(tiling, packed);
     return packed;
 }
 
@@ -134,7 +170,8 @@ void tiling_prefetch_weights(Tiling *tiling, const char *packed)
     if (!spread || !plan_either(planner, buffer_bytes(tiling_buffer(tiling, tiling->tile.weights)) >
                                              2 * planner->target->l1_bytes))
         return;
-    schedule_applyf(planner->schedule, "prefetch(%s, %s, spread=%s)", packed, plan_name(planner, tiling->panel),
+    schedule_applyf(planner->schedule, "prefetch(%s, %s, spread=%s)", packed,
+                    plan_name(planner, tiling->sheaves.count ? vec_last(tiling->sheaves) : tiling->panel),
                     schedule_loop_name(planner->schedule, spread->loop.var));
     cx_take_refusal(cx); /* the target may have no such instruction */
 }

@@ -12,8 +12,8 @@ typedef struct Tiling {
     Tile tile;
     const char *stage; /* valid until the stage is taken apart */
 
-    /* The loops, from the outside in; but see `order_loops` for `panel` and `row_tiles`. */
-    AxisList batches, blocks, row_tiles, terms, rows;
+    /* The loops, from the outside in; but see `tiling_order_loops` for `panel` and `row_tiles`. */
+    AxisList batches, blocks, sheaves, row_tiles, terms, rows;
     Axis panel, vector, lane, member;
     int window_term; /* its place among the terms, until the loops are ordered; then it is the last */
     bool packs_weights, panels_outside;
@@ -23,9 +23,14 @@ typedef struct Tiling {
     bool gathers_terms; /* the terms were fused although their data is not contiguous */
 } Tiling;
 
+/* tile_order.c */
+void tiling_block_terms(Tiling *tiling);
+AxisList tiling_order_loops(Tiling *tiling); /* returns those around a tile */
+
 /* tile_operands.c */
 const Buffer *tiling_buffer(const Tiling *tiling, int access);
 bool tiling_has_constant_weights(const Tiling *tiling);
+int64_t tiling_bytes_of_vector(const Tiling *tiling); /* of the weights, through all of `terms` */
 bool tiling_should_pack_weights(const Tiling *tiling);
 const char *tiling_pack_weights(Tiling *tiling);
 bool tiling_needs_data_copy(const Tiling *tiling, bool reads_past_end);

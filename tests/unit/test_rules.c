@@ -122,6 +122,61 @@ static void large_products_are_blocked(void **state)
     assert_lacks(script, "pack(");
 }
 
+static void rows_beyond_the_cache_meet_several_panels(void **state)
+{
+    static const char *const types[][3] = {{"f32", "f32", "f32"}, {"u8", "i8", "i32"}};
+    Context *cx = *state;
+    Dice dice = {3};
+    Target target = *target_load(cx, "x86-64-v3");
+    target.l1_bytes = 512;
+    target.l2_bytes = 16384;
+    for (int i = 0; i < 8; i++) {
+        const char *const *type = types[i % 2];
+        int m = dice_between(&dice, 41, 50), n = dice_between(&dice, 100, 130), k = dice_between(&dice, 15, 30);
+        const char *text = cx_format(cx,
+                                     "kernel k(a: %s[%d, %d], b: %s[%d, %d]) -> (c: %s[%d, %d]) {"
+                                     "  c[i, j] = sum[k < %d](%s(a[i, k]) * %s(b[k, j])) }",
+                                     type[0], m, k, type[1], k, n, type[2], m, n, k, type[2], type[2]);
+        Outcome outcome = schedule_by_rules(cx, text, &target, false, 1 + i / 4);
+        assert_contains(outcome.script, "j_sheaf");
+        assert_same_results(cx, test_kernel(cx, text), outcome.lowered, false);
+    }
+}
+
+static void bytes_are_interleaved_by_an_instruction(void **state)
+{
+    Context *cx = *state;
+    const char *text = "kernel k(a: u8[9, 12], b: i8[12, 32]) -> (c: i32[9, 32]) {"
+                       "  c[i, j] = sum[k < 12](i32(a[i, k]) * i32(b[k, j])) }";
+    assert_contains(check_answer(cx, text, target_load(cx, "x86-64-v3"), false).script, "interleave2_i8");
+}
+
+/* 49 x 440 divides best into tiles of two rows, whose weights would have to arrive faster than a cache can send them.
+ */
+static void weights_beyond_the_first_cache_serve_more_rows(void **state)
+{
+    Context *cx = *state;
+    for (int terms = 16; terms <= 512; terms *= 32) {
+        const char *text = cx_format(cx,
+                                     "kernel k(x: f32[49, %d], w: f32[440, %d]) -> (y: f32[49, 440]) {"
+                                     "  y[n, o] = sum[c < %d](x[n, c] * w[o, c]) }",
+                                     terms, terms, terms);
+        const char *script = schedule_by_rules(cx, text, target_load(cx, "x86-64-v3"), true, 1).script;
+        (terms == 16 ? assert_contains : assert_lacks)(script, "split(n, 2)");
+    }
+}
+
+static void groups_share_each_row_of_a_large_image(void **state)
+{
+    Context *cx = *state;
+    Target target = *target_load(cx, "x86-64-v3");
+    const char *text = "kernel k(x: f32[9, 12, 24], w: f32[24, 3, 8]) -> (y: f32[9, 10, 24]) {"
+                       "  y[h, v, o] = sum[s < 3, c < 8](x[h, v + s, o / 8 * 8 + c] * w[o, s, c]) }";
+    assert_contains(check_answer(cx, text, &target, true).script, "reorder(o_groups, o_panel, h");
+    target.l2_bytes = 8192;
+    assert_contains(check_answer(cx, text, &target, true).script, "reorder(h_tile, o_groups");
+}
+
 static void long_sums_over_fused_rows_are_tiled(void **state)
 {
     Context *cx = *state;
@@ -252,6 +307,10 @@ int main(void)
         TEST(convolutions_of_any_shape_reach_the_instructions),
         TEST(float_convolutions_are_tiled),
         TEST(large_products_are_blocked),
+        TEST(rows_beyond_the_cache_meet_several_panels),
+        TEST(bytes_are_interleaved_by_an_instruction),
+        TEST(weights_beyond_the_first_cache_serve_more_rows),
+        TEST(groups_share_each_row_of_a_large_image),
         TEST(long_sums_over_fused_rows_are_tiled),
         TEST(reductions_along_memory_keep_partial_results),
         TEST(only_long_work_is_shared_among_threads),

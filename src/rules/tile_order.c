@@ -1,0 +1,168 @@
+/* The loops around a register tile: which operand stays in which cache, and what the threads share. */
+#include "rules/tiling.h"
+
+#include "ir/linear.h"
+
+static int64_t panel_bytes(const Tiling *tiling)
+{
+    const Tile *tile = &tiling->tile;
+    return tiling_bytes_of_vector(tiling) * tile->group * tile->vectors;
+}
+
+/* A panel must stay in the second-level cache. One that is not copied is read a few rows at a time instead, so that
+ * each of those rows is a stream which the hardware can prefetch. Partial sums wait in the target. */
+void tiling_block_terms(Tiling *tiling)
+{
+    enum { STREAMS = 16, TERMS_TO_REPAY_ROWS = 64 };
+    Planner *planner = tiling->planner;
+    const Nest *nest = tiling->nest;
+    int64_t cache_bytes = planner->target->l2_bytes / 2;
+    if (!tiling->may_block || !tiling->tile.weights || tiling->tile.product || !cache_bytes ||
+        nest->term->type != nest->store->store.target->type)
+        return;
+    Axis *first = tiling->terms.items;
+    while (first->extent == 1 && first < &vec_last(tiling->terms))
+        first++;
+    int64_t block = first->extent;
+    if (!tiling->packs_weights && buffer_bytes(tiling_buffer(tiling, tiling->tile.weights)) > cache_bytes &&
+        tiling->panel.extent > 1 && first == &vec_last(tiling->terms))
+        block = nest_reuse(nest, tiling->tile.weights) == 1 ? STREAMS : TERMS_TO_REPAY_ROWS;
+    else if (axes_iterations(tiling->row_tiles) > 1)
+        block = ceil_div(first->extent, ceil_div(panel_bytes(tiling), cache_bytes));
+    const int64_t blocks[] = {block, ceil_div(block, 2), 2 * block, ceil_div(block, 4)};
+    block = blocks[schedule_decide(planner->schedule,
+                                   panel_bytes(tiling) > planner->target->l1_bytes ? COUNT_OF(blocks) : 1)];
+    if (block >= first->extent)
+        return;
+    vec_push(planner->cx, &tiling->blocks, *first);
+    *first = plan_split(planner, &vec_last(tiling->blocks), block, "block", "term");
+}
+
+/* In one batch. */
+static int64_t bytes_for_thread(const Tiling *tiling, int access)
+{
+    return buffer_bytes(tiling_buffer(tiling, access)) / (axes_iterations(tiling->batches) * tiling->planner->threads);
+}
+
+static bool rows_stay_in_cache(const Tiling *tiling)
+{
+    return bytes_for_thread(tiling, tiling->tile.data) + bytes_for_thread(tiling, ACCESS_TARGET) <=
+           tiling->planner->target->l2_bytes / 2;
+}
+
+/* Outermost panels read all the data once each; outermost rows read all the weights once each. */
+static bool panels_go_outside(const Tiling *tiling)
+{
+    const Target *target = tiling->planner->target;
+    const Tile *tile = &tiling->tile;
+    if (planner_on_microcontroller(tiling->planner)) /* so that the output can overwrite the input as it goes */
+        return false;
+    if (!target->l2_bytes || rows_stay_in_cache(tiling))
+        return true;
+    if (!tile->weights || tile->data_per_lane)
+        return false;
+    return !tiling_has_constant_weights(tiling) || panel_bytes(tiling) * tiling->panel.extent > target->l2_bytes / 2;
+}
+
+/* Rows that do not stay in the cache go through as many panels as do, a sheaf, each time that they are fetched. */
+static void bind_sheaves(Tiling *tiling)
+{
+    Planner *planner = tiling->planner;
+    if (!tiling->packs_weights || tiling->tile.data_per_lane || !planner->target->l2_bytes ||
+        axes_iterations(tiling->row_tiles) == 1)
+        return;
+    int64_t panels = tiling->panel.extent, most = planner->target->l2_bytes / 2 / panel_bytes(tiling);
+    /* Constants gain as much from having the next panel fetched ahead. */
+    bool repays = !tiling_has_constant_weights(tiling) && !rows_stay_in_cache(tiling);
+    if (most < 2 || panels < 2 || !plan_either(planner, repays))
+        return;
+    int64_t sheaves = round_up(ceil_div(panels, most), planner->threads);
+    vec_push(planner->cx, &tiling->sheaves, tiling->panel);
+    tiling->panel = plan_split(planner, &vec_last(tiling->sheaves), ceil_div(panels, sheaves), "sheaf", "slot");
+}
+
+/* Each group reads a narrow slice of every pixel. Where the data outgrows the cache, they all finish with one row of
+ * the image before any starts on the next. */
+static bool groups_go_inside(const Tiling *tiling)
+{
+    const Tile *tile = &tiling->tile;
+    int64_t cache_bytes = tiling->planner->target->l2_bytes / 2;
+    if (!cache_bytes || !tiling->batches.count || tiling->row_tiles.count < 2 || !tiling_has_constant_weights(tiling))
+        return false;
+    int64_t stride = vec_last(tiling->batches).strides[tile->data];
+    return stride < vec_last(tiling->row_tiles).strides[tile->data] && vec_last(tiling->batches).extent > 1 &&
+           buffer_bytes(tiling_buffer(tiling, tile->weights)) <= cache_bytes &&
+           buffer_bytes(tiling_buffer(tiling, tile->data)) > cache_bytes;
+}
+
+/* Threads that take rows find them in their own caches, where the layer before left them. But each then reads all the
+ * weights, which takes enough rows to hide. Returns false if the threads should take something else. */
+static bool split_rows_among_threads(Tiling *tiling, Axis *shares)
+{
+    enum { LEAST_ROWS_FOR_THREAD = 32 };
+    Planner *planner = tiling->planner;
+    if (planner->threads == 1 || !tiling->row_tiles.count || axes_iterations(tiling->batches) > 1)
+        return false;
+    Axis *first = tiling->row_tiles.items;
+    int64_t rows = axes_iterations(tiling->row_tiles) * axes_iterations(tiling->rows);
+    bool copies_panels = tiling->packs_weights && !tiling_has_constant_weights(tiling);
+    if (!plan_either(planner, plan_thread_use(planner, *first) >= 0.85 && !copies_panels &&
+                                  rows >= (int64_t)LEAST_ROWS_FOR_THREAD * planner->threads))
+        return false;
+    *shares = *first;
+    *first = plan_split(planner, shares, ceil_div(first->extent, planner->threads), "share", "own");
+    return true;
+}
+
+AxisList tiling_order_loops(Tiling *tiling)
+{
+    Context *cx = tiling->planner->cx;
+    AxisList order = {0};
+    bool panels_outside = panels_go_outside(tiling);
+    if (tiling->panel.extent > 1 && !planner_on_microcontroller(tiling->planner))
+        panels_outside = plan_either(tiling->planner, panels_outside);
+    tiling->panels_outside = panels_outside;
+    Axis shares;
+    if (panels_outside && split_rows_among_threads(tiling, &shares))
+        vec_push(cx, &order, shares);
+    if (panels_outside)
+        bind_sheaves(tiling);
+    panels_outside &= !tiling->sheaves.count;
+    AxisList batches = tiling->batches, row_tiles = tiling->row_tiles;
+    bool groups_inside = groups_go_inside(tiling);
+    batches.count -= groups_inside;
+    axes_append(cx, &order, batches);
+    axes_append(cx, &order, tiling->blocks);
+    if (groups_inside) {
+        vec_push(cx, &order, *row_tiles.items++);
+        row_tiles.count--;
+        vec_push(cx, &order, vec_last(tiling->batches));
+    }
+    axes_append(cx, &order, tiling->sheaves);
+    if (panels_outside)
+        vec_push(cx, &order, tiling->panel);
+    axes_append(cx, &order, row_tiles);
+    if (!panels_outside)
+        vec_push(cx, &order, tiling->panel);
+    int outer_count = order.count;
+    /* A window that slides along a row needs few registers if each row finishes with it before the next begins. */
+    bool slides = tiling->tile.in_order && tiling->tile.data_per_lane && tiling->tile.weights && tiling->rows.count;
+    for (int i = tiling->window_term; tiling->tile.window > 1 && i + 1 < tiling->terms.count; i++) {
+        Axis window = tiling->terms.items[i];
+        tiling->terms.items[i] = tiling->terms.items[i + 1];
+        tiling->terms.items[i + 1] = window;
+    }
+    slides |= tiling->tile.window > 1;
+    axes_append(cx, &order, tiling->terms);
+    order.count -= slides;
+    axes_append(cx, &order, tiling->rows);
+    if (slides)
+        vec_push(cx, &order, vec_last(tiling->terms));
+    vec_push(cx, &order, tiling->vector);
+    vec_push(cx, &order, tiling->lane);
+    if (tiling->tile.group > 1)
+        vec_push(cx, &order, tiling->member);
+    plan_reorder(tiling->planner, order);
+    order.count = outer_count;
+    return order;
+}
