@@ -79,7 +79,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         bench = Bench(**options, folder=Path(folder))
         print(f"{machine.describe(bench)}.")
-        print("Each time is the best of many. In brackets is Tenon's speed against the peer: above 1, Tenon is faster.")
+        print("In brackets is Tenon's speed against the peer, the median of many rounds: above 1, Tenon is faster.")
         failed = [name for name in sections if not run_apart(STEPS[name], bench)]
     require(not failed, f"these sections failed: {', '.join(failed)}")
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,8 @@ HERE = Path(__file__).resolve().parent
 SHARED = Path(os.environ.get("TENON_SHARED", HERE.parent.parent / "shared"))
 ALIGNMENT = 64
 SHORTEST_SAMPLE_SECONDS = 0.002
-SAMPLES_IN_A_TURN = 3  # the first refills the caches
-FEWEST_ROUNDS = 3
+SAMPLES_IN_A_TURN = 2  # the first refills the caches
+FEWEST_ROUNDS = 7
 
 # Makes so many calls, and returns the seconds that they took.
 Contestant = Callable[[int], float]
@@ -150,19 +151,22 @@ def pointer(array: NDArray[Any]) -> ctypes.c_void_p:
     return array.ctypes.data_as(ctypes.c_void_p)
 
 
-def race(contestants: Sequence[Contestant], seconds: float, pause_seconds: float = 0) -> list[float]:
-    """Each one's best time for a call. They take turns, so that a slow spell of the machine hits them all."""
+def race(contestants: Sequence[Contestant], seconds: float, pause_seconds: float = 0) -> list[list[float]]:
+    """Each one's time for a call in each round. They take turns, so that a slow spell of the machine hits them all."""
     calls = [max(1, round(SHORTEST_SAMPLE_SECONDS / min(run(1), run(1)))) for run in contestants]
-    best = [float("inf")] * len(contestants)
+    times: list[list[float]] = [[] for _ in contestants]
     end = time.monotonic() + seconds
-    rounds = 0
-    while rounds < FEWEST_ROUNDS or time.monotonic() < end:
-        for index, (run, count) in enumerate(zip(contestants, calls, strict=True)):
+    while len(times[0]) < FEWEST_ROUNDS or time.monotonic() < end:
+        for run, count, own in zip(contestants, calls, times, strict=True):
             if pause_seconds:
                 time.sleep(pause_seconds)
-            best[index] = min(best[index], *(run(count) / count for _ in range(SAMPLES_IN_A_TURN)))
-        rounds += 1
-    return best
+            own.append(min(run(count) / count for _ in range(SAMPLES_IN_A_TURN)))
+    return times
+
+
+def time_beside(first: Sequence[float], other: Sequence[float]) -> float:
+    """The first's best time, by the median ratio of the rounds. Two best times would compare two lucky moments."""
+    return min(first) * median(theirs / ours for ours, theirs in zip(first, other, strict=True))
 
 
 def markdown_row(cells: Sequence[str]) -> str:

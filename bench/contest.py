@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bench import avx2, machine, results
-from bench.common import Bench, Contestant, Model, aligned_array, race, require
+from bench.common import Bench, Contestant, Model, aligned_array, race, require, time_beside
 
 # Of the largest output.
 KERNEL_TOLERANCE = 1e-5
@@ -140,12 +140,11 @@ class Contest:
         contestants = [*(entry.run for entry in entries.values()), *idlers.values()]
         with avx2.checked(self._bench):
             times = race(contestants, self._bench.seconds, THREADS_SETTLE_SECONDS if case.threads > 1 else 0)
-        overheads = dict(zip(idlers, times[len(entries) :], strict=True))
-        # A model that is hardly slower than the idle one must not seem to take no time.
-        return {
-            name: max(seconds - overheads.get(name, 0), seconds / 10)
-            for name, seconds in zip(entries, times, strict=False)
-        }
+        rounds = dict(zip(entries, times, strict=False))
+        for name, overheads in zip(idlers, times[len(entries) :], strict=True):
+            # A model that is hardly slower than the idle one must not seem to take no time.
+            rounds[name] = [max(whole - idle, whole / 10) for whole, idle in zip(rounds[name], overheads, strict=True)]
+        return {name: time_beside(times[0], own) for name, own in rounds.items()}
 
     def _seconds_at_peak(self, case: Case) -> float | None:
         """Measured beside each case, as the clock of a shared machine wanders."""

@@ -37,4 +37,4 @@ class Peaks:
     def measure(self, kind: str) -> float | None:
         """Operations a second in `f32` or `int8`, where peak.c knows the instructions."""
         loop = getattr(self._library, f"peak_{kind}", None)
-        return float(loop() / race([timed_in_python(loop)], PEAK_SECONDS)[0]) if loop else None
+        return float(loop() / min(race([timed_in_python(loop)], PEAK_SECONDS)[0])) if loop else None

@@ -1,4 +1,4 @@
-"""Apache TVM, tuned by MetaSchedule on one core with its default search and cost model.
+"""Apache TVM, tuned by MetaSchedule on one core with its evolutionary search and default cost model.
 
 `search` leaves a library and a note of what the search took, and `entry` loads them."""
 
@@ -20,6 +20,8 @@ from bench.operators import OPERATORS, Operator
 TRIALS_IN_A_BATCH = 64
 # A model has dozens of tasks, and each must have had a batch before any has a schedule.
 TRIALS_IN_A_BATCH_OF_A_MODEL = 16
+# Breeding the default, 512, for every task of a convolutional network takes one core over half an hour.
+POPULATION_OF_A_MODEL = 64
 # The default, 100, would spend much of a short search on timing.
 MILLISECONDS_OF_A_TRIAL = 20
 TIME_IS_UP = "the time is up"
@@ -101,7 +103,12 @@ def search(case: Case, seconds: float, bench: Bench) -> None:
         with target:
             module = import_model(case.file)
         extracted = ms.relax_integration.extract_tasks(module, target)
-        tasks, weights = ms.relax_integration.extracted_tasks_to_tune_contexts(extracted, str(folder), num_threads=1)
+        strategy = ms.search_strategy.EvolutionarySearch(
+            population_size=POPULATION_OF_A_MODEL, init_min_unmeasured=TRIALS_IN_A_BATCH_OF_A_MODEL
+        )
+        tasks, weights = ms.relax_integration.extracted_tasks_to_tune_contexts(
+            extracted, str(folder), strategy=strategy, num_threads=1
+        )
         database, effort = tune_for(seconds, tasks, weights, TRIALS_IN_A_BATCH_OF_A_MODEL, folder)
         passes = tvm.relax.transform
         with target, database:

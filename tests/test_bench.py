@@ -6,7 +6,7 @@ import pytest
 
 from bench import matmul, page, results
 from bench.__main__ import make_parser
-from bench.common import Bench
+from bench.common import Bench, time_beside
 from bench.contest import Contest, Entry
 from bench.results import Row, Table
 
@@ -41,6 +41,12 @@ def test_the_page_has_means_and_losses(tmp_path):
 
 def test_the_docs_have_a_place_for_the_results():
     assert page.END in page.PAGE.read_text().partition(page.BEGIN)[2]
+
+
+def test_a_slow_spell_or_a_lucky_round_leaves_a_ratio_alone():
+    ours, peer = [1.0, 1.5, 1.5, 1.1, 1.5], [2.0, 3.0, 1.2, 2.2, 9.0]
+    assert time_beside(ours, peer) == pytest.approx(2)
+    assert time_beside(ours, ours) == 1
 
 
 def test_only_right_answers_are_raced(tenon, tmp_path):
