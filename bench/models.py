@@ -3,6 +3,7 @@
 import subprocess
 import time
 from collections.abc import Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 from bench import cases, matmul, runtimes
@@ -20,6 +21,17 @@ ONNX_PEERS: dict[str, Peer] = {"ONNX Runtime": runtimes.onnx_runtime, "OpenVINO"
 def plain_build(bench: Bench, case: Case) -> Entry:
     """Tenon as its own peer: untuned, on one thread."""
     return checked_entry(replace(case, threads=1).build(bench, bench.compilers[0]), case)
+
+
+def copies_at_once(bench: Bench, case: Case) -> Entry:
+    """What the cores can give: a copy of the one-thread code on each. A host may run two of them on one real core."""
+    copies = [plain_build(bench, replace(case) if core else case) for core in range(case.threads)]  # own outputs
+    pool = ThreadPoolExecutor(case.threads)
+
+    def run(calls: int, /) -> float:
+        return 1 / sum(pool.map(lambda copy: 1 / copy.run(calls), copies))
+
+    return replace(copies[0], run=run)
 
 
 def compare(bench: Bench, key: str, title: str, note: str, peers: Mapping[str, Peer], models: Iterable[Case]) -> None:
@@ -49,7 +61,7 @@ def of_torchvision(bench: Bench) -> None:
 
 
 def on_two_threads(bench: Bench) -> None:
-    alone: dict[str, Peer] = {"Tenon on one thread": plain_build}
+    alone: dict[str, Peer] = {"Tenon on one thread": plain_build, "A copy on each core": copies_at_once}
     product = replace(matmul.make_case(bench, ("f32", "f32"), THREADS_SHAPE), threads=THREADS)
     compare(bench, "threads-matmul", "Matmul, f32, two threads", "M x N x K.", alone, [product])
     paths = cases.onnx_files(bench) or cases.vision_files(bench)

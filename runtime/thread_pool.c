@@ -11,7 +11,7 @@
 #define POOL_STORE(field, value) __atomic_store_n(&thread_pool.field, value, __ATOMIC_SEQ_CST)
 #define POOL_ADD(field, amount) __atomic_fetch_add(&thread_pool.field, amount, __ATOMIC_SEQ_CST)
 
-enum { POOL_SPINS = 16384, POOL_CHUNKS_PER_THREAD = 8, POOL_STACK_BYTES = 8 << 20 };
+enum { POOL_SPINS = 16384, POOL_CHUNKS_PER_THREAD = 32, POOL_STACK_BYTES = 8 << 20 };
 
 static struct {
     int taken, started, stopping, worker_count;

@@ -14,6 +14,7 @@
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "lower/branches.h"
 #include "lower/cuts.h"
 #include "schedule/match.h"
 
@@ -138,17 +139,13 @@ static const Stmt *lower_piece(Context *cx, const Scope *scope, const Stmt *loop
                                           : lower_inside(cx, scope, loop, lowering);
 }
 
-/* A parallel loop stays one loop, so that its last iterations do not wait for the others; its body branches. */
-static const Stmt *branch_at_cuts(Context *cx, const Stmt *loop, CutList cuts)
+static const Stmt *lower_parallel(Context *cx, const Scope *scope, const Stmt *loop, Lowering lowering)
 {
-    const Expr *var = loop->loop.var;
-    const Stmt *body = NULL;
-    for (int i = cuts.count - 2; i >= 0; i--) {
-        const Stmt *piece =
-            body_at(cx, loop, cuts.items[i + 1] - cuts.items[i] == 1 ? expr_index(cx, cuts.items[i]) : var);
-        body = body ? stmt_if(cx, expr_with(cx, OP_LT, var, cuts.items[i + 1]), piece, body) : piece;
-    }
-    return body ? loop_with_body(cx, loop, body) : loop;
+    Branches branches = branches_make(cx, scope, loop, MOST_COPIES / lowering.copies);
+    lowering.copies *= branches.copies;
+    lowering.in_parallel = true;
+    const Stmt *body = lower_stmt(cx, branches.scope, branches.body, &lowering);
+    return stmt_is_empty(body) ? body : loop_with_body(cx, loop, stmt_substitute(cx, body, &branches.to_fused));
 }
 
 static const Stmt *lower_in_pieces(Context *cx, const Scope *scope, const Stmt *loop, Lowering lowering)
@@ -156,12 +153,12 @@ static const Stmt *lower_in_pieces(Context *cx, const Scope *scope, const Stmt *
     int64_t begin, end;
     bool can_cut = expr_get_int(loop->loop.begin, &begin) && expr_get_int(loop->loop.end, &end) && end > begin &&
                    end - 1 > begin && loop->loop.kind != LOOP_UNROLLED && loop->loop.kind != LOOP_ROLLED;
+    if (can_cut && loop->loop.kind == LOOP_PARALLEL)
+        return lower_parallel(cx, scope, loop, lowering);
     CutList cuts = can_cut ? cuts_find(cx, scope, loop, begin, end) : (CutList){0};
     if (cuts.count <= 2 || lowering.copies * (cuts.count - 1) > MOST_COPIES)
         return lower_piece(cx, scope, loop, lowering);
     lowering.copies *= cuts.count - 1;
-    if (loop->loop.kind == LOOP_PARALLEL)
-        return lower_inside(cx, scope, branch_at_cuts(cx, loop, cuts), lowering);
     StmtList parts = {0};
     for (int i = 0; i + 1 < cuts.count; i++) {
         const Stmt *piece =

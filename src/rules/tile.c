@@ -228,7 +228,7 @@ static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_b
     }
     unroll_terms(&tiling);
     tiling_prefetch_weights(&tiling, packed);
-    plan_parallel(planner, outer, nest_iterations(nest) / (tile.lanes * tile.group));
+    tiling_share_among_threads(&tiling, outer);
     return true;
 }
 

@@ -96,22 +96,21 @@ static bool groups_go_inside(const Tiling *tiling)
 }
 
 /* Threads that take rows find them in their own caches, where the layer before left them. But each then reads all the
- * weights, which takes enough rows to hide. Returns false if the threads should take something else. */
-static bool split_rows_among_threads(Tiling *tiling, Axis *shares)
+ * weights, which takes enough rows to hide. */
+static void split_rows_among_threads(Tiling *tiling)
 {
     enum { LEAST_ROWS_FOR_THREAD = 32 };
     Planner *planner = tiling->planner;
     if (planner->threads == 1 || !tiling->row_tiles.count || axes_iterations(tiling->batches) > 1)
-        return false;
+        return;
     Axis *first = tiling->row_tiles.items;
     int64_t rows = axes_iterations(tiling->row_tiles) * axes_iterations(tiling->rows);
     bool copies_panels = tiling->packs_weights && !tiling_has_constant_weights(tiling);
     if (!plan_either(planner, plan_thread_use(planner, *first) >= 0.85 && !copies_panels &&
                                   rows >= (int64_t)LEAST_ROWS_FOR_THREAD * planner->threads))
-        return false;
-    *shares = *first;
-    *first = plan_split(planner, shares, ceil_div(first->extent, planner->threads), "share", "own");
-    return true;
+        return;
+    vec_push(planner->cx, &tiling->shares, *first);
+    *first = plan_split(planner, &vec_last(tiling->shares), ceil_div(first->extent, planner->threads), "share", "own");
 }
 
 AxisList tiling_order_loops(Tiling *tiling)
@@ -122,9 +121,8 @@ AxisList tiling_order_loops(Tiling *tiling)
     if (tiling->panel.extent > 1 && !planner_on_microcontroller(tiling->planner))
         panels_outside = plan_either(tiling->planner, panels_outside);
     tiling->panels_outside = panels_outside;
-    Axis shares;
-    if (panels_outside && split_rows_among_threads(tiling, &shares))
-        vec_push(cx, &order, shares);
+    if (panels_outside)
+        split_rows_among_threads(tiling);
     if (panels_outside)
         bind_sheaves(tiling);
     panels_outside &= !tiling->sheaves.count;
@@ -132,6 +130,7 @@ AxisList tiling_order_loops(Tiling *tiling)
     bool groups_inside = groups_go_inside(tiling);
     batches.count -= groups_inside;
     axes_append(cx, &order, batches);
+    axes_append(cx, &order, tiling->shares);
     axes_append(cx, &order, tiling->blocks);
     if (groups_inside) {
         vec_push(cx, &order, *row_tiles.items++);
@@ -165,4 +164,18 @@ AxisList tiling_order_loops(Tiling *tiling)
     plan_reorder(tiling->planner, order);
     order.count = outer_count;
     return order;
+}
+
+/* Cores differ in speed, if only because of their other work. With a share's panels in the parallel loop, a thread that
+ * has finished its own takes over some of another's. */
+void tiling_share_among_threads(Tiling *tiling, AxisList outer)
+{
+    Planner *planner = tiling->planner;
+    int64_t work = nest_iterations(tiling->nest) / (tiling->tile.lanes * tiling->tile.group);
+    if (tiling->shares.count && !tiling->blocks.count && work >= LEAST_PARALLEL_WORK) {
+        Axis *shares = &outer.items[tiling->batches.count];
+        shares[1] = plan_fuse(planner, shares[0], shares[1]);
+        outer = (AxisList){shares + 1, 1, 0};
+    }
+    plan_parallel(planner, outer, work);
 }

@@ -13,7 +13,7 @@ typedef struct Tiling {
     const char *stage; /* valid until the stage is taken apart */
 
     /* The loops, from the outside in; but see `tiling_order_loops` for `panel` and `row_tiles`. */
-    AxisList batches, blocks, sheaves, row_tiles, terms, rows;
+    AxisList batches, shares, blocks, sheaves, row_tiles, terms, rows;
     Axis panel, vector, lane, member;
     int window_term; /* its place among the terms, until the loops are ordered; then it is the last */
     bool packs_weights, panels_outside;
@@ -26,6 +26,7 @@ typedef struct Tiling {
 /* tile_order.c */
 void tiling_block_terms(Tiling *tiling);
 AxisList tiling_order_loops(Tiling *tiling); /* returns those around a tile */
+void tiling_share_among_threads(Tiling *tiling, AxisList outer);
 
 /* tile_operands.c */
 const Buffer *tiling_buffer(const Tiling *tiling, int access);

@@ -1,6 +1,7 @@
 /* The rules, on seeded shapes and every built-in target: they keep the answer, and they reach the instructions. */
 #include "support.h"
 
+#include "ir/linear.h"
 #include "ir/walk.h"
 #include "lower/lower.h"
 #include "rules/rules.h"
@@ -274,11 +275,33 @@ static void a_long_recurrence_does_not_convert_all_its_states(void **state)
     }
 }
 
+static void a_fused_parallel_loop_keeps_guards_out_of_its_tiles(void **state)
+{
+    Context *cx = *state;
+    const Proc *kernel =
+        test_kernel(cx, "kernel k(x: i32[2, 11, 21]) -> (y: i32[2, 11, 21]) { y[n, i, j] = x[n, i, j] * 3 + i32(j) }");
+    const Target *target = target_load(cx, "x86-64-v3");
+    static const char *const fusions[] = {"fuse(io, jo)", "fuse(n, io, jo)"};
+    for (int i = 0; i < COUNT_OF(fusions); i++) {
+        Schedule *schedule = schedule_begin(cx, kernel, target->instrs, false);
+        assert_accepted(
+            schedule, cx_format(cx, "io, jo, ii, ji = tile(i, j, 4, 8) f = %s parallel(f) vectorize(ji)", fusions[i]));
+        const Proc *lowered = lower_kernel(cx, schedule->proc, &(LowerOptions){.target = target, .threads = 2});
+        assert_same_results(cx, kernel, lowered, true);
+        StmtList loops = {0};
+        stmt_collect(cx, lowered->body, STMT_FOR, &loops);
+        vec_each (loop, loops)
+            assert_true((*loop)->loop.kind != LOOP_VECTOR ||
+                        (loop_constant_extent(cx, *loop) > 0 && !stmt_find(*loop, STMT_IF)));
+        assert_contains(print_kernel(cx, lowered), "vector for ji < 5");
+    }
+}
+
 static void threads_keep_to_their_rows(void **state)
 {
     static const char *const cases[][2] = {
         {"(a: f32[96, 32], b: f32[32, 128]) -> (c: f32[96, 128]) { c[i, j] = sum[k < 32](a[i, k] * b[k, j]) }",
-         "parallel(i_share)"},
+         "parallel(i_sharej_panel)"},
         {"(a: f32[12, 64], b: f32[64, 256]) -> (c: f32[12, 256]) { c[i, j] = sum[k < 64](a[i, k] * b[k, j]) }",
          "parallel(j_panel)"},
         {"(a: f32[64, 512], b: f32[512]) -> (c: f32[64, 512]) {"
@@ -317,6 +340,7 @@ int main(void)
         TEST(special_shapes_get_their_rules),
         TEST(weights_that_are_used_once_stay_narrow),
         TEST(a_long_recurrence_does_not_convert_all_its_states),
+        TEST(a_fused_parallel_loop_keeps_guards_out_of_its_tiles),
         TEST(threads_keep_to_their_rows),
         TEST(a_recurrence_is_left_in_order),
     };

@@ -1,0 +1,89 @@
+/*     parallel for f < 24 {                         parallel for f < 24 {
+ *       if f % 8 * 4 + i < 30 { ... } }      =>       if f % 8 < 7 { ... } else { if i < 2 { ... } } }
+ */
+#include "lower/branches.h"
+
+#include "ir/simplify.h"
+#include "lower/cuts.h"
+
+typedef struct Modulus {
+    const Expr *var;
+    int64_t extent, least; /* `least` divides `extent`, and is `extent` until a remainder has been found */
+} Modulus;
+
+static void search_expr(Modulus *modulus, const Expr *expr)
+{
+    int64_t by;
+    if (expr_is_op(expr, OP_MOD) && expr->args[0] == modulus->var && expr_get_int(expr->args[1], &by) && by > 1 &&
+        by < modulus->least && modulus->extent % by == 0)
+        modulus->least = by;
+    for (int i = 0; i < expr->count && expr_contains(expr, modulus->var); i++)
+        search_expr(modulus, expr->args[i]);
+}
+
+static void search_stmt(Modulus *modulus, const Stmt *stmt)
+{
+    for (int i = 0; i < stmt_expr_count(stmt); i++)
+        search_expr(modulus, stmt_expr(stmt, i));
+    for (int i = 0; i < stmt_child_count(stmt); i++)
+        search_stmt(modulus, stmt_child(stmt, i));
+}
+
+/* Returns a perfect nest of `*depth` loops. `value` is that of the loop's variable, in terms of the fused one. */
+static const Stmt *unfuse(Context *cx, const Scope *scope, const Stmt *loop, const Expr *value, Substitution *to_fused,
+                          int *depth)
+{
+    int64_t extent = loop_constant_extent(cx, loop);
+    Modulus modulus = {loop->loop.var, extent, extent};
+    if (expr_is_int(loop->loop.begin, 0) && !cx->failed)
+        search_stmt(&modulus, loop->loop.body);
+    ++*depth;
+    if (modulus.least == extent) {
+        substitution_add(cx, to_fused, loop->loop.var, value);
+        return loop;
+    }
+    const Expr *outer = expr_var(cx, loop->loop.var->name), *inner = expr_var(cx, loop->loop.var->name);
+    substitution_add(cx, to_fused, inner, expr_with(cx, OP_MOD, value, modulus.least));
+    const Expr *joined = expr_add(cx, expr_with(cx, OP_MUL, outer, modulus.least), inner);
+    const Stmt *inner_loop = stmt_loop(cx, inner, expr_index(cx, modulus.least), stmt_empty());
+    const Stmt *outer_loop = stmt_loop(cx, outer, expr_index(cx, extent / modulus.least), stmt_empty());
+    if (cx->failed)
+        return loop;
+    const Stmt *body = simplify_stmt(cx, scope_enter_loop(cx, scope_enter_loop(cx, scope, outer_loop), inner_loop),
+                                     stmt_replace_expr(cx, loop->loop.body, loop->loop.var, joined));
+    return unfuse(cx, scope, loop_with_body(cx, outer_loop, loop_with_body(cx, inner_loop, body)),
+                  expr_with(cx, OP_DIV, value, modulus.least), to_fused, depth);
+}
+
+static const Stmt *branch_at_cuts(Context *cx, const Stmt *body, const Expr *var, CutList cuts)
+{
+    const Stmt *branches = NULL;
+    for (int i = cuts.count - 2; i >= 0; i--) {
+        const Expr *value = cuts.items[i + 1] - cuts.items[i] == 1 ? expr_index(cx, cuts.items[i]) : var;
+        const Stmt *piece = stmt_refresh(cx, stmt_replace_expr(cx, body, var, value));
+        branches = branches ? stmt_if(cx, expr_with(cx, OP_LT, var, cuts.items[i + 1]), piece, branches) : piece;
+    }
+    return branches;
+}
+
+static const Stmt *branch_nest(Context *cx, const Stmt *nest, int depth, int most_copies, Branches *branches)
+{
+    int64_t begin, end;
+    if (!depth || cx->failed || !expr_get_int(nest->loop.begin, &begin) || !expr_get_int(nest->loop.end, &end))
+        return nest;
+    CutList cuts = cuts_find(cx, branches->scope, nest, begin, end);
+    bool is_cut = cuts.count > 2 && branches->copies * (cuts.count - 1) <= most_copies;
+    branches->copies *= is_cut ? cuts.count - 1 : 1;
+    branches->scope = scope_enter_loop(cx, branches->scope, nest);
+    const Stmt *body = branch_nest(cx, nest->loop.body, depth - 1, most_copies, branches);
+    return is_cut ? branch_at_cuts(cx, body, nest->loop.var, cuts) : body;
+}
+
+Branches branches_make(Context *cx, const Scope *scope, const Stmt *loop, int most_copies)
+{
+    Branches branches = {.scope = scope, .copies = 1};
+    int depth = 0;
+    const Stmt *nest = unfuse(cx, scope, loop, loop->loop.var, &branches.to_fused, &depth);
+    branches.body = branch_nest(cx, nest, depth, most_copies, &branches);
+    return branches;
+}
