@@ -74,13 +74,16 @@ static void fuse_contiguous_axes(Tiling *tiling)
 }
 
 /* Where fetching the data costs as much as multiplying it, each row goes through a whole window before the next row
- * begins. The C compiler then fetches once what they share. */
+ * begins. The C compiler then fetches once what they share. With few registers, floats in every lane do better if each
+ * weight goes through all the rows. */
 static void choose_window(Tiling *tiling)
 {
-    enum { LONGEST_WINDOW = 7, SPARE_REGISTERS = 10 };
+    enum { LONGEST_WINDOW = 7, SPARE_REGISTERS = 10, FEW_REGISTERS = 16 };
     Tile *tile = &tiling->tile;
     bool is_limit = tile->data_per_lane || tiling->panel.extent <= tile->lanes;
-    int64_t longest = int64_min(LONGEST_WINDOW, (tiling->planner->target->registers - SPARE_REGISTERS) / 2);
+    int64_t registers = tiling->planner->target->registers;
+    tile->holds_window = !tile->data_per_lane || tile->product || tile->lanes == 1 || registers > FEW_REGISTERS;
+    int64_t longest = tile->holds_window ? int64_min(LONGEST_WINDOW, (registers - SPARE_REGISTERS) / 2) : LONGEST_WINDOW;
     if (!is_limit || !tile->weights || !tiling->row_tiles.count || planner_on_microcontroller(tiling->planner))
         return;
     int64_t row_stride = vec_last(tiling->row_tiles).strides[tile->data];
@@ -110,6 +113,7 @@ static void split_into_tiles(Tiling *tiling)
                                               type_bytes(tiling_buffer(tiling, tile->data)->type)
                                         : 1;
     tile->rows_collide = planner->target->l1_bytes && row_bytes % CACHE_WAY_BYTES == 0;
+    tile->rows_crowd = planner->target->l1_bytes && row_bytes % (CACHE_WAY_BYTES / 4) == 0;
     bool reuses_weights = planner->target->l1_bytes && tile->weights && axes_iterations(row_tiles) > 1;
     tile->near_vectors =
         reuses_weights ? planner->target->l1_bytes * 3 / 4 / tiling_bytes_of_vector(tiling) : INT64_MAX;

@@ -179,6 +179,8 @@ static double step_cost(const Tile *tile, const int64_t shape[3])
         fetches = (double)(shape[2] * ((shape[1] - 1) * tile->pace + tile->window)) / (double)tile->window;
     else if (tile->data_per_lane)
         fetches /= 2;
+    if (tile->rows_crowd && !tile->holds_window && vectors == 1) /* half of each line is wasted */
+        fetches *= 2;
     double loads = (double)vectors + fetches * (double)(tile->data_per_lane ? vectors * tile->group : 1);
     if (vectors > tile->near_vectors)
         loads = fmax(loads, (double)(SLOTS_TO_STREAM_VECTOR * vectors));
@@ -210,6 +212,9 @@ static bool fits_in_registers(const Planner *planner, const Tile *tile)
     if (tile->in_order && tile->data_per_lane && tile->weights) /* beside three weights and their data */
         return tile->rows[1] == 1 && (tile->vectors == 1 || rows == 1) &&
                accumulators <= planner->target->registers - 5;
+    if (tile->window > 1 && !tile->holds_window)
+        return tile->vectors <= 1 + tile->rows_crowd && rows <= ACCUMULATORS_TO_HIDE_LATENCY &&
+               accumulators + 6 <= planner->target->registers;
     if (tile->window > 1 && !tile->in_order) /* beside a window of weights and one of data */
         return accumulators + tile->window * (tile->vectors + (tile->data_per_lane ? tile->vectors : 1)) +
                    (tile->product || tile->data_per_lane ? 4 : 1) <=

@@ -151,7 +151,7 @@ AxisList tiling_order_loops(Tiling *tiling)
         tiling->terms.items[i] = tiling->terms.items[i + 1];
         tiling->terms.items[i + 1] = window;
     }
-    slides |= tiling->tile.window > 1;
+    slides |= tiling->tile.window > 1 && tiling->tile.holds_window;
     axes_append(cx, &order, tiling->terms);
     order.count -= slides;
     axes_append(cx, &order, tiling->rows);
