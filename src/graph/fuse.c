@@ -49,8 +49,7 @@ const Stmt *kernel_sole_store(Context *cx, const Proc *kernel)
     return found;
 }
 
-/* The kernel's store if its whole body is `y[i, j, ...] = e`, without a reduction. */
-static const Stmt *elementwise_store(Context *cx, const Proc *kernel)
+const Stmt *kernel_elementwise_store(Context *cx, const Proc *kernel)
 {
     const Stmt *store = kernel_sole_store(cx, kernel), *stmt = kernel->body;
     if (!store || reduction_of(store))
@@ -216,7 +215,7 @@ static bool is_sole_reader(Context *cx, const Graph *graph, Map *reads, const La
 /* Returns the producer that took the consumer in, or NULL. The latest is preferred: the others' results wait anyway. */
 static Layer *fuse_into_producer(Context *cx, const Graph *graph, LayerList earlier, Map *reads, const Layer *consumer)
 {
-    const Stmt *epilogue = elementwise_store(cx, consumer->kernel);
+    const Stmt *epilogue = kernel_elementwise_store(cx, consumer->kernel);
     if (!epilogue || consumer->has_schedule || consumer->replacement)
         return NULL;
     for (int position = earlier.count - 1; position >= 0; position--) {

@@ -45,7 +45,7 @@ typedef struct Layer {
      * Those of `kernel` are `kernel_inputs`, then `outputs`: it reads constants as they were before any packing. */
     const Proc *kernel;
     TensorList kernel_inputs;
-    bool has_fused;    /* later layers have become part of `kernel` */
+    bool has_fused;    /* other layers have become part of `kernel` */
     bool has_schedule; /* given by the user, so the rules leave it alone */
     CommandList schedule;
     CommandList given_schedule; /* the user's steps as written, once `schedule` has become their trace */

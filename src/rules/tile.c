@@ -83,7 +83,8 @@ static void choose_window(Tiling *tiling)
     bool is_limit = tile->data_per_lane || tiling->panel.extent <= tile->lanes;
     int64_t registers = tiling->planner->target->registers;
     tile->holds_window = !tile->data_per_lane || tile->product || tile->lanes == 1 || registers > FEW_REGISTERS;
-    int64_t longest = tile->holds_window ? int64_min(LONGEST_WINDOW, (registers - SPARE_REGISTERS) / 2) : LONGEST_WINDOW;
+    int64_t longest =
+        tile->holds_window ? int64_min(LONGEST_WINDOW, (registers - SPARE_REGISTERS) / 2) : LONGEST_WINDOW;
     if (!is_limit || !tile->weights || !tiling->row_tiles.count || planner_on_microcontroller(tiling->planner))
         return;
     int64_t row_stride = vec_last(tiling->row_tiles).strides[tile->data];

@@ -167,6 +167,19 @@ static void weights_beyond_the_first_cache_serve_more_rows(void **state)
     }
 }
 
+static void few_registers_still_slide_a_long_window(void **state)
+{
+    Context *cx = *state;
+    for (int channels = 24; channels <= 256; channels += 232) {
+        const char *text = cx_format(cx,
+                                     "kernel k(x: f32[6, 18, %d], w: f32[5, 5, %d]) -> (y: f32[2, 14, %d]) {"
+                                     "  y[h, v, o] = sum[r < 5, s < 5](x[h + r, v + s, o] * w[r, s, o]) }",
+                                     channels, channels, channels);
+        assert_contains(check_answer(cx, text, target_load(cx, "x86-64-v3"), true).script,
+                        channels == 24 ? "split(v, 8)" : "split(o_vectors, 2)");
+    }
+}
+
 static void groups_share_each_row_of_a_large_image(void **state)
 {
     Context *cx = *state;
@@ -333,6 +346,7 @@ int main(void)
         TEST(rows_beyond_the_cache_meet_several_panels),
         TEST(bytes_are_interleaved_by_an_instruction),
         TEST(weights_beyond_the_first_cache_serve_more_rows),
+        TEST(few_registers_still_slide_a_long_window),
         TEST(groups_share_each_row_of_a_large_image),
         TEST(long_sums_over_fused_rows_are_tiled),
         TEST(reductions_along_memory_keep_partial_results),
