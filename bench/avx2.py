@@ -33,7 +33,7 @@ class Held:
         if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
             print("\nLeft out: holding the peers to AVX2 needs Linux on x86-64.")
             return
-        if machine.Peaks(replace(bench, target="host")).target == TARGET:
+        if machine.describe_build(replace(bench, target="host"))["target"] == TARGET:
             print("\nNothing to hold: this CPU stops at AVX2, so the plain sections make that comparison.")
             return
         held = replace(bench, target=TARGET, held_to_avx2=True)

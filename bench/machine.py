@@ -7,6 +7,7 @@ import platform
 import re
 import subprocess
 from pathlib import Path
+from typing import Any
 
 from bench.common import HERE, Bench, race, timed_in_python
 
@@ -22,15 +23,18 @@ def describe(bench: Bench) -> str:
     return "; ".join([f"{facts.get('model name', platform.machine())}{family}, {os.cpu_count()} cores", *versions])
 
 
+def describe_build(bench: Bench) -> Any:
+    """The JSON of a trivial kernel, which names the target that `host` stands for, and its flags."""
+    command, folder = bench.build_command(HERE / "matmul.tn", "--entry=f32_by_f32", *(f"--dim={n}=1" for n in "MNK"))
+    subprocess.run(command, check=True)
+    return json.loads((folder / "model.json").read_text())
+
+
 class Peaks:
     """Of one core, with the target's instructions."""
 
     def __init__(self, bench: Bench) -> None:
-        command, folder = bench.build_command(
-            HERE / "matmul.tn", "--entry=f32_by_f32", *(f"--dim={n}=1" for n in "MNK")
-        )
-        subprocess.run(command, check=True)
-        description = json.loads((folder / "model.json").read_text())
+        description = describe_build(bench)
         self.target = str(description["target"])
         self._library = ctypes.CDLL(str(bench.compile("peak.c", *description["compiler_flags"])))
 
