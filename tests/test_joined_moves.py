@@ -79,3 +79,28 @@ def test_a_schedule_keeps_its_layer(tenon, shuffled, layer, count):
     tenon.write("mine.tn", f"schedule {layer} {{ reorder(j, i) }}")
     assert len(kernels(tenon, "--with", "mine.tn")) == count
     np.testing.assert_array_equal(tenon.run("net.tn", [x], "--with", "mine.tn", outputs=2), halves)
+
+
+def test_a_copied_kernel_does_not_move_twice(tenon, shuffled):
+    x, halves = shuffled
+    shown = tenon("show", "net.tn", "--stage", "loops").stdout
+    tenon.write("mine.tn", shown[shown.index("kernel take_low") : shown.index("kernel take_high")])
+    np.testing.assert_array_equal(tenon.run("net.tn", [x], "--with", "mine.tn", outputs=2), halves)
+
+
+def test_a_long_chain_keeps_its_subscripts_short(tenon):
+    x = np.arange(3360, dtype=np.float32)
+    lines, value = ["t0 = reshape(x, shape=[3360])"], x
+    for step in range(30):
+        shape = [[3, 5, 28, 8], [7, 4, 15, 8], [10, 21, 2, 8]][step % 3]
+        lines += [f"r{step} = reshape(t{step}, shape={shape})", f"t{step + 1} = transpose(r{step}, order=[1, 2, 0, 3])"]
+        value = value.reshape(shape).transpose(1, 2, 0, 3)
+    path = write_graph(tenon, x, lines, {"t30": value})
+    assert max(map(len, tenon("show", path, *TARGET).stdout.splitlines())) < 400
+    np.testing.assert_array_equal(tenon.run(path, [x]), value)
+
+
+def test_costly_functions_stay_in_their_own_pass(tenon):
+    x = np.zeros((16, 16), np.float32)
+    write_graph(tenon, x, ["t = exp(x)", "y = transpose(t, order=[1, 0])"], {"y": x})
+    assert len(kernels(tenon)) == 2

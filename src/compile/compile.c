@@ -54,8 +54,7 @@ static bool check_user_kernels(Context *cx, Graph *graph, const CompileOptions *
 
 static bool fuse_layers(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    (void)options;
-    return graph_fuse(cx, graph) && graph_join_moves(cx, graph);
+    return graph_fuse(cx, graph) && (!allows_fast_algorithms(options) || graph_join_moves(cx, graph));
 }
 
 static bool settle_definitions(Context *cx, Graph *graph, const CompileOptions *options)

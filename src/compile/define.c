@@ -30,11 +30,15 @@ static bool can_fold(const Graph *graph, const Layer *layer)
     return folds;
 }
 
+bool allows_fast_algorithms(const CompileOptions *options)
+{
+    const Target *target = options->lower.target;
+    return target->l2_bytes && target->vector_bytes && !options->lower.strict_fp && !options->has_workspace_limit;
+}
+
 bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
 {
     const Target *target = options->lower.target;
-    bool has_room =
-        target->l2_bytes && target->vector_bytes && !options->lower.strict_fp && !options->has_workspace_limit;
     Requantizer rounding =
         options->requantizes_natively && target->device ? target->device->rounding : REQUANTIZE_EXACT;
     if (options->requantizes_natively && rounding == REQUANTIZE_EXACT)
@@ -44,7 +48,7 @@ bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
     vec_each (item, graph->layers) {
         Layer *layer = *item;
         bool may_drop = !layer->has_schedule && !layer->replacement;
-        layer->may_use_fast_algorithm = has_room && !layer->replacement;
+        layer->may_use_fast_algorithm = allows_fast_algorithms(options) && !layer->replacement;
         cx->blame = layer->location;
         if (may_drop && layer->op && layer->op->properties & OPERATOR_IS_VIEW &&
             make_view(graph, layer->inputs.items[0], layer->outputs.items[0]))

@@ -22,5 +22,6 @@ Pass bound_constants;
 
 /* Adds "in layer NAME" to an error, where the graph has layers to tell apart. Returns false. */
 bool blame_layer(Context *cx, const Graph *graph, const Layer *layer);
+bool allows_fast_algorithms(const CompileOptions *options); /* which may round differently, or take more memory */
 
 #endif

@@ -3,7 +3,8 @@
  *     t[i, j] = x[j, i]
  *     y[k] = t[2, k] + b[k]    =>    y[k] = x[k, 2] + b[k]
  *
- * Each reader keeps its name and its loops, so a schedule for it still fits. */
+ * Each reader keeps its name and its loops, and is joined even if it has a schedule or awaits a `whole` replacement:
+ * those are written for the kernel that `tenon show` prints. */
 #include "base/map.h"
 #include "graph/passes.h"
 #include "ir/simplify.h"
@@ -11,12 +12,14 @@
 
 enum {
     LARGEST_MOVED_VALUE = 2, /* operations on the element, such as a scaling */
+    LARGEST_POSITION = 64,   /* in nodes: each reshape in a chain can double them */
     MOST_ROWS_INTERLEAVED = 4,
+    LEAST_ELEMENT_BYTES = 4, /* narrower lanes cannot be permuted */
 };
 
 static bool may_change(const Layer *layer)
 {
-    return layer->op && layer->may_use_fast_algorithm && !layer->kernel->is_whole;
+    return layer->op && !layer->kernel->is_whole;
 }
 
 /* The one load of this buffer, however often it is spelt; NULL if there are several, or its place is data. */
@@ -35,11 +38,15 @@ static const Expr *sole_load(Context *cx, const Stmt *store, const Buffer *buffe
     return found;
 }
 
-/* Those outside subscripts; a choice, as in padding, counts as too many. */
+/* Those outside subscripts. The copy may go lane by lane, so any but the cheapest counts as too many. */
 static int count_operations(const Expr *expr)
 {
-    int count = expr_is_choice(expr) ? LARGEST_MOVED_VALUE + 1 : expr->kind != EXPR_LOAD && expr->count;
-    for (int i = 0; i < expr->count && expr->kind != EXPR_LOAD; i++)
+    if (expr->kind == EXPR_LOAD || expr->kind == EXPR_CONST)
+        return 0;
+    bool is_cheap =
+        expr_is_op(expr, OP_ADD) || expr_is_op(expr, OP_SUB) || expr_is_op(expr, OP_MUL) || expr_is_op(expr, OP_NEG);
+    int count = is_cheap ? 1 : LARGEST_MOVED_VALUE + 1;
+    for (int i = 0; i < expr->count; i++)
         count += count_operations(expr->args[i]);
     return count;
 }
@@ -83,7 +90,8 @@ static const Proc *read_through(Context *cx, const Layer *move, const Layer *rea
         substitution_add(cx, &at_element, target->args[axis], element->args[axis]);
     const Expr *source = sole_load(cx, moving, move->kernel->params.items[0]);
     const Expr *position = simplify_expr(cx, scope, expr_substitute(cx, expr_flat_position(cx, source), &at_element));
-    if (cx->failed || divides_lanes(position, innermost_variable(store->store.target)))
+    if (cx->failed || position->size > LARGEST_POSITION ||
+        divides_lanes(position, innermost_variable(store->store.target)))
         return NULL;
 
     Buffer *flat =
@@ -101,10 +109,11 @@ static const Proc *read_through(Context *cx, const Layer *move, const Layer *rea
 
 static bool only_moves(Context *cx, const Graph *graph, const Layer *layer)
 {
-    const Stmt *store = may_change(layer) && !layer->has_schedule && layer->inputs.count == 1
+    const Stmt *store = may_change(layer) && !layer->has_schedule && !layer->replacement && layer->inputs.count == 1
                             ? kernel_elementwise_store(cx, layer->kernel)
                             : NULL;
-    return store && sole_load(cx, store, layer->kernel->params.items[0]) &&
+    return store && type_bytes(store->store.target->type) >= LEAST_ELEMENT_BYTES &&
+           sole_load(cx, store, layer->kernel->params.items[0]) &&
            count_operations(store->store.value) <= LARGEST_MOVED_VALUE &&
            !graph_is_edge(graph, layer->outputs.items[0]);
 }
