@@ -19,11 +19,14 @@ VISION = [
     "shufflenet_v2_x1_0",
     "mobilenet_v3_large",
     "efficientnet_b0",
+    "mnasnet1_0",
     "regnet_y_400mf",
+    "resnext50_32x4d",
     "googlenet",
     "densenet121",
     "convnext_tiny",
     "vit_b_32",
+    "swin_t",
 ]
 SYSTEM_PYTHON = "/usr/bin/python3"
 

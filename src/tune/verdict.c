@@ -1,5 +1,5 @@
-/* What the whole model shows outweighs what the races did. But on a noisy machine it shows little, and a winner then
- * has the benefit of the doubt, up to what it gained in its races. */
+/* What the whole model shows outweighs what the races did, and it must come out faster. On a noisy machine it shows
+ * little of one layer, whose winner then has the benefit of the doubt, up to what it gained in its races. */
 #include "tune/verdict.h"
 
 #include <math.h>
@@ -56,18 +56,17 @@ Verdict verdict_reach(const Search *search, TaskList tasks, RecordList winners, 
 {
     Hearing hearing = {search, .outcome = outcome};
     Map checked = scripts_by_key(search->cx, winners);
-    double *merits = cx_array(search->cx, double, tasks.count + 1), credit = 0;
+    double *merits = cx_array(search->cx, double, tasks.count + 1);
     vec_each (task, tasks) {
         if (!map_get_name(&checked, task->key))
             continue;
         merits[hearing.tasks.count] = merit_of(task, outcome);
-        credit += credit_of(task);
         vec_push(search->cx, &hearing.tasks, task);
     }
     Score tuned = outcome->tuned.total, untuned = outcome->untuned.total;
     if (tuned.problem)
         search_report(search, "the model fails with them: %s", tuned.problem);
-    if (tuned.problem || tuned.cost - fmin(tuned.doubt, credit) >= untuned.cost) {
+    if (tuned.problem || tuned.cost >= untuned.cost) {
         /* If each gains by itself, they harm other layers, and the lesser half goes. */
         if (!drop_winners(&hearing, must_end ? INFINITY : 0))
             drop_winners(&hearing, median_of(merits, hearing.tasks.count));

@@ -4,7 +4,7 @@
 #include "base/text.h"
 #include "run/files.h"
 #include "tenon.h"
-#include "tune/budget.h"
+#include "tune/verdict.h"
 
 #include <math.h>
 #include <string.h>
@@ -98,12 +98,39 @@ static void jobs_go_out_as_bytes_and_come_back_in_any_order(void **state)
     folder_remove(folder);
 }
 
+static void a_model_that_seems_slower_keeps_no_winner(void **state)
+{
+    Context *cx = *state;
+    const char *folder = folder_make_temporary(*state, NULL);
+    Search search = {cx, .options = &(TuneOptions){0},
+                     .database = database_open(cx, cx_format(cx, "%s/db", folder), true)};
+    const char *name = "dense";
+    Task task = {.key = "key",
+                 .layer = &(Layer){.name = name},
+                 .uses = {&name, 1},
+                 .model_cost = 100,
+                 .untuned_cost = 100,
+                 .best_cost = 90,
+                 .races = 1};
+    for (int cost = 99; cost <= 101; cost += 2) {
+        database_set_winner(search.database, (Record){"key", "unroll(i)", "", 90});
+        LayerScore untuned = {name, {.cost = 100}}, tuned = {name, {.cost = cost, .doubt = 5}};
+        Outcome outcome = {.untuned = {untuned.score, {&untuned, 1}}, .tuned = {tuned.score, {&tuned, 1}}};
+        Verdict verdict =
+            verdict_reach(&search, (TaskList){&task, 1, 0}, database_winners(search.database), &outcome, false);
+        assert_true(verdict.tuned.cost <= 100);
+        assert_int_equal(database_winners(search.database).count, cost < 100);
+    }
+    folder_remove(folder);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         TEST(the_forecast_starts_from_the_estimates_and_learns),
         TEST(races_go_to_what_is_furthest_above_its_bound),
         TEST(jobs_go_out_as_bytes_and_come_back_in_any_order),
+        TEST(a_model_that_seems_slower_keeps_no_winner),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
