@@ -4,12 +4,7 @@ import json
 
 import numpy as np
 import pytest
-
-
-def convolve(x, w, padding):
-    padded = np.pad(x.astype(np.float64), [(0, 0), (padding, padding), (padding, padding), (0, 0)])
-    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), axis=(1, 2))
-    return np.einsum("nhvcrs,orsc->nhvo", windows, w.astype(np.float64))
+from test_convolution_edges import convolve
 
 
 def write_model(tenon, shape, outputs, padding):
@@ -19,7 +14,7 @@ def write_model(tenon, shape, outputs, padding):
     bias = random.standard_normal(outputs, dtype=np.float32)
     np.save(tenon.folder / "w.npy", w)
     np.save(tenon.folder / "bias.npy", bias)
-    expected = np.maximum(convolve(x, w, padding == "same") + bias, 0)
+    expected = np.maximum(convolve(x, w, 1, 1, [int(padding == "same")] * 4) + bias, 0)
     tenon.write(
         "net.tn",
         f"""graph net(x: f32{list(shape)}) -> (y: f32{list(expected.shape)}) {{

@@ -14,8 +14,8 @@ typedef struct Modulus {
 static void search_expr(Modulus *modulus, const Expr *expr)
 {
     int64_t by;
-    if (expr_is_op(expr, OP_MOD) && expr->args[0] == modulus->var && expr_get_int(expr->args[1], &by) && by > 1 &&
-        by < modulus->least && modulus->extent % by == 0)
+    if (expr_divides_by_constant(expr, OP_MOD, &by) && expr->args[0] == modulus->var && by > 1 && by < modulus->least &&
+        modulus->extent % by == 0)
         modulus->least = by;
     for (int i = 0; i < expr->count && expr_contains(expr, modulus->var); i++)
         search_expr(modulus, expr->args[i]);

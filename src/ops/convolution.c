@@ -344,6 +344,7 @@ static void define_depthwise(Definition *definition)
     const char *channel = multiplier == 1 ? "o" : cx_format(cx, "o / %" PRId64, multiplier);
     Product product = {"y[n, h, v, o]", .weight = "w[0, r, s, o]", .channel_axis = 3};
     window_of(cx, definition->layer, &w->shape[1], &window);
+    /* With so little work for each element, a padded copy of floats would cost too much. */
     define_tap(definition, &window, channel, type_is_float(x->type), &product);
     product.ranges = window_taps(cx, &window);
     define_product(definition, &product);

@@ -30,10 +30,8 @@ static void combine_by_instr(Planner *planner, const Nest *nest, Axis lane)
         if (cx->failed || operands.count != 2 || !update || !update->store.updates || update->store.target->count ||
             update->store.op != reduction_of(nest->store)->op || update->store.target->type != nest->term->type)
             continue;
-        if (schedule_applyf(planner->schedule, "tensorize(%s.%s, %s)", nest->store->label, lane.var->name,
-                            (*instr)->meaning->name))
+        if (plan_try_tensorize(planner, nest->store->label, lane, *instr))
             return;
-        cx_take_refusal(cx);
     }
 }
 

@@ -89,6 +89,14 @@ void plan_mark(Planner *planner, const char *primitive, Axis axis)
         schedule_applyf(planner->schedule, "%s(%s)", primitive, plan_name(planner, axis));
 }
 
+bool plan_try_tensorize(Planner *planner, const char *stage, Axis axis, const Instr *instr)
+{
+    if (schedule_applyf(planner->schedule, "tensorize(%s.%s, %s)", stage, axis.var->name, instr->meaning->name))
+        return true;
+    cx_take_refusal(planner->cx);
+    return false;
+}
+
 double plan_thread_use(const Planner *planner, Axis axis)
 {
     return axis.extent > 0 ? (double)axis.extent / (double)round_up(axis.extent, planner->threads) : 0;

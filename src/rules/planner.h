@@ -37,6 +37,9 @@ Axis plan_fuse(Planner *planner, Axis outer, Axis inner);
 void plan_reorder(Planner *planner, AxisList order);
 void plan_mark(Planner *planner, const char *primitive, Axis axis); /* nothing for a loop of one iteration */
 
+/* Returns false, and withdraws nothing else, if the instruction does not match this loop of the stage. */
+bool plan_try_tensorize(Planner *planner, const char *stage, Axis axis, const Instr *instr);
+
 /* Unrolls the innermost of these loops, and perhaps part of the next, while `budget` copies allow. */
 void plan_unroll_inner(Planner *planner, AxisList loops, int64_t budget, bool in_part);
 

@@ -50,10 +50,8 @@ static void interleave_by_instr(Tiling *tiling, const char *packed)
         if (planner->cx->failed || operands.count != 2 || !store || store->store.updates ||
             store->store.target->type != tiling->tile.product->weight_type || store->store.target->count != 2)
             continue;
-        if (schedule_applyf(planner->schedule, "tensorize(%s.%s, %s)", packed, tiling->lane.var->name,
-                            (*instr)->meaning->name))
+        if (plan_try_tensorize(planner, packed, tiling->lane, *instr))
             return;
-        cx_take_refusal(planner->cx);
     }
 }
 

@@ -121,10 +121,10 @@ AxisList tiling_order_loops(Tiling *tiling)
     if (tiling->panel.extent > 1 && !planner_on_microcontroller(tiling->planner))
         panels_outside = plan_either(tiling->planner, panels_outside);
     tiling->panels_outside = panels_outside;
-    if (panels_outside)
+    if (panels_outside) {
         split_rows_among_threads(tiling);
-    if (panels_outside)
         bind_sheaves(tiling);
+    }
     panels_outside &= !tiling->sheaves.count;
     AxisList batches = tiling->batches, row_tiles = tiling->row_tiles;
     bool groups_inside = groups_go_inside(tiling);
