@@ -20,7 +20,7 @@ from bench.operators import OPERATORS, Operator
 TRIALS_IN_A_BATCH = 64
 # A model has dozens of tasks, and each must have had a batch before any has a schedule.
 TRIALS_IN_A_BATCH_OF_A_MODEL = 16
-# Breeding the default, 512, for every task of a convolutional network takes one core over half an hour.
+# Breeding the default, 512, for every task of a convolutional network takes one core half an hour or more.
 POPULATION_OF_A_MODEL = 64
 # The default, 100, would spend much of a short search on timing.
 MILLISECONDS_OF_A_TRIAL = 20
