@@ -127,7 +127,8 @@ static const struct {
     {"load_%",       true,  {"$V @(const $O *p)",                 BUILT("$N", "p[i]")}},
     {"load_%_part",  true,  {"$V @(const $O *p, int n)",          BUILT("n", "p[i]")}},
     {"store",        true,  {"void @(void *p, $V a)",             "memcpy(p, &a, sizeof a);"}},
-    {"store_part",   true,  {"void @(void *p, $V a, int n)",      "memcpy(p, &a, n * sizeof($T));"}},
+    {"store_part",   true,  {"void @(void *p, $V a, int n)",      "/* Else GCC keeps the vector in memory all through the loop that sums it. */\n"
+                                                                  "__asm__(\"\" : \"+m\"(a));\nmemcpy(p, &a, n * sizeof($T));"}},
     {"store_%",      true,  {"void @(void *p, $V a)",             EACH_LANE("$N", "(($O *)p)[i] = ($O)a[i];")}},
     {"store_%_part", true,  {"void @(void *p, $V a, int n)",      EACH_LANE("n", "(($O *)p)[i] = ($O)a[i];")}},
     {"store_%_saturated", true, {"void @(void *p, $V a)",         "$V_store_$o(p, $V_min($V_max(a, $V_splat($[)), $V_splat($])));"}},

@@ -82,6 +82,15 @@ static Code move_run(Emitter *emitter, const Expr *load, const Expr *first, int6
     return call_helper(emitter, load->type, action, args, count);
 }
 
+/* A whole vector needs no mask, and its other lanes are never stored. */
+static Code load_run(Emitter *emitter, const Expr *load, const Expr *first, int64_t length)
+{
+    int64_t width = emitter->lanes->width;
+    bool has_room =
+        length < width && range_of(emitter->cx, emitter->scope, first).max <= buffer_elements(load->buffer) - width;
+    return move_run(emitter, load, first, has_room ? width : length, NULL);
+}
+
 static bool is_scattered(Emitter *emitter, const Expr *load)
 {
     Scattering scattering;
@@ -108,9 +117,7 @@ static Code load_scattered(Emitter *emitter, const Expr *load)
     for (int i = 0; i < scattering.run_count; i++) {
         const Expr *first =
             simplify_expr(cx, NULL, expr_with(cx, OP_ADD, scattering.origin, scattering.runs[i].offset));
-        bool has_room =
-            range_of(cx, emitter->scope, first).max <= buffer_elements(load->buffer) - emitter->lanes->width;
-        Code run = move_run(emitter, load, first, has_room ? emitter->lanes->width : scattering.runs[i].length, NULL);
+        Code run = load_run(emitter, load, first, scattering.runs[i].length);
         Code part = call_helper(emitter, TYPE_BOOL, "permute", (Code[]){code_cast(cx, mask_type, run), places}, 2);
         int chosen[MOST_LANES];
         for (int lane = 0; lane < emitter->lanes->count; lane++)
@@ -294,7 +301,7 @@ static Code emit_vector(Emitter *emitter, const Expr *expr)
     if (is_held_as_vector(emitter, expr))
         return (Code){emitter_name(emitter, expr->buffer), PREC_CALL};
     const Expr *first = first_of_run(emitter, expr);
-    return first ? move_run(emitter, expr, first, emitter->lanes->count, NULL) : load_scattered(emitter, expr);
+    return first ? load_run(emitter, expr, first, emitter->lanes->count) : load_scattered(emitter, expr);
 }
 
 /* The `x + z`, if this is `T(min(max(x, least), most) + z)` and the limits do no more than keep it within T. */

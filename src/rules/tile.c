@@ -14,7 +14,7 @@
 #include "ir/reduction.h"
 #include "ir/walk.h"
 
-enum { MOST_TERMS_GATHERED = 96, CACHE_WAY_BYTES = 4096 };
+enum { MOST_TERMS_GATHERED = 96 };
 
 static bool is_grouped(const Tile *tile, int position, const Axis *term)
 {
@@ -110,11 +110,9 @@ static void split_into_tiles(Tiling *tiling)
         row_extents[i] = row_tiles.items[row_tiles.count - 1 - i].extent;
     if (tiling->skips_terms)
         row_extents[1] = 1;
-    int64_t row_bytes = row_tiles.count ? vec_last(row_tiles).strides[tile->data] % CACHE_WAY_BYTES *
-                                              type_bytes(tiling_buffer(tiling, tile->data)->type)
-                                        : 1;
-    tile->rows_collide = planner->target->l1_bytes && row_bytes % CACHE_WAY_BYTES == 0;
-    tile->rows_crowd = planner->target->l1_bytes && row_bytes % (CACHE_WAY_BYTES / 4) == 0;
+    int64_t row_bytes = row_tiles.count ? tiling_cache_step(tiling, vec_last(row_tiles), tile->data) : 1;
+    tile->rows_collide = planner->target->l1_bytes && row_bytes == 0;
+    tile->rows_crowd = planner->target->l1_bytes && row_bytes % CROWDING_BYTES == 0;
     bool reuses_weights = planner->target->l1_bytes && tile->weights && axes_iterations(row_tiles) > 1;
     tile->near_vectors =
         reuses_weights ? planner->target->l1_bytes * 3 / 4 / tiling_bytes_of_vector(tiling) : INT64_MAX;
@@ -187,6 +185,16 @@ static void make_accumulators(Tiling *tiling, Axis innermost_outer)
     mark_copy(tiling, cx_format(cx, "%s_store", sums));
 }
 
+/* One lane left over would be summed as a scalar, which needs the data in a register of its own. */
+static void pad_lone_lane(Tiling *tiling)
+{
+    Planner *planner = tiling->planner;
+    if (planner->cx->failed || tiling->nest->axes.items[tiling->tile.lane_axis].extent % tiling->tile.lanes != 1)
+        return;
+    plan_mark(planner, "pad", tiling->lane);
+    cx_take_refusal(planner->cx);
+}
+
 static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_block)
 {
     Tiling tiling = {.planner = planner,
@@ -221,6 +229,8 @@ static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_b
     if (!tile.product)
         plan_mark(planner, "vectorize", tiling.lane);
     make_accumulators(&tiling, vec_last(outer));
+    if (!tile.product && packed && !tile.data_per_lane)
+        pad_lone_lane(&tiling);
     if (tile.product) {
         if (ragged_lanes)
             plan_mark(planner, "pad", tiling.lane);

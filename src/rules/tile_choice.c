@@ -182,6 +182,8 @@ static double step_cost(const Tile *tile, const int64_t shape[3])
     if (tile->rows_crowd && !tile->holds_window && vectors == 1) /* half of each line is wasted */
         fetches *= 2;
     double loads = (double)vectors + fetches * (double)(tile->data_per_lane ? vectors * tile->group : 1);
+    if (rows == 2 && !tile->product && !tile->data_per_lane) /* GCC loads a weight twice rather than hold it */
+        loads += (double)vectors;
     if (vectors > tile->near_vectors)
         loads = fmax(loads, (double)(SLOTS_TO_STREAM_VECTOR * vectors));
     return fmax(fmax(products, loads), ACCUMULATORS_TO_HIDE_LATENCY) + 0.25 * loads + 1;

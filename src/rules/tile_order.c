@@ -3,35 +3,40 @@
 
 #include "ir/linear.h"
 
-static int64_t panel_bytes(const Tiling *tiling)
+static bool can_block(const Tiling *tiling)
 {
-    const Tile *tile = &tiling->tile;
-    return tiling_bytes_of_vector(tiling) * tile->group * tile->vectors;
+    return tiling->may_block && tiling->tile.weights && !tiling->tile.product && tiling->planner->target->l2_bytes &&
+           tiling->nest->term->type == tiling->nest->store->store.target->type;
+}
+
+bool tiling_can_stream_weights(const Tiling *tiling)
+{
+    return can_block(tiling) && tiling->panel.extent > 1 &&
+           axes_iterations(tiling->terms) == vec_last(tiling->terms).extent &&
+           buffer_bytes(tiling_buffer(tiling, tiling->tile.weights)) > tiling->planner->target->l2_bytes / 2;
 }
 
 /* A panel must stay in the second-level cache. One that is not copied is read a few rows at a time instead, so that
- * each of those rows is a stream which the hardware can prefetch. Partial sums wait in the target. */
+ * each of those rows is a stream which can be prefetched. Partial sums wait in the target. */
 void tiling_block_terms(Tiling *tiling)
 {
     enum { STREAMS = 16, TERMS_TO_REPAY_ROWS = 64 };
     Planner *planner = tiling->planner;
-    const Nest *nest = tiling->nest;
-    int64_t cache_bytes = planner->target->l2_bytes / 2;
-    if (!tiling->may_block || !tiling->tile.weights || tiling->tile.product || !cache_bytes ||
-        nest->term->type != nest->store->store.target->type)
+    if (!can_block(tiling))
         return;
     Axis *first = tiling->terms.items;
     while (first->extent == 1 && first < &vec_last(tiling->terms))
         first++;
-    int64_t block = first->extent;
-    if (!tiling->packs_weights && buffer_bytes(tiling_buffer(tiling, tiling->tile.weights)) > cache_bytes &&
-        tiling->panel.extent > 1 && first == &vec_last(tiling->terms))
-        block = nest_reuse(nest, tiling->tile.weights) == 1 ? STREAMS : TERMS_TO_REPAY_ROWS;
+    int64_t count = 1;
+    if (!tiling->packs_weights && tiling_can_stream_weights(tiling))
+        count = ceil_div(first->extent,
+                         nest_reuse(tiling->nest, tiling->tile.weights) == 1 ? STREAMS : TERMS_TO_REPAY_ROWS);
     else if (axes_iterations(tiling->row_tiles) > 1)
-        block = ceil_div(first->extent, ceil_div(panel_bytes(tiling), cache_bytes));
+        count = ceil_div(tiling_panel_bytes(tiling), planner->target->l2_bytes / 2);
+    int64_t block = ceil_div(first->extent, count);
     const int64_t blocks[] = {block, ceil_div(block, 2), 2 * block, ceil_div(block, 4)};
     block = blocks[schedule_decide(planner->schedule,
-                                   panel_bytes(tiling) > planner->target->l1_bytes ? COUNT_OF(blocks) : 1)];
+                                   tiling_panel_bytes(tiling) > planner->target->l1_bytes ? COUNT_OF(blocks) : 1)];
     if (block >= first->extent)
         return;
     vec_push(planner->cx, &tiling->blocks, *first);
@@ -44,10 +49,9 @@ static int64_t bytes_for_thread(const Tiling *tiling, int access)
     return buffer_bytes(tiling_buffer(tiling, access)) / (axes_iterations(tiling->batches) * tiling->planner->threads);
 }
 
-static bool rows_stay_in_cache(const Tiling *tiling)
+static int64_t bytes_of_rows(const Tiling *tiling)
 {
-    return bytes_for_thread(tiling, tiling->tile.data) + bytes_for_thread(tiling, ACCESS_TARGET) <=
-           tiling->planner->target->l2_bytes / 2;
+    return bytes_for_thread(tiling, tiling->tile.data) + bytes_for_thread(tiling, ACCESS_TARGET);
 }
 
 /* Outermost panels read all the data once each; outermost rows read all the weights once each. */
@@ -57,11 +61,12 @@ static bool panels_go_outside(const Tiling *tiling)
     const Tile *tile = &tiling->tile;
     if (planner_on_microcontroller(tiling->planner)) /* so that the output can overwrite the input as it goes */
         return false;
-    if (!target->l2_bytes || rows_stay_in_cache(tiling))
+    if (!target->l2_bytes || bytes_of_rows(tiling) <= target->l2_bytes / 2)
         return true;
     if (!tile->weights || tile->data_per_lane)
         return false;
-    return !tiling_has_constant_weights(tiling) || panel_bytes(tiling) * tiling->panel.extent > target->l2_bytes / 2;
+    return !tiling_has_constant_weights(tiling) ||
+           tiling_panel_bytes(tiling) * tiling->panel.extent > target->l2_bytes / 2;
 }
 
 /* Rows that do not stay in the cache go through as many panels as do, a sheaf, each time that they are fetched. */
@@ -71,9 +76,10 @@ static void bind_sheaves(Tiling *tiling)
     if (!tiling->packs_weights || tiling->tile.data_per_lane || !planner->target->l2_bytes ||
         axes_iterations(tiling->row_tiles) == 1)
         return;
-    int64_t panels = tiling->panel.extent, most = planner->target->l2_bytes / 2 / panel_bytes(tiling);
-    /* Constants gain as much from having the next panel fetched ahead. */
-    bool repays = !tiling_has_constant_weights(tiling) && !rows_stay_in_cache(tiling);
+    int64_t panels = tiling->panel.extent, most = planner->target->l2_bytes / 2 / tiling_panel_bytes(tiling);
+    /* Constants gain as much from having the next panel fetched ahead, unless the rows are many times too large. */
+    int64_t cache_bytes = planner->target->l2_bytes / 2;
+    bool repays = bytes_of_rows(tiling) > (tiling_has_constant_weights(tiling) ? 16 * cache_bytes : cache_bytes);
     if (most < 2 || panels < 2 || !plan_either(planner, repays))
         return;
     int64_t sheaves = round_up(ceil_div(panels, most), planner->threads);
@@ -120,12 +126,12 @@ AxisList tiling_order_loops(Tiling *tiling)
     bool panels_outside = panels_go_outside(tiling);
     if (tiling->panel.extent > 1 && !planner_on_microcontroller(tiling->planner))
         panels_outside = plan_either(tiling->planner, panels_outside);
-    tiling->panels_outside = panels_outside;
     if (panels_outside) {
         split_rows_among_threads(tiling);
         bind_sheaves(tiling);
     }
     panels_outside &= !tiling->sheaves.count;
+    tiling->panels_outside = panels_outside;
     AxisList batches = tiling->batches, row_tiles = tiling->row_tiles;
     bool groups_inside = groups_go_inside(tiling);
     batches.count -= groups_inside;

@@ -4,7 +4,11 @@
 
 #include "rules/tile.h"
 
-enum { MOST_PRODUCTS_UNROLLED = 128 };
+enum {
+    MOST_PRODUCTS_UNROLLED = 128,
+    CACHE_WAY_BYTES = 4096,
+    CROWDING_BYTES = CACHE_WAY_BYTES / 4, /* steps of a multiple of this reach only a few sets of the cache */
+};
 
 typedef struct Tiling {
     Planner *planner;
@@ -24,6 +28,7 @@ typedef struct Tiling {
 } Tiling;
 
 /* tile_order.c */
+bool tiling_can_stream_weights(const Tiling *tiling);
 void tiling_block_terms(Tiling *tiling);
 AxisList tiling_order_loops(Tiling *tiling); /* returns those around a tile */
 void tiling_share_among_threads(Tiling *tiling, AxisList outer);
@@ -31,7 +36,9 @@ void tiling_share_among_threads(Tiling *tiling, AxisList outer);
 /* tile_operands.c */
 const Buffer *tiling_buffer(const Tiling *tiling, int access);
 bool tiling_has_constant_weights(const Tiling *tiling);
-int64_t tiling_bytes_of_vector(const Tiling *tiling); /* of the weights, through all of `terms` */
+int64_t tiling_cache_step(const Tiling *tiling, Axis axis, int access); /* in bytes, within a way */
+int64_t tiling_bytes_of_vector(const Tiling *tiling);                   /* of the weights, through all of `terms` */
+int64_t tiling_panel_bytes(const Tiling *tiling);
 bool tiling_should_pack_weights(const Tiling *tiling);
 const char *tiling_pack_weights(Tiling *tiling);
 bool tiling_needs_data_copy(const Tiling *tiling, bool reads_past_end);

@@ -373,6 +373,9 @@ const Stmt *match_instr_with(Context *cx, const Scope *scope, const Stmt *nest, 
         return NULL;
 
     const Stmt *pattern = match_meaning(cx, instr, options.strict_fp);
+    const Stmt *store = stmt_find(pattern, STMT_STORE);
+    if (options.full_tiles && !instr->queue && store && !expr_is_op(store->store.value, OP_SELECT))
+        nest = match_without_padding(cx, scope, nest);
     Search search = {cx, instr, options, match_form(cx, scope, nest, options), .steps_left = MAX_STEPS};
     Decided decided = {.scope = scope};
     add_loop_variables(&search, pattern);

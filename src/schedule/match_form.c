@@ -113,6 +113,20 @@ static const Stmt *form_sequence(Context *cx, const Former *former, const Stmt *
     return guard_by_all(cx, common, stmt_seq(cx, parts));
 }
 
+/* How fast a comparison's margin grows along the loop, or 0 if not steadily. */
+static int64_t margin_stride(Context *cx, const Expr *guard, const Loop *loop, Linear *margin)
+{
+    int64_t stride;
+    bool is_steady =
+        linear_of_comparison(cx, guard, margin) && linear_stride(cx, linear_expr(cx, *margin), loop->var, &stride);
+    return is_steady ? stride : 0;
+}
+
+static const Expr *at_worst(Context *cx, const Expr *guard, const Loop *loop, int64_t stride)
+{
+    return expr_replace(cx, guard, loop->var, stride > 0 ? loop->begin : expr_with(cx, OP_SUB, loop->end, 1));
+}
+
 /* Makes a guard into a bound of the loop, or into a condition outside it. False if it has to stay where it is. */
 static bool absorb_guard(Context *cx, const Former *former, const Expr *guard, Loop *loop, ExprList *outside)
 {
@@ -121,13 +135,11 @@ static bool absorb_guard(Context *cx, const Former *former, const Expr *guard, L
         return true;
     }
     Linear sum;
-    int64_t stride;
-    if (!linear_of_comparison(cx, guard, &sum) || !linear_stride(cx, linear_expr(cx, sum), loop->var, &stride) ||
-        stride == 0)
+    int64_t stride = margin_stride(cx, guard, loop, &sum);
+    if (stride == 0)
         return false;
     if (former->options.full_tiles) {
-        const Expr *worst = stride > 0 ? loop->begin : expr_with(cx, OP_SUB, loop->end, 1);
-        const Expr *throughout = simplify_expr(cx, former->scope, expr_replace(cx, guard, loop->var, worst));
+        const Expr *throughout = simplify_expr(cx, former->scope, at_worst(cx, guard, loop, stride));
         if (!expr_is_int(throughout, 0)) {
             vec_push(cx, outside, throughout);
             return true;
@@ -195,6 +207,32 @@ const Stmt *match_form(Context *cx, const Scope *scope, const Stmt *nest, MatchO
 {
     nest = form_stmt(cx, simplify_stmt(cx, scope, nest), &(Former){options, scope});
     return simplify_stmt(cx, scope, nest);
+}
+
+const Stmt *match_without_padding(Context *cx, const Scope *scope, const Stmt *nest)
+{
+    StmtList loops = {0};
+    const Stmt *store = nest;
+    for (; store->kind == STMT_FOR; store = store->loop.body)
+        vec_push(cx, &loops, store);
+    const Expr *choice = store->kind == STMT_STORE ? store->store.value : NULL;
+    if (!choice || !expr_is_op(choice, OP_SELECT) || expr_find(choice->args[0], EXPR_LOAD))
+        return nest;
+    ExprList conditions = {0};
+    expr_conjuncts(cx, choice->args[0], &conditions);
+    vec_each (condition, conditions) {
+        for (int i = loops.count - 1; i >= 0; i--) {
+            const Loop *loop = &loops.items[i]->loop;
+            Linear margin;
+            int64_t stride = margin_stride(cx, *condition, loop, &margin);
+            if (stride == 0 && expr_contains(*condition, loop->var))
+                return nest;
+            *condition = at_worst(cx, *condition, loop, stride);
+        }
+        if (expr_is_int(simplify_expr(cx, scope, *condition), 0))
+            return nest;
+    }
+    return guard_by_all(cx, conditions, stmt_replace_expr(cx, nest, choice, choice->args[1]));
 }
 
 const Stmt *match_meaning(Context *cx, const Instr *instr, bool strict_fp)

@@ -58,6 +58,9 @@ bool search_note(Search *search, const char *difference);
 
 /* match_form.c: the form that both sides are brought into. */
 const Stmt *match_form(Context *cx, const Scope *scope, const Stmt *nest, MatchOptions options);
+/* Loops that store `if inside then x else padding`, as loops that store x, under an `if` that all of them is inside.
+ * Any other nest comes back as it is. */
+const Stmt *match_without_padding(Context *cx, const Scope *scope, const Stmt *nest);
 void collect_terms(Context *cx, const Expr *expr, Op op, ExprList *terms);
 
 /* match_loops.c */

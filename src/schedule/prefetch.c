@@ -120,6 +120,23 @@ static const Stmt *requests(Step *step, const Instr *instr, const Buffer *buffer
     return body;
 }
 
+/* The part that falls to one of the turns. If the footprint has several runs, the turns go round the outermost ones. */
+static void take_share(Context *cx, Footprint *footprint, const Expr *turn, int64_t turns)
+{
+    if (footprint->repeats.count) {
+        Stretch *runs = &vec_last(footprint->repeats);
+        int64_t runs_in_turn = ceil_div(runs->count, turns), round = ceil_div(runs->count, runs_in_turn);
+        const Expr *place = expr_with(cx, OP_MOD, turn, round);
+        footprint->first =
+            expr_add(cx, footprint->first, expr_with(cx, OP_MUL, place, runs_in_turn * runs->stride_elems));
+        runs->count = runs_in_turn;
+        turn = expr_with(cx, OP_DIV, turn, round);
+        turns /= round;
+    }
+    footprint->run_elems = ceil_div(footprint->run_elems, turns);
+    footprint->first = expr_add(cx, footprint->first, expr_with(cx, OP_MUL, turn, footprint->run_elems));
+}
+
 const Proc *apply_prefetch(Step *step)
 {
     Context *cx = step->cx;
@@ -141,8 +158,9 @@ const Proc *apply_prefetch(Step *step)
         int64_t turns = count_turns(step, loop, spread, &turn);
         if (!turns)
             return NULL;
-        footprint.run_elems = ceil_div(footprint.run_elems, turns);
-        footprint.first = expr_add(cx, footprint.first, expr_with(cx, OP_MUL, turn, footprint.run_elems));
+        take_share(cx, &footprint, turn, turns);
+        footprint.first =
+            simplify_expr(cx, scope_enter_loop(cx, scope_at(cx, step->proc, spread), spread), footprint.first);
     }
     const Stmt *body = stmt_then(cx, requests(step, instr, buffer, footprint), place->loop.body);
     return step_replace(step, place, loop_with_body(cx, place, body));

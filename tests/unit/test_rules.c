@@ -102,7 +102,7 @@ static void large_products_are_blocked(void **state)
 {
     static const char *const bodies[] = {
         "c[i, j] = sum[k < 150](a[i, k] * b[k, j])",
-        "c[i, j] = 0; for i < 29 { for k < 150 { for j < 70 { c[i, j] += a[i, k] * b[k, j] } } }",
+        "c[i, j] = 0; for i < 129 { for k < 150 { for j < 70 { c[i, j] += a[i, k] * b[k, j] } } }",
     };
     Context *cx = *state;
     Target target = *target_load(cx, "x86-64-v3");
@@ -110,7 +110,7 @@ static void large_products_are_blocked(void **state)
     target.l2_bytes = 8192;
     for (int i = 0; i < COUNT_OF(bodies); i++) {
         const char *text =
-            cx_format(cx, "kernel k(a: f32[29, 150], b: f32[150, 70]) -> (c: f32[29, 70]) { %s }", bodies[i]);
+            cx_format(cx, "kernel k(a: f32[129, 150], b: f32[150, 70]) -> (c: f32[129, 70]) { %s }", bodies[i]);
         const char *script = check_answer(cx, text, &target, false).script;
         assert_contains(script, "k_block");
         assert_contains(script, "pack(b");
@@ -133,7 +133,7 @@ static void rows_beyond_the_cache_meet_several_panels(void **state)
     target.l2_bytes = 16384;
     for (int i = 0; i < 8; i++) {
         const char *const *type = types[i % 2];
-        int m = dice_between(&dice, 41, 50), n = dice_between(&dice, 100, 130), k = dice_between(&dice, 15, 30);
+        int m = dice_between(&dice, 129, 138), n = dice_between(&dice, 100, 130), k = dice_between(&dice, 15, 30);
         const char *text = cx_format(cx,
                                      "kernel k(a: %s[%d, %d], b: %s[%d, %d]) -> (c: %s[%d, %d]) {"
                                      "  c[i, j] = sum[k < %d](%s(a[i, k]) * %s(b[k, j])) }",
@@ -147,24 +147,54 @@ static void rows_beyond_the_cache_meet_several_panels(void **state)
 static void bytes_are_interleaved_by_an_instruction(void **state)
 {
     Context *cx = *state;
-    const char *text = "kernel k(a: u8[9, 12], b: i8[12, 32]) -> (c: i32[9, 32]) {"
-                       "  c[i, j] = sum[k < 12](i32(a[i, k]) * i32(b[k, j])) }";
-    assert_contains(check_answer(cx, text, target_load(cx, "x86-64-v3"), false).script, "interleave2_i8");
+    for (int ragged = 0; ragged < 4; ragged++) {
+        int n = 32 - 3 * (ragged & 1), k = 12 - ragged / 2;
+        const char *text = cx_format(cx,
+                                     "kernel k(a: u8[9, %d], b: i8[%d, %d]) -> (c: i32[9, %d]) {"
+                                     "  c[i, j] = sum[k < %d](i32(a[i, k]) * i32(b[k, j])) }",
+                                     k, k, n, n, k);
+        Outcome outcome = check_answer(cx, text, target_load(cx, "x86-64-v3"), false);
+        assert_contains(print_kernel(cx, outcome.lowered), "interleave2_i8(");
+    }
 }
 
-/* 49 x 440 divides best into tiles of two rows, whose weights would have to arrive faster than a cache can send them.
- */
-static void weights_beyond_the_first_cache_serve_more_rows(void **state)
+static const char *dense_layer(Context *cx, int rows, int columns, int terms)
+{
+    return cx_format(cx,
+                     "kernel k(x: f32[%d, %d], w: f32[%d, %d]) -> (y: f32[%d, %d]) {"
+                     "  y[n, o] = sum[c < %d](x[n, c] * w[c, o]) }",
+                     rows, terms, terms, columns, rows, columns, terms);
+}
+
+/* Two rows by five vectors would divide 80 x 200 evenly, but takes more loads than multiplications. One row takes no
+ * more loads than two, but fetches weights that are beyond the first cache once for each. */
+static void tiles_are_not_bound_by_their_loads(void **state)
 {
     Context *cx = *state;
-    for (int terms = 16; terms <= 512; terms *= 32) {
-        const char *text = cx_format(cx,
-                                     "kernel k(x: f32[49, %d], w: f32[440, %d]) -> (y: f32[49, 440]) {"
-                                     "  y[n, o] = sum[c < %d](x[n, c] * w[o, c]) }",
-                                     terms, terms, terms);
-        const char *script = schedule_by_rules(cx, text, target_load(cx, "x86-64-v3"), true, 1).script;
-        (terms == 16 ? assert_contains : assert_lacks)(script, "split(n, 2)");
-    }
+    const Target *target = target_load(cx, "x86-64-v3");
+    assert_lacks(schedule_by_rules(cx, dense_layer(cx, 80, 200, 120), target, true, 1).script, "split(n, 2)");
+    assert_contains(schedule_by_rules(cx, dense_layer(cx, 2, 1000, 300), target, true, 1).script, "split(n, 2)");
+}
+
+static void few_rows_read_large_weights_in_place(void **state)
+{
+    Context *cx = *state;
+    Target target = *target_load(cx, "x86-64-v3");
+    target.l1_bytes = 1024;
+    target.l2_bytes = 8192;
+    const char *script = check_answer(cx, dense_layer(cx, 29, 70, 150), &target, false).script;
+    assert_lacks(script, "pack(");
+    assert_contains(script, "prefetch(w, o_panel, spread=c_term)");
+    /* Rows of 1024 bytes would evict one another. */
+    assert_contains(schedule_by_rules(cx, dense_layer(cx, 29, 256, 150), &target, false, 1).script, "pack(w");
+}
+
+static void a_lone_lane_is_summed_as_a_vector(void **state)
+{
+    Context *cx = *state;
+    const Target *target = target_load(cx, "x86-64-v3");
+    assert_contains(check_answer(cx, dense_layer(cx, 9, 17, 40), target, true).script, "pad(o_lane)");
+    assert_lacks(check_answer(cx, dense_layer(cx, 9, 18, 40), target, true).script, "pad(");
 }
 
 static void few_registers_still_slide_a_long_window(void **state)
@@ -345,7 +375,9 @@ int main(void)
         TEST(large_products_are_blocked),
         TEST(rows_beyond_the_cache_meet_several_panels),
         TEST(bytes_are_interleaved_by_an_instruction),
-        TEST(weights_beyond_the_first_cache_serve_more_rows),
+        TEST(tiles_are_not_bound_by_their_loads),
+        TEST(few_rows_read_large_weights_in_place),
+        TEST(a_lone_lane_is_summed_as_a_vector),
         TEST(few_registers_still_slide_a_long_window),
         TEST(groups_share_each_row_of_a_large_image),
         TEST(long_sums_over_fused_rows_are_tiled),

@@ -227,6 +227,17 @@ static void prefetches_what_an_iteration_touches(void **state)
     assert_shows(schedule, "prefetch_f32(c[0, 0], io * 420 + c_line1 * 70 + jo * 32 + c_line0 * 16)");
     assert_refused(schedule, "prefetch(a, k, spread=io)", "is not reached from");
     assert_refused(schedule, "prefetch(b, k)", "used inside it");
+
+    /* Ten runs of 32: among 30 turns, each takes a part of one; among 4, each takes three. */
+    const char *steps[] = {"split(i, 6); reorder(jo, io, k, ii, ji); prefetch(b, jo, spread=k)",
+                           "split(i, 4); reorder(jo, io, k, ii, ji); prefetch(b, jo, spread=io)"};
+    const char *requests[] = {"k * 70 + b_line1 * 70 + jo * 32 + b_line0 * 16 + io * 11 + 32)",
+                              "io * 210 + b_line1 * 70 + jo * 32 + b_line0 * 16 + 32)"};
+    for (int i = 0; i < COUNT_OF(steps); i++) {
+        schedule = test_begin(*state, cx_format(*state, "%s %s", hint, MATMUL));
+        assert_accepted(schedule, cx_format(*state, "jo, ji = split(j, 32); io, ii = %s", steps[i]));
+        assert_shows(schedule, requests[i]);
+    }
     assert_refused(test_begin(*state, MATMUL), "prefetch(a, i)", "the target has no `instr prefetch_f32(");
 }
 

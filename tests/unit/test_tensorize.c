@@ -64,6 +64,8 @@ static const Accepted accepted[] = {
      "add(c[2], a[3], b[0])"},
     {ADD_N VECTORS("8", "c[e] = 0; for i < 8 { if i >= 3 { c[i] = a[i - 3] + b[i] } }"), "tensorize(i, add)", 1,
      "add(c[3], a[0], b[3], 5)"},
+    {ADD8 VECTORS("24", "c[i] = if i >= 3 and i < 23 then a[i] + b[i] else 7"),
+     "io, ii = split(i, 8); tensorize(ii, add)", 1, "add(c[8], a[8], b[8])"},
     /* Several loops against one, and one against several. */
     {ADD8 VECTORS("2, 4", "c[i, j] = a[i, j] + b[i, j]"), "tensorize(i, add)", 1, "add(c[0, 0], a[0, 0], b[0, 0])"},
     {ADD8 VECTORS("8, 3", "c[i, j] = a[i, j] + b[i, j]"), "f = fuse(i, j); tensorize(f, add)", 3, "add(c[2, 2], "},
