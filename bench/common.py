@@ -4,6 +4,7 @@ import ctypes
 import json
 import multiprocessing
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -74,6 +75,8 @@ def run_apart(section: Section, bench: Bench) -> bool:
     process = multiprocessing.get_context("spawn").Process(target=section, args=(bench,))
     process.start()
     process.join()
+    if process.exitcode and process.exitcode < 0:
+        print(f"bench: the section was ended by {signal.Signals(-process.exitcode).name}", file=sys.stderr)
     return process.exitcode == 0
 
 

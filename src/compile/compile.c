@@ -102,6 +102,7 @@ static const struct {
 } passes[] = {
     {STAGE_GRAPH, lay_over},
     {STAGE_GRAPH, check_user_kernels},
+    {STAGE_LOOPS, tabulate_byte_functions},
     {STAGE_LOOPS, prefer_unsigned_data},
     {STAGE_LOOPS, define_layers},
     {STAGE_LOOPS, replace_before_fusion},

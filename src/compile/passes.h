@@ -7,6 +7,7 @@
 
 typedef bool Pass(Context *cx, Graph *graph, const CompileOptions *options);
 
+Pass tabulate_byte_functions;
 Pass prefer_unsigned_data;
 Pass define_layers;
 Pass replace_before_fusion, replace_after_fusion;

@@ -122,6 +122,7 @@ static const struct {
     {"mask",         true,  {"$M @($M a)",                        "return a;"}},
     {"merge",        true,  {"$V @($V a, $V b, int n)",           EACH_LANE("n", "a[i] = b[i];") "return a;"}},
     {"permute",      true,  {"$V @($V a, $M b)",                  BUILT("$N", "a[b[i]]")}},
+    {"lookup",       true,  {"$V @(const $T *p, $V a)",           BUILT("$N", "p[a[i]]")}},
     {"load",         true,  {"$V @(const void *p)",               "$V r;\nmemcpy(&r, p, sizeof r);\nreturn r;"}},
     {"load_part",    true,  {"$V @(const void *p, int n)",        "$V r = {0};\nmemcpy(&r, p, n * sizeof($T));\nreturn r;"}},
     {"load_%",       true,  {"$V @(const $O *p)",                 BUILT("$N", "p[i]")}},

@@ -128,6 +128,33 @@ static Code load_scattered(Emitter *emitter, const Expr *load)
     return code_cast(cx, vector_type(emitter, load->type), joined);
 }
 
+/* The byte that picks this element from a table of bytes, if the target can do that in every lane; else NULL. */
+static const Expr *lookup_key(Emitter *emitter, const Expr *load, const Expr **table_start)
+{
+    Context *cx = emitter->cx;
+    const char *helper = cx_format(cx, "%s_lookup", vector_type(emitter, TYPE_U8));
+    const Expr *position = emit_position(emitter, load), *key = expr_find(position, EXPR_LOAD);
+    if (emitter->lanes->lane_bytes != 1 || !map_get_name(&emitter->target->helpers, helper) || !key ||
+        !type_is_integer(load->type) || !type_is_integer(key->type) || type_bytes(key->type) != 1)
+        return NULL;
+    Type sum_type = expr_contains(position, expr_cast(cx, TYPE_I32, key)) ? TYPE_I32 : TYPE_INDEX;
+    const Expr *entry = expr_with(cx, OP_ADD, expr_cast(cx, sum_type, key), -type_min(key->type));
+    *table_start = simplify_expr(cx, NULL, expr_sub(cx, position, expr_cast(cx, TYPE_INDEX, entry)));
+    Range starts = range_of(cx, emitter->scope, *table_start);
+    bool is_whole_table = starts.min >= 0 && starts.max < buffer_elements(load->buffer) - UINT8_MAX;
+    return is_whole_table && !varies(emitter->lanes, *table_start) ? key : NULL;
+}
+
+static Code look_up(Emitter *emitter, const Expr *load, const Expr *table_start, const Expr *key)
+{
+    Context *cx = emitter->cx;
+    const Expr *entry = key->type == TYPE_U8 ? key : expr_with(cx, OP_BIT_XOR, expr_cast(cx, TYPE_U8, key), 128);
+    const char *start = emit_scalar(emitter, table_start).text;
+    Code table = {cx_format(cx, "(const uint8_t *)&%s[%s]", emitter_name(emitter, load->buffer), start), PREC_UNARY};
+    Code found = call_helper(emitter, TYPE_U8, "lookup", (Code[]){table, emit_vector(emitter, entry)}, 2);
+    return code_cast(cx, vector_type(emitter, load->type), found);
+}
+
 /* True if evaluating this in every lane reads nothing out of bounds. */
 static bool is_safe_unguarded(Emitter *emitter, const Expr *expr)
 {
@@ -148,8 +175,11 @@ static bool has_vector_form(Emitter *emitter, const Expr *expr, bool whole)
         return false;
     if (!varies(lanes, expr))
         return true;
-    if (expr->kind == EXPR_LOAD)
-        return is_held_as_vector(emitter, expr) || first_of_run(emitter, expr) || is_scattered(emitter, expr);
+    if (expr->kind == EXPR_LOAD) {
+        const Expr *table_start, *key = lookup_key(emitter, expr, &table_start);
+        return key ? has_vector_form(emitter, key, true)
+                   : is_held_as_vector(emitter, expr) || first_of_run(emitter, expr) || is_scattered(emitter, expr);
+    }
     if (expr->kind == EXPR_OP && lanes->lane_bytes != type_bytes(TYPE_I32) && op_facts[expr->op].properties & ON_I32)
         return false;
     /* A choice that is the same in all lanes stays lazy, unless a part of it has to be computed beforehand. */
@@ -300,6 +330,9 @@ static Code emit_vector(Emitter *emitter, const Expr *expr)
                                        : emit_vector_operation(emitter, emit_with_shift_in_range(emitter, expr));
     if (is_held_as_vector(emitter, expr))
         return (Code){emitter_name(emitter, expr->buffer), PREC_CALL};
+    const Expr *table_start, *key = lookup_key(emitter, expr, &table_start);
+    if (key)
+        return look_up(emitter, expr, table_start, key);
     const Expr *first = first_of_run(emitter, expr);
     return first ? load_run(emitter, expr, first, emitter->lanes->count) : load_scattered(emitter, expr);
 }

@@ -64,11 +64,21 @@ static Linear divide_rest(Context *cx, const Scope *scope, Op op, Linear rest, i
         return op == OP_DIV ? result : linear_add(cx, low, result, factor);
     }
 
-    /* (x / a) / b = x / (a*b), and (x % (a*b)) % b = x % b. */
+    /* (x / a) / b = x / (a*b). */
     const Expr *atom = rest.constant == 0 ? sole_atom(rest) : expr_poison();
-    if (expr_divides_by_constant(atom, op, &inner) &&
-        (op == OP_DIV ? inner < INT32_MAX / divisor : inner % divisor == 0))
-        return divide(cx, scope, op, linear_of(cx, atom->args[0]), op == OP_DIV ? inner * divisor : divisor);
+    if (op == OP_DIV && expr_divides_by_constant(atom, op, &inner) && inner < INT32_MAX / divisor)
+        return divide(cx, scope, op, linear_of(cx, atom->args[0]), inner * divisor);
+
+    /* (k * (x % a) + y) % b = (k*x + y) % b, if b divides k*a. */
+    vec_each (term, rest.terms) {
+        if (op != OP_MOD || !expr_divides_by_constant(term->atom, op, &inner) ||
+            inner % (divisor / gcd(term->coefficient, divisor)))
+            continue;
+        Linear whole =
+            linear_add(cx, rest, linear_of(cx, expr_sub(cx, term->atom->args[0], term->atom)), term->coefficient);
+        if (term->atom == atom || range_fits(range_of(cx, scope, linear_expr(cx, whole)), TYPE_INDEX))
+            return divide(cx, scope, op, whole, divisor);
+    }
     return linear_of(cx, expr_with(cx, op, linear_expr(cx, rest), divisor));
 }
 

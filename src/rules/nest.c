@@ -100,12 +100,23 @@ bool nest_is_constant(const Nest *nest, BufferList constants)
     return nest->outermost && nest->accesses.count > 1;
 }
 
+/* As a table is: the axis moves it only through other accesses. */
+static bool is_picked_by_data(const Expr *access, const Axis *axis)
+{
+    for (int i = 0; i < access->count; i++)
+        if (uses_as_value(access->args[i], axis->var))
+            return false;
+    return true;
+}
+
 bool axes_join(const Nest *nest, const Axis *outer, const Axis *inner)
 {
     if (outer->reduces != inner->reduces || inner->used_as_value)
         return false;
     for (int i = 0; i < nest->accesses.count; i++) {
         int64_t span;
+        if (is_picked_by_data(nest->accesses.items[i], outer) && is_picked_by_data(nest->accesses.items[i], inner))
+            continue;
         if (inner->strides[i] == STRIDE_IRREGULAR || __builtin_mul_overflow(inner->strides[i], inner->extent, &span) ||
             outer->strides[i] != span)
             return false;
