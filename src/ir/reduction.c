@@ -83,7 +83,7 @@ bool reduction_check(Context *cx, const Stmt *at, const Stmt *store)
                 store->label, reduce->args[i]->name, op_reduction_name(reduce->op), reduce->args[i]->name);
 
     const Stmt *others = stmt_replace(cx, at, store, stmt_empty());
-    if (stmt_uses(others, target) || stmt_find_let(others, target))
+    if (stmt_reads(others, target) || stmt_writes(others, target) || stmt_find_let(others, target))
         return cx_fail(cx, "%s is not complete until loop %s ends, but is used or declared inside that loop",
                        target->name, at->loop.var->name);
     BufferList needed = {0};

@@ -128,8 +128,9 @@ static void split_into_tiles(Tiling *tiling)
         tiling->member = plan_split(planner, &vec_last(tiling->terms), tile->group, "group", "member");
 }
 
-static void unroll_terms(Tiling *tiling)
+static void unroll_terms(Tiling *tiling, bool prefetches_rows)
 {
+    enum { SMALL_TILE = 16, LONG_LOOP_STEPS = 128 };
     const Tile *tile = &tiling->tile;
     int64_t instructions = tile->vectors * axes_iterations(tiling->rows);
     int64_t most = tile->in_order || tile->lanes == 1 ? MOST_PRODUCTS_UNROLLED / 2 : MOST_PRODUCTS_UNROLLED;
@@ -142,8 +143,11 @@ static void unroll_terms(Tiling *tiling)
         plan_mark(tiling->planner, "roll", *terms.items++);
         terms.count--;
     }
+    /* Several steps share the prefetches of a small tile, and the copies of sums that GCC leaves around assembly. */
+    bool in_part = tile->in_order || (prefetches_rows && instructions <= SMALL_TILE) ||
+                   (tile->product && vec_last(tiling->terms).extent >= LONG_LOOP_STEPS);
     plan_unroll_inner(tiling->planner, terms, int64_max(most / instructions, tile->window),
-                      plan_either(tiling->planner, tile->in_order));
+                      plan_either(tiling->planner, in_part));
 }
 
 /* Marks the tile's loops in a stage that copies the accumulators in or out. */
@@ -241,8 +245,12 @@ static bool apply_tile(Planner *planner, const Nest *nest, Tile tile, bool may_b
         schedule_applyf(planner->schedule, "tensorize(%s, %s)", plan_name(planner, tiling.lane),
                         tile.product->instr->meaning->name);
     }
-    unroll_terms(&tiling);
+    BufferList streamed = tiling_streamed_rows(&tiling);
+    if (streamed.count && !plan_either(planner, true))
+        streamed.count = 0;
+    unroll_terms(&tiling, streamed.count);
     tiling_prefetch_weights(&tiling, packed);
+    tiling_prefetch_rows(&tiling, streamed);
     tiling_share_among_threads(&tiling, outer);
     return true;
 }

@@ -1,4 +1,4 @@
-/* How the factors reach a register tile: packed, copied, widened or fetched ahead. */
+/* How the factors reach a register tile: packed, copied or widened. */
 #include "rules/tiling.h"
 
 #include "ir/walk.h"
@@ -33,7 +33,7 @@ int64_t tiling_panel_bytes(const Tiling *tiling)
     return tiling_bytes_of_vector(tiling) * tiling->tile.group * tiling->tile.vectors;
 }
 
-static bool weights_crowd(const Tiling *tiling)
+bool tiling_weights_crowd(const Tiling *tiling)
 {
     return tiling_cache_step(tiling, vec_last(tiling->terms), tiling->tile.weights) % CROWDING_BYTES == 0;
 }
@@ -46,7 +46,8 @@ bool tiling_should_pack_weights(const Tiling *tiling)
     int64_t reuse = nest_reuse(tiling->nest, tile->weights);
     bool lies_in_rows = tiling->nest->axes.items[tile->lane_axis].strides[tile->weights] == 1;
     bool stays_in_l1 = buffer_bytes(tiling_buffer(tiling, tile->weights)) <= tiling->planner->target->l1_bytes;
-    bool streams = reuse <= MOST_ROWS_TO_STREAM_PANEL && tiling_can_stream_weights(tiling) && !weights_crowd(tiling);
+    bool streams =
+        reuse <= MOST_ROWS_TO_STREAM_PANEL && tiling_can_stream_weights(tiling) && !tiling_weights_crowd(tiling);
     return tiling->planner->target->l1_bytes && reuse > 1 &&
            (!lies_in_rows || (reuse >= LEAST_ROWS_TO_COPY_PANEL && !stays_in_l1 && !streams));
 }
@@ -159,42 +160,4 @@ void tiling_copy_data_of_tile(Tiling *tiling, AxisList outer)
         plan_mark(planner, "vectorize", loops.items[--loops.count]);
     plan_unroll_inner(planner, loops, tiling->gathers_terms ? axes_iterations(loops) : MOST_PRODUCTS_UNROLLED / 4,
                       true);
-}
-
-/* The loop in which to ask for the next panel: a few lines before each tile, or else a part of one in each step. */
-static const Expr *loop_to_prefetch_in(Tiling *tiling)
-{
-    enum { LINE_BYTES = 64, MOST_LINES_AT_ONCE = 16 };
-    if (tiling_has_constant_weights(tiling) &&
-        tiling_panel_bytes(tiling) / LINE_BYTES <= MOST_LINES_AT_ONCE * axes_iterations(tiling->row_tiles))
-        return vec_last(tiling->row_tiles).var;
-    Context *cx = tiling->planner->cx;
-    const Stmt *body = tiling->planner->schedule->proc->body;
-    const Expr *found = NULL;
-    StmtList loops = stmt_enclosing_loops(cx, body, stmt_find_loop(body, tiling->lane.var));
-    for (int i = 0; i < loops.count && loops.items[i]->loop.kind != LOOP_UNROLLED; i++)
-        if (loop_constant_extent(cx, loops.items[i]) > 1)
-            found = loops.items[i]->loop.var;
-    return found;
-}
-
-/* A model's weights come from memory, as do those that stream. Each panel's tiles fetch the next panel, or its first
- * tile would wait. */
-void tiling_prefetch_weights(Tiling *tiling, const char *packed)
-{
-    Planner *planner = tiling->planner;
-    Context *cx = planner->cx;
-    bool is_reused_constant = tiling_has_constant_weights(tiling) && axes_iterations(tiling->row_tiles) > 1;
-    bool streams = !packed && tiling_can_stream_weights(tiling) && nest_reuse(tiling->nest, tiling->tile.weights) > 1 &&
-                   !weights_crowd(tiling);
-    if (!planner->target->l2_bytes || !(is_reused_constant || streams) || !tiling->panels_outside ||
-        tiling->tile.data_per_lane || cx->failed)
-        return;
-    const Expr *spread = loop_to_prefetch_in(tiling);
-    const Buffer *weights = tiling_buffer(tiling, tiling->tile.weights);
-    if (!spread || !plan_either(planner, buffer_bytes(weights) > 2 * planner->target->l1_bytes))
-        return;
-    schedule_applyf(planner->schedule, "prefetch(%s, %s, spread=%s)", packed ? packed : weights->name,
-                    plan_name(planner, tiling->panel), schedule_loop_name(planner->schedule, spread));
-    cx_take_refusal(cx); /* the target may have no such instruction */
 }

@@ -39,11 +39,16 @@ bool tiling_has_constant_weights(const Tiling *tiling);
 int64_t tiling_cache_step(const Tiling *tiling, Axis axis, int access); /* in bytes, within a way */
 int64_t tiling_bytes_of_vector(const Tiling *tiling);                   /* of the weights, through all of `terms` */
 int64_t tiling_panel_bytes(const Tiling *tiling);
+bool tiling_weights_crowd(const Tiling *tiling);
 bool tiling_should_pack_weights(const Tiling *tiling);
 const char *tiling_pack_weights(Tiling *tiling);
 bool tiling_needs_data_copy(const Tiling *tiling, bool reads_past_end);
 void tiling_copy_whole_data(Tiling *tiling);
 void tiling_copy_data_of_tile(Tiling *tiling, AxisList outer);
+
+/* tile_prefetch.c */
 void tiling_prefetch_weights(Tiling *tiling, const char *packed);
+BufferList tiling_streamed_rows(const Tiling *tiling); /* the buffers whose rows come from beyond the core's caches */
+void tiling_prefetch_rows(Tiling *tiling, BufferList streamed);
 
 #endif

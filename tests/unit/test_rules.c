@@ -184,9 +184,20 @@ static void few_rows_read_large_weights_in_place(void **state)
     target.l2_bytes = 8192;
     const char *script = check_answer(cx, dense_layer(cx, 29, 70, 150), &target, false).script;
     assert_lacks(script, "pack(");
-    assert_contains(script, "prefetch(w, o_panel, spread=c_term)");
+    assert_contains(script, "prefetch(w, o_panel, spread=c_");
     /* Rows of 1024 bytes would evict one another. */
     assert_contains(schedule_by_rules(cx, dense_layer(cx, 29, 256, 150), &target, false, 1).script, "pack(w");
+}
+
+static void rows_that_outgrow_the_cache_are_fetched_ahead(void **state)
+{
+    Context *cx = *state;
+    Target target = *target_load(cx, "x86-64-v3");
+    assert_lacks(schedule_by_rules(cx, dense_layer(cx, 301, 16, 37), &target, true, 1).script, "prefetch(");
+    target.l2_bytes = 8192;
+    const char *script = check_answer(cx, dense_layer(cx, 301, 16, 37), &target, true).script;
+    assert_contains(script, "prefetch(x, ");
+    assert_contains(script, "prefetch(y, ");
 }
 
 static void a_lone_lane_is_summed_as_a_vector(void **state)
@@ -377,6 +388,7 @@ int main(void)
         TEST(bytes_are_interleaved_by_an_instruction),
         TEST(tiles_are_not_bound_by_their_loads),
         TEST(few_rows_read_large_weights_in_place),
+        TEST(rows_that_outgrow_the_cache_are_fetched_ahead),
         TEST(a_lone_lane_is_summed_as_a_vector),
         TEST(few_registers_still_slide_a_long_window),
         TEST(groups_share_each_row_of_a_large_image),

@@ -225,6 +225,7 @@ static void prefetches_what_an_iteration_touches(void **state)
     assert_accepted(schedule, "bp = pack(b, [jo, k, ji]); prefetch(bp, jo, spread=k); prefetch(c, io, ahead=0)");
     assert_shows(schedule, "prefetch_f32(bp[0, 0, 0], jo * 320 + io * 110 + bp_line0 * 16 + k * 11 + 320)");
     assert_shows(schedule, "prefetch_f32(c[0, 0], io * 420 + c_line1 * 70 + jo * 32 + c_line0 * 16)");
+    assert_accepted(schedule, "prefetch(c, io, spread=k)"); /* a hint does not use the unfinished sums */
     assert_refused(schedule, "prefetch(a, k, spread=io)", "is not reached from");
     assert_refused(schedule, "prefetch(b, k)", "used inside it");
 
