@@ -35,7 +35,9 @@ int64_t tiling_panel_bytes(const Tiling *tiling)
 
 bool tiling_weights_crowd(const Tiling *tiling)
 {
-    return tiling_cache_step(tiling, vec_last(tiling->terms), tiling->tile.weights) % CROWDING_BYTES == 0;
+    enum { NEARLY_BYTES = 16 }; /* so small a drift leaves a block of terms in those few sets */
+    int64_t step = tiling_cache_step(tiling, vec_last(tiling->terms), tiling->tile.weights);
+    return (step + NEARLY_BYTES) % CROWDING_BYTES <= 2 * NEARLY_BYTES;
 }
 
 bool tiling_should_pack_weights(const Tiling *tiling)
