@@ -93,8 +93,7 @@ static Tensor *evaluate(Context *cx, const Chain *chain)
     return table;
 }
 
-/* A table takes about as long as one rescaling. A lone layer is one of those, or a table already; but a slope is two.
- */
+/* A table is about as fast as one rescaling. A lone layer is that, or a table already; but a slope takes two. */
 static bool repays_table(const Chain *chain)
 {
     return chain->layers.count > 1 || is_call_of(chain->layers.items[0], "prelu");
@@ -106,8 +105,8 @@ static Map find_readers(Context *cx, Graph *graph)
     Map readers = {0};
     vec_each (layer, graph->layers)
         vec_each (input, (*layer)->inputs) {
-            const void *earlier = map_get(&readers, *input);
-            map_put(cx, &readers, *input, earlier && earlier != *layer ? (void *)graph : *layer);
+            const void *earlier = map_get(&readers, tensor_storage(*input));
+            map_put(cx, &readers, tensor_storage(*input), earlier && earlier != *layer ? (void *)graph : *layer);
         }
     return readers;
 }
@@ -116,7 +115,7 @@ static void extend(Context *cx, const Graph *graph, const Map *readers, Chain *c
 {
     do {
         vec_push(cx, &chain->layers, layer);
-        layer = map_get(readers, result_of(chain));
+        layer = map_get(readers, tensor_storage(result_of(chain)));
     } while (!cx->failed && layer && (const void *)layer != graph && !graph_is_edge(graph, result_of(chain)) &&
              can_extend(chain, layer));
 }

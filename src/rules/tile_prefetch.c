@@ -66,8 +66,7 @@ static int64_t bytes_in_batch(const Tiling *tiling, int access)
 }
 
 /* Where the rows are outermost, all that moves with them passes through the cache once. Where the panels are, each
- * takes only a slice of the target, but all the data. With data in every lane, the requests cost more than they save.
- */
+ * takes only a slice of the target, but all the data. With data in every lane, requests cost more than they save. */
 BufferList tiling_streamed_rows(const Tiling *tiling)
 {
     int64_t cache_bytes = tiling->planner->target->l2_bytes;
