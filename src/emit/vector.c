@@ -132,10 +132,11 @@ static Code load_scattered(Emitter *emitter, const Expr *load)
 static const Expr *lookup_key(Emitter *emitter, const Expr *load, const Expr **table_start)
 {
     Context *cx = emitter->cx;
-    const char *helper = cx_format(cx, "%s_lookup", vector_type(emitter, TYPE_U8));
+    if (emitter->lanes->lane_bytes != 1 || !type_is_integer(load->type) ||
+        !map_get_name(&emitter->target->helpers, cx_format(cx, "%s_lookup", vector_type(emitter, TYPE_U8))))
+        return NULL;
     const Expr *position = emit_position(emitter, load), *key = expr_find(position, EXPR_LOAD);
-    if (emitter->lanes->lane_bytes != 1 || !map_get_name(&emitter->target->helpers, helper) || !key ||
-        !type_is_integer(load->type) || !type_is_integer(key->type) || type_bytes(key->type) != 1)
+    if (!key || !type_is_integer(key->type) || type_bytes(key->type) != 1)
         return NULL;
     Type sum_type = expr_contains(position, expr_cast(cx, TYPE_I32, key)) ? TYPE_I32 : TYPE_INDEX;
     const Expr *entry = expr_with(cx, OP_ADD, expr_cast(cx, sum_type, key), -type_min(key->type));

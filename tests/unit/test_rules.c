@@ -184,7 +184,7 @@ static void few_rows_read_large_weights_in_place(void **state)
     target.l2_bytes = 8192;
     const char *script = check_answer(cx, dense_layer(cx, 29, 70, 150), &target, false).script;
     assert_lacks(script, "pack(");
-    assert_contains(script, "prefetch(w, o_panel, spread=c_");
+    assert_contains(script, "prefetch(w, o_panel, spread=c_trip)");
     /* Rows of 1024 bytes would evict one another. */
     assert_contains(schedule_by_rules(cx, dense_layer(cx, 29, 256, 150), &target, false, 1).script, "pack(w");
 }
