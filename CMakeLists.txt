@@ -19,6 +19,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # The interpreter and constant folding must round the same way on every host.
 add_compile_options(-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -ffp-contract=off)
 add_compile_definitions(_XOPEN_SOURCE=700 TENON_VERSION="${PROJECT_VERSION}")
+add_compile_definitions(TENON_VERIFY_PASSES=$<OR:$<NOT:$<CONFIG:Release>>,$<BOOL:${TENON_SANITIZE}>,$<BOOL:${TENON_FUZZ}>>)
 if(TENON_WERROR)
   add_compile_options(-Werror)
 endif()
@@ -32,8 +33,7 @@ if(TENON_SANITIZE OR TENON_FUZZ)
   add_link_options(-fsanitize=address,undefined)
 endif()
 
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(DEPENDENCIES REQUIRED IMPORTED_TARGET isl jansson sqlite3 libprotobuf-c zlib)
+include(cmake/dependencies.cmake)
 
 file(GLOB_RECURSE embedded_files CONFIGURE_DEPENDS targets/* runtime/*)
 add_custom_command(
@@ -41,11 +41,10 @@ add_custom_command(
   COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DOUTPUT=embedded_files.c -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   DEPENDS ${embedded_files} cmake/embed.cmake)
 
-find_program(PROTOC_C NAMES protoc-c protoc REQUIRED)
 add_custom_command(
   OUTPUT onnx.pb-c.c onnx.pb-c.h
-  COMMAND ${PROTOC_C} --c_out=. --proto_path=${PROJECT_SOURCE_DIR}/src/frontend/onnx onnx.proto
-  DEPENDS src/frontend/onnx/onnx.proto)
+  COMMAND ${PROTOC_C} --c_out=. --proto_path=${PROJECT_SOURCE_DIR}/src/import/onnx onnx.proto
+  DEPENDS src/import/onnx/onnx.proto)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER library_sources EXCLUDE REGEX "/src/cli/[^/]*$")

@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find bench include src runtime tests examples -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(shell find src runtime tests/unit -name '*.c'))
 
-.PHONY: all install deb demo test lint lint-python tidy format bench test-build python clean
+.PHONY: all install deb demo test lint lint-python tidy format figures bench campaign test-build python clean
 
 all:
 	@scripts/require.sh build
@@ -67,11 +67,21 @@ format: python
 	@clang-format -i $(C_FILES)
 	$(VENV)/bin/ruff format
 
+figures: all python
+	@scripts/require.sh cross
+	$(VENV)/bin/python -m tests.figures --refresh
+
 # For some sections only: make bench ARGS="matmul --compilers gcc"
 bench: all
 	@scripts/require.sh bench cross
 	@scripts/peers.sh $(PEERS)
 	@$(PEERS)/bin/python -m bench $(ARGS)
+
+# For other seeds: make campaign SEEDS=20000..40000
+SEEDS ?= 0..20000
+campaign: all python
+	@scripts/require.sh test cross
+	$(VENV)/bin/python -m tests.campaign $(SEEDS)
 
 # CMake's make counts its own jobs, so it is not told of this one's.
 test-build:

@@ -4,7 +4,20 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from bench import accelerators, avx2, cases, firmware, machine, matmul, models, page, scaling, tuned, tuning_devices
+from bench import (
+    accelerators,
+    avx2,
+    cases,
+    firmware,
+    machine,
+    matmul,
+    models,
+    own_kernels,
+    page,
+    scaling,
+    tuned,
+    tuning_devices,
+)
 from bench.common import HERE, SHARED, Bench, Section, require, run_apart
 
 SECTIONS: dict[str, Section] = {
@@ -21,6 +34,7 @@ SECTIONS: dict[str, Section] = {
     "avx2-onnx": avx2.Held(models.of_onnx),
     "tuned": tuned.of_models,
     "operators": tuned.of_operators,
+    "own": own_kernels.against_operators,
     "build": models.cost_of_building,
     "scaling": scaling.cost_against_size,
     "firmware": firmware.against_tflite_micro,

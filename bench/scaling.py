@@ -16,6 +16,7 @@ from scripts.tflite_writer import ModelWriter
 
 LAYER_COUNTS = (500, 5000)
 WEIGHT_MEGABYTES = (100, 1000)
+QUANTIZED_COUNTS = (100, 1000)
 NARROW = 16
 WIDE = 2500  # a square layer of 25 MB
 
@@ -107,10 +108,29 @@ def write_onnx(network: Network, folder: Path) -> Path:
     return folder / "net.onnx"
 
 
-WRITERS = {"`.tn`": write_tn, "TFLite": write_tflite, "ONNX": write_onnx}
+def write_quantized(network: Network, folder: Path) -> Path:
+    """Each layer has scales and zero points of its own."""
+    model, random = ModelWriter(np.int8), np.random.default_rng(0)
+    tensors = [
+        model.tensor([1, width], scale=random.uniform(0.02, 0.06), zero_point=int(random.integers(-60, 60)))
+        for width in network.widths
+    ]
+    model.inputs.append(tensors[0])
+    for n in range(len(tensors) - 1):
+        shape = network.widths[n + 1], network.widths[n]
+        weights = model.tensor(
+            shape, scale=random.uniform(0.002, 0.006), data=random.integers(-127, 128, shape, np.int8)
+        )
+        model.call("FULLY_CONNECTED", [tensors[n], weights], tensors[n + 1])
+    (folder / "net.tflite").write_bytes(model.bytes(tensors[-1]))
+    return folder / "net.tflite"
 
 
-def cost(bench: Bench, network: Network, write: Callable[[Network, Path], Path]) -> tuple[float, float]:
+Writer = Callable[[Network, Path], Path]
+WRITERS: dict[str, Writer] = {"`.tn`": write_tn, "TFLite": write_tflite, "ONNX": write_onnx}
+
+
+def cost(bench: Bench, network: Network, write: Writer) -> tuple[float, float]:
     """CPU seconds and peak megabytes. A child's peak starts from its parent's, so the parent is a small program."""
     folder = bench.folder / "scaling"
     folder.mkdir()
@@ -122,8 +142,8 @@ def cost(bench: Bench, network: Network, write: Callable[[Network, Path], Path])
     return user + system, kilobytes * 1024 / 1e6
 
 
-def print_growth(bench: Bench, name: str, networks: list[Network]) -> None:
-    for kind, write in WRITERS.items():
+def print_growth(bench: Bench, name: str, networks: list[Network], writers: dict[str, Writer] = WRITERS) -> None:
+    for kind, write in writers.items():
         (small_seconds, small_peak), (large_seconds, large_peak) = (cost(bench, each, write) for each in networks)
         seconds = f"{small_seconds:.2f}", f"{large_seconds:.2f}"
         print_row([f"{name}, {kind}", *seconds, f"{small_peak:.0f}", f"{large_peak:.0f}"])
@@ -134,6 +154,9 @@ def cost_against_size(bench: Bench) -> None:
     print_heading("Many layers", note, ["", *(f"{n:,} layers, {unit}" for unit in ("s", "MB") for n in LAYER_COUNTS)])
     for name, make in ("one shape", alike), ("no shape twice", all_different), ("nested skips", nested_skips):
         print_growth(bench, name, [make(count) for count in LAYER_COUNTS])
+    columns = [f"{n:,} layers, {unit}" for unit in ("s", "MB") for n in QUANTIZED_COUNTS]
+    print_heading("Quantised layers", note.replace("f32", "int8"), ["", *columns])
+    print_growth(bench, "no scale twice", [alike(count) for count in QUANTIZED_COUNTS], {"TFLite": write_quantized})
     columns = [f"{n:,} MB of weights, {unit}" for unit in ("s", "MB") for n in WEIGHT_MEGABYTES]
     print_heading("Large weights", note, ["", *columns])
     print_growth(bench, "layers of 25 MB", [heavy(megabytes) for megabytes in WEIGHT_MEGABYTES])

@@ -13,7 +13,7 @@ add_library(tenon_archive STATIC ${PROJECT_BINARY_DIR}/tenon.o)
 set_target_properties(tenon_archive PROPERTIES OUTPUT_NAME tenon LINKER_LANGUAGE C EXPORT_NAME static_library)
 target_link_libraries(tenon_archive INTERFACE ${DEPENDENCIES_LDFLAGS} m ${CMAKE_DL_LIBS})
 
-set_target_properties(tenon_shared PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION 0 EXPORT_NAME library)
+set_target_properties(tenon_shared PROPERTIES SOVERSION 1 EXPORT_NAME library)
 set_target_properties(tenon PROPERTIES EXPORT_NAME command)
 install(TARGETS tenon EXPORT tenon-command)
 install(TARGETS tenon_shared tenon_archive EXPORT tenon-libraries INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
@@ -30,6 +30,11 @@ install(FILES cmake/tenon-config.cmake ${PROJECT_BINARY_DIR}/tenon-config-versio
 
 # Relative to the file itself, so that any prefix works.
 file(RELATIVE_PATH prefix_from_pkgconfig /prefix/${CMAKE_INSTALL_LIBDIR}/pkgconfig /prefix)
+# libarchive.pc leaves out what its XML library needs in turn: ICU, which is C++.
+pkg_check_modules(XML QUIET libxml-2.0)
+if(XML_FOUND)
+  list(APPEND DEPENDENCIES_STATIC_LDFLAGS ${XML_STATIC_LDFLAGS} -lstdc++)
+endif()
 list(JOIN DEPENDENCIES_STATIC_LDFLAGS " " private_libraries)
 configure_file(cmake/tenon.pc.in tenon.pc @ONLY)
 install(FILES ${PROJECT_BINARY_DIR}/tenon.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
@@ -52,7 +57,9 @@ set(CPACK_PACKAGE_DESCRIPTION_SUMMARY "Tensor compiler that writes plain C")
 set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "gcc | clang, libc6-dev")
-set(CPACK_DEBIAN_PACKAGE_SUGGESTS "libisl-dev, libgmp-dev, libjansson-dev, libprotobuf-c-dev, libsqlite3-dev, zlib1g-dev") # for libtenon.a
+set(CPACK_DEBIAN_PACKAGE_SUGGESTS # for libtenon.a
+  "libacl1-dev, libarchive-dev, libbz2-dev, libelf-dev, libgmp-dev, libisl-dev, libjansson-dev, liblz4-dev, liblzma-dev, \
+libprotobuf-c-dev, libsqlite3-dev, libxml2-dev, libzstd-dev, nettle-dev")
 set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
 set(CPACK_STRIP_FILES ON)
 include(CPack)

@@ -2,7 +2,9 @@
  *
  * Every handle and string belongs to a context, and lasts until that is destroyed. A context serves one thread at a
  * time; separate contexts share nothing. Strings that are passed in are copied. A function that returns a status other
- * than TN_OK leaves its message in `tn_error`, its results unset, and the context and its handles fit for use. */
+ * than TN_OK leaves its message in `tn_error`, its results unset, and the context and its handles fit for use.
+ *
+ * No function replaces a file that the context has read for a model, nor one of the user's: see docs/files.md. */
 #ifndef TENON_H
 #define TENON_H
 
@@ -138,6 +140,22 @@ int tn_model_instr_count(const TnModel *model); /* those that the user declared 
 const TnTensor *const *tn_model_inputs(const TnModel *model, int *count);
 const TnTensor *const *tn_model_outputs(const TnModel *model, int *count);
 
+/* The passes of the pipeline, in the order in which they run. Their names may change from release to release. */
+typedef struct TnPassInfo {
+    const char *name, *summary;
+    TnStage stage; /* the first that needs it */
+} TnPassInfo;
+
+TnStatus tn_list_passes(TnContext *context, const TnPassInfo **passes, int *count);
+
+/* Compiles as far as the end of a pass, and prints the result as `.tn`. If `text` is NULL it reads the file. */
+TnStatus tn_print_after_pass(const TnOptions *options, const char *path, const char *text, const char *pass,
+                             const char **printed);
+
+/* Hears of each pass as it ends. To meet a limit on the workspace, the passes may run more than once. */
+typedef void TnPassReport(void *user, const char *pass, double seconds);
+TnStatus tn_on_pass(TnOptions *options, TnPassReport *report, void *user);
+
 typedef struct TnLayerInfo {
     const char *name;
     const char *op; /* the built-in operator that it calls, or NULL */
@@ -149,10 +167,14 @@ TnStatus tn_list_layers(const TnModel *model, const TnLayerInfo **layers, int *c
  * The model must be at TN_STAGE_LOOPS. */
 TnStatus tn_print_layer_sum(const TnModel *model, const char *layer, const char *result_name, const char **text);
 
-typedef enum TnEmit { TN_EMIT_C, TN_EMIT_STATIC, TN_EMIT_SHARED, TN_EMIT_MLF } TnEmit;
+typedef enum TnEmit { TN_EMIT_C, TN_EMIT_STATIC, TN_EMIT_SHARED, TN_EMIT_MLF, TN_EMIT_OBJECT } TnEmit;
 
 /* Writes NAME.c, NAME.h and NAME.json, and libNAME.a, libNAME.so or NAME.tar if asked; or, on failure, nothing. */
 TnStatus tn_model_build(TnModel *model, TnEmit emit, const char *folder);
+
+/* Puts a copy of a built file at `path`. What is there is replaced only if it is empty, or a text that Tenon wrote and
+ * nobody has edited, or if the caller knows it for an earlier output. */
+TnStatus tn_publish_file(TnContext *context, const char *built, const char *path, bool is_earlier_output);
 
 /* Writes a rule for make: NAME.c in `folder` depends on each file that was read for the model or its options. */
 TnStatus tn_model_write_dependencies(TnModel *model, const char *folder, const char *path);
@@ -162,6 +184,9 @@ TnStatus tn_model_write_dependencies(TnModel *model, const char *folder, const c
 
 /* Each path is a .npy, a .npz that holds the input by name, or a .bin or .raw of its elements. */
 TnStatus tn_model_load_inputs(TnModel *model, const char *const *paths, int count, const TnTensor *const **inputs);
+/* The same, where a raw file may also hold a stack of `raw_cases`. */
+TnStatus tn_model_load_cases(TnModel *model, const char *const *paths, int count, int64_t raw_cases,
+                             const TnTensor *const **inputs);
 TnStatus tn_model_random_inputs(TnModel *model, int64_t cases, uint64_t seed, const TnTensor *const **inputs);
 TnStatus tn_model_run(TnModel *model, const TnTensor *const *inputs, int count, const TnTensor *const **outputs);
 
@@ -186,6 +211,14 @@ typedef struct TnDifference {
 TnStatus tn_model_compare_with_exact(TnModel *model, const TnTensor *const *inputs, int count,
                                      TnDifference *difference);
 
+/* Something that was considered for a layer. */
+typedef struct TnRemark {
+    const char *kind;    /* "accelerator", "instruction", "form" or "vectors" */
+    const char *subject; /* such as the instruction's name */
+    const char *why_not; /* NULL if it is used */
+    const char *stage;   /* NULL if it is about the whole layer */
+} TnRemark;
+
 typedef struct TnLayerTime {
     const char *name;
     double latency_us;
@@ -193,6 +226,9 @@ typedef struct TnLayerTime {
     int64_t macs;
     int64_t offloaded_macs; /* those that the target's accelerator does */
     const char *why_on_cpu; /* NULL, unless there is one and the layer does not use it */
+    int remark_count;
+    const TnRemark *remarks;
+    const char *remarks_text; /* the same as a few lines, for people */
 } TnLayerTime;
 
 /* Times are the best seen. A target measures one of time, instructions and cycles, and the others are 0. */
@@ -323,8 +359,25 @@ typedef struct TnStageInfo {
 } TnStageInfo;
 
 const char *tn_kernel_name(const TnSchedule *schedule);
+bool tn_name_is_free(const TnSchedule *schedule, const char *name); /* for a step's result */
 TnStatus tn_list_parameters(const TnSchedule *schedule, TnBuffers *inputs, TnBuffers *outputs);
 TnStatus tn_list_stages(const TnSchedule *schedule, const TnStageInfo **stages, int *count); /* in the text's order */
+
+/* One part of a `.tn` text. Its lists end with NULL, or are NULL. */
+typedef struct TnPart {
+    const char *kind; /* "instr", "kernel" or "schedule" */
+    const char *name;
+    const char *text;                /* without an instruction's `declare` clauses */
+    const char *body;                /* an instruction's C, or a schedule's steps */
+    const char *const *declarations; /* the C of those clauses */
+    const char *const *memories;     /* of an instruction's arrays, or a kernel's local buffers; "" is main memory */
+    bool writes_main_memory;         /* of an instruction */
+} TnPart;
+
+/* It checks only the syntax. `maybe_name` renames the kernel and its schedule, or without a kernel the instruction.
+ * `maybe_moves` has pairs of memories, and ends with NULL: a buffer in the first of a pair moves to the second. */
+TnStatus tn_list_parts(const TnOptions *options, const char *text, const char *maybe_name,
+                       const char *const *maybe_moves, const TnPart **parts, int *count);
 
 /* The primitives, as docs/schedules.md describes them. A pointer for a resulting loop may be NULL, and so may a
  * parameter that starts with `maybe_`. `name` is what to call a new stage or buffer; NULL gives the default. */
@@ -399,6 +452,13 @@ TnStatus tn_offload(TnSchedule *schedule, const char *stage, const int64_t tile[
  * a `.tn` kernel; these translate it. `text` may be indented as a whole. A name that a function does not bind is looked
  * for among the assignments at the top level (`M = 128`, `shape = (4, M)`, `dtype = "int8"`), before or after it. */
 
+/* A block's buffers in TVM's order, which is that of `T.reads` and `T.writes` if it has them. Each list ends with NULL.
+ */
+typedef struct TnScriptBlock {
+    const char *name;
+    const char *const *reads, *const *writes;
+} TnScriptBlock;
+
 typedef struct TnScriptKernel {
     const char *name; /* of the kernel in `text` */
     const char *text; /* `.tn`: an instruction for each external call, then the kernel */
@@ -410,6 +470,10 @@ typedef struct TnScriptKernel {
     const int *positions;
     int constant_count;
     const TnTensor *const *constants; /* of `T.allocate_const`: the values of the last inputs */
+    int block_count;
+    const TnScriptBlock *blocks;
+    const char *symbol; /* its `global_symbol`, or NULL */
+    bool has_noalias;   /* without it, TVM lets a caller pass one array twice: see tn_print_in_place */
 } TnScriptKernel;
 
 /* The names of the text's functions. It checks only the syntax, so it also takes an intrinsic's implementation. */
@@ -421,6 +485,9 @@ TnStatus tn_script_kernel(TnContext *context, const char *path, const char *text
 /* The two functions of a `TensorIntrin`, each the only one in its text, as an instruction in `.tn`. */
 TnStatus tn_script_instr(TnContext *context, const char *name, const char *description_path, const char *description,
                          const char *implementation_path, const char *implementation, const char **text);
+
+/* The kernel as it is now, as `.tn`, for a call in which this input and this output are one array. */
+TnStatus tn_print_in_place(const TnSchedule *schedule, const char *input, const char *output, const char **text);
 
 /* The kernel as it is now, as one function. The inputs in `constant_names` are written as `T.allocate_const`.
  * `maybe_order` names all the other parameters, in the order wanted, and ends with NULL. */

@@ -30,13 +30,14 @@ void (*tenon_harness_layer)(int layer);
 #endif
 
 enum { GUARD = 0xc3, LITTER = 0x5a, SHORTEST_SAMPLE_PS = 20000000, FEWEST_SAMPLES = 3 };
-enum { WATCH_TENSORS = 1, WATCH_QUEUES = 2 };
+enum { WATCH_TENSORS = 1, WATCH_QUEUES = 2, POSITION_OUTSIDE = -2 };
 
 typedef struct Block {
     uint8_t *data;
     size_t bytes;
 } Block;
 
+static int32_t status;
 static Block workspace;
 static void **tensors;
 static Clock clock_rate;
@@ -75,7 +76,8 @@ static void check_guards(Block block, const char *complaint)
 
 static void call_model(void)
 {
-    if (tenon_harness_call(tensors, workspace.data))
+    status = tenon_harness_call(tensors, workspace.data);
+    if (status && status != POSITION_OUTSIDE)
         port_fail("the model returned an error");
 #ifdef TENON_SIMULATOR
     tenon_simulator_expect_idle();
@@ -235,8 +237,14 @@ int harness_main(void)
         begin_activity();
     }
 #endif
-    for (uint64_t c = 0; c < cases; c++)
+    for (uint64_t c = 0; c < cases; c++) {
         stack_bytes = run_case(blocks, inputs, count);
+        if (status == POSITION_OUTSIDE) {
+            send_word(c);
+            port_send("outside", sizeof "outside");
+            return 0;
+        }
+    }
     tenon_harness_tensor = NULL;
 #ifdef TENON_SIMULATOR
     for (const TenonCounter *counter = tenon_simulator_counters(); counter->name && !timing_ns; counter++) {

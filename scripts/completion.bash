@@ -5,6 +5,8 @@ _tenon() {
         words=$("$1" --help | awk '/^  [a-z]/ { print $1 }')
     elif [[ $previous == --target ]]; then
         words=$("$1" targets | awk '{ print $1 }')
+    elif [[ $previous == --after ]]; then
+        words=$("$1" passes | awk '{ print $1 }')
     else # the options, or the choices of the one before
         words=$("$1" "${COMP_WORDS[1]}" --help 2>/dev/null | awk -v first="${current:0:1}" -v previous="$previous" '
             first == "-" && /^  -/ { print $1 }

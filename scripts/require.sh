@@ -1,6 +1,6 @@
 #!/bin/sh
 # Makes sure that the system packages of some groups are there: require.sh build test
-# On Debian and its relatives it installs those that are missing; elsewhere it lists them.
+# On Debian and its relatives it installs those that are missing; elsewhere it lists them. With --list, it only lists.
 set -eu
 
 # group, Debian package, and a command that succeeds once it is installed
@@ -15,11 +15,19 @@ build   libisl-dev        pkg-config --exists isl
 build   libgmp-dev        echo '#include <gmp.h>' | cc -E -
 build   libjansson-dev    pkg-config --exists jansson
 build   libsqlite3-dev    pkg-config --exists sqlite3
-build   zlib1g-dev        pkg-config --exists zlib
+build   libarchive-dev    pkg-config --exists libarchive
+build   libelf-dev        pkg-config --exists libelf
+build   nettle-dev        pkg-config --exists nettle
 build   libprotobuf-c-dev pkg-config --exists libprotobuf-c
 build   protobuf-c-compiler command -v protoc-gen-c
 python  python3-venv      python3 -c 'import ensurepip'
 test    libcmocka-dev     pkg-config --exists cmocka
+test    libacl1-dev       pkg-config --exists libacl
+test    libbz2-dev        echo '#include <bzlib.h>' | cc -E -
+test    liblz4-dev        pkg-config --exists liblz4
+test    liblzma-dev       pkg-config --exists liblzma
+test    libxml2-dev       pkg-config --exists libxml-2.0
+test    libzstd-dev       pkg-config --exists libzstd
 test    libonnx-testdata  test -d /usr/share/libonnx-testdata
 test    chromium          command -v chromium || ! grep -qx ID=debian /etc/os-release
 test    ninja-build       command -v ninja
@@ -50,6 +58,10 @@ missing=$(requirements | while read -r group package check; do
     esac
 done)
 [ -n "$missing" ] || exit 0
+if [ "$1" = --list ]; then
+    echo "${missing# }"
+    exit 0
+fi
 
 if ! command -v apt-get >/dev/null; then
     echo "Please install your system's equivalents of these Debian packages, and try again:$missing" >&2

@@ -36,6 +36,7 @@ class ModelWriter:
         self.codes: list[Any] = []
         self.buffers = [table("Buffer")]
         self.subgraphs: list[Any] = []  # those after the first
+        self.signatures: list[Any] = []
 
     def tensor(
         self,
@@ -91,6 +92,7 @@ class ModelWriter:
         model = table(
             "Model", version=3, operatorCodes=self.codes, subgraphs=[graph, *self.subgraphs], buffers=self.buffers
         )
+        model.signatureDefs = self.signatures or None
         builder = flatbuffers.Builder()
         builder.Finish(model.Pack(builder), file_identifier=b"TFL3")
         return bytes(builder.Output())

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import sqlite3
 import subprocess
 
 import numpy as np
@@ -86,6 +87,8 @@ def test_a_model_of_odd_shapes(tenon, target):
     report = bench(tenon, file, target)
     on_cpu = [kernel for kernel in report["kernels"] if "why_on_cpu" in kernel]
     assert [kernel["why_on_cpu"][:38] for kernel in on_cpu] == ["each output channel reads its own data"]
+    refusal = {"kind": "accelerator", "subject": "the accelerator", "used": False, "why_not": on_cpu[0]["why_on_cpu"]}
+    assert refusal in on_cpu[0]["remarks"]
     assert report["offloaded_macs"] == report["macs"] - on_cpu[0]["macs"] >= 0.75 * report["macs"]
     assert ("cycles_modelled" in report) == (target != MOCKED_WREN)
 
@@ -168,11 +171,11 @@ def test_kinds_of_product(tenon, target):
 
 @pytest.mark.parametrize("target", ["vta", "gemmini", MOCKED_WREN], ids=name_of)
 def test_random_tilings(tenon, target):
-    dice, kernels = random.Random(1), []
+    rng, kernels = random.Random(1), []
     while len(kernels) < 12:
-        m, n, k = dice.randint(1, 70), dice.randint(1, 70), dice.randint(1, 90)
-        steps = f"offload(c, {[dice.randint(1, 3) for _ in range(3)]}, panel={dice.randint(1, 3)}, "
-        steps += f"weights={dice.choice(['keep', 'stream'])}, copies={dice.randint(1, 3)})"
+        m, n, k = rng.randint(1, 70), rng.randint(1, 70), rng.randint(1, 90)
+        steps = f"offload(c, {[rng.randint(1, 3) for _ in range(3)]}, panel={rng.randint(1, 3)}, "
+        steps += f"weights={rng.choice(['keep', 'stream'])}, copies={rng.randint(1, 3)})"
         result = tenon("show", tenon.write("k.tn", matmul(m, n, k, steps=steps)), "--target", target, status=None)
         assert result.returncode == 0 or "`panel` must divide" in result.stderr
         if result.returncode == 0:
@@ -280,7 +283,7 @@ def test_unused_credit_never_outgrows_the_token_counter(tenon):
     ("target", "flags", "pattern"),
     [
         ("vta", ["-Iruntime/vta/include"], r"VTADepPush\(|VTADepPop\(|VTASynchronize\("),
-        ("gemmini", ["-Iruntime/gemmini"], r"gemmini_fence\("),
+        ("gemmini", ["-Iruntime/gemmini"], r"gemmini_fence\(\);$"),
     ],
     ids=["vta", "gemmini"],
 )
@@ -311,6 +314,148 @@ def test_every_token_and_fence_is_needed(tenon, target, flags, pattern):
     assert (30 if target == "vta" else 1) <= skipped < 999
 
 
+def test_loads_of_one_row_are_fenced_only_if_nothing_reads_between(tenon):
+    kernel = """kernel k(x: i32[8, 16]) -> (y: i32[16, 16], z: i32[16, 16]) { let t: i32[16, 16] in accumulator
+      t[a, b] = 0; {}; for c < 8 { t[c + 4, d] = x[c, d] }; y[e, f] = t[e, f] } schedule k {}"""
+    for between, fences in ("z[u, v] = 0", 2), ("z[u, v] = t[u, v]", 1):
+        file = tenon.write("k.tn", kernel.replace("{};", between + ";"))
+        assert tenon("show", file, "--target", "gemmini", "--stage", "lowered").stdout.count("fence()") == fences
+        tenon("verify", file, "--target", "gemmini", env=FAST)
+
+
+@pytest.mark.parametrize(("width", "bits"), [(32, 20), (64, 20), (32, 21)])
+def test_the_largest_sums_fit_a_wide_array(tenon, width, bits):
+    target = design(tenon, "gemmini", {"DIM": width, "BANK_ROWS": 512, "ACC_ROWS": 256, "MAX_BYTES": 4 * width})
+    with open(tenon.folder / "gemmini_params.h", "a") as header:
+        header.write(f"#define GEMMINI_SUM_BITS {bits}\n" * (bits != 20))
+    file, a = tenon.write("k.tn", matmul(64, 64, 64)), np.full((64, 64), -128, np.int8)
+    lowered = tenon("show", file, "--target", target, "--stage", "lowered").stdout
+    assert "mvout_sums(" in lowered and ("matmul_transposed" in lowered) == (bits == 20)
+    np.testing.assert_array_equal(tenon.run(file, [a, a], "--target", target, env=FAST), a.astype(int) @ a)
+
+
+def test_gemmini_gets_present_pages_and_finished_stores(tenon):
+    """On RISC-V Linux, with a function in place of each instruction."""
+    tenon("build", tenon.write("k.tn", matmul(70, 70, 90)), "--target", "gemmini", "-o", ".")
+    main = """
+        #include "k.h"
+        #include <assert.h>
+        #include <stdlib.h>
+        #include <sys/mman.h>
+        static uintptr_t locked[8][2];
+        static int locks, fences, moves;
+        int mlock(const void *data, size_t bytes) {
+            locked[locks][0] = (uintptr_t)data, locked[locks++][1] = bytes;
+            return getenv("REFUSE") ? -1 : 0;
+        }
+        void gemmini_fence(void) { fences++; }
+        void gemmini_issue(unsigned funct, uint64_t address, uint64_t tile) {
+            unsigned char is_present = 0, is_locked = 0;
+            if (!address || !(funct == 1 || funct == 2 || funct == 3 || funct == 14)) return;
+            for (int i = 0; i < locks; i++) is_locked |= address - locked[i][0] < locked[i][1];
+            mincore((void *)(address & ~4095ul), 1, &is_present);
+            assert(fences && is_locked && is_present);
+            moves++;
+        }
+        static void *fresh(void) { return mmap(0, 1 << 20, 3, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0); }
+        int main(void) { return k_run(fresh(), fresh(), fresh(), fresh()) || !moves; }"""
+    tenon.tool("cc", "-D__riscv", "-Iruntime/gemmini", "k.c", tenon.write("main.c", main), "-o", "program")
+    tenon.tool("./program")
+    with pytest.raises(AssertionError, match="raise `ulimit -l`"):
+        tenon.tool("env", "REFUSE=1", "./program")
+
+
+# Designs
+
+PRODUCT_MAIN = """
+    #include "k.h"
+    static _Alignas(64) int8_t a[32 * 64], b[64 * 32], workspace[K_WORKSPACE_SIZE + 1];
+    static int32_t c[32 * 32];
+    int main(void) {
+        for (int i = 0; i < 2048; i++) a[i] = (int8_t)(i * 7), b[i] = (int8_t)(i * 13 / 5);
+        int wrong = k_run(a, b, c, workspace);
+        for (int i = 0; i < 1024; wrong |= c[i++] != 0)
+            for (int k = 0; k < 64; k++) c[i] -= a[i / 32 * 64 + k] * b[k * 32 + i % 32];
+        return wrong;
+    }"""
+
+
+def runtime_in(tenon, folder):
+    includes = [f"-I{folder}/runtime/{part}" for part in ("", "vta/include", "gemmini")]
+    return [*includes, *(path for path in tenon.folder.glob(f"{folder}/runtime/*/*/*.c") if path.parent.name != "pynq")]
+
+
+@pytest.mark.parametrize("name", ["vta-batch", "gemmini-small"])
+def test_a_design_travels_with_the_output(tenon, name):
+    file, main = tenon.write("k.tn", matmul(32, 32, 64)), tenon.write("main.c", PRODUCT_MAIN)
+    tenon("build", file, "--target", target_of(tenon, name), "-o", "own")
+    tenon("build", file, "--target", name.split("-")[0], "-o", "stock")
+    tenon.tool("cc", "-Iown", "own/k.c", main, *runtime_in(tenon, "own"), "-lm", "-o", "program")
+    tenon.tool("./program")
+    for model, runtime in ("own", "stock"), ("stock", "own"):
+        with pytest.raises(AssertionError, match="generated for another"):
+            tenon.tool("cc", "-fsyntax-only", f"{model}/k.c", *runtime_in(tenon, runtime)[:3])
+    if name.startswith("vta"):  # whose C needs no header
+        tenon.tool("cc", "-c", "own/k.c")
+        tenon.tool("cc", "-Iown", "k.o", main, *runtime_in(tenon, "stock"), "-o", "program")
+        with pytest.raises(AssertionError, match="generated for another design"):
+            tenon.tool("./program")
+
+
+@pytest.mark.parametrize(
+    ("changes", "phrase"),
+    [
+        ({"TARGET": "pynq"}, f"(off_t){0x43C00000}"),
+        ({"TARGET": "ultra96", "LOG_BLOCK": 4.0}, f"(off_t){0xA0000000}"),
+        ({"TARGET": "de10nano"}, "define VTA_BASE_ADDRESS"),
+        ({"TARGET": "pynq", "LOG_INP_BUFF_SIZE": 14}, "ACC has more elements than INP"),
+    ],
+    ids=["pynq", "ultra96", "de10nano", "misread"],
+)
+def test_a_board_travels_with_the_output(tenon, changes, phrase):
+    tenon("build", tenon.write("k.tn", matmul(8, 8, 8)), "--target", design(tenon, "vta", changes), "-o", ".")
+    command = ["cc", "-E", "-P", "-Iruntime/vta/include", "runtime/vta/pynq/driver.c"]
+    result = subprocess.run(command, cwd=tenon.folder, capture_output=True, text=True)
+    assert phrase in (result.stderr if result.returncode else result.stdout)
+
+
+@pytest.mark.parametrize(
+    ("width", "options"), [("ACC_READ_FULL_WIDTH", []), ("ACC_READ_SMALL_WIDTH", ["--requantize", "native"])]
+)
+def test_gemmini_must_have_the_width_that_is_read(tenon, width, options):
+    tenon("build", DIGITS, "--target", "gemmini", *options, "-o", "out")
+    lacking = design(tenon, "gemmini", {width: None})
+    compile_it = ["cc", "-fsyntax-only", "-Iout/runtime/gemmini", "out/digits.c"]
+    with pytest.raises(AssertionError, match=f"a Gemmini that has {width}"):
+        tenon.tool(*compile_it, f'-DGEMMINI_PARAMS="{lacking.partition(":")[2]}"')
+    tenon("build", DIGITS, "--target", lacking, *options, "-o", "out")
+    tenon.tool(*compile_it)
+
+
+def test_a_described_design_is_held_to_its_macros(tenon):
+    tenon("build", DIGITS, "--target", f"{WREN}:{tenon.write('w.h', '#define SCRATCHPAD_KIB 8')}", "-o", "out")
+    tenon.tool("cc", "-fsyntax-only", f"-I{WREN.parent}", "-DSCRATCHPAD_KIB=8", "out/digits.c")
+    with pytest.raises(AssertionError, match="a design whose SCRATCHPAD_KIB is 8"):
+        tenon.tool("cc", "-fsyntax-only", f"-I{WREN.parent}", "-DSCRATCHPAD_KIB=16", "out/digits.c")
+
+
+def test_designs_have_tuning_records_of_their_own(tenon):
+    def applies(target):
+        return "none of the tuning records" not in tenon("show", file, "--target", target, "--db", "t.db").stderr
+
+    file = tenon.write("k.tn", matmul(32, 32, 64))
+    smaller = tenon.write("w.tn", WREN.read_text().replace("SCRATCHPAD_KIB = 16", "SCRATCHPAD_KIB = 8"))
+    configured = f"{WREN}:{tenon.write('w.h', '#define SCRATCHPAD_KIB 4')}"
+    for target in WREN, target_of(tenon, "gemmini-small"):
+        tenon("tune", file, "--target", target, "--db", "t.db", "--trials", 2, env=FAST)
+    assert applies(WREN) and applies(target_of(tenon, "gemmini-small"))
+    assert not any(map(applies, [smaller, configured, "gemmini"]))
+    with sqlite3.connect(tenon.folder / "t.db") as database:  # as 0.1.0 spelt them
+        for table in "trials", "winners":
+            database.execute(f"UPDATE {table} SET key = substr(key, 1, 4) || substr(key, instr(key, ' threads='))")
+    assert applies(WREN) and not applies(configured)
+
+
 # Refusals
 
 
@@ -335,6 +480,12 @@ def test_every_token_and_fence_is_needed(tenon, target, flags, pattern):
             "kernel k(x: i32[16]) -> (y: i8[16], z: i8[16]) { let t: i32[16] in acc; t[i] = x[i]\n"
             "y[j] = i8(t[j] >> 2); z[e] = i8(t[e] >> 3) } schedule k {}",
             "\ny[j] = i8(t[j] >> 2)",
+        ),
+        (
+            "vta",
+            "kernel k(x: i32[4, 16]) -> (y: i8[4, 16]) { let t: i32[4, 16] in acc; t[i, j] = x[i, j]\n"
+            "for r < 3 { t[r, c] = t[r, c] >> 2 }; y[u, v] = i8(t[u, v]) } schedule k {}",
+            "stores only what a product or an ALU operation has written",
         ),
         ("vta", matmul(8, 8, 20, steps="offload(c, [1, 1, 1], data=gather)"), "use data=pack"),
         ("vta", matmul(8, 8, 8, steps="offload(c, [1, 1])"), "a tile is [rows, columns, depth]"),
@@ -374,7 +525,7 @@ def test_a_kernel_is_refused(tenon, target, text, phrase):
 )
 def test_a_layer_on_the_cpu_has_a_reason(tenon, text, changes, phrase):
     shown = tenon("show", tenon.write("k.tn", text), "--target", design(tenon, "gemmini", changes)).stdout
-    assert re.search(f"# On the CPU: .*{phrase}", shown)
+    assert re.search(f"# not used: the accelerator: .*{phrase}", shown)
 
 
 @pytest.mark.parametrize(
@@ -384,6 +535,8 @@ def test_a_layer_on_the_cpu_has_a_reason(tenon, text, changes, phrase):
         ("vta", {"LOG_BLOCK": 70}, "vta_config.json: LOG_BLOCK must be"),
         ("vta", {"LOG_WGT_WIDTH": 2}, "vta_config.json: LOG_WGT_WIDTH must be 3"),
         ("vta", {"LOG_ACC_BUFF_SIZE": 19}, "vta_config.json: LOG_ACC_BUFF_SIZE must"),
+        ("vta", {"LOG_BLOCK": 4.5}, "vta_config.json: LOG_BLOCK is `4.5`, but it must be a whole number"),
+        ("vta", {"HW_VER": "0.0.3"}, "HW_VER is `0.0.3`, but the target vta needs `0.0.1` or `0.0.2`"),
         ("gemmini", {"ACC_ROWS": None}, "gemmini_params.h: the key ACC_ROWS is missing"),
         ("gemmini", {"DIM": 0}, "gemmini_params.h: DIM must be"),
     ],
@@ -415,7 +568,10 @@ def test_a_bad_description_names_its_line(tenon, old, new, phrase):
 
 def test_an_absurd_array_is_not_used(tenon):
     text = WREN.read_text().replace("for i < 8 { for j < 4 {", "for i < 4611686018427387904 { for j < 4 {")
-    assert "# On the CPU: the target has no" in tenon("show", DIGITS, "--target", tenon.write("w.tn", text)).stdout
+    assert (
+        "# not used: the accelerator: the target has no"
+        in tenon("show", DIGITS, "--target", tenon.write("w.tn", text)).stdout
+    )
 
 
 def test_native_requantisation_needs_a_device_that_has_it(tenon):

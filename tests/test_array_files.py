@@ -87,10 +87,12 @@ def test_a_damaged_archive_is_refused_or_right(tenon, savez):
         assert (result.returncode, result.stdout) in [(0, right), (1, "")]
 
 
-def test_another_compression_is_named(tenon):
+def test_an_archive_may_be_compressed_otherwise_and_have_any_names(tenon):
     with zipfile.ZipFile("x.npz", "w", zipfile.ZIP_BZIP2) as archive:
+        archive.write("b.npy", "größe.npy")
         archive.write("a.npy")
-    assert "another method than deflate" in refusal(tenon, "x.npz", "b.npy")
+    check_difference(tenon, "x.npz", "b.npy")
+    assert "größe" in refusal(tenon, "x.npz")
 
 
 def test_outputs_go_into_one_archive_or_raw(tenon):
@@ -109,7 +111,10 @@ def test_raw_bytes_take_the_type_and_shape_of_their_input(tenon):
     B.tofile("b.RAW")
     assert check_difference(tenon, "a.bin", "b.RAW").stderr == ""
     np.stack([A, 2 * A]).tofile("a.bin")
-    assert "2 cases of i32[2, 3]" in check_difference(tenon, "a.bin", "b.npy", expected=[A - B, 2 * A - B]).stderr
+    assert "if it holds that many cases, add --cases 2" in refusal(tenon, "a.bin", "b.npy")
+    assert "add --cases 2" in refusal(tenon, "a.bin", "b.npy", "--cases", 3)
+    check_difference(tenon, "a.bin", "b.RAW", "--cases", 2, expected=[A - B, 2 * A - B])
+    assert "no input holds that many" in refusal(tenon, "a.npy", "b.RAW", "--cases", 2)
     (tenon.folder / "a.npy").rename("a.bin")
     check_difference(tenon, "a.bin", "b.npy")
     A.astype(np.int8).tofile("a.bin")

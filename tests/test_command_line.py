@@ -70,7 +70,7 @@ def test_targets(tenon):
         ("run k.tn --input a=a.npy --input bb=b.npy", "no input `bb`; did you mean `b`?"),
         ("run k.tn --input a=a.npy --input a=b.npy", "given twice"),
         ("run k.tn --output y.npy y.npy", "cannot both be written"),
-        ("report k.tn -o ./k.tn", "would overwrite the file that is being compiled"),
+        ("report k.tn -o ./k.tn", "would overwrite the input k.tn"),
         ("verify k.tn --cases 0", "at least 1"),
         ("bench k.tn --seconds soon", "takes a number"),
     ],
@@ -194,7 +194,9 @@ def test_a_rebuild_takes_json_that_a_tool_has_sorted_and_drops_old_constants(ten
     assert (tenon.folder / "out/m.c.bin").exists()
     described = tenon.folder / "out/m.json"
     described.write_text(json.dumps({**json.loads(described.read_text()), "labels": ["a"] * 1000}, sort_keys=True))
-    tenon(*build, "c")
+    for _ in range(2):
+        tenon(*build, "c")
+    assert json.loads(described.read_text())["labels"] == ["a"] * 1000
     assert sorted(path.name for path in (tenon.folder / "out").iterdir()) == ["m.c", "m.h", "m.json"]
 
 

@@ -192,3 +192,12 @@ def test_refusals(tenon, options, phrase):
 def test_a_missing_emulator_and_compiler_are_named_together(tenon):
     result = tenon("run", tenon.write("k.tn", DOUBLE), "--target", "cortex-m4", env={"PATH": "/none"}, status=1)
     assert "apt install qemu-system-arm gcc-arm-none-eabi" in result.stderr
+
+
+@pytest.mark.parametrize("element", ["f32", "i32"])
+def test_only_floats_need_heliums_floats(tenon, element):
+    file = tenon.write("k.tn", f"kernel k(a: {element}[64]) -> (y: {element}[64]) {{ y[i] = a[i] * a[i] }}")
+    tenon("build", file, "-o", "out", "--target", "cortex-m55")
+    command = "arm-none-eabi-gcc -mcpu=cortex-m55+nomve.fp -mfloat-abi=hard -c out/k.c 2>&1 && echo no error"
+    first_error = tenon.tool("sh", "-c", f"({command}) | grep -m1 error")
+    assert ("#error This C was built for another CPU" if element == "f32" else "no error") in first_error

@@ -1,12 +1,18 @@
-"""The vector forms of exp, tanh and erf keep the error that docs/language.md gives."""
+"""The vector forms of exp and its relatives keep the error that docs/language.md gives."""
 
 import math
 
 import numpy as np
 import pytest
 
-EXACT = {"exp": np.exp, "tanh": np.tanh, "erf": np.vectorize(math.erf)}
-UNITS_IN_LAST_PLACE = {"exp": 2, "tanh": 2, "erf": 3}
+EXACT = {
+    "exp": np.exp,
+    "tanh": np.tanh,
+    "erf": np.vectorize(math.erf),
+    "expm1": np.expm1,
+    "erfc": np.vectorize(math.erfc),
+}
+UNITS_IN_LAST_PLACE = {"exp": 2, "tanh": 2, "erf": 3, "expm1": 3, "erfc": 6}
 
 
 @pytest.mark.parametrize("name", EXACT)
@@ -20,7 +26,7 @@ def test_error(tenon, name):
     y = tenon.run(file, [x])
     tiny = np.abs(exact) < 1.7e-38
     np.testing.assert_allclose(y[~tiny], exact[~tiny], rtol=UNITS_IN_LAST_PLACE[name] * 1.2e-7)
-    if name != "exp":
+    if name in ("tanh", "erf"):
         assert np.all(np.abs(y[np.abs(x) > 10]) == 1) and np.nanmax(np.abs(y)) == 1
     assert np.all(np.abs(y[tiny]) < 1.7e-38)
     tenon("build", file, "-o", "strict", "--strict-fp")

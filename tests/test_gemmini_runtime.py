@@ -91,7 +91,7 @@ RESULTS = {
         scaled(A, 2),
     ),
     "mvin_zeros_keep_other_lanes": (
-        "load_both(); gemmini_extended_mvin(NULL, 0, 4, DIM); store_narrow(0, 0, 1);",
+        "load_both(); gemmini_fence(); gemmini_extended_mvin(NULL, 0, 4, DIM); store_narrow(0, 0, 1);",
         "narrow",
         A * (np.arange(16) >= 4),
     ),
@@ -108,7 +108,8 @@ RESULTS = {
         pooled(A.reshape(4, 4, 16)),
     ),
     "in_place": (
-        "memcpy(narrow, a, 256);" + WS + "gemmini_mvin(narrow, 0); multiply(ACC); store_narrow(ACC, 0, 0.01f);",
+        "memcpy(narrow, a, 256);" + WS + "gemmini_fence(); gemmini_mvin(narrow, 0); multiply(ACC);"
+        "store_narrow(ACC, 0, 0.01f);",
         "narrow",
         scaled(A @ B, 0.01),
     ),
@@ -176,6 +177,7 @@ FAULTS = {
     "loop_beyond_accumulator": (LOOP_SETUP + LOOP.format("3, 11, 1", 16), "528 rows of the accumulator"),
     "loop_stride": (LOOP_SETUP + LOOP.format("1, 1, 1", 32), "32 bytes apart, but its configuration says 16"),
     "loop_dataflow": (OS + LOOP.format("1, 1, 1", 16), "config_ex for weight-stationary"),
+    "load_overtakes_load": (WS + "gemmini_mvin(b, 8);", "row 8 of the scratchpad, and an earlier mvin may"),
     "store_overtakes_load": (
         WS + "gemmini_mvin(narrow, 64); gemmini_config_st(DIM); gemmini_mvout(narrow, 0);",
         "which a mvin may not have read yet",
@@ -221,11 +223,11 @@ COSTS = {
     "issue_bound": (WS + "multiply(ACC);" + REPEAT.format(SHORT.format(1)), 8),
     "one_bank": (WS + REPEAT.format("gemmini_preload(16, ADD); gemmini_compute_preloaded(0, NONE);"), 32),
     "reconfigured": (WS + REPEAT.format("gemmini_config_ex(1, 0, 0); multiply(ADD);"), 32 + 16 + 16),
-    "wide_load": (WS + REPEAT.format("gemmini_extended_mvin(a, 0, 64, 16);"), 64),
-    "narrow_load": (WS + REPEAT.format("gemmini_mvin(a, 0);"), 32),
-    "scaled_load": ("gemmini_extended3_config_ld(16, 2, 0, 0);" + REPEAT.format("gemmini_mvin(a, 0);"), 64),
-    "hidden_load": (WS + REPEAT.format("gemmini_mvin(a, 64); multiply(ADD); multiply(ADD);"), 32),
-    "reused_rows": (WS + REPEAT.format("gemmini_mvin(a, 0); multiply(ADD);"), 32 + 32 + 16),
+    "wide_load": (WS + REPEAT.format("gemmini_extended_mvin(a, 16 + 48 * n, 48, 16);"), 48),
+    "narrow_load": (WS + REPEAT.format("gemmini_mvin(a, 16 + 16 * n);"), 32),
+    "scaled_load": ("gemmini_extended3_config_ld(16, 2, 0, 0);" + REPEAT.format("gemmini_mvin(a, 16 * n);"), 64),
+    "hidden_load": (WS + REPEAT.format("gemmini_mvin(a, 64 + 16 * n); multiply(ADD); multiply(ADD);"), 32),
+    "reused_rows": (WS + "multiply(ACC);" + REPEAT.format("gemmini_mvin(a, 0); multiply(ADD);"), 32 + 32 + 16),
 }
 
 FRAGMENTS = {

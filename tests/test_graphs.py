@@ -91,6 +91,11 @@ def test_shared_graph_case(tenon, shared):
     assert_same(tenon.run(shared / "cases/graph.tn", [x]), np.clip(wide >> 9, -128, 127).astype("i1"))
 
 
+def without_remarks(text):
+    """They say what the passes considered, which is less once their choices are in the file."""
+    return re.sub(r"(?m)^# (not )?used.*\n", "", text)
+
+
 @pytest.mark.parametrize("target", ["host", "c"])
 @pytest.mark.parametrize("dtype", ["int8", "float32"])
 def test_every_stage_builds_to_the_same_results(tenon, dtype, target):
@@ -99,7 +104,13 @@ def test_every_stage_builds_to_the_same_results(tenon, dtype, target):
         net.check(tenon.write(f"{stage}.tn", net.show(stage, "--target", target)), "--target", target)
     for stage in STAGES[:3]:
         again = tenon("show", f"{stage}.tn", "--stage", stage, "--target", target).stdout
-        assert again == (tenon.folder / f"{stage}.tn").read_text()
+        assert without_remarks(again) == without_remarks((tenon.folder / f"{stage}.tn").read_text())
+
+
+def test_a_lowered_gather_is_in_bounds_by_its_constant_positions(tenon):
+    tenon.write("g.tn", "graph g(x: f32[5]) -> (y: f32[3]) { const at: i32[3] = [4, 0, 2]; y = gather(x, at) }")
+    text = tenon("show", "g.tn", "--stage", "lowered", "--target", "c").stdout
+    assert tenon.run(tenon.write("low.tn", text), [np.float32([5, 6, 7, 8, 9])], "--target", "c").tolist() == [9, 5, 7]
 
 
 def test_printed_stage_keeps_the_interface(net, tenon):
@@ -148,6 +159,30 @@ def test_kernel_for_the_sum_keeps_the_epilogue(tenon, dtype, data, total, schedu
         net.check(tenon.write("printed.tn", net.show(stage, *options)))
     doubled = net.overlay(kernel.replace("= sum", "= 2 * sum") + schedule)
     assert not np.array_equal(tenon.run(net.path, net.inputs, *doubled), net.expected)
+    if not schedule:
+        assert "differs from the layer `conv_0`" in tenon("verify", net.path, *doubled, status=1).stderr
+        tenon("verify", net.path, *net.overlay(kernel))
+
+
+def test_verify_finds_a_dropped_residual(tenon):
+    graph = "graph g(x: f32[2, 3], s: f32[3]) -> (y: f32[2, 3]) { t = scale(x, s); y = add(t, x) }"
+    path = tenon.write("g.tn", SCALE + graph)
+    kernel = (
+        "kernel mine(x: f32[2, 3], s: f32[3], skip: f32[2, 3]) -> (y: f32[2, 3]) whole { y[i, j] = x[i, j] * s[j]%s }"
+        " replace scale with mine"
+    )
+    tenon("verify", path, "--with", tenon.write("mine.tn", kernel % " + skip[i, j]"))
+    message = tenon("verify", path, "--with", tenon.write("mine.tn", kernel % ""), status=1).stderr
+    assert "differs from the layer `scale` that it replaces" in message and "6 of 6 elements differ" in message
+
+
+def test_a_replacement_is_verified_on_the_given_inputs(tenon):
+    graph = "graph g(x: f32[2, 3], s: f32[3]) -> (y: f32[2, 3]) { y = scale(x, s) }"
+    mine = tenon.write("mine.tn", SCALE.replace("x[n, c] *", "abs(x[n, c]) *"))
+    np.save(tenon.folder / "x.npy", np.ones((2, 2, 3), "f4"))
+    np.save(tenon.folder / "s.npy", np.ones(3, "f4"))
+    tenon("verify", tenon.write("g.tn", SCALE + graph), "--with", mine, "--input", "x.npy", "--input", "s.npy")
+    tenon("verify", "g.tn", "--with", mine, status=1)
 
 
 def test_own_instruction_inside_a_model(net, tenon):
@@ -208,6 +243,11 @@ def test_fused_layer_runs_once_after_any_replacement(tenon, call):
         assert_same(tenon.run(model, [x, w, s], "--with", tenon.write("mine.tn", copy)), expected)
     part = copy.replace(" whole", "").replace(" - 1.0", "")
     assert_same(tenon.run(path, [x, w, s], "--with", tenon.write("mine.tn", part)), expected)
+    bare = copy.replace(" whole", "")
+    edited = bare.replace(" - 1.0", " - 2.0")
+    for twice, advice in (bare, "write `whole`"), (edited, "write `whole`"), (copy + "schedule less {}", "overrides"):
+        message = tenon("build", path, "--with", tenon.write("mine.tn", twice), "-o", "out", status=1).stderr
+        assert "the layer `less` too, which would run twice" in message and advice in message
 
 
 @pytest.mark.parametrize(

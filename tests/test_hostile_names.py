@@ -149,9 +149,9 @@ def test_a_dependency_file_runs_nothing(tenon, name):
 def test_text_that_carries_c_does_not_pass_for_a_model(tenon):
     text = """instr keep(y: f32[4], x: f32[4]) { does { y[i] = x[i] }  emit "memcpy({y}, {x}, 16);" }
         kernel k(a: f32[4]) -> (b: f32[4]) { b[i] = a[i] }"""
-    for name in ["m.onnx", "M.TFLITE"]:
+    for name in ["m.onnx", "M.TFLITE", "m.txt"]:
         assert "carries C" in tenon("run", tenon.write(name, text), status=1).stderr
-    tenon("show", tenon.write("m.txt", text))
+    tenon("show", tenon.write("m.tn", text))
 
 
 def test_text_that_loads_files_does_not_pass_for_a_model(tenon):

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import tomllib
 
 import numpy as np
 import pytest
@@ -112,6 +113,20 @@ def test_pkg_config(tenon, prefix, static):
     assert "It agrees with the interpreter" in tenon.tool("./a.out")
 
 
+def test_a_missing_library_is_named_as_a_package(tenon):
+    tenon.write("pkg-config", f'#!/bin/sh\ncase "$*" in *isl*) exit 1;; esac\nexec {shutil.which("pkg-config")} "$@"')
+    (tenon.folder / "pkg-config").chmod(0o755)
+    tenon.env["PATH"] = f"{tenon.folder}:{os.environ['PATH']}"
+    with pytest.raises(AssertionError, match=r"sudo apt install libisl-dev\n"):
+        tenon.tool("cmake", "-S", ROOT, "-B", "b")
+
+
+def test_pip_names_every_package_that_the_build_needs():
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["scikit-build"]
+    named = re.findall(r"[\w-]+", settings["messages"]["after-failure"].partition("apt install")[2])
+    assert named == re.findall(r"(?m)^build +(\S+)", (ROOT / "scripts/require.sh").read_text())
+
+
 def test_the_manual_has_every_option(tenon, prefix):
     page = (prefix / "share/man/man1/tenon.1").read_text().replace("\\-", "-")
     for command in ["build", "run", "verify", "bench", "show", "tune", "report", "targets"]:
@@ -138,7 +153,7 @@ def test_the_debian_package(tenon):
     tenon.tool("cpack", "--config", tenon.path.parent / "CPackConfig.cmake", "-D", "CPACK_DEBIAN_COMPRESSION_TYPE=gzip")
     (package,) = tenon.folder.glob("tenon_*.deb")
     depends = tenon.tool("dpkg-deb", "--field", package, "Depends")
-    assert all(name in depends for name in ["libisl", "libjansson", "libsqlite3", "libprotobuf-c", "zlib1g"])
+    assert all(name in depends for name in ["libisl", "libjansson", "libsqlite3", "libprotobuf-c", "libarchive"])
     tenon.tool("dpkg-deb", "--extract", package, "root")
     for name in ["libtenon.so", "libtenon.a", "tenon.h", "tenon.pc", "tenon-config.cmake", "tenon.1"]:
         assert len(list((tenon.folder / "root/usr").rglob(name))) == 1

@@ -1,5 +1,7 @@
-"""The folders of src/ depend one way, in the order of the table in docs/architecture.md."""
+"""The folders of src/ depend one way, in the order of the table in docs/architecture.md. So do the Python modules."""
 
+import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -21,3 +23,20 @@ def test_each_folder_includes_only_those_above_it():
             included = re.findall(r'^#include "([^"/]+)/', file.read_text(), re.MULTILINE)
             wrong += [f"{file.relative_to(ROOT)} includes {other}/" for other in included if other not in allowed]
     assert wrong == []
+
+
+def modules_imported_by(file):
+    """With the packages that Python runs on the way to them, and wherever in the file the import stands."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            base = file.parents[node.level - 1].joinpath(*(node.module or "").split("."))
+            for path in base, *(base / alias.name for alias in node.names):
+                packages = (folder for folder in (path, *path.parents) if folder not in file.parents)
+                candidates = path.with_suffix(".py"), *(folder / "__init__.py" for folder in packages)
+                yield from filter(Path.exists, candidates)
+
+
+def test_the_python_package_has_no_import_cycle():
+    imports = {file: {*modules_imported_by(file)} for file in (ROOT / "python/tenon").rglob("*.py")}
+    assert ROOT / "python/tenon/tvm/tir/__init__.py" in imports[ROOT / "python/tenon/tvm/ir.py"]
+    graphlib.TopologicalSorter(imports).prepare()

@@ -114,6 +114,12 @@ def test_a_limit_that_is_met_changes_nothing(tenon):
     assert "at least 0" in tenon("show", net.path, "--workspace-limit=-1", status=2).stderr
 
 
+def test_the_last_pool_is_a_limit_too(tenon):
+    net = Network(tenon, bottleneck_network)
+    room = workspace_bytes(tenon, net.path) * 3 // 4
+    assert_same(tenon.run(net.path, net.inputs, "--pool", "fast=128", "--pool", f"slow={room}"), net.expected)
+
+
 @pytest.mark.parametrize("stage", ["scheduled", "lowered"])
 def test_strips_print_and_build_again(tenon, stage):
     net = Network(tenon, bottleneck_network)
@@ -167,11 +173,20 @@ def test_outputs_that_no_layer_writes(tenon):
     assert unused != x and [list(r) for r in results] == [list(inputs[0]), [1, 2], *[list(2 * inputs[0])] * 2]
 
 
-def test_a_schedule_of_the_users_is_left_alone(tenon):
-    kernel = "kernel k(x: i32[900]) -> (y: i32[899]) { let t: i32[900]; t[i] = 3 * x[i]; y[i] = t[i] + t[i + 1] }"
+STAGES = "kernel k(x: i32[900]) -> (y: i32[899]) { let t: i32[900]; t[i] = 3 * x[i]; y[j] = t[j] + t[j + 1] }"
+
+
+def test_a_schedule_of_the_users_is_applied_to_each_strip(tenon):
+    options = [tenon.write("k.tn", STAGES + " schedule k { jo, mine = split(j, 7) }"), "--workspace-limit", 300]
+    assert "for mine " in tenon("show", *options, "--stage", "scheduled").stdout
+    x = np.arange(900, dtype=np.int32) ** 2
+    assert_same(tenon.run(options[0], [x], *options[1:]), 3 * (x[:-1] + x[1:]))
+
+
+def test_an_empty_schedule_keeps_a_layer_whole(tenon):
     options = ["--workspace-limit", 300, "--target", "c"]
-    tenon("verify", tenon.write("free.tn", kernel), *options)
-    refusal = tenon("show", tenon.write("fixed.tn", kernel + " schedule k { }"), *options, status=1)
+    tenon("verify", tenon.write("free.tn", STAGES), *options)
+    refusal = tenon("show", tenon.write("fixed.tn", STAGES + " schedule k { }"), *options, status=1)
     assert "is 3600; a layer that has a schedule of yours" in refusal.stderr
 
 

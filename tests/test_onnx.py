@@ -1,5 +1,6 @@
 """The ONNX importer, against ONNX Runtime and ONNX's own cases."""
 
+import ctypes
 import random
 import subprocess
 
@@ -36,30 +37,30 @@ def test_padding_never_wins(tenon):
     np.testing.assert_array_equal(y[0, 0], -np.array([[1, 1, 2, 3, 4], [5, 5, 6, 7, 8], [9, 9, 10, 11, 12]]))
 
 
-def random_window(dice, number, rank):
+def random_window(rng, number, rank):
     """A node that reads `x`, and its constants."""
-    kind = dice.choice(["Conv", "ConvTranspose", "MaxPool", "AveragePool"])
+    kind = rng.choice(["Conv", "ConvTranspose", "MaxPool", "AveragePool"])
     taps, strides, dilations = (
-        [dice.randint(least, most) for _ in range(rank)] for least, most in ((2, 3), (1, 2), (1, 2))
+        [rng.randint(least, most) for _ in range(rank)] for least, most in ((2, 3), (1, 2), (1, 2))
     )
     settings = f"kernel_shape={taps}, strides={strides}"
-    if dice.random() < 0.3:
-        settings += f', auto_pad="{dice.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])}"'
+    if rng.random() < 0.3:
+        settings += f', auto_pad="{rng.choice(["SAME_UPPER", "SAME_LOWER", "VALID"])}"'
     else:
-        settings += f", dilations={dilations}, pads={[dice.randint(0, 1) for _ in range(2 * rank)]}"
-        settings += f", ceil_mode={dice.randint(0, 1)}" if "Pool" in kind else ""
+        settings += f", dilations={dilations}, pads={[rng.randint(0, 1) for _ in range(2 * rank)]}"
+        settings += f", ceil_mode={rng.randint(0, 1)}" if "Pool" in kind else ""
     if "Pool" in kind:
-        settings += f", count_include_pad={dice.randint(0, 1)}" if kind == "AveragePool" else ""
+        settings += f", count_include_pad={rng.randint(0, 1)}" if kind == "AveragePool" else ""
         return f"y{number} = {kind}<{settings}>(x)", {}
-    groups = dice.choice([1, 2, 4])
+    groups = rng.choice([1, 2, 4])
     w = normal(8, 4 // groups, *taps) if kind == "Conv" else normal(4, 8 // groups, *taps)
     return f"y{number} = {kind}<{settings}, group={groups}>(x, w{number}, bias)", {f"w{number}": w, "bias": normal(8)}
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
 def test_windows(tenon, rank):
-    dice, shape = random.Random(rank), [2, 4, 7, 6, 5][: 2 + rank]
-    nodes, constants = zip(*(random_window(dice, number, rank) for number in range(12)), strict=True)
+    rng, shape = random.Random(rank), [2, 4, 7, 6, 5][: 2 + rank]
+    nodes, constants = zip(*(random_window(rng, number, rank) for number in range(12)), strict=True)
     outputs = ", ".join(f"float[] y{number}" for number in range(len(nodes)))
     merged = {name: array for some in constants for name, array in some.items()}
     path = save(tenon, f"(float{shape} x) => ({outputs}) {{ {' '.join(nodes)} }}", **merged)
@@ -75,19 +76,19 @@ def test_strided_transposed_convolutions(tenon):
     check_against_runtime(tenon, save(tenon, graph, w=normal(3, 5, 4, 3), bias=normal(5)), [normal(2, 3, 5, 4)])
 
 
-def random_rearrangement(dice, array, name):
+def random_rearrangement(rng, array, name):
     """A node from `name` to `name_`, its constants, and what it gives."""
-    axis, result = dice.randrange(array.ndim), f"{name}_"
-    kind = dice.choice(["Transpose", "Reshape", "Slice", "Tile", "Concat", "Add", "ReduceMax"])
+    axis, result = rng.randrange(array.ndim), f"{name}_"
+    kind = rng.choice(["Transpose", "Reshape", "Slice", "Tile", "Concat", "Add", "ReduceMax"])
     if kind == "Transpose":
-        order = dice.sample(range(array.ndim), array.ndim)
+        order = rng.sample(range(array.ndim), array.ndim)
         return f"{result} = Transpose<perm={order}>({name})", [], array.transpose(order)
     if kind == "Reshape":
-        first = dice.choice([size for size in range(1, array.size + 1) if array.size % size == 0])
-        shape = dice.sample([first, 1, -1], 3) if array.size // first % 2 else dice.sample([first, 2, -1], 3)
+        first = rng.choice([size for size in range(1, array.size + 1) if array.size % size == 0])
+        shape = rng.sample([first, 1, -1], 3) if array.size // first % 2 else rng.sample([first, 2, -1], 3)
         return f"{result} = Reshape({name}, {name}0)", [shape], array.reshape(shape)
     if kind == "Slice":
-        step = dice.choice([-1, -2, 2])
+        step = rng.choice([-1, -2, 2])
         limits = [[0], [99]] if step > 0 else [[-1], [-99]]
         taken = np.take(array, range(array.shape[axis])[limits[0][0] : limits[1][0] : step], axis)
         return f"{result} = Slice({name}, {name}0, {name}1, {name}2, {name}3)", [*limits, [axis], [step]], taken
@@ -104,13 +105,13 @@ def random_rearrangement(dice, array, name):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_chains_of_views(tenon, seed):
-    dice, x = random.Random(seed), normal(2, 3, 4, 6)
+    rng, x = random.Random(seed), normal(2, 3, 4, 6)
     nodes, constants, expected = [], {}, {}
     for chain in range(12):
         name, array = f"c{chain}_", x
         nodes.append(f"{name} = Identity(x)")
         for _ in range(6):
-            node, operands, array = random_rearrangement(dice, array, name)
+            node, operands, array = random_rearrangement(rng, array, name)
             nodes.append(node)
             constants |= {f"{name}{number}": operand for number, operand in enumerate(operands)}
             name += "_"
@@ -306,13 +307,13 @@ def test_damaged_files_are_refused_without_a_crash(tenon):
         f = Einsum<equation="...ij,...kj->...ik">(d, e)
         y = Reshape(f, shape)
     }"""
-    whole, dice = parse(graph, w=normal(2, 2, 1, 1), shape=[0, -1]).SerializeToString(), random.Random(0)
+    whole, rng = parse(graph, w=normal(2, 2, 1, 1), shape=[0, -1]).SerializeToString(), random.Random(0)
     path = tenon.folder / "damaged.onnx"
     path.write_bytes(whole[:100])
     assert "damaged or cut off" in tenon("show", path, "--stage", "loops", status=1).stderr
     for _ in range(200):
         damaged = bytearray(whole)
-        damaged[dice.randrange(len(whole))] = dice.choice([0, 1, 2, 3, 7, 127, 255])
+        damaged[rng.randrange(len(whole))] = rng.choice([0, 1, 2, 3, 7, 127, 255])
         path.write_bytes(damaged)
         result = subprocess.run([tenon.path, "show", path, "--stage", "loops"], capture_output=True, check=False)
         assert result.returncode in (0, 1) and b"Sanitizer" not in result.stderr, result.stderr
@@ -332,3 +333,9 @@ def test_large_constants_compile_from_any_folder(tenon):
         assert (tenon.folder / "model.o").stat().st_size > w.nbytes
     path = save(tenon, "(float[1,600] x) => (float[] y) { y = MatMul(x, w) }", w=-w)
     np.testing.assert_allclose(tenon.run(path, [x]), -x @ w, atol=1e-3)  # The cache tells the weights apart.
+    tenon("build", path, "-o", "negated")
+    (tenon.folder / "negated/model.c.bin").write_bytes((tenon.folder / "again/model.c.bin").read_bytes())
+    tenon.tool("cc", "-shared", "-fPIC", "negated/model.c", "-o", "mixed.so", "-lm")
+    memory = np.zeros(1 << 20, np.uint8)
+    aligned = ctypes.c_void_p(memory.ctypes.data + -memory.ctypes.data % 64)
+    assert ctypes.CDLL(str(tenon.folder / "mixed.so")).model_run(aligned, aligned, aligned) == -3

@@ -140,8 +140,8 @@ class Foreign:
     def __init__(self, array):
         self.array = array
 
-    def __dlpack__(self, stream=None):
-        return self.array.__dlpack__()
+    def __dlpack__(self, **options):
+        return self.array.__dlpack__(**options)
 
     def __dlpack_device__(self):
         return self.array.__dlpack_device__()
@@ -154,6 +154,11 @@ def test_tensors_are_shared(double):
     np.testing.assert_array_equal(double(x[::-1]), 2 * x[::-1])
     assert double(y, out=y) is y
     np.testing.assert_array_equal(y, 4 * x)
+    both = np.arange(7, dtype="int32")
+    run = double.bind([both[:6]], [both[1:]])
+    for expected in [0, 0, 2, 4, 6, 8, 10], [0, 0, 0, 4, 8, 12, 16]:
+        run()
+        assert [*both] == expected
 
 
 @pytest.mark.parametrize(
@@ -216,3 +221,11 @@ def test_command():
     printed = subprocess.check_output([sys.executable, "-m", "tenon", "--version"], env=environment, text=True)
     assert tn.version() in printed
     assert "host" in tn.targets()
+
+
+def test_a_position_outside_its_tensor_raises():
+    model = tn.compile("kernel pick(table: f32[3], at: i32[2]) -> (y: f32[2]) { y[i] = table[at[i]] }")
+    table = np.float32([1, 2, 4])
+    with pytest.raises(tn.Error, match="outside its tensor"):
+        model(table, np.int32([0, 3]))
+    assert list(model(table, np.int32([2, 0]))) == [4, 1]

@@ -29,6 +29,7 @@ const found = {
     nodes: all(".graph g").map(g => ({name: g.querySelector(".name").textContent, box: box(g.querySelector("rect"))})),
     arrows: all(".edge").map(path => place(path, 1)),
     lanes: all(".lane").map(box),
+    remarks: all(".remark").map(remark => remark.parentNode.removeChild(remark).textContent),
     rows: all("tbody tr").map(row => all("td", row).map(cell => cell.textContent.trim())),
     buffers: all(".workspace g").map(g => shape(g, "rect")),
     queues: all("#queues + svg .queue").map(g => shape(g, "path")),
@@ -114,7 +115,8 @@ def test_a_tangled_graph_is_drawn_without_overlaps(tenon):
 )
 def test_an_accelerators_queues(tenon, target, queues, peak):
     page = survey(tenon, DIGITS, "--target", target)
-    assert {row[2] for row in page["rows"]} == {"accelerator", "CPU it is no product of matrices"}
+    assert {row[2] for row in page["rows"]} == {"accelerator", "CPU"}
+    assert "not used: the accelerator: it is no product of matrices" in page["remarks"]
     assert f"The peak is {peak} multiply-adds per cycle" in page["text"]
 
     titles = [re.fullmatch(r"(\w+): busy for (\S+) of (\S+) cycles", queue["title"]) for queue in page["queues"]]

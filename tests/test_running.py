@@ -71,6 +71,45 @@ def test_cache_sees_every_change(tenon, counted_cc):
     assert factor(tenon, **counted_cc) == 8
 
 
+@pytest.mark.parametrize("way", ["-isystem", "-I", "-idirafter", "@", "C_INCLUDE_PATH", "CPATH"])
+def test_cache_sees_headers_change_and_shadow_one_another(tenon, way):
+    write_scale(tenon, "out[n] = p[n] * FACTOR;", "#include <my/factor.h>")
+    tenon.write("flags", "-Ifirst -Isecond")
+    env = {way: "first:second"} if "PATH" in way else {"CFLAGS": "@flags" if way == "@" else f"{way}first {way} second"}
+    for value, folder in enumerate(["second", "second", "first"], start=4):
+        (tenon.folder / folder / "my").mkdir(parents=True, exist_ok=True)
+        tenon.write(f"{folder}/my/factor.h", f"#define FACTOR {value}\n")
+        assert factor(tenon, **env) == value
+
+
+@pytest.mark.parametrize(
+    "env", [{"CFLAGS": "-Lfirst -L second -lfactor"}, {"CFLAGS": "-lfactor", "LIBRARY_PATH": "first:second"}]
+)
+def test_cache_sees_libraries_change_and_shadow_one_another(tenon, env):
+    write_scale(tenon, "out[n] = p[n] * factor;", "extern int factor;")
+    for value, folder in enumerate(["second", "second", "first"], start=4):
+        (tenon.folder / folder).mkdir(exist_ok=True)
+        tenon.tool("cc", "-c", tenon.write("factor.c", f"int factor = {value};"))
+        tenon.tool("ar", "rcs", f"{folder}/libfactor.a", "factor.o")
+        assert factor(tenon, **env) == value
+
+
+@pytest.mark.parametrize("part", ["program", ".", ".."])
+@pytest.mark.parametrize("exposure", ["mode", "owner"])
+def test_a_cached_program_that_others_could_change_is_not_run(tenon, counted_cc, part, exposure):
+    if exposure == "owner" and os.geteuid() != 0:
+        pytest.skip("only root can give a file away")
+    write_scale(tenon, HONEST)
+    factor(tenon, **counted_cc)
+    (program,) = tenon.folder.glob("cache/programs/*/program")
+    program.write_text("#!/bin/sh\nexit 1\n")
+    if exposure == "owner":
+        os.chown(program.parent / part, 65534, -1)
+    else:
+        os.chmod(program.parent / part, 0o770)
+    assert factor(tenon, **counted_cc) == 3
+
+
 def test_processes_share_the_cache(tenon, counted_cc):
     write_scale(tenon, HONEST)
     with ThreadPoolExecutor() as pool:
@@ -82,23 +121,36 @@ def test_processes_share_the_cache(tenon, counted_cc):
 def test_users_share_the_cache(tenon):
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        (folder / "programs").mkdir()
         shutil.copy(tenon.path, folder / "tenon")
         (folder / "k.tn").write_text("kernel k(x: i32[4]) -> (y: i32[4]) { y[i] = x[i] }")
         for path in [folder, *folder.iterdir()]:
-            path.chmod(0o777)
+            path.chmod(0o1777)
         env = {**os.environ, "TENON_CACHE_DIR": name, "TMPDIR": name}
         runs = [
             subprocess.check_output(["./tenon", "run", "k.tn"], cwd=name, env=env, user=user) for user in (0, 65534)
         ]
+        assert len(list(folder.glob("programs*/*/program"))) == 2
     assert runs[0] == runs[1]
+
+
+@pytest.mark.parametrize("above", [".", "a", "a/b"])
+def test_nothing_is_cached_where_another_user_could_swap_it(tenon, above):
+    write_scale(tenon, HONEST)
+    cache = tenon.folder / "open/a/b"
+    cache.mkdir(parents=True)
+    (tenon.folder / "open" / above).chmod(0o777)
+    assert (
+        "nothing is cached" in tenon("run", "net.tn", "--link", "scale.c", env={"TENON_CACHE_DIR": str(cache)}).stderr
+    )
+    assert not os.listdir(cache)
 
 
 def test_cache_drops_only_its_own_old_entries(tenon, counted_cc):
     write_scale(tenon, HONEST)
-    old, other = (tenon.folder / "cache/programs" / name for name in ["tenon-0123456789abcdef", "notes"])
+    old, other = (tenon.folder / "cache/programs" / name for name in ["tenon-" + "0a" * 32, "tenon-notes"])
+    old.parent.mkdir(0o700, parents=True)
     for folder in old, other:
-        folder.mkdir(parents=True)
+        folder.mkdir()
         os.utime(folder, (0, 0))
     factor(tenon, **counted_cc)
     assert (old.exists(), other.exists()) == (False, True)

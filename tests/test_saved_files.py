@@ -36,11 +36,10 @@ SAVINGS = {
     "CRLF and a mark": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
     "CR": lambda text: text.replace("\n", "\r").encode(),
     "UTF-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "big-endian UTF-16, unmarked": lambda text: text.encode("utf-16-be"),
+    "big-endian UTF-16": lambda text: f"\ufeff{text}".encode("utf-16-be"),
     "Latin-1": lambda text: text.encode("latin-1"),
     "tabs": lambda text: text.replace("    ", "\t").replace(" (", "\t(").replace("#define ", "#define\t").encode(),
     "non-breaking spaces": lambda text: text.replace(" ", "\u00a0").encode(),
-    "the same in Latin-1": lambda text: text.replace(" ", "\u00a0").encode("latin-1"),
     "figure spaces": lambda text: text.replace(" ", "\u2007").encode(),
 }
 AWKWARD = 'Zoë\'s "new" $models, (1) #2'
@@ -73,6 +72,11 @@ def test_text_reads_the_same_however_it_is_saved(tenon, kind):
     for name, saving in SAVINGS.items():
         path.write_bytes(saving(text))
         assert steps(path) == clean, name
+
+
+def test_an_encoding_is_not_guessed(tenon):
+    (tenon.folder / "k.tn").write_bytes(KERNEL.encode("utf-16-le"))
+    assert "not a text file in UTF-8" in show(tenon, "{}", "k.tn", status=1).stderr
 
 
 @pytest.mark.parametrize(("phrase", "content"), STAND_INS.items(), ids=STAND_INS)
@@ -188,7 +192,7 @@ def test_an_interrupt_leaves_the_output_and_the_cache_as_they_were(tenon, line):
     places.mkdir()
     tenon("build", "k.tn", "-o", "out", "--target", "cortex-m0")
     for name in ["libk.so", "c.npz", "page.html"]:
-        (out / name).write_text("earlier")
+        (out / name).touch()
     before = snapshot(out)
     tenon.write("slow-cc", "#!/bin/sh\ntouch started\nexec sleep 600\n").chmod(0o755)
     env = {**os.environ, "CC": "./slow-cc", "TMPDIR": str(places), "TENON_CACHE_DIR": str(places)}

@@ -98,10 +98,8 @@ def float_operations(name):
     unary |= {f: getattr(np, f) for f in ("abs", "floor", "ceil", "rint", "sqrt", "exp", "log", "tanh", "sin", "cos")}
     operations = {text: lambda a, b, f=f: f(real(a), real(b)) for text, f in binary.items()}
     operations |= {f"{text}(A)": lambda a, b, f=f: f(real(a)) for text, f in unary.items()}
-    for f in min, max:  # They are unspecified on NaN.
-        operations[f"if A == A and B == B then {f.__name__}(A, B) else 0"] = lambda a, b, f=f: (
-            0.0 if math.isnan(a) or math.isnan(b) else f(a, b)
-        )
+    for f in min, max:
+        operations[f"{f.__name__}(A, B)"] = lambda a, b, f=f: math.nan if math.isnan(a) or math.isnan(b) else f(a, b)
     return operations
 
 

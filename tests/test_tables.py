@@ -14,7 +14,7 @@ kernel picks(tables: i8[2, 256], few: i8[200], x: u8[300], s: i8[300])
   plain[a] = tables[1, x[a]]
   signed[r, b] = max(tables[r, i32(s[b]) + 128], s[b])
   twice[c] = tables[0, i32(tables[1, x[c]]) + 128]
-  clamped[d] = few[x[d]]
+  clamped[d] = few[min(x[d], 199)]
   wide[e] = i32(tables[0, x[e]]) * 1000
 }
 """

@@ -182,22 +182,39 @@ if is_timed:
     assert instructions(tenon, "k.tn", "--db", "t.db") > instructions(tenon, "k.tn")
 
 
-def test_a_candidate_that_breaks_the_workspace_limit_is_dropped(tenon):
+@pytest.mark.parametrize(("j", "reason"), [("j", "more layers would"), ("4087 - j", "the workspace does not fit")])
+def test_a_candidate_that_breaks_the_workspace_limit_is_dropped(tenon, j, reason):
     tenon.write(
         "k.tn",
         """kernel k(a: i32[4096]) -> (b: i32[4088]) {
-          let t: i32[4096]  t[i] = a[i] * a[i] / 7  b[j] = t[j] + t[j + 8] }
-        schedule k { f = sample_categorical([1, 4088])  jo, ji = split(j, f)  compute_at(t, jo) }""",
+          let t: i32[4096]  t[i] = a[i] * a[i] / 7  b[j] = t[J] + t[J + 8] }
+        schedule k { f = sample_categorical([1, 4088])  jo, ji = split(j, f)  compute_at(t, jo) }""".replace("J", j),
     )
     said = tenon("tune", "k.tn", *ON_M4, "--db", "t.db", "--workspace-limit", 64).stderr
-    assert "dropped (the workspace does not fit" in said and not rows(tenon, "winners")
+    assert f"dropped ({reason}" in said and not rows(tenon, "winners")
+
+
+def test_a_layer_in_strips_is_tuned(tenon):
+    tenon.write(
+        "k.tn",
+        """kernel k(a: i32[64, 48]) -> (b: i32[63, 48]) {
+          let t: i32[64, 48]  t[h, w] = a[h, w] * a[h, w]  b[i, j] = t[i, j] + t[i + 1, j] }
+        schedule k { f = sample_categorical([1, 16])  jo, ji = split(j, f)  unroll(ji) }""",
+    )
+    limit = "--workspace-limit", 2000
+    said = tenon("tune", "k.tn", *ON_M4, *limit, "--db", "t.db", "--export", "best.tn").stderr
+    assert "1 of 1 distinct layers have a faster" in said and "is for a strip, and is not exported" in said
+    assert instructions(tenon, "k.tn", *limit, "--db", "t.db") < instructions(tenon, "k.tn", *limit)
+    assert not tenon("verify", "k.tn", *ON_M4, *limit, "--db", "t.db").stderr
 
 
 def test_a_model_that_outgrows_the_caches_is_tuned_with_them_swept(tenon):
     model = Model("float32")
     hidden = model.dense(model.input([4, 64]), [64, 64], "RELU")
     (tenon.folder / "model.tflite").write_bytes(model.bytes(model.dense(hidden, [4200, 64])))
-    compiler = tenon.write("cc.sh", 'for a; do case $a in *.c) grep -l ballast $a >>seen;; esac; done; exec cc "$@"')
+    compiler = tenon.write(
+        "cc.sh", 'for a; do case $a in *.c) grep -l tenon_flushed $a >>seen;; esac; done; exec cc "$@"'
+    )
     tn_model = tn.load(tenon.folder / "model.tflite")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tenon.folder)

@@ -13,7 +13,7 @@ from test_tuning import KERNEL, SAMPLED
 
 import tenon as tn
 
-# Two races' worth, with one clear winner.
+# Two batches' worth, with one clear winner.
 WIDE = SAMPLED.replace("[48, 2, 4]", "[16, 1, 2, 3, 8, 5, 4]")
 
 
@@ -58,10 +58,10 @@ def test_a_pool_of_processes(tmp_path, alone):
 def test_dask_with_a_worker_killed_midway(tmp_path, alone, monkeypatch):
     from distributed import Client, LocalCluster
 
-    # The first worker to compile a race dies in the middle of it.
+    # The first worker to compile a batch dies in the middle of it.
     compiler = tmp_path / "cc.sh"
     compiler.write_text(
-        f'case "$*" in *subject*) mkdir {tmp_path}/killed 2>/dev/null && kill -9 $PPID;; esac\n'
+        f'case "$*" in *workload*) mkdir {tmp_path}/killed 2>/dev/null && kill -9 $PPID;; esac\n'
         'exec arm-none-eabi-gcc "$@"'
     )
     monkeypatch.setenv("CROSS_CC", f"sh {compiler}")

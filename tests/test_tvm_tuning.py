@@ -1,5 +1,6 @@
 """MetaSchedule's calls, on a target that counts instructions. tvm_scripts/meta_schedule.py has them on the host."""
 
+import dataclasses
 import math
 import sqlite3
 
@@ -70,9 +71,9 @@ def test_chosen_tasks_of_a_graph_are_tuned_and_the_build_outlives_its_database(t
         connection.execute("INSERT OR REPLACE INTO winners SELECT * FROM trials")
     with database, tvm.transform.PassContext(config={"relay.backend.use_meta_schedule": True}):
         built = relay.build(mod, M4)
-    built.export_library(tmp_path / "built.so")
+    built.export_library(tmp_path / "built.tar")
     database.path.unlink()
-    assert tvm.runtime.load_module(tmp_path / "built.so").get_source() == built.get_source()
+    assert tvm.runtime.load_module(tmp_path / "built.tar").get_source() == built.get_source()
     assert built.get_source() != relay.build(mod, M4).get_source()
 
 
@@ -111,3 +112,47 @@ def test_tvms_own_records_are_left_alone(tmp_path):
         assert len(ms.database.JSONDatabase(work_dir=tmp_path)) == 0
     with pytest.raises(tvm.TVMError, match="no tuning database"):
         ms.database.JSONDatabase(work_dir=tmp_path, allow_missing=False)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        """'$.imports', json('["void mine(void);"]')""",
+        """'$.text', 'instr x(a: i8[1]) { does nothing emit "mine();" }' || json_extract(function, '$.text')""",
+    ],
+)
+def test_a_record_cannot_bring_c(tmp_path, change):
+    database = ms.tune_tir(sums(), M4, tmp_path, 0)
+    assert ms.compile_tir(database, sums(), M4)
+    with sqlite3.connect(database.path) as connection:
+        connection.execute(f"UPDATE functions SET function = json_set(function, {change})")
+    connection.close()
+    with pytest.warns(UserWarning, match="it holds C"):
+        assert ms.compile_tir(database, sums(), M4) is None
+
+
+def test_a_record_cannot_change_the_kernel(tmp_path):
+    split = tvm.tir.Schedule(sums())
+    split.split(split.get_loops("total")[0], [None, 4])
+    for function in sums(), split.mod:
+        database = ms.tune_tir(function, M4, tmp_path, 0)
+        assert ms.compile_tir(database, function, M4)
+    with sqlite3.connect(database.path) as connection:
+        connection.execute("UPDATE functions SET function = replace(function, '] * 2', '] * 3')")
+    connection.close()
+    for function in sums(), split.mod:
+        with pytest.warns(UserWarning, match="of another function"):
+            assert ms.compile_tir(database, function, M4) is None
+
+
+def test_a_record_cannot_change_what_an_instruction_does(tmp_path):
+    instruction = 'instr twice(a: i32[4], y: i32[4]) { does { y[i] = a[i] * 2 } emit "twice({a}, {y});" }\n'
+    function = sums()
+    function = dataclasses.replace(function, text=instruction + function.text, source=None, specialise=None)
+    database = ms.tune_tir(function, M4, tmp_path, 0)
+    assert ms.compile_tir(database, function, M4)
+    with sqlite3.connect(database.path) as connection:
+        connection.execute("UPDATE functions SET function = replace(function, 'a[i] * 2', 'a[i] * 3')")
+    connection.close()
+    with pytest.warns(UserWarning, match="or a meaning for it"):
+        assert ms.compile_tir(database, function, M4) is None

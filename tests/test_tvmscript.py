@@ -134,7 +134,7 @@ def test_integer_functions(tenon):
                 B[1, i] = T.q_multiply_shift_per_axis(x, 1395864320, 2, 1, 31, T.bool(True), T.bool(True))
                 B[2, i] = T.truncmod(x, 7) + T.Div(x, 7) * 10 + x // 7 * 1000 + x % 7 * 100000
                 B[3, i] = T.Select(0 <= x < 50, T.ceildiv(x, 3), T.shift_right(x, 2)) + A[T.bitwise_and(i, 7)]
-                B[4, i] = A[x]
+                B[4, i] = A[x % 64]
     """
     a = integers(64, "int32")
     x = a.astype("int64")
@@ -143,7 +143,7 @@ def test_integer_functions(tenon):
         (x * 4 * 1395864320 + 2**31) >> 32,
         np.fmod(x, 7) + np.trunc(x / 7) * 10 + x // 7 * 1000 + x % 7 * 100000,
         np.where((x >= 0) & (x < 50), -(-x // 3), x >> 2) + x[np.arange(64) & 7],
-        x[np.clip(x, 0, 63)],
+        x[x % 64],
     ]
     result = run(tenon, function('A: T.Buffer(64, "int32"), B: T.Buffer((5, 64), "int32")', body), [a])
     np.testing.assert_array_equal(result, expected)
@@ -299,3 +299,20 @@ def test_refusals(tenon, text, message):
     error = tenon("show", tenon.write("kernel.py", text), status=1).stderr
     assert message in error
     assert error.splitlines()[2].endswith("^")
+
+
+def test_an_assertion_is_checked_once_it_can_be(tenon):
+    body = """
+    assert n % 4 == 0, "whole quads"
+    for i in range(n):
+        assert A[i] != 0
+        B[i] = 12 // A[i]
+    """
+    text = function(
+        'A: T.Buffer(("n",), "int32"), B: T.Buffer(("n",), "int32")', "n = T.int32()\n" + textwrap.dedent(body)
+    )
+    assert list(run(tenon, text, [np.int32([1, 2, 3, 4])], "--dim", "n=4")) == [12, 6, 4, 3]
+    np.save(tenon.folder / "zeros.npy", np.zeros(4, np.int32))
+    assert "assert" in tenon("run", "kernel.py", "--dim", "n=4", "--input", "zeros.npy", status=1).stderr
+    tenon.write("kernel.py", text.replace("assert A[i] != 0", "pass"))
+    assert "assertion is false" in tenon("build", "kernel.py", "--dim", "n=6", "-o", "out", status=1).stderr

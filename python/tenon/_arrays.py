@@ -36,26 +36,14 @@ def check(array: Array, declared: Buffer) -> None:
         )
 
 
-def _predates_read_only_flag(tensor: Any) -> bool:
-    """DLPack before 1.0 cannot say whether a tensor may be written, and NumPy then assumes not."""
-    try:
-        tensor.__dlpack__(max_version=(1, 0))
-    except TypeError:
-        return True
-    return np.lib.NumpyVersion(np.__version__) < "2.2.5"
-
-
 def as_output(tensor: Any, declared: Buffer) -> Array:
     array = as_array(tensor, declared.name)
     check(array, declared)
     if not array.flags.c_contiguous or not array.flags.aligned:
         raise ArgumentError(f"the output `{declared.name}` must be dense, row-major and aligned")
-    if array.flags.writeable:
-        return array
-    if isinstance(tensor, np.ndarray | np.generic) or not _predates_read_only_flag(tensor):
-        raise ArgumentError(f"the output `{declared.name}` is read-only")
-    interface = {**array.__array_interface__, "data": (array.ctypes.data, False)}
-    return np.asarray(type("Writable", (), {"__array_interface__": interface, "owner": array})())
+    if not array.flags.writeable:
+        raise ArgumentError(f"the output `{declared.name}` is read-only, or was shared through DLPack before 1.0")
+    return array
 
 
 def apart_from(array: Array, outputs: Sequence[Array]) -> Array:

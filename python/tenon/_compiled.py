@@ -124,6 +124,8 @@ class Compiled:
                 workspace = ffi.from_buffer(aligned_empty(size, "uint8", alignment))
             status = function(*pointers, workspace)
             idle_workspaces.append(workspace)
+            if status == -2:
+                raise Error("a position, such as a token id, is outside its tensor, or an assertion is false")
             if status:
                 raise Error(f"`{self.name}` returned {status}")
             return {}

@@ -1,6 +1,7 @@
 """libtenon, through cffi. It is loaded at first use, and tenon.h is the only statement of its interface."""
 
 import functools
+import itertools
 import os
 import re
 import threading
@@ -102,6 +103,14 @@ class Context:
     def string(self, pointer: Any) -> str:
         return os.fsdecode(self.ffi.string(pointer)) if pointer else ""
 
+    def strings(self, pointer: Any) -> list[str]:
+        """From a list that ends with NULL."""
+        items = (pointer[i] for i in itertools.count()) if pointer else ()
+        return [*map(self.string, itertools.takewhile(bool, items))]
+
+    def c_strings(self, strings: Iterable[str]) -> list[Any]:
+        return [*(self.ffi.new("char[]", encode(string)) for string in strings), self.ffi.NULL]
+
     def ask(self, function: str, *arguments: Any) -> Any:
         """Calls a quick function that has no status."""
         with self.lock:
@@ -198,8 +207,8 @@ def valid_name(text: str) -> str:
 def suggest(word: object, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word: "; did you mean `split`?", or else the choices."""
     context = Context()
-    words = [context.ffi.new("char[]", encode(choice)) for choice in choices]
-    return context.string(context.ask("tn_suggest", context.pointer, str(word), words, len(words)))
+    words = context.c_strings(choices)
+    return context.string(context.ask("tn_suggest", context.pointer, str(word), words, len(words) - 1))
 
 
 def choose(what: str, word: Any, choices: Iterable[str]) -> str:

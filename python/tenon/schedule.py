@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 import operator
-import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Unpack
 
@@ -142,10 +143,8 @@ class Schedule:
         """Any step. Its results get names like `results` that nothing has yet. A keyword that is None is left out."""
         words = [*map(self._argument, arguments)]
         words += [f"{key}={self._argument(value)}" for key, value in keywords.items() if value is not None]
-        names = Names()
-        if results:
-            names.taken = set(re.findall(r"\w+", f"{self}{self.trace}"))
-        chosen = [names.claim(result) for result in results]
+        names, is_free = Names(), functools.partial(self._context.ask, "tn_name_is_free", self._handle)
+        chosen = [next(filter(is_free, map(names.claim, itertools.repeat(result)))) for result in results]
         self.apply(f"{', '.join(chosen)}{' = ' if chosen else ''}{primitive}({', '.join(words)})")
         return chosen
 
@@ -261,8 +260,10 @@ class Schedule:
     def double_buffer(self, buffer: str) -> None:
         self.step("double_buffer", [], buffer)
 
-    def prefetch(self, buffer: str, loop: Place, ahead: int = 1, spread: Place | None = None) -> None:
-        self.step("prefetch", [], buffer, loop, ahead=ahead, spread=spread)
+    def prefetch(
+        self, buffer: str, loop: Place, ahead: int = 1, spread: Place | None = None, line: int | None = None
+    ) -> None:
+        self.step("prefetch", [], buffer, loop, ahead=ahead, spread=spread, line=line)
 
     def tensorize(self, place: Place, instruction: str, reset: str | None = None) -> None:
         self.step("tensorize", [], place, instruction, reset=reset)

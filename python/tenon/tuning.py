@@ -110,8 +110,8 @@ class _Farm:
         """False when the search is over."""
         context, workers = self._context, self._workers or _count_workers(self._executor)
         while len(self._out) < workers and (job := context.get("const TnJob *", "tn_tuner_ask", self._tuner)):
-            parcel = bytes(context.ffi.buffer(job.bytes, job.size_bytes))
-            future = self._executor.submit(run_job, parcel, self._runner)
+            serialized = bytes(context.ffi.buffer(job.bytes, job.size_bytes))
+            future = self._executor.submit(run_job, serialized, self._runner)
             self._out[future] = job.number, time.monotonic() + self._job_seconds
         return bool(self._out)
 
@@ -184,7 +184,7 @@ def tune(
     _check(search)
     context, ffi, executor = compiled.context, compiled.context.ffi, search.get("executor")
     callbacks = _Callbacks(context, progress, search)
-    layers = [ffi.new("char[]", encode(name)) for name in search.get("layers", ())]
+    layers = context.c_strings(search.get("layers", ()))
     fields = {
         "database_path": ffi.new("char[]", encode(database)),
         "export_path": ffi.new("char[]", encode(search["export"])) if "export" in search else ffi.NULL,
@@ -192,7 +192,7 @@ def tune(
         "most_trials": trials,
         "most_trials_per_layer": search.get("trials_per_layer", 0),
         "seed": search.get("seed", 0) % 2**64,
-        "layers": ffi.new("const char *[]", [*layers, ffi.NULL]) if "layers" in search else ffi.NULL,
+        "layers": ffi.new("const char *[]", layers) if "layers" in search else ffi.NULL,
         "report": callbacks.report,
         "space": callbacks.space if "space" in search else ffi.NULL,
     }

@@ -121,7 +121,29 @@ bool check_iterations(Context *cx, const Proc *proc)
     return check_nest(cx, proc->body, 1);
 }
 
-bool check_proc(Context *cx, const Proc *proc)
+/* Its stage and its loops have names of their own, so that a schedule's names keep their meanings. */
+static const Stmt *clearing(Context *cx, const Buffer *buffer)
 {
-    return check_bounds(cx, proc) && check_races(cx, proc) && check_coverage(cx, proc);
+    const Expr *vars[MAX_RANK];
+    for (int i = 0; i < buffer->rank; i++)
+        vars[i] = expr_var(cx, cx_format(cx, "%s_d%d", buffer->name, i));
+    const Stmt *nest = stmt_store(cx, expr_load(cx, buffer, vars), expr_int(cx, buffer->type, 0));
+    nest = stmt_labelled(cx, nest, cx_format(cx, "%s_clear", buffer->name));
+    for (int i = buffer->rank - 1; i >= 0; i--)
+        nest = stmt_loop(cx, vars[i], buffer->shape[i], nest);
+    return nest;
+}
+
+const Proc *check_proc(Context *cx, const Proc *proc)
+{
+    BufferList doubtful = {0};
+    if (!check_bounds(cx, proc) || !check_races(cx, proc) || !check_coverage(cx, proc, &doubtful))
+        return NULL;
+    const Stmt *body = proc->body;
+    vec_each (buffer, doubtful) {
+        const Stmt *let = stmt_find_let(body, *buffer), *clear = clearing(cx, *buffer);
+        body = let ? stmt_replace(cx, body, let, stmt_then(cx, let, clear)) : stmt_then(cx, clear, body);
+    }
+    proc = doubtful.count ? proc_with_body(cx, proc, body) : proc;
+    return cx->failed ? NULL : proc;
 }

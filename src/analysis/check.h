@@ -5,8 +5,9 @@
 
 #include "ir/stmt.h"
 
-/* Fails at the statement's location, with an iteration that goes wrong. */
-bool check_proc(Context *cx, const Proc *proc);
+/* Fails at the statement's location, with an iteration that goes wrong. Otherwise returns the kernel, in which a buffer
+ * starts as zeros if data decides which of its elements are written. */
+const Proc *check_proc(Context *cx, const Proc *proc);
 
 /* Only the first of those checks. */
 bool check_bounds(Context *cx, const Proc *proc);

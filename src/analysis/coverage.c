@@ -149,22 +149,24 @@ const char *obstacle_to_reading(Context *cx, const Proc *proc, const Buffer *buf
     return NULL;
 }
 
-static bool check_filled(Context *cx, const Proc *proc, const Buffer *output, Writes *writes)
+/* `read`, anywhere along each dimension whose subscript is data; without `subscripts`, anywhere at all. */
+static Access read_anywhere(Context *cx, Access read, const Buffer *buffer, const Expr *const *subscripts)
 {
-    Access read = {.position = INT_MAX};
-    const Expr *subscripts[MAX_RANK];
-    for (int i = 0; i < output->rank; i++) {
-        subscripts[i] = expr_var(cx, "i");
-        vec_push(cx, &read.conditions, expr_with(cx, OP_GE, subscripts[i], 0));
-        vec_push(cx, &read.conditions, expr_binary(cx, OP_LT, subscripts[i], output->shape[i]));
+    const Expr *widened[MAX_RANK];
+    ExprList conditions = {0};
+    vec_each (condition, read.conditions)
+        vec_push(cx, &conditions, *condition);
+    for (int i = 0; i < buffer->rank; i++) {
+        bool is_known = subscripts && !expr_find(subscripts[i], EXPR_LOAD);
+        widened[i] = is_known ? subscripts[i] : expr_var(cx, "i");
+        if (!is_known) {
+            vec_push(cx, &conditions, expr_with(cx, OP_GE, widened[i], 0));
+            vec_push(cx, &conditions, expr_binary(cx, OP_LT, widened[i], buffer->shape[i]));
+        }
     }
-    read.element = expr_load(cx, output, subscripts);
-    if (cx->failed)
-        return false;
-    Solution found = find_unwritten(cx, proc, writes, &read, 0);
-    return found.verdict != VERDICT_EXAMPLE ||
-           cx_fail_at(cx, proc->location, "the output %s is never written%s; a kernel must write all of each output",
-                      describe_element(cx, read.element, &found), describe_sizes(cx, proc, &found));
+    read.conditions = conditions;
+    read.element = expr_load(cx, buffer, widened);
+    return read;
 }
 
 /* The reads that take the solver. Finding them all first makes the refusal of too many a quick one. */
@@ -184,19 +186,61 @@ static AccessList doubtful_reads(Context *cx, const Proc *proc, AccessList acces
     return doubtful;
 }
 
-bool check_coverage(Context *cx, const Proc *proc)
+/* What both sides of a branch store is stored whichever way data sends it. For the solver, this stores it again. */
+static const Stmt *with_common_stores(Context *cx, const Stmt *stmt, void *state)
 {
+    (void)state;
+    if (stmt->kind != STMT_IF || !expr_find(stmt->branch.condition, EXPR_LOAD))
+        return stmt;
+    const Stmt *result = stmt;
+    for (int i = 0; i < stmt_count(stmt->branch.then); i++) {
+        for (int j = 0; j < stmt_count(stmt->branch.otherwise); j++) {
+            const Stmt *a = stmt_at(stmt->branch.then, i), *b = stmt_at(stmt->branch.otherwise, j);
+            if (a->kind == STMT_STORE && b->kind == STMT_STORE && a->store.target == b->store.target)
+                result = stmt_then(cx, result, stmt_store(cx, a->store.target, expr_int(cx, a->store.target->type, 0)));
+        }
+    }
+    return result;
+}
+
+static bool data_decides_uses(Context *cx, const Proc *proc, AccessList accesses, const Buffer *buffer)
+{
+    vec_each (access, accesses) {
+        if (access->element->buffer != buffer)
+            continue;
+        if (expr_find(access_domain(cx, proc, access), EXPR_LOAD) ||
+            expr_find(expr_flat_position(cx, access->element), EXPR_LOAD))
+            return true;
+    }
+    return false;
+}
+
+bool check_coverage(Context *cx, const Proc *proc, BufferList *doubtful)
+{
+    proc = proc_with_body(cx, proc, stmt_rewrite(cx, proc->body, with_common_stores, NULL));
     AccessList accesses = accesses_of(cx, proc, proc->body);
     Writes writes = writes_among(cx, accesses);
-    AccessList doubtful = doubtful_reads(cx, proc, accesses, &writes);
-    for (int i = 0; i < doubtful.count && !cx_should_stop(cx); i++) {
-        const Access *read = &doubtful.items[i];
+    AccessList questions = doubtful_reads(cx, proc, accesses, &writes);
+    for (int i = proc->input_count; i < proc->params.count; i++)
+        vec_push(cx, &questions, read_anywhere(cx, (Access){.position = INT_MAX}, proc->params.items[i], NULL));
+    for (int i = 0; i < questions.count && !cx_should_stop(cx); i++) {
+        const Access *read = &questions.items[i];
+        const Buffer *buffer = read->element->buffer;
         Solution found = find_unwritten(cx, proc, &writes, read, 0);
-        if (found.verdict == VERDICT_EXAMPLE)
+        if (found.verdict == VERDICT_EXAMPLE && read->stmt)
             return cx_fail_at(cx, read->stmt->location, "%s; give it a value first",
                               describe_early_read(cx, proc, read, &found));
+        if (found.verdict == VERDICT_EXAMPLE)
+            return cx_fail_at(cx, proc->location,
+                              "the output %s is never written%s; a kernel must write all of each output",
+                              describe_element(cx, read->element, &found), describe_sizes(cx, proc, &found));
+        /* A doubt that comes only from symbolic sizes is settled once they are bound. */
+        if (found.verdict != VERDICT_PERHAPS || buffers_find(*doubtful, buffer) >= 0 ||
+            (proc->sizes.count && !data_decides_uses(cx, proc, accesses, buffer)))
+            continue;
+        Access widest = read_anywhere(cx, *read, buffer, read->element->args);
+        if (!cx->failed && find_unwritten(cx, proc, &writes, &widest, 0).verdict != VERDICT_NEVER)
+            vec_push(cx, doubtful, buffer);
     }
-    for (int i = proc->input_count; i < proc->params.count && !cx->failed; i++)
-        check_filled(cx, proc, proc->params.items[i], &writes);
     return !cx->failed;
 }

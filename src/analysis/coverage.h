@@ -11,7 +11,8 @@
 const char *obstacle_to_reading(Context *cx, const Proc *proc, const Buffer *buffer, const Stmt *writer,
                                 const Stmt *reader, const Stmt *within);
 
-/* Fails, at the statement, if a read surely finds an element unwritten, or an output surely keeps one. */
-bool check_coverage(Context *cx, const Proc *proc);
+/* Fails, at the statement, if a read surely finds an element unwritten, or an output surely keeps one.
+ * Adds to `doubtful` the buffers for which that depends on data. */
+bool check_coverage(Context *cx, const Proc *proc, BufferList *doubtful);
 
 #endif

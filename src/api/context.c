@@ -56,12 +56,14 @@ const char *tn_suggest(TnContext *context, const char *word, const char *const *
 TnStatus api_finish(TnContext *context)
 {
     const char *error = cx_take_error(context->cx);
+    TnStatus status = context->cx->error_kind == ERROR_BAD_ARGUMENT ? TN_BAD_ARGUMENT : TN_FAILED;
+    context->cx->error_kind = ERROR_REFUSAL;
     context->cx->blame = (Location){0};
     if (!error)
         return TN_OK;
     bool interrupted = atomic_exchange(&context->cx->interrupted, false);
     context->error = interrupted ? "interrupted" : error;
-    return interrupted ? TN_INTERRUPTED : TN_FAILED;
+    return interrupted ? TN_INTERRUPTED : status;
 }
 
 TnStatus api_bad_argument(TnContext *context, const char *format, ...)
@@ -71,8 +73,8 @@ TnStatus api_bad_argument(TnContext *context, const char *format, ...)
     va_start(arguments, format);
     text_vprintf(&message, format, arguments);
     va_end(arguments);
-    context->error = text_string(&message);
-    return context->cx->failed ? api_finish(context) : TN_BAD_ARGUMENT;
+    cx_fail_as(context->cx, ERROR_BAD_ARGUMENT, "%s", text_string(&message));
+    return api_finish(context);
 }
 
 const char *api_copy(Context *cx, const char *string)

@@ -1,7 +1,7 @@
 #include "api/handles.h"
 
 #include "base/text.h"
-#include "run/files.h"
+#include "run/publish.h"
 
 #include <string.h>
 
@@ -25,15 +25,27 @@ TnStatus tn_model_write_dependencies(TnModel *model, const char *folder, const c
         vec_push(cx, &read, model->paths_read.items[i]);
     vec_each (link_path, model->build.link_paths)
         vec_push(cx, &read, *link_path);
+    const char *own_header = path_resolve(cx, path_join(cx, folder, cx_format(cx, "%s.h", model->build.name)));
+    vec_each (input, model->compiled_from) {
+        const char *absolute = path_resolve(cx, *input);
+        if (absolute && !(own_header && strcmp(absolute, own_header) == 0))
+            names_add(cx, &read, absolute);
+    }
 
     /* Each also gets an empty rule, so that make goes on when one is no longer there. */
     Text rule = {.cx = cx}, empty_rules = {.cx = cx};
-    text_printf(&rule, "%s:", path_for_make(cx, path_join(cx, folder, cx_format(cx, "%s.c", model->build.name))));
+    const char *target = path_for_make(cx, path_join(cx, folder, cx_format(cx, "%s.c", model->build.name)));
+    text_printf(&rule, "%s:", target);
     vec_each (item, read) {
         const char *absolute = path_resolve(cx, *item), *written = path_for_make(cx, absolute ? absolute : *item);
         text_printf(&rule, " \\\n  %s", written);
         text_printf(&empty_rules, "%s :\n", written);
     }
-    file_publish_text(cx, path, cx_format(cx, "%s\n\n%s", text_string(&rule), text_string(&empty_rules)));
+    /* Ninja takes no comment in such a file, so it can have no checksum; and a Makefile may start with the same rule.
+     */
+    const char *start = cx_format(cx, "%s: \\\n  /", target);
+    bool is_ours = path_has_extension(path, ".d") || strcmp(file_peek(cx, path, 0, strlen(start)), start) == 0;
+    if (file_check_may_replace(cx, path, is_ours))
+        file_publish(cx, text_file(path, cx_format(cx, "%s\n\n%s", text_string(&rule), text_string(&empty_rules))));
     return api_finish(model->context);
 }

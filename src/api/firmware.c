@@ -4,18 +4,11 @@
 
 #include <string.h>
 
-static const Project projects[] = {
-    [TN_PROJECT_NONE] = PROJECT_NONE,
-    [TN_PROJECT_CMAKE] = PROJECT_CMAKE,
-    [TN_PROJECT_ZEPHYR] = PROJECT_ZEPHYR,
-    [TN_PROJECT_ARDUINO] = PROJECT_ARDUINO,
-};
-
 TnStatus tn_set_project(TnOptions *options, TnProject project)
 {
-    if ((unsigned)project >= COUNT_OF(projects))
+    if ((unsigned)project > TN_PROJECT_ARDUINO)
         return api_bad_argument(options->context, "there is no kind of project %d", (int)project);
-    options->project = projects[project];
+    options->project = project;
     return TN_OK;
 }
 

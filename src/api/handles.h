@@ -21,7 +21,9 @@ struct TnOptions {
     NameList link_paths;
     const char *runner;
     FirmwareOptions firmware;
-    Project project;
+    TnProject project;
+    TnPassReport *on_pass;
+    void *on_pass_user;
 };
 
 struct TnTensor {
@@ -34,12 +36,14 @@ struct TnModel {
     TnContext *context;
     const char *path;
     NameList paths_read;
-    const Source *source; /* NULL if it came from the file */
+    NameList compiled_from; /* the C compiler's inputs, for the latest library */
+    const Source *source;   /* NULL if it came from the file */
     CompileOptions compile;
     BuildOptions build;
-    Project project;
+    TnProject project;
     TnStage stage;
     const Graph *graph;
+    bool has_replacements;
     const TnTensor *const *inputs, *const *outputs;
     const Program *program; /* once it has been needed */
     CounterList counters;   /* of the latest run */
@@ -63,13 +67,17 @@ TnStatus api_finish(TnContext *context);
 TnStatus api_bad_argument(TnContext *context, const char *format, ...) PRINTF_LIKE(2);
 
 const Graph *api_compile(const TnModel *model, const CompileOptions *options); /* its input, to its stage */
-TnStatus api_require_lowered(const TnModel *model);
+CompileOptions api_timing_passes(const TnOptions *options,
+                                 CompileOptions compile);  /* from now on, if that was asked for */
+bool api_has_reached(const TnModel *model, TnStage stage); /* else it fails, as a bad argument */
 const char *api_copy(Context *cx, const char *string);
+const char *const *api_names(Context *cx, NameList names); /* ending with NULL */
 const TnTensor *const *api_tensors(Context *cx, TensorList tensors);
 const TnLoop *api_loop(const TnSchedule *owner, const Stmt *loop); /* NULL for NULL */
 
 /* Keeps `changed`, a fork of the handle's schedule, unless there has been an error. */
 TnStatus api_finish_steps(TnSchedule *handle, Schedule *changed);
+const Proc *api_current_kernel(const TnSchedule *handle); /* with the checks of positions, which steps leave out */
 
 /* A copy that later changes to `options` do not reach, with the default target if none was set. */
 CompileOptions api_compile_options(const TnOptions *options);

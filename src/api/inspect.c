@@ -1,7 +1,7 @@
 /* What a binding needs in order to find its way about a model, or a kernel that is being scheduled. */
 #include "api/handles.h"
 
-#include "frontend/npy.h"
+#include "import/npy.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"
 #include "ops/operator.h"

@@ -3,6 +3,8 @@
 
 #include "base/file.h"
 #include "run/build.h"
+#include "run/publish.h"
+#include "run/replacement.h"
 
 #include <string.h>
 
@@ -13,18 +15,9 @@ static const Stage stages[] = {
     [TN_STAGE_LOWERED] = STAGE_LOWERED,
 };
 
-static const Product products[] = {
-    [TN_EMIT_C] = PRODUCT_C,
-    [TN_EMIT_STATIC] = PRODUCT_STATIC,
-    [TN_EMIT_SHARED] = PRODUCT_SHARED,
-    [TN_EMIT_MLF] = PRODUCT_MODEL_LIBRARY,
-};
-
 static const char *path_stem(Context *cx, const char *path)
 {
-    const char *slash = strrchr(path, '/');
-    const char *start = slash ? slash + 1 : path;
-    const char *dot = strrchr(start, '.');
+    const char *start = path_name(path), *dot = strrchr(start, '.');
     return dot && dot > start ? cx_substring(cx, start, (size_t)(dot - start)) : start;
 }
 
@@ -41,14 +34,21 @@ static void warn_of_idle_device(Context *cx, const Graph *graph)
 {
     const Layer *largest = NULL;
     vec_each (layer, graph->layers) {
-        if (!(*layer)->why_on_cpu)
+        if (!remarks_why_on_cpu((*layer)->remarks))
             return;
         if (!largest || (*layer)->macs > largest->macs)
             largest = *layer;
     }
     if (largest)
         cx_warn(cx, "nothing runs on the accelerator; %s stays on the CPU because %s", largest->name,
-                largest->why_on_cpu);
+                remarks_why_on_cpu(largest->remarks));
+}
+
+static void check_replacement(void *user, const Replacement *replacement)
+{
+    TnModel *model = user;
+    model->has_replacements = true;
+    replacement_check_followers(model->context->cx, replacement);
 }
 
 /* Without `text`, reads the file. */
@@ -63,7 +63,10 @@ static TnStatus compile_model(const TnOptions *options, const char *path, const 
     *model = (TnModel){.context = options->context, .compile = api_compile_options(options), .stage = stage};
     model->path = path;
     model->source = text ? source_from_bytes(cx, path, text, strlen(text)) : NULL;
-    model->graph = api_compile(model, &model->compile);
+    CompileOptions timed = api_timing_passes(options, model->compile);
+    timed.on_replacement = check_replacement;
+    timed.on_replacement_user = model;
+    model->graph = api_compile(model, &timed);
     model->paths_read = files_read_since(cx, options->reads_before);
     if (cx_should_stop(cx))
         return api_finish(options->context);
@@ -128,22 +131,29 @@ const TnTensor *const *tn_model_outputs(const TnModel *model, int *count)
     return model->outputs;
 }
 
-TnStatus api_require_lowered(const TnModel *model)
+bool api_has_reached(const TnModel *model, TnStage stage)
 {
-    if (model->stage != TN_STAGE_LOWERED)
-        return api_bad_argument(model->context, "the model must be compiled to TN_STAGE_LOWERED for this");
-    return TN_OK;
+    return model->stage >= stage ||
+           cx_fail_as(model->context->cx, ERROR_BAD_ARGUMENT, "the model must be compiled to %s for this",
+                      stage == TN_STAGE_LOWERED ? "TN_STAGE_LOWERED" : "TN_STAGE_SCHEDULED");
 }
 
 TnStatus tn_model_build(TnModel *model, TnEmit emit, const char *folder)
 {
-    TnStatus status = api_require_lowered(model);
-    if (status)
-        return status;
-    if ((unsigned)emit >= COUNT_OF(products))
+    if ((unsigned)emit > TN_EMIT_OBJECT)
         return api_bad_argument(model->context, "there is no kind of output %d", (int)emit);
     if (!*folder)
         return api_bad_argument(model->context, "the folder's name is empty");
-    build_into(model->context->cx, model->graph, &model->build, products[emit], model->project, folder);
+    if (api_has_reached(model, TN_STAGE_LOWERED))
+        build_into(model->context->cx, model->graph, &model->build, emit, model->project, folder,
+                   &model->compiled_from);
     return api_finish(model->context);
+}
+
+TnStatus tn_publish_file(TnContext *context, const char *built, const char *path, bool is_earlier_output)
+{
+    Context *cx = context->cx;
+    if (file_check_may_replace(cx, path, is_earlier_output || file_is_unedited(cx, path)))
+        file_publish(cx, (OutputFile){path, .copy = built});
+    return api_finish(context);
 }

@@ -1,7 +1,10 @@
 /* Running, verifying and measuring a compiled model. */
 #include "api/handles.h"
 
+#include "base/text.h"
 #include "report/report.h"
+#include "run/publish.h"
+#include "run/replacement.h"
 #include "run/verify.h"
 
 #include <math.h>
@@ -11,56 +14,66 @@ enum { LONGEST_BENCH_SECONDS = 86400 };
 TnStatus tn_model_random_inputs(TnModel *model, int64_t cases, uint64_t seed, const TnTensor *const **inputs)
 {
     Context *cx = model->context->cx;
-    TnStatus status = api_require_lowered(model);
-    if (status)
-        return status;
     if (cases < 1)
         return api_bad_argument(model->context, "the number of cases must be at least 1, not %lld", (long long)cases);
     Cases random;
-    if (cases_random(cx, model->graph->inputs, cases, seed, &random))
+    if (api_has_reached(model, TN_STAGE_LOWERED) && program_checks_positions(model->graph) && !model->program)
+        model->program = program_build(cx, model->graph, &model->build);
+    if (!cx->failed && cases_random(cx, model->graph->inputs, cases, seed, &random) &&
+        (!model->program || program_fit_positions(model->program, &random)))
         *inputs = api_tensors(cx, random.tensors);
     return api_finish(model->context);
 }
 
 /* Checks the inputs before the compiler is started, as that takes far longer. */
-static TnStatus prepare_to_run(TnModel *model, const TnTensor *const *inputs, int count, Cases *cases)
+static bool prepare_to_run(TnModel *model, const TnTensor *const *inputs, int count, Cases *cases)
 {
     Context *cx = model->context->cx;
-    TnStatus status = api_require_lowered(model);
-    if (status)
-        return status;
     TensorList tensors = {0};
     NameList origins = {0};
     for (int i = 0; i < count; i++) {
         if (!inputs[i]->tensor->data)
-            return api_bad_argument(model->context, "%s has no data", inputs[i]->origin);
+            return cx_fail_as(cx, ERROR_BAD_ARGUMENT, "%s has no data", inputs[i]->origin);
         vec_push(cx, &tensors, inputs[i]->tensor);
         vec_push(cx, &origins, inputs[i]->origin);
     }
-    if (cases_of_inputs(cx, model->graph, tensors, origins, cases) && !model->program)
+    if (api_has_reached(model, TN_STAGE_LOWERED) && cases_of_inputs(cx, model->graph, tensors, origins, cases) &&
+        !model->program)
         model->program = program_build(cx, model->graph, &model->build);
-    return api_finish(model->context);
+    return !cx->failed;
 }
 
 TnStatus tn_model_run(TnModel *model, const TnTensor *const *inputs, int count, const TnTensor *const **outputs)
 {
     Cases given, results;
-    TnStatus status = prepare_to_run(model, inputs, count, &given);
-    if (status)
-        return status;
-    if (program_count(model->program, &given, &results, &model->counters))
+    if (prepare_to_run(model, inputs, count, &given) &&
+        program_count(model->program, &given, &results, &model->counters))
         *outputs = api_tensors(model->context->cx, results.tensors);
     return api_finish(model->context);
 }
 
 TnStatus tn_list_counters(const TnModel *model, const TnCounter **counters, int *count)
 {
-    TnCounter *found = cx_array(model->context->cx, TnCounter, model->counters.count);
-    for (int i = 0; i < model->counters.count; i++)
-        found[i] = (TnCounter){model->counters.items[i].name, model->counters.items[i].value};
-    *counters = found;
+    *counters = model->counters.items;
     *count = model->counters.count;
-    return api_finish(model->context);
+    return TN_OK;
+}
+
+static void verify_replacement(void *observed, const Replacement *replacement)
+{
+    replacement_verify(replacement, observed);
+}
+
+/* What a kernel replaces is gone from the finished graph, so the first passes run again. */
+static void verify_replacements(const TnModel *model, const Cases *inputs)
+{
+    Observed observed;
+    TnModel early = *model;
+    early.stage = TN_STAGE_LOOPS;
+    early.compile.on_replacement = verify_replacement;
+    early.compile.on_replacement_user = &observed;
+    if (program_observe(model->program, inputs, &observed))
+        api_compile(&early, &early.compile);
 }
 
 TnStatus tn_model_verify(TnModel *model, const TnTensor *const *inputs, int count)
@@ -68,13 +81,13 @@ TnStatus tn_model_verify(TnModel *model, const TnTensor *const *inputs, int coun
     if (model->compile.drops_unpacked)
         return api_bad_argument(model->context, "a model to verify must be compiled without tn_set_build_only");
     Cases given;
-    TnStatus status = prepare_to_run(model, inputs, count, &given);
-    if (status)
-        return status;
+    if (!prepare_to_run(model, inputs, count, &given))
+        return api_finish(model->context);
     /* An instruction that lies is the cause, and a kernel that differs only the symptom. */
     Context *cx = model->context->cx;
-    if (verify_instrs(cx, model->graph, &model->build))
-        verify_program(model->program, &given);
+    if (verify_instrs(cx, model->graph, &model->build) && verify_program(model->program, &given) &&
+        model->has_replacements)
+        verify_replacements(model, &given);
     return api_finish(model->context);
 }
 
@@ -93,9 +106,8 @@ TnStatus tn_model_compare_with_exact(TnModel *model, const TnTensor *const *inpu
 {
     Context *cx = model->context->cx;
     Cases given, own, exact;
-    TnStatus status = prepare_to_run(model, inputs, count, &given);
-    if (status)
-        return status;
+    if (!prepare_to_run(model, inputs, count, &given))
+        return api_finish(model->context);
     CompileOptions options = model->compile;
     options.requantizes_natively = false;
     const Graph *graph = api_compile(model, &options);
@@ -121,6 +133,19 @@ static TnLayerTime cost_in(CostUnit unit, double cost)
     };
 }
 
+static void describe_remarks(Context *cx, RemarkList remarks, TnLayerTime *layer)
+{
+    TnRemark *described = cx_array(cx, TnRemark, remarks.count);
+    for (int i = 0; i < remarks.count; i++) {
+        const Remark *remark = &remarks.items[i];
+        described[i] = (TnRemark){remark_kind_name(remark->kind), remark->subject, remark->why_not, remark->stage};
+    }
+    layer->remark_count = remarks.count;
+    layer->remarks = described;
+    layer->remarks_text = text_join(cx, remarks_lines(cx, remarks), "\n");
+    layer->why_on_cpu = remarks_why_on_cpu(remarks);
+}
+
 static const TnMeasurement *describe_timing(const Program *program, const Timing *timing)
 {
     const Graph *graph = program->graph;
@@ -131,7 +156,7 @@ static const TnMeasurement *describe_timing(const Program *program, const Timing
         .latency_us = total.latency_us,
         .instructions = total.instructions,
         .cycles = total.cycles,
-        .is_emulated = program->runner.count && !program->options.runner,
+        .is_emulated = program->is_emulated,
         .workspace_bytes = graph->workspace_bytes,
         .constant_bytes = program->constant_bytes,
         .code_bytes = program->sizes.code_bytes,
@@ -146,32 +171,30 @@ static const TnMeasurement *describe_timing(const Program *program, const Timing
         layers[i] = cost_in(timing->unit, timing->layers[i]);
         layers[i].name = graph->layers.items[i]->name;
         layers[i].macs = graph->layers.items[i]->macs;
-        layers[i].offloaded_macs = graph->layers.items[i]->offloaded_macs;
-        layers[i].why_on_cpu = graph->layers.items[i]->why_on_cpu;
+        layers[i].offloaded_macs = graph->layers.items[i]->lowered.offloaded_macs;
+        describe_remarks(program->cx, graph->layers.items[i]->remarks, &layers[i]);
         measurement->macs += layers[i].macs;
         measurement->offloaded_macs += layers[i].offloaded_macs;
     }
     return measurement;
 }
 
-static TnStatus prepare_to_measure(TnModel *model, const TnTensor *const *inputs, int count, double seconds,
-                                   Cases *cases)
+static bool prepare_to_measure(TnModel *model, const TnTensor *const *inputs, int count, double seconds, Cases *cases)
 {
     if (!(seconds >= 0 && seconds <= LONGEST_BENCH_SECONDS))
-        return api_bad_argument(model->context, "the time to measure for must be from 0 to %d seconds",
-                                LONGEST_BENCH_SECONDS);
+        return cx_fail_as(model->context->cx, ERROR_BAD_ARGUMENT,
+                          "the time to measure for must be from 0 to %d seconds", LONGEST_BENCH_SECONDS);
     return prepare_to_run(model, inputs, count, cases);
 }
 
 TnStatus tn_model_report(TnModel *model, const TnTensor *const *inputs, int count, double seconds, const char *path)
 {
     Cases given;
-    TnStatus status = prepare_to_measure(model, inputs, count, seconds, &given);
-    if (status)
-        return status;
+    if (!prepare_to_measure(model, inputs, count, seconds, &given))
+        return api_finish(model->context);
     const char *page = report_page(model->program, &given, seconds);
     if (page)
-        file_publish_text(model->context->cx, path, page);
+        text_publish(model->context->cx, path, page, CHECKSUM_HTML);
     return api_finish(model->context);
 }
 
@@ -180,10 +203,8 @@ TnStatus tn_model_bench(TnModel *model, const TnTensor *const *inputs, int count
 {
     Cases given;
     Timing timing;
-    TnStatus status = prepare_to_measure(model, inputs, count, seconds, &given);
-    if (status)
-        return status;
-    if (program_time(model->program, &given, seconds, &timing))
+    if (prepare_to_measure(model, inputs, count, seconds, &given) &&
+        program_time(model->program, &given, seconds, &timing))
         *measurement = describe_timing(model->program, &timing);
     return api_finish(model->context);
 }

@@ -2,9 +2,11 @@
 #include "api/handles.h"
 
 #include "base/file.h"
-#include "frontend/source_file.h"
+#include "import/source_file.h"
+#include "ir/positions.h"
 #include "ir/walk.h"
-#include "rules/rules.h"
+#include "plan/rules.h"
+#include "schedule/primitive.h"
 #include "syntax/parse.h"
 #include "syntax/print.h"
 
@@ -85,9 +87,17 @@ TnStatus tn_apply_rules(TnSchedule *schedule)
     return api_finish_steps(schedule, fork);
 }
 
+const Proc *api_current_kernel(const TnSchedule *handle)
+{
+    const Schedule *schedule = handle->schedule;
+    if (!schedule->trace.count && proc_without_checks(schedule->cx, handle->kernel) != handle->kernel)
+        return handle->kernel;
+    return proc_with_checks_of(schedule->cx, schedule->proc, handle->kernel);
+}
+
 TnStatus tn_print_kernel(const TnSchedule *schedule, const char **text)
 {
-    *text = print_kernel_loops(schedule->schedule->cx, schedule->schedule->proc);
+    *text = print_kernel_loops(schedule->schedule->cx, api_current_kernel(schedule));
     return api_finish(schedule->options.context);
 }
 
@@ -132,6 +142,12 @@ TnStatus tn_find_loop(TnSchedule *schedule, const char *name, const TnLoop **loo
     if (found)
         *loop = api_loop(schedule, found);
     return api_finish(schedule->options.context);
+}
+
+bool tn_name_is_free(const TnSchedule *schedule, const char *name)
+{
+    Step step = {.cx = schedule->schedule->cx, .schedule = schedule->schedule, .proc = schedule->schedule->proc};
+    return strcmp(step_fresh_name(&step, name), name) == 0 || cx_take_error(step.cx);
 }
 
 const char *tn_loop_name(const TnLoop *loop)

@@ -3,7 +3,8 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "frontend/importer.h"
+#include "import/importer.h"
+#include "ir/positions.h"
 #include "syntax/print.h"
 
 #include <string.h>
@@ -41,6 +42,11 @@ TnStatus tn_script_kernel(TnContext *context, const char *path, const char *text
     TensorList constants = {0};
     vec_each (constant, read->constants)
         vec_push(cx, &constants, script_constant_tensor(cx, constant));
+    TnScriptBlock *blocks = cx_array(cx, TnScriptBlock, read->blocks.count);
+    for (int i = 0; i < read->blocks.count; i++) {
+        const ScriptBlock *block = &read->blocks.items[i];
+        blocks[i] = (TnScriptBlock){block->name, api_names(cx, block->reads), api_names(cx, block->writes)};
+    }
     TnScriptKernel result = {
         .name = read->proc->name,
         .text = text_join(cx, parts, "\n"),
@@ -50,6 +56,10 @@ TnStatus tn_script_kernel(TnContext *context, const char *path, const char *text
         .positions = read->positions.items,
         .constant_count = constants.count,
         .constants = api_tensors(cx, constants),
+        .block_count = read->blocks.count,
+        .blocks = blocks,
+        .symbol = read->symbol,
+        .has_noalias = read->has_noalias,
     };
     *kernel = cx_copy(cx, &result, sizeof result);
     return api_finish(context);
@@ -79,12 +89,30 @@ static const Buffer *take_parameter(BufferList left, const char *name)
     return NULL;
 }
 
+TnStatus tn_print_in_place(const TnSchedule *schedule, const char *input, const char *output, const char **text)
+{
+    Context *cx = schedule->schedule->cx;
+    const Proc *kernel = api_current_kernel(schedule);
+    if (schedule->schedule->trace.count && proc_position_check(cx, schedule->kernel))
+        cx_fail(cx, "%s and %s overlap, which a scheduled kernel that checks positions or assertions does not allow",
+                input, output);
+    const Buffer *from = schedule_find_buffer(schedule->schedule, input);
+    const Buffer *to = schedule_find_buffer(schedule->schedule, output);
+    if (from && to &&
+        (from->type != to->type || from->rank != to->rank ||
+         memcmp(from->shape, to->shape, sizeof *to->shape * (size_t)to->rank) != 0))
+        cx_fail(cx, "%s and %s overlap, but have different types or shapes", input, output);
+    if (from && to && !cx->failed)
+        *text = print_kernel_loops(cx, script_in_place(cx, kernel, from, to));
+    return api_finish(schedule->options.context);
+}
+
 TnStatus tn_print_script(const TnSchedule *schedule, const char *const *maybe_order, const char *const *constant_names,
                          const TnTensor *const *constants, int constant_count, const char **text)
 {
     TnContext *context = schedule->options.context;
     Context *cx = context->cx;
-    const Proc *kernel = schedule->schedule->proc;
+    const Proc *kernel = api_current_kernel(schedule);
     BufferList left = {0}, params = {0};
     vec_each (param, kernel->params)
         vec_push(cx, &left, *param);

@@ -1,10 +1,10 @@
 #include "api/handles.h"
 
 #include "base/text.h"
-#include "frontend/array_file.h"
-#include "frontend/importer.h"
-#include "frontend/npy.h"
-#include "run/files.h"
+#include "import/array_file.h"
+#include "import/importer.h"
+#include "import/npy.h"
+#include "run/publish.h"
 
 #include <math.h>
 #include <string.h>
@@ -50,7 +50,9 @@ TnStatus tn_tensor_wrap(TnContext *context, const char *dtype, int rank, const i
 
 TnStatus tn_tensor_load(TnContext *context, const char *path, const TnTensor **tensor)
 {
+    struct PathRead *reads = context->cx->paths_read;
     Tensor *loaded = array_file_read(context->cx, api_copy(context->cx, path), NULL, NULL);
+    context->cx->paths_read = reads; /* it is no model's input, so the caller may save over it */
     if (loaded)
         *tensor = handle_for(context->cx, loaded, loaded->name);
     return api_finish(context);
@@ -58,14 +60,23 @@ TnStatus tn_tensor_load(TnContext *context, const char *path, const TnTensor **t
 
 TnStatus tn_model_load_inputs(TnModel *model, const char *const *paths, int count, const TnTensor *const **inputs)
 {
+    return tn_model_load_cases(model, paths, count, 1, inputs);
+}
+
+TnStatus tn_model_load_cases(TnModel *model, const char *const *paths, int count, int64_t raw_cases,
+                             const TnTensor *const **inputs)
+{
     Context *cx = model->context->cx;
+    if (raw_cases < 1)
+        return api_bad_argument(model->context, "the number of cases must be at least 1, not %lld",
+                                (long long)raw_cases);
     if (count != model->graph->inputs.count)
         return api_bad_argument(model->context, "the model has %d inputs, but got %d files", model->graph->inputs.count,
                                 count);
     NameList copies = {0};
     for (int i = 0; i < count; i++)
         vec_push(cx, &copies, api_copy(cx, paths[i]));
-    TensorList loaded = array_files_read_inputs(cx, copies, model->graph->inputs);
+    TensorList loaded = array_files_read_inputs(cx, copies, model->graph->inputs, raw_cases);
     const TnTensor **handles = cx_array(cx, const TnTensor *, count);
     for (int i = 0; i < loaded.count; i++)
         handles[i] = handle_for(cx, loaded.items[i], loaded.items[i]->name);
@@ -92,9 +103,11 @@ TnStatus tn_tensors_save(TnContext *context, const TnTensor *const *tensors, con
         vec_push(cx, &contents[file], tensors[i]->tensor);
     }
     OutputFileList files = {0};
-    for (int i = 0; i < distinct.count && !cx->failed; i++)
-        vec_push(cx, &files,
-                 (OutputFile){distinct.items[i], .more = array_file_encode(cx, distinct.items[i], contents[i])});
+    for (int i = 0; i < distinct.count && !cx->failed; i++) {
+        const char *path = distinct.items[i];
+        if (file_check_may_replace(cx, path, array_file_is_at(cx, path)))
+            vec_push(cx, &files, (OutputFile){path, .more = array_file_encode(cx, path, contents[i])});
+    }
     files_publish(cx, files);
     return api_finish(context);
 }

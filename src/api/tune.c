@@ -1,10 +1,10 @@
 #include "api/handles.h"
 
 #include "base/text.h"
-#include "run/files.h"
+#include "run/publish.h"
 #include "schedule/sample.h"
 #include "tune/budget.h"
-#include "tune/parcel.h"
+#include "tune/serialize.h"
 #include "tune/tune.h"
 
 #include <errno.h>
@@ -40,19 +40,11 @@ const char *tn_target_name(const TnOptions *options)
     return api_finish(options->context) == TN_OK ? target->name : "";
 }
 
-static TnStatus require_scheduled(const TnModel *model)
-{
-    if (model->stage < TN_STAGE_SCHEDULED)
-        return api_bad_argument(model->context, "the model must be compiled to TN_STAGE_SCHEDULED for this");
-    return TN_OK;
-}
-
 TnStatus tn_list_tuning_tasks(const TnModel *model, const TnTuningTask **tasks, int *count)
 {
     Context *cx = model->context->cx;
-    TnStatus status = require_scheduled(model);
-    if (status)
-        return status;
+    if (!api_has_reached(model, TN_STAGE_SCHEDULED))
+        return api_finish(model->context);
     TaskList found = tasks_find(cx, model->graph, &model->compile.lower);
     TnTuningTask *list = cx_array(cx, TnTuningTask, found.count);
     vec_each (task, found)
@@ -64,10 +56,8 @@ TnStatus tn_list_tuning_tasks(const TnModel *model, const TnTuningTask **tasks, 
 
 TnStatus tn_print_tuned_schedules(const TnModel *model, const char **text)
 {
-    TnStatus status = require_scheduled(model);
-    if (status)
-        return status;
-    *text = tune_export(model->context->cx, model->graph, &model->compile.lower, model->compile.tuned_scripts, true);
+    if (api_has_reached(model, TN_STAGE_SCHEDULED))
+        *text = tune_export(model->context->cx, model->graph, &model->compile, model->compile.tuned_scripts, true);
     return api_finish(model->context);
 }
 
@@ -84,12 +74,6 @@ static const char *call_space(void *user, Decisions *decisions)
     return steps ? api_copy(cx, steps) : NULL;
 }
 
-static bool is_same_file(Context *cx, const char *a, const char *b)
-{
-    const char *first = path_resolve(cx, a), *second = path_resolve(cx, b);
-    return strcmp(a, b) == 0 || (first && second && strcmp(first, second) == 0);
-}
-
 /* Now, and not when the search is over. */
 static TnStatus check_export(const TnModel *model, const TnTuning *tuning)
 {
@@ -97,11 +81,9 @@ static TnStatus check_export(const TnModel *model, const TnTuning *tuning)
     const char *path = tuning->export_path;
     if (!*path)
         return api_bad_argument(model->context, "the name of the file to export to is empty");
-    bool is_needed = is_same_file(cx, path, tuning->database_path);
-    vec_each (read, model->paths_read)
-        is_needed |= is_same_file(cx, path, *read);
-    if (is_needed)
-        return api_bad_argument(model->context, "cannot export to %s, which the tuner reads", path);
+    if (strcmp(path, tuning->database_path) == 0)
+        return api_bad_argument(model->context, "cannot export to %s, which is the database", path);
+    file_check_may_replace(cx, path, file_is_unedited(cx, path));
     if (access(path_resolve(cx, path) ? path : path_beside(cx, path, "."), W_OK) != 0)
         cx_fail(cx, "cannot write %s: %s", path, strerror(errno));
     return api_finish(model->context);
@@ -187,7 +169,7 @@ TnStatus tn_tuner_ask(TnTuner *tuner, const TnJob **job)
     cx_release_data(cx, tuner->job.bytes);
     tuner->job = (TnJob){0};
     const Job *next = tuner_ask(tuner->tuner, &tuner->job.number);
-    Bytes bytes = next ? parcel_of_job(cx, next) : (Bytes){0};
+    Bytes bytes = next ? job_serialize(cx, next) : (Bytes){0};
     tuner->job.bytes = bytes.start;
     tuner->job.size_bytes = bytes.count;
     if (!cx->failed)
@@ -205,7 +187,7 @@ static TnStatus tell(TnTuner *tuner, int64_t number, Outcome outcome)
 
 TnStatus tn_tuner_tell(TnTuner *tuner, int64_t number, const void *result, size_t size_bytes)
 {
-    return tell(tuner, number, parcel_outcome(tuner->context->cx, (Bytes){result, size_bytes}));
+    return tell(tuner, number, outcome_deserialize(tuner->context->cx, (Bytes){result, size_bytes}));
 }
 
 TnStatus tn_tuner_lose(TnTuner *tuner, int64_t number, const char *reason)
@@ -222,7 +204,7 @@ TnStatus tn_tuner_end(TnTuner *tuner)
 TnStatus tn_job_run(TnContext *context, const void *job, size_t job_bytes, const char *maybe_runner,
                     const void **result, size_t *result_bytes)
 {
-    Bytes outcome = parcel_run(context->cx, (Bytes){job, job_bytes}, maybe_runner);
+    Bytes outcome = job_run_serialized(context->cx, (Bytes){job, job_bytes}, maybe_runner);
     if (!context->cx->failed) {
         *result = outcome.start;
         *result_bytes = outcome.count;

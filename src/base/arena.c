@@ -161,8 +161,10 @@ void cx_on_destroy(Context *cx, void (*release)(void *), void *resource)
 
 bool cx_fail_for_memory(Context *cx)
 {
-    if (!cx->failed)
-        cx->error = OUT_OF_MEMORY;
+    if (!cx->failed) {
+        cx->error = cx->error_reason = OUT_OF_MEMORY;
+        cx->error_kind = ERROR_NO_MEMORY;
+    }
     cx->failed = true;
     return false;
 }
@@ -242,8 +244,8 @@ void *cx_copy(Context *cx, const void *data, size_t bytes)
 void *cx_alloc_data(Context *cx, size_t bytes)
 {
     void *data = is_denied(cx) ? NULL : new_chunk(&cx->arena->data, bytes);
-    if (!data && !cx->failed)
-        cx_fail(cx, OUT_OF_MEMORY ": cannot hold %zu bytes", bytes);
+    if (!data)
+        cx_fail_as(cx, ERROR_NO_MEMORY, OUT_OF_MEMORY ": cannot hold %zu bytes", bytes);
     return data;
 }
 

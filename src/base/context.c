@@ -65,7 +65,7 @@ static void write_excerpt(Text *text, Location location)
     text_add(text, "^");
 }
 
-static void fail(Context *cx, Location location, const char *format, va_list arguments)
+static void fail(Context *cx, ErrorKind kind, Location location, const char *format, va_list arguments)
 {
     if (cx->failed)
         return;
@@ -79,8 +79,13 @@ static void fail(Context *cx, Location location, const char *format, va_list arg
     if (location.source)
         write_excerpt(&message, location);
     text_add(&message, whole + first_line);
-    if (!cx->failed)
-        cx->error = text_string(&message);
+    const char *reason = cx_substring(cx, whole, first_line);
+    if (cx->failed)
+        return;
+    cx->error = text_string(&message);
+    cx->error_reason = reason;
+    if (cx->error_kind != ERROR_NO_MEMORY)
+        cx->error_kind = kind;
     cx->failed = true;
 }
 
@@ -99,7 +104,7 @@ bool cx_fail(Context *cx, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    fail(cx, cx->blame, format, arguments);
+    fail(cx, ERROR_REFUSAL, cx->blame, format, arguments);
     va_end(arguments);
     return false;
 }
@@ -108,14 +113,23 @@ bool cx_fail_at(Context *cx, Location location, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
-    fail(cx, location.source ? location : cx->blame, format, arguments);
+    fail(cx, ERROR_REFUSAL, location.source ? location : cx->blame, format, arguments);
+    va_end(arguments);
+    return false;
+}
+
+bool cx_fail_as(Context *cx, ErrorKind kind, const char *format, ...)
+{
+    va_list arguments;
+    va_start(arguments, format);
+    fail(cx, kind, cx->blame, format, arguments);
     va_end(arguments);
     return false;
 }
 
 bool cx_lacks_memory(const Context *cx)
 {
-    return cx->failed && strstr(cx->error, OUT_OF_MEMORY);
+    return cx->failed && cx->error_kind == ERROR_NO_MEMORY;
 }
 
 bool cx_take_refusal(Context *cx)

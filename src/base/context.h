@@ -24,6 +24,12 @@ typedef struct Location {
     int offset_bytes;
 } Location;
 
+typedef enum ErrorKind {
+    ERROR_REFUSAL,      /* of the input, or by the system */
+    ERROR_BAD_ARGUMENT, /* of a public function */
+    ERROR_NO_MEMORY,    /* this stays the kind until the public function returns, however the message is reworded */
+} ErrorKind;
+
 typedef struct Context {
     bool failed;
     atomic_bool interrupted;                       /* set by a signal handler or another thread: see `cx_should_stop` */
@@ -33,9 +39,12 @@ typedef struct Context {
     void *warn_user;
     struct PathRead *paths_read; /* base/file.c */
     const char *error;
+    const char *error_reason; /* its first line, without the place */
+    ErrorKind error_kind;
     Location blame;          /* where `cx_fail` points; set while a statement or schedule step is worked on */
     uint32_t next_serial;    /* identity for hashing and ordering, so that output never depends on addresses */
     struct ExprTable *exprs; /* ir/expr.c */
+    struct Map *formulas;    /* ops/definition.c */
     struct Solver *solver;   /* analysis/ */
     struct Arena *arena;
     int64_t allocations;
@@ -65,6 +74,8 @@ char *cx_substring(Context *cx, const char *start, size_t length);
  * A message with a location reads "file:line:column: message", followed by the line and a caret. */
 bool cx_fail(Context *cx, const char *format, ...) PRINTF_LIKE(2);
 bool cx_fail_at(Context *cx, Location location, const char *format, ...) PRINTF_LIKE(3);
+
+bool cx_fail_as(Context *cx, ErrorKind kind, const char *format, ...) PRINTF_LIKE(3);
 
 void cx_warn(Context *cx, const char *format, ...) PRINTF_LIKE(2); /* says nothing after an error */
 

@@ -5,6 +5,7 @@
 #include "base/text.h"
 
 #include <errno.h>
+#include <iconv.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -84,6 +85,18 @@ const uint8_t *file_read_part(Context *cx, const char *path, int64_t offset_byte
     return cx->failed ? NULL : bytes;
 }
 
+int64_t file_size(const char *path)
+{
+    struct stat status;
+    return stat(path, &status) == 0 && S_ISREG(status.st_mode) ? status.st_size : -1;
+}
+
+const char *file_peek(Context *cx, const char *path, int64_t offset_bytes, size_t size_bytes)
+{
+    const uint8_t *bytes = file_size(path) > 0 ? file_read_part(cx, path, offset_bytes, &size_bytes) : NULL;
+    return bytes ? (const char *)bytes : "";
+}
+
 bool file_check_is_fetched(Context *cx, const char *path, const uint8_t *bytes, size_t size_bytes)
 {
     static const char *const page_starts[] = {"<!doctype", "<html", "<head>", "<?xml", "<error>", "<!-- "};
@@ -100,77 +113,55 @@ bool file_check_is_fetched(Context *cx, const char *path, const uint8_t *bytes, 
     return true;
 }
 
-static void append_utf8(Text *text, uint32_t code)
+/* NULL after an error. */
+static const uint8_t *from_utf16(Context *cx, const char *path, const uint8_t *bytes, size_t *size_bytes)
 {
-    static const uint8_t lead[] = {0x00, 0xc0, 0xe0, 0xf0};
-    int extra = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-    char bytes[4] = {(char)(lead[extra] | code >> (6 * extra))};
-    for (int i = 1; i <= extra; i++)
-        bytes[i] = (char)(0x80 | ((code >> (6 * (extra - i))) & 0x3f));
-    text_append(text, bytes, (size_t)extra + 1);
+    size_t room = 2 * *size_bytes, left = *size_bytes;
+    char *in = (char *)bytes, *start = cx_alloc_data(cx, room), *out = start;
+    iconv_t converter = iconv_open("UTF-8", "UTF-16");
+    bool is_open = (intptr_t)converter != -1;
+    if (!is_open || !start || iconv(converter, &in, &left, &out, &room) == (size_t)-1)
+        cx_fail(cx, "cannot read %s as UTF-16: %s", path, strerror(errno));
+    if (is_open)
+        iconv_close(converter);
+    *size_bytes = (size_t)(out - start);
+    return cx->failed ? NULL : (const uint8_t *)start;
 }
 
-static Text decode_utf16(Context *cx, const uint8_t *bytes, size_t size, bool big_endian)
+/* Line ends and Unicode's spaces become the plain ones, and what has no width goes. */
+static void copy_plain(char *out, const uint8_t *bytes, size_t size)
 {
-    Text text = {.cx = cx};
-    uint32_t high = 0;
-    for (size_t i = 0; i + 1 < size; i += 2) {
-        uint32_t unit = (uint32_t)bytes[i + !big_endian] << 8 | bytes[i + big_endian];
-        if ((unit & 0xfc00) == 0xd800)
-            high = unit & 0x3ff;
-        else
-            append_utf8(&text, (unit & 0xfc00) == 0xdc00 ? 0x10000 + (high << 10 | (unit & 0x3ff)) : unit);
-    }
-    return text;
-}
-
-static size_t plain_text(char *out, const uint8_t *bytes, size_t size)
-{
-    static const struct {
-        const char *saved, *plain;
-    } forms[] = {{"\r\n", "\n"},        {"\r", "\n"},         {"\xc2\xa0", " "},   {"\xe2\x80\xaf", " "},
-                 {"\xe2\x80\x87", " "}, {"\xef\xbb\xbf", ""}, {"\xe2\x80\x8b", ""}};
-    size_t length = 0;
+    static const char *const forms[][2] = {{"\r\n", "\n"},  {"\r", "\n"},   {"\u00a0", " "}, {"\u202f", " "},
+                                           {"\u2007", " "}, {"\ufeff", ""}, {"\u200b", ""}};
     for (size_t i = 0; i < size;) {
         int form = bytes[i] == '\r' || bytes[i] >= 0x80 ? 0 : COUNT_OF(forms);
-        while (form < COUNT_OF(forms) && !bytes_start_with(bytes + i, size - i, forms[form].saved))
+        while (form < COUNT_OF(forms) && !bytes_start_with(bytes + i, size - i, forms[form][0]))
             form++;
         if (form == COUNT_OF(forms)) {
-            /* After ASCII, this byte is no UTF-8: it is the non-breaking space of Latin-1 and Windows. */
-            bool is_space = bytes[i] == 0xa0 && (!length || (uint8_t)out[length - 1] < 0x80);
-            out[length++] = (char)(is_space ? ' ' : bytes[i]);
-            i++;
-            continue;
+            *out++ = (char)bytes[i++];
+        } else {
+            out = stpcpy(out, forms[form][1]);
+            i += strlen(forms[form][0]);
         }
-        if (*forms[form].plain)
-            out[length++] = *forms[form].plain;
-        i += strlen(forms[form].saved);
     }
-    return length;
 }
 
 const Source *source_from_bytes(Context *cx, const char *path, const void *bytes, size_t size_bytes)
 {
-    const uint8_t *saved = bytes;
-    bool long_enough = size_bytes >= 2;
-    bool big_endian = long_enough && (bytes_start_with(saved, size_bytes, "\xfe\xff") || (!saved[0] && saved[1]));
-    if (big_endian || (long_enough && (bytes_start_with(saved, size_bytes, "\xff\xfe") || (saved[0] && !saved[1])))) {
-        Text decoded = decode_utf16(cx, saved, size_bytes, big_endian);
-        saved = (const uint8_t *)text_string(&decoded);
-        size_bytes = decoded.length;
-    }
-    if (size_bytes >= MAX_STREAM_BYTES || memchr(saved, 0, size_bytes)) {
+    if (bytes_start_with(bytes, size_bytes, "\xff\xfe") || bytes_start_with(bytes, size_bytes, "\xfe\xff"))
+        bytes = from_utf16(cx, path, bytes, &size_bytes);
+    if (!bytes)
+        return NULL;
+    if (size_bytes >= MAX_STREAM_BYTES || memchr(bytes, 0, size_bytes)) {
         cx_fail(cx, "%s is %s", path,
-                size_bytes >= MAX_STREAM_BYTES ? "too long: text may have 2 GB" : "not a text file");
+                size_bytes >= MAX_STREAM_BYTES ? "too long: text may have 2 GB" : "not a text file in UTF-8");
         return NULL;
     }
-    char *text = file_check_is_fetched(cx, path, saved, size_bytes) ? cx_alloc_data(cx, size_bytes + 1) : NULL;
+    char *text = file_check_is_fetched(cx, path, bytes, size_bytes) ? cx_alloc_data(cx, size_bytes + 1) : NULL;
     if (!text)
         return NULL;
-    text[plain_text(text, saved, size_bytes)] = '\0';
-    Source *source = cx_new(cx, Source);
-    *source = (Source){cx_format(cx, "%s", path), text};
-    return source;
+    copy_plain(text, bytes, size_bytes);
+    return cx_copy(cx, &(Source){cx_format(cx, "%s", path), text}, sizeof(Source));
 }
 
 const Source *source_read(Context *cx, const char *path)
@@ -184,6 +175,12 @@ const char *path_beside(Context *cx, const char *file, const char *path)
 {
     const char *slash = strrchr(file, '/');
     return path[0] == '/' || !slash ? path : cx_format(cx, "%.*s/%s", (int)(slash - file), file, path);
+}
+
+const char *path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
 }
 
 bool path_has_extension(const char *path, const char *extension)

@@ -3,7 +3,7 @@
 #include "base/arena.h"
 
 #include <inttypes.h>
-#include <locale.h>
+#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -98,14 +98,19 @@ void text_close(Text *text)
     text_line(text, "}");
 }
 
+NameList text_split(Context *cx, const char *string, const char *separators)
+{
+    NameList parts = {0};
+    for (string += strspn(string, separators); *string; string += strspn(string, separators)) {
+        vec_push(cx, &parts, cx_substring(cx, string, strcspn(string, separators)));
+        string += strcspn(string, separators);
+    }
+    return parts;
+}
+
 NameList text_words(Context *cx, const char *string)
 {
-    NameList words = {0};
-    for (string += strspn(string, " "); *string; string += strspn(string, " ")) {
-        vec_push(cx, &words, cx_substring(cx, string, strcspn(string, " ")));
-        string += strcspn(string, " ");
-    }
-    return words;
+    return text_split(cx, string, " ");
 }
 
 bool text_has_word(const char *words, const char *word)
@@ -154,21 +159,23 @@ bool bytes_start_with(const uint8_t *bytes, size_t size, const char *prefix)
 
 bool text_is_utf8(const char *string)
 {
-    static const uint32_t least_codes[] = {0, 0x80, 0x800, 0x10000};
-    for (const uint8_t *c = (const uint8_t *)string; *c;) {
-        int extra = (*c >= 0xc0) + (*c >= 0xe0) + (*c >= 0xf0);
-        if ((*c >= 0x80 && !extra) || *c >= 0xf8)
-            return false;
-        uint32_t code = *c++ & (0x7fU >> extra);
-        for (int i = 0; i < extra; i++) {
-            if ((*c & 0xc0) != 0x80)
-                return false;
-            code = code << 6 | (*c++ & 0x3f);
-        }
-        if (code < least_codes[extra] || code > 0x10ffff || (code >= 0xd800 && code < 0xe000))
-            return false;
+    json_t *checked = json_string(string);
+    bool is_utf8 = checked;
+    json_decref(checked);
+    return is_utf8;
+}
+
+const char *text_replace(Context *cx, const char *string, const char *const (*pairs)[2], int count)
+{
+    Text text = {.cx = cx};
+    while (*string) {
+        int pair = 0;
+        while (pair < count && !text_starts_with(string, pairs[pair][0]))
+            pair++;
+        text_append(&text, pair < count ? pairs[pair][1] : string, pair < count ? strlen(pairs[pair][1]) : 1);
+        string += pair < count ? strlen(pairs[pair][0]) : 1;
     }
-    return true;
+    return text_string(&text);
 }
 
 void text_lines(Text *text, const char *lines)
@@ -197,14 +204,13 @@ const char *text_join(Context *cx, NameList parts, const char *separator)
     return text_string(&text);
 }
 
-/* The program that hosts the library may have chosen a decimal comma. */
-static locale_t enter_c_locale(void)
+locale_t locale_enter(const char *name)
 {
-    locale_t c_locale = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    return c_locale ? uselocale(c_locale) : (locale_t)0;
+    locale_t wanted = newlocale(LC_ALL_MASK, name, (locale_t)0);
+    return wanted ? uselocale(wanted) : (locale_t)0;
 }
 
-static void leave_c_locale(locale_t previous)
+void locale_leave(locale_t previous)
 {
     if (previous)
         freelocale(uselocale(previous));
@@ -212,9 +218,9 @@ static void leave_c_locale(locale_t previous)
 
 double text_to_real(const char *digits, char **end)
 {
-    locale_t previous = enter_c_locale();
+    locale_t previous = locale_enter("C");
     double value = strtod(digits, end);
-    leave_c_locale(previous);
+    locale_leave(previous);
     return value;
 }
 
@@ -223,7 +229,7 @@ const char *text_of_real(Context *cx, double value, bool single_precision)
     if (!isfinite(value))
         return isnan(value) ? "nan" : value < 0 ? "-inf" : "inf";
     char digits[40];
-    locale_t previous = enter_c_locale();
+    locale_t previous = locale_enter("C");
     /* %g drops trailing zeros, so starting at 6 digits loses no shorter form. */
     for (int precision = 6; precision <= 17; precision++) {
         (void)snprintf(digits, sizeof digits, "%.*g", precision, value);
@@ -232,7 +238,7 @@ const char *text_of_real(Context *cx, double value, bool single_precision)
         if (single_precision ? (float)read == (float)value && strtof(digits, NULL) == (float)value : read == value)
             break;
     }
-    leave_c_locale(previous);
+    locale_leave(previous);
     return cx_format(cx, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
 }
 

@@ -4,6 +4,7 @@
 
 #include "base/vec.h"
 
+#include <locale.h>
 #include <stdarg.h>
 
 typedef struct Text {
@@ -28,12 +29,20 @@ void text_indent(Text *text);
 void text_lines(Text *text, const char *lines); /* re-indented as a whole, without blank lines at either end */
 
 const char *text_join(Context *cx, NameList parts, const char *separator);
-NameList text_words(Context *cx, const char *string); /* the parts between spaces */
+NameList text_split(Context *cx, const char *string, const char *separators); /* no part is empty */
+NameList text_words(Context *cx, const char *string);                         /* the parts between spaces */
 bool text_has_word(const char *words, const char *word);
 bool text_starts_with(const char *string, const char *start);
 bool text_ends_with(const char *string, const char *ending);
 bool bytes_start_with(const uint8_t *bytes, size_t size, const char *prefix);
 bool text_is_utf8(const char *string);
+
+/* Puts the second of a pair wherever the first stands, in one pass. */
+const char *text_replace(Context *cx, const char *string, const char *const (*pairs)[2], int count);
+
+/* For this thread alone. The program that hosts the library may have chosen a decimal comma, or another encoding. */
+locale_t locale_enter(const char *name);
+void locale_leave(locale_t previous);
 
 /* The shortest decimal that reads back as the same float or double, with "." or "e" in it, in any locale. */
 const char *text_of_real(Context *cx, double value, bool single_precision);

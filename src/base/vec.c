@@ -26,3 +26,9 @@ int names_find(NameList names, const char *name)
             return i;
     return -1;
 }
+
+void names_add(Context *cx, NameList *names, const char *name)
+{
+    if (names_find(*names, name) < 0)
+        vec_push(cx, names, name);
+}

@@ -29,6 +29,7 @@ typedef Vec(int) IntList;
 /* Makes room for one more. If a long array cannot grow, the context fails and the last item gives up its place. */
 void *vec_grow(Context *cx, void *items, int *count, int *capacity, size_t item_bytes);
 
-int names_find(NameList names, const char *name); /* -1 if absent */
+int names_find(NameList names, const char *name);               /* -1 if absent */
+void names_add(Context *cx, NameList *names, const char *name); /* unless it is there */
 
 #endif

@@ -1,4 +1,4 @@
-/* The `tenon` command. It uses nothing of the library but tenon.h. */
+/* The `tenon` command. It uses nothing of the library but tenon.h. The first failure ends it, through `finish`. */
 #ifndef TENON_CLI_CLI_H
 #define TENON_CLI_CLI_H
 
@@ -6,16 +6,17 @@
 
 #define COUNT_OF(array) ((int)(sizeof(array) / sizeof((array)[0])))
 
-/* Functions that return one of these have printed their message. */
 typedef enum Exit { EXIT_OK, EXIT_REFUSED, EXIT_USAGE } Exit;
 
-typedef enum CommandId { BUILD, RUN, VERIFY, BENCH, SHOW, TUNE, REPORT, TARGETS, COMMAND_COUNT } CommandId;
+typedef enum CommandId { BUILD, RUN, VERIFY, BENCH, SHOW, TUNE, REPORT, TARGETS, PASSES, COMMAND_COUNT } CommandId;
 
 typedef enum OptionId {
     OPTION_FOLDER,
     OPTION_EMIT,
     OPTION_DEPFILE,
     OPTION_STAGE,
+    OPTION_AFTER,
+    OPTION_TIME_PASSES,
     OPTION_INPUT,
     OPTION_OUTPUT,
     OPTION_SEED,
@@ -60,7 +61,7 @@ typedef struct Invocation {
 
 typedef struct CommandInfo {
     const char *name;
-    Exit (*perform)(const Invocation *invocation);
+    void (*perform)(const Invocation *invocation);
     const char *usage, *summary;
 } CommandInfo;
 
@@ -87,40 +88,44 @@ void print_help(void);
 void print_command_help(CommandId command);
 
 /* arguments.c */
-Exit parse_command_name(TnContext *context, const char *word, CommandId *command);
-Exit parse_arguments(Invocation *invocation, int count, char **words); /* those after the command */
-void free_arguments(Invocation *invocation);
+CommandId parse_command_name(TnContext *context, const char *word);
+void parse_arguments(Invocation *invocation, int count, char **words); /* those after the command */
+int64_t parse_integer(const char *what, const char *text);
 bool has_extension(const char *word, const char *extension); /* in either case */
+bool is_given(const Invocation *invocation, OptionId option);
 
-/* These give `otherwise`, or leave `*value` as it is, if the option is absent. */
+/* These give `otherwise` if the option is absent. */
 const char *option_text(const Invocation *invocation, OptionId option, const char *otherwise);
 int option_choice(const Invocation *invocation, OptionId option, int otherwise);
-Exit option_integer(const Invocation *invocation, OptionId option, int64_t *value);
-Exit parse_integer(const char *what, const char *text, int64_t *value);
+int64_t option_integer(const Invocation *invocation, OptionId option, int64_t otherwise);
 
 /* main.c */
-Exit fail(Exit status, const char *format, ...) __attribute__((format(printf, 2, 3)));
-Exit check(const Invocation *invocation, TnStatus status);
-void *allocate(int count, size_t item_bytes);      /* zeroed; ends the program if there is no memory */
-char *copy_start(const char *word, size_t length); /* likewise; the caller frees it */
+_Noreturn void finish(Exit status);
+_Noreturn void fail(Exit status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void check(TnStatus status);
+
+/* These last until `finish`. */
+void *allocate(int count, size_t item_bytes); /* zeroed */
+char *copy_start(const char *word, size_t length);
 
 /* settings.c */
-Exit compile(const Invocation *invocation, TnStage stage, TnModel **model);
+TnOptions *make_settings(const Invocation *invocation);
+TnModel *compile(const Invocation *invocation, TnStage stage);
 
 /* commands.c */
-Exit perform_build(const Invocation *invocation);
-Exit perform_run(const Invocation *invocation);
-Exit perform_verify(const Invocation *invocation);
-Exit perform_bench(const Invocation *invocation);
-Exit perform_show(const Invocation *invocation);
-Exit perform_tune(const Invocation *invocation);
-Exit perform_report(const Invocation *invocation);
-Exit perform_targets(const Invocation *invocation);
+void perform_build(const Invocation *invocation);
+void perform_run(const Invocation *invocation);
+void perform_verify(const Invocation *invocation);
+void perform_bench(const Invocation *invocation);
+void perform_show(const Invocation *invocation);
+void perform_tune(const Invocation *invocation);
+void perform_report(const Invocation *invocation);
+void perform_targets(const Invocation *invocation);
+void perform_passes(const Invocation *invocation);
 
 /* tensor_files.c */
-/* Gives each of the `declared` tensors its path from --input or --output, or NULL. */
-Exit assign_paths(const Invocation *invocation, OptionId option, const TnTensor *const *declared, int count,
-                  const char **paths);
+/* The path that --input or --output gives each of the `declared` tensors, or NULL. */
+const char **assign_paths(const Invocation *invocation, OptionId option, const TnTensor *const *declared, int count);
 
 /* reports.c */
 void print_line(void *prefix, const char *message); /* a TnReport, to standard error */

@@ -10,11 +10,17 @@
 
 enum { GRACE_SECONDS = 3 };
 
-/* A signal handler can reach nothing else. */
-static TnContext *running_context;
+typedef struct Allocation {
+    struct Allocation *earlier;
+    max_align_t items[];
+} Allocation;
+
+/* What a signal handler and `finish` need. */
+static TnContext *context;
+static Allocation *allocations;
 static volatile sig_atomic_t caught_signal;
 
-Exit fail(Exit status, const char *format, ...)
+void fail(Exit status, const char *format, ...)
 {
     va_list arguments;
     va_start(arguments, format);
@@ -22,7 +28,7 @@ Exit fail(Exit status, const char *format, ...)
     vfprintf(stderr, format, arguments);
     fputs("\n", stderr);
     va_end(arguments);
-    return status;
+    finish(status);
 }
 
 /* A message that starts with "file:line:" stays so, for editors to follow. */
@@ -33,21 +39,22 @@ static bool has_location(const char *message)
     return digits && colon[1 + digits] == ':';
 }
 
-Exit check(const Invocation *invocation, TnStatus status)
+void check(TnStatus status)
 {
     if (status == TN_OK)
-        return EXIT_OK;
-    const char *message = tn_error(invocation->context);
-    fprintf(stderr, "%s%s\n", has_location(message) ? "" : "tenon: ", message);
-    return status == TN_BAD_ARGUMENT ? EXIT_USAGE : EXIT_REFUSED;
+        return;
+    print_line(has_location(tn_error(context)) ? "" : "tenon: ", tn_error(context));
+    finish(status == TN_BAD_ARGUMENT ? EXIT_USAGE : EXIT_REFUSED);
 }
 
 void *allocate(int count, size_t item_bytes)
 {
-    void *items = calloc((size_t)count + 1, item_bytes);
-    if (!items)
-        exit(fail(EXIT_REFUSED, "out of memory"));
-    return items;
+    Allocation *allocation = calloc(1, sizeof(Allocation) + ((size_t)count + 1) * item_bytes);
+    if (!allocation)
+        fail(EXIT_REFUSED, "out of memory");
+    allocation->earlier = allocations;
+    allocations = allocation;
+    return allocation->items;
 }
 
 char *copy_start(const char *word, size_t length)
@@ -58,7 +65,7 @@ char *copy_start(const char *word, size_t length)
 static void interrupt(int number)
 {
     caught_signal = number;
-    tn_interrupt(running_context);
+    tn_interrupt(context);
     alarm(GRACE_SECONDS);
 }
 
@@ -73,66 +80,68 @@ static void handle_signals(void (*handler)(int))
     }
 }
 
+void finish(Exit status)
+{
+    handle_signals(SIG_DFL);
+    tn_context_destroy(context);
+    for (Allocation *earlier; allocations; allocations = earlier) {
+        earlier = allocations->earlier;
+        free(allocations);
+    }
+    if (caught_signal)
+        raise(caught_signal);
+    if (fflush(stdout) == 0 && !ferror(stdout))
+        exit((int)status);
+    fprintf(stderr, "tenon: cannot write to standard output: %s\n", strerror(errno));
+    exit(EXIT_REFUSED);
+}
+
 static bool is_help(const char *word)
 {
     return strcmp(word, "--help") == 0 || strcmp(word, "-h") == 0;
 }
 
-static Exit perform_command(TnContext *context, const char *name, int count, char **words, bool wants_help)
+static void perform_command(const char *name, int count, char **words, bool wants_help)
 {
-    Invocation invocation = {.context = context};
-    Exit status = parse_command_name(context, name, &invocation.command);
-    if (status)
-        return status;
+    Invocation invocation = {context, .command = parse_command_name(context, name)};
     for (int i = 0; i < count && strcmp(words[i], "--") != 0; i++)
         wants_help = wants_help || is_help(words[i]);
     if (wants_help) {
         print_command_help(invocation.command);
-        return EXIT_OK;
+        return;
     }
-    status = parse_arguments(&invocation, count, words);
-    if (!status)
-        status = commands[invocation.command].perform(&invocation);
-    free_arguments(&invocation);
-    return status;
+    parse_arguments(&invocation, count, words);
+    commands[invocation.command].perform(&invocation);
 }
 
-static Exit perform(TnContext *context, int count, char **words)
+static void perform(int count, char **words)
 {
     static const char *const lone_options[] = {"--help", "--version"};
     if (count == 0)
-        return fail(EXIT_USAGE, "no command was given; `tenon --help` lists them");
+        fail(EXIT_USAGE, "no command was given; `tenon --help` lists them");
     bool wants_help = is_help(words[0]) || strcmp(words[0], "help") == 0;
     if (wants_help && count > 1)
-        return perform_command(context, words[1], 0, NULL, true);
-    if (wants_help) {
+        perform_command(words[1], 0, NULL, true);
+    else if (wants_help)
         print_help();
-        return EXIT_OK;
-    }
-    if (words[0][0] != '-')
-        return perform_command(context, words[0], count - 1, words + 1, false);
-    if (count > 1)
-        return fail(EXIT_USAGE, "expected a command before `%s`; `tenon --help` lists them", words[0]);
-    if (strcmp(words[0], "--version") != 0)
-        return fail(EXIT_USAGE, "unknown option `%s`%s", words[0],
-                    tn_suggest(context, words[0], lone_options, COUNT_OF(lone_options)));
-    printf("tenon %s\n", tn_version());
-    return EXIT_OK;
+    else if (words[0][0] != '-')
+        perform_command(words[0], count - 1, words + 1, false);
+    else if (count > 1)
+        fail(EXIT_USAGE, "expected a command before `%s`; `tenon --help` lists them", words[0]);
+    else if (strcmp(words[0], "--version") == 0)
+        printf("tenon %s\n", tn_version());
+    else
+        fail(EXIT_USAGE, "unknown option `%s`%s", words[0],
+             tn_suggest(context, words[0], lone_options, COUNT_OF(lone_options)));
 }
 
 int main(int count, char **words)
 {
-    running_context = tn_context_create();
-    if (!running_context)
-        return fail(EXIT_REFUSED, "out of memory");
+    context = tn_context_create();
+    if (!context)
+        fail(EXIT_REFUSED, "out of memory");
     signal(SIGXFSZ, SIG_IGN); /* a write past the limit on file sizes then fails like any other */
     handle_signals(interrupt);
-    Exit status = perform(running_context, count - 1, words + 1);
-    handle_signals(SIG_DFL);
-    tn_context_destroy(running_context);
-    if (caught_signal)
-        raise(caught_signal);
-    if (fflush(stdout) != 0 || ferror(stdout))
-        return fail(EXIT_REFUSED, "cannot write to standard output: %s", strerror(errno));
-    return status;
+    perform(count - 1, words + 1);
+    finish(EXIT_OK);
 }

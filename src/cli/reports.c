@@ -1,6 +1,7 @@
 /* What `run` and `bench` print. */
 #include "cli.h"
 
+#include <jansson.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
@@ -46,13 +47,12 @@ static Unit unit_of(const TnMeasurement *measurement)
 
 static TnLayerTime total_of(const TnMeasurement *measurement)
 {
-    return (TnLayerTime){"total",
-                         measurement->latency_us,
-                         measurement->instructions,
-                         measurement->cycles,
-                         measurement->macs,
-                         measurement->offloaded_macs,
-                         NULL};
+    return (TnLayerTime){.name = "total",
+                         .latency_us = measurement->latency_us,
+                         .instructions = measurement->instructions,
+                         .cycles = measurement->cycles,
+                         .macs = measurement->macs,
+                         .offloaded_macs = measurement->offloaded_macs};
 }
 
 static double cost_of(TnLayerTime row)
@@ -67,9 +67,27 @@ static void print_row(int name_width, Unit unit, TnLayerTime row, double share)
         printf(" %14lld", (long long)row.macs);
     if (row.macs && cost_of(row) > 0)
         printf(" %9.2f", unit.rate_of_one_mac * (double)row.macs / cost_of(row));
-    if (row.why_on_cpu)
-        printf("%*s  on the CPU: %s", row.macs ? 0 : 15, "", row.why_on_cpu);
     puts("");
+}
+
+/* Layers with the same remarks are listed together. */
+static void print_remarks(const TnLayerTime *layers, int count)
+{
+    for (int i = 0; i < count; i++) {
+        const char *text = layers[i].remarks_text;
+        int first = 0;
+        while (strcmp(layers[first].remarks_text, text) != 0)
+            first++;
+        if (first < i || !*text)
+            continue;
+        for (int j = i; j < count; j++)
+            if (strcmp(layers[j].remarks_text, text) == 0)
+                printf("%s%s", j == i ? "\n" : ", ", layers[j].name);
+        printf(":\n  ");
+        for (const char *c = text; *c; c++)
+            printf(*c == '\n' ? "%c  " : "%c", *c);
+        puts("");
+    }
 }
 
 void print_measurement(const TnMeasurement *measurement)
@@ -101,49 +119,55 @@ void print_measurement(const TnMeasurement *measurement)
         printf("Cycles are modelled, not measured, and leave out the CPU's work: %s.\n", measurement->cycle_model);
     if (measurement->is_emulated && measurement->latency_us > 0)
         puts("These are the emulator's times, which say little about the real machine; see --runner.");
+    print_remarks(measurement->layers, measurement->layer_count);
 }
 
-static void print_text_json(const char *key, const char *text)
+/* NULL, which leaves a key out, unless it applies. */
+static json_t *integer_if(bool applies, int64_t value)
 {
-    printf(", \"%s\": \"", key);
-    for (const unsigned char *c = (const unsigned char *)text; *c; c++)
-        printf(*c < ' ' || *c == '"' || *c == '\\' ? "\\u%04x" : "%c", *c);
-    printf("\"");
+    return applies ? json_integer(value) : NULL;
 }
 
-static void print_cost_json(const TnMeasurement *measurement, Unit unit, TnLayerTime row)
+static json_t *remarks_json(TnLayerTime row)
 {
-    printf("\"%s\": %.*f, \"macs\": %lld", unit.key, 2 * unit.decimals, cost_of(row), (long long)row.macs);
-    if (measurement->has_accelerator)
-        printf(", \"offloaded_macs\": %lld", (long long)row.offloaded_macs);
-    if (row.why_on_cpu)
-        print_text_json("why_on_cpu", row.why_on_cpu);
+    json_t *list = row.remark_count ? json_array() : NULL;
+    for (int i = 0; i < row.remark_count; i++) {
+        const TnRemark *remark = &row.remarks[i];
+        json_array_append_new(list, json_pack("{s:b, s:s, s:s, s:s*, s:s*}", "used", !remark->why_not, "kind",
+                                              remark->kind, "subject", remark->subject, "stage", remark->stage,
+                                              "why_not", remark->why_not));
+    }
+    return list;
 }
 
-/* A layer's name is a `.tn` name, so it needs no escapes. */
-void print_measurement_json(const TnMeasurement *measurement)
+static json_t *row_json(const TnMeasurement *measurement, const char *name, TnLayerTime row)
 {
     Unit unit = unit_of(measurement);
-    printf("{");
-    print_cost_json(measurement, unit, total_of(measurement));
-    printf(", \"workspace_bytes\": %lld, \"constant_bytes\": %lld", (long long)measurement->workspace_bytes,
-           (long long)measurement->constant_bytes);
-    if (measurement->code_bytes)
-        printf(", \"code_bytes\": %lld, \"static_data_bytes\": %lld", (long long)measurement->code_bytes,
-               (long long)measurement->static_data_bytes);
-    if (measurement->stack_bytes)
-        printf(", \"stack_bytes\": %lld", (long long)measurement->stack_bytes);
-    if (measurement->is_emulated)
-        printf(", \"emulated\": true");
-    if (measurement->cycle_model)
-        print_text_json("cycles_modelled", measurement->cycle_model);
-    printf(", \"kernels\": [");
-    for (int i = 0; i < measurement->layer_count; i++) {
-        printf("%s{\"name\": \"%s\", ", i ? ", " : "", measurement->layers[i].name);
-        print_cost_json(measurement, unit, measurement->layers[i]);
-        printf("}");
-    }
-    puts("]}");
+    json_t *cost = unit.decimals ? json_real(cost_of(row)) : json_integer((json_int_t)cost_of(row));
+    return json_pack("{s:s*, s:o, s:I, s:o*, s:s*, s:o*}", "name", name, unit.key, cost, "macs", (json_int_t)row.macs,
+                     "offloaded_macs", integer_if(measurement->has_accelerator, row.offloaded_macs), "why_on_cpu",
+                     row.why_on_cpu, "remarks", remarks_json(row));
+}
+
+void print_measurement_json(const TnMeasurement *measurement)
+{
+    json_t *root = row_json(measurement, NULL, total_of(measurement)), *kernels = json_array();
+    bool is_whole = true;
+    for (int i = 0; i < measurement->layer_count; i++)
+        is_whole &=
+            !json_array_append_new(kernels, row_json(measurement, measurement->layers[i].name, measurement->layers[i]));
+    json_t *sizes = json_pack(
+        "{s:I, s:I, s:o*, s:o*, s:o*, s:o*, s:s*, s:o}", "workspace_bytes", (json_int_t)measurement->workspace_bytes,
+        "constant_bytes", (json_int_t)measurement->constant_bytes, "code_bytes",
+        integer_if(measurement->code_bytes, measurement->code_bytes), "static_data_bytes",
+        integer_if(measurement->code_bytes, measurement->static_data_bytes), "stack_bytes",
+        integer_if(measurement->stack_bytes, measurement->stack_bytes), "emulated",
+        measurement->is_emulated ? json_true() : NULL, "cycles_modelled", measurement->cycle_model, "kernels", kernels);
+    is_whole &= !json_object_update_new(root, sizes) && !json_dumpf(root, stdout, JSON_REAL_PRECISION(10));
+    json_decref(root);
+    if (!is_whole)
+        fail(EXIT_REFUSED, "cannot print the measurement as JSON");
+    puts("");
 }
 
 void print_line(void *prefix, const char *message)

@@ -12,7 +12,7 @@ enum {
 enum { TERM_COLUMNS = 34 };
 
 /* In the order of TnEmit, TnProject and TnStage. */
-static const char *const emit_choices[] = {"c", "static", "shared", "mlf", NULL};
+static const char *const emit_choices[] = {"c", "static", "shared", "mlf", "object", NULL};
 static const char *const project_choices[] = {"cmake", "zephyr", "arduino", NULL};
 static const char *const stage_choices[] = {"graph", "loops", "scheduled", "lowered", NULL};
 
@@ -26,17 +26,20 @@ const CommandInfo commands[COMMAND_COUNT] = {
     [TUNE]    = {"tune",    perform_tune,    " FILE --db PATH", "Search for faster schedules"},
     [REPORT]  = {"report",  perform_report,  " FILE -o PAGE.html", "Write a page about the build"},
     [TARGETS] = {"targets", perform_targets, "",             "List the built-in targets"},
+    [PASSES]  = {"passes",  perform_passes,  "",             "List the passes of the compiler"},
 };
 
 const OptionInfo options[OPTION_COUNT] = {
     [OPTION_FOLDER]    = {"-o",          "PATH",    ONE_VALUE, 1 << BUILD | 1 << REPORT, "The folder for NAME.c, NAME.h and NAME.json; or the page", NULL},
-    [OPTION_EMIT]      = {"--emit",      "c|static|shared|mlf", ONE_VALUE, 1 << BUILD, "Only the C (default), or a library as well", emit_choices},
+    [OPTION_EMIT]      = {"--emit",      "c|static|shared|mlf|object", ONE_VALUE, 1 << BUILD, "Only the C (default), or a library as well", emit_choices},
     [OPTION_DEPFILE]   = {"--depfile",   "FILE.d",  ONE_VALUE, 1 << BUILD,  "Also write what NAME.c depends on, for make", NULL},
     [OPTION_STAGE]     = {"--stage",     "graph|loops|scheduled|lowered", ONE_VALUE, 1 << SHOW, "What to print (default: scheduled)", stage_choices},
+    [OPTION_AFTER]     = {"--after",     "PASS",    ONE_VALUE, 1 << SHOW,   "Print the result of one of `tenon passes` instead", NULL},
+    [OPTION_TIME_PASSES] = {"--time-passes", "",    NO_VALUE,  WRITING_C | 1 << SHOW, "Say how long each pass of the compiler takes", NULL},
     [OPTION_INPUT]     = {"--input",     "X.npy",   FILE_LIST, RUNNING,     "Inputs (.npy, .npz, .bin), in order or as name=X (default: random)", NULL},
     [OPTION_OUTPUT]    = {"--output",    "Y.npy",   FILE_LIST, 1 << RUN,    "Where the outputs go, given likewise (default: a summary)", NULL},
     [OPTION_SEED]      = {"--seed",      "N",       ONE_VALUE, RUNNING,     "The seed of the random inputs (default 0)", NULL},
-    [OPTION_CASES]     = {"--cases",     "N",       ONE_VALUE, 1 << VERIFY, "How many random cases to check (default 2)", NULL},
+    [OPTION_CASES]     = {"--cases",     "N",       ONE_VALUE, RUNNING,     "How many cases are drawn (default 1; 2 to verify), or are in a raw input", NULL},
     [OPTION_SECONDS]   = {"--seconds",   "S",       ONE_VALUE, 1 << BENCH | 1 << REPORT | 1 << TUNE, "How long to measure (default 0.5) or to search (default 60)", NULL},
     [OPTION_JSON]      = {"--json",      "",        NO_VALUE,  1 << BENCH,  "Print one JSON object", NULL},
     [OPTION_TARGET]    = {"--target",    "T",       ONE_VALUE, COMPILING,   "host (default), one of `tenon targets`, a file or a TVM string", NULL},
@@ -54,9 +57,9 @@ const OptionInfo options[OPTION_COUNT] = {
     [OPTION_REQUANTIZE] = {"--requantize", "exact|native", ONE_VALUE, COMPILING, "With native, the accelerator rounds (default: exact)", NULL},
     [OPTION_STRICT_FP] = {"--strict-fp", "",        NO_VALUE,  COMPILING,   "Keep floating-point operations as they are written", NULL},
     [OPTION_IO_INSIDE] = {"--io-in-workspace", "",  NO_VALUE,  COMPILING,   "Put inputs and outputs in the workspace too", NULL},
-    [OPTION_LIMIT]     = {"--workspace-limit", "BYTES", ONE_VALUE, COMPILING, "Run layers in strips until the workspace fits", NULL},
+    [OPTION_LIMIT]     = {"--workspace-limit", "BYTES", ONE_VALUE, COMPILING, "Give up speed until the workspace fits", NULL},
 
-    [OPTION_POOL]              = {"--pool",              "NAME[=BYTES]", REPEATS,   WRITING_C,  "A piece of the workspace; give the fastest first", NULL},
+    [OPTION_POOL]              = {"--pool",              "NAME[=BYTES]", REPEATS,   WRITING_C | 1 << SHOW, "A piece of the workspace; give the fastest first", NULL},
     [OPTION_CONSTANT_POOL]     = {"--constant-pool",     "NAME[=BYTES]", REPEATS,   WRITING_C,  "Your own memory for the most used constants", NULL},
     [OPTION_WORKSPACE_SECTION] = {"--workspace-section", "SECTION",      ONE_VALUE, 1 << BUILD, "Define the workspace, in this linker section", NULL},
     [OPTION_CONSTANT_SECTION]  = {"--constant-section",  "SECTION",      ONE_VALUE, 1 << BUILD, "The linker section of the constants", NULL},

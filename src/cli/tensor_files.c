@@ -3,7 +3,6 @@
 #include "cli.h"
 
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -21,68 +20,51 @@ static int named_tensor(Words names, const char *word)
 }
 
 /* "y=out.npy" is taken for a mistaken name; but "./y=out.npy", and a file or a first folder that exists, for paths. */
-static Exit check_is_path(const Invocation *invocation, const char *role, Words names, const char *word)
+static void check_is_path(const Invocation *invocation, const char *role, Words names, const char *word)
 {
     size_t length = strcspn(word, "=/");
-    char *first_part = copy_start(word, strcspn(word, "/"));
-    bool exists = access(first_part, F_OK) == 0;
-    free(first_part);
-    if (word[length] != '=' || exists)
-        return EXIT_OK;
-    char *name = copy_start(word, length);
-    Exit status = fail(EXIT_USAGE, "the model has no %s `%s`%s", role, name,
-                       tn_suggest(invocation->context, name, names.items, names.count));
-    free(name);
-    return status;
+    if (word[length] != '=' || access(copy_start(word, strcspn(word, "/")), F_OK) == 0)
+        return;
+    const char *name = copy_start(word, length);
+    fail(EXIT_USAGE, "the model has no %s `%s`%s", role, name,
+         tn_suggest(invocation->context, name, names.items, names.count));
 }
 
-static Exit fail_count(OptionId option, Words words, const TnTensor *const *declared, int count)
+static void fail_count(OptionId option, Words words, const TnTensor *const *declared, int count)
 {
     fprintf(stderr, "tenon: %d file%s given with %s, but the model has %d %s%s%s", words.count,
             words.count == 1 ? " was" : "s were", options[option].name, count, options[option].name + 2,
             count == 1 ? "" : "s", count ? ":\n" : "\n");
     for (int i = 0; i < count; i++)
         fprintf(stderr, "  %s: %s\n", tn_tensor_name(declared[i]), tn_tensor_type_text(declared[i]));
-    return EXIT_REFUSED;
+    finish(EXIT_REFUSED);
 }
 
-static Exit assign_named(const Invocation *invocation, OptionId option, Words names, const char **paths)
+const char **assign_paths(const Invocation *invocation, OptionId option, const TnTensor *const *declared, int count)
 {
-    const char *role = options[option].name + 2;
-    Words words = invocation->values[option];
-    Exit status = EXIT_OK;
-    for (int i = 0; i < words.count && !status; i++) {
-        int tensor = named_tensor(names, words.items[i]);
-        if (tensor < 0)
-            status = check_is_path(invocation, role, names, words.items[i]);
-        else if (paths[tensor])
-            status = fail(EXIT_USAGE, "the %s `%s` is given twice", role, names.items[tensor]);
-        else
-            paths[tensor] = words.items[i] + strlen(names.items[tensor]) + 1;
-    }
-    return status;
-}
-
-Exit assign_paths(const Invocation *invocation, OptionId option, const TnTensor *const *declared, int count,
-                  const char **paths)
-{
+    const char *role = options[option].name + 2, **paths = allocate(count, sizeof *paths);
     Words words = invocation->values[option], names = {allocate(count, sizeof(const char *)), count};
     Words unnamed = {allocate(words.count, sizeof(const char *)), 0};
     for (int i = 0; i < count; i++)
         names.items[i] = tn_tensor_name(declared[i]);
-    for (int i = 0; i < words.count; i++)
-        if (named_tensor(names, words.items[i]) < 0)
+    for (int i = 0; i < words.count; i++) {
+        int tensor = named_tensor(names, words.items[i]);
+        if (tensor < 0) {
+            check_is_path(invocation, role, names, words.items[i]);
             unnamed.items[unnamed.count++] = words.items[i];
-    Exit status = assign_named(invocation, option, names, paths);
+        } else if (paths[tensor]) {
+            fail(EXIT_USAGE, "the %s `%s` is given twice", role, names.items[tensor]);
+        } else {
+            paths[tensor] = words.items[i] + strlen(names.items[tensor]) + 1;
+        }
+    }
 
     bool is_shared = unnamed.count == 1 && has_extension(unnamed.items[0], ".npz");
     bool may_be_fewer = is_shared || (option == OPTION_OUTPUT && !unnamed.count);
-    if (!status && (words.count > count || (words.count < count && !may_be_fewer)))
-        status = fail_count(option, words, declared, count);
-    for (int i = 0, next = 0; i < count && unnamed.count && !status; i++)
+    if (words.count > count || (words.count < count && !may_be_fewer))
+        fail_count(option, words, declared, count);
+    for (int i = 0, next = 0; i < count && unnamed.count; i++)
         if (!paths[i])
             paths[i] = unnamed.items[is_shared ? 0 : next++];
-    free(names.items);
-    free(unnamed.items);
-    return status;
+    return paths;
 }

@@ -1,19 +1,12 @@
+/* The ways into the pipeline, and its small passes. */
 #include "analysis/check.h"
 #include "base/file.h"
 #include "compile/passes.h"
-#include "graph/passes.h"
-#include "memory/pools.h"
+#include "graph/macs.h"
+#include "ir/verify.h"
+#include "lower/vector_code.h"
 
-bool blame_layer(Context *cx, const Graph *graph, const Layer *layer)
-{
-    if (graph->is_lone_kernel || cx->interrupted)
-        return false;
-    const char *error = cx_take_error(cx);
-    cx->blame = (Location){0};
-    return cx_fail(cx, "%s\nin the layer `%s`", error, layer->name);
-}
-
-static bool lay_over(Context *cx, Graph *graph, const CompileOptions *options)
+bool lay_over(Context *cx, Graph *graph, const CompileOptions *options)
 {
     vec_each (path, options->overlay_paths) {
         const Source *source = source_read(cx, *path);
@@ -27,9 +20,8 @@ static bool lay_over(Context *cx, Graph *graph, const CompileOptions *options)
 }
 
 /* Tenon places constants, so they can be aligned; other tensors may be the caller's. */
-static bool check_alignments(Context *cx, Graph *graph, const CompileOptions *options)
+static bool check_alignments(Context *cx, const Graph *graph)
 {
-    (void)options;
     vec_each (item, graph->layers) {
         const Layer *layer = *item;
         for (int i = 0; i < layer->kernel->params.count; i++) {
@@ -43,117 +35,131 @@ static bool check_alignments(Context *cx, Graph *graph, const CompileOptions *op
     return true;
 }
 
-static bool check_user_kernels(Context *cx, Graph *graph, const CompileOptions *options)
+bool check_user_kernels(Context *cx, Graph *graph, const CompileOptions *options)
 {
     (void)options;
     vec_each (layer, graph->layers)
-        if ((*layer)->kernel && !check_proc(cx, (*layer)->kernel))
+        if ((*layer)->kernel && !check_layer(cx, *layer))
             return blame_layer(cx, graph, *layer);
     return true;
 }
 
-static bool fuse_layers(Context *cx, Graph *graph, const CompileOptions *options)
-{
-    return graph_fuse(cx, graph) && (!allows_fast_algorithms(options) || graph_join_moves(cx, graph));
-}
-
-static bool settle_definitions(Context *cx, Graph *graph, const CompileOptions *options)
+bool settle_definitions(Context *cx, Graph *graph, const CompileOptions *options)
 {
     (void)options;
     vec_each (layer, graph->layers) {
         if (!check_iterations(cx, (*layer)->kernel))
             return blame_layer(cx, graph, *layer);
-        (*layer)->kernel_inputs = (*layer)->inputs;
+        if (schedule_asks_for_rewrites((*layer)->schedule))
+            (*layer)->schedule = (CommandList){(*layer)->schedule.items + 1, (*layer)->schedule.count - 1, 0};
         if (!(*layer)->macs)
             (*layer)->macs = kernel_count_macs(cx, (*layer)->kernel);
     }
-    return !cx->failed;
+    return !cx->failed && check_alignments(cx, graph);
+}
+
+static void count_offloaded(Context *cx, Layer *layer)
+{
+    if (stmt_calls_device(layer->lowered.proc->body)) {
+        remarks_add(cx, &layer->remarks, remark_on_accelerator(NULL));
+        layer->lowered.offloaded_macs = kernel_count_offloaded_macs(cx, layer->lowered.proc, layer->macs);
+    }
 }
 
 bool lower_layer(Context *cx, Layer *layer, const LowerOptions *options)
 {
-    layer->lowered = layer->twin ? layer->twin->lowered : lower_kernel(cx, layer->scheduled, options);
-    if (cx_should_stop(cx))
-        return false;
-    if (stmt_calls_device(layer->lowered->body)) {
-        layer->why_on_cpu = NULL;
-        layer->offloaded_macs = kernel_count_offloaded_macs(cx, layer->lowered, layer->macs);
-    }
-    return true;
+    LowerOptions own = *options;
+    own.remarks = &layer->remarks;
+    layer->lowered.proc = lower_kernel(cx, layer->lowered.hoisted, &own);
+    if (!cx_should_stop(cx))
+        count_offloaded(cx, layer);
+    return !cx->failed;
 }
 
-static bool lower_layers(Context *cx, Graph *graph, const CompileOptions *options)
-{
-    vec_each (layer, graph->layers)
-        if (!lower_layer(cx, *layer, &options->lower))
-            return blame_layer(cx, graph, *layer);
-    return true;
-}
-
-static bool check_pools(Context *cx, Graph *graph, const CompileOptions *options)
+bool check_lowered_layers(Context *cx, Graph *graph, const CompileOptions *options)
 {
     (void)options;
-    return pools_check_limits(cx, graph->pools);
-}
-
-static const struct {
-    Stage stage; /* the first that needs the pass */
-    Pass *run;
-} passes[] = {
-    {STAGE_GRAPH, lay_over},
-    {STAGE_GRAPH, check_user_kernels},
-    {STAGE_LOOPS, tabulate_byte_functions},
-    {STAGE_LOOPS, prefer_unsigned_data},
-    {STAGE_LOOPS, define_layers},
-    {STAGE_LOOPS, replace_before_fusion},
-    {STAGE_LOOPS, fuse_layers},
-    {STAGE_LOOPS, replace_after_fusion},
-    {STAGE_LOOPS, settle_definitions},
-    {STAGE_LOOPS, check_alignments},
-    {STAGE_SCHEDULED, schedule_layers},
-    {STAGE_LOWERED, hoist_constants},
-    {STAGE_LOWERED, bound_constants},
-    {STAGE_LOWERED, lower_layers},
-    {STAGE_LOWERED, fit_workspace},
-    {STAGE_LOWERED, check_pools},
-};
-
-/* Strips are part of the schedule, but only the plan tells which are needed. */
-static Stage last_to_run(const CompileOptions *options, Stage last)
-{
-    return last == STAGE_SCHEDULED && options->has_workspace_limit ? STAGE_LOWERED : last;
+    vec_each (layer, graph->layers) {
+        cx->blame = (*layer)->lowered.proc->location;
+        if (!(*layer)->lowered.twin && !verify_proc(cx, (*layer)->lowered.proc))
+            return blame_layer(cx, graph, *layer);
+        count_offloaded(cx, *layer);
+    }
+    return true;
 }
 
 Graph *compile_graph(Context *cx, Graph *graph, const CompileOptions *options, Stage first, Stage last)
 {
-    for (int i = 0; graph && i < COUNT_OF(passes) && passes[i].stage <= last_to_run(options, last); i++) {
-        cx->blame = (Location){0};
-        if (cx_should_stop(cx) || (passes[i].stage >= first && !passes[i].run(cx, graph, options)))
-            graph = NULL;
-    }
-    cx->blame = (Location){0};
-    return cx->failed ? NULL : graph;
+    return run_passes(cx, graph, options, first == STAGE_GRAPH ? 0 : stage_last_pass(first - 1) + 1,
+                      stage_last_pass(last));
 }
 
-static ReadOptions read_options(const CompileOptions *options, Stage last)
+static Graph *read_graph(Context *cx, const char *path, const Source *source, const CompileOptions *options, Stage last)
 {
-    return (ReadOptions){.entry = options->entry,
-                         .dimensions = options->dimensions,
-                         .fixed_inputs = options->fixed_inputs,
-                         .strict_fp = options->lower.strict_fp,
-                         .overlay_paths = options->overlay_paths,
-                         .target_instrs = options->lower.target->instrs,
-                         .may_stay_symbolic = last_to_run(options, last) != STAGE_LOWERED};
+    ReadOptions read = {.entry = options->entry,
+                        .dimensions = options->dimensions,
+                        .fixed_inputs = options->fixed_inputs,
+                        .strict_fp = options->lower.strict_fp,
+                        .overlay_paths = options->overlay_paths,
+                        .target_instrs = options->lower.target->instrs,
+                        .may_stay_symbolic = last != STAGE_LOWERED};
+    return source ? frontend_read_source(cx, source, &read) : frontend_read_file(cx, path, &read);
+}
+
+static Graph *warn_of_unused_records(Context *cx, Graph *graph, const CompileOptions *options, int last)
+{
+    bool is_unused = graph && options->tuned_keys.count && last >= stage_last_pass(STAGE_SCHEDULED);
+    for (int i = 0; is_unused && i < graph->layers.count; i++)
+        is_unused = !graph->layers.items[i]->scheduled.is_in_database;
+    if (is_unused)
+        cx_warn(cx, "none of the tuning records is for a layer of this model, on %s with %d thread%s",
+                options->lower.target->name, options->lower.threads, options->lower.threads == 1 ? "" : "s");
+    return graph;
+}
+
+/* What a limit costs shows only in the plan, and so the result of an earlier pass is made once that is known. */
+static Graph *compile_until(Context *cx, const char *path, const Source *source, const CompileOptions *given, int last)
+{
+    Graph *graph = read_graph(cx, path, source, given, pass_info(last).stage);
+    if (!graph || !has_limit(given) || pass_info(last).stage == STAGE_GRAPH ||
+        (graph->is_lone_kernel && graph->layers.items[0]->kernel->sizes.count))
+        return warn_of_unused_records(cx, run_passes(cx, graph, given, 0, last), given, last);
+    CompileOptions options = *given;
+    void (*warn)(void *, const char *) = cx->warn;
+    Graph *result = compile_within_limits(cx, graph, &options);
+    bool has_strips = false; /* which are part of the schedule */
+    for (int i = 0; result && i < result->layers.count; i++)
+        has_strips |= result->layers.items[i]->scheduled.strip_count > 0;
+    cx->warn = NULL;
+    if (result && last != stage_last_pass(STAGE_LOWERED) && !(has_strips && last == stage_last_pass(STAGE_SCHEDULED)))
+        result = run_passes(cx, graph, &options, 0, last);
+    cx->warn = warn;
+    return warn_of_unused_records(cx, result, given, last);
 }
 
 Graph *compile_file(Context *cx, const char *path, const CompileOptions *options, Stage last)
 {
-    ReadOptions read = read_options(options, last);
-    return compile_graph(cx, frontend_read_file(cx, path, &read), options, STAGE_GRAPH, last);
+    return compile_until(cx, path, NULL, options, stage_last_pass(last));
 }
 
 Graph *compile_source(Context *cx, const Source *source, const CompileOptions *options, Stage last)
 {
-    ReadOptions read = read_options(options, last);
-    return compile_graph(cx, frontend_read_source(cx, source, &read), options, STAGE_GRAPH, last);
+    return compile_until(cx, NULL, source, options, stage_last_pass(last));
+}
+
+const char *compile_print_after(Context *cx, const char *path, const Source *source, const CompileOptions *options,
+                                int pass)
+{
+    const Graph *graph = compile_until(cx, path, source, options, pass);
+    Stage stage = pass_info(pass).stage;
+    for (int i = 0; graph && i < graph->layers.count; i++)
+        stage = graph->layers.items[i]->kernel ? stage : STAGE_GRAPH;
+    if (!graph)
+        return NULL;
+    Text text = {.cx = cx};
+    text_add(&text, compile_print(cx, graph, options, stage));
+    for (int i = 0; pass_chooses_vectors(pass) && i < graph->layers.count; i++)
+        print_as_comment(&text, cx_format(cx, "The vectors of %s:\n%s", graph->layers.items[i]->name,
+                                          vector_code_print(cx, graph->layers.items[i]->lowered.proc)));
+    return text_string(&text);
 }

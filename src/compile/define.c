@@ -22,18 +22,12 @@ static bool make_view(const Graph *graph, Tensor *input, Tensor *result)
 
 static bool can_fold(const Graph *graph, const Layer *layer)
 {
-    bool folds = true;
+    bool folds = !layer->kernel->is_check;
     vec_each (input, layer->inputs)
         folds &= (*input)->data != NULL;
     vec_each (output, layer->outputs)
         folds &= !graph_is_edge(graph, *output);
     return folds;
-}
-
-bool allows_fast_algorithms(const CompileOptions *options)
-{
-    const Target *target = options->lower.target;
-    return target->l2_bytes && target->vector_bytes && !options->lower.strict_fp && !options->has_workspace_limit;
 }
 
 bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
@@ -48,7 +42,6 @@ bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
     vec_each (item, graph->layers) {
         Layer *layer = *item;
         bool may_drop = !layer->has_schedule && !layer->replacement;
-        layer->may_use_fast_algorithm = allows_fast_algorithms(options) && !layer->replacement;
         cx->blame = layer->location;
         if (may_drop && layer->op && layer->op->properties & OPERATOR_IS_VIEW &&
             make_view(graph, layer->inputs.items[0], layer->outputs.items[0]))

@@ -2,7 +2,8 @@
  * inputs, then run layers in strips, for ever smaller budgets.
  *
  * The budgets do not depend on the limit, which only says where to stop. So the least size that a refusal names is
- * exactly the least limit that is accepted. */
+ * exactly the least limit that is accepted. limit.c says so, if no plan fits. */
+#include "compile/constants.h"
 #include "compile/passes.h"
 #include "memory/backwards.h"
 #include "memory/plan.h"
@@ -21,6 +22,7 @@ typedef struct Fitting {
     Graph *graph;
     const CompileOptions *options;
     Graph whole; /* before any strips */
+    Graph least; /* with the smallest plan so far */
     const Strips *strips;
     Map layers; /* by a description of the run */
     bool goes_backwards;
@@ -30,37 +32,38 @@ typedef struct Fitting {
 static const Proc *opposite_of(Fitting *fitting, const Layer *layer)
 {
     Context *cx = fitting->cx;
-    if (!map_get(&fitting->opposites, layer->lowered)) {
-        const Proc *backwards =
-            layer->locals.count && !layer->has_schedule ? kernel_copy_backwards(cx, layer->scheduled) : NULL;
+    if (!map_get(&fitting->opposites, layer->lowered.proc)) {
+        const Proc *backwards = layer->memory.locals.count && !layer->has_schedule
+                                    ? kernel_copy_backwards(cx, layer->lowered.hoisted)
+                                    : NULL;
         const Proc *opposite = backwards ? lower_kernel(cx, backwards, &fitting->options->lower) : NULL;
         if (cx_take_refusal(cx) || !opposite)
-            opposite = layer->lowered;
-        map_put(cx, &fitting->opposites, layer->lowered, opposite);
-        map_put(cx, &fitting->opposites, opposite, layer->lowered);
+            opposite = layer->lowered.proc;
+        map_put(cx, &fitting->opposites, layer->lowered.proc, opposite);
+        map_put(cx, &fitting->opposites, opposite, layer->lowered.proc);
     }
-    return map_get(&fitting->opposites, layer->lowered);
+    return map_get(&fitting->opposites, layer->lowered.proc);
 }
 
 static void turn_copies_round(Fitting *fitting)
 {
     vec_each (layer, fitting->graph->layers)
-        (*layer)->lowered = opposite_of(fitting, *layer);
+        (*layer)->lowered.proc = opposite_of(fitting, *layer);
     fitting->goes_backwards = !fitting->goes_backwards;
 }
 
 /* All copies go one way, so that layers which are alike still share their code. */
-static bool plan_tightly(Fitting *fitting, int64_t *layer_bytes)
+static bool plan_tightly(Fitting *fitting, bool measures)
 {
     Graph *graph = fitting->graph;
     const LowerOptions *options = &fitting->options->lower;
-    memory_plan(fitting->cx, graph, options, true, layer_bytes);
+    memory_plan(fitting->cx, graph, options, true, measures);
     int64_t forwards_bytes = graph->workspace_bytes;
     turn_copies_round(fitting);
-    if (memory_plan(fitting->cx, graph, options, true, NULL) && graph->workspace_bytes < forwards_bytes)
+    if (memory_plan(fitting->cx, graph, options, true, false) && graph->workspace_bytes < forwards_bytes)
         return true;
     turn_copies_round(fitting);
-    return memory_plan(fitting->cx, graph, options, true, NULL);
+    return memory_plan(fitting->cx, graph, options, true, false);
 }
 
 static Layer *layer_for(Fitting *fitting, Run run)
@@ -75,8 +78,17 @@ static Layer *layer_for(Fitting *fitting, Run run)
     return map_get_name(&fitting->layers, key);
 }
 
-/* The least limit under which the attempt is taken. The graph is left with its plan. */
-static int64_t try_attempt(Fitting *fitting, const Attempt *attempt)
+/* Whether the graph's plan will do. If not, the least that any plan has needed is kept for the refusal. */
+static bool accept(Fitting *fitting, int64_t estimated_bytes)
+{
+    Graph *graph = fitting->graph, *least = &fitting->least;
+    graph->least_limit_bytes = graph->workspace_bytes > estimated_bytes ? graph->workspace_bytes : estimated_bytes;
+    if (graph->least_limit_bytes < least->least_limit_bytes)
+        *least = *graph;
+    return meets_limits(graph, fitting->options);
+}
+
+static bool try_attempt(Fitting *fitting, const Attempt *attempt)
 {
     Context *cx = fitting->cx;
     Graph *graph = fitting->graph;
@@ -85,9 +97,8 @@ static int64_t try_attempt(Fitting *fitting, const Attempt *attempt)
     graph->layers = (LayerList){0};
     vec_each (run, attempt->runs)
         vec_push(cx, &graph->layers, cx->failed ? NULL : layer_for(fitting, *run));
-    if (cx_take_refusal(cx) || cx->failed || !plan_tightly(fitting, NULL))
-        return INT64_MAX;
-    return graph->workspace_bytes > attempt->estimated_bytes ? graph->workspace_bytes : attempt->estimated_bytes;
+    return !cx_take_refusal(cx) && !cx->failed && plan_tightly(fitting, false) &&
+           accept(fitting, attempt->estimated_bytes);
 }
 
 static AttemptList list_attempts(const Fitting *fitting)
@@ -107,61 +118,55 @@ static AttemptList list_attempts(const Fitting *fitting)
     return attempts;
 }
 
-static bool refuse_limit(const Fitting *fitting, int64_t least_bytes)
+static bool fit_with_strips(Fitting *fitting)
 {
-    fitting->cx->blame = (Location){0};
-    bool has_schedules = false;
-    vec_each (layer, fitting->whole.layers)
-        has_schedules |= (*layer)->has_schedule;
-    return cx_fail(fitting->cx,
-                   "the workspace does not fit in %" PRId64 " bytes: the least that can be reached is %" PRId64 "%s%s",
-                   fitting->options->workspace_limit_bytes, least_bytes,
-                   fitting->options->io_in_workspace ? ", with the inputs and outputs" : "",
-                   has_schedules ? "; a layer that has a schedule of yours is not run in strips" : "");
-}
-
-static bool fit_with_strips(Fitting *fitting, int64_t least_bytes)
-{
-    int64_t limit = fitting->options->workspace_limit_bytes;
     AttemptList attempts = list_attempts(fitting);
-    int first_tried = 0;
-    while (first_tried < attempts.count && attempts.items[first_tried].estimated_bytes > limit)
-        first_tried++;
-    for (int i = first_tried; i < attempts.count && least_bytes > limit && !fitting->cx->failed; i++) {
-        int64_t bytes = try_attempt(fitting, &attempts.items[i]);
-        least_bytes = bytes < least_bytes ? bytes : least_bytes;
-    }
-    if (least_bytes <= limit)
-        return true;
-    for (int i = first_tried - 1; i >= 0 && attempts.items[i].estimated_bytes < least_bytes && !fitting->cx->failed;
-         i--) {
-        int64_t bytes = try_attempt(fitting, &attempts.items[i]);
-        least_bytes = bytes < least_bytes ? bytes : least_bytes;
-    }
-    return refuse_limit(fitting, least_bytes);
+    int first = 0;
+    while (first < attempts.count && attempts.items[first].estimated_bytes > limit_in_bytes(fitting->options))
+        first++;
+    for (int i = first; i < attempts.count && !fitting->cx->failed; i++)
+        if (try_attempt(fitting, &attempts.items[i]))
+            return true;
+    for (int i = first - 1; i >= 0 && attempts.items[i].estimated_bytes < fitting->least.least_limit_bytes; i--)
+        if (fitting->cx->failed || try_attempt(fitting, &attempts.items[i]))
+            return true;
+    return false;
 }
 
-static bool fits(const Graph *graph, const CompileOptions *options)
+/* A user's schedule must apply to a strip too. An empty one asks for the kernel as it is written. */
+static const RowUse *row_use_of(const Fitting *fitting, const Layer *layer)
 {
-    return !options->has_workspace_limit || graph->workspace_bytes <= options->workspace_limit_bytes;
+    Context *cx = fitting->cx;
+    bool stays_whole = layer->scheduled.placed || (layer->has_schedule && !layer->schedule.count);
+    const RowUse *use = stays_whole ? NULL : rows_of(cx, layer->kernel);
+    if (!use || !layer->has_schedule)
+        return use;
+    const LowerOptions *options = &fitting->options->lower;
+    const Proc *slice = rows_slice(cx, use, 1, expr_var(cx, "row"));
+    InstrList instrs = instrs_visible(cx, fitting->graph->instrs, options->target->instrs);
+    schedule_apply_all(schedule_begin(cx, slice, instrs, options->strict_fp), layer->schedule);
+    return cx_take_refusal(cx) ? NULL : use;
 }
 
 bool fit_workspace(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    Fitting fitting = {.cx = cx, .graph = graph, .options = options};
-    int64_t usual_bytes = INT64_MAX;
+    Fitting fitting = {.cx = cx, .graph = graph, .options = options, .least = {.least_limit_bytes = INT64_MAX}};
     graph->io_in_workspace = options->io_in_workspace;
     graph->pools = options->pools;
-    if (!options->lower.target->saves_memory) {
-        if (!memory_plan(cx, graph, &options->lower, false, NULL) || fits(graph, options))
-            return !cx->failed;
-        usual_bytes = graph->workspace_bytes;
-    }
-    int64_t *layer_bytes = options->has_workspace_limit ? cx_array(cx, int64_t, graph->layers.count) : NULL;
-    if (!plan_tightly(&fitting, layer_bytes) || fits(graph, options))
+    if (!options->lower.target->saves_memory &&
+        (!memory_plan(cx, graph, &options->lower, false, false) || accept(&fitting, 0)))
+        return !cx->failed;
+    if (!plan_tightly(&fitting, has_limit(options)) || accept(&fitting, 0))
         return !cx->failed;
     fitting.whole = *graph;
-    fitting.strips = strips_survey(cx, graph, layer_bytes);
-    return fitting.strips &&
-           fit_with_strips(&fitting, usual_bytes < graph->workspace_bytes ? usual_bytes : graph->workspace_bytes);
+    const RowUse **uses = cx_array(cx, const RowUse *, graph->layers.count);
+    for (int i = 0; i < graph->layers.count && !cx_should_stop(cx); i++)
+        uses[i] = row_use_of(&fitting, graph->layers.items[i]);
+    fitting.strips = strips_survey(cx, graph, uses);
+    if (fitting.strips && !fit_with_strips(&fitting)) {
+        *graph = fitting.least;
+        graph->layers = fitting.whole.layers;
+    }
+    constants_share(cx, graph, false);
+    return !cx->failed;
 }

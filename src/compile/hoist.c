@@ -1,11 +1,12 @@
 /* Evaluate now the stages of a scheduled kernel that read only constants, such as the packing of weights. Their
  * results become constant inputs, and constants that nothing reads any more are dropped.
  *
- *     kernel(x, w) { let packed; packed[...] = w[...]; y[...] = f(x, packed) }   =>   kernel(x, packed) { y[...] = ...
- * }
+ *     kernel(x, w) { let packed; packed[...] = w[...]; y[...] = f(x, packed) }
+ *     =>    kernel(x, packed) { y[...] = f(x, packed) }
  *
  * Safe when such stages alone write the buffer, and all of them come before any other statement reads it. */
-#include "base/map.h"
+#include "base/text.h"
+#include "compile/constants.h"
 #include "compile/passes.h"
 #include "graph/interpret.h"
 #include "ir/walk.h"
@@ -78,12 +79,13 @@ static Proc *proc_of_stages(Context *cx, const Proc *whole, StmtList stages)
     Proc *proc = cx_new(cx, Proc);
     *proc = (Proc){.name = whole->name, .body = stmt_seq(cx, stages), .location = whole->location};
     proc->is_speculative = whole->is_speculative;
+    proc->is_check = whole->is_check;
     return proc;
 }
 
 static const Hoisting *split_kernel(Context *cx, const Layer *layer)
 {
-    const Proc *whole = layer->scheduled;
+    const Proc *whole = layer->scheduled.proc;
     BufferList constants = layer_constant_params(cx, layer, whole);
     BufferList hoisted = find_hoisted(cx, whole->body, constants);
     StmtList early = {0}, late = {0};
@@ -115,41 +117,76 @@ static const Hoisting *split_kernel(Context *cx, const Layer *layer)
     return cx_copy(cx, &(Hoisting){whole, prologue, rest}, sizeof(Hoisting));
 }
 
-static bool hoist_layer(Context *cx, Layer *layer, const Hoisting *hoisting)
+typedef struct Hoister {
+    Context *cx;
+    Map hoistings; /* by scheduled kernel */
+    Map results;   /* TensorList, by the prologue and its inputs */
+    PackingList packings;
+} Hoister;
+
+/* Layers that do the same to the same constants, as the steps of an unrolled loop do, get the same results. */
+static TensorList evaluate(Hoister *hoister, const Layer *layer, const Proc *prologue)
 {
-    const Proc *prologue = hoisting->prologue;
-    Map tensors = {0}; /* by parameter */
-    TensorList constants = {0}, results = {0};
-    for (int i = 0; i < layer->inputs.count; i++) {
-        map_put(cx, &tensors, hoisting->whole->params.items[i], layer->inputs.items[i]);
-        if (layer->inputs.items[i]->data)
-            vec_push(cx, &constants, layer->inputs.items[i]);
-    }
+    Context *cx = hoister->cx;
+    Packing packing = {.kernel = prologue};
+    Text key = {.cx = cx};
+    text_printf(&key, "%p", (const void *)prologue);
+    vec_each (input, layer->inputs)
+        if ((*input)->data) {
+            bool is_read = stmt_uses(prologue->body, prologue->params.items[packing.inputs.count]);
+            text_printf(&key, " %p", is_read ? (void *)tensor_storage(*input) : NULL);
+            vec_push(cx, &packing.inputs, *input);
+        }
+    const TensorList *known = map_get_name(&hoister->results, text_string(&key));
+    if (known)
+        return *known;
     for (int i = prologue->input_count; i < prologue->params.count; i++) {
         const Buffer *param = prologue->params.items[i];
-        vec_push(cx, &results, tensor_for_buffer(cx, cx_format(cx, "%s_%s", layer->name, param->name), param));
-        map_put(cx, &tensors, param, vec_last(results));
+        vec_push(cx, &packing.outputs, tensor_for_buffer(cx, cx_format(cx, "%s_%s", layer->name, param->name), param));
     }
-    if (cx->failed || (results.count && !constants_evaluate(cx, prologue, constants, results)))
+    if (!cx->failed && packing.outputs.count && constants_evaluate(cx, prologue, packing.inputs, packing.outputs))
+        vec_push(cx, &hoister->packings, packing);
+    map_put_name(cx, &hoister->results, text_string(&key), cx_copy(cx, &packing.outputs, sizeof(TensorList)));
+    return packing.outputs;
+}
+
+static bool hoist_layer(Hoister *hoister, Layer *layer)
+{
+    Context *cx = hoister->cx;
+    const Hoisting *hoisting = map_get(&hoister->hoistings, layer->scheduled.proc);
+    if (!hoisting)
+        map_put(cx, &hoister->hoistings, layer->scheduled.proc, hoisting = split_kernel(cx, layer));
+    if (cx->failed)
         return false;
-    layer->scheduled = hoisting->rest;
-    layer->inputs = (TensorList){0};
-    for (int i = 0; i < hoisting->rest->input_count; i++)
-        vec_push(cx, &layer->inputs, map_get(&tensors, hoisting->rest->params.items[i]));
-    return true;
+    TensorList results = evaluate(hoister, layer, hoisting->prologue), inputs = {0};
+    for (int i = 0; i < hoisting->rest->input_count && !cx->failed; i++) {
+        const Buffer *param = hoisting->rest->params.items[i];
+        int given = buffers_find(hoisting->whole->params, param);
+        int result = buffers_find(hoisting->prologue->params, param) - hoisting->prologue->input_count;
+        vec_push(cx, &inputs, given >= 0 ? layer->inputs.items[given] : results.items[result]);
+    }
+    layer->lowered = (LoweredLayer){.inputs = inputs, .hoisted = hoisting->rest};
+    return !cx->failed;
 }
 
 bool hoist_constants(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    Map hoistings = {0}; /* by layer */
-    vec_each (item, graph->layers) {
-        Layer *layer = *item;
-        const Hoisting *hoisting = layer->twin ? map_get(&hoistings, layer->twin) : split_kernel(cx, layer);
-        map_put(cx, &hoistings, layer, hoisting);
-        if (!hoist_layer(cx, layer, hoisting))
-            return blame_layer(cx, graph, layer);
-        if (options->drops_unpacked && !options->has_workspace_limit) /* strips pack them afresh */
-            constants_release_unread(cx, graph, layer->kernel_inputs);
+    Hoister hoister = {.cx = cx};
+    bool drops = options->drops_unpacked && !has_limit(options); /* strips pack them afresh */
+    constants_share(cx, graph, drops);
+    vec_each (layer, graph->layers) {
+        if (!hoist_layer(&hoister, *layer))
+            return blame_layer(cx, graph, *layer);
+        if (drops)
+            constants_release_unread(cx, graph, (*layer)->inputs);
     }
-    return true;
+    constants_share(cx, graph, drops);
+    constants_read_packed(cx, graph, hoister.packings);
+    Map firsts = {0};
+    vec_each (layer, graph->layers) {
+        (*layer)->lowered.twin = map_get(&firsts, (*layer)->lowered.hoisted);
+        if (!(*layer)->lowered.twin)
+            map_put(cx, &firsts, (*layer)->lowered.hoisted, *layer);
+    }
+    return !cx->failed;
 }

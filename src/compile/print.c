@@ -2,8 +2,8 @@
  * with its constants written out. Views print as reshapes. A lowered kernel has an empty schedule, which keeps the
  * rules away from it. */
 #include "syntax/print.h"
-#include "compile/compile.h"
-#include "frontend/tensor_text.h"
+#include "compile/passes.h"
+#include "import/tensor_text.h"
 #include "ops/operator.h"
 
 #include <string.h>
@@ -89,9 +89,17 @@ static const char *print_result(GraphPrinter *printer, const Layer *layer, Tenso
     return printer->stage == STAGE_GRAPH ? cx_format(cx, "%s: %s", name, print_tensor_type(cx, form)) : name;
 }
 
+/* A layer that is in place prints as its definition, from which that is found again. Strips come from no schedule. */
+static bool prints_lowered(const GraphPrinter *printer, const Layer *layer)
+{
+    return !layer->scheduled.is_in_place && (printer->stage == STAGE_LOWERED || layer->scheduled.strip_count);
+}
+
 static const Proc *kernel_at_stage(const GraphPrinter *printer, const Layer *layer)
 {
-    return printer->stage == STAGE_LOWERED ? layer->lowered : layer->strip_count ? layer->scheduled : layer->kernel;
+    if (prints_lowered(printer, layer))
+        return printer->stage == STAGE_LOWERED && layer->lowered.proc ? layer->lowered.proc : layer->lowered.hoisted;
+    return layer->scheduled.placed && !layer->scheduled.is_in_place ? layer->scheduled.placed : layer->kernel;
 }
 
 static const char *declare_kernel(GraphPrinter *printer, const Proc *kernel, const char *wanted_name)
@@ -119,19 +127,20 @@ static const char *declare_layer(GraphPrinter *printer, const Layer *layer)
 {
     Context *cx = printer->cx;
     const Proc *kernel = marked_if_whole(cx, layer, kernel_at_stage(printer, layer));
-    if (layer->why_on_cpu)
-        text_printf(&printer->declarations, "# On the CPU: %.*s.\n", (int)strcspn(layer->why_on_cpu, "\n"),
-                    layer->why_on_cpu);
+    NameList remarks = remarks_lines(cx, layer->remarks);
+    vec_each (line, remarks)
+        text_printf(&printer->declarations, "# %s\n", *line);
     const char *callee = kernel ? declare_kernel(printer, kernel, layer->name) : layer->op->name;
     const char *scheduled = kernel ? callee : layer->name;
     if (layer->replacement) {
         scheduled = declare_kernel(printer, layer->replacement, cx_format(cx, "%s_replacement", layer->name));
         text_printf(&printer->declarations, "replace %s with %s\n\n", layer->name, scheduled);
     }
-    if (layer->has_schedule || printer->stage >= STAGE_SCHEDULED)
-        text_printf(
-            &printer->declarations, "%s\n",
-            print_schedule(cx, scheduled, printer->stage == STAGE_LOWERED ? (CommandList){0} : layer->schedule));
+    if (prints_lowered(printer, layer))
+        text_printf(&printer->declarations, "%s\n", print_schedule(cx, scheduled, (CommandList){0}));
+    else if (layer->has_schedule || (layer->scheduled.proc && !layer->scheduled.is_in_place))
+        text_printf(&printer->declarations, "%s\n",
+                    print_schedule(cx, scheduled, layer->scheduled.proc ? layer->scheduled.steps : layer->schedule));
     return callee;
 }
 
@@ -140,7 +149,7 @@ static void print_layer(GraphPrinter *printer, const Layer *layer)
     Context *cx = printer->cx;
     const Proc *kernel = kernel_at_stage(printer, layer);
     const char *callee = declare_layer(printer, layer);
-    TensorList inputs = printer->stage == STAGE_SCHEDULED && !layer->strip_count ? layer->kernel_inputs : layer->inputs;
+    TensorList inputs = prints_lowered(printer, layer) ? layer->lowered.inputs : layer->inputs;
     NameList arguments = {0}, results = {0};
     for (int i = 0; i < inputs.count; i++) {
         const char *fallback = kernel ? cx_format(cx, "%s_%s", layer->name, kernel->params.items[i]->name)
@@ -205,17 +214,17 @@ static bool prints_as_lone_kernel(const GraphPrinter *printer)
         return false;
     const Layer *layer = printer->graph->layers.items[0];
     const Proc *kernel = kernel_at_stage(printer, layer);
-    bool is_alone = !layer->replacement && !layer->strip_count;
+    bool is_alone = !layer->replacement && !layer->scheduled.strip_count;
     for (int i = 0; is_alone && i < kernel->params.count; i++) {
-        const Tensor *tensor =
-            i < kernel->input_count ? layer->inputs.items[i] : layer->outputs.items[i - kernel->input_count];
+        const Tensor *tensor = i < kernel->input_count ? layer_latest_inputs(layer).items[i]
+                                                       : layer->outputs.items[i - kernel->input_count];
         const Tensor *form = tensor_for_buffer(printer->cx, kernel->params.items[i]->name, kernel->params.items[i]);
         is_alone &= tensor_same_shape(tensor, form) && !strcmp(tensor->name, form->name) && !tensor->data;
     }
     return is_alone;
 }
 
-static void print_as_comment(Text *text, const char *lines)
+void print_as_comment(Text *text, const char *lines)
 {
     for (const char *line = lines; *line; line += strspn(line, "\n")) {
         int length = (int)strcspn(line, "\n");
@@ -241,6 +250,6 @@ const char *compile_print(Context *cx, const Graph *graph, const CompileOptions 
     declare_layer(&printer, layer);
     if (stage != STAGE_SCHEDULED)
         return cx_substring(cx, text_string(text), text->length ? text->length - 1 : 0);
-    print_as_comment(text, cx_format(cx, "The schedule gives:\n%s", print_kernel_loops(cx, layer->scheduled)));
+    print_as_comment(text, cx_format(cx, "The schedule gives:\n%s", print_kernel_loops(cx, layer->scheduled.proc)));
     return text_string(text);
 }

@@ -7,10 +7,8 @@
  *     padded = ...                           NAME_input:     padded = ...
  *     y = f(bias + sum(padded * w))    =>    NAME:           total = the user's kernel(padded, w)
  *                                            NAME_epilogue:  y = f(bias + total) */
-#include "analysis/check.h"
 #include "base/text.h"
 #include "compile/passes.h"
-#include "graph/passes.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"
 
@@ -30,6 +28,8 @@ typedef struct Cut {
     bool includes_stages;
 } Cut;
 typedef Vec(Cut) CutList;
+
+typedef Vec(Replacement) ReplacementList;
 
 static void add_buffer(Parts *parts, const Buffer *buffer, Tensor *tensor)
 {
@@ -87,16 +87,22 @@ static CutList possible_cuts(const Parts *parts)
     return cuts;
 }
 
+static bool cut_takes(const Parts *parts, Cut cut, int position)
+{
+    const Buffer *buffer = parts->buffers.items[position];
+    if (!cut.includes_stages)
+        return expr_reads(cut.expr, buffer);
+    return position >= parts->staged_count && (expr_reads(cut.expr, buffer) || stmt_reads(parts->stages, buffer));
+}
+
 static Layer *cut_layer(const Parts *parts, Cut cut)
 {
     Context *cx = parts->cx;
     Layer *core = cx_copy(cx, parts->layer, sizeof *core);
     core->inputs = core->outputs = (TensorList){0};
-    for (int i = cut.includes_stages ? parts->staged_count : 0; i < parts->buffers.count; i++) {
-        const Buffer *buffer = parts->buffers.items[i];
-        if (expr_reads(cut.expr, buffer) || (cut.includes_stages && stmt_reads(parts->stages, buffer)))
+    for (int i = 0; i < parts->buffers.count; i++)
+        if (cut_takes(parts, cut, i))
             vec_push(cx, &core->inputs, parts->tensors.items[i]);
-    }
     Tensor *result = parts->layer->outputs.items[0];
     if (cut.expr != parts->store->store.value)
         result = tensor_new(cx, cx_format(cx, "%s_total", core->name), cut.expr->type, result->rank, result->shape);
@@ -139,31 +145,39 @@ static const Stmt *epilogue_nest(Parts *parts, Cut cut, Tensor *total)
     return nest;
 }
 
-const Proc *layer_sum_kernel(Context *cx, Layer *layer, const char *result_name)
+/* What computes the cut alone, from the inputs that `cut_layer` gives it. */
+static const Proc *cut_kernel(const Parts *parts, Cut cut, const char *result_name)
 {
-    Parts parts;
-    if (!find_parts(cx, layer, &parts))
-        return NULL;
-    const Expr *reduce = reduction_of(parts.store), *target = parts.store->store.target;
-    const Buffer *total = buffer_new(cx, result_name, reduce->type, target->buffer->rank, target->buffer->shape);
-    const Stmt *store = stmt_store(cx, expr_load(cx, total, target->args), reduce);
+    Context *cx = parts->cx;
+    const Expr *target = parts->store->store.target;
+    const Buffer *total = buffer_new(cx, result_name, cut.expr->type, target->buffer->rank, target->buffer->shape);
+    const Stmt *store = stmt_store(cx, expr_load(cx, total, target->args), cut.expr);
+    const Stmt *body = cut.includes_stages ? parts->layer->kernel->body : parts->nest;
     Proc *kernel = cx_new(cx, Proc);
-    *kernel = (Proc){.name = layer->name, .body = stmt_replace(cx, parts.nest, parts.store, store)};
-    vec_each (buffer, parts.buffers)
-        if (expr_reads(reduce, *buffer))
-            vec_push(cx, &kernel->params, *buffer);
+    *kernel = (Proc){.name = parts->layer->name, .body = stmt_replace(cx, body, parts->store, store)};
+    for (int i = 0; i < parts->buffers.count; i++)
+        if (cut_takes(parts, cut, i))
+            vec_push(cx, &kernel->params, parts->buffers.items[i]);
     kernel->input_count = kernel->params.count;
     vec_push(cx, &kernel->params, total);
     return cx->failed ? NULL : kernel;
 }
 
+const Proc *layer_sum_kernel(Context *cx, Layer *layer, const char *result_name)
+{
+    Parts parts;
+    return find_parts(cx, layer, &parts) ? cut_kernel(&parts, (Cut){reduction_of(parts.store), false}, result_name)
+                                         : NULL;
+}
+
 /* False, without an error, if the replacement does not take the layer's tensors. */
-static bool take_replacement(Context *cx, Layer *layer)
+static bool take_replacement(Context *cx, Layer *layer, ReplacementList *taken)
 {
     Substitution sizes = {0};
     const char *mismatch;
     if (!kernel_fits(cx, layer->replacement, layer->inputs, layer->outputs, &sizes, &mismatch))
         return false;
+    vec_push(cx, taken, (Replacement){layer, .original = layer->kernel});
     cx->blame = layer->replacement->location;
     layer->kernel = proc_bind_sizes(cx, layer->replacement, &sizes);
     if (layer->kernel->sizes.count)
@@ -171,16 +185,17 @@ static bool take_replacement(Context *cx, Layer *layer)
                        layer->kernel->sizes.items[0]->name, layer->kernel->name);
     layer->op = NULL;
     layer->replacement = NULL;
-    return !cx->failed && check_proc(cx, layer->kernel);
+    return !cx->failed && check_layer(cx, layer);
 }
 
-static bool replace_part(Context *cx, Layer *layer, Map *names, LayerList *layers)
+static bool replace_part(Context *cx, Layer *layer, Map *names, LayerList *layers, ReplacementList *taken)
 {
     Parts parts;
     CutList cuts = find_parts(cx, layer, &parts) ? possible_cuts(&parts) : (CutList){0};
     vec_each (cut, cuts) {
         Layer *core = cut_layer(&parts, *cut);
-        if (cx->failed || !take_replacement(cx, core))
+        core->kernel = cut_kernel(&parts, *cut, "total");
+        if (cx->failed || !take_replacement(cx, core, taken))
             continue;
         if (parts.staged_count && !cut->includes_stages)
             vec_push(cx, layers, layer_of_body(&parts, names, "input", parts.stages));
@@ -193,6 +208,32 @@ static bool replace_part(Context *cx, Layer *layer, Map *names, LayerList *layer
     return false;
 }
 
+static LayerList followers_of(Context *cx, const Graph *graph, const Layer *first)
+{
+    LayerList chain = {0};
+    Tensor *last = first->outputs.items[0];
+    vec_each (item, graph->layers) {
+        bool follows = (*item)->inputs.count && first->outputs.count == 1;
+        vec_each (input, (*item)->inputs)
+            follows &= tensor_storage(*input) == tensor_storage(last);
+        if (follows && kernel_elementwise_store(cx, (*item)->kernel) &&
+            tensor_elements((*item)->outputs.items[0]) == tensor_elements(last)) {
+            vec_push(cx, &chain, *item);
+            last = (*item)->outputs.items[0];
+        }
+    }
+    return chain;
+}
+
+static bool report(Context *cx, const Graph *graph, ReplacementList taken, const CompileOptions *options)
+{
+    for (int i = 0; options->on_replacement && i < taken.count && !cx->failed; i++) {
+        taken.items[i].followers = followers_of(cx, graph, taken.items[i].layer);
+        options->on_replacement(options->on_replacement_user, &taken.items[i]);
+    }
+    return !cx->failed;
+}
+
 /* A whole kernel stands for the layer after fusion, unless the layer is whole already. */
 static bool may_replace_now(const Layer *layer)
 {
@@ -203,7 +244,7 @@ static bool may_replace_now(const Layer *layer)
  * The user's own kernel has no such epilogue to keep, so there all of it comes first. */
 bool replace_before_fusion(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    (void)options;
+    ReplacementList taken = {0};
     Map names = {0};
     vec_each (layer, graph->layers)
         map_put_name(cx, &names, (*layer)->name, *layer);
@@ -213,10 +254,10 @@ bool replace_before_fusion(Context *cx, Graph *graph, const CompileOptions *opti
         if (layer->replacement && layer->kernel->sizes.count)
             return refuse_unbound_sizes(cx, layer->kernel);
         if (may_replace_now(layer) && !layer->op)
-            take_replacement(cx, layer);
-        bool was_cut = may_replace_now(layer) && !cx->failed && replace_part(cx, layer, &names, &layers);
+            take_replacement(cx, layer, &taken);
+        bool was_cut = may_replace_now(layer) && !cx->failed && replace_part(cx, layer, &names, &layers, &taken);
         if (!was_cut && may_replace_now(layer) && !cx->failed)
-            take_replacement(cx, layer);
+            take_replacement(cx, layer, &taken);
         if (!was_cut)
             vec_push(cx, &layers, layer);
         if (cx->failed)
@@ -224,7 +265,7 @@ bool replace_before_fusion(Context *cx, Graph *graph, const CompileOptions *opti
     }
     graph->is_lone_kernel &= layers.count == 1;
     graph->layers = layers;
-    return true;
+    return report(cx, graph, taken, options);
 }
 
 static bool refuse_replacement(Context *cx, Layer *layer)
@@ -246,9 +287,9 @@ static bool refuse_replacement(Context *cx, Layer *layer)
 
 bool replace_after_fusion(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    (void)options;
+    ReplacementList taken = {0};
     vec_each (layer, graph->layers)
-        if ((*layer)->replacement && !take_replacement(cx, *layer))
+        if ((*layer)->replacement && !take_replacement(cx, *layer, &taken))
             return cx->failed ? blame_layer(cx, graph, *layer) : refuse_replacement(cx, *layer);
-    return true;
+    return report(cx, graph, taken, options);
 }

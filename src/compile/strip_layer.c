@@ -7,21 +7,17 @@
  *       if step > 1 { second(a, y[2 * step ...]) }
  *     }
  *
- * Each layer's slice is scheduled as a kernel of its own, and then written into the loop. The layer's definition is the
- * run's definitions one after another, so `verify` checks the strips against what they replace. */
+ * Each layer's slice is scheduled and tuned as a kernel of its own, then written into the loop. The layer's definition
+ * is the run's definitions one after another, so `verify` checks the strips against what they replace. */
 #include "compile/passes.h"
 
 #include "analysis/check.h"
-#include "graph/passes.h"
+#include "graph/macs.h"
+#include "ir/linear.h"
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-
-/* A parameter is a window on `whole`, and starts at `row` of `to`. Without a row it is all of `to`. */
-typedef struct Binding {
-    const Buffer *whole, *to;
-    const Expr *row;
-} Binding;
+#include "schedule/staging/region.h"
 
 /* A kernel being put together. */
 typedef struct Assembly {
@@ -49,21 +45,12 @@ static Layer *member_at(const StripBuilder *builder, int position)
     return builder->graph->layers.items[builder->run.first + position];
 }
 
-static const Expr *bind_access(Context *cx, const Expr *expr, void *bindings)
+static const Stmt *inline_kernel(Context *cx, const Proc *kernel, const RowWindow *bindings)
 {
-    const Binding *binding = expr->kind == EXPR_LOAD ? map_get(bindings, expr->buffer) : NULL;
-    if (!binding)
-        return expr;
-    return binding->row ? rows_shifted(cx, expr, binding->whole, binding->to, binding->row)
-                        : expr_load(cx, binding->to, expr->args);
-}
-
-static const Stmt *inline_kernel(Context *cx, const Proc *kernel, const Binding *bindings)
-{
-    Map by_param = {0};
+    const Stmt *body = stmt_refresh(cx, kernel->body);
     for (int i = 0; i < kernel->params.count; i++)
-        map_put(cx, &by_param, kernel->params.items[i], &bindings[i]);
-    return stmt_rewrite_exprs(cx, stmt_refresh(cx, kernel->body), bind_access, &by_param);
+        body = rows_relocate(cx, body, kernel->params.items[i], bindings[i]);
+    return body;
 }
 
 static Buffer *named(Context *cx, Assembly *assembly, Buffer *buffer, const Layer *layer, const char *role)
@@ -94,15 +81,15 @@ static void define_run(const StripBuilder *builder, Layer *layer)
     for (int i = 0; i < builder->run.count; i++) {
         const Layer *member = member_at(builder, i);
         BufferList params = member->kernel->params;
-        Binding *bindings = cx_array(cx, Binding, params.count);
+        RowWindow *bindings = cx_array(cx, RowWindow, params.count);
         for (int input = 0; input < params.count - 1; input++) {
             int producer = strips_producer(builder->strips, builder->run.first + i, input) - builder->run.first;
-            bindings[input].to = producer >= 0 ? results[producer]
-                                               : add_input(cx, &assembly, member, params.items[input],
-                                                           member->kernel_inputs.items[input]);
+            bindings[input].buffer =
+                producer >= 0 ? results[producer]
+                              : add_input(cx, &assembly, member, params.items[input], member->inputs.items[input]);
         }
         results[i] = named(cx, &assembly, buffer_clone(cx, vec_last(params)), member, "result");
-        bindings[params.count - 1].to = results[i];
+        bindings[params.count - 1].buffer = results[i];
         if (i < builder->run.count - 1)
             vec_push(cx, &parts, stmt_let(cx, results[i]));
         else
@@ -111,44 +98,42 @@ static void define_run(const StripBuilder *builder, Layer *layer)
         layer->macs += member->macs;
     }
     layer->kernel = proc_with_body(cx, assembly.proc, stmt_seq(cx, parts));
-    layer->kernel_inputs = assembly.inputs;
+    layer->inputs = assembly.inputs;
 }
 
 /* As a graph of one layer, so that it is treated as any other is. Inputs that are NULL are no constants. */
-static const Layer *schedule_alone(const StripBuilder *builder, const Proc *kernel, TensorList inputs)
+static const Layer *schedule_alone(const StripBuilder *builder, const Proc *kernel, TensorList inputs,
+                                   CommandList schedule)
 {
     Context *cx = builder->cx;
     Layer *layer = cx_new(cx, Layer);
     *layer = (Layer){.name = kernel->name, .location = kernel->location, .kernel = kernel};
+    layer->has_schedule = schedule.count > 0;
+    layer->schedule = schedule;
     for (int i = 0; i < kernel->params.count; i++) {
         Tensor *given = i < inputs.count ? inputs.items[i] : NULL;
         vec_push(cx, i < kernel->input_count ? &layer->inputs : &layer->outputs,
                  given ? given : tensor_for_buffer(cx, kernel->params.items[i]->name, kernel->params.items[i]));
     }
-    layer->kernel_inputs = layer->inputs;
     layer->macs = kernel_count_macs(cx, kernel);
     Graph alone = {.name = builder->graph->name, .layers = {&layer, 1, 0}, .instrs = builder->graph->instrs};
     return schedule_layers(cx, &alone, builder->options) && hoist_constants(cx, &alone, builder->options) ? layer
                                                                                                           : NULL;
 }
 
-static const Stmt *copy_rows(const StripBuilder *builder, Binding from, Binding to, int64_t rows)
+static const Stmt *copy_rows(const StripBuilder *builder, RowWindow from, RowWindow to, int64_t rows)
 {
     Context *cx = builder->cx;
     Buffer *source = buffer_with_rows(cx, from.whole, rows), *copy = buffer_clone(cx, source);
     source->name = "source";
     copy->name = "copy";
-    const Expr *vars[MAX_RANK];
-    for (int axis = 0; axis < source->rank; axis++)
-        vars[axis] = expr_var(cx, cx_format(cx, "d%d", axis));
+    Region all = region_whole(cx, source);
     Proc kernel = {.name = "copy", .input_count = 1};
     vec_push(cx, &kernel.params, source);
     vec_push(cx, &kernel.params, copy);
-    kernel.body = stmt_store(cx, expr_load(cx, copy, vars), expr_load(cx, source, vars));
-    for (int axis = source->rank - 1; axis >= 0; axis--)
-        kernel.body = stmt_loop(cx, vars[axis], source->shape[axis], kernel.body);
-    const Layer *layer = schedule_alone(builder, &kernel, (TensorList){0});
-    return layer ? inline_kernel(cx, layer->scheduled, (Binding[]){from, to}) : stmt_empty();
+    kernel.body = region_copy((Site){.cx = cx}, &all, copy, COPY_IN, copy->name);
+    const Layer *layer = schedule_alone(builder, &kernel, (TensorList){0}, (CommandList){0});
+    return layer ? inline_kernel(cx, layer->lowered.hoisted, (RowWindow[]){from, to}) : stmt_empty();
 }
 
 static const Expr *lies_within(Context *cx, const Expr *index, int64_t least, int64_t most)
@@ -173,14 +158,14 @@ static const Buffer *new_window(StripBuilder *builder, int position, const Buffe
 }
 
 /* A window may hang over an end of its buffer so long as the kernel keeps off that part, as a padding stage does. */
-static bool stays_inside(const StripBuilder *builder, Pace pace, const Proc *kernel, int param, Binding binding)
+static bool stays_inside(const StripBuilder *builder, Pace pace, const Proc *kernel, int param, RowWindow binding)
 {
     Context *cx = builder->cx;
-    Binding *bindings = cx_array(cx, Binding, kernel->params.count);
+    RowWindow *bindings = cx_array(cx, RowWindow, kernel->params.count);
     Proc trial = {.name = kernel->name, .input_count = kernel->input_count};
     for (int i = 0; i < kernel->params.count; i++) {
-        bindings[i] = i == param ? binding : (Binding){.to = kernel->params.items[i]};
-        vec_push(cx, &trial.params, bindings[i].to);
+        bindings[i] = i == param ? binding : (RowWindow){.buffer = kernel->params.items[i]};
+        vec_push(cx, &trial.params, bindings[i].buffer);
     }
     trial.body = stmt_for(cx, (Loop){.var = builder->counter,
                                      .begin = expr_index(cx, pace.first_step - builder->first_step + 1),
@@ -197,27 +182,27 @@ typedef struct Turn {
 } Turn;
 
 /* The window on one of the run's own inputs, or on its output. If it cannot be used in place, a copy stands in. */
-static Binding bind_outer(StripBuilder *builder, Turn *turn, int param, const Buffer *whole, Reach reach)
+static RowWindow bind_outer(StripBuilder *builder, Turn *turn, int param, const Buffer *whole, Reach reach)
 {
     Context *cx = builder->cx;
     Pace pace = builder->paces[turn->position];
-    Binding outer = {whole, whole,
-                     row_at(builder, reach.stride * pace.rate, reach.stride * (pace.end - pace.rate) + reach.least)};
+    RowWindow outer = {whole, whole,
+                       row_at(builder, reach.stride * pace.rate, reach.stride * (pace.end - pace.rate) + reach.least)};
     if (stays_inside(builder, pace, turn->kernel, param, outer))
         return outer;
     int64_t rows = reach_rows(reach, pace.rate);
     const Expr *row = expr_var(cx, "row");
-    Binding inner = {whole, new_window(builder, turn->position, whole, rows, "edge", &turn->before), row};
+    RowWindow inner = {whole, new_window(builder, turn->position, whole, rows, "edge", &turn->before), row};
     outer.row = expr_add(cx, row, outer.row);
     bool is_output = param == turn->kernel->input_count;
     const Stmt *copy = is_output ? copy_rows(builder, inner, outer, 1) : copy_rows(builder, outer, inner, 1);
     copy = stmt_guard(cx, lies_within(cx, outer.row, 0, buffer_rows(whole) - 1), copy);
     vec_push(cx, is_output ? &turn->after : &turn->before, stmt_loop(cx, row, expr_index(cx, rows), copy));
-    return (Binding){.to = inner.to};
+    return (RowWindow){.buffer = inner.buffer};
 }
 
 /* `param` counts among the scheduled slice's parameters, and `input` among those of the layer's definition. */
-static Binding bind_input(StripBuilder *builder, Turn *turn, int param, int input)
+static RowWindow bind_input(StripBuilder *builder, Turn *turn, int param, int input)
 {
     Context *cx = builder->cx;
     int layer = builder->run.first + turn->position;
@@ -226,12 +211,12 @@ static Binding bind_input(StripBuilder *builder, Turn *turn, int param, int inpu
     Reach reach = rows_reach(strips_row_use(builder->strips, layer), whole);
     int producer = strips_producer(builder->strips, layer, input) - builder->run.first;
     if (producer < 0) {
-        whole = add_input(cx, &builder->assembly, member, whole, member->kernel_inputs.items[input]);
-        return reach.stride ? bind_outer(builder, turn, param, whole, reach) : (Binding){.to = whole};
+        whole = add_input(cx, &builder->assembly, member, whole, member->inputs.items[input]);
+        return reach.stride ? bind_outer(builder, turn, param, whole, reach) : (RowWindow){.buffer = whole};
     }
     Pace pace = builder->paces[turn->position];
     int64_t row = reach.stride * (pace.end - pace.rate) + reach.least - builder->paces[producer].start;
-    return (Binding){whole, builder->windows[producer], expr_index(cx, row)};
+    return (RowWindow){whole, builder->windows[producer], expr_index(cx, row)};
 }
 
 /* A comparison that involves the step, and none of `inner_vars`. */
@@ -281,14 +266,14 @@ static const Layer *schedule_slice(const StripBuilder *builder, int position)
     const Proc *slice = rows_slice(cx, use, pace.rate, row_at(builder, pace.rate, pace.end - pace.rate));
     TensorList constants = {0};
     for (int i = 0; i < slice->input_count; i++) {
-        Tensor *tensor = member->kernel_inputs.items[i];
+        Tensor *tensor = member->inputs.items[i];
         bool is_whole = !rows_reach(use, member->kernel->params.items[i]).stride;
         vec_push(cx, &constants, tensor->data && is_whole ? tensor : NULL);
     }
-    return schedule_alone(builder, proc_named(cx, slice, member->name), constants);
+    return schedule_alone(builder, proc_named(cx, slice, member->name), constants, member->schedule);
 }
 
-static Binding bind_output(StripBuilder *builder, Turn *turn)
+static RowWindow bind_output(StripBuilder *builder, Turn *turn)
 {
     if (turn->position == builder->run.count - 1)
         return bind_outer(builder, turn, turn->kernel->input_count, builder->output, (Reach){.stride = 1});
@@ -296,7 +281,7 @@ static Binding bind_output(StripBuilder *builder, Turn *turn)
     Pace pace = builder->paces[turn->position];
     builder->windows[turn->position] =
         new_window(builder, turn->position, whole, pace.end - pace.start, "rows", &builder->turns);
-    return (Binding){whole, builder->windows[turn->position], expr_index(builder->cx, pace_kept_rows(pace))};
+    return (RowWindow){whole, builder->windows[turn->position], expr_index(builder->cx, pace_kept_rows(pace))};
 }
 
 /* Between steps only these rows take memory, and not the whole window. */
@@ -306,25 +291,28 @@ static void keep_rows(StripBuilder *builder, int position)
     const Buffer *whole = vec_last(member_at(builder, position)->kernel->params), *window = builder->windows[position];
     Pace pace = builder->paces[position];
     int64_t rows = pace_kept_rows(pace);
-    Binding kept = {whole, new_window(builder, position, whole, rows, "kept", &builder->before), NULL};
-    vec_push(cx, &builder->turns, copy_rows(builder, kept, (Binding){whole, window, expr_index(cx, 0)}, rows));
-    vec_push(cx, &builder->turns, copy_rows(builder, (Binding){whole, window, expr_index(cx, pace.rate)}, kept, rows));
+    RowWindow kept = {whole, new_window(builder, position, whole, rows, "kept", &builder->before), NULL};
+    vec_push(cx, &builder->turns, copy_rows(builder, kept, (RowWindow){whole, window, expr_index(cx, 0)}, rows));
+    vec_push(cx, &builder->turns,
+             copy_rows(builder, (RowWindow){whole, window, expr_index(cx, pace.rate)}, kept, rows));
 }
 
-static void add_turn(StripBuilder *builder, int position)
+static void add_turn(StripBuilder *builder, int position, ScheduledLayer *whole)
 {
     Context *cx = builder->cx;
     const Layer *slice = schedule_slice(builder, position);
     if (!slice)
         return;
-    Turn turn = {.position = position, .kernel = slice->scheduled};
-    Binding *bindings = cx_array(cx, Binding, turn.kernel->params.count);
+    vec_push(cx, &whole->slices, slice);
+    whole->is_in_database |= slice->scheduled.is_in_database;
+    Turn turn = {.position = position, .kernel = slice->lowered.hoisted};
+    RowWindow *bindings = cx_array(cx, RowWindow, turn.kernel->params.count);
     for (int i = 0; i < turn.kernel->input_count; i++) {
-        Tensor *tensor = slice->inputs.items[i];
+        Tensor *tensor = slice->lowered.inputs.items[i];
         if (tensor->data)
-            bindings[i].to = add_input(cx, &builder->assembly, slice, turn.kernel->params.items[i], tensor);
+            bindings[i].buffer = add_input(cx, &builder->assembly, slice, turn.kernel->params.items[i], tensor);
         else
-            bindings[i] = bind_input(builder, &turn, i, tensors_find(slice->kernel_inputs, tensor));
+            bindings[i] = bind_input(builder, &turn, i, tensors_find(slice->inputs, tensor));
     }
     bindings[turn.kernel->input_count] = bind_output(builder, &turn);
     const Stmt *work = simplify_stmt(cx, NULL, inline_kernel(cx, turn.kernel, bindings));
@@ -342,29 +330,24 @@ static void schedule_run(StripBuilder *builder, Layer *layer)
     Context *cx = builder->cx;
     int last = builder->run.count - 1;
     for (int i = 0; i <= last; i++)
-        if (builder->paces[i].first_step < builder->first_step)
-            builder->first_step = builder->paces[i].first_step;
+        builder->first_step = int64_min(builder->first_step, builder->paces[i].first_step);
     builder->counter = expr_var(cx, "step");
     builder->step = expr_with(cx, OP_ADD, builder->counter, builder->first_step - 1);
     builder->assembly = assembly_begin(cx, layer);
     builder->output = named(cx, &builder->assembly, buffer_clone(cx, vec_last(layer->kernel->params)),
                             member_at(builder, last), "result");
     for (int i = 0; i <= last && !cx->failed; i++)
-        add_turn(builder, i);
+        add_turn(builder, i, &layer->scheduled);
 
-    layer->strip_count = builder->paces[last].last_step + 1 - builder->first_step;
-    Loop steps = {builder->counter,
-                  expr_index(cx, 1),
-                  expr_index(cx, layer->strip_count + 1),
-                  LOOP_ROLLED,
-                  NULL,
-                  stmt_seq(cx, builder->turns)};
+    layer->scheduled.strip_count = builder->paces[last].last_step + 1 - builder->first_step;
+    Loop steps = {builder->counter, expr_index(cx, 1), expr_index(cx, layer->scheduled.strip_count + 1), LOOP_ROLLED,
+                  .body = stmt_seq(cx, builder->turns)};
     Proc *proc = builder->assembly.proc;
     vec_push(cx, &proc->params, builder->output);
     proc->body = stmt_then(cx, stmt_seq(cx, builder->before), stmt_for(cx, steps));
     proc->is_speculative = true;
-    layer->scheduled = simplify_proc(cx, proc);
-    layer->inputs = builder->assembly.inputs;
+    layer->lowered.hoisted = simplify_proc(cx, proc);
+    layer->lowered.inputs = builder->assembly.inputs;
 }
 
 Layer *strip_layer(Context *cx, const Graph *graph, const CompileOptions *options, const Strips *strips, Run run)

@@ -2,6 +2,7 @@
  * those values never need. Layers that share code share the union of their bounds. */
 #include "compile/passes.h"
 
+#include "analysis/check.h"
 #include "ir/range.h"
 #include "ir/walk.h"
 
@@ -14,15 +15,14 @@ static void widen_range(Range *range, const Tensor *tensor)
     }
 }
 
-/* Gives the first of the twins parameters with bounds of their own, which all of them then widen. */
-static const Proc *with_empty_ranges(Context *cx, const Layer *layer, Range *ranges)
+/* The same kernel, in which each parameter for an integer constant has bounds of its own, as yet empty. */
+static const Proc *with_empty_ranges(Context *cx, const Proc *kernel, TensorList inputs, Range *ranges)
 {
-    Proc *proc = cx_copy(cx, layer->scheduled, sizeof *proc);
+    Proc *proc = cx_copy(cx, kernel, sizeof *proc);
     proc->params = (BufferList){0};
-    for (int i = 0; i < layer->scheduled->params.count; i++) {
-        const Buffer *param = layer->scheduled->params.items[i];
-        if (i < layer->inputs.count && layer->inputs.items[i]->data && param->type == TYPE_I32 &&
-            buffer_elements(param) > 0) {
+    for (int i = 0; i < kernel->params.count; i++) {
+        const Buffer *param = kernel->params.items[i];
+        if (i < inputs.count && inputs.items[i]->data && param->type == TYPE_I32 && buffer_elements(param) > 0) {
             Buffer *bounded = buffer_clone(cx, param);
             ranges[i] = (Range){INT64_MAX, INT64_MIN};
             bounded->values = &ranges[i];
@@ -34,18 +34,44 @@ static const Proc *with_empty_ranges(Context *cx, const Layer *layer, Range *ran
     return proc;
 }
 
+static void widen_ranges(const Proc *bounded, TensorList inputs, Range *ranges)
+{
+    for (int i = 0; i < inputs.count; i++)
+        if (bounded->params.items[i]->values)
+            widen_range(&ranges[i], inputs.items[i]);
+}
+
+/* A kernel that was printed after lowering stays in bounds only by these same values. */
+bool check_layer(Context *cx, Layer *layer)
+{
+    Range *ranges = cx_array(cx, Range, layer->inputs.count);
+    const Proc *bounded = with_empty_ranges(cx, layer->kernel, layer->inputs, ranges);
+    if (cx->failed)
+        return false;
+    widen_ranges(bounded, layer->inputs, ranges);
+    const Proc *checked = check_proc(cx, bounded);
+    if (!checked || checked == bounded)
+        return checked;
+    const Stmt *body = checked->body;
+    for (int i = 0; i < layer->inputs.count; i++)
+        body = stmt_replace_buffer(cx, body, bounded->params.items[i], layer->kernel->params.items[i]);
+    layer->kernel = proc_with_body(cx, layer->kernel, body);
+    return !cx->failed;
+}
+
 bool bound_constants(Context *cx, Graph *graph, const CompileOptions *options)
 {
     (void)options;
     Map ranges_of_layer = {0};
     vec_each (item, graph->layers) {
         Layer *layer = *item;
-        Range *ranges = layer->twin ? map_get(&ranges_of_layer, layer->twin) : cx_array(cx, Range, layer->inputs.count);
+        Range *ranges = layer->lowered.twin ? map_get(&ranges_of_layer, layer->lowered.twin)
+                                            : cx_array(cx, Range, layer->lowered.inputs.count);
         map_put(cx, &ranges_of_layer, layer, ranges);
-        layer->scheduled = layer->twin ? layer->twin->scheduled : with_empty_ranges(cx, layer, ranges);
-        for (int i = 0; i < layer->inputs.count; i++)
-            if (layer->scheduled->params.items[i]->values)
-                widen_range(&ranges[i], layer->inputs.items[i]);
+        layer->lowered.hoisted = layer->lowered.twin
+                                     ? layer->lowered.twin->lowered.hoisted
+                                     : with_empty_ranges(cx, layer->lowered.hoisted, layer->lowered.inputs, ranges);
+        widen_ranges(layer->lowered.hoisted, layer->lowered.inputs, ranges);
     }
     return !cx->failed;
 }

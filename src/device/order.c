@@ -247,5 +247,5 @@ const Proc *device_order(Context *cx, const Proc *proc, const Target *target)
     add_controls(&ordering, root);
     if (ordering.turns.count)
         vec_push(cx, &root->after, control_call(cx, target->device, CONTROL_FENCE, 0, 0));
-    return proc_with_body(cx, proc, node_rebuild(cx, root));
+    return cx->failed ? proc : device_follow_rows(cx, proc_with_body(cx, proc, node_rebuild(cx, root)), target);
 }

@@ -10,7 +10,7 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/select.h"
+#include "schedule/matching/select.h"
 #include "syntax/print.h"
 
 #include <string.h>

@@ -11,7 +11,8 @@ typedef const Proc *DevicePass(Context *cx, const Proc *proc, const Target *targ
 DevicePass device_forget_controls; /* so that a lowered kernel can be read back and lowered again */
 DevicePass device_select;          /* after loops are cut */
 DevicePass device_stage;
-DevicePass device_order; /* after buffers are placed */
+DevicePass device_order;       /* after buffers are placed */
+DevicePass device_follow_rows; /* the last part of that */
 DevicePass device_configure;
 DevicePass device_bracket;
 

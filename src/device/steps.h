@@ -3,7 +3,7 @@
 #define TENON_DEVICE_STEPS_H
 
 #include "ir/device.h"
-#include "schedule/select.h"
+#include "schedule/matching/select.h"
 
 /* Calls that do what `nest` does, or NULL. They may overwrite those of `spent` that it reads. */
 const Stmt *select_in_steps(Context *cx, Selector *selector, const Device *device, const Scope *scope, const Stmt *nest,

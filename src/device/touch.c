@@ -3,7 +3,7 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/operand.h"
+#include "schedule/matching/operand.h"
 #include "syntax/print.h"
 
 typedef struct Operand {

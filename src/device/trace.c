@@ -106,7 +106,11 @@ static void follow(Tracer *tracer, Node *node)
     const Stmt *stmt = node->stmt;
     if (!node->leads_to_site || cx_should_stop(cx))
         return;
-    if (node->is_site) {
+    if (node->is_site && tracer->keeps_no_visits) {
+        if (++tracer->steps > MAX_DEVICE_CALLS)
+            cx_fail_at(cx, stmt->location, "there are too many calls here to check them all");
+        tracer->visit(tracer, node);
+    } else if (node->is_site) {
         if (++tracer->steps > MAX_QUEUE_TURNS)
             refuse_turns(cx);
         size_t bytes = sizeof(int64_t) * (size_t)tracer->values.count;
@@ -114,6 +118,7 @@ static void follow(Tracer *tracer, Node *node)
         tracer->visit(tracer, node);
     } else if (stmt->kind == STMT_FOR) {
         int64_t begin = trace_value(tracer, stmt, stmt->loop.begin), end = trace_value(tracer, stmt, stmt->loop.end);
+        end = node->is_followed_once ? int64_min(end, begin + 1) : end;
         trace_enter_loop(tracer, stmt);
         for (int64_t value = begin; value < end && !cx->failed; value++) {
             vec_last(tracer->values) = value;
@@ -130,7 +135,7 @@ static void follow(Tracer *tracer, Node *node)
 
 void trace(Tracer *tracer, Node *node)
 {
-    if (certain_visits(tracer->cx, node) > MAX_QUEUE_TURNS)
+    if (!tracer->keeps_no_visits && certain_visits(tracer->cx, node) > MAX_QUEUE_TURNS)
         refuse_turns(tracer->cx);
     follow(tracer, node);
 }

@@ -17,6 +17,7 @@ typedef struct Node {
     struct Node *parent, *children;
     int child_count;
     bool is_site, leads_to_site;
+    bool is_followed_once; /* a loop whose later iterations tell the pass nothing new */
     Vec(Visit) visits;
     void *facts;            /* the pass's own */
     StmtList before, after; /* to be added around it */
@@ -29,6 +30,7 @@ typedef struct Tracer {
     int64_t steps;
     void (*visit)(struct Tracer *tracer, Node *site); /* the visit is the last of the site's */
     void *state;
+    bool keeps_no_visits; /* so sites have no conditions, and may be as many as the calls */
 } Tracer;
 
 Node *node_tree(Context *cx, const Stmt *root);

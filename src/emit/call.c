@@ -1,9 +1,11 @@
 /* An instruction's call: its template, with the arguments filled in. */
 #include "emit/emitter.h"
 
+#include "base/embedded.h"
 #include "ir/walk.h"
 #include "syntax/parse.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct Arguments {
@@ -21,21 +23,21 @@ static const char *variable_argument(Emitter *emitter, const Stmt *call, const B
         cx_fail_at(cx, call->call.instr->meaning->location,
                    "%s is in a register, so it needs a constant number of elements that is a power of two",
                    operand->name);
-    if (lanes == 1 && emitter_variable_lanes(emitter, arg->buffer) <= 1)
+    if (lanes == 1 && lower_variable_lanes(emitter->target, arg->buffer) <= 1)
         return emit_scalar(emitter, arg).text;
-    if (emitter_variable_lanes(emitter, arg->buffer) == lanes && expr_is_int(emit_position(emitter, arg), 0))
+    if (lower_variable_lanes(emitter->target, arg->buffer) == lanes && expr_is_int(emit_position(emitter, arg), 0))
         return emitter_name(emitter, arg->buffer);
 
     const char *address = emit_address(emitter, arg);
-    if (emitter_variable_lanes(emitter, arg->buffer) > 1)
+    if (lower_variable_lanes(emitter->target, arg->buffer) > 1)
         address = cx_format(cx, "(%s *)&%s + %s", type_c_name(arg->type), emitter_name(emitter, arg->buffer),
                             emit_scalar(emitter, emit_position(emitter, arg)).text);
+    emitter->file->uses_string_h = true;
     const char *copy = emitter_bind(emitter, NULL, operand->name);
-    text_line(&arguments->before, "%s %s;",
-              lanes > 1 ? helper_type(cx, operand->type, lanes) : type_c_name(operand->type), copy);
-    text_line(&arguments->before, "memcpy(&%s, %s, sizeof %s);", copy, address, copy);
+    text_line(&arguments->before, "%s %s;", cfile_use_type(emitter->file, operand->type, lanes), copy);
+    text_line(&arguments->before, "TENON_COPY(&%s, %s, sizeof %s);", copy, address, copy);
     if (stmt_writes(call->call.instr->meaning->body, operand))
-        text_line(&arguments->after, "memcpy(%s, &%s, sizeof %s);", address, copy, copy);
+        text_line(&arguments->after, "TENON_COPY(%s, &%s, sizeof %s);", address, copy, copy);
     return copy;
 }
 
@@ -43,6 +45,17 @@ static const char *value_argument(Emitter *emitter, const Expr *arg)
 {
     Code value = emit_scalar(emitter, arg);
     return value.precedence == PREC_CALL ? value.text : cx_format(emitter->cx, "(%s)", value.text);
+}
+
+/* A user's template may call intrinsics of which the C compiler misjudges the reach. The built-in ones do not. */
+static void keep_in_order(Emitter *emitter, const Instr *instr, const char *address, Arguments *arguments)
+{
+    const Source *source = instr->meaning->location.source;
+    if (!emitter->target->hides_addresses || instr->is_hint || (source && embedded_text(source->path)))
+        return;
+    const char *barrier = cx_format(emitter->cx, "__asm__ volatile(\"\" : : \"r\"(%s) : \"memory\");", address);
+    text_line(&arguments->before, "%s", barrier);
+    text_line(&arguments->after, "%s", barrier);
 }
 
 static void add_argument(Emitter *emitter, const Stmt *call, int position, Arguments *arguments)
@@ -58,12 +71,24 @@ static void add_argument(Emitter *emitter, const Stmt *call, int position, Argum
         text = value_argument(emitter, emit_device_address(emitter, arg));
     } else if (buffer_in(operand, MEMORY_REGISTER)) {
         text = variable_argument(emitter, call, operand, arg, arguments);
+    } else if (map_get(&emitter->read_names, arg->buffer) && !stmt_writes(meaning->body, operand)) {
+        text = emit_element_address(emitter, emitter_pointer(emitter, arg->buffer, false), emit_position(emitter, arg))
+                   .text;
+        keep_in_order(emitter, call->call.instr, text, arguments);
     } else {
         text = emit_address(emitter, arg);
+        keep_in_order(emitter, call->call.instr, text, arguments);
     }
     vec_push(cx, &arguments->names,
              operand ? operand->name : meaning->sizes.items[position - meaning->params.count]->name);
     vec_push(cx, &arguments->texts, text);
+}
+
+static bool read_subscript(const char *text, long *value)
+{
+    size_t digits = *text == '[' ? strspn(text + 1, "0123456789") : 0;
+    *value = digits ? strtol(text + 1, NULL, 0) : 0;
+    return digits > 0 && digits < 10 && text[1 + digits] == ']';
 }
 
 static const char *fill_template(Context *cx, const char *template, const Arguments *arguments)
@@ -78,8 +103,15 @@ static const char *fill_template(Context *cx, const char *template, const Argume
         }
         c += strlen(name) + 1;
         const char *argument = arguments->texts.items[position];
-        bool binds_tighter = *argument == '&' && c[1 + strspn(c + 1, " ")] == '[';
-        text_printf(&text, binds_tighter ? "(%s)" : "%s", argument);
+        bool is_subscripted = *argument == '&' && c[1 + strspn(c + 1, " ")] == '[';
+        const char *start = is_subscripted ? strchr(argument, '[') : NULL;
+        long first, more;
+        if (start && read_subscript(start, &first) && read_subscript(c + 1, &more)) { /* (&a[4])[1] is a[5] */
+            text_printf(&text, "%.*s[%ld]", (int)(start - argument - 1), argument + 1, first + more);
+            c = strchr(c, ']');
+        } else {
+            text_printf(&text, is_subscripted ? "(%s)" : "%s", argument);
+        }
     }
     return text_string(&text);
 }

@@ -103,6 +103,31 @@ static void emit_micro_kernel(Emitter *emitter, const Stmt *nest, const MicroKer
     text_lines(emitter->text, micro_kernel_issue(cx, kernel, name, emit_scalar(emitter, kernel->chosen).text));
 }
 
+static void emit_pin(Emitter *emitter, const char *name, int64_t bytes, bool is_written)
+{
+    text_line(emitter->text, "%s(%s, %lld, %d);", emitter->target->device->pin, name, (long long)bytes, is_written);
+}
+
+/* All that the device reaches in main memory is a parameter of the kernel's function, or lies in its scratch. */
+static void emit_pins(Emitter *emitter)
+{
+    StmtList calls = {0};
+    BufferList buffers = {0};
+    stmt_collect(emitter->cx, emitter->body, STMT_CALL, &calls);
+    vec_each (call, calls)
+        if ((*call)->call.instr->queue)
+            stmt_collect_buffers(emitter->cx, *call, &buffers);
+    bool uses_scratch = false;
+    vec_each (item, buffers) {
+        const Buffer *buffer = *item;
+        uses_scratch |= buffer_in(buffer, MEMORY_WORKSPACE) && buffer->offset_bytes >= 0;
+        if (memory_is_cpus(buffer->memory) && map_get(&emitter->names, buffer))
+            emit_pin(emitter, emitter_name(emitter, buffer), buffer_bytes(buffer), stmt_writes(emitter->body, buffer));
+    }
+    if (uses_scratch)
+        emit_pin(emitter, "scratch", emitter->scratch.shared_bytes, true);
+}
+
 bool emit_device_stmt(Emitter *emitter, const Stmt *stmt)
 {
     const Device *device = emitter->target->device;
@@ -114,6 +139,8 @@ bool emit_device_stmt(Emitter *emitter, const Stmt *stmt)
             emit_simulated_call(emitter, stmt);
         return stmt->kind == STMT_CALL && (stmt->call.instr->queue || stmt->call.instr->is_control);
     }
+    if (device->pin && stmt == emitter->body)
+        emit_pins(emitter);
     if (!device->micro_ops || !micro_kernel_find(emitter->cx, device, emitter->scope, stmt, &kernel))
         return false;
     emit_micro_kernel(emitter, stmt, &kernel);

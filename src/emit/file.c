@@ -2,6 +2,7 @@
 #include "emit/emitter.h"
 
 #include "base/embedded.h"
+#include "emit/wrap.h"
 #include "syntax/lexer.h"
 
 #include <string.h>
@@ -22,13 +23,6 @@ static const char reserved_words[] =
     "ceil ceilf cos cosf erf erff exp expf fabs fabsf floor floorf fmod fmodf log logf pow powf rint rintf round roundf "
     "sin sinf sqrt sqrtf tanh tanhf math_errhandling sched_priority";
 
-static const char allow_unwritten_reads[] =
-    "/* Whole tiles are copied and computed, with elements that were never written and on which no result depends. */\n"
-    "#if defined(__GNUC__) && !defined(__clang__)\n"
-    "#pragma GCC diagnostic ignored \"-Wuninitialized\"\n"
-    "#pragma GCC diagnostic ignored \"-Wmaybe-uninitialized\"\n"
-    "#endif\n\n";
-
 /* GCC ignores the standard pragma, and contracts by default outside its strict modes. */
 static const char forbid_contraction[] = "#if defined(__GNUC__) && !defined(__clang__)\n"
                                          "#pragma GCC optimize(\"fp-contract=off\")\n"
@@ -38,9 +32,9 @@ static const char forbid_contraction[] = "#if defined(__GNUC__) && !defined(__cl
 
 static void reserve_identifiers(CFile *file, const char *code)
 {
-    for (const char *name; (name = next_identifier(file->cx, &code));)
-        if (*code != '}') /* not a placeholder */
-            map_put_name(file->cx, &file->names, name, name);
+    NameList names = c_identifiers(file->cx, code);
+    vec_each (name, names)
+        map_put_name(file->cx, &file->names, *name, *name);
 }
 
 bool c_is_keyword(Context *cx, const char *name)
@@ -51,11 +45,11 @@ bool c_is_keyword(Context *cx, const char *name)
 CFile *cfile_begin(Context *cx, const LowerOptions *options)
 {
     CFile *file = cx_new(cx, CFile);
-    *file = (CFile){.cx = cx, .options = *options, .functions = {.cx = cx}};
+    *file = (CFile){.cx = cx, .options = *options, .helpers = {.cx = cx}, .functions = {.cx = cx}};
     reserve_identifiers(file, keywords);
     reserve_identifiers(file, reserved_words);
     vec_each (name, options->target->helper_names)
-        if (!helper_exists(cx, *name))
+        if (!helper_read_name(cx, *name, &(Helper){0}))
             cx_fail(cx, "target %s defines the helper `%s`, but there is none of that name; see docs/targets.md",
                     options->target->name, *name);
     return file;
@@ -74,6 +68,9 @@ void cfile_use_instr(CFile *file, const Instr *instr)
         if (*used == instr)
             return;
     vec_push(file->cx, &file->instrs, instr);
+    vec_each (declaration, instr->declarations)
+        cfile_use_c(file, *declaration);
+    cfile_use_c(file, instr->c_template);
     /* So that a template's own names can never capture, or be hidden by, those in its arguments. */
     reserve_identifiers(file, instr->c_template);
     if (instr->micro_op)
@@ -85,7 +82,7 @@ static const char *valid_name(Context *cx, const char *wanted)
 {
     const char *name = lexer_valid_name(cx, wanted);
     size_t length = strlen(name);
-    if (*name == '_' || helper_exists(cx, name))
+    if (*name == '_' || helper_read_name(cx, name, &(Helper){0}))
         return cx_format(cx, "t%s", name);
     return length > 2 && strcmp(name + length - 2, "_t") == 0 ? cx_format(cx, "%s_", name) : name;
 }
@@ -125,6 +122,11 @@ void cfile_note_overlap(CFile *file, const Buffer *buffer)
     map_put(file->cx, &file->overlapped, buffer, buffer);
 }
 
+void cfile_note_constant(CFile *file, const Buffer *param)
+{
+    map_put(file->cx, &file->constants, param, param);
+}
+
 const char *emitter_restrict(const Emitter *emitter, const Buffer *buffer)
 {
     return map_get(&emitter->file->overlapped, buffer) ? "" : "restrict ";
@@ -132,7 +134,7 @@ const char *emitter_restrict(const Emitter *emitter, const Buffer *buffer)
 
 const char *cfile_kernels_text(const CFile *file)
 {
-    return text_string(&file->functions);
+    return c_wrap_lines(file->cx, text_string(&file->functions));
 }
 
 bool cfile_uses_threads(const CFile *file)
@@ -154,15 +156,6 @@ static const char *instr_declarations(const CFile *file)
     return text_string(&text);
 }
 
-static bool mentions_any(Context *cx, const char *code, const char *words)
-{
-    for (const char *word; (word = next_identifier(cx, &words));)
-        for (const char *at = strstr(code, word); at; at = strstr(at + 1, word))
-            if ((at == code || !lexer_is_name_char(at[-1])) && !lexer_is_name_char(at[strlen(word)]))
-                return true;
-    return false;
-}
-
 static void write_target_includes(const CFile *file, bool of_intrinsics, Text *text)
 {
     vec_each (include, file->options.target->includes)
@@ -172,13 +165,13 @@ static void write_target_includes(const CFile *file, bool of_intrinsics, Text *t
 
 /* x86's intrinsics take longer to read than most kernels to compile, and only a first header can be precompiled.
  * Integer kernels get only the headers that a freestanding compiler has, and <string.h>. */
-static void write_includes(const CFile *file, const char *code, Text *text)
+static void write_includes(const CFile *file, Text *text)
 {
     write_target_includes(file, true, text);
     text_add(text, "#include <stdbool.h>\n#include <stdint.h>\n");
-    if (mentions_any(file->cx, code, "memcpy memmove memset"))
+    if (file->uses_string_h)
         text_add(text, "#include <string.h>\n");
-    if (mentions_any(file->cx, code, "float double INFINITY NAN"))
+    if (file->uses_floats)
         text_add(text, "#include <math.h>\n");
     write_target_includes(file, false, text);
     text_add(text, "\n");
@@ -188,25 +181,22 @@ const char *cfile_text(CFile *file)
 {
     Context *cx = file->cx;
     const Target *target = file->options.target;
-    const char *declarations = instr_declarations(file);
-    Helpers helpers = {.target = target, .text = {.cx = cx}};
-    helpers_define_used(&helpers, declarations);
-    helpers_define_used(&helpers, text_string(&file->functions));
-    Text code = helpers.text, text = {.cx = cx};
-    text_add(&code, declarations);
-    text_add(&code, text_string(&file->functions));
-
+    Text text = {.cx = cx};
     if (file->uses_threads)
         text_printf(&text, "#define TENON_THREADS %d\n%s\n", file->options.threads,
                     embedded_text("runtime/thread_pool.c"));
-    write_includes(file, text_string(&code), &text);
-    if (file->speculates) /* before any macro: GCC looks at where the read is spelt */
-        text_add(&text, allow_unwritten_reads);
+    vec_each (condition, target->compile_conditions)
+        text_printf(&text, "#if !(%s)\n#error This C was built for another CPU. Compile it with %s\n#endif\n",
+                    *condition, text_join(cx, target->compiler_flags, " "));
+    if (file->uses_floats) /* before the headers' inline functions */
+        text_printf(&text, "%s\n", embedded_text("runtime/float_rules.h"));
+    write_includes(file, &text);
+    text_add(&text, file->options.strict_fp ? "#define TENON_STRICT_FP\n" : "");
     vec_each (declaration, target->declarations)
         text_lines(&text, *declaration);
     text_printf(&text, "%s%s\n", embedded_text("runtime/prelude.h"), embedded_text("runtime/placement.h"));
     if (file->options.strict_fp)
         text_add(&text, forbid_contraction);
-    text_add(&text, text_string(&code));
-    return text_string(&text);
+    text_printf(&text, "%s%s%s", text_string(&file->helpers), instr_declarations(file), text_string(&file->functions));
+    return c_wrap_lines(cx, text_string(&text));
 }

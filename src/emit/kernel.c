@@ -15,7 +15,7 @@ void emit_block(Emitter *emitter, const Stmt *parent, int child)
     const Scope *scope = emitter->scope;
     int in_scope = emitter->in_scope.count;
     emitter->scope = scope_enter_child(emitter->cx, scope, parent, child);
-    (emitter->lanes && !emitter->lanes->one_by_one ? emit_vector_stmt : emit_stmt)(emitter, stmt_child(parent, child));
+    emit_stmt(emitter, stmt_child(parent, child));
     emitter->scope = scope;
     emitter->in_scope.count = in_scope;
 }
@@ -26,7 +26,7 @@ static bool emit_copy(Emitter *emitter, const Stmt *loop)
     enum { LEAST_BYTES = 32 };
     Context *cx = emitter->cx;
     const Stmt *store = loop->loop.body;
-    if (emitter->lanes || store->kind != STMT_STORE || store->store.updates || store->store.value->kind != EXPR_LOAD)
+    if (emitter->vectors || store->kind != STMT_STORE || store->store.updates || store->store.value->kind != EXPR_LOAD)
         return false;
     const Expr *sides[2] = {store->store.target, store->store.value};
     int64_t bytes = loop_constant_extent(cx, loop) * type_bytes(sides[0]->type), stride;
@@ -36,11 +36,12 @@ static bool emit_copy(Emitter *emitter, const Stmt *loop)
     for (int i = 0; i < 2; i++) {
         const Expr *position =
             simplify_expr(cx, scope_enter_loop(cx, emitter->scope, loop), expr_flat_position(cx, sides[i]));
-        if (emitter_variable_lanes(emitter, sides[i]->buffer) || expr_find(position, EXPR_LOAD) ||
+        if (lower_variable_lanes(emitter->target, sides[i]->buffer) || expr_find(position, EXPR_LOAD) ||
             !linear_stride(cx, position, loop->loop.var, &stride) || stride != 1)
             return false;
         addresses[i] = emit_address(emitter, expr_replace(cx, sides[i], loop->loop.var, loop->loop.begin));
     }
+    emitter->file->uses_string_h = true;
     text_line(emitter->text, "memmove(%s, %s, %" PRId64 ");", addresses[0], addresses[1], bytes);
     return true;
 }
@@ -87,10 +88,10 @@ static void emit_let(Emitter *emitter, const Buffer *buffer)
         return; /* it is a parameter */
     const char *name = emitter_bind(emitter, buffer, buffer->name);
     const char *type = type_c_name(buffer->type == TYPE_INDEX ? emitter->index_type : buffer->type);
-    int64_t lanes = emitter_variable_lanes(emitter, buffer), elements = buffer_elements(buffer);
+    int64_t lanes = lower_variable_lanes(emitter->target, buffer), elements = buffer_elements(buffer);
     if (lanes) {
-        text_line(emitter->text, "%s %s = %s;", lanes > 1 ? helper_type(cx, buffer->type, lanes) : type, name,
-                  lanes > 1 ? "{0}" : "0");
+        text_line(emitter->text, "%s %s = %s;", lanes > 1 ? cfile_use_type(emitter->file, buffer->type, lanes) : type,
+                  name, lanes > 1 ? "{0}" : "0");
     } else if (buffer_in(buffer, MEMORY_WORKSPACE)) {
         const char *slice =
             emitter->in_parallel ? cx_format(cx, " + (int64_t)thread * %" PRId64, emitter->scratch.thread_bytes) : "";
@@ -101,13 +102,20 @@ static void emit_let(Emitter *emitter, const Buffer *buffer)
     } else {
         int64_t alignment = buffer_bytes(buffer) >= emitter->target->vector_bytes ? emitter->target->vector_bytes : 0;
         alignment = buffer->alignment_bytes > alignment ? buffer->alignment_bytes : alignment;
-        text_line(emitter->text, "%s%s %s[%" PRId64 "];",
+        text_line(emitter->text, "%s%s %s[%" PRId64 "]%s;",
                   alignment ? cx_format(cx, "TENON_ALIGNED(%d) ", (int)alignment) : "", type, name,
-                  elements ? elements : 1);
+                  elements ? elements : 1, emit_initializer(emitter, buffer));
     }
+    emit_hints(emitter, buffer);
 }
 
 void emit_stmt(Emitter *emitter, const Stmt *stmt)
+{
+    if (!emit_vector_stmt(emitter, stmt))
+        emit_scalar_stmt(emitter, stmt);
+}
+
+void emit_scalar_stmt(Emitter *emitter, const Stmt *stmt)
 {
     Context *cx = emitter->cx;
     if (emit_device_stmt(emitter, stmt))
@@ -115,7 +123,7 @@ void emit_stmt(Emitter *emitter, const Stmt *stmt)
     switch (stmt->kind) {
     case STMT_SEQ:
         vec_each (part, stmt->seq)
-            (emitter->lanes && !emitter->lanes->one_by_one ? emit_vector_stmt : emit_stmt)(emitter, *part);
+            emit_stmt(emitter, *part);
         break;
     case STMT_FOR:
         if (stmt->loop.kind == LOOP_VECTOR) {
@@ -161,11 +169,13 @@ static void emit_function(Emitter *emitter, const Proc *proc)
     vec_each (param, buffers)
         if (!stmt_uses(proc->body, *param))
             text_line(emitter->text, "(void)%s;", emitter_name(emitter, *param));
+    vec_each (param, buffers)
+        emit_hints(emitter, *param);
     emit_stmt(emitter, proc->body);
     text_close(emitter->text);
 }
 
-const char *emit_kernel(CFile *file, const Proc *lowered)
+const char *emit_kernel(CFile *file, const Proc *lowered, const char *comment)
 {
     Context *cx = file->cx;
     StmtList calls = {0};
@@ -183,14 +193,15 @@ const char *emit_kernel(CFile *file, const Proc *lowered)
                            .target = file->options.target,
                            .function_name = name,
                            .body = lowered->body,
+                           .speculates = lowered->is_speculative,
+                           .vector_loops = lowered->vector_loops,
                            .text = &text,
                            .tasks = &tasks,
                            .index_type = index_type,
                            .scratch = lower_scratch_layout(lowered, file->options.target)};
         emit_function(&emitter, lowered);
         if (!emitter.index_too_wide) {
-            file->speculates |= lowered->is_speculative;
-            text_printf(&file->functions, "%s%s\n", text_string(&tasks), text_string(&text));
+            text_printf(&file->functions, "%s%s%s\n", comment, text_string(&tasks), text_string(&text));
             return name;
         }
     }

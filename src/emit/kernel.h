@@ -19,9 +19,12 @@ void cfile_simulate_device(CFile *file);
 /* Call this first for each parameter or planned buffer that shares bytes with another: it will not be `restrict`. */
 void cfile_note_overlap(CFile *file, const Buffer *buffer);
 
+/* Likewise for a parameter that is a constant, and so aligned as the target says, in every call. */
+void cfile_note_constant(CFile *file, const Buffer *param);
+
 /* Adds `static void NAME(const T *input, ..., T *output, ...)` and returns NAME. Then come a parameter for each of
- * `lower_planned_buffers`, and `uint8_t *scratch` if `lower_scratch_bytes` is not 0. */
-const char *emit_kernel(CFile *file, const Proc *lowered);
+ * `lower_planned_buffers`, and `uint8_t *scratch` if `lower_scratch_bytes` is not 0. `comment` is whole lines of C. */
+const char *emit_kernel(CFile *file, const Proc *lowered, const char *comment);
 
 /* The includes, the helpers that the kernels use, the thread pool if they need it, and the kernels. */
 const char *cfile_text(CFile *file);

@@ -2,18 +2,20 @@
  *
  *     int32_t net_run(const int8_t *x, int8_t *y, void *workspace)
  *     {
- *         uint8_t *const memory = (uint8_t *)workspace;
- *         compute_dense(x, w_data, bias_data, (int32_t *)&memory[0]);
- *         compute_narrow((const int32_t *)&memory[0], y);
+ *         uint8_t *const memory = workspace;
+ *         compute_dense(x, w_data, bias_data, (void *)&memory[0]);
+ *         compute_narrow((const void *)&memory[0], y);
  *         return 0;
  *     } */
 #include "emit/kernel.h"
 #include "emit/model_parts.h"
+#include "graph/part.h"
 #include "memory/plan.h"
+#include "syntax/print.h"
 
 #include <string.h>
 
-enum { LONGEST_NAME = 48 };
+enum { LONGEST_NAME = 48, MOST_LAYERS_NAMED = 8 };
 
 /* Where a tensor's bytes are, as a C pointer. */
 typedef struct Place {
@@ -90,6 +92,16 @@ static const Place *place_of(ModelWriter *writer, Tensor *tensor)
     const Place *place = map_get(&writer->places, storage);
     if (place)
         return place;
+    const Part *part = storage->part;
+    if (part && part->whole->offset_bytes >= 0) {
+        int64_t offset_bytes = part->whole->offset_bytes + part->offset_elems * type_bytes(storage->type);
+        return set_place(writer, storage, workspace_address(writer, offset_bytes), TYPE_U8);
+    }
+    if (part) { /* of one of the caller's tensors */
+        const char *whole = place_of(writer, part->whole)->address;
+        return set_place(writer, storage, cx_format(writer->cx, "&%s[%lld]", whole, (long long)part->offset_elems),
+                         storage->type);
+    }
     if (storage->offset_bytes < 0)
         cx_fail(writer->cx, "internal error: the tensor `%s` has no place in memory", storage->name);
     return set_place(writer, storage, workspace_address(writer, storage->offset_bytes), TYPE_U8);
@@ -129,32 +141,45 @@ static void declare_interface(ModelWriter *writer, const char *function)
 static void call_harness_hooks(ModelWriter *writer, const Layer *layer, int number)
 {
     vec_each (output, layer->outputs)
-        text_line(&writer->calls, "if (tenon_harness_tensor) tenon_harness_tensor(%s, %lld);",
-                  place_of(writer, *output)->address, (long long)tensor_bytes(*output));
+        model_harness_send(&writer->calls, *output, place_of(writer, *output)->address);
     text_line(&writer->calls, "if (tenon_harness_layer) tenon_harness_layer(%d);", number);
+}
+
+static bool does_nothing(const Layer *layer)
+{
+    return layer->scheduled.is_in_place && stmt_is_empty(layer->lowered.proc->body);
 }
 
 static void call_layer(ModelWriter *writer, const Layer *layer)
 {
     Context *cx = writer->cx;
-    const char *function = map_get(&writer->functions, layer->lowered);
+    const char *function = map_get(&writer->functions, layer->lowered.proc);
+    if (!function) {
+        text_line(&writer->calls, "/* %s is in place. */", model_comment_text(cx, layer->name));
+        return;
+    }
     NameList arguments = {0};
-    for (int i = 0; i < layer->lowered->params.count; i++) {
-        bool is_input = i < layer->inputs.count;
-        Tensor *tensor = is_input ? layer->inputs.items[i] : layer->outputs.items[i - layer->inputs.count];
+    for (int i = 0; i < layer->lowered.proc->params.count; i++) {
+        bool is_input = i < layer->lowered.inputs.count;
+        Tensor *tensor =
+            is_input ? layer->lowered.inputs.items[i] : layer->outputs.items[i - layer->lowered.inputs.count];
         const Place *place = place_of(writer, tensor);
-        Type type = layer->lowered->params.items[i]->type;
-        const char *cast =
-            type == place->type ? "" : cx_format(cx, "(%s%s *)", is_input ? "const " : "", type_c_name(type));
+        Type type = layer->lowered.proc->params.items[i]->type;
+        const char *cast = type == place->type ? "" : is_input ? "(const void *)" : "(void *)";
         vec_push(cx, &arguments, cx_format(cx, "%s%s", cast, place->address));
     }
-    vec_each (local, layer->locals)
+    vec_each (local, layer->memory.locals)
         vec_push(cx, &arguments, cx_format(cx, "(void *)%s", place_of(writer, *local)->address));
-    if (layer->scratch)
-        vec_push(cx, &arguments, place_of(writer, layer->scratch)->address);
+    if (layer->memory.scratch)
+        vec_push(cx, &arguments, place_of(writer, layer->memory.scratch)->address);
     if (!text_ends_with(function, layer->name))
         text_line(&writer->calls, "/* %s */", model_comment_text(cx, layer->name));
     text_line(&writer->calls, "%s;", model_call_text(cx, function, arguments, 4));
+    if (layer->lowered.proc->is_check) {
+        text_line(&writer->calls, "if (*(const int32_t *)(const void *)%s)",
+                  place_of(writer, layer->outputs.items[0])->address);
+        text_line(&writer->calls, "    return -2; /* a position is outside its tensor */");
+    }
 }
 
 static void copy_outputs(ModelWriter *writer)
@@ -190,8 +215,9 @@ static void mark_unused_inputs(ModelWriter *writer)
     const Graph *graph = writer->graph;
     Map used = {0};
     vec_each (layer, graph->layers)
-        vec_each (input, (*layer)->inputs)
-            map_put(writer->cx, &used, tensor_storage(*input), *input);
+        vec_each (input, (*layer)->lowered.inputs)
+            if (!does_nothing(*layer))
+                map_put(writer->cx, &used, tensor_home(*input), *input);
     for (int i = 0; i < graph->inputs.count && !graph->io_in_workspace; i++)
         if (!map_get(&used, tensor_storage(graph->inputs.items[i])))
             text_line(&writer->calls, "(void)%s;", writer->interface.parameters.items[i]);
@@ -201,15 +227,14 @@ static void write_entry_point(ModelWriter *writer, Text *source)
 {
     text_printf(source, "%s\n{\n", writer->interface.prototype);
     vec_each (area, writer->interface.areas) {
-        const char *type = area->constants ? "const uint8_t" : "uint8_t";
-        if (area->as_bytes)
-            text_printf(source, "    %s *const %s = (%s *)%s;\n", type, area->as_bytes, type, area->parameter);
-    }
-    vec_each (area, writer->interface.areas) {
         const char *missing = area->size_bytes ? cx_format(writer->cx, "!%s || ", area->parameter) : "";
         text_printf(source, "    if (%s(uintptr_t)%s %% %s_ALIGN != 0)\n        return -1;\n", missing, area->parameter,
                     area->macro_prefix);
     }
+    vec_each (area, writer->interface.areas)
+        if (area->as_bytes)
+            text_printf(source, "    %suint8_t *const %s = TENON_KNOWN_ALIGNED(%s, %s_ALIGN);\n",
+                        area->constants ? "const " : "", area->as_bytes, area->parameter, area->macro_prefix);
     text_printf(source, "\n%s    return 0;\n}\n", text_string(&writer->calls));
 }
 
@@ -273,6 +298,50 @@ static bool claim_fixed_names(ModelWriter *writer, const char *function)
     return true;
 }
 
+static const char *kernel_comment(Context *cx, const LayerList *layers)
+{
+    const Proc *kernel = layers->items[0]->lowered.proc;
+    NameList names = {0}, sides[2] = {{0}, {0}};
+    for (int i = 0; i < layers->count && i < MOST_LAYERS_NAMED; i++)
+        vec_push(cx, &names, layers->items[i]->name);
+    if (layers->count > names.count)
+        vec_push(cx, &names, cx_format(cx, "and %d more", layers->count - MOST_LAYERS_NAMED));
+    for (int i = 0; i < kernel->params.count; i++)
+        vec_push(
+            cx, &sides[i >= kernel->input_count],
+            cx_format(cx, "%s: %s", kernel->params.items[i]->name, print_buffer_type(cx, kernel->params.items[i])));
+    return cx_format(cx, "/* Layer%s %s\n * Reads %s\n * Writes %s */\n", layers->count > 1 ? "s" : "",
+                     model_comment_text(cx, text_join(cx, names, ", ")),
+                     sides[0].count ? model_comment_text(cx, text_join(cx, sides[0], ", ")) : "nothing",
+                     model_comment_text(cx, text_join(cx, sides[1], ", ")));
+}
+
+static void write_kernels(ModelWriter *writer)
+{
+    Context *cx = writer->cx;
+    Map users = {0}; /* lowered kernel -> LayerList */
+    vec_each (layer, writer->graph->layers) {
+        if (!map_get(&users, (*layer)->lowered.proc))
+            map_put(cx, &users, (*layer)->lowered.proc, cx_new(cx, LayerList));
+        if (!cx->failed)
+            vec_push(cx, (LayerList *)map_get(&users, (*layer)->lowered.proc), *layer);
+    }
+    vec_each (first, writer->graph->layers) {
+        const Proc *kernel = (*first)->lowered.proc;
+        const LayerList *layers = map_get(&users, kernel);
+        if (cx->failed || layers->items[0] != *first || does_nothing(*first))
+            continue;
+        for (int i = 0; i < kernel->input_count; i++) {
+            bool is_constant = true;
+            vec_each (layer, *layers)
+                is_constant &= tensor_storage((*layer)->lowered.inputs.items[i])->data != NULL;
+            if (is_constant)
+                cfile_note_constant(writer->file, kernel->params.items[i]);
+        }
+        map_put(cx, &writer->functions, kernel, emit_kernel(writer->file, kernel, kernel_comment(cx, layers)));
+    }
+}
+
 static bool write_model(Context *cx, const Graph *graph, const ModelOptions *options, ModelFiles *files)
 {
     ModelWriter writer = {
@@ -296,9 +365,7 @@ static bool write_model(Context *cx, const Graph *graph, const ModelOptions *opt
     if (emit_model_simulates(options))
         cfile_simulate_device(writer.file);
     /* Kernels come first, so that the tensors' names do not displace those inside them. */
-    vec_each (layer, graph->layers)
-        if (!cx->failed && !map_get(&writer.functions, (*layer)->lowered))
-            map_put(cx, &writer.functions, (*layer)->lowered, emit_kernel(writer.file, (*layer)->lowered));
+    write_kernels(&writer);
     if (cx->failed)
         return false;
 
@@ -309,6 +376,10 @@ static bool write_model(Context *cx, const Graph *graph, const ModelOptions *opt
         writer.data.symbol = cfile_claim_name(writer.file, cx_format(cx, "%s_constants", options->name));
     vec_each (constant, constants)
         place_constant(&writer, constant);
+    if (writer.data.size_bytes && !cx->failed) {
+        model_check_data_file(&writer.calls, &writer.data);
+        writer.uses_memcpy = true;
+    }
     mark_unused_inputs(&writer);
     for (int i = 0; i < graph->layers.count && !cx->failed; i++) {
         call_layer(&writer, graph->layers.items[i]);

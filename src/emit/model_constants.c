@@ -2,13 +2,16 @@
  * so a large constant is a string of its bytes; so is one with an infinity or a NaN, for which C has no literal.
  * Even strings are slow at tens of megabytes, so on a hosted target such a model's go in a binary file. */
 #include "emit/model_parts.h"
+#include "emit/wrap.h"
 
+#include "base/digest.h"
 #include "ir/linear.h"
 
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
-enum { LONGEST_LIST = 1 << 18, LINE_COLUMNS = 116, NUMBER_CHARS = 40, CACHE_LINE_BYTES = 64 };
+enum { LONGEST_LIST = 1 << 18, LINE_COLUMNS = 116, NUMBER_CHARS = 40, CACHE_LINE_BYTES = 64, DATA_DIGEST_BYTES = 16 };
 
 static bool fits_a_list(const Tensor *tensor)
 {
@@ -87,7 +90,7 @@ const char *model_define_constant(Text *text, const char *name, const Constant *
         text->cx, has_cache_lines ? CACHE_LINE_BYTES : constant->alignment_bytes, options->firmware.constant_section);
     const char *type = type_c_name(tensor->type);
     long long count = tensor_elements(tensor);
-    text_line(text, "/* %s */", model_describe_tensor(text->cx, tensor));
+    text_add(text, c_wrap_lines(text->cx, cx_format(text->cx, "/* %s */\n", model_describe_tensor(text->cx, tensor))));
     if (count == 0) {
         text_printf(text, "%s static const %s %s[1] = {0};\n\n", placement, type, name);
         return name;
@@ -152,11 +155,26 @@ const char *model_add_to_data_file(Text *text, DataFile *file, const Tensor *ten
     if (!file->size_bytes) {
         const char *banner = model_banner(cx, options);
         add_piece(cx, file, banner, (int64_t)strlen(banner));
+        file->digest = cx_alloc(cx, DATA_DIGEST_BYTES);
+        file->digest_offset = file->size_bytes;
+        add_piece(cx, file, file->digest, DATA_DIGEST_BYTES);
         include_data_file(text, file->symbol, options->name);
     }
     const char *address = cx_format(cx, "&%s[%lld]", file->symbol, (long long)file->size_bytes);
     add_piece(cx, file, tensor->data, tensor_bytes(tensor));
     return address;
+}
+
+/* With the digest in it, the C changes whenever the file does, so build systems compile it again. */
+void model_check_data_file(Text *calls, DataFile *file)
+{
+    Digest digest = digest_start();
+    vec_each (piece, file->pieces)
+        digest_add_bytes(&digest, piece->start, piece->count);
+    snprintf(file->digest, DATA_DIGEST_BYTES, "%s", digest_text(calls->cx, digest));
+    text_line(calls, "if (memcmp(&%s[%lld], \"%s\", %d) != 0)", file->symbol, (long long)file->digest_offset,
+              file->digest, DATA_DIGEST_BYTES);
+    text_line(calls, "    return -3; /* the file of constants is from another build */");
 }
 
 void model_define_pool_data(Text *text, const char *macro, const Area *pool)

@@ -1,11 +1,30 @@
 /* The functions by which runtime/harness.c calls any model. */
 #include "emit/model_parts.h"
 
+#include "graph/part.h"
+
 const char model_harness_declarations[] =
     "extern void (*tenon_harness_tensor)(const void *data, uint64_t bytes);\n"
     "extern void (*tenon_harness_layer)(int layer);\n"
     "void tenon_harness_exchange(void *const *tensors, uint8_t *workspace, int after);\n"
     "int32_t tenon_harness_call(void *const *tensors, void *workspace);\n\n";
+
+/* The harness gets the elements of a tensor with strides one run at a time. */
+void model_harness_send(Text *calls, Tensor *tensor, const char *address)
+{
+    const Part *part = tensor_part(tensor);
+    long long bytes = tensor_bytes(tensor);
+    text_indent(calls);
+    text_add(calls, "if (tenon_harness_tensor) ");
+    for (int i = 0; part && i < part->rank && part->stride_elems[i] != 1; i++) {
+        text_printf(calls, "for (long tenon_%d = 0; tenon_%d < %lld; tenon_%d++) ", i, i, (long long)part->extents[i],
+                    i);
+        address = cx_format(calls->cx, "(const char *)%s + tenon_%d * %lld", address, i,
+                            (long long)part->stride_elems[i] * type_bytes(tensor->type));
+        bytes /= part->extents[i];
+    }
+    text_printf(calls, "tenon_harness_tensor(%s, %lld);\n", address, bytes);
+}
 
 /* The harness litters the workspace before each case, so the state that the last one left is kept aside. */
 static void write_state_exchange(const Graph *graph, const char *name, Text *source)

@@ -1,8 +1,9 @@
 /* NAME.h and NAME.json: what a caller needs to know about a model. */
 #include "emit/model_parts.h"
+#include "emit/wrap.h"
 
 #include "base/arena.h"
-#include "frontend/npy.h"
+#include "import/npy.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -93,8 +94,13 @@ const char *model_header(Context *cx, const Graph *graph, const ModelOptions *op
                    " * overwrite the inputs. Returns 0, or -1 if the workspace is missing or misaligned. */\n"
                  : "/* Tensors are dense and row-major, and must not overlap. The workspace is scratch memory of the\n"
                    " * size and alignment above. Returns 0, or -1 if the workspace is missing or misaligned. */\n");
+    bool checks = false;
+    vec_each (layer, graph->layers)
+        checks |= (*layer)->lowered.proc->is_check;
+    text_add(&text,
+             checks ? "/* It returns -2, with the outputs unfinished, if a position is outside its tensor. */\n" : "");
     text_printf(&text, "%s;\n\n#ifdef __cplusplus\n}\n#endif\n\n#endif\n", interface->prototype);
-    return text_string(&text);
+    return c_wrap_lines(cx, text_string(&text));
 }
 
 /* JSON cannot hold bytes that are not UTF-8, so a name with some is given with escapes. */

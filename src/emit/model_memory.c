@@ -39,11 +39,11 @@ static int64_t stack_bound(const Graph *graph, const Target *target)
     int64_t kernel_bytes = 0, arguments = 0;
     vec_each (layer, graph->layers) {
         StackUse use = {0};
-        int64_t variable_bytes = survey_stack((*layer)->lowered->body, target, &use);
+        int64_t variable_bytes = survey_stack((*layer)->lowered.proc->body, target, &use);
         int64_t spill_bytes = int64_min(use.statements, MOST_SPILLED_WORDS) * word_bytes +
                               int64_min(use.statements, MOST_SPILLED_VECTORS) * target->vector_bytes;
         kernel_bytes = int64_max(kernel_bytes, variable_bytes + use.array_bytes + spill_bytes);
-        arguments = int64_max(arguments, (*layer)->lowered->params.count + (*layer)->locals.count);
+        arguments = int64_max(arguments, (*layer)->lowered.proc->params.count + (*layer)->memory.locals.count);
     }
     arguments += graph->inputs.count + graph->outputs.count;
     return round_up(kernel_bytes + (FIXED_STACK_WORDS + 2 * arguments) * word_bytes, 64);
@@ -70,13 +70,13 @@ static ConstantList collect_constants(Context *cx, const Graph *graph, int64_t l
     vec_each (item, graph->layers) {
         const Layer *layer = *item;
         int64_t largest_bytes = 0, results = layer->outputs.count ? tensor_elements(layer->outputs.items[0]) : 0;
-        vec_each (input, layer->inputs)
+        vec_each (input, layer->lowered.inputs)
             largest_bytes = int64_max(largest_bytes, tensor_storage(*input)->data ? tensor_bytes(*input) : 0);
-        for (int i = 0; i < layer->inputs.count; i++) {
-            const Tensor *tensor = tensor_storage(layer->inputs.items[i]);
+        for (int i = 0; i < layer->lowered.inputs.count; i++) {
+            const Tensor *tensor = tensor_storage(layer->lowered.inputs.items[i]);
             int64_t reads = tensor_bytes(tensor) == largest_bytes ? int64_max(layer->macs, results) : results;
             int64_t alignment_bytes =
-                int64_max(layer->lowered->params.items[i]->alignment_bytes, least_alignment_bytes);
+                int64_max(layer->lowered.proc->params.items[i]->alignment_bytes, least_alignment_bytes);
             if (tensor->data)
                 note_constant(cx, &constants, &numbers,
                               (Constant){tensor, alignment_bytes,

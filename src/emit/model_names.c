@@ -1,9 +1,9 @@
 /* Names and comments that are valid C, whatever the model calls things. */
 #include "emit/model_parts.h"
 
-#include <string.h>
+#include "emit/wrap.h"
 
-enum { LINE_COLUMNS = 120 };
+#include <string.h>
 
 static bool is_letter(char c)
 {
@@ -45,21 +45,9 @@ const char *model_name_in_case(Context *cx, const char *name, bool upper)
 
 const char *model_call_text(Context *cx, const char *head, NameList arguments, size_t indent)
 {
-    Text call = {.cx = cx};
-    text_printf(&call, "%s(", head);
-    size_t column = indent + call.length;
-    for (int i = 0; i < arguments.count; i++) {
-        size_t width = strlen(arguments.items[i]) + 2;
-        bool breaks = i > 0 && column + width > LINE_COLUMNS;
-        if (breaks)
-            text_printf(&call, ",\n%*s", (int)indent + 4, "");
-        else if (i > 0)
-            text_add(&call, ", ");
-        text_add(&call, arguments.items[i]);
-        column = (breaks ? indent + 4 : column) + width;
-    }
-    text_add(&call, ")");
-    return text_string(&call);
+    const char *call =
+        c_wrap_lines(cx, cx_format(cx, "%*s%s(%s)", (int)indent, "", head, text_join(cx, arguments, ", ")));
+    return call + strspn(call, " ");
 }
 
 const char *model_comment_text(Context *cx, const char *text)

@@ -74,12 +74,15 @@ typedef struct DataFile {
     const char *symbol; /* NULL if the model has no such file */
     BytesList pieces;
     int64_t size_bytes;
+    char *digest; /* the piece that tells this file from another build's */
+    int64_t digest_offset;
 } DataFile;
 
 bool model_wants_data_file(ConstantList constants, const ModelOptions *options);
 
 /* Returns the address of the tensor's bytes, or NULL if it is better written in the C. */
 const char *model_add_to_data_file(Text *text, DataFile *file, const Tensor *tensor, const ModelOptions *options);
+void model_check_data_file(Text *calls, DataFile *file); /* once it is complete */
 void model_define_pool_data(Text *text, const char *macro, const Area *pool);
 
 /* model_interface.c */
@@ -90,6 +93,7 @@ const char *model_json_text(Context *cx, json_t *root, size_t flags); /* release
 
 /* model_harness.c */
 extern const char model_harness_declarations[];
+void model_harness_send(Text *calls, Tensor *tensor, const char *address);
 void model_harness_entry_points(Text *source, const Graph *graph, const Interface *interface, const char *name);
 
 /* model_state.c */

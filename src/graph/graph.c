@@ -150,6 +150,51 @@ int tensors_find(TensorList tensors, const Tensor *tensor)
     return -1;
 }
 
+static Tensor *clone_tensor(Context *cx, Map *clones, const Tensor *tensor)
+{
+    Tensor *clone = map_get(clones, tensor);
+    if (!clone) {
+        clone = cx_copy(cx, tensor, sizeof *tensor);
+        map_put(cx, clones, tensor, clone);
+        clone->owns_data = false;
+        clone->view_of = tensor->view_of ? clone_tensor(cx, clones, tensor->view_of) : NULL;
+    }
+    return clone;
+}
+
+static TensorList clone_tensors(Context *cx, Map *clones, TensorList tensors)
+{
+    TensorList list = {0};
+    vec_each (tensor, tensors)
+        vec_push(cx, &list, clone_tensor(cx, clones, *tensor));
+    return list;
+}
+
+Graph *graph_clone(Context *cx, const Graph *graph)
+{
+    Map clones = {0};
+    Graph *clone = cx_copy(cx, graph, sizeof *graph);
+    clone->inputs = clone_tensors(cx, &clones, graph->inputs);
+    clone->outputs = clone_tensors(cx, &clones, graph->outputs);
+    clone->states = (StateList){0};
+    vec_each (each, graph->states) {
+        State state = *each;
+        state.value = clone_tensor(cx, &clones, state.value);
+        state.next = clone_tensor(cx, &clones, state.next);
+        vec_push(cx, &clone->states, state);
+    }
+    clone->layers = (LayerList){0};
+    for (int i = 0; i < graph->layers.count && !cx->failed; i++) {
+        Layer *layer = cx_copy(cx, graph->layers.items[i], sizeof *layer);
+        layer->inputs = clone_tensors(cx, &clones, layer->inputs);
+        layer->outputs = clone_tensors(cx, &clones, layer->outputs);
+        layer->attributes.capacity = layer->schedule.capacity = layer->remarks.capacity = 0; /* not to grow in place */
+        vec_push(cx, &clone->layers, layer);
+    }
+    clone->instrs.capacity = 0;
+    return clone;
+}
+
 bool graph_is_edge(const Graph *graph, Tensor *tensor)
 {
     const Tensor *storage = tensor_storage(tensor);
@@ -190,6 +235,11 @@ const void *state_initial_bytes(Context *cx, const State *state)
     return zeros;
 }
 
+TensorList layer_latest_inputs(const Layer *layer)
+{
+    return layer->lowered.hoisted ? layer->lowered.inputs : layer->inputs;
+}
+
 BufferList layer_constant_params(Context *cx, const Layer *layer, const Proc *proc)
 {
     BufferList constants = {0};
@@ -208,7 +258,7 @@ void graph_drop_unused_layers(Context *cx, Graph *graph)
     for (int i = graph->layers.count - 1; i >= 0; i--) {
         const Layer *layer = graph->layers.items[i];
         vec_each (output, layer->outputs)
-            if (map_get(&needed, tensor_storage(*output)))
+            if (map_get(&needed, tensor_storage(*output)) || (layer->kernel && layer->kernel->is_check))
                 map_put(cx, &needed, layer, layer);
         for (int input = 0; map_get(&needed, layer) && input < layer->inputs.count; input++)
             map_put(cx, &needed, tensor_storage(layer->inputs.items[input]), layer);

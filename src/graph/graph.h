@@ -5,6 +5,7 @@
 
 #include "ir/command.h"
 #include "ir/device.h"
+#include "ir/remark.h"
 
 /* A value q stands for scale * (q - zero point). */
 typedef struct Quantization {
@@ -21,43 +22,66 @@ typedef struct Tensor {
     int rank;
     int64_t shape[MAX_RANK];
     Quantization quantization;
-    bool holds_halves;      /* its type is u16, and to the caller those are the bits of float16 numbers */
-    const void *data;       /* of a constant; else NULL */
-    bool owns_data;         /* it was computed when building, into a block of its own */
-    struct Tensor *view_of; /* if set, this tensor is that one's bytes in another shape */
-    int64_t offset_bytes;   /* in the workspace, once planned; -1 for constants, views and the caller's tensors */
+    bool holds_halves;       /* its type is u16, and to the caller those are the bits of float16 numbers */
+    const void *data;        /* of a constant; else NULL */
+    bool owns_data;          /* it was computed when building, into a block of its own */
+    struct Tensor *view_of;  /* if set, this tensor is that one's bytes in another shape */
+    const struct Part *part; /* if set, it lies within another tensor */
+    int64_t offset_bytes; /* in the workspace, once planned; -1 for constants, views, parts and the caller's tensors */
 } Tensor;
 typedef Vec(Tensor *) TensorList;
+
+/* What each stage decides about a layer. Only its own passes write it. */
+
+typedef struct ScheduledLayer {
+    const Proc
+        *placed;      /* the kernel with its tensors' strides, and without needless copies; NULL if that is the same */
+    bool is_in_place; /* it has such copies */
+    CommandList steps;
+    const Proc *proc;    /* what they give, shared by layers that are alike */
+    int64_t strip_count; /* if not 0, it stands for a run of layers, and has `lowered` kernels but no steps */
+    Vec(const struct Layer *) slices; /* then: what each of those computes in a strip, whose number is its one size */
+    bool is_in_database;              /* it has been tuned, or one of its slices has */
+} ScheduledLayer;
+
+typedef struct LoweredLayer {
+    TensorList inputs;        /* with packed constants in the place of the layer's own */
+    const Proc *hoisted;      /* takes those, then the outputs */
+    const Proc *proc;         /* the same, lowered */
+    const struct Layer *twin; /* an earlier layer that has the same two, or NULL */
+    int64_t offloaded_macs;   /* those of the layer's `macs` that an accelerator does */
+} LoweredLayer;
+
+typedef struct LayerMemory {
+    TensorList locals;  /* in the workspace: one for each of `lower_planned_buffers` */
+    Tensor *scratch;    /* likewise, for its other buffers; or NULL */
+    int64_t live_bytes; /* under a limit: the workspace that would do if no other layer mattered */
+} LayerMemory;
 
 typedef struct Layer {
     const char *name; /* a distinct `.tn` name */
     TensorList inputs, outputs;
     Location location;
+    RemarkList remarks; /* any pass may add to them */
+
+    /* What the model and the user ask for. */
     const struct Operator *op; /* a built-in operator, with its `attributes`; NULL for the user's kernel */
     ValueList attributes;
-    bool multiplies_unsigned;    /* the operator turns i8 data into u8 before it multiplies */
-    bool may_use_fast_algorithm; /* one that rounds differently, or needs more memory or code */
-    const Proc *replacement;     /* the user's kernel for this layer, until it has been fitted in */
-    Requantizer rounding;        /* unless exact, its weights and bias have been rewritten for this scale: */
+    const Proc *replacement; /* the user's kernel for this layer, until it has been fitted in */
+    bool has_schedule;       /* given by the user, so the rules leave it alone */
+    CommandList schedule;
+
+    /* Its definition, which is settled by the end of the stage `loops`. */
+    const Proc *kernel;             /* takes `inputs`, then `outputs` */
+    int64_t macs;                   /* its multiply-accumulates */
+    const struct Layer *as_written; /* if the user's kernel has been rewritten: the layer before that */
+    bool has_fused;                 /* other layers have become part of `kernel` */
+    Requantizer rounding;           /* unless exact, its weights and bias have been rewritten for this scale: */
     double native_scale;
 
-    /* Filled in by the stages. The parameters of `scheduled` and `lowered` are `inputs`, then `outputs`.
-     * Those of `kernel` are `kernel_inputs`, then `outputs`: it reads constants as they were before any packing. */
-    const Proc *kernel;
-    TensorList kernel_inputs;
-    bool has_fused;    /* other layers have become part of `kernel` */
-    bool has_schedule; /* given by the user, so the rules leave it alone */
-    CommandList schedule;
-    CommandList given_schedule; /* the user's steps as written, once `schedule` has become their trace */
-    const Proc *scheduled;
-    const Proc *lowered;
-    const struct Layer *twin; /* an earlier layer whose `scheduled` and `lowered` this one shares, or NULL */
-    int64_t offloaded_macs;   /* those of `macs` that an accelerator does */
-    const char *why_on_cpu;   /* on a target with one, if the layer does not use it */
-    int64_t macs;             /* multiply-accumulates in the definition */
-    int64_t strip_count;      /* if not 0, it stands for a run of layers, and `scheduled` comes from no schedule */
-    TensorList locals;        /* in the workspace: one for each of `lower_planned_buffers` */
-    Tensor *scratch;          /* likewise, for its other buffers; or NULL */
+    ScheduledLayer scheduled;
+    LoweredLayer lowered;
+    LayerMemory memory;
 } Layer;
 typedef Vec(Layer *) LayerList;
 
@@ -86,7 +110,8 @@ typedef struct Graph {
     bool is_lone_kernel;  /* the file had no graph. If its kernel still has `sizes`, the tensors' shapes mean nothing */
     bool io_in_workspace; /* the inputs and outputs have offsets like any other tensor */
     int64_t workspace_bytes, workspace_alignment_bytes;
-    PoolList pools; /* fastest first; empty if the workspace is in one piece */
+    int64_t least_limit_bytes; /* the lowest limit under which this plan is taken */
+    PoolList pools;            /* fastest first; empty if the workspace is in one piece */
 } Graph;
 
 Tensor *tensor_new(Context *cx, const char *name, Type type, int rank, const int64_t *shape);
@@ -109,12 +134,21 @@ const char *tensor_type_text(Context *cx, const Tensor *tensor);          /* f32
 const char *integers_text(Context *cx, const int64_t *values, int count); /* [3, 4] */
 int tensors_find(TensorList tensors, const Tensor *tensor);               /* -1 if absent */
 
+/* Of a graph that has no parts or schedules yet. The copy has layers and tensors of its own, and shares the constants'
+ * data. */
+Graph *graph_clone(Context *cx, const Graph *graph);
+
+/* Adds "in layer NAME" to an error, where the graph has layers to tell apart. Returns false. */
+bool blame_layer(Context *cx, const Graph *graph, const Layer *layer);
+
 bool graph_is_edge(const Graph *graph, Tensor *tensor);           /* its bytes are an input, an output or a state */
 TensorList graph_sources(Context *cx, const Graph *graph);        /* the inputs, then the states' values */
 TensorList graph_sinks(Context *cx, const Graph *graph);          /* the outputs, then the states' next values */
 const void *state_initial_bytes(Context *cx, const State *state); /* NULL after an error */
 void graph_drop_unused_layers(Context *cx, Graph *graph);         /* those that no output depends on */
 NameList graph_layer_names(Context *cx, const Graph *graph);
+
+TensorList layer_latest_inputs(const Layer *layer); /* the lowered ones, once it has them */
 
 /* Those of a procedure over the layer's `inputs` whose tensors are constants. */
 BufferList layer_constant_params(Context *cx, const Layer *layer, const Proc *proc);

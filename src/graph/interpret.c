@@ -34,7 +34,7 @@ static bool run(Context *cx, const Proc *proc, TensorList inputs, TensorList out
 
 bool layer_interpret(Context *cx, const Layer *layer, TensorValues *values)
 {
-    return run(cx, layer->kernel, layer->kernel_inputs, layer->outputs, values);
+    return run(cx, layer->kernel, layer->inputs, layer->outputs, values);
 }
 
 bool graph_interpret(Context *cx, const Graph *graph, TensorValues *values)
@@ -90,7 +90,7 @@ bool constants_evaluate(Context *cx, const Proc *proc, TensorList inputs, Tensor
 static bool is_read(const Graph *graph, const Tensor *constant)
 {
     vec_each (layer, graph->layers)
-        vec_each (input, (*layer)->inputs)
+        vec_each (input, layer_latest_inputs(*layer))
             if ((uintptr_t)(*input)->data - (uintptr_t)constant->data < (uintptr_t)tensor_bytes(constant))
                 return true;
     vec_each (output, graph->outputs)
@@ -102,11 +102,10 @@ static bool is_read(const Graph *graph, const Tensor *constant)
 void constants_release_unread(Context *cx, const Graph *graph, TensorList tensors)
 {
     enum { LEAST_BYTES = 1 << 19 }; /* so that the search is seldom made */
-    vec_each (item, tensors) {
-        Tensor *tensor = *item;
-        if (tensor->owns_data && tensor_bytes(tensor) >= LEAST_BYTES && !is_read(graph, tensor)) {
-            cx_release_data(cx, tensor->data);
-            tensor->owns_data = false;
-        }
-    }
+    vec_each (item, tensors)
+        for (Tensor *tensor = *item; tensor; tensor = tensor->view_of)
+            if (tensor->owns_data && tensor_bytes(tensor) >= LEAST_BYTES && !is_read(graph, tensor)) {
+                cx_release_data(cx, tensor->data);
+                tensor->owns_data = false;
+            }
 }

@@ -15,7 +15,7 @@ void values_set(Context *cx, TensorValues *values, Tensor *tensor, void *element
 /* A constant's data, which must not be written, or what was set, or else new zeros. NULL if there is no memory. */
 void *values_get(Context *cx, TensorValues *values, Tensor *tensor);
 
-/* Reads the layer's `kernel_inputs` from `values`, and writes its outputs there. */
+/* Reads the layer's `inputs` from `values`, and writes its outputs there. */
 bool layer_interpret(Context *cx, const Layer *layer, TensorValues *values);
 
 /* Set the graph's inputs first. Afterwards `values` has what every layer wrote. */
@@ -24,7 +24,7 @@ bool graph_interpret(Context *cx, const Graph *graph, TensorValues *values);
 /* Runs a procedure on constant inputs, and makes its outputs constants. */
 bool constants_evaluate(Context *cx, const Proc *proc, TensorList inputs, TensorList outputs);
 
-/* Frees the data of those that own it, if no layer has it among its `inputs`. */
+/* Frees the data of those that own it, if no layer has it among its latest inputs. */
 void constants_release_unread(Context *cx, const Graph *graph, TensorList tensors);
 
 #endif

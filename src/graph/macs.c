@@ -1,6 +1,6 @@
 /* A multiply-accumulate is a product of two values from memory that is added to a sum. Guards are not looked at, so
  * taps on padding count. A loop whose extent varies counts with the middle of that extent's range. */
-#include "graph/passes.h"
+#include "graph/macs.h"
 #include "ir/range.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"

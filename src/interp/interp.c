@@ -199,6 +199,15 @@ static void fail_out_of_bounds(Machine *machine, const Node *load)
                load->storage->buffer->name, text_join(cx, subscripts, ", "), text_join(cx, extents, ", "));
 }
 
+/* `checked(u8(not claim), 1)` is how an assertion is spelt. */
+static void check_position(Machine *machine, Type type, int64_t position, int64_t extent)
+{
+    if (type == TYPE_U8 && extent == 1 && position)
+        cx_fail(machine->cx, "an assertion is false");
+    else if (position < 0 || position >= extent)
+        cx_fail(machine->cx, "the position %" PRId64 " is outside an axis of %" PRId64 " elements", position, extent);
+}
+
 /* -1, with an error, if the element does not exist. */
 static inline int64_t locate(Machine *machine, const Node *load)
 {
@@ -225,9 +234,11 @@ static Scalar compute(Machine *machine, const Node *node)
     }
     case NODE_CAST: return scalar_cast(node->type, node->operand_type, evaluate(machine, &args[0]));
     case NODE_OP: {
-        Scalar operands[3];
+        Scalar operands[3] = {0};
         for (int i = 0; i < node->count; i++)
             operands[i] = evaluate(machine, &args[i]);
+        if (node->op == OP_CHECKED)
+            check_position(machine, node->operand_type, operands[0].integer, operands[1].integer);
         return op_apply(node->op, node->operand_type, operands);
     }
     case NODE_SELECT: return evaluate(machine, &args[evaluate(machine, &args[0]).integer ? 1 : 2]);

@@ -34,6 +34,14 @@ const Instr *device_control(const Device *device, const char *name)
     return device ? instrs_find(device->controls, name) : NULL;
 }
 
+bool device_has_unordered_queue(const Device *device)
+{
+    vec_each (queue, device->queues)
+        if (queue->is_unordered)
+            return true;
+    return false;
+}
+
 bool memory_is_cpus(const char *name)
 {
     return !name || !strcmp(name, MEMORY_REGISTER) || !strcmp(name, MEMORY_STACK) || !strcmp(name, MEMORY_WORKSPACE);

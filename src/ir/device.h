@@ -30,10 +30,18 @@ typedef struct Queue {
     int64_t depth;          /* calls that can wait in it; 0 if that is no limit in practice */
     int64_t latency_cycles; /* from the end of a run of calls until another queue can use their results */
     bool has_tokens_with[MAX_QUEUES];
+    bool is_unordered; /* a call's writes to the device's memories may land after those of later calls */
 } Queue;
 
 /* How a device turns sums into 8-bit results by itself: not at all, by a right shift, or by a float scale. */
 typedef enum Requantizer { REQUANTIZE_EXACT, REQUANTIZE_SHIFT, REQUANTIZE_SCALE } Requantizer;
+
+/* What tells one design of an accelerator from another. */
+typedef struct Design {
+    NameList facts;     /* "NAME=VALUE"; none for a built-in description's own design */
+    NameList guards;    /* C that does not compile under the macros of another */
+    const char *header; /* the text of its configuration, if that is C */
+} Design;
 
 typedef struct Device {
     Vec(Memory) memories;
@@ -45,6 +53,8 @@ typedef struct Device {
     int64_t micro_ops;   /* that one kernel may define */
     NameList runtime;    /* the C that stands for the device when a model is run; empty: Tenon simulates it */
     NameList runtime_flags;
+    const char *pin; /* NULL, or the C function that readies main memory for the device */
+    Design design;
 } Device;
 
 /* `device` may be NULL in these. */
@@ -52,6 +62,8 @@ const Memory *device_memory(const Device *device, const char *name); /* NULL if 
 const Memory *device_staging_memory(const Device *device);           /* the one with a `pointer`, or NULL */
 int device_queue(const Device *device, const char *name);            /* its position, or -1 */
 const Instr *device_control(const Device *device, const char *name); /* NULL if absent */
+
+bool device_has_unordered_queue(const Device *device);
 
 bool memory_is_cpus(const char *name); /* NULL, or one that every target has */
 

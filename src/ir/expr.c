@@ -118,12 +118,17 @@ const Expr *expr_var(Context *cx, const char *name)
     return var;
 }
 
-static const Expr *clamped_subscript(Context *cx, const Expr *data, const Expr *extent)
+static const Expr *clamped_subscript(Context *cx, const Expr *data, const Expr *extent, bool checks)
 {
-    if (data->type == TYPE_U64)
-        data = expr_with(cx, OP_MIN, data, INT64_MAX);
-    const Expr *from_zero = expr_with(cx, OP_MAX, expr_cast(cx, TYPE_INDEX, data), 0);
+    const Expr *index =
+        expr_cast(cx, TYPE_INDEX, data->type == TYPE_U64 ? expr_with(cx, OP_MIN, data, INT64_MAX) : data);
+    const Expr *from_zero = expr_with(cx, OP_MAX, checks ? expr_binary(cx, OP_CHECKED, index, extent) : index, 0);
     return expr_binary(cx, OP_MIN, from_zero, expr_with(cx, OP_SUB, extent, 1));
+}
+
+const Expr *expr_checked_subscript(Context *cx, const Expr *data, const Expr *extent)
+{
+    return clamped_subscript(cx, data, extent, true);
 }
 
 const Expr *expr_load(Context *cx, const Buffer *buffer, const Expr *const *subscripts)
@@ -132,8 +137,8 @@ const Expr *expr_load(Context *cx, const Buffer *buffer, const Expr *const *subs
     for (int i = 0; i < buffer->rank && !cx->failed; i++) {
         if (!type_is_integer(subscripts[i]->type))
             cx_fail(cx, "a subscript of %s must be an integer, not %s", buffer->name, type_name(subscripts[i]->type));
-        args[i] =
-            subscripts[i]->type == TYPE_INDEX ? subscripts[i] : clamped_subscript(cx, subscripts[i], buffer->shape[i]);
+        args[i] = subscripts[i]->type == TYPE_INDEX ? subscripts[i]
+                                                    : clamped_subscript(cx, subscripts[i], buffer->shape[i], false);
     }
     return intern(
         cx, (Expr){.kind = EXPR_LOAD, .type = buffer->type, .count = buffer->rank, .args = args, .buffer = buffer});
@@ -184,6 +189,8 @@ static const Expr *fold_constants(Context *cx, Op op, Type result_type, const Ex
             return NULL;
         values[i] = operands[i]->value;
     }
+    if (op == OP_CHECKED && (values[0].integer < 0 || values[0].integer >= values[1].integer))
+        return NULL; /* an error only if it is reached */
     if (result_type == TYPE_INDEX && overflows_index(op, values[0].integer, values[1].integer))
         cx_fail(cx, "this index arithmetic needs more than 64 bits");
     return expr_const(cx, result_type, op_apply(op, operands[0]->type, values));

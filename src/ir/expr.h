@@ -26,7 +26,7 @@ typedef struct Buffer {
     const Expr *shape[MAX_RANK];
     const char *memory;            /* NULL leaves the choice to lowering */
     int alignment_bytes;           /* 0: that of an element. On an instruction's operand, what it requires */
-    const Expr *strides[MAX_RANK]; /* only on an instruction's operand: all NULL, or constants and size variables */
+    const Expr *strides[MAX_RANK]; /* of a parameter: all NULL, or constants and (an instruction's) sizes */
     int64_t offset_bytes;          /* within its memory, once lowering has placed it; else -1 */
     const struct Range *values;    /* bounds on a constant's elements, given just before lowering; else NULL */
 } Buffer;
@@ -71,6 +71,7 @@ const Expr *expr_var(Context *cx, const char *name); /* a new variable on each c
 
 /* A subscript of an integer data type (a gather) is converted to an index and clamped into its dimension. */
 const Expr *expr_load(Context *cx, const Buffer *buffer, const Expr *const *subscripts);
+const Expr *expr_checked_subscript(Context *cx, const Expr *data, const Expr *extent); /* see ir/positions.h */
 const Expr *expr_cast(Context *cx, Type type, const Expr *operand);
 const Expr *expr_op(Context *cx, Op op, const Expr *const *operands);
 const Expr *expr_unary(Context *cx, Op op, const Expr *a);

@@ -157,7 +157,11 @@ const Expr *expr_flat_position(Context *cx, const Expr *load)
 const Expr *expr_load_flat(Context *cx, const Buffer *buffer, const Expr *position)
 {
     const Expr *subscripts[MAX_RANK];
-    for (int i = buffer->rank - 1; i >= 0; i--) {
+    for (int i = 0; i < buffer->rank && buffer->strides[0]; i++) {
+        subscripts[i] = expr_binary(cx, OP_DIV, position, buffer->strides[i]);
+        position = expr_binary(cx, OP_MOD, position, buffer->strides[i]);
+    }
+    for (int i = buffer->rank - 1; i >= 0 && !buffer->strides[0]; i--) {
         subscripts[i] = i ? expr_binary(cx, OP_MOD, position, buffer->shape[i]) : position;
         position = expr_binary(cx, OP_DIV, position, buffer->shape[i]);
     }

@@ -40,4 +40,9 @@ static inline int64_t int64_max(int64_t a, int64_t b)
     return a > b ? a : b;
 }
 
+static inline int64_t int64_clamp(int64_t value, int64_t least, int64_t most)
+{
+    return int64_min(int64_max(value, least), most);
+}
+
 #endif

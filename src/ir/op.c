@@ -1,5 +1,7 @@
 #include "ir/op.h"
 
+#include "ir/linear.h"
+
 #include <math.h>
 
 const OpFacts op_facts[OP_COUNT] = {
@@ -16,11 +18,6 @@ bool op_accepts(Op op, Type type)
                       : type_is_float(type) ? ON_FLOAT
                                             : ON_INTEGER;
     return op_facts[op].properties & needed;
-}
-
-static int64_t clamp(int64_t value, int64_t low, int64_t high)
-{
-    return value < low ? low : value > high ? high : value;
 }
 
 static int64_t negate(int64_t value)
@@ -97,8 +94,8 @@ Scalar op_apply(Op op, Type type, const Scalar *operands)
     case OP_MOD:
         return EITHER(real_modulo(a.real, b.real),
                       b_bits ? a_bits - b_bits * (uint64_t)quotient(type, a.integer, b.integer, true) : 0);
-    case OP_MIN: return less(type, a, b) ? a : b;
-    case OP_MAX: return less(type, b, a) ? a : b;
+    case OP_MIN: return less(type, b, a) || !equal(type, b, b) ? b : a;
+    case OP_MAX: return less(type, a, b) || !equal(type, b, b) ? b : a;
     case OP_AND:
     case OP_BIT_AND: return WRAPPED(a_bits & b_bits);
     case OP_OR:
@@ -118,13 +115,14 @@ Scalar op_apply(Op op, Type type, const Scalar *operands)
     case OP_SELECT: return a.integer ? b : operands[2];
     case OP_ABS: return EITHER(fabs(a.real), a.integer < 0 && type != TYPE_U64 ? negate(a.integer) : a.integer);
     case OP_DIV_TRUNC: return WRAPPED(quotient(type, a.integer, b.integer, false));
+    case OP_CHECKED: return a; /* see ir/positions.h */
     case OP_CLZ: return WRAPPED(a_bits ? __builtin_clz((uint32_t)a_bits) : 32);
-    case OP_QMUL: return WRAPPED(clamp(high_product(a.integer, b.integer), INT32_MIN, INT32_MAX));
-    case OP_ROUND_SHIFT: return WRAPPED(shift_rounding(a.integer, clamp(b.integer, 0, 31), true));
+    case OP_QMUL: return WRAPPED(int64_clamp(high_product(a.integer, b.integer), INT32_MIN, INT32_MAX));
+    case OP_ROUND_SHIFT: return WRAPPED(shift_rounding(a.integer, int64_clamp(b.integer, 0, 31), true));
     case OP_RESCALE:
     case OP_RESCALE_UP:
-        return WRAPPED(
-            shift_rounding(high_product(a.integer, b.integer), clamp(operands[2].integer, 1, 31), op == OP_RESCALE));
+        return WRAPPED(shift_rounding(high_product(a.integer, b.integer), int64_clamp(operands[2].integer, 1, 31),
+                                      op == OP_RESCALE));
     case OP_FLOOR: return REAL(floor(a.real));
     case OP_CEIL: return REAL(ceil(a.real));
     case OP_ROUND: return REAL(round(a.real));
@@ -136,6 +134,18 @@ Scalar op_apply(Op op, Type type, const Scalar *operands)
     case OP_ERF: return REAL(erf(a.real));
     case OP_SIN: return REAL(sin(a.real));
     case OP_COS: return REAL(cos(a.real));
+    case OP_EXPM1: return REAL(expm1(a.real));
+    case OP_LOG1P: return REAL(log1p(a.real));
+    case OP_ERFC: return REAL(erfc(a.real));
+    case OP_TAN: return REAL(tan(a.real));
+    case OP_ASIN: return REAL(asin(a.real));
+    case OP_ACOS: return REAL(acos(a.real));
+    case OP_ATAN: return REAL(atan(a.real));
+    case OP_SINH: return REAL(sinh(a.real));
+    case OP_COSH: return REAL(cosh(a.real));
+    case OP_ASINH: return REAL(asinh(a.real));
+    case OP_ACOSH: return REAL(acosh(a.real));
+    case OP_ATANH: return REAL(atanh(a.real));
     case OP_POW: break;
     }
     return REAL(pow(a.real, b.real));

@@ -30,8 +30,9 @@ enum {
     ON_NUMBER = ON_INTEGER | ON_INDEX | ON_FLOAT,
     ON_ANY = ON_NUMBER | ON_BOOL,
     COMMUTES = 1 << 5,
-    COMPARES = 1 << 6, /* the result is a bool */
-    REDUCES = 1 << 7,  /* associative, with an identity */
+    COMPARES = 1 << 6,     /* the result is a bool */
+    REDUCES = 1 << 7,      /* associative, with an identity */
+    APPROXIMATED = 1 << 8, /* vectors of f32 have a faster form, which is less exact */
 };
 
 /* All operands have one type, but for the condition of OP_SELECT, which evaluates only the side that it chooses. */
@@ -64,6 +65,7 @@ enum {
     X(OP_SELECT,      "if",          3,     PREC_CHOICE,  ON_ANY) \
     X(OP_ABS,         "abs",         1,     PREC_CALL,    ON_INTEGER | ON_FLOAT) \
     X(OP_DIV_TRUNC,   "div_trunc",   2,     PREC_CALL,    ON_INTEGER) \
+    X(OP_CHECKED,     "checked",     2,     PREC_CALL,    ON_INTEGER | ON_INDEX) \
     X(OP_CLZ,         "clz",         1,     PREC_CALL,    ON_I32) \
     X(OP_QMUL,        "qmul",        2,     PREC_CALL,    ON_I32 | COMMUTES) \
     X(OP_ROUND_SHIFT, "round_shift", 2,     PREC_CALL,    ON_I32) \
@@ -74,12 +76,24 @@ enum {
     X(OP_ROUND,       "round",       1,     PREC_CALL,    ON_FLOAT) \
     X(OP_RINT,        "rint",        1,     PREC_CALL,    ON_FLOAT) \
     X(OP_SQRT,        "sqrt",        1,     PREC_CALL,    ON_FLOAT) \
-    X(OP_EXP,         "exp",         1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_EXP,         "exp",         1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
     X(OP_LOG,         "log",         1,     PREC_CALL,    ON_FLOAT) \
-    X(OP_TANH,        "tanh",        1,     PREC_CALL,    ON_FLOAT) \
-    X(OP_ERF,         "erf",         1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_TANH,        "tanh",        1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
+    X(OP_ERF,         "erf",         1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
     X(OP_SIN,         "sin",         1,     PREC_CALL,    ON_FLOAT) \
     X(OP_COS,         "cos",         1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_EXPM1,       "expm1",       1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
+    X(OP_LOG1P,       "log1p",       1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_ERFC,        "erfc",        1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
+    X(OP_TAN,         "tan",         1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_ASIN,        "asin",        1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_ACOS,        "acos",        1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_ATAN,        "atan",        1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_SINH,        "sinh",        1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_COSH,        "cosh",        1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_ASINH,       "asinh",       1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_ACOSH,       "acosh",       1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_ATANH,       "atanh",       1,     PREC_CALL,    ON_FLOAT) \
     X(OP_POW,         "pow",         2,     PREC_CALL,    ON_FLOAT)
 /* clang-format on */
 

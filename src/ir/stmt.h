@@ -8,6 +8,7 @@
 #ifndef TENON_IR_STMT_H
 #define TENON_IR_STMT_H
 
+#include "base/map.h"
 #include "ir/expr.h"
 
 typedef struct Stmt Stmt;
@@ -22,7 +23,9 @@ typedef struct Proc {
     const Stmt *body;
     bool is_speculative; /* it may read elements that nothing has written, on which no result depends */
     bool is_whole;       /* it is a finished layer, with its epilogue and all that was fused into it */
+    bool is_check;       /* unless its one output, an i32, is 0, a position is outside its tensor and the run ends */
     Location location;
+    const Map *vector_loops; /* once it is lowered: loop -> VectorLoop, as in lower/vector_code.h */
 } Proc;
 
 /* Something that the hardware, or the user's C, can do. */

@@ -16,7 +16,7 @@
 #include "ir/walk.h"
 #include "lower/branches.h"
 #include "lower/cuts.h"
-#include "schedule/match.h"
+#include "schedule/matching/match.h"
 
 enum {
     MOST_COPIES = 64, /* of one statement, made by cutting the loops around it */
@@ -189,18 +189,50 @@ static const Stmt *lower_tensorized(Context *cx, const Scope *scope, const Stmt 
     return lower_stmt(cx, scope, loops, &lowering);
 }
 
-/* Helium has no arithmetic on 64-bit lanes, and GCC 12 sets them wrongly. */
-static bool has_lanes_for(const Target *target, const Stmt *loop)
+static bool has_floats(const Expr *expr)
 {
-    return target->vector_bytes && (target->platform != PLATFORM_CORTEX_M || lower_lane_bytes(loop) < 8);
+    for (int i = 0; i < expr->count; i++)
+        if (has_floats(expr->args[i]))
+            return true;
+    return type_is_float(expr->type);
+}
+
+static bool computes_with_floats(const Stmt *stmt)
+{
+    for (int i = 0; i < stmt_child_count(stmt); i++)
+        if (computes_with_floats(stmt_child(stmt, i)))
+            return true;
+    if (stmt->kind == STMT_STORE && stmt->store.value->kind == EXPR_LOAD && !stmt->store.updates)
+        return false; /* a copy */
+    for (int i = 0; i < stmt_expr_count(stmt); i++)
+        if (has_floats(stmt_expr(stmt, i)))
+            return true;
+    return false;
+}
+
+static bool stays_vector(Context *cx, const Stmt *loop, const Lowering *lowering)
+{
+    const LowerOptions *options = lowering->options;
+    if (!options->target->vector_bytes)
+        return false;
+    bool is_helium = options->target->platform == PLATFORM_CORTEX_M;
+    const char *why_not = NULL;
+    if (lowering->in_vector)
+        why_not = "it is inside another vector loop";
+    else if (is_helium && lower_lane_bytes(loop) == 8)
+        why_not = "the target has no arithmetic on 64-bit lanes";
+    else if (is_helium && options->strict_fp && computes_with_floats(loop))
+        why_not = "the target's vectors take subnormal floats for 0, which --strict-fp forbids";
+    if (why_not)
+        lower_remark_on_loop(cx, options, loop, why_not);
+    return !why_not;
 }
 
 static LoopKind kind_on_target(Context *cx, const Stmt *loop, const Lowering *lowering)
 {
     switch (loop->loop.kind) {
     case LOOP_UNROLLED: return loop_constant_extent(cx, loop) < 0 ? LOOP_SERIAL : LOOP_UNROLLED;
-    case LOOP_VECTOR:
-        return lowering->in_vector || !has_lanes_for(lowering->options->target, loop) ? LOOP_SERIAL : LOOP_VECTOR;
+    case LOOP_VECTOR: return stays_vector(cx, loop, lowering) ? LOOP_VECTOR : LOOP_SERIAL;
     case LOOP_PARALLEL:
         return lowering->in_vector || lowering->in_parallel || lowering->options->threads < 2 ? LOOP_SERIAL
                                                                                               : LOOP_PARALLEL;

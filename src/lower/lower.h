@@ -3,15 +3,15 @@
 #ifndef TENON_LOWER_LOWER_H
 #define TENON_LOWER_LOWER_H
 
+#include "ir/remark.h"
 #include "target/target.h"
 
 typedef struct LowerOptions {
     const Target *target;
     int threads;
     bool strict_fp;
+    RemarkList *remarks; /* where to say what stays scalar; may be NULL */
 } LowerOptions;
-
-const Proc *lower_kernel(Context *cx, const Proc *proc, const LowerOptions *options); /* NULL after an error */
 
 /* A lowered kernel's buffers in the workspace that are declared outside all loops. Its caller finds them places. */
 BufferList lower_planned_buffers(Context *cx, const Proc *lowered);

@@ -3,16 +3,18 @@
 #include "memory/plan.h"
 
 #include "base/map.h"
+#include "graph/part.h"
 #include "memory/overlap.h"
 #include "memory/pools.h"
 
 /* Beyond this many buffers in one kernel, finding a truce for each pair would take too long. */
 enum { MOST_BUFFERS_TO_PAIR = 64 };
 
-/* A buffer of a layer's kernel, and the tensor behind it. */
+/* A buffer of a layer's kernel, and the tensor whose memory it is in. */
 typedef struct Operand {
     const Buffer *buffer;
     Tensor *storage;
+    bool is_part;
 } Operand;
 typedef Vec(Operand) OperandList;
 
@@ -36,7 +38,7 @@ static Block *block_of(const MemoryPlanner *planner, const Tensor *storage)
 static void keep_alive(MemoryPlanner *planner, Tensor *tensor, int layer)
 {
     Context *cx = planner->cx;
-    Tensor *storage = tensor_storage(tensor);
+    Tensor *storage = tensor_home(tensor);
     if (!block_of(planner, storage)) {
         map_put(cx, &planner->numbers, storage, cx_copy(cx, &planner->blocks.count, sizeof(int)));
         vec_push(cx, &planner->blocks, (Block){.size_bytes = tensor_bytes(storage), .first_layer = layer});
@@ -46,18 +48,22 @@ static void keep_alive(MemoryPlanner *planner, Tensor *tensor, int layer)
         block_of(planner, storage)->last_layer = layer;
 }
 
+static Operand operand_of(const Buffer *buffer, Tensor *tensor)
+{
+    return (Operand){buffer, tensor_home(tensor), tensor_part(tensor) != NULL};
+}
+
 /* Inputs, then its own buffers, then outputs: the order in which their lives usually begin. */
 static OperandList operands_of(Context *cx, const Layer *layer)
 {
     OperandList operands = {0};
-    BufferList params = layer->lowered->params, own = lower_planned_buffers(cx, layer->lowered);
-    for (int i = 0; i < layer->inputs.count; i++)
-        vec_push(cx, &operands, (Operand){params.items[i], tensor_storage(layer->inputs.items[i])});
+    BufferList params = layer->lowered.proc->params, own = lower_planned_buffers(cx, layer->lowered.proc);
+    for (int i = 0; i < layer->lowered.inputs.count; i++)
+        vec_push(cx, &operands, operand_of(params.items[i], layer->lowered.inputs.items[i]));
     for (int i = 0; i < own.count; i++)
-        vec_push(cx, &operands, (Operand){own.items[i], layer->locals.items[i]});
+        vec_push(cx, &operands, operand_of(own.items[i], layer->memory.locals.items[i]));
     for (int i = 0; i < layer->outputs.count; i++)
-        vec_push(cx, &operands,
-                 (Operand){params.items[layer->inputs.count + i], tensor_storage(layer->outputs.items[i])});
+        vec_push(cx, &operands, operand_of(params.items[layer->lowered.inputs.count + i], layer->outputs.items[i]));
     return operands;
 }
 
@@ -71,15 +77,15 @@ static void add_layer_blocks(MemoryPlanner *planner, Layer *layer, int number, c
 {
     Context *cx = planner->cx;
     Graph *graph = planner->graph;
-    BufferList own = lower_planned_buffers(cx, layer->lowered);
-    layer->locals = (TensorList){0};
+    BufferList own = lower_planned_buffers(cx, layer->lowered.proc);
+    layer->memory.locals = (TensorList){0};
     vec_each (buffer, own)
-        vec_push(cx, &layer->locals, tensor_for_buffer(cx, (*buffer)->name, *buffer));
-    int64_t scratch_bytes = lower_scratch_bytes(layer->lowered, options);
-    layer->scratch = scratch_bytes ? tensor_new(cx, "scratch", TYPE_U8, 1, &scratch_bytes) : NULL;
-    if (layer->scratch)
-        keep_alive(planner, layer->scratch, number);
-    claim_alignment(graph, lower_scratch_layout(layer->lowered, options->target).alignment_bytes);
+        vec_push(cx, &layer->memory.locals, tensor_for_buffer(cx, (*buffer)->name, *buffer));
+    int64_t scratch_bytes = lower_scratch_bytes(layer->lowered.proc, options);
+    layer->memory.scratch = scratch_bytes ? tensor_new(cx, "scratch", TYPE_U8, 1, &scratch_bytes) : NULL;
+    if (layer->memory.scratch)
+        keep_alive(planner, layer->memory.scratch, number);
+    claim_alignment(graph, lower_scratch_layout(layer->lowered.proc, options->target).alignment_bytes);
 
     OperandList operands = operands_of(cx, layer);
     vec_each (operand, operands)
@@ -109,14 +115,14 @@ static void add_state_blocks(MemoryPlanner *planner, int number)
 static const Sweeps *sweeps_for(MemoryPlanner *planner, const Layer *layer, OperandList operands)
 {
     Context *cx = planner->cx;
-    if (!map_get(&planner->sweeps, layer->lowered)) {
+    if (!map_get(&planner->sweeps, layer->lowered.proc)) {
         BufferList buffers = {0}; /* the same for a twin, whose constants are in the same places */
         vec_each (operand, operands)
             if (!operand->storage->data)
                 vec_push(cx, &buffers, operand->buffer);
-        map_put(cx, &planner->sweeps, layer->lowered, sweeps_of(cx, layer->lowered, buffers));
+        map_put(cx, &planner->sweeps, layer->lowered.proc, sweeps_of(cx, layer->lowered.proc, buffers));
     }
-    return map_get(&planner->sweeps, layer->lowered);
+    return map_get(&planner->sweeps, layer->lowered.proc);
 }
 
 static Clearance clearance_of(MemoryPlanner *planner, int number, OperandList operands, const Tensor *old,
@@ -126,8 +132,9 @@ static Clearance clearance_of(MemoryPlanner *planner, int number, OperandList op
     Clearance apart = {tensor_bytes(fresh.storage), tensor_bytes(old)}, needed = {CLEARANCE_ANY, CLEARANCE_ANY};
     bool dies = block_of(planner, old)->last_layer == number;
     vec_each (output, layer->outputs) /* even one that nothing reads, for `verify` does */
-        dies &= tensor_storage(*output) != old;
-    if (!dies || block_of(planner, fresh.storage)->first_layer != number)
+        dies &= tensor_home(*output) != old;
+    if (!dies || layer->scheduled.is_in_place || (fresh.is_part && layer->outputs.count > 1) ||
+        block_of(planner, fresh.storage)->first_layer != number)
         return apart;
     const Sweeps *sweeps = sweeps_for(planner, layer, operands);
     vec_each (operand, operands) { /* a tensor may be passed twice */
@@ -136,6 +143,8 @@ static Clearance clearance_of(MemoryPlanner *planner, int number, OperandList op
         if (!types_may_alias(operand->buffer->type, fresh.buffer->type))
             return apart;
         Clearance own = sweeps_clearance(sweeps, operand->buffer, fresh.buffer);
+        if ((operand->is_part || fresh.is_part) && own.lead_bytes != CLEARANCE_ANY)
+            return apart;
         needed.lead_bytes = own.lead_bytes > needed.lead_bytes ? own.lead_bytes : needed.lead_bytes;
         needed.trail_bytes = own.trail_bytes > needed.trail_bytes ? own.trail_bytes : needed.trail_bytes;
     }
@@ -146,7 +155,7 @@ static Clearance clearance_of(MemoryPlanner *planner, int number, OperandList op
 static void make_truce(MemoryPlanner *planner, int number, OperandList operands, Operand earlier, Operand later)
 {
     Block *other = block_of(planner, earlier.storage), *block = block_of(planner, later.storage);
-    if (!block || !other)
+    if (!block || !other || block == other || block->first_layer != number)
         return;
     Clearance usual = clearance_of(planner, number, operands, earlier.storage, later);
     Clearance reverse = clearance_of(planner, number, operands, later.storage, earlier);
@@ -162,16 +171,16 @@ static void make_truces(MemoryPlanner *planner, int number)
     OperandList operands = operands_of(planner->cx, layer);
     if (operands.count > MOST_BUFFERS_TO_PAIR)
         return;
-    for (int later = layer->inputs.count; later < operands.count; later++)
+    for (int later = layer->lowered.inputs.count; later < operands.count; later++)
         for (int earlier = 0; earlier < later; earlier++)
             make_truce(planner, number, operands, operands.items[earlier], operands.items[later]);
 }
 
 /* What a layer's own blocks save by overlapping, when they are placed with no others. */
-static int64_t saving_bytes(const MemoryPlanner *planner, const Layer *layer)
+static int64_t saving_bytes(const MemoryPlanner *planner, int number)
 {
     Context *cx = planner->cx;
-    OperandList operands = operands_of(cx, layer);
+    OperandList operands = operands_of(cx, planner->graph->layers.items[number - 1]);
     TensorList members = {0};
     BlockList blocks = {0};
     int64_t apart_bytes = 0;
@@ -180,7 +189,7 @@ static int64_t saving_bytes(const MemoryPlanner *planner, const Layer *layer)
         if (!block || tensors_find(members, operand->storage) >= 0)
             continue;
         Block alone = {.size_bytes = block->size_bytes};
-        for (int i = 0; i < block->truces.count && tensors_find(layer->inputs, operand->storage) < 0; i++) {
+        for (int i = 0; i < block->truces.count && block->first_layer == number; i++) {
             Truce truce = block->truces.items[i];
             truce.other = tensors_find(members, planner->tensors.items[truce.other]);
             vec_push(cx, &alone.truces, truce);
@@ -192,7 +201,7 @@ static int64_t saving_bytes(const MemoryPlanner *planner, const Layer *layer)
     return apart_bytes - blocks_place(cx, blocks, 1);
 }
 
-static void measure_layers(const MemoryPlanner *planner, int64_t *layer_bytes)
+static void measure_layers(const MemoryPlanner *planner)
 {
     LayerList layers = planner->graph->layers;
     int64_t *changes = cx_array(planner->cx, int64_t, layers.count + 3);
@@ -203,11 +212,11 @@ static void measure_layers(const MemoryPlanner *planner, int64_t *layer_bytes)
     int64_t live_bytes = changes[0];
     for (int i = 0; i < layers.count; i++) {
         live_bytes += changes[i + 1];
-        layer_bytes[i] = live_bytes - saving_bytes(planner, layers.items[i]);
+        layers.items[i]->memory.live_bytes = live_bytes - saving_bytes(planner, i + 1);
     }
 }
 
-bool memory_plan(Context *cx, Graph *graph, const LowerOptions *options, bool slides, int64_t *layer_bytes)
+bool memory_plan(Context *cx, Graph *graph, const LowerOptions *options, bool slides, bool measures)
 {
     if (cx->failed)
         return false;
@@ -223,8 +232,8 @@ bool memory_plan(Context *cx, Graph *graph, const LowerOptions *options, bool sl
         make_truces(&planner, number);
     if (cx->failed)
         return false;
-    if (layer_bytes)
-        measure_layers(&planner, layer_bytes);
+    if (measures)
+        measure_layers(&planner);
     graph->workspace_bytes = graph->pools.count
                                  ? pools_place(cx, &graph->pools, planner.blocks, graph->workspace_alignment_bytes)
                                  : blocks_place(cx, planner.blocks, graph->workspace_alignment_bytes);

@@ -8,8 +8,8 @@
 /* Sets the offsets of the tensors, and of the lowered layers' own buffers and scratch, and the size of the workspace.
  * Within a layer, a buffer may always take the bytes of one that earlier stages have finished with. With `slides` it
  * may also follow closely behind the reads of one that is still in use, which costs both their `restrict`.
- * `layer_bytes`, unless NULL, gets for each layer the size that would do if no other layer mattered. */
-bool memory_plan(Context *cx, Graph *graph, const LowerOptions *options, bool slides, int64_t *layer_bytes);
+ * With `measures` it also sets the layers' `live_bytes`. */
+bool memory_plan(Context *cx, Graph *graph, const LowerOptions *options, bool slides, bool measures);
 
 /* The planned layer's parameters and own buffers that share a byte with another. */
 BufferList memory_overlapped(Context *cx, const Layer *layer);

@@ -96,14 +96,3 @@ int64_t pools_place(Context *cx, PoolList *pools, BlockList blocks, int64_t alig
     }
     return end_bytes;
 }
-
-bool pools_check_limits(Context *cx, PoolList pools)
-{
-    vec_each (pool, pools)
-        if (pool->size_bytes > pool->limit_bytes)
-            return cx_fail(cx,
-                           "the workspace does not fit in its pools: the last, `%s`, has %lld bytes and needs %lld; "
-                           "give it more, or shrink the workspace with --workspace-limit",
-                           pool->name, (long long)pool->limit_bytes, (long long)pool->size_bytes);
-    return true;
-}

@@ -9,6 +9,4 @@
  * and sizes. No block straddles two, and the last takes whatever is left, even beyond its limit. */
 int64_t pools_place(Context *cx, PoolList *pools, BlockList blocks, int64_t alignment_bytes);
 
-bool pools_check_limits(Context *cx, PoolList pools);
-
 #endif

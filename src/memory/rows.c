@@ -1,4 +1,4 @@
-/* Going back from the output, each stage's subscripts say which rows of the buffers before it one row needs.
+/* Going back from the output, region inference says which rows of the buffers before each stage one row needs.
  *
  *     padded[h, v] = if h >= 1 and h < 9 then x[h - 1, v] else 0        padded: 2 h + 0..2      x: 2 h + -1..1
  *     y[h, v] = sum[r < 3](padded[2 * h + r, v])
@@ -11,8 +11,11 @@
 #include "analysis/check.h"
 #include "base/map.h"
 #include "ir/linear.h"
-#include "ir/range.h"
 #include "ir/walk.h"
+#include "plan/rules.h"
+#include "schedule/staging/region.h"
+
+#include <stdlib.h>
 
 enum { FARTHEST_REACH = 1 << 20 };
 
@@ -23,13 +26,6 @@ struct RowUse {
     Map written;        /* stage -> its buffer */
     Map loops;          /* stage -> its loop over the rows */
 };
-
-typedef struct StageSurvey {
-    Context *cx;
-    RowUse *use;
-    const Buffer *written;
-    const Expr *row; /* NULL if the stage runs whole */
-} StageSurvey;
 
 static int row_axis(const Buffer *buffer)
 {
@@ -67,119 +63,112 @@ Reach rows_reach(const RowUse *use, const Buffer *buffer)
     return reach ? *reach : (Reach){0};
 }
 
-const Expr *rows_shifted(Context *cx, const Expr *load, const Buffer *whole, const Buffer *to, const Expr *row)
+const Stmt *rows_relocate(Context *cx, const Stmt *root, const Buffer *from, RowWindow to)
 {
-    const Expr *subscripts[MAX_RANK];
-    for (int axis = 0; axis < load->count; axis++)
-        subscripts[axis] = axis == row_axis(whole) ? linear_expr(cx, linear_of(cx, expr_add(cx, load->args[axis], row)))
-                                                   : load->args[axis];
-    return expr_load(cx, to, subscripts);
+    if (!to.row)
+        return stmt_replace_buffer(cx, root, from, to.buffer);
+    ExprList positions = positions_new(cx, from->rank);
+    const Expr *subscripts[MAX_RANK] = {0};
+    for (int axis = 0; axis < positions.count; axis++)
+        subscripts[axis] = expr_add(cx, positions.items[axis], axis == row_axis(to.whole) ? to.row : expr_index(cx, 0));
+    return relocate_all(cx, root,
+                        (Relocation){from, .positions = positions, .to = expr_load(cx, to.buffer, subscripts)});
 }
 
-static bool extend_reach(StageSurvey *survey, const Buffer *buffer, Reach reach)
+static const Expr *first_row_within(Context *cx, Reach reach, const Expr *first_row)
 {
-    Reach *known = map_get(&survey->use->reaches, buffer);
+    return expr_with(cx, OP_ADD, expr_with(cx, OP_MUL, first_row, reach.stride), reach.least);
+}
+
+/* The stage, computing only what these rows of the output need. */
+static const Stmt *cut_stage(Context *cx, const RowUse *use, const Stmt *stage, int64_t rows, const Expr *first_row)
+{
+    const Stmt *loop = map_get(&use->loops, stage);
+    if (!loop)
+        return stage;
+    Reach reach = rows_reach(use, map_get(&use->written, stage));
+    Stmt *shorter = stmt_clone(cx, loop);
+    shorter->loop.end = expr_index(cx, reach_rows(reach, rows));
+    shorter->loop.body = stmt_replace_expr(cx, loop->loop.body, loop->loop.var,
+                                           expr_add(cx, loop->loop.var, first_row_within(cx, reach, first_row)));
+    return stmt_replace(cx, stage, loop, shorter);
+}
+
+/* `reads` are those of one buffer, in a stage that has been cut down for the output's `row`. */
+static bool extend_reach(Context *cx, RowUse *use, UseList reads, const Expr *row)
+{
+    const Buffer *buffer = reads.items[0].load->buffer;
+    int axis = row_axis(buffer);
+    bool moves = false;
+    vec_each (read, reads)
+        moves |= buffer->rank && expr_contains(read->load->args[axis], row);
+    Reach reach = {0};
+    if (moves) {
+        Region region = region_of((Site){.cx = cx}, reads);
+        Linear start = linear_of(cx, region.start[axis]);
+        reach = (Reach){linear_coefficient(start, row), start.constant, start.constant};
+        if (start.terms.count != 1 || reach.stride <= 0 || reach.stride >= FARTHEST_REACH ||
+            llabs(reach.least) >= FARTHEST_REACH || region.extent[axis]->value.integer >= FARTHEST_REACH)
+            return false;
+        reach.most += region.extent[axis]->value.integer - 1;
+    }
+    Reach *known = map_get(&use->reaches, buffer);
     if (!known)
-        map_put(survey->cx, &survey->use->reaches, buffer, known = cx_copy(survey->cx, &reach, sizeof reach));
-    known->least = reach.least < known->least ? reach.least : known->least;
-    known->most = reach.most > known->most ? reach.most : known->most;
-    return known->stride == reach.stride && reach.stride < FARTHEST_REACH && reach.least > -FARTHEST_REACH &&
-           reach.most < FARTHEST_REACH;
-}
-
-static bool survey_access(StageSurvey *survey, const Scope *scope, const Expr *load)
-{
-    Context *cx = survey->cx;
-    bool moves = survey->row && expr_contains(load, survey->row);
-    if (load->buffer == survey->written)
-        return !survey->row || load->args[row_axis(load->buffer)] == survey->row;
-    if (!moves || !load->count)
-        return extend_reach(survey, load->buffer, (Reach){0});
-    const Expr *subscript = load->args[row_axis(load->buffer)];
-    int64_t step;
-    if (!linear_stride(cx, subscript, survey->row, &step) || step < 0 || step >= FARTHEST_REACH)
-        return false;
-    if (!step)
-        return extend_reach(survey, load->buffer, (Reach){0});
-    Range rest = range_of(cx, scope, expr_replace(cx, subscript, survey->row, expr_index(cx, 0)));
-    Reach own = rows_reach(survey->use, survey->written);
-    return range_fits(rest, TYPE_I32) &&
-           extend_reach(survey, load->buffer,
-                        (Reach){step * own.stride, step * own.least + rest.min, step * own.most + rest.max});
-}
-
-static bool survey_expr(StageSurvey *survey, const Scope *scope, const Expr *expr)
-{
-    for (int i = 0; i < expr->count; i++)
-        if (!survey_expr(survey, scope, expr->args[i]))
-            return false;
-    return expr->kind != EXPR_LOAD || buffers_find(survey->use->buffers, expr->buffer) < 0 ||
-           survey_access(survey, scope, expr);
-}
-
-/* The scope leaves out the row's bounds and all conditions, as a slice may run past them. */
-static bool survey_stmt(StageSurvey *survey, const Scope *scope, const Stmt *stmt)
-{
-    if (stmt->kind == STMT_CALL || (stmt->kind == STMT_FOR && (stmt->loop.kind != LOOP_SERIAL || stmt->loop.instr)))
-        return false;
-    for (int i = 0; i < stmt_expr_count(stmt); i++)
-        if (!survey_expr(survey, scope, stmt_expr(stmt, i)))
-            return false;
-    if (stmt->kind == STMT_FOR && stmt->loop.var != survey->row)
-        scope = scope_enter_loop(survey->cx, scope, stmt);
-    for (int i = 0; i < stmt_child_count(stmt); i++)
-        if (!survey_stmt(survey, scope, stmt_child(stmt, i)))
-            return false;
-    return true;
+        map_put(cx, &use->reaches, buffer, known = cx_copy(cx, &reach, sizeof reach));
+    known->least = int64_min(known->least, reach.least);
+    known->most = int64_max(known->most, reach.most);
+    return known->stride == reach.stride;
 }
 
 /* It must stand in nothing but loops, so that no buffer of the stage's own lives from one row to the next. */
 static const Stmt *find_row_loop(Context *cx, const Stmt *stage, const Buffer *written)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, stage, STMT_STORE, &stores);
-    const Expr *row = NULL;
-    vec_each (store, stores)
-        if ((*store)->store.target->buffer == written)
-            row = (*store)->store.target->args[row_axis(written)];
-    for (; stage->kind == STMT_FOR; stage = stage->loop.body)
-        if (stage->loop.var == row)
-            return expr_is_int(stage->loop.begin, 0) && expr_is_int(stage->loop.end, buffer_rows(written)) ? stage
-                                                                                                           : NULL;
+    UseList uses = uses_of(cx, stage, written);
+    ExprList rows = {0};
+    vec_each (use, uses)
+        if (exprs_find(rows, use->load->args[row_axis(written)]) < 0)
+            vec_push(cx, &rows, use->load->args[row_axis(written)]);
+    for (; rows.count == 1 && stage->kind == STMT_FOR; stage = stage->loop.body)
+        if (stage->loop.var == rows.items[0] && expr_is_int(stage->loop.begin, 0) &&
+            expr_is_int(stage->loop.end, buffer_rows(written)))
+            return stage;
     return NULL;
 }
 
-static bool survey_stage(Context *cx, RowUse *use, const Stmt *stage, BufferList *written)
+static bool survey_stage(Context *cx, RowUse *use, const Stmt *stage, BufferList *written_later)
 {
-    StageSurvey survey = {.cx = cx, .use = use};
+    const Buffer *written = NULL;
     vec_each (buffer, use->buffers) {
-        if (!stmt_writes(stage, *buffer))
-            continue;
-        if (survey.written || buffers_find(*written, *buffer) >= 0)
+        bool writes = stmt_writes(stage, *buffer);
+        if ((writes && written) || (buffers_find(*written_later, *buffer) >= 0 && stmt_uses(stage, *buffer)))
             return false;
-        survey.written = *buffer;
+        written = writes ? *buffer : written;
     }
-    if (!survey.written)
+    if (!written)
         return false;
-    vec_each (buffer, *written) /* a later stage writes it, so this would read junk */
-        if (stmt_uses(stage, *buffer))
-            return false;
-    vec_push(cx, written, survey.written);
-    if (rows_reach(use, survey.written).stride) {
-        const Stmt *loop = find_row_loop(cx, stage, survey.written);
+    vec_push(cx, written_later, written);
+    if (rows_reach(use, written).stride) {
+        const Stmt *loop = find_row_loop(cx, stage, written);
         if (!loop)
             return false;
-        survey.row = loop->loop.var;
-        map_put(cx, &use->written, stage, survey.written);
+        map_put(cx, &use->written, stage, written);
         map_put(cx, &use->loops, stage, loop);
     }
-    return survey_stmt(&survey, NULL, stage);
+    const Expr *row = expr_var(cx, "row");
+    const Stmt *cut = cut_stage(cx, use, stage, 1, row);
+    vec_each (buffer, use->buffers) {
+        UseList reads = uses_of(cx, cut, *buffer);
+        if (*buffer != written && reads.count && !extend_reach(cx, use, reads, row))
+            return false;
+    }
+    return true;
 }
 
 const RowUse *rows_of(Context *cx, const Proc *kernel)
 {
     const Buffer *output = vec_last(kernel->params);
-    if (kernel->params.count != kernel->input_count + 1 || kernel->sizes.count || buffer_rows(output) < 2)
+    if (kernel->params.count != kernel->input_count + 1 || kernel->sizes.count || buffer_rows(output) < 2 ||
+        kernel_is_scheduled(cx, kernel))
         return NULL;
     RowUse *use = cx_new(cx, RowUse);
     use->kernel = kernel;
@@ -202,58 +191,24 @@ const RowUse *rows_of(Context *cx, const Proc *kernel)
     return cx_take_refusal(cx) || cx->failed ? NULL : use;
 }
 
-typedef struct Slicing {
-    const RowUse *use;
-    const Expr *first_row;
-    Map windows; /* by buffer */
-} Slicing;
-
-static const Expr *window_start(Context *cx, const Slicing *slicing, const Buffer *buffer)
-{
-    Reach reach = rows_reach(slicing->use, buffer);
-    return expr_with(cx, OP_ADD, expr_with(cx, OP_MUL, slicing->first_row, reach.stride), reach.least);
-}
-
-static const Expr *access_window(Context *cx, const Expr *expr, void *state)
-{
-    const Slicing *slicing = state;
-    const Buffer *window = expr->kind == EXPR_LOAD ? map_get(&slicing->windows, expr->buffer) : NULL;
-    return window ? rows_shifted(cx, expr, expr->buffer, window,
-                                 expr_unary(cx, OP_NEG, window_start(cx, slicing, expr->buffer)))
-                  : expr;
-}
-
-static const Stmt *slice_stage(Context *cx, Slicing *slicing, const Stmt *stage, int64_t rows)
-{
-    const Buffer *window = stage->kind == STMT_LET ? map_get(&slicing->windows, stage->buffer) : NULL;
-    const Stmt *loop = map_get(&slicing->use->loops, stage);
-    if (!loop)
-        return window ? stmt_let(cx, window) : stage;
-    const Buffer *written = map_get(&slicing->use->written, stage);
-    Stmt *shorter = stmt_clone(cx, loop);
-    shorter->loop.end = expr_index(cx, reach_rows(rows_reach(slicing->use, written), rows));
-    shorter->loop.body = stmt_replace_expr(cx, loop->loop.body, loop->loop.var,
-                                           expr_add(cx, loop->loop.var, window_start(cx, slicing, written)));
-    return stmt_rewrite_exprs(cx, stmt_replace(cx, stage, loop, shorter), access_window, slicing);
-}
-
 const Proc *rows_slice(Context *cx, const RowUse *use, int64_t rows, const Expr *first_row)
 {
-    Slicing slicing = {.use = use, .first_row = first_row};
-    Proc *slice = cx_copy(cx, use->kernel, sizeof *slice);
-    slice->params = (BufferList){0};
-    for (int i = 0; i < use->buffers.count; i++) {
-        const Buffer *buffer = use->buffers.items[i];
-        Reach reach = rows_reach(use, buffer);
-        if (reach.stride)
-            map_put(cx, &slicing.windows, buffer, buffer_with_rows(cx, buffer, reach_rows(reach, rows)));
-        if (i < use->kernel->params.count)
-            vec_push(cx, &slice->params, reach.stride ? map_get(&slicing.windows, buffer) : buffer);
-    }
     StmtList stages = {0};
     for (int i = 0; i < stmt_count(use->kernel->body); i++)
-        vec_push(cx, &stages, slice_stage(cx, &slicing, stmt_at(use->kernel->body, i), rows));
+        vec_push(cx, &stages, cut_stage(cx, use, stmt_at(use->kernel->body, i), rows, first_row));
+    Proc *slice = cx_copy(cx, use->kernel, sizeof *slice);
     slice->body = stmt_seq(cx, stages);
+    slice->params = (BufferList){0};
+    vec_each (whole, use->buffers) {
+        Reach reach = rows_reach(use, *whole);
+        const Buffer *buffer = reach.stride ? buffer_with_rows(cx, *whole, reach_rows(reach, rows)) : *whole;
+        if (reach.stride) {
+            RowWindow window = {*whole, *whole, expr_unary(cx, OP_NEG, first_row_within(cx, reach, first_row))};
+            slice->body = stmt_replace_buffer(cx, rows_relocate(cx, slice->body, *whole, window), *whole, buffer);
+        }
+        if (slice->params.count < use->kernel->params.count)
+            vec_push(cx, &slice->params, buffer);
+    }
     slice->sizes = (ExprList){0};
     expr_collect(cx, first_row, EXPR_VAR, &slice->sizes);
     return slice;

@@ -26,7 +26,12 @@ int64_t buffer_rows(const Buffer *buffer);
 int64_t buffer_row_bytes(const Buffer *buffer);
 Buffer *buffer_with_rows(Context *cx, const Buffer *buffer, int64_t rows);
 
-/* The same element as `load`, which is of a window on `whole`, in a buffer `to` where that window starts at `row`. */
-const Expr *rows_shifted(Context *cx, const Expr *load, const Buffer *whole, const Buffer *to, const Expr *row);
+/* Some rows of `whole`, which start at `row` of `buffer`. Without a row they are all of `buffer`. */
+typedef struct RowWindow {
+    const Buffer *whole, *buffer;
+    const Expr *row;
+} RowWindow;
+
+const Stmt *rows_relocate(Context *cx, const Stmt *root, const Buffer *from, RowWindow to);
 
 #endif

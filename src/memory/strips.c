@@ -62,8 +62,8 @@ static bool serve(Pace *producer, Pace reader, Reach reach)
                    .end = reach.stride * (reader.end - 1) + reach.most + 1};
     if (!producer->rate)
         *producer = needed;
-    producer->start = needed.start < producer->start ? needed.start : producer->start;
-    producer->end = needed.end > producer->end ? needed.end : producer->end;
+    producer->start = int64_min(producer->start, needed.start);
+    producer->end = int64_max(producer->end, needed.end);
     return reach.stride && producer->rate == needed.rate && needed.rate <= FASTEST_RATE && needed.start > INT32_MIN &&
            needed.end < INT32_MAX;
 }
@@ -78,15 +78,13 @@ bool strips_pace(const Strips *strips, Run run, Pace paces[LONGEST_RUN])
         Pace *pace = &paces[i];
         if (!member->use || !pace->rate || (i < last && member->last_reader > run.first + last))
             return false;
-        if (pace_kept_rows(*pace) < 0)
-            pace->start = pace->end - pace->rate;
+        pace->start = int64_min(pace->start, pace->end - pace->rate);
         if (pace->end - pace->start > 2 * buffer_rows(output_of(member)) + MOST_ROWS_BEYOND)
             return false;
         pace->first_step = floor_div(-pace->end, pace->rate) + 1;
         pace->last_step = ceil_div(buffer_rows(output_of(member)) - pace->end, pace->rate);
-        if (pace->last_step > paces[last].last_step)
-            pace->last_step = paces[last].last_step;
-        for (int input = 0; input < member->layer->kernel_inputs.count; input++) {
+        pace->last_step = int64_min(pace->last_step, paces[last].last_step);
+        for (int input = 0; input < member->layer->inputs.count; input++) {
             int producer = member->producers[input];
             const Buffer *param = member->layer->kernel->params.items[input];
             if (producer >= run.first && (!have_one_form(param, output_of(&strips->members[producer])) ||
@@ -113,7 +111,9 @@ static int last_reader_of(const Strips *strips, Tensor *tensor)
 static int64_t tile_scratch_bytes(const Layer *layer)
 {
     enum { LARGEST_TILE_BYTES = 8192 };
-    return layer->scratch && tensor_bytes(layer->scratch) <= LARGEST_TILE_BYTES ? tensor_bytes(layer->scratch) : 0;
+    return layer->memory.scratch && tensor_bytes(layer->memory.scratch) <= LARGEST_TILE_BYTES
+               ? tensor_bytes(layer->memory.scratch)
+               : 0;
 }
 
 /* The output is taken to slide over the inputs that die. */
@@ -130,13 +130,13 @@ static void estimate(const Strips *strips, Run *run, const Pace *paces)
             window_bytes += (pace.end - pace.start) * row_bytes;
             ending_bytes[member->last_reader - run->first] += (pace.end - pace.start) * row_bytes;
         }
-        for (int input = 0; input < layer->kernel_inputs.count; input++)
+        for (int input = 0; input < layer->inputs.count; input++)
             if (member->producers[input] < run->first &&
-                last_reader_of(strips, layer->kernel_inputs.items[input]) == run->first + i)
-                growth_bytes -= workspace_bytes_of(layer->kernel_inputs.items[input]);
+                last_reader_of(strips, layer->inputs.items[input]) == run->first + i)
+                growth_bytes -= workspace_bytes_of(layer->inputs.items[input]);
         kept_bytes += pace_kept_rows(pace) * row_bytes;
         int64_t live_bytes = window_bytes + own_bytes + tile_scratch_bytes(layer);
-        peak_bytes = live_bytes > peak_bytes ? live_bytes : peak_bytes;
+        peak_bytes = int64_max(peak_bytes, live_bytes);
         window_bytes -= ending_bytes[i];
 
         double macs = (double)layer->macs * (double)pace.rate / (double)buffer_rows(output_of(member));
@@ -145,13 +145,13 @@ static void estimate(const Strips *strips, Run *run, const Pace *paces)
                      (macs + (double)(COST_OF_A_TURN + member->constant_bytes + COST_OF_A_COPIED_BYTE * copied_bytes));
     }
     run->estimated_bytes =
-        strips->members[run->first].carried_bytes + (growth_bytes > 0 ? growth_bytes : 0) + kept_bytes + peak_bytes;
+        strips->members[run->first].carried_bytes + int64_max(growth_bytes, 0) + kept_bytes + peak_bytes;
 }
 
-static void list_runs(Context *cx, Strips *strips, int last, int64_t whole_bytes)
+static void list_runs(Context *cx, Strips *strips, int last)
 {
     const Member *member = &strips->members[last];
-    vec_push(cx, &strips->runs, (Run){last, 1, 0, whole_bytes, (double)member->layer->macs});
+    vec_push(cx, &strips->runs, (Run){last, 1, 0, member->layer->memory.live_bytes, (double)member->layer->macs});
     int64_t all_rows = member->use ? buffer_rows(output_of(member)) : 0;
     for (int64_t rows = 1; rows < all_rows && rows <= FASTEST_RATE; rows += 1 + rows / 4)
         for (int count = 1; count <= LONGEST_RUN && count <= last + 1; count++) {
@@ -180,14 +180,15 @@ static void carry(const Strips *strips, TensorList tensors, int born, int64_t *c
         }
 }
 
-static Member survey_layer(Context *cx, const Strips *strips, const Layer *layer, const Map *producers)
+static Member survey_layer(Context *cx, const Strips *strips, const Layer *layer, const RowUse *use,
+                           const Map *producers)
 {
     Member member = {.layer = layer,
-                     .use = layer->has_schedule ? NULL : rows_of(cx, layer->kernel),
-                     .producers = cx_array(cx, int, layer->kernel_inputs.count),
+                     .use = use,
+                     .producers = cx_array(cx, int, layer->inputs.count),
                      .last_reader = last_reader_of(strips, layer->outputs.items[0])};
-    for (int input = 0; input < layer->kernel_inputs.count; input++) {
-        Tensor *tensor = layer->kernel_inputs.items[input];
+    for (int input = 0; input < layer->inputs.count; input++) {
+        Tensor *tensor = layer->inputs.items[input];
         const int *producer = map_get(producers, tensor_storage(tensor));
         member.producers[input] = producer ? *producer : -1;
         member.constant_bytes += tensor->data ? tensor_bytes(tensor) : 0;
@@ -195,12 +196,12 @@ static Member survey_layer(Context *cx, const Strips *strips, const Layer *layer
     return member;
 }
 
-const Strips *strips_survey(Context *cx, const Graph *graph, const int64_t *layer_bytes)
+const Strips *strips_survey(Context *cx, const Graph *graph, const RowUse *const *uses)
 {
     Strips *strips = cx_new(cx, Strips);
     *strips = (Strips){.members = cx_array(cx, Member, graph->layers.count), .count = graph->layers.count};
     for (int i = 0; i < strips->count; i++)
-        note_position(cx, &strips->last_readers, graph->layers.items[i]->kernel_inputs, i);
+        note_position(cx, &strips->last_readers, graph->layers.items[i]->inputs, i);
     note_position(cx, &strips->last_readers, graph_sinks(cx, graph), strips->count);
 
     Map producers = {0};
@@ -208,11 +209,11 @@ const Strips *strips_survey(Context *cx, const Graph *graph, const int64_t *laye
     carry(strips, graph_sources(cx, graph), -1, changes);
     for (int i = 0; i < strips->count && !cx_should_stop(cx); i++) {
         const Layer *layer = graph->layers.items[i];
-        strips->members[i] = survey_layer(cx, strips, layer, &producers);
+        strips->members[i] = survey_layer(cx, strips, layer, uses[i], &producers);
         strips->members[i].carried_bytes = carried_bytes += changes[i];
         carry(strips, layer->outputs, i, changes);
         note_position(cx, &producers, layer->outputs, i);
-        list_runs(cx, strips, i, layer_bytes[i]);
+        list_runs(cx, strips, i);
     }
     return cx->failed ? NULL : strips;
 }
@@ -223,9 +224,8 @@ int64_t strips_least_budget(Context *cx, const Strips *strips)
     for (int i = 1; i <= strips->count; i++)
         least[i] = INT64_MAX;
     vec_each (run, strips->runs) {
-        int64_t peak = least[run->first] > run->estimated_bytes ? least[run->first] : run->estimated_bytes;
-        if (peak < least[run->first + run->count])
-            least[run->first + run->count] = peak;
+        int end = run->first + run->count;
+        least[end] = int64_min(least[end], int64_max(least[run->first], run->estimated_bytes));
     }
     return least[strips->count];
 }

@@ -29,8 +29,8 @@ int64_t pace_kept_rows(Pace pace);
 
 typedef struct Strips Strips;
 
-/* The graph must have been planned, and `layer_bytes` is what the plan gave. */
-const Strips *strips_survey(Context *cx, const Graph *graph, const int64_t *layer_bytes);
+/* The graph must have been planned and measured. `uses` has NULL for each layer that must run whole. */
+const Strips *strips_survey(Context *cx, const Graph *graph, const RowUse *const *uses);
 
 /* The cheapest runs that cover the graph and are each estimated to fit; none if there are no such. */
 RunList strips_choose(Context *cx, const Strips *strips, int64_t budget_bytes);
@@ -38,6 +38,6 @@ int64_t strips_least_budget(Context *cx, const Strips *strips);
 
 bool strips_pace(const Strips *strips, Run run, Pace paces[LONGEST_RUN]); /* false if the layers cannot keep step */
 const RowUse *strips_row_use(const Strips *strips, int layer);
-int strips_producer(const Strips *strips, int layer, int input); /* of one of its `kernel_inputs`; -1 if none */
+int strips_producer(const Strips *strips, int layer, int input); /* of one of its `inputs`; -1 if none */
 
 #endif

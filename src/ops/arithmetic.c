@@ -1,11 +1,6 @@
 /* Elementwise operators on plain numbers. Each is a formula over its inputs `a`, `b` and `c`, which broadcast as in
- * NumPy. A formula may start with steps, `let t = ...;`, though only one without them is fused into the layer before.
- */
-#include "ops/arithmetic.h"
-
-#include "syntax/lexer.h"
-
-#include <string.h>
+ * NumPy. */
+#include "ops/definition.h"
 
 static bool infer_numbers(Context *cx, const Layer *layer, Tensor *result)
 {
@@ -67,42 +62,34 @@ static bool infer_i32(Context *cx, const Layer *layer, Tensor *result)
 
 bool formula_maps_reals(const Operator *op)
 {
-    return op->properties & OPERATOR_IS_FORMULA && (op->infer == infer_floats || op->infer == infer_numbers) &&
-           !strchr(op->meaning, ';');
-}
-
-const char *formula_text(Context *cx, const char *formula, const char *const *operands)
-{
-    Text text = {.cx = cx};
-    for (const char *at = formula; *at;) {
-        size_t length = 0;
-        while (lexer_is_name_char(at[length]))
-            length++;
-        if (length == 1 && *at >= 'a' && *at <= 'c')
-            text_add(&text, operands[*at - 'a']);
-        else
-            text_append(&text, at, length ? length : 1);
-        at += length ? length : 1;
-    }
-    return text_string(&text);
+    return op->properties & OPERATOR_IS_FORMULA && (op->infer == infer_floats || op->infer == infer_numbers);
 }
 
 static void define_formula(Definition *definition)
 {
+    static const char *const names[] = {"a", "b", "c"};
+    ExprList operands = {0};
+    for (int i = 0; i < COUNT_OF(names) && i < definition->layer->inputs.count; i++)
+        vec_push(definition->cx, &operands, define_operand(definition, names[i], i));
+    define_result(definition, formula_apply(definition->cx, definition->layer->op->meaning, operands));
+}
+
+/* By squaring, for each bit of the exponent. */
+static void define_integer_pow(Definition *definition)
+{
     Context *cx = definition->cx;
     const Tensor *y = definition->result;
-    const char *operands[3] = {"a", "b", "c"};
-    for (int i = 0; i < COUNT_OF(operands) && i < definition->layer->inputs.count; i++)
-        operands[i] = define_operand(definition, operands[i], i);
-    const char *steps = formula_text(cx, definition->layer->op->meaning, operands), *last = strrchr(steps, ';');
-    int loops = last ? y->rank : 0;
-    for (int axis = 0; axis < loops; axis++)
-        text_open(&definition->body, "for %s < %" PRId64, axis_index(cx, axis), y->shape[axis]);
-    if (last)
-        text_line(&definition->body, "%s", cx_substring(cx, steps, (size_t)(last - steps)));
-    define_result(definition, last ? last + 1 : steps);
-    for (int axis = 0; axis < loops; axis++)
-        text_close(&definition->body);
+    for (int axis = 0; axis < y->rank; axis++)
+        definition->current.at[axis] = define_loop(definition, cx_substring(cx, &AXIS_NAMES[axis], 1), y->shape[axis]);
+    const Expr *a = define_operand(definition, "a", 0), *b = define_operand(definition, "b", 1);
+    const Expr *power = define_let(definition, "power", expr_int(cx, y->type, 1));
+    const Expr *factor = define_let(definition, "factor", a), *rest = define_let(definition, "rest", b);
+    define_loop(definition, "bit", INT64_C(8) * type_bytes(y->type));
+    define_store(definition, NULL, power, FORMULA(cx, "a * (if (b & 1) != 0 then c else 1)", power, rest, factor));
+    define_store(definition, NULL, factor, expr_mul(cx, factor, factor));
+    define_store(definition, NULL, rest, expr_with(cx, OP_SHR, rest, 1));
+    define_end(definition);
+    define_result(definition, FORMULA(cx, "if b < 0 and abs(a) != 1 then 0 else c", a, b, power));
 }
 
 static bool infer_cast(Context *cx, const Layer *layer, Tensor *result)
@@ -117,78 +104,83 @@ static bool infer_cast(Context *cx, const Layer *layer, Tensor *result)
 
 static void define_cast(Definition *definition)
 {
-    Context *cx = definition->cx;
-    Type from = definition->layer->inputs.items[0]->type, to = definition->result->type;
-    const char *value = define_operand(definition, "x", 0);
-    if (from != to)
-        value = to == TYPE_BOOL ? cx_format(cx, "%s != 0", value) : cx_format(cx, "%s(%s)", type_name(to), value);
-    define_result(definition, value);
+    Type to = definition->result->type;
+    const Expr *x = define_operand(definition, "x", 0);
+    define_result(definition, to == TYPE_BOOL && x->type != to ? expr_with(definition->cx, OP_NE, x, 0)
+                                                               : expr_cast(definition->cx, to, x));
 }
 
-#define FORMULA(name, inputs, infer, formula)                                                                \
+#define ROW(name, inputs, infer, formula)                                                                    \
     {                                                                                                        \
         name, inputs, inputs, "", infer, define_formula, OPERATOR_ELEMENTWISE | OPERATOR_IS_FORMULA, formula \
     }
 
-/* Each of atan's two corrections cubes the error of a first guess that is within 0.004. */
 /* clang-format off */
 const Operator arithmetic_operators[] = {
-    FORMULA("sub",          2, infer_numbers,  "a - b"),
-    FORMULA("mul",          2, infer_numbers,  "a * b"),
-    FORMULA("squared_difference", 2, infer_numbers, "(a - b) * (a - b)"),
-    FORMULA("div",          2, infer_numbers,  "a / b"),
-    FORMULA("div_trunc",    2, infer_integers, "div_trunc(a, b)"),
-    FORMULA("mod",          2, infer_numbers,  "a % b"),
-    FORMULA("mod_trunc",    2, infer_numbers,  "if a < 0 then -(abs(a) % abs(b)) else abs(a) % abs(b)"),
-    FORMULA("pow",          2, infer_floats,   "pow(a, b)"),
-    FORMULA("minimum",      2, infer_numbers,  "min(a, b)"),
-    FORMULA("maximum",      2, infer_numbers,  "max(a, b)"),
-    FORMULA("clip",         3, infer_numbers,  "min(max(a, b), c)"),
-    FORMULA("neg",          1, infer_numbers,  "-a"),
-    FORMULA("abs",          1, infer_numbers,  "abs(a)"),
-    FORMULA("square",       1, infer_numbers,  "a * a"),
-    FORMULA("floor",        1, infer_floats,   "floor(a)"),
-    FORMULA("ceil",         1, infer_floats,   "ceil(a)"),
-    FORMULA("rint",         1, infer_floats,   "rint(a)"),
-    FORMULA("sqrt",         1, infer_floats,   "sqrt(a)"),
-    FORMULA("rsqrt",        1, infer_floats,   "1 / sqrt(a)"),
-    FORMULA("exp",          1, infer_floats,   "exp(a)"),
-    FORMULA("log",          1, infer_floats,   "log(a)"),
-    FORMULA("erf",          1, infer_floats,   "erf(a)"),
-    FORMULA("sin",          1, infer_floats,   "sin(a)"),
-    FORMULA("cos",          1, infer_floats,   "cos(a)"),
-    FORMULA("atan",         1, infer_floats,   "let z = if abs(a) > 1 then 1 / a else a; "
-                                               "let u = z * (1.058 - 0.273 * abs(z)); "
-                                               "let v = u + (z * cos(u) - sin(u)) / (cos(u) + z * sin(u)); "
-                                               "let w = v + (z * cos(v) - sin(v)) / (cos(v) + z * sin(v)); "
-                                               "if a > 1 then 1.5707963267948966 - w "
-                                               "else if a < -1 then -1.5707963267948966 - w else w"),
-    FORMULA("tanh",         1, infer_floats,   "tanh(a)"),
-    FORMULA("sigmoid",      1, infer_floats,   "1 / (1 + exp(-a))"),
-    FORMULA("relu",         1, infer_numbers,  "max(a, 0)"),
-    FORMULA("prelu",        2, infer_numbers,  "max(a, 0) + b * min(a, 0)"),
-    FORMULA("elu",          2, infer_floats,   "max(a, 0) + b * (exp(min(a, 0)) - 1)"),
-    FORMULA("softplus",     1, infer_floats,   "max(a, 0) + log(1 + exp(-abs(a)))"),
-    FORMULA("softsign",     1, infer_floats,   "a / (1 + abs(a))"),
-    FORMULA("hard_sigmoid", 3, infer_floats,   "min(max(a * b + c, 0), 1)"),
-    FORMULA("hard_swish",   1, infer_floats,   "a * min(max(a * (1.0 / 6) + 0.5, 0), 1)"),
-    FORMULA("gelu",         1, infer_floats,   "0.5 * a * (1 + erf(a * 0.7071067811865476))"),
-    FORMULA("gelu_tanh",    1, infer_floats,   "0.5 * a * (1 + tanh(0.7978845608028654 * (a + 0.044715 * a * a * a)))"),
-    FORMULA("equal",        2, infer_equality, "a == b"),
-    FORMULA("not_equal",    2, infer_equality, "a != b"),
-    FORMULA("less",         2, infer_order,    "a < b"),
-    FORMULA("less_equal",   2, infer_order,    "a <= b"),
-    FORMULA("logical_and",  2, infer_logic,    "a and b"),
-    FORMULA("logical_or",   2, infer_logic,    "a or b"),
-    FORMULA("logical_not",  1, infer_logic,    "not a"),
-    FORMULA("bit_and",      2, infer_integers, "a & b"),
-    FORMULA("bit_or",       2, infer_integers, "a | b"),
-    FORMULA("bit_xor",      2, infer_integers, "a ^ b"),
-    FORMULA("bit_not",      1, infer_integers, "~a"),
-    FORMULA("shift_left",   2, infer_integers, "a << b"),
-    FORMULA("shift_right",  2, infer_integers, "a >> b"),
-    FORMULA("clz",          1, infer_i32,      "clz(a)"),
-    FORMULA("where",        3, infer_where,    "if a then b else c"),
+    ROW("sub",          2, infer_numbers,  "a - b"),
+    ROW("mul",          2, infer_numbers,  "a * b"),
+    ROW("squared_difference", 2, infer_numbers, "(a - b) * (a - b)"),
+    ROW("div",          2, infer_numbers,  "a / b"),
+    ROW("div_trunc",    2, infer_integers, "div_trunc(a, b)"),
+    ROW("mod",          2, infer_numbers,  "a % b"),
+    ROW("mod_trunc",    2, infer_numbers,  "if (a < 0) == (b < 0) then a % b else if a < 0 then a % -b else -(-a % b)"),
+    ROW("pow",          2, infer_floats,   "pow(a, b)"),
+    ROW("minimum",      2, infer_numbers,  "min(a, b)"),
+    ROW("maximum",      2, infer_numbers,  "max(a, b)"),
+    ROW("clip",         3, infer_numbers,  "min(max(a, b), c)"),
+    ROW("neg",          1, infer_numbers,  "-a"),
+    ROW("abs",          1, infer_numbers,  "abs(a)"),
+    ROW("square",       1, infer_numbers,  "a * a"),
+    ROW("floor",        1, infer_floats,   "floor(a)"),
+    ROW("ceil",         1, infer_floats,   "ceil(a)"),
+    ROW("rint",         1, infer_floats,   "rint(a)"),
+    ROW("sqrt",         1, infer_floats,   "sqrt(a)"),
+    ROW("rsqrt",        1, infer_floats,   "1 / sqrt(a)"),
+    ROW("exp",          1, infer_floats,   "exp(a)"),
+    ROW("log",          1, infer_floats,   "log(a)"),
+    ROW("erf",          1, infer_floats,   "erf(a)"),
+    ROW("sin",          1, infer_floats,   "sin(a)"),
+    ROW("cos",          1, infer_floats,   "cos(a)"),
+    ROW("expm1",        1, infer_floats,   "expm1(a)"),
+    ROW("log1p",        1, infer_floats,   "log1p(a)"),
+    ROW("tan",          1, infer_floats,   "tan(a)"),
+    ROW("asin",         1, infer_floats,   "asin(a)"),
+    ROW("acos",         1, infer_floats,   "acos(a)"),
+    ROW("atan",         1, infer_floats,   "atan(a)"),
+    ROW("sinh",         1, infer_floats,   "sinh(a)"),
+    ROW("cosh",         1, infer_floats,   "cosh(a)"),
+    ROW("asinh",        1, infer_floats,   "asinh(a)"),
+    ROW("acosh",        1, infer_floats,   "acosh(a)"),
+    ROW("atanh",        1, infer_floats,   "atanh(a)"),
+    ROW("tanh",         1, infer_floats,   "tanh(a)"),
+    ROW("sigmoid",      1, infer_floats,   "1 / (1 + exp(-a))"),
+    ROW("relu",         1, infer_numbers,  "max(a, 0)"),
+    ROW("prelu",        2, infer_numbers,  "max(a, 0) + b * min(a, 0)"),
+    ROW("elu",          2, infer_floats,   "max(a, 0) + b * expm1(min(a, 0))"),
+    ROW("softplus",     1, infer_floats,   "max(a, 0) + log1p(exp(-abs(a)))"),
+    ROW("softsign",     1, infer_floats,   "a / (1 + abs(a))"),
+    ROW("hard_sigmoid", 3, infer_floats,   "min(max(a * b + c, 0), 1)"),
+    ROW("hard_swish",   1, infer_floats,   "a * (min(max(a + 3, 0), 6) * (1.0 / 6))"),
+    ROW("gelu",         1, infer_floats,   "0.5 * a * erfc(a * -0.7071067811865476)"),
+    ROW("gelu_tanh",    1, infer_floats,   "a / (1 + exp(a * (-1.5957691216057308 - 0.07135481627260025 * a * a)))"),
+    ROW("equal",        2, infer_equality, "a == b"),
+    ROW("not_equal",    2, infer_equality, "a != b"),
+    ROW("less",         2, infer_order,    "a < b"),
+    ROW("less_equal",   2, infer_order,    "a <= b"),
+    ROW("logical_and",  2, infer_logic,    "a and b"),
+    ROW("logical_or",   2, infer_logic,    "a or b"),
+    ROW("logical_not",  1, infer_logic,    "not a"),
+    ROW("bit_and",      2, infer_integers, "a & b"),
+    ROW("bit_or",       2, infer_integers, "a | b"),
+    ROW("bit_xor",      2, infer_integers, "a ^ b"),
+    ROW("bit_not",      1, infer_integers, "~a"),
+    ROW("shift_left",   2, infer_integers, "a << b"),
+    ROW("shift_right",  2, infer_integers, "a >> b"),
+    ROW("checked",      2, infer_integers, "checked(a, b)"),
+    ROW("clz",          1, infer_i32,      "clz(a)"),
+    ROW("where",        3, infer_where,    "if a then b else c"),
+    {"integer_pow", 2, 2, "", infer_integers, define_integer_pow, OPERATOR_ELEMENTWISE,
+     "`a` to the power `b`, which wraps. A negative power is rounded toward 0"},
     {"cast", 1, 1, "to", infer_cast, define_cast, OPERATOR_ELEMENTWISE,
      "`x` in the type `to`, as [a cast](language.md#types) gives it. Only 0 becomes `false`"},
     {0},

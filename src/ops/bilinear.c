@@ -44,7 +44,7 @@ static double source_of(Grid grid, int64_t input, int64_t output, int64_t at, bo
 
 /* The two neighbours along one axis: their positions and weights. */
 typedef struct Neighbours {
-    const char *positions[2], *weights[2];
+    const Expr *positions[2], *weights[2];
 } Neighbours;
 
 static Neighbours define_neighbours(Definition *definition, int axis, const char *name, Type weight_type)
@@ -62,11 +62,12 @@ static Neighbours define_neighbours(Definition *definition, int axis, const char
         Scalar weight = {.real = (source - first) * (in_floats ? 1 : UNIT)};
         scalar_store(weight_type, weights, at, scalar_cast(weight_type, TYPE_F64, weight));
     }
-    define_constant(definition, cx_format(cx, "%ss", name), TYPE_I32, 2 * output, positions);
-    define_constant(definition, cx_format(cx, "%s_weights", name), weight_type, output, weights);
-    const char *index = axis_index(cx, axis), *weight = cx_format(cx, "%s_weights[%s]", name, index);
-    return (Neighbours){{cx_format(cx, "%ss[2 * %s]", name, index), cx_format(cx, "%ss[2 * %s + 1]", name, index)},
-                        {cx_format(cx, "(%d - %s)", in_floats ? 1 : UNIT, weight), weight}};
+    const Buffer *places = define_constant(definition, cx_format(cx, "%ss", name), TYPE_I32, 2 * output, positions);
+    const Buffer *shares = define_constant(definition, cx_format(cx, "%s_weights", name), weight_type, output, weights);
+    const Expr *index = result_axes(definition).at[axis], *entry = times_constant(cx, index, 2),
+               *weight = AT(cx, shares, index);
+    return (Neighbours){{AT(cx, places, entry), AT(cx, places, plus_constant(cx, entry, 1))},
+                        {expr_sub(cx, expr_int(cx, weight_type, in_floats ? 1 : UNIT), weight), weight}};
 }
 
 /* Which way a tie goes depends on the sign, so the total is of the model's own values. */
@@ -77,21 +78,25 @@ static void define_bilinear(Definition *definition)
     Type type = x->type == TYPE_U8 && !x->quantization.added ? TYPE_F32
                 : type_bytes(x->type) == 1                   ? TYPE_I32
                                                              : TYPE_I64;
-    define_input(definition, "x", x);
+    const Buffer *image = define_input(definition, "x", x);
     Neighbours rows = define_neighbours(definition, 1, "row", type);
     Neighbours columns = define_neighbours(definition, 2, "column", type);
-    NameList terms = {0};
-    for (int corner = 0; corner < 4; corner++)
-        vec_push(cx, &terms,
-                 cx_format(cx, "%s(x[i, %s, %s, l]) * %s * %s", type_name(type), rows.positions[corner % 2],
-                           columns.positions[corner / 2], rows.weights[corner % 2], columns.weights[corner / 2]));
-    const char *total = plus_constant(cx, text_join(cx, terms, " + "), -x->quantization.added * UNIT * UNIT);
+    const Expr *const *at = definition->current.at, *total = NULL;
+    for (int corner = 0; corner < 4; corner++) {
+        const Expr *pixel = AT(cx, image, at[0], rows.positions[corner % 2], columns.positions[corner / 2], at[3]);
+        const Expr *term =
+            FORMULA(cx, "a * b * c", expr_cast(cx, type, pixel), rows.weights[corner % 2], columns.weights[corner / 2]);
+        if (type == TYPE_F32) /* No term is that low, but a product that is fused with its sum can round otherwise. */
+            term = FORMULA(cx, "max(a, -1024)", term);
+        total = total ? expr_add(cx, total, term) : term;
+    }
     if (type == TYPE_F32)
-        total = cx_format(cx, "i32(%s + 0.5)", total);
+        total = FORMULA(cx, "i32(a + 0.5)", total);
     else if (type == TYPE_I32)
-        total = cx_format(cx, "round_shift(%s, %d)", total, 2 * FRACTION_BITS);
+        total = expr_with(cx, OP_ROUND_SHIFT, plus_constant(cx, total, -x->quantization.added * UNIT * UNIT),
+                          INT64_C(2) * FRACTION_BITS);
     else
-        total = cx_format(cx, "round_shift(i32(div_trunc(%s, %d)), 1)", total, UNIT * UNIT / 2);
+        total = FORMULA(cx, "round_shift(i32(a), 1)", expr_with(cx, OP_DIV_TRUNC, total, UNIT * UNIT / 2));
     define_result(definition, narrow_result(definition, total, definition->result->quantization.added));
 }
 

@@ -1,17 +1,17 @@
-/* Convolution, depthwise convolution and fully-connected layers. Each is one sum of products with its epilogue,
- * after a stage that pads or converts the data if that is needed. Weights keep the model's layout: schedules pack them.
- *
- * In the quantised forms the sum is over the raw data. The zero point's share, -zero point * sum(w), is folded into
- * the bias, and so the padding holds the zero point. */
+/* Convolution, depthwise convolution and fully-connected layers. Each is one sum of products with its epilogue, in
+ * which the terms that fall on padding are 0. Weights keep the model's layout: schedules pack them. */
 #include "ops/quantized.h"
-#include "ops/winograd.h"
+#include "ops/window.h"
 
-/* The sum, in the parts that differ between the operators. The output channel is `o`. */
+#include <math.h>
+
+/* The sum, in the parts that differ between the operators. The output channel is the result's last axis. */
 typedef struct Product {
-    const char *target, *ranges, *data, *weight;
-    int channel_axis;        /* of the weights: the first or the last */
+    const Expr *data;
+    Subscripts weight;
+    ExprList over;
+    const Expr *inside;      /* if not NULL, the terms where this fails are 0 */
     bool rounds_scale_early; /* TFLite's rule for one scale in a fully-connected layer, and for u8 weights */
-    const char *inside;      /* if not NULL, the terms where this fails are 0 */
 } Product;
 
 static bool check_quantized_weights(Context *cx, const Tensor *w, int channel_axis)
@@ -46,14 +46,8 @@ static bool check_operands(Context *cx, const Layer *layer, const Tensor *result
     if (!require_float_or_quantized(cx, layer, is_float ? 2 : 1, result) ||
         (!is_float && !check_quantized_weights(cx, w, channel_axis)))
         return false;
-    if (layer->inputs.count < 3)
-        return true;
-    const Tensor *bias = layer->inputs.items[2];
-    const Tensor *expected = tensor_new(cx, "", total_type(layer), 1, &w->shape[channel_axis]);
-    if (bias->type != expected->type || !tensor_same_shape(bias, expected))
-        return cx_fail(cx, "the bias `%s` is %s, but it must be %s", bias->name, tensor_type_text(cx, bias),
-                       tensor_type_text(cx, expected));
-    return true;
+    const Tensor *bias = tensor_new(cx, "", total_type(layer), 1, &w->shape[channel_axis]);
+    return layer->inputs.count < 3 || require_like(cx, layer->inputs.items[2], bias);
 }
 
 static bool refuse_channels(Context *cx, const Layer *layer)
@@ -148,235 +142,162 @@ static bool infer_dense(Context *cx, const Layer *layer, Tensor *result)
     return true;
 }
 
-static bool converts_data(const Layer *layer)
+/* Of 16-bit data and 8-bit weights, each less its zero point. */
+static double largest_total(const Layer *layer, int64_t channels)
 {
-    return layer->multiplies_unsigned && layer->inputs.items[0]->type == TYPE_I8;
+    const Tensor *bias = layer->inputs.count > 2 ? layer->inputs.items[2] : NULL;
+    double most_bias = bias && !bias->data ? INFINITY : 0;
+    for (int64_t o = 0; bias && bias->data && o < channels; o++)
+        most_bias = fmax(most_bias, fabs((double)scalar_load(bias->type, bias->data, o).integer));
+    return most_bias + 0x1p24 * (double)tensor_elements(layer->inputs.items[1]) / (double)channels;
 }
 
-/* Of the data as the sum reads it. */
-static int64_t data_zero_point(const Layer *layer)
-{
-    const Tensor *x = layer->inputs.items[0];
-    return type_is_float(x->type) ? 0 : zero_point_of(x) + (converts_data(layer) ? 128 : 0);
-}
-
-/* Returns the name of the buffer that the sum reads. */
-static const char *define_padding(Definition *definition, const Window *window)
-{
-    Context *cx = definition->cx;
-    const Layer *layer = definition->layer;
-    bool converts = converts_data(layer);
-    if (!converts && !window_pads(window))
-        return "x";
-    Tensor padded = *layer->inputs.items[0];
-    padded.type = converts ? TYPE_U8 : padded.type;
-    for (int i = 0; i < 2; i++)
-        padded.shape[1 + i] += window->axes[i].before + window->axes[i].after;
-    text_line(&definition->body, "let padded: %s", tensor_type_text(cx, &padded));
-    text_line(&definition->body, "padded[n, h, v, c] = %s",
-              window_read(cx, window, (const char *[]){"h", "v"}, converts ? "u8(" : "", converts ? ") ^ 128" : "",
-                          cx_format(cx, "%" PRId64, data_zero_point(layer))));
-    return "padded";
-}
-
-static void define_folded_bias(Definition *definition, int channel_axis)
-{
-    const Layer *layer = definition->layer;
-    const Tensor *w = layer->inputs.items[1];
-    int64_t channels = w->shape[channel_axis], per_channel = tensor_elements(w) / channels;
-    uint32_t *bias = cx_alloc_data(definition->cx, sizeof *bias * (size_t)channels); /* unsigned, since sums wrap */
-    if (!bias)
-        return;
-    int64_t zero_point = data_zero_point(layer), weight_zero_point = zero_point_of(w);
-    for (int64_t o = 0; o < channels; o++) {
-        int64_t total = 0;
-        for (int64_t i = 0; i < per_channel; i++) {
-            int64_t position = channel_axis == 0 ? o * per_channel + i : i * channels + o;
-            total += scalar_load(w->type, w->data, position).integer - weight_zero_point;
-        }
-        int64_t given = layer->inputs.count > 2 ? scalar_load(TYPE_I32, layer->inputs.items[2]->data, o).integer : 0;
-        bias[o] = (uint32_t)(given - zero_point * total);
-    }
-    define_constant(definition, "bias", TYPE_I32, channels, bias);
-}
-
-static const char *define_requantization(Definition *definition, const Product *product, const char *total)
+static const Expr *define_requantization(Definition *definition, const Product *product, const Expr *total)
 {
     const Tensor *x = definition->layer->inputs.items[0], *y = definition->result;
     if (definition->layer->rounding != REQUANTIZE_EXACT)
         return define_native_rounding(definition, total);
     const Quantization *weights = &definition->layer->inputs.items[1]->quantization;
     Multiplier *multipliers = cx_array(definition->cx, Multiplier, weights->count);
+    double most_gain = 0;
     for (int o = 0; o < weights->count; o++) {
         double scale = scale_of(x) * weights->scales[o];
         if ((product->rounds_scale_early || definition->layer->inputs.items[1]->type == TYPE_U8) && weights->count == 1)
             scale = (float)scale;
         multipliers[o] = multiplier_of(scale / scale_of(y));
+        most_gain = fmax(most_gain, fabs(scale / scale_of(y)));
     }
     bool is_wide = total_type(definition->layer) == TYPE_I64;
-    total = (is_wide ? define_wide_rescale : define_rescale)(definition, total, multipliers, weights->count, "o");
+    const Expr *o = definition->current.at[y->rank - 1];
+    total = (is_wide ? define_wide_rescale : define_rescale)(definition, total, multipliers, weights->count, o);
+    if (is_wide && most_gain * largest_total(definition->layer, y->shape[y->rank - 1]) < 0x1p30)
+        total = expr_cast(definition->cx, TYPE_I32, total); /* in which it is cheaper to clamp */
     return narrow_result(definition, total, zero_point_of(y));
 }
 
-static const char *quantized_factor(Context *cx, const Layer *layer, const char *element, int64_t zero_point)
+static const Expr *factor_of(Context *cx, const Layer *layer, int position, const Expr *element)
 {
-    const char *wide = cx_format(cx, "%s(%s)", type_name(total_type(layer)), element);
-    return zero_point ? cx_format(cx, "(%s)", plus_constant(cx, wide, -zero_point)) : wide;
+    if (type_is_float(total_type(layer)))
+        return element;
+    return plus_constant(cx, expr_cast(cx, total_type(layer), element), -zero_point_of(layer->inputs.items[position]));
 }
 
 static void define_product(Definition *definition, const Product *product)
 {
     Context *cx = definition->cx;
     const Layer *layer = definition->layer;
-    Tensor *w = layer->inputs.items[1], *bias = layer->inputs.count > 2 ? layer->inputs.items[2] : NULL;
-    bool is_float = type_is_float(w->type);
-    bool folds = total_type(layer) == TYPE_I32 && w->data && (!bias || bias->data);
-    define_input(definition, "w", w);
-    if (folds)
-        define_folded_bias(definition, product->channel_axis);
-    else if (bias)
-        define_input(definition, "bias", bias);
+    int last = definition->result->rank - 1;
+    int64_t channels = definition->result->shape[last];
+    const Buffer *w = define_input(definition, "w", layer->inputs.items[1]), *bias = NULL;
+    if (layer->inputs.count > 2)
+        bias = define_input(definition, "bias", layer->inputs.items[2]);
+    else if (total_type(layer) == TYPE_I32 && layer->inputs.items[1]->data) /* for the zero point's share */
+        bias = define_constant(definition, "bias", TYPE_I32, channels,
+                               cx_alloc_data(cx, sizeof(int32_t) * (size_t)channels));
 
-    const char *data = product->data, *weight = product->weight;
-    if (!is_float) {
-        data = quantized_factor(cx, layer, data, folds ? 0 : data_zero_point(layer));
-        weight = quantized_factor(cx, layer, weight, zero_point_of(w));
-    }
-    const char *term = cx_format(cx, "%s * %s", data, weight);
+    const Expr *data = factor_of(cx, layer, 0, product->data);
+    const Expr *term = expr_mul(cx, data, factor_of(cx, layer, 1, expr_load(cx, w, product->weight.at)));
     if (product->inside)
-        term = cx_format(cx, "if %s then %s else 0", product->inside, term);
-    const char *total = cx_format(cx, "%ssum[%s](%s)", folds || bias ? "bias[o] + " : "", product->ranges, term);
-    text_line(&definition->body, "%s = %s", product->target,
-              is_float ? activate_float(definition, total) : define_requantization(definition, product, total));
+        term = expr_select(cx, product->inside, term, expr_int(cx, term->type, 0));
+    const Expr *total = expr_reduce(cx, OP_ADD, term, product->over.items, product->over.count);
+    if (bias)
+        total = expr_add(cx, AT(cx, bias, definition->current.at[last]), total);
+    define_result(definition, type_is_float(w->type) ? activate_float(definition, total)
+                                                     : define_requantization(definition, product, total));
 }
 
-/* Defines the input, and the product's element under the current tap: from a padded copy, or only where it is inside.
- */
-static void define_tap(Definition *definition, const Window *window, const char *channel, bool skips_padding,
-                       Product *product)
+/* Over the taps and the channels of a group. `mirrors` turns the weights round. */
+static void define_window_sum(Definition *definition, const Buffer *x, const Window *window, bool mirrors)
 {
     Context *cx = definition->cx;
-    const char *position[2];
-    window_position(cx, window, position);
-    define_input(definition, "x", definition->layer->inputs.items[0]);
-    if (skips_padding) {
-        product->data = window_element(cx, window, position, channel);
-        product->inside = window_inside(cx, window, position);
-    } else {
-        const char *padded = define_padding(definition, window);
-        product->data = cx_format(cx, "%s[n, %s, %s, %s]", padded, position[0], position[1], channel);
-    }
+    const Tensor *w = definition->layer->inputs.items[1];
+    int64_t groups = definition->layer->inputs.items[0]->shape[3] / w->shape[3];
+    Tap tap = define_tap(definition, "nhvo", window);
+    const Expr *o = definition->current.at[3], *c = tap.over[2] = define_index(definition, "c", w->shape[3]);
+    const Expr *channel = groups == 1 ? c
+                                      : FORMULA(cx, "a / b * c + d", o, expr_index(cx, w->shape[0] / groups),
+                                                expr_index(cx, w->shape[3]), c);
+    Subscripts weight = {{o, tap.over[0], tap.over[1], c}};
+    for (int axis = 1; mirrors && axis <= 2; axis++)
+        weight.at[axis] = expr_sub(cx, expr_index(cx, w->shape[axis] - 1), weight.at[axis]);
+    const Expr *data = AT(cx, x, definition->current.at[0], tap.source[0], tap.source[1], channel);
+    define_product(definition, &(Product){data, weight, {tap.over, 3, 0}, .inside = tap.inside});
 }
 
-/* Edges need code of their own, which pays where an element is used too seldom to repay its copy, or where much of the
- * work would be on zeros. A tile is then kept to one row of the image, and needs outputs for its lanes. */
-static bool should_skip_padding(const Definition *definition, const Window *window)
+static Window window_of_weights(Definition *definition)
 {
-    enum { PRODUCTS_TO_REPAY_COPY = 400, LEAST_WIDTH = 6 };
-    const Layer *layer = definition->layer;
-    const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
-    double uses = (double)tensor_elements(w) / (double)x->shape[3], growth = 1;
-    for (int i = 0; i < 2; i++) {
-        const WindowAxis *axis = &window->axes[i];
-        uses /= (double)axis->stride;
-        growth *= (double)(axis->before + axis->input + axis->after) / (double)axis->input;
-    }
-    return layer->may_use_fast_algorithm && type_is_float(x->type) && w->shape[0] > 1 &&
-           window->axes[1].output >= LEAST_WIDTH && (uses < PRODUCTS_TO_REPAY_COPY || growth > 1.5);
-}
-
-static const char *grouped_channel(Context *cx, const Layer *layer)
-{
-    const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
-    int64_t groups = x->shape[3] / w->shape[3];
-    return groups == 1 ? "c" : cx_format(cx, "o / %" PRId64 " * %" PRId64 " + c", w->shape[0] / groups, w->shape[3]);
+    Window window = {0};
+    window_of(definition->cx, definition->layer, &definition->layer->inputs.items[1]->shape[1], &window);
+    return window;
 }
 
 static void define_conv(Definition *definition)
 {
-    Context *cx = definition->cx;
-    const Tensor *w = definition->layer->inputs.items[1];
-    Window window = {0};
-    if (window_of(cx, definition->layer, &w->shape[1], &window) && winograd_define(definition, &window))
-        return;
-    Product product = {"y[n, h, v, o]", .weight = "w[o, r, s, c]", .channel_axis = 0};
-    const char *channel = grouped_channel(cx, definition->layer);
-    define_tap(definition, &window, channel, should_skip_padding(definition, &window), &product);
-    product.ranges = cx_format(cx, "%s, c < %" PRId64, window_taps(cx, &window), w->shape[3]);
-    define_product(definition, &product);
+    Window window = window_of_weights(definition);
+    define_window_sum(definition, define_input(definition, "x", definition->layer->inputs.items[0]), &window, false);
 }
 
 static void define_conv_transpose(Definition *definition)
 {
     Context *cx = definition->cx;
-    const Layer *layer = definition->layer;
-    Tensor padded = *layer->inputs.items[0];
+    const Buffer *x = define_input(definition, "x", definition->layer->inputs.items[0]);
+    Tensor spread = *definition->layer->inputs.items[0];
     Window window = {0};
-    spread_window(cx, layer, &window);
-    const char *inside[2], *source[2], *position[2];
+    spread_window(cx, definition->layer, &window);
+    for (int i = 0; i < 2; i++)
+        spread.shape[1 + i] = window.axes[i].output + window_span(&window.axes[i]) - 1;
+    const Buffer *padded = define_local(definition, "padded", x->type, 4, spread.shape);
+    Subscripts target = define_axes(definition, "nhvc", &spread), source = target;
+    const Expr *inside = expr_bool(cx, true);
     for (int i = 0; i < 2; i++) {
         WindowAxis *axis = &window.axes[i];
-        const char *from_first = plus_constant(cx, i ? "v" : "h", -axis->before);
-        source[i] = cx_format(cx, "(%s) / %" PRId64, from_first, axis->stride);
-        inside[i] = cx_format(cx, "%s >= 0 and %s < %" PRId64 " and (%s) %% %" PRId64 " == 0", from_first, from_first,
-                              axis->input * axis->stride, from_first, axis->stride);
-        padded.shape[1 + i] = axis->output + window_span(axis) - 1;
-        axis->stride = 1;
+        const Expr *from_first = plus_constant(cx, target.at[1 + i], -axis->before),
+                   *stride = expr_index(cx, axis->stride);
+        inside = FORMULA(cx, "a and b >= 0 and b < c * d and b % d == 0", inside, from_first,
+                         expr_index(cx, axis->input), stride);
+        source.at[1 + i] = expr_binary(cx, OP_DIV, from_first, stride);
+        *axis = (WindowAxis){.taps = axis->taps, .stride = 1, .dilation = axis->dilation};
     }
-    define_input(definition, "x", layer->inputs.items[0]);
-    text_line(&definition->body, "let padded: %s", tensor_type_text(cx, &padded));
-    text_line(&definition->body, "padded[n, h, v, c] = if %s and %s then x[n, %s, %s, c] else %" PRId64, inside[0],
-              inside[1], source[0], source[1], data_zero_point(layer));
-    window_position(cx, &window, position);
-    const char *ranges = cx_format(cx, "%s, c < %" PRId64, window_taps(cx, &window), layer->inputs.items[1]->shape[3]);
-    const char *data = cx_format(cx, "padded[n, %s, %s, %s]", position[0], position[1], grouped_channel(cx, layer));
-    const char *weight =
-        cx_format(cx, "w[o, %" PRId64 " - r, %" PRId64 " - s, c]", window.axes[0].taps - 1, window.axes[1].taps - 1);
-    define_product(definition, &(Product){"y[n, h, v, o]", ranges, data, weight, .channel_axis = 0});
+    const Expr *zero = expr_int(cx, x->type, type_is_float(x->type) ? 0 : zero_point_of(&spread));
+    define_store(definition, NULL, expr_load(cx, padded, target.at),
+                 expr_select(cx, inside, expr_load(cx, x, source.at), zero));
+    define_window_sum(definition, padded, &window, true);
 }
 
 static void define_depthwise(Definition *definition)
 {
     Context *cx = definition->cx;
-    const Tensor *x = definition->layer->inputs.items[0], *w = definition->layer->inputs.items[1];
-    int64_t multiplier = w->shape[3] / x->shape[3];
-    Window window = {0};
-    const char *channel = multiplier == 1 ? "o" : cx_format(cx, "o / %" PRId64, multiplier);
-    Product product = {"y[n, h, v, o]", .weight = "w[0, r, s, o]", .channel_axis = 3};
-    window_of(cx, definition->layer, &w->shape[1], &window);
-    /* With so little work for each element, a padded copy of floats would cost too much. */
-    define_tap(definition, &window, channel, type_is_float(x->type), &product);
-    product.ranges = window_taps(cx, &window);
-    define_product(definition, &product);
+    Tensor *x = definition->layer->inputs.items[0];
+    Window window = window_of_weights(definition);
+    Tap tap = define_tap(definition, "nhvo", &window);
+    const Expr *n = definition->current.at[0], *o = definition->current.at[3];
+    const Expr *channel = expr_with(cx, OP_DIV, o, definition->result->shape[3] / x->shape[3]);
+    const Expr *data = AT(cx, define_input(definition, "x", x), n, tap.source[0], tap.source[1], channel);
+    Subscripts weight = {{expr_index(cx, 0), tap.over[0], tap.over[1], o}};
+    define_product(definition, &(Product){data, weight, {tap.over, 2, 0}, .inside = tap.inside});
 }
 
 static void define_dense(Definition *definition)
 {
-    Context *cx = definition->cx;
-    Tensor *x = definition->layer->inputs.items[0];
     const Tensor *w = definition->layer->inputs.items[1];
-    int64_t rows = tensor_elements(x) / w->shape[1];
-    x = tensor_reshaped(cx, x, 2, (int64_t[]){rows, w->shape[1]});
-    definition->result = tensor_reshaped(cx, definition->result, 2, (int64_t[]){rows, w->shape[0]});
-    define_input(definition, "x", x);
-    bool converts = converts_data(definition->layer);
-    if (converts) {
-        text_line(&definition->body, "let padded: u8%s", integers_text(cx, x->shape, 2));
-        text_line(&definition->body, "padded[n, c] = u8(x[n, c]) ^ 128");
-    }
-    define_product(definition,
-                   &(Product){"y[n, o]", cx_format(cx, "c < %" PRId64, w->shape[1]),
-                              converts ? "padded[n, c]" : "x[n, c]", "w[o, c]", .rounds_scale_early = true});
+    int64_t rows = tensor_elements(definition->result) / w->shape[0];
+    const Buffer *x = define_reshaped(definition, 2, (int64_t[]){rows, w->shape[1]}, (int64_t[]){rows, w->shape[0]});
+    definition->current = define_axes(definition, "no", definition->result);
+    const Expr *n = definition->current.at[0], *o = definition->current.at[1],
+               *c = define_index(definition, "c", w->shape[1]);
+    define_product(definition, &(Product){AT(definition->cx, x, n, c), {{o, c}}, EXPRS(c), .rounds_scale_early = true});
 }
 
 const Operator convolution_operators[] = {
-    {"conv", 2, 3, "stride dilation padding activation", infer_conv, define_conv, OPERATOR_DOT_PRODUCT,
+    {"conv", 2, 3, "stride dilation padding activation", infer_conv, define_conv,
+     OPERATOR_CONVOLUTION | OPERATOR_DOT_PRODUCT,
      "`x`, `w[outputs, height, width, channels]` and an optional `bias`. Fewer channels in `w` than in `x` make groups"},
-    {"conv_transpose", 2, 3, "stride dilation crop size activation", infer_conv_transpose, define_conv_transpose, 0,
+    {"conv_transpose", 2, 3, "stride dilation crop size activation", infer_conv_transpose, define_conv_transpose,
+     OPERATOR_CONVOLUTION,
      "The same inputs. The whole result loses `crop=[top, left]`, and as much at its ends unless `size` is given"},
-    {"depthwise", 2, 3, "stride dilation padding activation", infer_depthwise, define_depthwise, 0,
+    {"depthwise", 2, 3, "stride dilation padding activation", infer_depthwise, define_depthwise, OPERATOR_CONVOLUTION,
      "`x`, `w[1, height, width, outputs]` and an optional `bias`"},
-    {"dense", 2, 3, "keep_dims activation", infer_dense, define_dense, OPERATOR_DOT_PRODUCT,
+    {"dense", 2, 3, "keep_dims activation", infer_dense, define_dense, OPERATOR_CONVOLUTION | OPERATOR_DOT_PRODUCT,
      "`x`, `w[outputs, inputs]` and an optional `bias`. Without `keep_dims`, `x` is seen as rows"},
     {0},
 };

@@ -1,5 +1,4 @@
-/* What an operator is written against: reading its attributes, checking its inputs, and writing its definition as
- * `.tn` text whose result is `y`. */
+/* What an operator is written against: reading its attributes, checking its inputs, and building its definition. */
 #ifndef TENON_OPS_DEFINITION_H
 #define TENON_OPS_DEFINITION_H
 
@@ -18,6 +17,7 @@ const Value *attribute_find(const Layer *layer, const char *keyword);
 int attribute_choice(Context *cx, const Layer *layer, const char *keyword, const char *choices); /* fallback: 0 */
 bool attribute_flag(Context *cx, const Layer *layer, const char *keyword);
 double attribute_real(Context *cx, const Layer *layer, const char *keyword, double fallback);
+int64_t attribute_integer(Context *cx, const Layer *layer, const char *keyword, int64_t least, int64_t fallback);
 
 /* A list of at most MAX_RANK integers, or a single one. Returns how many, or -1 if it is absent or wrong. */
 int attribute_integers(Context *cx, const Layer *layer, const char *keyword, int64_t least, int64_t *values);
@@ -29,7 +29,8 @@ bool attribute_per_axis(Context *cx, const Layer *layer, const char *keyword, in
 bool attribute_fail(Context *cx, const Value *attribute, const char *format, ...) PRINTF_LIKE(3);
 
 bool require_rank(Context *cx, const Tensor *tensor, int rank, const char *axes);
-bool require_quantized(Context *cx, const Tensor *tensor); /* i8, u8 or i16, with one scale */
+bool require_like(Context *cx, const Tensor *tensor, const Tensor *expected); /* in type and shape */
+bool require_quantized(Context *cx, const Tensor *tensor);                    /* i8, u8 or i16, with one scale */
 
 /* Either all of the first `input_count` inputs and the result have one float type, or all are quantised. */
 bool require_float_or_quantized(Context *cx, const Layer *layer, int input_count, const Tensor *result);
@@ -47,46 +48,91 @@ bool infer_broadcast(Context *cx, const Layer *layer, Tensor *result);
 /* Widens the first `rank` axes of `result` to hold those of `input`, as NumPy does. */
 bool broadcast_with(Context *cx, Tensor *result, const Tensor *input, int rank);
 
+/* Fixed `.tn` text over the operands `a`, `b`, ... A context parses it once for each choice of their types. */
+const Expr *formula_apply(Context *cx, const char *text, ExprList operands);
+#define EXPRS(...) ((ExprList){(const Expr *[]){__VA_ARGS__}, COUNT_OF(((const Expr *[]){__VA_ARGS__})), 0})
+#define FORMULA(cx, text, ...) formula_apply(cx, text, EXPRS(__VA_ARGS__))
+#define AT(cx, buffer, ...) expr_load(cx, buffer, (const Expr *[]){__VA_ARGS__})
+
+bool formula_maps_reals(const Operator *op); /* its meaning is one, from floats to floats */
+
+const Expr *i32_number(Context *cx, int64_t value);
+const Expr *real_number(Context *cx, Type type, double value);
+const Expr *plus_constant(Context *cx, const Expr *sum, int64_t constant);     /* a + 3, a - 3 or a */
+const Expr *times_constant(Context *cx, const Expr *factor, int64_t constant); /* 3 * a or a */
+const Expr *clamp_between(Context *cx, const Expr *value, int64_t least, int64_t most);
+
+typedef struct Subscripts {
+    const Expr *at[MAX_RANK];
+} Subscripts;
+
+/* A loop whose body is being built. The outermost block is the kernel's body. */
+typedef struct Block {
+    struct Block *outer;
+    const Expr *var;
+    int64_t extent;
+    StmtList body;
+    bool lasts; /* beyond one statement */
+} Block;
+
 struct Definition {
     Context *cx;
     const Layer *layer;
-    Tensor *result; /* an operator may put a view of it here */
+    Tensor *result;
+    const Buffer *y;    /* its parameter */
+    Subscripts current; /* the element that `define_result` stores */
     TensorList inputs;
-    NameList params;
-    Text body;
+    BufferList params;
+    Block *block;
     const char *prefix; /* for the names of per-channel constants, in a definition with two sets of them */
-    int64_t macs;       /* of the operator as it is usually counted, if the definition does fewer; else 0 */
 };
 
-void define_input(Definition *definition, const char *name, Tensor *tensor);
-void define_constant(Definition *definition, const char *name, Type type, int64_t count, const void *data);
+const Buffer *define_input(Definition *definition, const char *name, Tensor *tensor);
+const Buffer *define_constant(Definition *definition, const char *name, Type type, int64_t count, const void *data);
+const Buffer *define_local(Definition *definition, const char *name, Type type, int rank, const int64_t *shape);
+
+/* Sees the first input, which it defines as `x`, and the result in other shapes. */
+const Buffer *define_reshaped(Definition *definition, int rank, const int64_t *x_shape, const int64_t *y_shape);
+
+/* An index is a loop around the next statement alone, which a reduction may run over. A loop lasts until its end. */
+const Expr *define_index(Definition *definition, const char *name, int64_t extent);
+const Expr *define_loop(Definition *definition, const char *name, int64_t extent);
+void define_end(Definition *definition);
+#define AXIS_NAMES "ijklmnopqrst"
+Subscripts define_axes(Definition *definition, const char *names, const Tensor *tensor); /* an index for each axis */
+
+void define_statement(Definition *definition, const Stmt *stmt);
+void define_store(Definition *definition, const char *label, const Expr *target, const Expr *value); /* or no label */
+const Expr *define_let(Definition *definition, const char *name, const Expr *value);
+#define LET(definition, name, ...) define_let(definition, name, FORMULA((definition)->cx, __VA_ARGS__))
+
+/* For a definition that ends in y[i, j, ...] = value. The indices are defined on first use, unless `current` is set. */
+Subscripts result_axes(Definition *definition);
+Subscripts broadcast_axes(Definition *definition, const Tensor *input);
+void define_result(Definition *definition, const Expr *value);
+
+/* For a definition that takes `x` and the result a row at a time. The second function begins a statement over the row,
+ * and returns the current element of `x` or of a local row. */
+const Buffer *define_rows(Definition *definition);
+const Expr *define_in_row(Definition *definition, const Buffer *buffer);
+const Expr *reduce_row(const Definition *definition, Op op, const Expr *term);
 
 /* Defines an input, and returns its element for the result's current one. A plain constant of one element becomes a
- * literal. */
-const char *define_operand(Definition *definition, const char *name, int position);
-void define_result(Definition *definition, const char *value); /* y[i, j] = value */
+ * number. */
+const Expr *define_operand(Definition *definition, const char *name, int position);
 
-/* Defines an input, and returns one of its elements in the result's type: one of the two may have gone from i8 to u8.
- */
-const char *define_moved(Definition *definition, const char *name, Tensor *tensor, NameList subscripts);
+/* An element in the result's type: one of the two may have gone from i8 to u8. */
+const Expr *read_moved(const Definition *definition, const Buffer *input, const Expr *const *subscripts);
 
-/* One value for each channel: a literal if all are equal, else `name[channel]` of a new constant. */
-const char *define_per_channel(Definition *definition, const char *name, Type type, int64_t count, const void *data,
-                               const char *channel);
-
-const char *axis_index(Context *cx, int axis); /* i, j, k, ... */
-NameList axis_indices(Context *cx, int rank);
-NameList broadcast_indices(Context *cx, const Tensor *input, int rank, const Tensor *result, int result_rank);
-const char *element_text(Context *cx, const char *name, NameList subscripts);  /* x[i, j], or x */
-const char *whole_element(Context *cx, const char *name, int rank);            /* x[i, j] */
-const char *plus_constant(Context *cx, const char *sum, int64_t constant);     /* a + 3, a - 3 or a */
-const char *times_constant(Context *cx, const char *factor, int64_t constant); /* 3 * a or a */
+/* One value for each channel: a number if all are equal, else `name[channel]` of a new constant. */
+const Expr *define_per_channel(Definition *definition, const char *name, Type type, int64_t count, const void *data,
+                               const Expr *channel);
 
 /* The `activation` attribute: limits on a real result, which may be infinite. */
 typedef struct Activation {
     float least, most;
 } Activation;
 Activation activation_of(Context *cx, const Layer *layer);
-const char *activate_float(Definition *definition, const char *value);
+const Expr *activate_float(Definition *definition, const Expr *value);
 
 #endif

@@ -14,17 +14,16 @@ static bool infer_add(Context *cx, const Layer *layer, Tensor *result)
 }
 
 /* An addend in units of `unit` / 2^bits. */
-static const char *aligned_addend(Definition *definition, const char *name, int position, double unit, int bits)
+static const Expr *aligned_addend(Definition *definition, const char *name, int position, double unit, int bits)
 {
     Context *cx = definition->cx;
     const Tensor *input = definition->layer->inputs.items[position];
-    const char *value = define_operand(definition, name, position);
     if (!input->quantization.count)
-        return value;
-    value = centred(cx, input, value);
+        return define_operand(definition, name, position);
+    const Expr *value = define_centred(definition, name, position);
     if (scale_of(input) == unit / 2)
-        return cx_format(cx, "((%s) << %d)", value, bits - 1);
-    return define_scaled(definition, cx_format(cx, "(%s) << %d", value, bits), scale_of(input) / unit);
+        return expr_with(cx, OP_SHL, value, bits - 1);
+    return define_scaled(definition, expr_with(cx, OP_SHL, value, bits), scale_of(input) / unit);
 }
 
 static bool define_linear_add(Definition *definition, double unit, int bits)
@@ -45,11 +44,10 @@ static bool define_linear_add(Definition *definition, double unit, int bits)
     LinearSum linear;
     if (!linear_sum_find(&sum, &linear))
         return false;
-    const char *first = define_operand(definition, "a", 0), *second = define_operand(definition, "b", 1);
-    const char *total = cx_format(cx, "i32(%s) * %" PRId64 " + i32(%s) * %" PRId64, first, linear.factors[0], second,
-                                  linear.factors[1]);
-    total = cx_format(cx, "(%s) >> %d", plus_constant(cx, total, linear.offset), linear.shift);
-    define_result(definition, narrow_result(definition, total, zero_point_of(y)));
+    const Expr *first = define_operand(definition, "a", 0), *second = define_operand(definition, "b", 1);
+    const Expr *total = FORMULA(cx, "i32(a) * c + i32(b) * d", first, second, i32_number(cx, linear.factors[0]),
+                                i32_number(cx, linear.factors[1]));
+    define_narrowed(definition, expr_with(cx, OP_SHR, plus_constant(cx, total, linear.offset), linear.shift));
     return true;
 }
 
@@ -63,22 +61,21 @@ void define_add(Definition *definition)
     double unit = is_plain ? 1 : 2 * fmax(scale_of(a), scale_of(b)), step = ldexp(unit, -bits);
     if (!is_plain && !squares && define_linear_add(definition, unit, bits))
         return;
-    const char *first = aligned_addend(definition, "a", 0, unit, bits);
-    const char *second = aligned_addend(definition, "b", 1, unit, bits);
-    const char *total = cx_format(cx, "%s %c %s", first, strcmp(layer->op->name, "add") ? '-' : '+', second);
+    const Expr *first = aligned_addend(definition, "a", 0, unit, bits);
+    const Expr *second = aligned_addend(definition, "b", 1, unit, bits);
+    const Expr *total = expr_binary(cx, strcmp(layer->op->name, "add") ? OP_SUB : OP_ADD, first, second);
     if (is_plain) {
         define_result(definition, activate_float(definition, total));
         return;
     }
     if (squares)
-        total = cx_format(cx, "(%s) * (%s)", total, total);
-    total = define_scaled(definition, total, (squares ? step * step : step) / scale_of(y));
-    define_result(definition, narrow_result(definition, total, zero_point_of(y)));
+        total = expr_mul(cx, total, total);
+    define_narrowed(definition, define_scaled(definition, total, (squares ? step * step : step) / scale_of(y)));
 }
 
-static const char *rounding_function(Context *cx, const Layer *layer)
+static Op rounding_function(Context *cx, const Layer *layer)
 {
-    return attribute_choice(cx, layer, "ties", "away even") ? "rint" : "round";
+    return attribute_choice(cx, layer, "ties", "away even") ? OP_RINT : OP_ROUND;
 }
 
 static bool infer_quantize(Context *cx, const Layer *layer, Tensor *result)
@@ -95,14 +92,14 @@ static void define_quantize(Definition *definition)
 {
     Context *cx = definition->cx;
     const Tensor *x = definition->layer->inputs.items[0], *y = definition->result;
-    const char *value = define_operand(definition, "x", 0);
+    const Expr *value = define_operand(definition, "x", 0);
     if (type_is_float(x->type)) {
-        value = cx_format(cx, "i32(%s(%s / %s))", rounding_function(cx, definition->layer), value,
-                          text_of_real(cx, scale_of(y), x->type == TYPE_F32));
+        value = expr_binary(cx, OP_DIV, value, real_number(cx, x->type, scale_of(y)));
+        value = expr_cast(cx, TYPE_I32, expr_unary(cx, rounding_function(cx, definition->layer), value));
     } else {
         value = define_scaled(definition, centred(cx, x, value), scale_of(x) / scale_of(y));
     }
-    define_result(definition, narrow_result(definition, value, zero_point_of(y)));
+    define_narrowed(definition, value);
 }
 
 static bool infer_dequantize(Context *cx, const Layer *layer, Tensor *result)
@@ -119,13 +116,13 @@ static void define_dequantize(Definition *definition)
     Context *cx = definition->cx;
     const Tensor *x = definition->layer->inputs.items[0];
     const Quantization *quantization = &x->quantization;
-    const char *element = define_operand(definition, "x", 0);
-    const char *channel = quantization->count > 1 ? axis_index(cx, quantization->axis) : NULL;
-    const char *zero_point =
+    const Expr *element = define_operand(definition, "x", 0);
+    const Expr *channel = quantization->count > 1 ? result_axes(definition).at[quantization->axis] : NULL;
+    const Expr *zero_point =
         define_per_channel(definition, "zero_point", TYPE_I64, quantization->count, quantization->zero_points, channel);
-    const char *scale =
+    const Expr *scale =
         define_per_channel(definition, "scale", TYPE_F32, quantization->count, quantization->scales, channel);
-    define_result(definition, cx_format(cx, "f32(i32(%s) - i32(%s)) * %s", element, zero_point, scale));
+    define_result(definition, FORMULA(cx, "f32(i32(a) - i32(b)) * c", element, zero_point, scale));
 }
 
 const Operator elementwise_operators[] = {

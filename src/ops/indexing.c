@@ -1,5 +1,4 @@
-/* Operators that move elements to or from positions that are data. A negative position counts from the end, and one
- * that is out of range is clamped, as every subscript of the language is. */
+/* Operators that move elements to or from positions that are data. One that is out of range is an error. */
 #include "ops/definition.h"
 
 static bool require_positions(Context *cx, const Tensor *positions)
@@ -8,15 +7,27 @@ static bool require_positions(Context *cx, const Tensor *positions)
            cx_fail(cx, "`%s` is %s, but positions must be i32 or i64", positions->name, type_name(positions->type));
 }
 
-static const char *from_either_end(Context *cx, const char *position, int64_t size)
+enum { FROM_EITHER_END, FROM_START, CLAMPED };
+
+static int position_mode(Context *cx, const Layer *layer)
 {
-    return cx_format(cx, "if %s < 0 then i64(%s) + %" PRId64 " else i64(%s)", position, position, size, position);
+    return attribute_choice(cx, layer, "positions", "from_either_end from_start clamped");
+}
+
+static const Expr *subscript_for(Definition *definition, const Expr *position, int64_t size)
+{
+    static const char *const formulas[] = {[FROM_EITHER_END] = "checked(if a < 0 then i64(a) + b else i64(a), b)",
+                                           [FROM_START] = "checked(i64(a), b)",
+                                           [CLAMPED] = "i64(a)"};
+    Context *cx = definition->cx;
+    return FORMULA(cx, formulas[position_mode(cx, definition->layer)], position, expr_int(cx, TYPE_I64, size));
 }
 
 static bool infer_gather(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0], *positions = layer->inputs.items[1];
     int axis = attribute_axis(cx, layer);
+    (void)position_mode(cx, layer);
     if (x->rank + positions->rank - 1 > MAX_RANK)
         return cx_fail(cx, "the result would have more than %d axes", MAX_RANK);
     for (int i = 0; i < x->rank; i++)
@@ -28,17 +39,15 @@ static bool infer_gather(Context *cx, const Layer *layer, Tensor *result)
 static void define_gather(Definition *definition)
 {
     Context *cx = definition->cx;
-    Tensor *x = definition->layer->inputs.items[0], *positions = definition->layer->inputs.items[1];
+    Tensor *const *inputs = definition->layer->inputs.items;
+    const Buffer *x = define_input(definition, "x", inputs[0]),
+                 *positions = define_input(definition, "positions", inputs[1]);
     int axis = attribute_axis(cx, definition->layer);
-    NameList at = {0}, subscripts = {0};
-    for (int i = 0; i < positions->rank; i++)
-        vec_push(cx, &at, axis_index(cx, axis + i));
-    for (int i = 0; i < x->rank; i++)
-        vec_push(cx, &subscripts,
-                 i == axis ? from_either_end(cx, element_text(cx, "positions", at), x->shape[axis])
-                           : axis_index(cx, i < axis ? i : i + positions->rank - 1));
-    define_result(definition, define_moved(definition, "x", x, subscripts));
-    define_input(definition, "positions", positions);
+    Subscripts current = result_axes(definition), source = current;
+    source.at[axis] = subscript_for(definition, expr_load(cx, positions, &current.at[axis]), inputs[0]->shape[axis]);
+    for (int i = axis + 1; i < x->rank; i++)
+        source.at[i] = current.at[i + positions->rank - 1];
+    define_result(definition, read_moved(definition, x, source.at));
 }
 
 static int scatter_mode(Context *cx, const Layer *layer)
@@ -63,21 +72,23 @@ static bool infer_scatter(Context *cx, const Layer *layer, Tensor *result)
 
 static void define_scatter(Definition *definition)
 {
-    static const char *const assignments[] = {"=", "+=", "*=", "min=", "max="};
+    static const Op combinations[] = {OP_ADD, OP_MUL, OP_MIN, OP_MAX};
     Context *cx = definition->cx;
     Tensor *const *inputs = definition->layer->inputs.items;
-    define_result(definition, define_moved(definition, "x", inputs[0], axis_indices(cx, 2)));
-    define_input(definition, "positions", inputs[1]);
-    text_open(&definition->body, "for i < %" PRId64, inputs[1]->shape[0]);
-    text_line(&definition->body, "update: y[%s, j] %s %s", from_either_end(cx, "positions[i]", inputs[0]->shape[0]),
-              assignments[scatter_mode(cx, definition->layer)],
-              define_moved(definition, "rows", inputs[2], axis_indices(cx, 2)));
-    text_close(&definition->body);
+    Subscripts current = result_axes(definition);
+    define_result(definition, read_moved(definition, define_input(definition, "x", inputs[0]), current.at));
+    const Buffer *positions = define_input(definition, "positions", inputs[1]);
+    Subscripts update = define_axes(definition, "ij", inputs[2]);
+    const Expr *row = subscript_for(definition, expr_load(cx, positions, update.at), inputs[0]->shape[0]);
+    const Expr *target = AT(cx, definition->y, row, update.at[1]);
+    const Expr *value = read_moved(definition, define_input(definition, "rows", inputs[2]), update.at);
+    int mode = scatter_mode(cx, definition->layer);
+    define_store(definition, "update", target, mode ? expr_binary(cx, combinations[mode - 1], target, value) : value);
 }
 
 const Operator indexing_operators[] = {
-    {"gather", 2, 2, "axis", infer_gather, define_gather, 0,
-     "`x` at `positions`, whose axes take the place of `axis`. Negative ones count from the end; all are clamped"},
+    {"gather", 2, 2, "axis positions", infer_gather, define_gather, 0,
+     "`x` at `positions`, whose axes take the place of `axis`. They are `from_either_end`, so that negative ones count back; `from_start`; or `clamped` and never an error"},
     {"scatter", 3, 3, "combine", infer_scatter, define_scatter, 0,
      "The matrix `x`, with `rows` put at `positions` in turn. `combine` is `none`, `add`, `mul`, `min` or `max`"},
     {0},

@@ -44,8 +44,7 @@ bool infer_sigmoid(Context *cx, const Layer *layer, Tensor *result)
 void define_sigmoid(Definition *definition)
 {
     Context *cx = definition->cx;
-    Text *body = &definition->body;
-    Tensor *x = definition->layer->inputs.items[0];
+    const Tensor *x = definition->layer->inputs.items[0];
     if (x->type != TYPE_I16) {
         define_tabulated(definition);
         return;
@@ -55,23 +54,23 @@ void define_sigmoid(Definition *definition)
     while (ldexp(scale_of(x) * 4096 * 3, shift) <= INT16_MAX / 2.0 && shift < 31)
         shift++;
     int64_t count = tensor_elements(x);
-    define_input(definition, "x", tensor_reshaped(cx, x, 1, &count));
-    define_constant(definition, "table", TYPE_U16, SIGMOID_ENTRIES, sigmoid_table(cx));
-    definition->result = tensor_reshaped(cx, definition->result, 1, &count);
-    text_open(body, "for i < %" PRId64, count);
-    text_line(body, "let at = (i32(x[i]) * %d + %u) >> %d", (int)ldexp(scale_of(x) * 4096 * 3, shift), 1U << shift >> 1,
-              shift);
-    text_line(body, "let entry = abs(at) >> %d", bits);
-    text_line(body, "let low = i32(table[entry])");
-    text_line(body,
-              "let level = if entry >= 255 then %d else (low << %d) + (abs(at) & %d) * (i32(table[entry + 1]) - low)",
-              is_tanh ? 0xFFFF << 8 : 0x7FFF << 10, bits, (1 << bits) - 1);
-    if (is_tanh)
-        text_line(body, "y[i] = i16(((if at >= 0 then level - %d else %d - level) + 128) >> 8)", 1 << 23,
-                  (1 << 23) - 1);
-    else
-        text_line(body, "y[i] = i16(((if at >= 0 then level else %d - level) + 512) >> 10)", (1 << 25) - 1);
-    text_close(body);
+    const Buffer *flat = define_reshaped(definition, 1, &count, &count);
+    const Buffer *table = define_constant(definition, "table", TYPE_U16, SIGMOID_ENTRIES, sigmoid_table(cx));
+    const Expr *i = definition->current.at[0] = define_loop(definition, "i", count);
+    const Expr *factor = i32_number(cx, (int)ldexp(scale_of(x) * 4096 * 3, shift));
+    const Expr *at = LET(definition, "at", "(i32(a) * b + c) >> d", AT(cx, flat, i), factor,
+                         i32_number(cx, 1U << shift >> 1), i32_number(cx, shift));
+    const Expr *entry = LET(definition, "entry", "abs(a) >> b", at, i32_number(cx, bits));
+    const Expr *low = define_let(definition, "low", expr_cast(cx, TYPE_I32, AT(cx, table, entry)));
+    const Expr *level = FORMULA(cx, "(a << d) + (abs(b) & ((1 << d) - 1)) * (i32(c) - a)", low, at,
+                                AT(cx, table, plus_constant(cx, entry, 1)), i32_number(cx, bits));
+    const Expr *limit = i32_number(cx, is_tanh ? 0xFFFF << 8 : 0x7FFF << 10);
+    level = LET(definition, "level", "if a >= 255 then b else c", entry, limit, level);
+    define_result(definition,
+                  FORMULA(cx,
+                          is_tanh ? "i16(((if a >= 0 then b - (1 << 23) else (1 << 23) - 1 - b) + 128) >> 8)"
+                                  : "i16(((if a >= 0 then b else (1 << 25) - 1 - b) + 512) >> 10)",
+                          at, level));
 }
 
 static double reciprocal_after_one(double x)
@@ -80,8 +79,8 @@ static double reciprocal_after_one(double x)
 }
 
 /* A function into 0..1, with 15 fraction bits. Each entry is moved by half of the error of the chord after it. */
-static void define_curve(Definition *definition, const char *name, double (*function)(double), double least,
-                         double most)
+static const Buffer *define_curve(Definition *definition, const char *name, double (*function)(double), double least,
+                                  double most)
 {
     int16_t *table = cx_array(definition->cx, int16_t, CURVE_STEPS + 1);
     double step = (most - least) / CURVE_STEPS;
@@ -90,31 +89,34 @@ static void define_curve(Definition *definition, const char *name, double (*func
         double error = round((function(x + step) * 32768 + sample) / 2) - round(function(x + step / 2) * 32768);
         table[i] = (int16_t)fmin(sample - (i < CURVE_STEPS ? round(error / 2) : 0), INT16_MAX);
     }
-    define_constant(definition, name, TYPE_I16, CURVE_STEPS + 1, table);
+    return define_constant(definition, name, TYPE_I16, CURVE_STEPS + 1, table);
 }
 
-/* `at` is a name, for a position from 0 to 65535. */
-static const char *curve_at(Context *cx, const char *curve, const char *at)
+/* `at` is a position from 0 to 65535. */
+static const Expr *curve_at(Context *cx, const Buffer *curve, const Expr *at)
 {
-    const char *low = cx_format(cx, "i32(%s[%s >> 7])", curve, at);
-    return cx_format(cx, "%s + (((i32(%s[(%s >> 7) + 1]) - %s) * (%s & 127) + 64) >> 7)", low, curve, at, low, at);
+    const Expr *entry = expr_with(cx, OP_SHR, at, 7);
+    return FORMULA(cx, "i32(a) + (((i32(b) - i32(a)) * (c & 127) + 64) >> 7)", AT(cx, curve, entry),
+                   AT(cx, curve, plus_constant(cx, entry, 1)), at);
 }
 
-void define_wide_softmax_row(Definition *definition, int64_t length, double step)
+void define_wide_softmax_row(Definition *definition, const Buffer *x, const Expr *top, double step)
 {
     Context *cx = definition->cx;
-    Text *body = &definition->body;
-    define_curve(definition, "exponentials", exp, -10, 0);
-    define_curve(definition, "reciprocals", reciprocal_after_one, 0, 1);
-    text_line(body, "let powers: i16[%" PRId64 "]", length);
-    text_open(body, "for j < %" PRId64, length);
-    text_line(body, "let at = max(%s + 65535, 0)",
-              define_scaled(definition, "i32(x[i, j]) - i32(top)", step / (10.0 / UINT16_MAX)));
-    text_line(body, "powers[j] = i16(%s)", curve_at(cx, "exponentials", "at"));
-    text_close(body);
-    text_line(body, "let total = sum[j < %" PRId64 "](i32(powers[j]))", length);
-    text_line(body, "let zeros = clz(total)");
-    text_line(body, "let normal = min(round_shift(total << (zeros - 1), 14) - 65536, 65535)");
-    text_line(body, "let inverse = %s", curve_at(cx, "reciprocals", "normal"));
-    text_line(body, "y[i, j] = i16(min(round_shift(i32(powers[j]) * inverse, 31 - zeros), 32767))");
+    int64_t length = definition->result->shape[1];
+    const Buffer *exponentials = define_curve(definition, "exponentials", exp, -10, 0);
+    const Buffer *reciprocals = define_curve(definition, "reciprocals", reciprocal_after_one, 0, 1);
+    const Buffer *powers = define_local(definition, "powers", TYPE_I16, 1, &length);
+    const Expr *j = define_loop(definition, "j", length);
+    const Expr *at = FORMULA(cx, "i32(a) - i32(b)", AT(cx, x, definition->current.at[0], j), top);
+    at = LET(definition, "at", "max(a + 65535, 0)", define_scaled(definition, at, step / (10.0 / UINT16_MAX)));
+    define_store(definition, NULL, AT(cx, powers, j), expr_cast(cx, TYPE_I16, curve_at(cx, exponentials, at)));
+    define_end(definition);
+    const Expr *power = expr_cast(cx, TYPE_I32, define_in_row(definition, powers));
+    const Expr *total = define_let(definition, "total", reduce_row(definition, OP_ADD, power));
+    const Expr *zeros = LET(definition, "zeros", "clz(a)", total);
+    const Expr *normal = LET(definition, "normal", "min(round_shift(a << (b - 1), 14) - 65536, 65535)", total, zeros);
+    const Expr *inverse = define_let(definition, "inverse", curve_at(cx, reciprocals, normal));
+    power = define_in_row(definition, powers);
+    define_result(definition, FORMULA(cx, "i16(min(round_shift(i32(a) * b, 31 - c), 32767))", power, inverse, zeros));
 }

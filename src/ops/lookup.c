@@ -2,15 +2,11 @@
  * least value, so it stays the same when the input goes from i8 to u8. Most tables hold the rounded results of the
  * float operator; where TFLite computes in fixed point instead, so does this. */
 #include "graph/interpret.h"
+#include "ir/linear.h"
 #include "ops/quantized.h"
 
 #include <math.h>
 #include <string.h>
-
-static int64_t clamped(int64_t value, int64_t least, int64_t most)
-{
-    return value < least ? least : value > most ? most : value;
-}
 
 /* `entries` are relative to the result's zero point. */
 static void define_table(Definition *definition, const int64_t *entries)
@@ -19,13 +15,12 @@ static void define_table(Definition *definition, const int64_t *entries)
     const Tensor *y = definition->result;
     void *table = cx_array(cx, int64_t, TABLE_ENTRIES);
     for (int i = 0; i < TABLE_ENTRIES; i++) {
-        int64_t value = clamped(entries[i] + zero_point_of(y), type_min(y->type), type_max(y->type));
+        int64_t value = int64_clamp(entries[i] + zero_point_of(y), type_min(y->type), type_max(y->type));
         scalar_store(y->type, table, i, (Scalar){.integer = value});
     }
-    const char *position = cx_format(cx, "i32(%s)", define_operand(definition, "x", 0));
-    define_constant(definition, "table", y->type, TABLE_ENTRIES, table);
-    position = plus_constant(cx, position, -type_min(definition->layer->inputs.items[0]->type));
-    define_result(definition, cx_format(cx, "table[%s]", position));
+    const Expr *x = define_operand(definition, "x", 0);
+    const Expr *position = plus_constant(cx, expr_cast(cx, TYPE_I32, x), -type_min(x->type));
+    define_result(definition, AT(cx, define_constant(definition, "table", y->type, TABLE_ENTRIES, table), position));
 }
 
 static int64_t centred_entry(const Tensor *x, int entry)
@@ -61,7 +56,7 @@ static void tabulate_floats(Definition *definition, int64_t *entries)
 
 static int64_t shifted_short(int64_t value, int amount)
 {
-    return clamped(value * (INT64_C(1) << clamped(amount, 0, 16)), INT16_MIN, INT16_MAX);
+    return int64_clamp(value * (INT64_C(1) << int64_clamp(amount, 0, 16)), INT16_MIN, INT16_MAX);
 }
 
 /* Times the multiplier's mantissa, cut to 16 bits. */
@@ -86,7 +81,7 @@ static int64_t hard_swish_entry(int64_t x, float input_scale, float result_scale
 static int64_t multiplied(int64_t value, Multiplier multiplier, int more_exponent)
 {
     int exponent = multiplier.exponent + more_exponent;
-    value = clamped(value * (INT64_C(1) << clamped(exponent, 0, 31)), INT32_MIN, INT32_MAX);
+    value = int64_clamp(value * (INT64_C(1) << int64_clamp(exponent, 0, 31)), INT32_MIN, INT32_MAX);
     return fixed_apply(OP_ROUND_SHIFT, fixed_apply(OP_QMUL, value, multiplier.mantissa), exponent < 0 ? -exponent : 0);
 }
 
@@ -101,7 +96,7 @@ static Multiplier inverse_root(int64_t x)
         x *= 4;
     int64_t guess = ONE;
     for (int step = 0; step < 5; step++) {
-        int64_t cube = clamped(64 * fixed_apply(OP_QMUL, fixed_apply(OP_QMUL, guess, guess), guess), 0, INT32_MAX);
+        int64_t cube = int64_clamp(64 * fixed_apply(OP_QMUL, fixed_apply(OP_QMUL, guess, guess), guess), 0, INT32_MAX);
         guess = 8 * (fixed_apply(OP_QMUL, ONE + ONE / 2, guess) - fixed_apply(OP_QMUL, x / 4, cube));
     }
     int left = exponent > 0 ? exponent : 0;

@@ -21,29 +21,29 @@ static bool infer_matmul(Context *cx, const Layer *layer, Tensor *result)
     return require_plain(cx, layer, 0, result) && infer_matmul_shape(cx, layer, result);
 }
 
-static const char *define_factor(Definition *definition, int position, const char *row, const char *column)
+/* `c` is the column of the first factor, and the row of the second. */
+static const Expr *define_factor(Definition *definition, int position, const Expr *c)
 {
     Context *cx = definition->cx;
     Tensor *factor = definition->layer->inputs.items[position];
-    const Tensor *y = definition->result;
     bool turns = attribute_flag(cx, definition->layer, position ? "transpose_b" : "transpose_a");
-    NameList subscripts = broadcast_indices(cx, factor, factor->rank - 2, y, y->rank - 2);
-    vec_push(cx, &subscripts, turns ? column : row);
-    vec_push(cx, &subscripts, turns ? row : column);
-    define_input(definition, position ? "b" : "a", factor);
-    const char *element = element_text(cx, position ? "b" : "a", subscripts);
-    return factor->quantization.count ? cx_format(cx, "(%s)", centred(cx, factor, element)) : element;
+    Subscripts own = broadcast_axes(definition, factor);
+    int kept = position != turns;
+    own.at[factor->rank - 2 + kept] = definition->current.at[definition->result->rank - 2 + position];
+    own.at[factor->rank - 1 - kept] = c;
+    const Expr *element = expr_load(cx, define_input(definition, position ? "b" : "a", factor), own.at);
+    return factor->quantization.count ? centred(cx, factor, element) : element;
 }
 
-const char *define_matmul_total(Definition *definition)
+const Expr *define_matmul_total(Definition *definition)
 {
     Context *cx = definition->cx;
     const Tensor *a = definition->layer->inputs.items[0];
-    int rank = definition->result->rank;
-    int64_t depth = a->shape[a->rank - 1 - attribute_flag(cx, definition->layer, "transpose_a")];
-    const char *left = define_factor(definition, 0, axis_index(cx, rank - 2), "c");
-    const char *right = define_factor(definition, 1, "c", axis_index(cx, rank - 1));
-    return cx_format(cx, "sum[c < %" PRId64 "](%s * %s)", depth, left, right);
+    result_axes(definition);
+    const Expr *c =
+        define_index(definition, "c", a->shape[a->rank - 1 - attribute_flag(cx, definition->layer, "transpose_a")]);
+    const Expr *left = define_factor(definition, 0, c), *right = define_factor(definition, 1, c);
+    return expr_reduce(cx, OP_ADD, expr_mul(cx, left, right), &c, 1);
 }
 
 static void define_matmul(Definition *definition)

@@ -69,14 +69,14 @@ void operator_round_natively(Context *cx, Layer *layer, Requantizer rounding)
     layer->native_scale = common;
 }
 
-const char *define_native_rounding(Definition *definition, const char *total)
+const Expr *define_native_rounding(Definition *definition, const Expr *total)
 {
     enum { LONGEST_STEP = 15 }; /* that VTA shifts by */
     Context *cx = definition->cx;
     double scale = definition->layer->native_scale;
     if (definition->layer->rounding == REQUANTIZE_SCALE)
-        return cx_format(cx, "i8(rint(f32(%s) * %s))", total, text_of_real(cx, scale, true));
+        return FORMULA(cx, "i8(rint(f32(a) * b))", total, real_number(cx, TYPE_F32, scale));
     for (int left = -ilogb(scale); left > 0; left -= LONGEST_STEP)
-        total = cx_format(cx, "(%s) >> %d", total, left < LONGEST_STEP ? left : LONGEST_STEP);
+        total = expr_with(cx, OP_SHR, total, left < LONGEST_STEP ? left : LONGEST_STEP);
     return narrow_result(definition, total, 0);
 }

@@ -1,7 +1,5 @@
 #include "ops/quantized.h"
 
-#include "syntax/parse.h"
-
 #include <string.h>
 
 static const Operator *const families[] = {
@@ -61,19 +59,19 @@ Tensor *operator_infer(Context *cx, const Layer *layer, const Tensor *declared)
 
 bool operator_define(Context *cx, Layer *layer)
 {
-    Definition definition = {.cx = cx, .layer = layer, .result = layer->outputs.items[0], .body = {.cx = cx}};
+    Tensor *result = layer->outputs.items[0];
+    Block body = {.lasts = true};
+    Definition definition = {cx, layer, result, tensor_as_buffer(cx, "y", result), .block = &body};
     operator_form(layer).define(&definition);
-    const char *text =
-        cx_format(cx, "kernel definition(%s) -> (y: %s) {\n%s}\n", text_join(cx, definition.params, ", "),
-                  tensor_type_text(cx, definition.result), text_string(&definition.body));
+    while (definition.block != &body)
+        define_end(&definition);
+    Proc kernel = {layer->name, definition.params, definition.params.count, .body = stmt_seq(cx, body.body),
+                   .location = cx->blame};
+    vec_push(cx, &kernel.params, definition.y);
     if (cx->failed)
         return false;
-    const Proc *kernel = parse_kernel_text(cx, cx_format(cx, "<%s>", layer->name), text, (InstrList){0});
-    if (!kernel)
-        return false;
-    layer->kernel = proc_named(cx, kernel, layer->name);
+    layer->kernel = cx_copy(cx, &kernel, sizeof kernel);
     layer->inputs = definition.inputs;
-    layer->macs = definition.macs;
     layer->outputs.items[0] = definition.result;
     return true;
 }

@@ -10,9 +10,10 @@ typedef struct Definition Definition;
 /* Flags in `Operator.properties`. */
 enum {
     OPERATOR_IS_VIEW = 1 << 0,     /* its result is its first input's bytes */
-    OPERATOR_DOT_PRODUCT = 1 << 1, /* it honours `Layer.multiplies_unsigned` */
+    OPERATOR_DOT_PRODUCT = 1 << 1, /* it sums over channels, with weights for its second input */
     OPERATOR_ELEMENTWISE = 1 << 2, /* its inputs broadcast as in NumPy, and no axis is special */
     OPERATOR_ANY_LAYOUT = 1 << 3,  /* only the axes in `axis` or `axes` are special; they stay, with `keep_dims` */
+    OPERATOR_CONVOLUTION = 1 << 5, /* schedules and replacements are written for its sum as rewrite/ leaves it */
     OPERATOR_IS_FORMULA = 1 << 4,  /* `meaning` is its definition: see arithmetic.c */
 };
 

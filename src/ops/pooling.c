@@ -31,30 +31,27 @@ static bool infer_pool(Context *cx, const Layer *layer, Tensor *result)
     return type_is_float(x->type) || check_term_count(cx, x, window.axes[0].taps * window.axes[1].taps);
 }
 
-/* A reduction over the taps of the current window. */
-static const char *reduce_taps(Definition *definition, const Window *window, const char *reduction, bool widens,
-                               const char *padding)
+/* A reduction over the taps of the current window, in the type of what stands for the padding. */
+static const Expr *reduce_taps(Definition *definition, const Window *window, Op op, const Expr *padding)
 {
     Context *cx = definition->cx;
-    const char *position[2];
-    window_position(cx, window, position);
-    define_input(definition, "x", definition->layer->inputs.items[0]);
-    return cx_format(cx, "%s[%s](%s)", reduction, window_taps(cx, window),
-                     window_read(cx, window, position, widens ? "i32(" : "", widens ? ")" : "", padding));
+    const Buffer *x = define_input(definition, "x", definition->layer->inputs.items[0]);
+    Tap tap = define_tap(definition, "nhvc", window);
+    const Expr *element = AT(cx, x, definition->current.at[0], tap.source[0], tap.source[1], definition->current.at[3]);
+    return expr_reduce(cx, op, expr_select(cx, tap.inside, expr_cast(cx, padding->type, element), padding), tap.over,
+                       2);
 }
 
-static const char *taps_inside(Context *cx, const WindowAxis *axis, const char *index)
+static const Expr *taps_inside(Context *cx, const WindowAxis *axis, const Expr *index)
 {
+    const Expr *start = times_constant(cx, index, axis->stride), *taps = expr_index(cx, axis->taps);
+    const Expr *first = expr_index(cx, axis->before), *end = expr_index(cx, axis->before + axis->input);
     if (!axis->before && !axis->after)
-        return cx_format(cx, "%" PRId64, axis->taps);
-    const char *start = times_constant(cx, index, axis->stride);
-    if (axis->dilation > 1)
-        return cx_format(
-            cx, "(min(%" PRId64 ", (%" PRId64 " - %s) / %" PRId64 " + 1) - max(0, (%" PRId64 " - %s) / %" PRId64 "))",
-            axis->taps, axis->before + axis->input - 1, start, axis->dilation, axis->before + axis->dilation - 1, start,
-            axis->dilation);
-    return cx_format(cx, "(min(%s, %" PRId64 ") - max(%s, %" PRId64 "))", plus_constant(cx, start, axis->taps),
-                     axis->before + axis->input, start, axis->before);
+        return taps;
+    return FORMULA(cx,
+                   axis->dilation > 1 ? "min(b, (d - 1 - a) / e + 1) - max(0, (c + e - 1 - a) / e)"
+                                      : "min(a + b, d) - max(a, c)",
+                   start, taps, first, end, expr_index(cx, axis->dilation));
 }
 
 /* TFLite rounds the mean of the raw values, with ties away from zero. Halving 2 * total / taps does the same while it
@@ -65,20 +62,19 @@ static void define_average_pool(Definition *definition)
     const Tensor *x = definition->layer->inputs.items[0];
     Window window = {0};
     pool_window(cx, definition->layer, &window);
-    bool is_float = type_is_float(x->type);
+    Type type = type_is_float(x->type) ? x->type : TYPE_I32;
     int64_t added = x->quantization.added;
-    const char *total = reduce_taps(definition, &window, "sum", !is_float, cx_format(cx, "%" PRId64, added));
-    const char *taps = cx_format(cx, "%s(%s * %s)", is_float ? type_name(x->type) : "i32",
-                                 taps_inside(cx, &window.axes[0], "h"), taps_inside(cx, &window.axes[1], "v"));
-    const char *mean;
-    if (is_float) {
-        mean = activate_float(definition, cx_format(cx, "%s / %s", total, taps));
-    } else {
-        total = plus_constant(cx, total, -added * window.axes[0].taps * window.axes[1].taps);
-        mean = narrow_result(definition, cx_format(cx, "round_shift(div_trunc(2 * (%s), %s), 1)", total, taps),
-                             definition->result->quantization.added);
+    const Expr *total = reduce_taps(definition, &window, OP_ADD, expr_int(cx, type, added));
+    const Expr *rows = taps_inside(cx, &window.axes[0], definition->current.at[1]);
+    const Expr *taps =
+        expr_cast(cx, type, expr_mul(cx, rows, taps_inside(cx, &window.axes[1], definition->current.at[2])));
+    if (type_is_float(type)) {
+        define_result(definition, activate_float(definition, expr_binary(cx, OP_DIV, total, taps)));
+        return;
     }
-    text_line(&definition->body, "y[n, h, v, c] = %s", mean);
+    total = plus_constant(cx, total, -added * window.axes[0].taps * window.axes[1].taps);
+    const Expr *mean = FORMULA(cx, "round_shift(div_trunc(2 * a, b), 1)", total, taps);
+    define_result(definition, narrow_result(definition, mean, definition->result->quantization.added));
 }
 
 static void define_max_pool(Definition *definition)
@@ -87,14 +83,12 @@ static void define_max_pool(Definition *definition)
     const Tensor *x = definition->layer->inputs.items[0], *y = definition->result;
     Window window = {0};
     pool_window(cx, definition->layer, &window);
-    bool is_float = type_is_float(x->type);
-    const char *lowest = is_float ? "-inf" : cx_format(cx, "%" PRId64, type_min(x->type));
-    const char *top = reduce_taps(definition, &window, "max", false, lowest);
-    if (is_float)
+    const Expr *top = reduce_taps(definition, &window, OP_MAX, expr_const(cx, x->type, op_identity(OP_MAX, x->type)));
+    if (type_is_float(x->type))
         top = activate_float(definition, top);
     else if (x->type != y->type || isfinite(activation_of(cx, definition->layer).least))
-        top = narrow_result(definition, cx_format(cx, "i32(%s)", top), zero_point_of(y) - zero_point_of(x));
-    text_line(&definition->body, "y[n, h, v, c] = %s", top);
+        top = narrow_result(definition, expr_cast(cx, TYPE_I32, top), zero_point_of(y) - zero_point_of(x));
+    define_result(definition, top);
 }
 
 const Operator pooling_operators[] = {

@@ -35,39 +35,56 @@ int64_t zero_point_of(const Tensor *tensor)
     return tensor->quantization.zero_points[0];
 }
 
-const char *centred(Context *cx, const Tensor *tensor, const char *element)
+const Expr *centred(Context *cx, const Tensor *tensor, const Expr *element)
 {
-    return plus_constant(cx, cx_format(cx, "i32(%s)", element), -zero_point_of(tensor));
+    return plus_constant(cx, expr_cast(cx, TYPE_I32, element), -zero_point_of(tensor));
 }
 
-const char *define_rescale(Definition *definition, const char *value, const Multiplier *multipliers, int64_t count,
-                           const char *channel)
+const Expr *define_centred(Definition *definition, const char *name, int position)
+{
+    return centred(definition->cx, definition->layer->inputs.items[position],
+                   define_operand(definition, name, position));
+}
+
+/* With this one, whatever is not 0 already lies beyond 16 bits. */
+static int useful_exponent(Multiplier multiplier)
+{
+    enum { SATURATING_EXPONENT = 18 };
+    return multiplier.exponent < SATURATING_EXPONENT ? multiplier.exponent : SATURATING_EXPONENT;
+}
+
+/* A gain of 1 or more starts with a shift to the left, before which the value is cut to what still fits. */
+const Expr *define_rescale(Definition *definition, const Expr *value, const Multiplier *multipliers, int64_t count,
+                           const Expr *channel)
 {
     Context *cx = definition->cx;
-    int32_t *mantissas = cx_alloc_data(cx, 3 * sizeof(int32_t) * (size_t)count);
+    int32_t *mantissas = cx_alloc_data(cx, 4 * sizeof(int32_t) * (size_t)count);
     if (!mantissas)
         return value;
-    int32_t *lefts = mantissas + count, *rights = lefts + count;
+    int32_t *lefts = mantissas + count, *rights = lefts + count, *limits = rights + count;
     bool all_shift_right = true, any_shifts_left = false;
     for (int64_t i = 0; i < count; i++) {
         /* Any shift will do for a multiplier of 0. */
-        int exponent = multipliers[i].mantissa ? multipliers[i].exponent : -1;
+        int exponent = multipliers[i].mantissa ? useful_exponent(multipliers[i]) : -1;
         mantissas[i] = multipliers[i].mantissa;
         lefts[i] = exponent > 0 ? exponent : 0;
         rights[i] = exponent < 0 ? -exponent : 0;
+        limits[i] = exponent > 0 ? 1 << (30 - exponent) : INT32_MAX;
         all_shift_right &= exponent < 0;
         any_shifts_left |= exponent > 0;
     }
     if (count == 1 && mantissas[0] == 1 << 30 && lefts[0] == 1)
         return value;
-    const char *mantissa = define_per_channel(definition, "multiplier", TYPE_I32, count, mantissas, channel);
-    const char *right = define_per_channel(definition, "shift", TYPE_I32, count, rights, channel);
+    const Expr *mantissa = define_per_channel(definition, "multiplier", TYPE_I32, count, mantissas, channel);
+    const Expr *right = define_per_channel(definition, "shift", TYPE_I32, count, rights, channel);
     if (all_shift_right)
-        return cx_format(cx, "rescale(%s, %s, %s)", value, mantissa, right);
-    if (any_shifts_left)
-        value = cx_format(cx, "(%s) << %s", value,
-                          define_per_channel(definition, "left_shift", TYPE_I32, count, lefts, channel));
-    return cx_format(cx, "round_shift(qmul(%s, %s), %s)", value, mantissa, right);
+        return FORMULA(cx, "rescale(a, b, c)", value, mantissa, right);
+    if (any_shifts_left) {
+        const Expr *limit = define_per_channel(definition, "limit", TYPE_I32, count, limits, channel);
+        value = FORMULA(cx, "min(max(a, -b), b) << c", value, limit,
+                        define_per_channel(definition, "left_shift", TYPE_I32, count, lefts, channel));
+    }
+    return FORMULA(cx, "round_shift(qmul(a, b), c)", value, mantissa, right);
 }
 
 int64_t quantized_limit(const Tensor *tensor, float real)
@@ -81,42 +98,51 @@ int64_t short_mantissa(Multiplier multiplier)
     return multiplier.mantissa < 0x7FFF0000 ? (multiplier.mantissa + (1 << 15)) >> 16 : INT16_MAX;
 }
 
-const char *define_wide_rescale(Definition *definition, const char *value, const Multiplier *multipliers, int64_t count,
-                                const char *channel)
+const Expr *define_wide_rescale(Definition *definition, const Expr *value, const Multiplier *multipliers, int64_t count,
+                                const Expr *channel)
 {
     Context *cx = definition->cx;
-    int16_t *mantissas = cx_alloc_data(cx, 2 * sizeof(int16_t) * (size_t)count);
-    if (!mantissas)
+    enum { UNSHIFTED_EXPONENT = 14 };
+    Type type = TYPE_I16;
+    for (int64_t i = 0; i < count; i++)
+        type = multipliers[i].exponent > UNSHIFTED_EXPONENT ? TYPE_I32 : type;
+    int16_t *shifts = cx_alloc_data(cx, sizeof *shifts * (size_t)count); /* all but the last place, which rounds */
+    void *mantissas = cx_alloc_data(cx, (size_t)(type_bytes(type) * count));
+    if (!shifts || !mantissas)
         return value;
-    int16_t *shifts = mantissas + count; /* all but the last place, which rounds */
     for (int64_t i = 0; i < count; i++) {
-        mantissas[i] = (int16_t)short_mantissa(multipliers[i]);
-        shifts[i] = (int16_t)(multipliers[i].exponent < 14 ? 14 - multipliers[i].exponent : 0);
+        int left = useful_exponent(multipliers[i]) - UNSHIFTED_EXPONENT;
+        scalar_store(type, mantissas, i, (Scalar){.integer = short_mantissa(multipliers[i]) << (left > 0 ? left : 0)});
+        shifts[i] = (int16_t)(left < 0 ? -left : 0);
     }
-    const char *mantissa = define_per_channel(definition, "multiplier", TYPE_I16, count, mantissas, channel);
-    const char *shift = define_per_channel(definition, "shift", TYPE_I16, count, shifts, channel);
-    return cx_format(cx, "i32(((((%s) * i64(%s)) >> i64(%s)) + 1) >> 1)", value, mantissa, shift);
+    const Expr *mantissa = define_per_channel(definition, "multiplier", type, count, mantissas, channel);
+    const Expr *shift = define_per_channel(definition, "shift", TYPE_I16, count, shifts, channel);
+    return FORMULA(cx, "(((a * i64(b)) >> i64(c)) + 1) >> 1", value, mantissa, shift);
 }
 
-const char *define_scaled(Definition *definition, const char *value, double factor)
+const Expr *define_scaled(Definition *definition, const Expr *value, double factor)
 {
     Multiplier multiplier = multiplier_of(factor);
     return define_rescale(definition, value, &multiplier, 1, NULL);
 }
 
-const char *narrow_result(Definition *definition, const char *value, int64_t offset)
+const Expr *narrow_result(Definition *definition, const Expr *value, int64_t offset)
 {
     return narrow_within(definition, value, offset, activation_of(definition->cx, definition->layer));
 }
 
-const char *narrow_within(Definition *definition, const char *value, int64_t offset, Activation limits)
+const Expr *narrow_within(Definition *definition, const Expr *value, int64_t offset, Activation limits)
 {
     Context *cx = definition->cx;
     const Tensor *result = definition->result;
-    const char *clamped =
-        cx_format(cx, "min(max(%s, %" PRId64 "), %" PRId64 ")", value, quantized_limit(result, limits.least) - offset,
-                  quantized_limit(result, limits.most) - offset);
-    return cx_format(cx, "%s(%s)", type_name(result->type), plus_constant(cx, clamped, offset));
+    value = clamp_between(cx, value, quantized_limit(result, limits.least) - offset,
+                          quantized_limit(result, limits.most) - offset);
+    return expr_cast(cx, result->type, plus_constant(cx, value, offset));
+}
+
+void define_narrowed(Definition *definition, const Expr *value)
+{
+    define_result(definition, narrow_result(definition, value, zero_point_of(definition->result)));
 }
 
 bool check_term_count(Context *cx, const Tensor *x, int64_t count)

@@ -1,4 +1,4 @@
-/* The fixed-point arithmetic of TFLite's reference kernels, as `.tn` text. */
+/* The fixed-point arithmetic of TFLite's reference kernels. */
 #ifndef TENON_OPS_QUANTIZED_H
 #define TENON_OPS_QUANTIZED_H
 
@@ -23,24 +23,26 @@ bool check_term_count(Context *cx, const Tensor *x, int64_t count);
 bool require_bytes(Context *cx, const Layer *layer); /* its first input is quantised to 8 bits */
 
 /* `i32(element) - zero point` */
-const char *centred(Context *cx, const Tensor *tensor, const char *element);
+const Expr *centred(Context *cx, const Tensor *tensor, const Expr *element);
+const Expr *define_centred(Definition *definition, const char *name, int position); /* of an operand */
 
-/* An i32 value times the multiplier of its `channel`, which is unused if `count` is 1, rounded twice. */
-const char *define_rescale(Definition *definition, const char *value, const Multiplier *multipliers, int64_t count,
-                           const char *channel);
+/* An i32 value times the multiplier of its `channel`, which is unused if `count` is 1, rounded twice. A result far
+ * beyond 16 bits is cut, to no more than 2^30. */
+const Expr *define_rescale(Definition *definition, const Expr *value, const Multiplier *multipliers, int64_t count,
+                           const Expr *channel);
 
 /* An i32 value plus `offset`, within the limits of the result's type and of the activation, in the result's type. */
-const char *narrow_result(Definition *definition, const char *value, int64_t offset);
-const char *narrow_within(Definition *definition, const char *value, int64_t offset, Activation limits);
+const Expr *narrow_result(Definition *definition, const Expr *value, int64_t offset);
+const Expr *narrow_within(Definition *definition, const Expr *value, int64_t offset, Activation limits);
+void define_narrowed(Definition *definition, const Expr *value); /* as the result, with its zero point as the offset */
 
-/* Likewise for the i64 totals of 16-bit data. The multipliers are cut to 16 bits, and the i32 result is rounded once.
- */
-const char *define_wide_rescale(Definition *definition, const char *value, const Multiplier *multipliers, int64_t count,
-                                const char *channel);
+/* Likewise for the i64 totals of 16-bit data. The multipliers are cut to 16 bits, and the result is rounded once. */
+const Expr *define_wide_rescale(Definition *definition, const Expr *value, const Multiplier *multipliers, int64_t count,
+                                const Expr *channel);
 int64_t short_mantissa(Multiplier multiplier); /* with 15 fraction bits */
 
 /* The value times one real number. */
-const char *define_scaled(Definition *definition, const char *value, double factor);
+const Expr *define_scaled(Definition *definition, const Expr *value, double factor);
 
 /* What checks and defines the layer. An operator on plain numbers may have another form for quantised ones. */
 typedef struct OperatorForm {
@@ -57,9 +59,9 @@ void define_tabulated(Definition *definition);
 bool infer_sigmoid(Context *cx, const Layer *layer, Tensor *result); /* and `tanh` */
 void define_sigmoid(Definition *definition);
 bool require_fraction(Context *cx, const Tensor *x, const Tensor *result); /* as these and `softmax` give for i16 */
-void define_wide_softmax_row(Definition *definition, int64_t length, double step);
+void define_wide_softmax_row(Definition *definition, const Buffer *x, const Expr *top, double step);
 bool infer_matmul_shape(Context *cx, const Layer *layer, Tensor *result);
-const char *define_matmul_total(Definition *definition);
+const Expr *define_matmul_total(Definition *definition);
 bool infer_mean(Context *cx, const Layer *layer, Tensor *result);
 void define_mean(Definition *definition); /* and `reduce_sum` */
 
@@ -69,6 +71,6 @@ Tensor *real_values_of(Context *cx, const Tensor *tensor); /* of an 8-bit one, f
 int64_t quantized_limit(const Tensor *tensor, float real); /* the nearest value that the tensor can hold */
 
 /* The result, from its i32 total, for a layer whose `rounding` is an accelerator's. */
-const char *define_native_rounding(Definition *definition, const char *total);
+const Expr *define_native_rounding(Definition *definition, const Expr *total);
 
 #endif

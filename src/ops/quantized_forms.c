@@ -5,17 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-static const char *define_centred(Definition *definition, const char *name, int position)
-{
-    return centred(definition->cx, definition->layer->inputs.items[position],
-                   define_operand(definition, name, position));
-}
-
-static void define_narrowed(Definition *definition, const char *value)
-{
-    define_result(definition, narrow_result(definition, value, zero_point_of(definition->result)));
-}
-
 static bool infer_elementwise(Context *cx, const Layer *layer, Tensor *result)
 {
     return require_float_or_quantized(cx, layer, layer->inputs.count, result) && infer_broadcast(cx, layer, result);
@@ -29,9 +18,9 @@ static bool infer_elementwise_bytes(Context *cx, const Layer *layer, Tensor *res
 static void define_mul(Definition *definition)
 {
     Tensor *const *inputs = definition->layer->inputs.items;
-    const char *a = define_centred(definition, "a", 0), *b = define_centred(definition, "b", 1);
+    const Expr *a = define_centred(definition, "a", 0), *b = define_centred(definition, "b", 1);
     double factor = scale_of(inputs[0]) * scale_of(inputs[1]) / scale_of(definition->result);
-    define_narrowed(definition, define_scaled(definition, cx_format(definition->cx, "(%s) * (%s)", a, b), factor));
+    define_narrowed(definition, define_scaled(definition, expr_mul(definition->cx, a, b), factor));
 }
 
 static bool infer_extreme(Context *cx, const Layer *layer, Tensor *result)
@@ -40,17 +29,16 @@ static bool infer_extreme(Context *cx, const Layer *layer, Tensor *result)
            require_same_encoding(cx, layer->inputs.items[1], result) && infer_broadcast(cx, layer, result);
 }
 
-/* The operator's name starts with that of the function. */
 static void define_extreme(Definition *definition)
 {
-    Context *cx = definition->cx;
-    const Tensor *y = definition->result;
-    const char *operands[] = {"a", "b"};
+    const Expr *operands[2];
     for (int i = 0; i < 2; i++) {
         Tensor *x = definition->layer->inputs.items[i];
-        operands[i] = define_moved(definition, operands[i], x, broadcast_indices(cx, x, x->rank, y, y->rank));
+        Subscripts own = broadcast_axes(definition, x);
+        operands[i] = read_moved(definition, define_input(definition, i ? "b" : "a", x), own.at);
     }
-    define_result(definition, cx_format(cx, "%.3s(%s, %s)", definition->layer->op->name, operands[0], operands[1]));
+    define_result(definition,
+                  formula_apply(definition->cx, definition->layer->op->meaning, (ExprList){operands, 2, 0}));
 }
 
 static float real_input(const Layer *layer, int position)
@@ -70,7 +58,7 @@ static bool infer_with_reals(Context *cx, const Layer *layer, Tensor *result)
     return require_float_or_quantized(cx, layer, 1, result) && infer_broadcast(cx, layer, result);
 }
 
-static const char *in_result_scale(Definition *definition, const char *value)
+static const Expr *in_result_scale(Definition *definition, const Expr *value)
 {
     double factor = scale_of(definition->layer->inputs.items[0]) / scale_of(definition->result);
     return define_scaled(definition, value, factor);
@@ -81,13 +69,13 @@ static void define_clip(Definition *definition)
     const Layer *layer = definition->layer;
     Activation limits =
         layer->inputs.count > 1 ? (Activation){real_input(layer, 1), real_input(layer, 2)} : (Activation){0, INFINITY};
-    const char *value = in_result_scale(definition, define_centred(definition, "a", 0));
+    const Expr *value = in_result_scale(definition, define_centred(definition, "a", 0));
     define_result(definition, narrow_within(definition, value, zero_point_of(definition->result), limits));
 }
 
 static void define_abs(Definition *definition)
 {
-    const char *size = cx_format(definition->cx, "abs(%s)", define_centred(definition, "a", 0));
+    const Expr *size = expr_unary(definition->cx, OP_ABS, define_centred(definition, "a", 0));
     define_narrowed(definition, in_result_scale(definition, size));
 }
 
@@ -104,14 +92,14 @@ static void define_prelu(Definition *definition)
     Context *cx = definition->cx;
     const Layer *layer = definition->layer;
     const Tensor *slope = layer->inputs.items[1];
-    const char *x = define_centred(definition, "a", 0), *below = cx_format(cx, "min(%s, 0)", x);
+    const Expr *x = define_centred(definition, "a", 0), *below = expr_with(cx, OP_MIN, x, 0);
     if (slope->quantization.count)
-        below = cx_format(cx, "%s * (%s)", below, define_centred(definition, "b", 1));
+        below = expr_mul(cx, below, define_centred(definition, "b", 1));
     double product =
         scale_of(layer->inputs.items[0]) * (slope->quantization.count ? scale_of(slope) : real_input(layer, 1));
     double factor = product / scale_of(definition->result);
-    const char *above = in_result_scale(definition, cx_format(cx, "max(%s, 0)", x));
-    define_narrowed(definition, cx_format(cx, "%s + %s", above, define_scaled(definition, below, factor)));
+    const Expr *above = in_result_scale(definition, expr_with(cx, OP_MAX, x, 0));
+    define_narrowed(definition, expr_add(cx, above, define_scaled(definition, below, factor)));
 }
 
 static bool infer_matmul(Context *cx, const Layer *layer, Tensor *result)

@@ -26,7 +26,7 @@ static bool infer_quantized_lstm(Context *cx, const Layer *layer, Tensor *result
     if (!require_rank(cx, inputs[DATA], 3, "[steps, batch, inputs]") ||
         !require_rank(cx, inputs[RECURRENT], 2, "[gates, hidden]"))
         return false;
-    int64_t batch = inputs[DATA]->shape[1], hidden = inputs[RECURRENT]->shape[1], zero_point[MAX_RANK] = {0};
+    int64_t batch = inputs[DATA]->shape[1], hidden = inputs[RECURRENT]->shape[1];
     const Tensor *expected[] = {
         tensor_new(cx, "", TYPE_I8, 3, inputs[DATA]->shape),
         tensor_new(cx, "", TYPE_I8, 2, (int64_t[]){4 * hidden, inputs[DATA]->shape[2]}),
@@ -37,18 +37,16 @@ static bool infer_quantized_lstm(Context *cx, const Layer *layer, Tensor *result
     };
     for (int i = 0; i < layer->inputs.count; i++) {
         bool is_weights = i == WEIGHTS || i == RECURRENT;
-        if (inputs[i]->type != expected[i]->type || !tensor_same_shape(inputs[i], expected[i]))
-            return cx_fail(cx, "`%s` is %s, but it must be %s", inputs[i]->name, tensor_type_text(cx, inputs[i]),
-                           tensor_type_text(cx, expected[i]));
-        if (is_weights ? !require_symmetric_weights(cx, inputs[i]) : i != BIAS && !require_quantized(cx, inputs[i]))
+        if (!require_like(cx, inputs[i], expected[i]) ||
+            (is_weights ? !require_symmetric_weights(cx, inputs[i]) : i != BIAS && !require_quantized(cx, inputs[i])))
             return false;
     }
     if (scale_of(inputs[CELL]) == 0 || cell_integer_bits(layer) < 0 || cell_integer_bits(layer) > 6 ||
         zero_point_of(inputs[CELL]))
         return cx_fail(cx, "`%s` must have a scale from 2^-15 to 2^-9, and the zero point 0", inputs[CELL]->name);
     (void)attribute_real(cx, layer, "cell_clip", 0);
-    attribute_integers(cx, layer, "zero_point", INT8_MIN, zero_point);
-    if (!((float)attribute_real(cx, layer, "scale", 0) > 0) || zero_point[0] > INT8_MAX)
+    int64_t zero_point = attribute_integer(cx, layer, "zero_point", INT8_MIN, 0);
+    if (!((float)attribute_real(cx, layer, "scale", 0) > 0) || zero_point > INT8_MAX)
         return cx_fail(
             cx,
             "quantized_lstm needs the `scale` of the hidden state that it gives, and a `zero_point` that fits in i8");
@@ -57,129 +55,152 @@ static bool infer_quantized_lstm(Context *cx, const Layer *layer, Tensor *result
 }
 
 /* A number with 31 fraction bits, rounded to 15 but left in the upper half, as qmul takes it. */
-static int64_t upper_half(double real)
+static const Expr *upper_half(Context *cx, double real)
 {
-    return (int64_t)round(ldexp(real, 15)) * 65536;
+    return i32_number(cx, (int64_t)round(ldexp(real, 15)) * 65536);
 }
 
-/* `power`: e^-|v| with 15 fraction bits, where `v` has these integer bits. */
-static void define_power(Text *body, int integer_bits)
+/* e^-|v| with 15 fraction bits, where `v` has these integer bits. */
+static const Expr *define_power(Definition *definition, const Expr *v, int integer_bits)
 {
-    int quarter_bit = 13 - integer_bits;
-    text_line(body, "let rest = (-abs(v) & %d) - %d", (1 << quarter_bit) - 1, 1 << quarter_bit);
-    text_line(body, "let u = (rest << %d) + 4096", integer_bits);
-    text_line(body, "let square = qmul(u, u << 16)");
-    text_line(body, "let higher = round_shift(qmul(square, square << 16), 2) + qmul(square, u << 16)");
-    text_line(body, "let series = u + round_shift(qmul(higher, %" PRId64 ") + square, 1)", upper_half(1.0 / 3));
-    text_line(body, "let power0 = min(%" PRId64 " + qmul(series, %" PRId64 "), %d)", upper_half(exp(-0.125)) >> 16,
-              upper_half(exp(-0.125)), ONE);
-    int bit = 0;
-    for (; bit < integer_bits + 2 && bit < 7; bit++)
-        text_line(body, "let power%d = if ((rest + abs(v)) & %d) != 0 then qmul(power%d, %" PRId64 ") else power%d",
-                  bit + 1, 1 << (quarter_bit + bit), bit, upper_half(exp(-ldexp(1, bit - 2))), bit);
-    text_line(body, "let power = if abs(v) > %d then 0 else power%d", 128 << quarter_bit, bit);
+    Context *cx = definition->cx;
+    int quarter = 1 << (13 - integer_bits);
+    const Expr *rest = LET(definition, "rest", "(-abs(a) & (b - 1)) - b", v, i32_number(cx, quarter));
+    const Expr *u = LET(definition, "u", "(a << b) + 4096", rest, i32_number(cx, integer_bits));
+    const Expr *square = LET(definition, "square", "qmul(a, a << 16)", u);
+    const Expr *higher = LET(definition, "higher", "round_shift(qmul(a, a << 16), 2) + qmul(a, b << 16)", square, u);
+    const Expr *series =
+        LET(definition, "series", "a + round_shift(qmul(b, c) + d, 1)", u, higher, upper_half(cx, 1.0 / 3), square);
+    const Expr *power =
+        LET(definition, "power0", "min((b >> 16) + qmul(a, b), 32767)", series, upper_half(cx, exp(-0.125)));
+    for (int bit = 0; bit < integer_bits + 2 && bit < 7; bit++)
+        power = LET(definition, cx_format(cx, "power%d", bit + 1), "if ((a + abs(b)) & c) != 0 then qmul(d, e) else d",
+                    rest, v, i32_number(cx, quarter << bit), power, upper_half(cx, exp(-ldexp(1, bit - 2))));
+    return LET(definition, "power", "if abs(a) > 128 * b then 0 else c", v, i32_number(cx, quarter), power);
 }
 
-/* Opens a loop over `j`, in which `f` is the function of the argument, with 15 fraction bits. `guess3` is
- * 2 / (1 + power), with 13. */
-static void open_function(Definition *definition, int64_t count, const char *argument, bool is_tanh, int integer_bits)
+/* The sigmoid or tanh of the scalar `v`, with 15 fraction bits. The last guess is 2 / (1 + power), with 13. */
+static const Expr *define_function(Definition *definition, const Expr *v, bool is_tanh, int integer_bits)
 {
-    Text *body = &definition->body;
-    text_open(body, "for j < %" PRId64, count);
-    text_line(body, "let v = %s", argument);
-    define_power(body, integer_bits + is_tanh);
-    text_line(body, "let half = ((power + 32768) >> 1) << 16");
-    text_line(body, "let guess0 = 23130 + qmul(-15420, half)");
-    for (int step = 0; step < 3; step++)
-        text_line(body, "let guess%d = guess%d + 4 * qmul(8192 - qmul(guess%d, half), guess%d << 16)", step + 1, step,
-                  step, step);
-    text_line(body, "let size = min(%s, %d)", is_tanh ? "4 * (guess3 - 8192)" : "2 * guess3", ONE);
-    text_line(body, "let f = if v == 0 then %d else if v > 0 then size else %d - size", is_tanh ? 0 : 16384,
-              is_tanh ? 0 : ONE);
+    Context *cx = definition->cx;
+    const Expr *power = define_power(definition, v, integer_bits + is_tanh);
+    const Expr *half = LET(definition, "half", "((a + 32768) >> 1) << 16", power);
+    const Expr *guess = LET(definition, "guess0", "23130 + qmul(-15420, a)", half);
+    for (int round = 1; round <= 3; round++)
+        guess =
+            LET(definition, cx_format(cx, "guess%d", round), "a + 4 * qmul(8192 - qmul(a, b), a << 16)", guess, half);
+    const Expr *size = LET(definition, "size", is_tanh ? "min(4 * (a - 8192), 32767)" : "min(2 * a, 32767)", guess);
+    return LET(definition, "f",
+               is_tanh ? "if a == 0 then 0 else if a > 0 then b else 0 - b"
+                       : "if a == 0 then 16384 else if a > 0 then b else 32767 - b",
+               v, size);
 }
 
-static const char *saturated(Context *cx, const char *value, int limit)
+static const Expr *saturated(Context *cx, const Expr *value, int limit)
 {
-    return cx_format(cx, "min(max(%s, %d), %d)", value, limit == ONE ? INT16_MIN : -limit, limit);
+    return clamp_between(cx, value, limit == ONE ? INT16_MIN : -limit, limit);
 }
 
-/* What one input adds to the gate `o`. */
-static const char *define_share(Definition *definition, int position, const char *start, const char *data,
-                                const char *name)
+/* The inputs, then the i16 states of one sequence, and its position in the batch and in time. */
+typedef struct Step {
+    const Buffer *const *inputs, *hidden, *cell;
+    const Expr *n, *t;
+} Step;
+
+static const Expr *widened(Context *cx, const Buffer *vector, const Expr *index, int64_t offset)
+{
+    return expr_cast(cx, TYPE_I32, AT(cx, vector, plus_constant(cx, index, offset)));
+}
+
+/* What the data or the hidden state adds to the gate `o`, by the weights at this position. */
+static const Expr *define_share(Definition *definition, const Step *step, int position, const Expr *o)
 {
     Context *cx = definition->cx;
     const Tensor *x = definition->layer->inputs.items[position == WEIGHTS ? DATA : HIDDEN];
     const Tensor *w = definition->layer->inputs.items[position];
     Multiplier *multipliers = cx_array(cx, Multiplier, w->quantization.count);
-    for (int o = 0; o < w->quantization.count; o++)
-        multipliers[o] = multiplier_of(ldexp((float)scale_of(x) * w->quantization.scales[o], 15 - GATE_INTEGER_BITS));
-    const char *total = cx_format(cx, "%ssum[c < %" PRId64 "]((%s) * i32(%s[o, c]))", start, w->shape[1], data, name);
-    definition->prefix = cx_format(cx, "%s_", name);
-    total = define_rescale(definition, total, multipliers, w->quantization.count, "o");
+    for (int i = 0; i < w->quantization.count; i++)
+        multipliers[i] = multiplier_of(ldexp((float)scale_of(x) * w->quantization.scales[i], 15 - GATE_INTEGER_BITS));
+    const Expr *c = define_index(definition, "c", w->shape[1]);
+    const Expr *data = position == WEIGHTS ? centred(cx, x, AT(cx, step->inputs[DATA], step->t, step->n, c))
+                                           : widened(cx, step->hidden, c, 0);
+    const Expr *total =
+        expr_reduce(cx, OP_ADD, FORMULA(cx, "a * i32(b)", data, AT(cx, step->inputs[position], o, c)), &c, 1);
+    total = position == WEIGHTS ? expr_add(cx, AT(cx, step->inputs[BIAS], o), total) : total;
+    definition->prefix = position == WEIGHTS ? "w_" : "r_";
+    total = define_rescale(definition, total, multipliers, w->quantization.count, o);
     definition->prefix = NULL;
     return total;
 }
 
-static void define_gates(Definition *definition, int64_t hidden)
+static const Buffer *define_gates(Definition *definition, const Step *step)
 {
     Context *cx = definition->cx;
-    Text *body = &definition->body;
-    const char *data = centred(cx, definition->layer->inputs.items[DATA], "x[t, n, c]");
-    text_line(body, "let fed: i16[%" PRId64 "]; let total: i16[%" PRId64 "]; let gate: i16[%" PRId64 "]", 4 * hidden,
-              4 * hidden, 4 * hidden);
-    text_line(body, "fed[o] = i16(%s)", saturated(cx, define_share(definition, WEIGHTS, "bias[o] + ", data, "w"), ONE));
-    const char *recalled = define_share(definition, RECURRENT, "", "i32(hidden[c])", "r");
-    text_line(body, "total[o] = i16(%s)", saturated(cx, cx_format(cx, "i32(fed[o]) + %s", recalled), ONE));
-    open_function(definition, 3 * hidden, "i32(total[j])", false, GATE_INTEGER_BITS);
-    text_line(body, "valves: gate[j] = i16(f)");
-    text_close(body);
-    open_function(definition, hidden, cx_format(cx, "i32(total[j + %" PRId64 "])", 3 * hidden), true,
-                  GATE_INTEGER_BITS);
-    text_line(body, "candidate: gate[j + %" PRId64 "] = i16(f)", 3 * hidden);
-    text_close(body);
+    int64_t hidden = definition->result->shape[3], count = 4 * hidden;
+    const Buffer *fed = define_local(definition, "fed", TYPE_I16, 1, &count);
+    const Buffer *total = define_local(definition, "total", TYPE_I16, 1, &count);
+    const Buffer *gate = define_local(definition, "gate", TYPE_I16, 1, &count);
+    for (int position = WEIGHTS; position <= RECURRENT; position++) {
+        const Expr *o = define_index(definition, "o", count), *sum = define_share(definition, step, position, o);
+        sum = position == RECURRENT ? expr_add(cx, widened(cx, fed, o, 0), sum) : sum;
+        define_store(definition, NULL, AT(cx, position == WEIGHTS ? fed : total, o),
+                     expr_cast(cx, TYPE_I16, saturated(cx, sum, ONE)));
+    }
+    for (int is_candidate = 0; is_candidate < 2; is_candidate++) {
+        int64_t first = is_candidate ? 3 * hidden : 0;
+        const Expr *j = define_loop(definition, "j", is_candidate ? hidden : 3 * hidden);
+        const Expr *v = define_let(definition, "v", widened(cx, total, j, first));
+        const Expr *f = expr_cast(cx, TYPE_I16, define_function(definition, v, is_candidate, GATE_INTEGER_BITS));
+        define_store(definition, is_candidate ? "candidate" : "valves", AT(cx, gate, plus_constant(cx, j, first)), f);
+        define_end(definition);
+    }
+    return gate;
 }
 
-static void define_update(Definition *definition, int64_t hidden)
+static void define_update(Definition *definition, const Step *step, const Buffer *gate)
 {
     Context *cx = definition->cx;
-    Text *body = &definition->body;
     const Layer *layer = definition->layer;
     const Tensor *state = layer->inputs.items[HIDDEN];
-    int64_t zero_point[MAX_RANK] = {0};
-    attribute_integers(cx, layer, "zero_point", INT8_MIN, zero_point);
+    int64_t hidden = definition->result->shape[3], zero_point = attribute_integer(cx, layer, "zero_point", INT8_MIN, 0);
     float clip = (float)attribute_real(cx, layer, "cell_clip", 0) / (float)scale_of(layer->inputs.items[CELL]);
-    const char *cell = cx_format(cx,
-                                 "round_shift(i32(gate[j + %" PRId64 "]) * i32(cell[j]), 15) + "
-                                 "round_shift(i32(gate[j]) * i32(gate[j + %" PRId64 "]), %d)",
-                                 2 * hidden, 3 * hidden, 15 + cell_integer_bits(layer));
-    open_function(definition, hidden, saturated(cx, cell, clip >= 1 && clip < ONE ? (int)clip : ONE), true,
-                  cell_integer_bits(layer));
     float factor = 0x1p-30F / (float)attribute_real(cx, layer, "scale", 0);
-    const char *value = define_scaled(definition, cx_format(cx, "f * i32(gate[j + %" PRId64 "])", hidden), factor);
-    text_line(body, "let given = min(max(%s, -128), 127)", plus_constant(cx, value, zero_point[0]));
-    text_line(body, "y0: y[t, 0, n, j] = i16(given); y1: y[t, 1, n, j] = i16(v); keep1: cell[j] = i16(v)");
-    text_line(body, "keep0: hidden[j] = i16(%s)",
-              plus_constant(cx, "given", state->quantization.added - zero_point_of(state)));
-    text_close(body);
+    const Expr *j = define_loop(definition, "j", hidden);
+    const Expr *cell = FORMULA(cx, "round_shift(a * b, 15) + round_shift(c * d, 15 + e)",
+                               widened(cx, gate, j, 2 * hidden), widened(cx, step->cell, j, 0), widened(cx, gate, j, 0),
+                               widened(cx, gate, j, 3 * hidden), i32_number(cx, cell_integer_bits(layer)));
+    cell = define_let(definition, "v", saturated(cx, cell, clip >= 1 && clip < ONE ? (int)clip : ONE));
+    const Expr *f = define_function(definition, cell, true, cell_integer_bits(layer));
+    const Expr *value = define_scaled(definition, expr_mul(cx, f, widened(cx, gate, j, hidden)), factor);
+    const Expr *given =
+        define_let(definition, "given", clamp_between(cx, plus_constant(cx, value, zero_point), INT8_MIN, INT8_MAX));
+    for (int i = 0; i < 2; i++)
+        define_store(definition, i ? "y1" : "y0", AT(cx, definition->y, step->t, expr_index(cx, i), step->n, j),
+                     expr_cast(cx, TYPE_I16, i ? cell : given));
+    define_store(definition, "keep1", AT(cx, step->cell, j), expr_cast(cx, TYPE_I16, cell));
+    given = plus_constant(cx, given, state->quantization.added - zero_point_of(state));
+    define_store(definition, "keep0", AT(cx, step->hidden, j), expr_cast(cx, TYPE_I16, given));
 }
 
 static void define_quantized_lstm(Definition *definition)
 {
     static const char *const names[] = {"x", "w", "r", "bias", "first_hidden", "first_cell"};
-    Text *body = &definition->body;
-    const Layer *layer = definition->layer;
+    Context *cx = definition->cx;
+    Tensor *const *tensors = definition->layer->inputs.items;
     const int64_t *shape = definition->result->shape;
-    for (int i = 0; i < layer->inputs.count; i++)
-        define_input(definition, names[i], layer->inputs.items[i]);
-    text_open(body, "for n < %" PRId64, shape[2]);
-    text_line(body, "let hidden: i16[%" PRId64 "]; let cell: i16[%" PRId64 "]", shape[3], shape[3]);
-    text_line(body, "hidden[j] = i16(%s)", centred(definition->cx, layer->inputs.items[HIDDEN], "first_hidden[n, j]"));
-    text_line(body, "cell[j] = first_cell[n, j]");
-    text_open(body, "for t < %" PRId64, shape[0]);
-    define_gates(definition, shape[3]);
-    define_update(definition, shape[3]);
-    text_close(body);
-    text_close(body);
+    const Buffer *inputs[COUNT_OF(names)];
+    for (int i = 0; i < COUNT_OF(names); i++)
+        inputs[i] = define_input(definition, names[i], tensors[i]);
+    Step step = {inputs, .n = define_loop(definition, "n", shape[2])};
+    step.hidden = define_local(definition, "hidden", TYPE_I16, 1, &shape[3]);
+    step.cell = define_local(definition, "cell", TYPE_I16, 1, &shape[3]);
+    const Expr *j = define_index(definition, "j", shape[3]);
+    const Expr *first = centred(cx, tensors[HIDDEN], AT(cx, inputs[HIDDEN], step.n, j));
+    define_store(definition, NULL, AT(cx, step.hidden, j), expr_cast(cx, TYPE_I16, first));
+    j = define_index(definition, "j", shape[3]);
+    define_store(definition, NULL, AT(cx, step.cell, j), AT(cx, inputs[CELL], step.n, j));
+    step.t = define_loop(definition, "t", shape[0]);
+    define_update(definition, &step, define_gates(definition, &step));
 }
 
 const Operator quantized_lstm_operators[] = {

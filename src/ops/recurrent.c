@@ -4,7 +4,7 @@
  * The inputs are gates[steps, batch, G * H], w[G * H, H], initial[S, batch, H], running[steps, batch] and a vector
  * `extra`. The result is the state after each step, [steps, S, batch, H]; it stays as it is where `running` is false.
  */
-#include "ops/arithmetic.h"
+#include "ops/definition.h"
 
 #include <math.h>
 #include <string.h>
@@ -21,21 +21,20 @@ static Cell cell_of(const Layer *layer)
                                              : (Cell){1, 1, 1, 0};
 }
 
-static const char *clipped(Context *cx, const Layer *layer, const char *keyword, const char *value)
+static const Expr *clipped(Context *cx, const Layer *layer, const char *keyword, const Expr *value)
 {
     double limit = attribute_real(cx, layer, keyword, INFINITY);
-    const char *bound = text_of_real(cx, limit, true);
-    return isfinite(limit) ? cx_format(cx, "min(max(%s, -(%s)), %s)", value, bound, bound) : value;
+    return isfinite(limit) ? FORMULA(cx, "min(max(a, -b), b)", value, real_number(cx, value->type, limit)) : value;
 }
 
 /* An entry of `functions` is an elementwise operator's name, or a list of that and its further operands. */
-static const char *apply_function(Context *cx, const Layer *layer, int position, const char *argument)
+static const Expr *apply_function(Context *cx, const Layer *layer, int position, const Expr *argument)
 {
     const Value *functions = attribute_find(layer, "functions");
     Cell cell = cell_of(layer);
     if (functions && functions->list.count != cell.functions) {
         attribute_fail(cx, functions, "`functions` must be a list of %d", cell.functions);
-        return "";
+        return argument;
     }
     const Value *entry = functions ? &functions->list.items[position] : NULL;
     const char *name = !entry              ? (position || cell.functions == 1 ? "tanh" : "sigmoid")
@@ -45,12 +44,12 @@ static const char *apply_function(Context *cx, const Layer *layer, int position,
     int count = entry && entry->list.count ? entry->list.count : 1;
     if (!op || !formula_maps_reals(op) || op->least_inputs != count) {
         cx_fail(cx, "each of `functions` must be an operator on floats, such as tanh or [prelu, 0.1]");
-        return "";
+        return argument;
     }
-    const char *operands[3] = {cx_format(cx, "(%s)", position < 2 ? clipped(cx, layer, "clip", argument) : argument)};
+    const Expr *operands[3] = {position < 2 ? clipped(cx, layer, "clip", argument) : argument};
     for (int i = 1; i < count; i++)
-        operands[i] = cx_format(cx, "(%s)", text_of_real(cx, entry->list.items[i].real, true));
-    return cx_format(cx, "(%s)", formula_text(cx, op->meaning, operands));
+        operands[i] = real_number(cx, argument->type, entry->list.items[i].real);
+    return formula_apply(cx, op->meaning, (ExprList){operands, count, 0});
 }
 
 static bool infer_recurrent(Context *cx, const Layer *layer, Tensor *result)
@@ -66,121 +65,149 @@ static bool infer_recurrent(Context *cx, const Layer *layer, Tensor *result)
                                 tensor_new(cx, "", type, 3, (int64_t[]){cell.states, batch, hidden}),
                                 tensor_new(cx, "", TYPE_BOOL, 2, gates->shape),
                                 tensor_new(cx, "", type, 1, (int64_t[]){cell.extra * hidden})};
-    for (int i = 0; i < layer->inputs.count; i++) {
-        const Tensor *input = layer->inputs.items[i];
-        if (input->type != expected[i]->type || !tensor_same_shape(input, expected[i]))
-            return cx_fail(cx, "`%s` is %s, but it must be %s", input->name, tensor_type_text(cx, input),
-                           tensor_type_text(cx, expected[i]));
-    }
+    for (int i = 0; i < layer->inputs.count; i++)
+        if (!require_like(cx, layer->inputs.items[i], expected[i]))
+            return false;
     for (int i = 0; i < cell.functions; i++)
-        apply_function(cx, layer, i, "");
+        apply_function(cx, layer, i, expr_int(cx, type, 0));
     (void)attribute_flag(cx, layer, "reset_after");
     (void)attribute_flag(cx, layer, "coupled");
-    (void)clipped(cx, layer, "cell_clip", "");
+    (void)attribute_real(cx, layer, "cell_clip", 0);
     result->type = type;
     take_shape(result, tensor_new(cx, "", type, 4, (int64_t[]){steps, cell.states, batch, hidden}));
     return true;
 }
 
-static int64_t hidden_size(const Definition *definition)
-{
-    return definition->result->shape[3];
-}
+/* One step. `n` and `j` are the indices of the statement that is being built: in the batch, and in a state or gates. */
+typedef struct Step {
+    Definition *definition;
+    const Buffer *gates, *w, *running, *extra, *state;
+    const Expr *t, *n, *j;
+    int64_t hidden;
+} Step;
 
-static const char *gate_element(Definition *definition, const char *name, int gate)
-{
-    return cx_format(definition->cx, "%s[n, %s]", name,
-                     plus_constant(definition->cx, "j", gate * hidden_size(definition)));
-}
-
-/* `name[n, o]`, for these gates: the product of `source` and their weights, after `addend`. */
-static void define_gates(Definition *definition, const char *name, int first, int count, const char *addend,
-                         const char *source)
+static Step define_steps(Definition *definition)
 {
     Context *cx = definition->cx;
-    const Tensor *y = definition->result;
-    text_line(&definition->body, "let %s: %s[%" PRId64 ", %" PRId64 "]", name, type_name(y->type), y->shape[2],
-              count * y->shape[3]);
-    text_line(&definition->body, "%s[n, o] = %ssum[c < %" PRId64 "](%s * w[%s, c])", name, addend, y->shape[3], source,
-              plus_constant(cx, "o", first * y->shape[3]));
-}
-
-static void open_steps(Definition *definition)
-{
-    static const char *const names[] = {"gates", "w", "initial", "running", "extra"};
     const Layer *layer = definition->layer;
-    for (int i = 0; i < layer->inputs.count; i++)
-        define_input(definition, names[i], layer->inputs.items[i]);
-    text_line(&definition->body, "let state: %s", tensor_type_text(definition->cx, layer->inputs.items[2]));
-    text_line(&definition->body, "start: state[s, n, j] = initial[s, n, j]");
-    text_open(&definition->body, "for t < %" PRId64, definition->result->shape[0]);
+    Step step = {definition, .hidden = definition->result->shape[3]};
+    step.gates = define_input(definition, "gates", layer->inputs.items[0]);
+    step.w = define_input(definition, "w", layer->inputs.items[1]);
+    const Buffer *initial = define_input(definition, "initial", layer->inputs.items[2]);
+    step.running = define_input(definition, "running", layer->inputs.items[3]);
+    step.extra = layer->inputs.count > 4 ? define_input(definition, "extra", layer->inputs.items[4]) : NULL;
+    step.state = define_local(definition, "state", initial->type, 3, layer->inputs.items[2]->shape);
+    Subscripts each = define_axes(definition, "snj", layer->inputs.items[2]);
+    define_store(definition, "start", expr_load(cx, step.state, each.at), expr_load(cx, initial, each.at));
+    step.t = define_loop(definition, "t", definition->result->shape[0]);
+    return step;
 }
 
-static void define_state(Definition *definition, int state, const char *value)
+static void begin_statement(Step *step, const char *name, int gates)
 {
-    text_line(&definition->body, "y%d: y[t, %d, n, j] = if running[t, n] then %s else state[%d, n, j]", state, state,
-              value, state);
-    text_line(&definition->body, "keep%d: state[%d, n, j] = y[t, %d, n, j]", state, state, state);
+    step->n = define_index(step->definition, "n", step->definition->result->shape[2]);
+    step->j = define_index(step->definition, name, gates * step->hidden);
+}
+
+static const Expr *in_gate(const Step *step, int gate)
+{
+    return plus_constant(step->definition->cx, step->j, gate * step->hidden);
+}
+
+static const Expr *state_at(const Step *step, int state, const Expr *j)
+{
+    return AT(step->definition->cx, step->state, expr_index(step->definition->cx, state), step->n, j);
+}
+
+/* The product of the weights of some gates with `source`, or else with the hidden state. The first gates start from
+ * the inputs' share, and later ones from `extra`. */
+static const Buffer *define_gates(Step *step, const char *name, int first, int count, const Buffer *source)
+{
+    Definition *definition = step->definition;
+    Context *cx = definition->cx;
+    const Buffer *totals = define_local(definition, name, step->w->type, 2,
+                                        (int64_t[]){definition->result->shape[2], count * step->hidden});
+    begin_statement(step, "o", count);
+    const Expr *c = define_index(definition, "c", step->hidden),
+               *data = source ? AT(cx, source, step->n, c) : state_at(step, 0, c);
+    const Expr *total = expr_reduce(cx, OP_ADD, expr_mul(cx, data, AT(cx, step->w, in_gate(step, first), c)), &c, 1);
+    if (!first || step->extra)
+        total =
+            expr_add(cx, first ? AT(cx, step->extra, step->j) : AT(cx, step->gates, step->t, step->n, step->j), total);
+    define_store(definition, NULL, AT(cx, totals, step->n, step->j), total);
+    return totals;
+}
+
+static const Expr *gate_value(const Step *step, const Buffer *totals, int gate)
+{
+    Context *cx = step->definition->cx;
+    const Layer *layer = step->definition->layer;
+    const Expr *total = AT(cx, totals, step->n, in_gate(step, gate));
+    if (cell_of(layer).states > 1 && step->extra && gate < 3) /* a peephole */
+        total = FORMULA(cx, "a + b * c", total, AT(cx, step->extra, in_gate(step, gate)), state_at(step, 1, step->j));
+    return apply_function(cx, layer, gate == 3, total);
+}
+
+static void define_state(Step *step, int state, const Expr *value)
+{
+    Definition *definition = step->definition;
+    Context *cx = definition->cx;
+    const Expr *number = expr_index(cx, state);
+    value = expr_select(cx, AT(cx, step->running, step->t, step->n), value, state_at(step, state, step->j));
+    define_store(definition, cx_format(cx, "y%d", state), AT(cx, definition->y, step->t, number, step->n, step->j),
+                 value);
+    begin_statement(step, "j", 1);
+    define_store(definition, cx_format(cx, "keep%d", state), state_at(step, state, step->j),
+                 AT(cx, definition->y, step->t, number, step->n, step->j));
 }
 
 static void define_rnn(Definition *definition)
 {
-    open_steps(definition);
-    define_gates(definition, "total", 0, 1, "gates[t, n, o] + ", "state[0, n, c]");
-    define_state(definition, 0, apply_function(definition->cx, definition->layer, 0, "total[n, j]"));
-    text_close(&definition->body);
+    Step step = define_steps(definition);
+    const Buffer *totals = define_gates(&step, "total", 0, 1, NULL);
+    begin_statement(&step, "j", 1);
+    define_state(&step, 0, gate_value(&step, totals, 0));
 }
 
 /* The gates are update, reset and candidate. `extra` is the bias of the candidate's recurrent part. */
 static void define_gru(Definition *definition)
 {
     Context *cx = definition->cx;
-    const Layer *layer = definition->layer;
-    const Tensor *y = definition->result;
-    open_steps(definition);
-    define_gates(definition, "total", 0, 2, "gates[t, n, o] + ", "state[0, n, c]");
-    const char *update = apply_function(cx, layer, 0, gate_element(definition, "total", 0));
-    const char *reset = apply_function(cx, layer, 0, gate_element(definition, "total", 1));
-    bool resets_after = attribute_flag(cx, layer, "reset_after");
-    if (!resets_after) {
-        text_line(&definition->body, "let damped: %s%s", type_name(y->type), integers_text(cx, y->shape + 2, 2));
-        text_line(&definition->body, "damped[n, j] = %s * state[0, n, j]", reset);
+    Step step = define_steps(definition);
+    const Buffer *totals = define_gates(&step, "total", 0, 2, NULL), *damped = NULL;
+    if (!attribute_flag(cx, definition->layer, "reset_after")) {
+        damped = define_local(definition, "damped", totals->type, 2, definition->result->shape + 2);
+        begin_statement(&step, "j", 1);
+        const Expr *value = expr_mul(cx, gate_value(&step, totals, 1), state_at(&step, 0, step.j));
+        define_store(definition, NULL, AT(cx, damped, step.n, step.j), value);
     }
-    define_gates(definition, "recalled", 2, 1, layer->inputs.count > 4 ? "extra[o] + " : "",
-                 resets_after ? "state[0, n, c]" : "damped[n, c]");
-    const char *candidate =
-        apply_function(cx, layer, 1,
-                       cx_format(cx, "gates[t, n, j + %" PRId64 "] + recalled[n, j]%s%s", 2 * y->shape[3],
-                                 resets_after ? " * " : "", resets_after ? reset : ""));
-    define_state(definition, 0, cx_format(cx, "(1 - %s) * %s + %s * state[0, n, j]", update, candidate, update));
-    text_close(&definition->body);
-}
-
-static const char *lstm_gate(Definition *definition, int gate)
-{
-    Context *cx = definition->cx;
-    const char *total = gate_element(definition, "total", gate);
-    if (definition->layer->inputs.count > 4 && gate < 3)
-        total = cx_format(cx, "%s + extra[%s] * state[1, n, j]", total,
-                          plus_constant(cx, "j", gate * hidden_size(definition)));
-    return apply_function(cx, definition->layer, gate == 3, total);
+    const Buffer *recalled = define_gates(&step, "recalled", 2, 1, damped);
+    begin_statement(&step, "j", 1);
+    const Expr *share = AT(cx, recalled, step.n, step.j);
+    share = damped ? share : expr_mul(cx, share, gate_value(&step, totals, 1));
+    share = expr_add(cx, AT(cx, step.gates, step.t, step.n, in_gate(&step, 2)), share);
+    define_state(&step, 0,
+                 FORMULA(cx, "(1 - a) * b + a * c", gate_value(&step, totals, 0),
+                         apply_function(cx, definition->layer, 1, share), state_at(&step, 0, step.j)));
 }
 
 /* The gates are input, output, forget and candidate. `extra` has the peepholes of the first three. */
 static void define_lstm(Definition *definition)
 {
     Context *cx = definition->cx;
-    open_steps(definition);
-    define_gates(definition, "total", 0, 4, "gates[t, n, o] + ", "state[0, n, c]");
-    const char *input = lstm_gate(definition, 0);
-    const char *forget =
-        attribute_flag(cx, definition->layer, "coupled") ? cx_format(cx, "(1 - %s)", input) : lstm_gate(definition, 2);
-    const char *cell = cx_format(cx, "%s * state[1, n, j] + %s * %s", forget, input, lstm_gate(definition, 3));
-    define_state(definition, 1, clipped(cx, definition->layer, "cell_clip", cell));
-    define_state(
-        definition, 0,
-        cx_format(cx, "%s * %s", lstm_gate(definition, 1), apply_function(cx, definition->layer, 2, "state[1, n, j]")));
-    text_close(&definition->body);
+    const Layer *layer = definition->layer;
+    Step step = define_steps(definition);
+    const Buffer *totals = define_gates(&step, "total", 0, 4, NULL);
+    begin_statement(&step, "j", 1);
+    const Expr *input = gate_value(&step, totals, 0);
+    const Expr *forget =
+        attribute_flag(cx, layer, "coupled") ? FORMULA(cx, "1 - a", input) : gate_value(&step, totals, 2);
+    const Expr *cell =
+        FORMULA(cx, "a * b + c * d", forget, state_at(&step, 1, step.j), input, gate_value(&step, totals, 3));
+    define_state(&step, 1, clipped(cx, layer, "cell_clip", cell));
+    begin_statement(&step, "j", 1);
+    const Expr *output = gate_value(&step, totals, 1);
+    define_state(&step, 0, expr_mul(cx, output, apply_function(cx, layer, 2, state_at(&step, 1, step.j))));
 }
 
 const Operator recurrent_operators[] = {

@@ -13,24 +13,30 @@ static void set_reduced_shape(Context *cx, const Layer *layer, unsigned reduced,
             result->shape[result->rank++] = reduced >> axis & 1 ? 1 : x->shape[axis];
 }
 
-static const char *reduced_target(Definition *definition, unsigned reduced)
+/* The indices of the axes that stay are the result's, and the others' come after them. */
+static const Expr *define_reduction(Definition *definition, Op op, bool widens)
 {
     Context *cx = definition->cx;
-    int rank = definition->layer->inputs.items[0]->rank;
-    NameList kept = {0};
-    for (int axis = 0; axis < rank; axis++)
-        if (!(reduced >> axis & 1) || definition->result->rank == rank)
-            vec_push(cx, &kept, reduced >> axis & 1 ? "0" : axis_index(cx, axis));
-    return element_text(cx, "y", kept);
-}
-
-static const char *reduce_text(Context *cx, const char *reduction, const Tensor *x, unsigned reduced, const char *term)
-{
-    NameList ranges = {0};
-    for (int axis = 0; axis < x->rank; axis++)
-        if (reduced >> axis & 1)
-            vec_push(cx, &ranges, cx_format(cx, "%s < %" PRId64, axis_index(cx, axis), x->shape[axis]));
-    return ranges.count ? cx_format(cx, "%s[%s](%s)", reduction, text_join(cx, ranges, ", "), term) : term;
+    Tensor *x = definition->layer->inputs.items[0];
+    unsigned reduced = attribute_axes(cx, definition->layer);
+    Subscripts source = {0};
+    ExprList over = {0};
+    for (int axis = 0, kept = 0; axis < x->rank; axis++) {
+        if (!(reduced >> axis & 1))
+            source.at[axis] = define_index(definition, cx_substring(cx, &AXIS_NAMES[axis], 1), x->shape[axis]);
+        if (source.at[axis] || definition->result->rank == x->rank)
+            definition->current.at[kept++] = source.at[axis] ? source.at[axis] : expr_index(cx, 0);
+    }
+    for (int axis = 0; axis < x->rank; axis++) {
+        if (source.at[axis])
+            continue;
+        source.at[axis] = define_index(definition, cx_substring(cx, &AXIS_NAMES[axis], 1), x->shape[axis]);
+        vec_push(cx, &over, source.at[axis]);
+    }
+    const Buffer *input = define_input(definition, "x", x);
+    const Expr *term =
+        widens ? expr_cast(cx, TYPE_I32, expr_load(cx, input, source.at)) : read_moved(definition, input, source.at);
+    return expr_reduce(cx, op, term, over.items, over.count);
 }
 
 bool infer_mean(Context *cx, const Layer *layer, Tensor *result)
@@ -54,22 +60,17 @@ static Multiplier mean_multiplier(double ratio, int64_t count)
 void define_mean(Definition *definition)
 {
     Context *cx = definition->cx;
-    Tensor *x = definition->layer->inputs.items[0];
-    const Tensor *y = definition->result;
-    unsigned reduced = attribute_axes(cx, definition->layer);
-    define_input(definition, "x", x);
+    const Tensor *x = definition->layer->inputs.items[0], *y = definition->result;
     int64_t count = tensor_elements(x) / tensor_elements(y);
-    const char *value = whole_element(cx, "x", x->rank);
-    value = reduce_text(cx, "sum", x, reduced, type_is_float(x->type) ? value : cx_format(cx, "i32(%s)", value));
+    const Expr *total = define_reduction(definition, OP_ADD, !type_is_float(x->type));
     if (type_is_float(x->type)) {
-        value = cx_format(cx, "%s / %" PRId64, value, count);
-    } else {
-        bool divides = !strcmp(definition->layer->op->name, "mean");
-        Multiplier multiplier = mean_multiplier(scale_of(x) / scale_of(y), divides ? count : 1);
-        value = define_rescale(definition, plus_constant(cx, value, -count * zero_point_of(x)), &multiplier, 1, NULL);
-        value = narrow_result(definition, value, zero_point_of(y));
+        define_result(definition, expr_with(cx, OP_DIV, total, count));
+        return;
     }
-    text_line(&definition->body, "%s = %s", reduced_target(definition, reduced), value);
+    bool divides = !strcmp(definition->layer->op->name, "mean");
+    Multiplier multiplier = mean_multiplier(scale_of(x) / scale_of(y), divides ? count : 1);
+    total = plus_constant(cx, total, -count * zero_point_of(x));
+    define_narrowed(definition, define_rescale(definition, total, &multiplier, 1, NULL));
 }
 
 static bool require_numbers(Context *cx, const Tensor *x)
@@ -91,15 +92,17 @@ static bool infer_extreme(Context *cx, const Layer *layer, Tensor *result)
 }
 
 /* The operator's name ends in that of the reduction. */
+static Op reduction_named(const Layer *layer)
+{
+    Op op = 0;
+    while (!(op_facts[op].properties & REDUCES) || !text_ends_with(layer->op->name, op_reduction_name(op)))
+        op++;
+    return op;
+}
+
 static void define_reduce(Definition *definition)
 {
-    Context *cx = definition->cx;
-    const Layer *layer = definition->layer;
-    Tensor *x = layer->inputs.items[0];
-    unsigned reduced = attribute_axes(cx, layer);
-    const char *term = define_moved(definition, "x", x, axis_indices(cx, x->rank));
-    text_line(&definition->body, "%s = %s", reduced_target(definition, reduced),
-              reduce_text(cx, layer->op->name + sizeof "reduce", x, reduced, term));
+    define_result(definition, define_reduction(definition, reduction_named(definition->layer), false));
 }
 
 static bool infer_position(Context *cx, const Layer *layer, Tensor *result)
@@ -112,47 +115,42 @@ static bool infer_position(Context *cx, const Layer *layer, Tensor *result)
     return require_numbers(cx, x) && (x->quantization.count <= 1 || require_quantized(cx, x));
 }
 
-/* Sees `x` as [before, along, after] of the axis, and the result likewise. Opens the loops over `i` and `k`. */
-static int64_t open_lines(Definition *definition, int64_t result_length)
+/* `x` as [before, along, after] of the axis, within loops over the first and the last. */
+typedef struct Line {
+    const Buffer *x;
+    const Expr *i, *k;
+    int64_t length;
+} Line;
+
+static Line define_lines(Definition *definition)
 {
-    Context *cx = definition->cx;
-    Tensor *x = definition->layer->inputs.items[0];
-    int axis = attribute_axis(cx, definition->layer);
+    const Tensor *x = definition->layer->inputs.items[0];
+    int axis = attribute_axis(definition->cx, definition->layer);
     int64_t shape[] = {1, 1, 1};
     for (int i = 0; i < x->rank; i++)
         shape[(i >= axis) + (i > axis)] *= x->shape[i];
-    define_input(definition, "x", tensor_reshaped(cx, x, 3, shape));
-    definition->result = tensor_reshaped(cx, definition->result, 3, (int64_t[]){shape[0], result_length, shape[2]});
-    text_open(&definition->body, "for i < %" PRId64, shape[0]);
-    text_open(&definition->body, "for k < %" PRId64, shape[2]);
-    return shape[1];
+    int64_t result_shape[] = {shape[0], tensor_elements(definition->result) / shape[0] / shape[2], shape[2]};
+    const Buffer *lines = define_reshaped(definition, 3, shape, result_shape);
+    const Expr *i = define_loop(definition, "i", shape[0]), *k = define_loop(definition, "k", shape[2]);
+    return (Line){lines, i, k, shape[1]};
 }
 
-static void close_lines(Definition *definition)
-{
-    text_close(&definition->body);
-    text_close(&definition->body);
-}
-
-/* The operator's name ends in `max` or `min`. The position stays in range even if NaNs hide the extreme. */
+/* A NaN is the extreme of either kind, as in NumPy. */
 static void define_position(Definition *definition)
 {
-    const Layer *layer = definition->layer;
-    bool last = attribute_flag(definition->cx, layer, "last");
-    const char *type = type_name(definition->result->type);
-    int64_t length = open_lines(definition, 1);
-    text_line(&definition->body, "let best = %s[j < %" PRId64 "](x[i, j, k])", layer->op->name + sizeof "arg", length);
-    text_line(&definition->body, "y[i, 0, k] = %s[j < %" PRId64 "](if x[i, j, k] == best then %s(j) else %" PRId64 ")",
-              last ? "max" : "min", length, type, last ? 0 : length - 1);
-    close_lines(definition);
-}
-
-static int64_t top_count(Context *cx, const Layer *layer)
-{
-    int64_t counts[MAX_RANK] = {1};
-    if (attribute_integers(cx, layer, "count", 1, counts) > 1)
-        attribute_fail(cx, attribute_find(layer, "count"), "`count` must be one number");
-    return counts[0];
+    Context *cx = definition->cx;
+    bool last = attribute_flag(cx, definition->layer, "last");
+    Type type = definition->result->type;
+    Line line = define_lines(definition);
+    const Expr *j = define_index(definition, "j", line.length);
+    const Expr *best = expr_reduce(cx, reduction_named(definition->layer), AT(cx, line.x, line.i, j, line.k), &j, 1);
+    best = define_let(definition, "best", best);
+    j = define_index(definition, "j", line.length);
+    const Expr *found =
+        FORMULA(cx, type_is_float(best->type) ? "a == b or a != a" : "a == b", AT(cx, line.x, line.i, j, line.k), best);
+    const Expr *term = expr_select(cx, found, expr_cast(cx, type, j), expr_int(cx, type, last ? 0 : line.length - 1));
+    definition->current = (Subscripts){{line.i, expr_index(cx, 0), line.k}};
+    define_result(definition, expr_reduce(cx, last ? OP_MAX : OP_MIN, term, &j, 1));
 }
 
 static bool infer_top(Context *cx, const Layer *layer, Tensor *result)
@@ -164,7 +162,7 @@ static bool infer_top(Context *cx, const Layer *layer, Tensor *result)
         return false;
     take_shape(result, x);
     result->type = TYPE_I64;
-    result->shape[axis] = top_count(cx, layer);
+    result->shape[axis] = attribute_integer(cx, layer, "count", 1, 1);
     return result->shape[axis] <= x->shape[axis] ||
            cx_fail(cx, "`%s` has only %" PRId64 " elements along axis %d", x->name, x->shape[axis], axis);
 }
@@ -173,21 +171,20 @@ static bool infer_top(Context *cx, const Layer *layer, Tensor *result)
 static void define_top(Definition *definition)
 {
     Context *cx = definition->cx;
-    Text *body = &definition->body;
-    int64_t count = top_count(cx, definition->layer), length = open_lines(definition, count);
-    text_line(body, "let taken: bool[%" PRId64 "]", length);
-    text_line(body, "taken[j] = false");
-    text_open(body, "for r < %" PRId64, count);
-    text_line(body, "let at: i64 = -1");
-    text_line(body, "let best = x[i, 0, k]");
-    text_open(body, "for j < %" PRId64, length);
-    text_line(body, "if not taken[j] and (at < 0 or x[i, j, k] %c best) { best = x[i, j, k]; at = i64(j) }",
-              attribute_flag(cx, definition->layer, "smallest") ? '<' : '>');
-    text_close(body);
-    text_line(body, "mark: taken[at] = true");
-    text_line(body, "y[i, r, k] = at");
-    text_close(body);
-    close_lines(definition);
+    Line line = define_lines(definition);
+    const Buffer *taken = define_local(definition, "taken", TYPE_BOOL, 1, &line.length);
+    define_store(definition, NULL, AT(cx, taken, define_index(definition, "j", line.length)), expr_bool(cx, false));
+    const Expr *round = define_loop(definition, "r", attribute_integer(cx, definition->layer, "count", 1, 1));
+    const Expr *at = define_let(definition, "at", expr_int(cx, TYPE_I64, -1));
+    const Expr *best = define_let(definition, "best", AT(cx, line.x, line.i, expr_index(cx, 0), line.k));
+    const Expr *j = define_index(definition, "j", line.length), *element = AT(cx, line.x, line.i, j, line.k);
+    const Expr *beats =
+        expr_binary(cx, attribute_flag(cx, definition->layer, "smallest") ? OP_LT : OP_GT, element, best);
+    const Stmt *take = stmt_then(cx, stmt_store(cx, best, element), stmt_store(cx, at, expr_cast(cx, TYPE_I64, j)));
+    define_statement(definition,
+                     stmt_guard(cx, FORMULA(cx, "not a and (b < 0 or c)", AT(cx, taken, j), at, beats), take));
+    define_store(definition, "mark", AT(cx, taken, at), expr_bool(cx, true));
+    define_store(definition, NULL, AT(cx, definition->y, line.i, round, line.k), at);
 }
 
 static bool infer_running_sum(Context *cx, const Layer *layer, Tensor *result)
@@ -201,13 +198,13 @@ static bool infer_running_sum(Context *cx, const Layer *layer, Tensor *result)
 static void define_running_sum(Definition *definition)
 {
     Context *cx = definition->cx;
-    const Layer *layer = definition->layer;
-    int64_t length = open_lines(definition, layer->inputs.items[0]->shape[attribute_axis(cx, layer)]);
-    const char *steps[] = {"total = total + x[i, j, k]", "y[i, j, k] = total"};
-    bool exclusive = attribute_flag(cx, layer, "exclusive");
-    text_line(&definition->body, "let total: %s = 0", type_name(definition->result->type));
-    text_line(&definition->body, "for j < %" PRId64 " { %s; %s }", length, steps[exclusive], steps[!exclusive]);
-    close_lines(definition);
+    Line line = define_lines(definition);
+    const Expr *total = define_let(definition, "total", expr_int(cx, line.x->type, 0));
+    const Expr *j = define_index(definition, "j", line.length);
+    const Stmt *steps[] = {stmt_update(cx, total, OP_ADD, AT(cx, line.x, line.i, j, line.k)),
+                           stmt_store(cx, AT(cx, definition->y, line.i, j, line.k), total)};
+    bool exclusive = attribute_flag(cx, definition->layer, "exclusive");
+    define_statement(definition, stmt_then(cx, steps[exclusive], steps[!exclusive]));
 }
 
 static bool infer_norm(Context *cx, const Layer *layer, Tensor *result)
@@ -219,33 +216,21 @@ static bool infer_norm(Context *cx, const Layer *layer, Tensor *result)
            require_float(cx, layer, result);
 }
 
-static void define_norm(Definition *definition, bool centres)
+static void define_norm(Definition *definition)
 {
     Context *cx = definition->cx;
-    Text *body = &definition->body;
-    Tensor *x = definition->layer->inputs.items[0];
-    int64_t length = x->shape[x->rank - 1], shape[] = {tensor_elements(x) / length, length};
-    const char *value = centres ? "(x[i, j] - middle)" : "x[i, j]";
-    double epsilon = attribute_real(cx, definition->layer, "epsilon", 1e-5);
-    define_input(definition, "x", tensor_reshaped(cx, x, 2, shape));
-    definition->result = tensor_reshaped(cx, definition->result, 2, shape);
-    text_open(body, "for i < %" PRId64, shape[0]);
-    if (centres)
-        text_line(body, "let middle = sum[j < %" PRId64 "](x[i, j]) / %" PRId64, length, length);
-    text_line(body, "let factor = 1 / sqrt(sum[j < %" PRId64 "](%s * %s) / %" PRId64 " + %s)", length, value, value,
-              length, text_of_real(cx, epsilon, x->type == TYPE_F32));
-    text_line(body, "y[i, j] = %s * factor", value);
-    text_close(body);
-}
-
-static void define_layer_norm(Definition *definition)
-{
-    define_norm(definition, true);
-}
-
-static void define_rms_norm(Definition *definition)
-{
-    define_norm(definition, false);
+    const Buffer *x = define_rows(definition);
+    const Expr *middle = NULL, *count = expr_cast(cx, x->type, x->shape[1]);
+    if (!strcmp(definition->layer->op->name, "layer_norm"))
+        middle =
+            LET(definition, "middle", "a / b", reduce_row(definition, OP_ADD, define_in_row(definition, x)), count);
+    const Expr *value = define_in_row(definition, x);
+    value = middle ? expr_sub(cx, value, middle) : value;
+    const Expr *squares = reduce_row(definition, OP_ADD, expr_mul(cx, value, value));
+    const Expr *epsilon = real_number(cx, x->type, attribute_real(cx, definition->layer, "epsilon", 1e-5));
+    const Expr *factor = LET(definition, "factor", "1 / sqrt(a / b + c)", squares, count, epsilon);
+    value = define_in_row(definition, x);
+    define_result(definition, expr_mul(cx, middle ? expr_sub(cx, value, middle) : value, factor));
 }
 
 const Operator reduction_operators[] = {
@@ -262,8 +247,8 @@ const Operator reduction_operators[] = {
      "Where the `count` largest, or `smallest`, are, in order; of equals the first comes first"},
     {"running_sum", 1, 1, "axis exclusive", infer_running_sum, define_running_sum, OPERATOR_ANY_LAYOUT,
      "The sum up to each element, which `exclusive` leaves out"},
-    {"layer_norm", 1, 1, "epsilon", infer_norm, define_layer_norm, 0,
+    {"layer_norm", 1, 1, "epsilon", infer_norm, define_norm, 0,
      "`(x - mean) / sqrt(variance + epsilon)` over the last axis. A `mul` and an `add` after it are fused in"},
-    {"rms_norm", 1, 1, "epsilon", infer_norm, define_rms_norm, 0, "The same, without taking off the mean"},
+    {"rms_norm", 1, 1, "epsilon", infer_norm, define_norm, 0, "The same, without taking off the mean"},
     {0},
 };

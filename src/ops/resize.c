@@ -31,14 +31,13 @@ enum { MOST_WRITTEN_TAPS = 4, MOST_TABLE_ENTRIES = 1 << 24 };
 
 static Resize resize_of(Context *cx, const Layer *layer)
 {
-    Resize resize = {.axis = attribute_axis(cx, layer), .output = 1, .taps = 1};
-    int64_t size[MAX_RANK];
-    if (attribute_integers(cx, layer, "size", 1, size) != 1)
+    Resize resize = {.axis = attribute_axis(cx, layer), .taps = 1};
+    resize.output = attribute_integer(cx, layer, "size", 1, 1);
+    if (!attribute_find(layer, "size"))
         cx_fail(cx, "resize needs one `size`, such as size=32");
     if (cx->failed)
         return resize;
     resize.input = layer->inputs.items[0]->shape[resize.axis];
-    resize.output = size[0];
     resize.filter = (Filter)attribute_choice(cx, layer, "filter", "nearest linear cubic");
     resize.grid = (Grid)attribute_choice(cx, layer, "grid",
                                          "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric "
@@ -125,26 +124,23 @@ static void fill_taps(const Resize *resize, double source, int32_t *positions, d
         weights[tap] /= total;
 }
 
-static const char *tap_text(Definition *definition, const Resize *resize, const char *tap, bool defines)
+/* `weights` is NULL for the nearest element. */
+static const Expr *define_taps(Definition *definition, const Resize *resize, const Buffer *x, const Buffer *positions,
+                               const Buffer *weights)
 {
     Context *cx = definition->cx;
-    Tensor *x = definition->layer->inputs.items[0];
-    NameList subscripts = axis_indices(cx, x->rank);
-    const char *entry = cx_format(cx, "%s + %s", times_constant(cx, subscripts.items[resize->axis], resize->taps), tap);
-    subscripts.items[resize->axis] = cx_format(cx, "positions[%s]", entry);
-    const char *element = defines ? define_moved(definition, "x", x, subscripts) : element_text(cx, "x", subscripts);
-    return resize->filter == FILTER_NEAREST ? element : cx_format(cx, "weights[%s] * %s", entry, element);
-}
-
-static const char *define_taps(Definition *definition, const Resize *resize)
-{
-    Context *cx = definition->cx;
-    if (resize->taps > MOST_WRITTEN_TAPS)
-        return cx_format(cx, "sum[c < %" PRId64 "](%s)", resize->taps, tap_text(definition, resize, "c", true));
-    NameList terms = {0};
-    for (int tap = 0; tap < resize->taps; tap++)
-        vec_push(cx, &terms, tap_text(definition, resize, cx_format(cx, "%d", tap), tap == 0));
-    return text_join(cx, terms, " + ");
+    Subscripts source = result_axes(definition);
+    const Expr *first = times_constant(cx, source.at[resize->axis], resize->taps), *total = NULL;
+    const Expr *index = resize->taps > MOST_WRITTEN_TAPS ? define_index(definition, "c", resize->taps) : NULL;
+    for (int tap = 0; tap < (index ? 1 : resize->taps); tap++) {
+        const Expr *entry = expr_add(cx, first, index ? index : expr_index(cx, tap));
+        const Expr *weight = weights ? AT(cx, weights, entry) : NULL;
+        source.at[resize->axis] = AT(cx, positions, entry);
+        const Expr *term = read_moved(definition, x, source.at);
+        term = weight ? expr_mul(cx, weight, term) : term;
+        total = total ? expr_add(cx, total, term) : term;
+    }
+    return index ? expr_reduce(cx, OP_ADD, total, &index, 1) : total;
 }
 
 static void define_resize(Definition *definition)
@@ -166,14 +162,15 @@ static void define_resize(Definition *definition)
     for (int64_t i = 0; i < count; i++)
         singles[i] = (float)weights[i];
     Type type = definition->result->type;
-    const char *value = define_taps(definition, &resize);
-    define_constant(definition, "positions", TYPE_I32, count, positions);
+    const Buffer *x = define_input(definition, "x", definition->layer->inputs.items[0]);
+    const Buffer *table = define_constant(definition, "positions", TYPE_I32, count, positions), *factors = NULL;
     if (resize.filter != FILTER_NEAREST)
-        define_constant(definition, "weights", type, count, type == TYPE_F32 ? (void *)singles : weights);
+        factors = define_constant(definition, "weights", type, count, type == TYPE_F32 ? (void *)singles : weights);
+    const Expr *value = define_taps(definition, &resize, x, table, factors);
     if (resize.grid == GRID_CROP) {
-        define_constant(definition, "inside", TYPE_BOOL, resize.output, inside);
-        value = cx_format(cx, "if inside[%s] then %s else %s", axis_index(cx, resize.axis), value,
-                          text_of_real(cx, attribute_real(cx, definition->layer, "outside", 0), type == TYPE_F32));
+        const Buffer *flags = define_constant(definition, "inside", TYPE_BOOL, resize.output, inside);
+        const Expr *outside = real_number(cx, type, attribute_real(cx, definition->layer, "outside", 0));
+        value = expr_select(cx, AT(cx, flags, definition->current.at[resize.axis]), value, outside);
     }
     define_result(definition, value);
 }

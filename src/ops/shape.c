@@ -25,11 +25,9 @@ static bool infer_reshape(Context *cx, const Layer *layer, Tensor *result)
 
 static void define_copy(Definition *definition)
 {
-    Context *cx = definition->cx;
     int64_t count = tensor_elements(definition->result);
-    define_input(definition, "x", tensor_reshaped(cx, definition->layer->inputs.items[0], 1, &count));
-    definition->result = tensor_reshaped(cx, definition->result, 1, &count);
-    text_line(&definition->body, "y[i] = x[i]");
+    const Buffer *x = define_reshaped(definition, 1, &count, &count);
+    define_result(definition, AT(definition->cx, x, result_axes(definition).at[0]));
 }
 
 static bool infer_transpose(Context *cx, const Layer *layer, Tensor *result)
@@ -50,23 +48,23 @@ static bool infer_transpose(Context *cx, const Layer *layer, Tensor *result)
 
 static void define_transpose(Definition *definition)
 {
-    Context *cx = definition->cx;
     int64_t order[MAX_RANK];
-    NameList subscripts = axis_indices(cx, attribute_integers(cx, definition->layer, "order", 0, order));
-    for (int axis = 0; axis < subscripts.count; axis++)
-        subscripts.items[order[axis]] = axis_index(cx, axis);
-    define_result(definition, define_moved(definition, "x", definition->layer->inputs.items[0], subscripts));
+    int rank = attribute_integers(definition->cx, definition->layer, "order", 0, order);
+    Subscripts current = result_axes(definition), source = current;
+    for (int axis = 0; axis < rank; axis++)
+        source.at[order[axis]] = current.at[axis];
+    define_result(definition,
+                  read_moved(definition, define_input(definition, "x", definition->layer->inputs.items[0]), source.at));
 }
 
 static bool infer_strided(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
-    int64_t strides[MAX_RANK], offset[MAX_RANK] = {0};
+    int64_t strides[MAX_RANK], offset = attribute_integer(cx, layer, "offset", 0, 0);
     result->rank = attribute_integers(cx, layer, "shape", 1, result->shape);
-    if (result->rank < 0 || attribute_integers(cx, layer, "strides", -INT32_MAX, strides) != result->rank ||
-        attribute_integers(cx, layer, "offset", 0, offset) > 1)
-        return cx_fail(cx, "strided needs a `shape`, as many `strides`, and at most one `offset`");
-    int64_t ends[2] = {offset[0], offset[0]}, count = tensor_elements(x);
+    if (result->rank < 0 || attribute_integers(cx, layer, "strides", -INT32_MAX, strides) != result->rank)
+        return cx_fail(cx, "strided needs a `shape`, and as many `strides`");
+    int64_t ends[2] = {offset, offset}, count = tensor_elements(x);
     for (int axis = 0; axis < result->rank && ends[0] >= 0 && ends[1] < count; axis++)
         ends[strides[axis] > 0] += strides[axis] * (result->shape[axis] - 1);
     if (ends[0] < 0 || ends[1] >= count)
@@ -78,15 +76,14 @@ static void define_strided(Definition *definition)
 {
     Context *cx = definition->cx;
     Tensor *x = definition->layer->inputs.items[0];
-    int64_t strides[MAX_RANK], offset[MAX_RANK] = {0}, count = tensor_elements(x);
+    int64_t strides[MAX_RANK], count = tensor_elements(x);
     int rank = attribute_integers(cx, definition->layer, "strides", -INT32_MAX, strides);
-    attribute_integers(cx, definition->layer, "offset", 0, offset);
-    NameList terms = {0}, position = {0};
+    const Expr *position = expr_index(cx, 0);
     for (int axis = 0; axis < rank; axis++)
-        if (strides[axis])
-            vec_push(cx, &terms, times_constant(cx, axis_index(cx, axis), strides[axis]));
-    vec_push(cx, &position, plus_constant(cx, terms.count ? text_join(cx, terms, " + ") : "0", offset[0]));
-    define_result(definition, define_moved(definition, "x", tensor_reshaped(cx, x, 1, &count), position));
+        position = expr_add(cx, position, times_constant(cx, result_axes(definition).at[axis], strides[axis]));
+    position = plus_constant(cx, position, attribute_integer(cx, definition->layer, "offset", 0, 0));
+    define_result(definition,
+                  read_moved(definition, define_input(definition, "x", tensor_reshaped(cx, x, 1, &count)), &position));
 }
 
 static bool infer_concat(Context *cx, const Layer *layer, Tensor *result)
@@ -110,18 +107,15 @@ static void define_concat(Definition *definition)
 {
     Context *cx = definition->cx;
     const Layer *layer = definition->layer;
-    int axis = attribute_axis(cx, layer), rank = definition->result->rank;
+    int axis = attribute_axis(cx, layer);
     int64_t start = 0;
     for (int i = 0; i < layer->inputs.count; i++) {
         Tensor *part = layer->inputs.items[i];
-        NameList target = axis_indices(cx, rank);
-        for (int loop = 0; loop < rank; loop++)
-            text_open(&definition->body, "for %s < %" PRId64, target.items[loop], part->shape[loop]);
-        target.items[axis] = plus_constant(cx, target.items[axis], start);
-        const char *element = define_moved(definition, cx_format(cx, "x%d", i), part, axis_indices(cx, rank));
-        text_line(&definition->body, "part%d: %s = %s", i, element_text(cx, "y", target), element);
-        for (int loop = 0; loop < rank; loop++)
-            text_close(&definition->body);
+        Subscripts source = define_axes(definition, AXIS_NAMES, part), target = source;
+        target.at[axis] = plus_constant(cx, source.at[axis], start);
+        const Expr *element =
+            read_moved(definition, define_input(definition, cx_format(cx, "x%d", i), part), source.at);
+        define_store(definition, cx_format(cx, "part%d", i), expr_load(cx, definition->y, target.at), element);
         start += part->shape[axis];
     }
 }
@@ -154,30 +148,29 @@ static bool infer_pad(Context *cx, const Layer *layer, Tensor *result)
 }
 
 /* Where a position that may lie outside `size` elements reads from. */
-static const char *padded_source(Context *cx, PadMode mode, const char *position, int64_t size)
+static const Expr *padded_source(Context *cx, PadMode mode, const Expr *position, int64_t size)
 {
     int64_t period = mode == PAD_SYMMETRIC ? 2 * size : 2 * size - 2;
-    const char *phase = cx_format(cx, "(%s) %% %" PRId64, position, period);
     switch (mode) {
     case PAD_CONSTANT: break;
-    case PAD_EDGE: return cx_format(cx, "min(max(%s, 0), %" PRId64 ")", position, size - 1);
-    case PAD_WRAP: return cx_format(cx, "(%s) %% %" PRId64, position, size);
+    case PAD_EDGE: return clamp_between(cx, position, 0, size - 1);
+    case PAD_WRAP: return expr_with(cx, OP_MOD, position, size);
     case PAD_REFLECT:
     case PAD_SYMMETRIC:
-        return size == 1 ? "0"
-                         : cx_format(cx, "min(%s, %" PRId64 " - %s)", phase, period - (mode == PAD_SYMMETRIC), phase);
+        return size == 1 ? expr_index(cx, 0)
+                         : FORMULA(cx, "min(a % b, c - a % b)", position, expr_index(cx, period),
+                                   expr_index(cx, period - (mode == PAD_SYMMETRIC)));
     }
     return position;
 }
 
-static const char *define_padding_value(Definition *definition)
+static const Expr *define_padding_value(Definition *definition)
 {
-    Context *cx = definition->cx;
     const Tensor *y = definition->result;
-    if (definition->layer->inputs.count > 1)
-        return define_moved(definition, "value", tensor_reshaped(cx, definition->layer->inputs.items[1], 0, NULL),
-                            (NameList){0});
-    return scalar_text(cx, y->type, (Scalar){.integer = y->quantization.count ? y->quantization.zero_points[0] : 0});
+    if (definition->layer->inputs.count == 1)
+        return expr_int(definition->cx, y->type, y->quantization.count ? y->quantization.zero_points[0] : 0);
+    Tensor *value = tensor_reshaped(definition->cx, definition->layer->inputs.items[1], 0, NULL);
+    return read_moved(definition, define_input(definition, "value", value), NULL);
 }
 
 static void define_pad(Definition *definition)
@@ -185,21 +178,21 @@ static void define_pad(Definition *definition)
     Context *cx = definition->cx;
     Tensor *x = definition->layer->inputs.items[0];
     Padding padding = padding_of(cx, definition->layer);
-    NameList subscripts = axis_indices(cx, x->rank), inside = {0};
+    Subscripts source = result_axes(definition);
+    const Expr *inside = expr_bool(cx, true);
     for (int axis = 0; axis < x->rank; axis++) {
-        const char *index = subscripts.items[axis];
+        const Expr *index = source.at[axis];
         int64_t before = padding.before[axis];
         if (before)
-            vec_push(cx, &inside, cx_format(cx, "%s >= %" PRId64, index, before));
+            inside = expr_and(cx, inside, expr_with(cx, OP_GE, index, before));
         if (padding.after[axis])
-            vec_push(cx, &inside, cx_format(cx, "%s < %" PRId64, index, before + x->shape[axis]));
+            inside = expr_and(cx, inside, expr_with(cx, OP_LT, index, before + x->shape[axis]));
         if (before || padding.after[axis])
-            subscripts.items[axis] = padded_source(cx, padding.mode, plus_constant(cx, index, -before), x->shape[axis]);
+            source.at[axis] = padded_source(cx, padding.mode, plus_constant(cx, index, -before), x->shape[axis]);
     }
-    const char *element = define_moved(definition, "x", x, subscripts);
-    if (padding.mode == PAD_CONSTANT && inside.count)
-        element = cx_format(cx, "if %s then %s else %s", text_join(cx, inside, " and "), element,
-                            define_padding_value(definition));
+    const Expr *element = read_moved(definition, define_input(definition, "x", x), source.at);
+    if (padding.mode == PAD_CONSTANT && !expr_is_int(inside, 1))
+        element = expr_select(cx, inside, element, define_padding_value(definition));
     define_result(definition, element);
 }
 

@@ -64,62 +64,50 @@ static const int32_t *exp_table(Context *cx, double step)
 
 /* The reciprocal of the normalised total is three Newton steps from the line 48/17 - 32/17 * x, with 29 fraction
  * bits. With fewer than four leading zeros the total is so large that every result rounds to 0. */
-static void define_quantized_row(Definition *definition, int64_t length)
+static void define_quantized_row(Definition *definition, const Buffer *x, const Expr *top, double step)
 {
     Context *cx = definition->cx;
-    Text *body = &definition->body;
-    const char *power = "powers[i32(top) - i32(x[i, j])]";
-    const char *term = cx_format(cx, "round_shift(%s, %d)", power, TOTAL_INTEGER_BITS);
-    if (length < 1 << TOTAL_INTEGER_BITS)
-        text_line(body, "let total = sum[j < %" PRId64 "](%s)", length, term);
-    else
-        text_line(body, "let total = i32(min(sum[j < %" PRId64 "](i64(%s)), %d))", length, term, INT32_MAX);
-    text_line(body, "let zeros = clz(total)");
-    text_line(body, "let normal = total << (zeros - 1)");
-    text_line(body, "let guess0 = 1515870810 + qmul(normal, -1010580540)");
-    for (int step = 0; step < 3; step++)
-        text_line(body, "let guess%d = guess%d + 4 * qmul(guess%d, 536870912 - qmul(normal, guess%d))", step + 1, step,
-                  step, step);
-    text_line(body, "let inverse = if zeros < 4 then 0 else if guess3 >= 1073741824 then %d else 2 * guess3",
-              INT32_MAX);
-    const char *share = cx_format(cx, "round_shift(qmul(inverse, %s), 35 - zeros)", power);
-    text_line(body, "y[i, j] = %s", narrow_result(definition, share, zero_point_of(definition->result)));
+    const Buffer *powers = define_constant(definition, "powers", TYPE_I32, DISTANCE_COUNT, exp_table(cx, step));
+    const Expr *power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
+    const Expr *term = expr_with(cx, OP_ROUND_SHIFT, power, TOTAL_INTEGER_BITS);
+    bool is_long = definition->result->shape[1] >= 1 << TOTAL_INTEGER_BITS;
+    const Expr *total = reduce_row(definition, OP_ADD, is_long ? expr_cast(cx, TYPE_I64, term) : term);
+    total = LET(definition, "total", is_long ? "i32(min(a, 2147483647))" : "a", total);
+    const Expr *zeros = LET(definition, "zeros", "clz(a)", total);
+    const Expr *normal = LET(definition, "normal", "a << (b - 1)", total, zeros);
+    const Expr *guess = LET(definition, "guess0", "1515870810 + qmul(a, -1010580540)", normal);
+    for (int i = 1; i <= 3; i++)
+        guess = LET(definition, cx_format(cx, "guess%d", i), "a + 4 * qmul(a, 536870912 - qmul(b, a))", guess, normal);
+    const Expr *inverse =
+        LET(definition, "inverse", "if a < 4 then 0 else if b >= 1 << 30 then 2147483647 else 2 * b", zeros, guess);
+    power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
+    define_narrowed(definition, FORMULA(cx, "round_shift(qmul(a, b), 35 - c)", inverse, power, zeros));
 }
 
-static void define_float_row(Definition *definition, int64_t length, float beta)
+static void define_float_row(Definition *definition, const Buffer *x, const Expr *top, float beta)
 {
     Context *cx = definition->cx;
-    Text *body = &definition->body;
-    Type type = definition->result->type;
-    text_line(body, "let powers: %s[%" PRId64 "]", type_name(type), length);
-    if (beta == 1)
-        text_line(body, "powers[j] = exp(x[i, j] - top)");
-    else
-        text_line(body, "powers[j] = exp((x[i, j] - top) * %s)", text_of_real(cx, beta, type == TYPE_F32));
-    text_line(body, "let total = sum[j < %" PRId64 "](powers[j])", length);
-    text_line(body, "let share = 1 / total");
-    text_line(body, "y[i, j] = powers[j] * share");
+    const Buffer *powers = define_local(definition, "powers", x->type, 1, &definition->result->shape[1]);
+    const Expr *below = expr_sub(cx, define_in_row(definition, x), top);
+    const Expr *power = FORMULA(cx, beta == 1 ? "exp(a)" : "exp(a * b)", below, real_number(cx, x->type, beta));
+    define_store(definition, NULL, AT(cx, powers, definition->current.at[1]), power);
+    const Expr *total =
+        define_let(definition, "total", reduce_row(definition, OP_ADD, define_in_row(definition, powers)));
+    const Expr *share = LET(definition, "share", "1 / a", total);
+    define_result(definition, expr_mul(cx, define_in_row(definition, powers), share));
 }
 
 static void define_softmax(Definition *definition)
 {
-    Context *cx = definition->cx;
-    Tensor *x = definition->layer->inputs.items[0];
-    float beta = (float)attribute_real(cx, definition->layer, "beta", 1);
-    int64_t length = x->shape[x->rank - 1], shape[] = {tensor_elements(x) / length, length};
-    define_input(definition, "x", tensor_reshaped(cx, x, 2, shape));
-    definition->result = tensor_reshaped(cx, definition->result, 2, shape);
-    text_open(&definition->body, "for i < %" PRId64, shape[0]);
-    text_line(&definition->body, "let top = max[j < %" PRId64 "](x[i, j])", length);
-    if (type_is_float(x->type)) {
-        define_float_row(definition, length, beta);
-    } else if (x->type == TYPE_I16) {
-        define_wide_softmax_row(definition, length, beta * scale_of(x));
-    } else {
-        define_constant(definition, "powers", TYPE_I32, DISTANCE_COUNT, exp_table(cx, beta * scale_of(x)));
-        define_quantized_row(definition, length);
-    }
-    text_close(&definition->body);
+    float beta = (float)attribute_real(definition->cx, definition->layer, "beta", 1);
+    const Buffer *x = define_rows(definition);
+    const Expr *top = define_let(definition, "top", reduce_row(definition, OP_MAX, define_in_row(definition, x)));
+    if (type_is_float(x->type))
+        define_float_row(definition, x, top, beta);
+    else if (x->type == TYPE_I16)
+        define_wide_softmax_row(definition, x, top, beta * scale_of(definition->layer->inputs.items[0]));
+    else
+        define_quantized_row(definition, x, top, beta * scale_of(definition->layer->inputs.items[0]));
 }
 
 const Operator softmax_operators[] = {

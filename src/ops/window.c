@@ -1,5 +1,7 @@
 #include "ops/window.h"
 
+#include "ir/linear.h"
+
 bool attribute_pair(Context *cx, const Layer *layer, const char *keyword, int64_t *pair)
 {
     int64_t values[MAX_RANK];
@@ -19,15 +21,10 @@ int64_t window_span(const WindowAxis *axis)
     return (axis->taps - 1) * axis->dilation + 1;
 }
 
-static int64_t at_least_zero(int64_t value)
-{
-    return value > 0 ? value : 0;
-}
-
 static void pad_to_same_size(WindowAxis *axis)
 {
-    int64_t positions = (axis->input + axis->stride - 1) / axis->stride;
-    int64_t total = at_least_zero((positions - 1) * axis->stride + window_span(axis) - axis->input);
+    int64_t total =
+        int64_max((ceil_div(axis->input, axis->stride) - 1) * axis->stride + window_span(axis) - axis->input, 0);
     axis->before = total / 2;
     axis->after = total - axis->before;
 }
@@ -70,61 +67,32 @@ bool window_of(Context *cx, const Layer *layer, const int64_t *taps, Window *win
                            axis == window->axes ? "height" : "width", window_span(axis), x->name,
                            tensor_type_text(cx, x));
         axis->output = room / axis->stride + 1;
-        axis->after = at_least_zero(axis->after - room % axis->stride);
+        axis->after = int64_max(axis->after - room % axis->stride, 0);
     }
     return true;
 }
 
-bool window_pads(const Window *window)
-{
-    return window->axes[0].before || window->axes[0].after || window->axes[1].before || window->axes[1].after;
-}
-
 void window_set_shape(const Window *window, int64_t batch, int64_t channels, Tensor *result)
 {
-    result->rank = 4;
-    result->shape[0] = batch;
-    result->shape[1] = window->axes[0].output;
-    result->shape[2] = window->axes[1].output;
-    result->shape[3] = channels;
+    take_shape(result,
+               &(Tensor){.rank = 4, .shape = {batch, window->axes[0].output, window->axes[1].output, channels}});
 }
 
-const char *window_taps(Context *cx, const Window *window)
+Tap define_tap(Definition *definition, const char *names, const Window *window)
 {
-    return cx_format(cx, "r < %" PRId64 ", s < %" PRId64, window->axes[0].taps, window->axes[1].taps);
-}
-
-void window_position(Context *cx, const Window *window, const char **position)
-{
-    for (int i = 0; i < 2; i++)
-        position[i] = cx_format(cx, "%s + %s", times_constant(cx, i ? "v" : "h", window->axes[i].stride),
-                                times_constant(cx, i ? "s" : "r", window->axes[i].dilation));
-}
-
-const char *window_inside(Context *cx, const Window *window, const char *const *position)
-{
-    NameList inside = {0};
+    Context *cx = definition->cx;
+    Tap tap = {.inside = expr_bool(cx, true)};
+    definition->current = define_axes(definition, names, definition->result);
     for (int i = 0; i < 2; i++) {
         const WindowAxis *axis = &window->axes[i];
+        const Expr *start = times_constant(cx, definition->current.at[1 + i], axis->stride);
+        tap.over[i] = define_index(definition, i ? "s" : "r", axis->taps);
+        const Expr *padded = expr_add(cx, start, times_constant(cx, tap.over[i], axis->dilation));
+        tap.source[i] = plus_constant(cx, padded, -axis->before);
         if (axis->before)
-            vec_push(cx, &inside, cx_format(cx, "%s >= %" PRId64, position[i], axis->before));
+            tap.inside = expr_and(cx, tap.inside, expr_with(cx, OP_GE, padded, axis->before));
         if (axis->after)
-            vec_push(cx, &inside, cx_format(cx, "%s < %" PRId64, position[i], axis->before + axis->input));
+            tap.inside = expr_and(cx, tap.inside, expr_with(cx, OP_LT, padded, axis->before + axis->input));
     }
-    return inside.count ? text_join(cx, inside, " and ") : NULL;
-}
-
-const char *window_element(Context *cx, const Window *window, const char *const *position, const char *channel)
-{
-    return cx_format(cx, "x[n, %s, %s, %s]", plus_constant(cx, position[0], -window->axes[0].before),
-                     plus_constant(cx, position[1], -window->axes[1].before), channel);
-}
-
-const char *window_read(Context *cx, const Window *window, const char *const *position, const char *before_element,
-                        const char *after_element, const char *padding)
-{
-    const char *inside = window_inside(cx, window, position);
-    const char *element =
-        cx_format(cx, "%s%s%s", before_element, window_element(cx, window, position, "c"), after_element);
-    return inside ? cx_format(cx, "if %s then %s else %s", inside, element, padding) : element;
+    return tap;
 }

@@ -23,7 +23,7 @@ static inline void chart_begin(Text *page, const char *kind, int height_pixels)
 /* The layer whose kernel the page shows for this one. Its name, like any layer's, is safe in HTML as it is. */
 static inline const Layer *layer_shown_for(const Layer *layer)
 {
-    return layer->twin ? layer->twin : layer;
+    return layer->lowered.twin ? layer->lowered.twin : layer;
 }
 
 #endif

@@ -2,7 +2,7 @@
 
 #include "base/text.h"
 #include "compile/compile.h"
-#include "graph/passes.h"
+#include "graph/macs.h"
 
 #include <math.h>
 #include <string.h>
@@ -61,7 +61,7 @@ static Peak described_peak(Context *cx, const Target *target)
 
 static const char *probe_text(Context *cx, const Target *target, Type type)
 {
-    const char *data = type_is_float(type) ? type_name(type) : target_prefers_unsigned_data(target) ? "u8" : "i8";
+    const char *data = type_is_float(type) ? type_name(type) : target->prefers_unsigned_data ? "u8" : "i8";
     const char *weight = type_is_float(type) ? data : "i8", *sum = type_is_float(type) ? data : "i32";
     const char *x = cx_format(cx, "x: %s[%d, %d]", data, PROBE_ROWS, PROBE_TERMS);
     const char *w = cx_format(cx, "w: %s[%d, %d]", weight, PROBE_COLUMNS, PROBE_TERMS);
@@ -109,9 +109,9 @@ const Peak *const *peaks_of_layers(const Program *program, const Timing *timing,
     Peak *by_type = cx_array(cx, Peak, TYPE_COUNT);
     for (int i = 0; i < layers.count && !cx->failed; i++) {
         const Layer *layer = layers.items[i];
-        if (!layer->macs || !layer->kernel_inputs.count || timing->layers[i] <= 0)
+        if (!layer->macs || !layer->inputs.count || timing->layers[i] <= 0)
             continue;
-        Type type = layer->kernel_inputs.items[0]->type;
+        Type type = layer->inputs.items[0]->type;
         type = type_is_float(type) ? type : TYPE_I8;
         Peak *peak = &by_type[type];
         if (!peak->source)

@@ -12,7 +12,7 @@ typedef struct Peak {
 /* A simulator counts only the accelerator's cycles, so only its multiply-adds go with them. */
 static inline int64_t layer_costed_macs(const Layer *layer, const Timing *timing)
 {
-    return timing->cycle_model ? layer->offloaded_macs : layer->macs;
+    return timing->cycle_model ? layer->lowered.offloaded_macs : layer->macs;
 }
 
 /* One for each layer; NULL where the layer has no multiply-adds or no cost. It may measure, for about so long. */

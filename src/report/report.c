@@ -73,7 +73,7 @@ static void write_figures(Report *report)
     double least_cost = 0;
     for (int i = 0; i < report->graph->layers.count; i++) {
         macs += report->graph->layers.items[i]->macs;
-        offloaded_macs += report->graph->layers.items[i]->offloaded_macs;
+        offloaded_macs += report->graph->layers.items[i]->lowered.offloaded_macs;
         least_cost += cost_at_peak(report, i);
     }
     text_add(&report->page, "<div class=\"figures\">");
@@ -128,12 +128,13 @@ static void begin_section(Report *report, const char *anchor, const char *title,
 static void write_place(Report *report, const Layer *layer)
 {
     Text *page = &report->page;
-    text_printf(page, "<td class=\"place\"><span>%s</span> ", layer->offloaded_macs ? "accelerator" : "CPU");
-    if (layer->why_on_cpu)
-        text_add(page, html_escape(report->cx, layer->why_on_cpu));
-    else if (layer->offloaded_macs && layer->offloaded_macs < layer->macs)
+    text_printf(page, "<td class=\"place\"><span>%s</span> ", layer->lowered.offloaded_macs ? "accelerator" : "CPU");
+    if (layer->lowered.offloaded_macs && layer->lowered.offloaded_macs < layer->macs)
         text_printf(page, "for %s of its multiply-adds",
-                    html_percent(report->cx, (double)layer->offloaded_macs / (double)layer->macs));
+                    html_percent(report->cx, (double)layer->lowered.offloaded_macs / (double)layer->macs));
+    NameList remarks = remarks_lines(report->cx, layer->remarks);
+    vec_each (line, remarks)
+        text_printf(page, "<div class=\"remark\">%s</div>", html_escape(report->cx, *line));
 }
 
 static void write_row(Report *report, int position)
@@ -143,7 +144,7 @@ static void write_row(Report *report, int position)
     const Layer *layer = report->graph->layers.items[position];
     double cost = report->timing.layers[position], most = report->timing.layers[report->costliest];
     text_printf(page, "<tr class=\"%s\"><td><a href=\"#kernel-%s\">%s</a><td>%s",
-                layer->offloaded_macs ? "device" : "cpu", layer_shown_for(layer)->name, layer->name,
+                layer->lowered.offloaded_macs ? "device" : "cpu", layer_shown_for(layer)->name, layer->name,
                 tensor_type_text(cx, layer->outputs.items[0]));
     write_place(report, layer);
     text_printf(page, "<td class=\"number\">%s", layer->macs ? html_count(cx, layer->macs) : "");
@@ -212,16 +213,16 @@ static const char *kernel_c(const Report *report, const Layer *layer)
     BufferList overlapped = memory_overlapped(report->cx, layer);
     vec_each (buffer, overlapped)
         cfile_note_overlap(file, *buffer);
-    emit_kernel(file, layer->lowered);
+    emit_kernel(file, layer->lowered.proc, "");
     return cfile_kernels_text(file);
 }
 
 static const char *schedule_text(const Report *report, const Layer *layer)
 {
-    if (layer->strip_count)
+    if (layer->scheduled.strip_count)
         return cx_format(report->cx, "# A run of layers, in %lld strips, to meet the workspace limit.\n",
-                         (long long)layer->strip_count);
-    return print_schedule(report->cx, layer->name, layer->schedule);
+                         (long long)layer->scheduled.strip_count);
+    return print_schedule(report->cx, layer->name, layer->scheduled.steps);
 }
 
 static void write_kernel(Report *report, int position, NameList twins)
@@ -258,7 +259,7 @@ static void write_kernels(Report *report)
     }
     begin_section(report, "kernels", "Kernels", "each one's schedule and definition, beside its C");
     for (int i = 0; i < layers.count && !cx_should_stop(cx); i++)
-        if (!layers.items[i]->twin)
+        if (!layers.items[i]->lowered.twin)
             write_kernel(report, i, twins[i]);
 }
 

@@ -1,6 +1,8 @@
 /* Each buffer as a box: across, the layers that it lives through; upwards, its bytes in the workspace. */
 #include "report/charts.h"
 
+#include "graph/part.h"
+
 #include "base/map.h"
 
 #include <math.h>
@@ -23,7 +25,7 @@ typedef struct Lives {
 static void note_uses(Lives *lives, TensorList tensors, int position, const Layer *owner)
 {
     vec_each (tensor, tensors) {
-        const Tensor *storage = tensor_storage(*tensor);
+        const Tensor *storage = tensor_home(*tensor);
         Life *life = map_get(&lives->by_tensor, storage);
         if (!life && storage->offset_bytes >= 0 && !storage->data) {
             life = cx_copy(lives->cx, &(Life){storage, owner, position, position}, sizeof(Life));
@@ -43,8 +45,9 @@ static Lives find_lives(Context *cx, const Graph *graph)
         Layer *layer = graph->layers.items[i];
         note_uses(&lives, layer->inputs, i, NULL);
         note_uses(&lives, layer->outputs, i, NULL);
-        note_uses(&lives, layer->locals, i, layer);
-        note_uses(&lives, (TensorList){.items = &layer->scratch, .count = layer->scratch != NULL}, i, layer);
+        note_uses(&lives, layer->memory.locals, i, layer);
+        note_uses(&lives, (TensorList){.items = &layer->memory.scratch, .count = layer->memory.scratch != NULL}, i,
+                  layer);
     }
     note_uses(&lives, graph_sinks(cx, graph), graph->layers.count - 1, NULL);
     vec_each (state, graph->states)

@@ -4,11 +4,9 @@
 
 #include "run/project.h"
 
-typedef enum Product { PRODUCT_C, PRODUCT_STATIC, PRODUCT_SHARED, PRODUCT_MODEL_LIBRARY } Product;
-
 /* Writes NAME.c, NAME.h and NAME.json, the project's files, and for the other products libNAME.a, libNAME.so or
- * NAME.tar. On failure, writes nothing. */
-bool build_into(Context *cx, const Graph *graph, const BuildOptions *options, Product product, Project project,
-                const char *folder);
+ * NAME.tar. On failure, writes nothing. `compiled_from` gets the sources and headers that went into a library. */
+bool build_into(Context *cx, const Graph *graph, const BuildOptions *options, TnEmit kind, TnProject project,
+                const char *folder, NameList *compiled_from);
 
 #endif

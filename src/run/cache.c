@@ -1,36 +1,28 @@
 #include "run/cache.h"
 
-#include "base/file.h"
 #include "base/map.h"
 #include "base/text.h"
-#include "run/files.h"
+#include "run/publish.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
-#include <time.h>
 #include <unistd.h>
 
 enum { KEEP_SECONDS = 30 * 24 * 60 * 60 };
 
-/* Only files named so are the cache's to remove. Temporary folders are named so too. */
 #define PREFIX "tenon-"
+#define LIST_ENDING ".dependencies"
 
-uint64_t hash_text(uint64_t hash, const char *text)
+/* The user owns it, nobody else can write to it, and it is no link. */
+static bool is_private(const char *path)
 {
-    return hash_bytes(hash, text, strlen(text) + 1);
-}
-
-uint64_t hash_file(Context *cx, uint64_t hash, const char *path)
-{
-    size_t size_bytes = 0;
-    const uint8_t *bytes = path_resolve(cx, path) ? file_read(cx, path, &size_bytes) : NULL;
-    hash = hash_text(hash, cx_format(cx, "%s %zu", path, size_bytes));
-    return bytes ? hash_bytes(hash, bytes, size_bytes) : hash;
+    struct stat status;
+    return lstat(path, &status) == 0 && status.st_uid == geteuid() && !S_ISLNK(status.st_mode) &&
+           !(status.st_mode & (S_IWGRP | S_IWOTH));
 }
 
 static const char *folder_under(Context *cx, const char *variable, const char *rest)
@@ -39,87 +31,193 @@ static const char *folder_under(Context *cx, const char *variable, const char *r
     return value && *value ? path_join(cx, value, rest) : NULL;
 }
 
-static void remove_cache(void *cache)
+/* Of a folder and those above it, one in which another user could put something else in a program's place; or NULL.
+ * In a container, the owner of the top may stand for root. */
+static const char *unsafe_folder(Context *cx, const char *folder)
 {
-    folder_remove(cache);
+    struct stat top, status;
+    for (; folder && stat("/", &top) == 0 && stat(folder, &status) == 0;
+         folder = strcmp(folder, "/") ? path_resolve(cx, path_join(cx, folder, "..")) : NULL) {
+        bool is_open = status.st_mode & S_IWOTH || (status.st_mode & S_IWGRP && status.st_gid != getegid());
+        if ((is_open && !(status.st_mode & S_ISVTX)) ||
+            (status.st_uid && status.st_uid != geteuid() && status.st_uid != top.st_uid))
+            return folder;
+    }
+    return NULL;
 }
 
-const char *cache_open_temporary(Context *cx)
+/* Where users share a cache, all but the first have their number in their folder's name. */
+static const char *private_folder(Context *cx, const char *root)
 {
-    const char *cache = folder_make_temporary(cx, NULL);
-    if (cache)
-        cx_on_destroy(cx, remove_cache, (void *)cache);
-    return cache;
-}
-
-const char *cache_open(Context *cx)
-{
-    const char *cache = folder_under(cx, "TENON_CACHE_DIR", "programs");
-    if (cache)
-        return folder_make(cx, cache) ? path_resolve(cx, cache) : NULL;
-    cache = folder_under(cx, "XDG_CACHE_HOME", "tenon/programs");
-    if (!cache)
-        cache = folder_under(cx, "HOME", ".cache/tenon/programs");
-    if (cx->failed)
+    const char *unsafe = unsafe_folder(cx, path_resolve(cx, root));
+    if (unsafe) {
+        cx_warn(cx,
+                "nothing is cached, as another user could replace what is in %s; `chmod +t` it if it is yours, "
+                "or set TENON_CACHE_DIR",
+                unsafe);
         return NULL;
-    if (cache && folder_make(cx, cache) && access(cache, W_OK) == 0)
-        return path_resolve(cx, cache);
-    cx_take_error(cx);
-    return cache_open_temporary(cx);
+    }
+    const char *const names[] = {"programs", cx_format(cx, "programs-%ld", (long)geteuid())};
+    for (int i = 0; i < COUNT_OF(names); i++) {
+        const char *path = path_join(cx, root, names[i]);
+        mkdir(path, S_IRWXU);
+        if (is_private(path) && access(path, W_OK) == 0)
+            return path_resolve(cx, path);
+    }
+    return NULL;
 }
 
-static const char *list_path(Context *cx, const char *cache, uint64_t fingerprint)
+bool cache_open(Cache *cache, bool is_temporary)
 {
-    return cx_format(cx, "%s/" PREFIX "%016" PRIx64 ".headers", cache, fingerprint);
+    Context *cx = cache->cx;
+    clock_gettime(CLOCK_REALTIME, &cache->opened);
+    const char *named = folder_under(cx, "TENON_CACHE_DIR", "");
+    const char *root = named ? named : folder_under(cx, "XDG_CACHE_HOME", "tenon");
+    if (!root)
+        root = folder_under(cx, "HOME", ".cache/tenon");
+    if (root && !is_temporary && !cx->failed) {
+        if (folder_make(cx, root))
+            cache->folder = private_folder(cx, root);
+        else if (!named)
+            cx_take_refusal(cx);
+    }
+    if (!cache->folder)
+        cache->folder = folder_for_context(cx);
+    return !cx->failed;
 }
 
-static const char *entry_path(Context *cx, const char *cache, uint64_t fingerprint, NameList headers)
+void digest_add_status(Context *cx, Digest *digest, const char *path)
 {
-    vec_each (header, headers)
-        fingerprint = hash_file(cx, fingerprint, *header);
-    return cx_format(cx, "%s/" PREFIX "%016" PRIx64, cache, fingerprint);
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISREG(status.st_mode))
+        digest_add_text(digest,
+                        cx_format(cx, "%llu %lld %lld.%ld", (unsigned long long)status.st_ino,
+                                  (long long)status.st_size, (long long)status.st_ctim.tv_sec, status.st_ctim.tv_nsec));
 }
 
-/* Also tells whether it is there. */
-static bool mark_used(const char *path)
-{
-    return utimensat(AT_FDCWD, path, NULL, 0) == 0 || access(path, R_OK) == 0;
-}
+/* A walk over what a search for headers and libraries could find. */
+typedef struct Walk {
+    Context *cx;
+    Digest *digest;
+    Map names;   /* each part of each dependency's path */
+    Map visited; /* folders */
+} Walk;
 
-const char *cache_find(Context *cx, const char *cache, uint64_t fingerprint)
+/* A new file can come before one that was used. So a folder counts with its headers, its libraries, and whatever is
+ * named like a part of a dependency's path. */
+static void add_folder(Walk *walk, const char *path)
 {
-    const char *path = list_path(cx, cache, fingerprint);
-    size_t size_bytes;
-    const char *list = mark_used(path) ? (const char *)file_read(cx, path, &size_bytes) : NULL;
-    if (!list)
-        return NULL;
-    NameList headers = {0};
-    for (const char *end; (end = strchr(list, '\n')); list = end + 1)
-        vec_push(cx, &headers, cx_substring(cx, list, (size_t)(end - list)));
-    const char *entry = entry_path(cx, cache, fingerprint, headers);
-    return mark_used(entry) ? entry : NULL;
-}
-
-static void remove_unused(Context *cx, const char *cache)
-{
-    NameList names = folder_list(cx, cache);
+    Context *cx = walk->cx;
+    const char *folder = path_resolve(cx, path);
+    if (!folder || map_get_name(&walk->visited, folder))
+        return;
+    map_put_name(cx, &walk->visited, folder, folder);
+    NameList names = folder_list(cx, folder);
     vec_each (name, names) {
-        const char *path = path_join(cx, cache, *name);
+        bool is_library = text_starts_with(*name, "lib"), is_on_the_way = map_get_name(&walk->names, *name);
+        if (is_library || is_on_the_way || text_ends_with(*name, ".h"))
+            digest_add_text(walk->digest, path_join(cx, folder, *name));
+        if (is_library)
+            digest_add_status(cx, walk->digest, path_join(cx, folder, *name));
+        if (is_on_the_way)
+            add_folder(walk, path_join(cx, folder, *name));
+    }
+}
+
+static bool changed_since(const char *path, struct timespec moment)
+{
+    struct stat status;
+    return stat(path, &status) == 0 &&
+           (status.st_ctim.tv_sec != moment.tv_sec ? status.st_ctim.tv_sec > moment.tv_sec
+                                                   : status.st_ctim.tv_nsec > moment.tv_nsec);
+}
+
+static const char *entry_path(const Cache *cache, NameList dependencies)
+{
+    Context *cx = cache->cx;
+    Digest digest = cache->key;
+    Walk walk = {cx, &digest, {0}, {0}};
+    vec_each (path, dependencies) {
+        digest_add_text(&digest, cx_format(cx, "%s %s", *path, file_digest(cx, *path)));
+        if (changed_since(*path, cache->opened)) /* the compiler may have seen either form, so no lookup may match */
+            digest_add_bytes(&digest, &cache->opened, sizeof cache->opened);
+        NameList parts = text_split(cx, *path, "/");
+        vec_each (part, parts)
+            map_put_name(cx, &walk.names, *part, *part);
+    }
+    vec_each (place, cache->places) {
+        digest_add_status(cx, &digest, *place);
+        add_folder(&walk, *place);
+    }
+    NameList folders = {0};
+    vec_each (path, dependencies)
+        names_add(cx, &folders, path_beside(cx, *path, "."));
+    vec_each (folder, folders)
+        add_folder(&walk, *folder);
+    return cx_format(cx, "%s/" PREFIX "%s", cache->folder, digest_text(cx, digest));
+}
+
+static const char *list_path(const Cache *cache)
+{
+    return cx_format(cache->cx, "%s/" PREFIX "%s" LIST_ENDING, cache->folder, digest_text(cache->cx, cache->key));
+}
+
+/* A cleaner of old files may have taken part of it. */
+static bool is_sound(Context *cx, const char *entry)
+{
+    return is_private(entry) && is_private(path_join(cx, entry, CACHED_PROGRAM)) &&
+           is_private(path_join(cx, entry, CACHED_SIZES));
+}
+
+const char *cache_find(const Cache *cache)
+{
+    Context *cx = cache->cx;
+    const char *list = list_path(cache);
+    if (!is_private(list))
+        return NULL;
+    const char *entry = entry_path(cache, text_split(cx, file_peek(cx, list, 0, (size_t)file_size(list)), "\n"));
+    if (!is_sound(cx, entry))
+        return NULL;
+    utimensat(AT_FDCWD, list, NULL, 0);
+    utimensat(AT_FDCWD, entry, NULL, 0);
+    return entry;
+}
+
+static bool is_named_by_digest(const char *name)
+{
+    if (!text_starts_with(name, PREFIX) || strspn(name + strlen(PREFIX), "0123456789abcdef") != DIGEST_DIGITS)
+        return false;
+    const char *rest = name + strlen(PREFIX) + DIGEST_DIGITS;
+    return !*rest || strcmp(rest, LIST_ENDING) == 0;
+}
+
+static void remove_unused(const Cache *cache)
+{
+    NameList names = folder_list(cache->cx, cache->folder);
+    vec_each (name, names) {
+        const char *path = path_join(cache->cx, cache->folder, *name);
         struct stat status;
-        if (text_starts_with(*name, PREFIX) && lstat(path, &status) == 0 && status.st_mtime < time(NULL) - KEEP_SECONDS)
+        if (is_named_by_digest(*name) && lstat(path, &status) == 0 && status.st_uid == geteuid() &&
+            status.st_mtime < cache->opened.tv_sec - KEEP_SECONDS)
             folder_remove(path);
     }
 }
 
-const char *cache_add(Context *cx, const char *cache, uint64_t fingerprint, NameList headers, const char *folder)
+const char *cache_add(const Cache *cache, NameList dependencies, const char *folder)
 {
-    const char *entry = entry_path(cx, cache, fingerprint, headers);
+    Context *cx = cache->cx;
+    const char *entry = entry_path(cache, dependencies), *list = path_beside(cx, folder, "list");
+    if (!file_write(cx, text_file(list, text_join(cx, dependencies, "\n"))))
+        return NULL;
+    const char *const made[] = {list, folder, path_join(cx, folder, CACHED_PROGRAM),
+                                path_join(cx, folder, CACHED_SIZES)};
+    for (int i = 0; i < COUNT_OF(made); i++)
+        chmod(made[i], S_IRWXU);
+    if (access(entry, F_OK) == 0 && !is_sound(cx, entry))
+        folder_remove(entry);
     /* If another process was quicker, its entry is as good. */
-    if (!cx->failed && rename(folder, entry) != 0 && errno != EEXIST && errno != ENOTEMPTY)
-        cx_fail(cx, "cannot add to the cache in %s: %s", cache, strerror(errno));
-    Text list = {.cx = cx};
-    vec_each (header, headers)
-        text_line(&list, "%s", *header);
-    remove_unused(cx, cache);
-    return file_publish_text(cx, list_path(cx, cache, fingerprint), text_string(&list)) ? entry : NULL;
+    if ((rename(folder, entry) != 0 && !is_sound(cx, entry)) || rename(list, list_path(cache)) != 0)
+        cx_fail(cx, "cannot add to the cache in %s: %s", cache->folder, strerror(errno));
+    remove_unused(cache);
+    return cx->failed ? NULL : entry;
 }

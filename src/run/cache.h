@@ -1,23 +1,37 @@
 /* Compiled programs, kept by content in $TENON_CACHE_DIR, $XDG_CACHE_HOME/tenon or ~/.cache/tenon.
  *
  * An entry is a folder that appears whole, by a rename, and never changes; so any number of processes can share the
- * cache. Which headers a program includes is known only once it has been compiled, so a lookup has two steps: the
- * fingerprint names a list of headers, and the fingerprint with their contents names the entry. */
+ * cache. Which headers and libraries a program takes is known only once it has been compiled, so a lookup has two
+ * steps: the key names a list of those files, and the key with their state names the entry. */
 #ifndef TENON_RUN_CACHE_H
 #define TENON_RUN_CACHE_H
 
+#include "base/digest.h"
 #include "base/vec.h"
 
-uint64_t hash_text(uint64_t hash, const char *text);
-uint64_t hash_file(Context *cx, uint64_t hash, const char *path); /* an absent file counts as empty */
+#include <time.h>
 
-/* If the usual place cannot be written, a temporary one that lasts as long as the context. NULL after an error. */
-const char *cache_open(Context *cx);
-const char *cache_open_temporary(Context *cx);
+/* The files of an entry. */
+#define CACHED_PROGRAM "program"
+#define CACHED_SIZES "sizes"
 
-const char *cache_find(Context *cx, const char *cache, uint64_t fingerprint); /* the entry's folder, or NULL */
+typedef struct Cache {
+    Context *cx;
+    const char *folder;
+    Digest key;      /* of all that is known before compiling */
+    NameList places; /* the paths that the compiler's flags and variables may mean, whether or not they exist */
+    struct timespec opened;
+} Cache;
 
-/* Turns `folder`, a temporary one within the cache, into an entry, and returns that. Entries unused for a month go. */
-const char *cache_add(Context *cx, const char *cache, uint64_t fingerprint, NameList headers, const char *folder);
+/* Sets `folder`. If there is no usual place that is the user's alone, it is a temporary one. */
+bool cache_open(Cache *cache, bool is_temporary);
+
+const char *cache_find(const Cache *cache); /* the entry's folder, or NULL */
+
+/* Turns `folder`, which lies within the cache, into an entry, and returns that. Entries unused for a month go. */
+const char *cache_add(const Cache *cache, NameList dependencies, const char *folder);
+
+/* A file's identity, size and times: for one that is too large to read at each lookup. */
+void digest_add_status(Context *cx, Digest *digest, const char *path);
 
 #endif

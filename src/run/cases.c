@@ -1,7 +1,7 @@
 #include "run/cases.h"
 
-#include "base/dice.h"
-#include "frontend/npy.h"
+#include "base/rng.h"
+#include "import/npy.h"
 
 #include <string.h>
 
@@ -92,21 +92,21 @@ bool cases_allocate(Context *cx, TensorList declared, int64_t count, bool stacke
     return !cx->failed;
 }
 
-static Scalar random_scalar(Dice *dice, const Tensor *tensor, bool small)
+static Scalar random_scalar(Rng *rng, const Tensor *tensor, bool small)
 {
     Type type = tensor->type;
     if (tensor->holds_halves) {
-        int64_t sign = dice_between(dice, 0, 1) * HALF_SIGN;
-        return (Scalar){.integer = sign | dice_between(dice, HALF_ONE_SIXTEENTH, HALF_ONE - 1)};
+        int64_t sign = rng_between(rng, 0, 1) * HALF_SIGN;
+        return (Scalar){.integer = sign | rng_between(rng, HALF_ONE_SIXTEENTH, HALF_ONE - 1)};
     }
     switch (type_class(type)) {
-    case CLASS_FLOAT: return (Scalar){.real = (double)(dice_bits(dice) >> 40) / (1 << 23) - 1};
-    case CLASS_BOOL: return (Scalar){.integer = dice_between(dice, 0, 1)};
+    case CLASS_FLOAT: return (Scalar){.real = (double)(rng_bits(rng) >> 40) / (1 << 23) - 1};
+    case CLASS_BOOL: return (Scalar){.integer = rng_between(rng, 0, 1)};
     case CLASS_SIGNED:
     case CLASS_UNSIGNED: break;
     }
     int64_t least = type_class(type) == CLASS_SIGNED ? -SMALL_INTEGER : 0;
-    int64_t value = small ? dice_between(dice, least, least + 2 * SMALL_INTEGER) : (int64_t)dice_bits(dice);
+    int64_t value = small ? rng_between(rng, least, least + 2 * SMALL_INTEGER) : (int64_t)rng_bits(rng);
     return (Scalar){.integer = scalar_wrap(type, value)};
 }
 
@@ -114,13 +114,13 @@ bool cases_random(Context *cx, TensorList declared, int64_t count, uint64_t seed
 {
     if (!cases_allocate(cx, declared, count, count > 1, cases))
         return false;
-    Dice dice = {seed};
+    Rng rng = {seed};
     for (int64_t c = 0; c < count; c++) {
         for (int t = 0; t < declared.count; t++) {
             Type type = declared.items[t]->type;
             void *data = cases_data(cases, t, c);
             for (int64_t i = 0, elements = tensor_elements(declared.items[t]); i < elements; i++)
-                scalar_store(type, data, i, random_scalar(&dice, declared.items[t], c % 2));
+                scalar_store(type, data, i, random_scalar(&rng, declared.items[t], c % 2));
         }
     }
     return true;

@@ -2,14 +2,30 @@
 
 #include "base/embedded.h"
 #include "base/text.h"
-#include "run/cache.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #define TOP "runtime/"
 
+/* The runtime's header of parameters, for this design: its own header if it has one, and each number that a flag gives
+ * a macro. So the runtime that `build` writes needs no flags. */
+static const char *design_header(Context *cx, const Device *device, const char *stock)
+{
+    Text text = {.cx = cx};
+    text_add(&text, device->design.header ? device->design.header : stock);
+    vec_each (flag, device->runtime_flags) {
+        const char *equals = strchr(*flag, '='), *name = *flag + strlen("-D");
+        if (text_starts_with(*flag, "-D") && equals && isdigit((unsigned char)equals[1]))
+            text_printf(&text, "\n#ifndef %.*s\n#define %.*s %s\n#endif\n", (int)(equals - name), name,
+                        (int)(equals - name), name, equals + 1);
+    }
+    return text_string(&text);
+}
+
 /* The whole of a device's folder is written, for its headers and its other drivers. */
-static void add_own_folder(Context *cx, const char *entry, const char *folder, DeviceRuntime *runtime)
+static void add_own_folder(Context *cx, const Device *device, const char *entry, const char *folder,
+                           DeviceRuntime *runtime)
 {
     const char *name = entry + strlen(TOP), *root = cx_substring(cx, entry, strlen(TOP) + strcspn(name, "/") + 1);
     const char *flag = cx_format(cx, "-I%s", path_join(cx, folder, root));
@@ -20,7 +36,10 @@ static void add_own_folder(Context *cx, const char *entry, const char *folder, D
     }
     for (const EmbeddedFile *file = embedded_files; file->path; file++) {
         if (is_new && text_starts_with(file->path, root))
-            vec_push(cx, &runtime->files, text_file(path_join(cx, folder, file->path), file->text));
+            vec_push(cx, &runtime->files,
+                     text_file(path_join(cx, folder, file->path), text_ends_with(file->path, "_params.h")
+                                                                      ? design_header(cx, device, file->text)
+                                                                      : file->text));
         if (text_starts_with(file->path, entry) && text_ends_with(file->path, ".c"))
             vec_push(cx, &runtime->sources, path_join(cx, folder, file->path));
     }
@@ -33,10 +52,10 @@ DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, 
     if (!target->device)
         return runtime;
     if (simulates)
-        add_own_folder(cx, TOP "described/", folder, &runtime);
+        add_own_folder(cx, target->device, TOP "described/", folder, &runtime);
     vec_each (entry, target->device->runtime) {
         if (text_ends_with(*entry, "/") && text_starts_with(*entry, TOP)) {
-            add_own_folder(cx, *entry, folder, &runtime);
+            add_own_folder(cx, target->device, *entry, folder, &runtime);
             continue;
         }
         const char *resolved = path_resolve(cx, *entry); /* absolute, so that it cannot pass for a flag */
@@ -52,22 +71,4 @@ DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, 
     vec_each (flag, target->device->runtime_flags)
         vec_push(cx, &runtime.flags, *flag);
     return runtime;
-}
-
-bool device_runtime_write(Context *cx, const DeviceRuntime *runtime)
-{
-    vec_each (file, runtime->files)
-        folder_make(cx, cx_substring(cx, file->path, (size_t)(strrchr(file->path, '/') - file->path)));
-    return !cx->failed && files_publish(cx, runtime->files);
-}
-
-uint64_t device_runtime_hash(Context *cx, uint64_t hash, const DeviceRuntime *runtime)
-{
-    vec_each (file, runtime->files)
-        hash = hash_text(hash, file->bytes);
-    vec_each (flag, runtime->flags)
-        hash = hash_text(hash, *flag);
-    vec_each (source, runtime->sources)
-        hash = **source == '/' ? hash_file(cx, hash, *source) : hash_text(hash, *source);
-    return hash;
 }

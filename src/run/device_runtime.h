@@ -14,7 +14,5 @@ typedef struct DeviceRuntime {
 
 /* With Tenon's files under `folder`. Empty if the target has no accelerator, or nothing for it unless `simulates`. */
 DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, const char *folder);
-bool device_runtime_write(Context *cx, const DeviceRuntime *runtime);
-uint64_t device_runtime_hash(Context *cx, uint64_t hash, const DeviceRuntime *runtime);
 
 #endif

@@ -1,6 +1,6 @@
 #include "run/files.h"
 
-#include "base/file.h"
+#include "base/text.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -9,15 +9,14 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 enum { MOST_OPEN_FOLDERS = 8 };
 
-/* A file on its way to its place. */
-typedef struct Staged {
-    const char *temporary, *destination;
-} Staged;
+#define TEMPORARY_PREFIX ".tenon-temporary-"
+#define LOCK_NAME ".in-use"
 
 OutputFile text_file(const char *path, const char *text)
 {
@@ -33,11 +32,6 @@ const char *path_join(Context *cx, const char *folder, const char *name)
 static bool fail_to_write(Context *cx, const char *path)
 {
     return cx_fail(cx, "cannot write %s: %s", path, strerror(errno));
-}
-
-static int open_to_write(const char *path, OutputFile file, int flags)
-{
-    return open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, file.executable ? 0777 : 0666);
 }
 
 static void write_bytes(Context *cx, int descriptor, Bytes bytes, const char *path)
@@ -63,8 +57,10 @@ static void write_copy(Context *cx, int descriptor, OutputFile file)
         fclose(source);
 }
 
-static bool write_and_close(Context *cx, int descriptor, OutputFile file)
+bool file_write_at(Context *cx, const char *path, OutputFile file)
 {
+    int descriptor =
+        cx->failed ? -1 : open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, file.executable ? 0777 : 0666);
     if (descriptor < 0)
         return fail_to_write(cx, file.path);
     write_bytes(cx, descriptor, (Bytes){file.bytes, file.size_bytes}, file.path);
@@ -79,51 +75,15 @@ static bool write_and_close(Context *cx, int descriptor, OutputFile file)
 
 bool file_write(Context *cx, OutputFile file)
 {
-    return !cx->failed && write_and_close(cx, open_to_write(file.path, file, O_TRUNC), file);
+    return file_write_at(cx, file.path, file);
 }
 
-/* Writes beside the destination, where a rename cannot fail for lack of space. A link is written through. */
-static Staged stage(Context *cx, OutputFile file)
+bool files_write(Context *cx, OutputFileList files)
 {
-    const char *resolved = path_resolve(cx, file.path);
-    Staged staged = {.destination = resolved ? resolved : file.path};
-    int descriptor;
-    int attempt = 0;
-    do {
-        const char *name = cx_format(cx, ".tenon-%ld-%d", (long)getpid(), attempt++);
-        staged.temporary = path_beside(cx, staged.destination, name);
-        descriptor = open_to_write(staged.temporary, file, O_EXCL);
-    } while (descriptor < 0 && errno == EEXIST && !cx->failed);
-    if (descriptor < 0)
-        staged.temporary = NULL;
-    write_and_close(cx, descriptor, file);
-    return staged;
-}
-
-bool files_publish(Context *cx, OutputFileList files)
-{
-    Vec(Staged) staged = {0};
-    for (int i = 0; i < files.count && !cx->failed; i++) {
-        struct stat status;
-        if (stat(files.items[i].path, &status) == 0 && !S_ISREG(status.st_mode))
-            file_write(cx, files.items[i]); /* a device or a pipe cannot be replaced, and a folder gets its error */
-        else
-            vec_push(cx, &staged, stage(cx, files.items[i]));
-    }
-    cx_should_stop(cx);
-    vec_each (file, staged) {
-        if (!cx->failed && rename(file->temporary, file->destination) != 0)
-            fail_to_write(cx, file->destination);
-        if (cx->failed && file->temporary)
-            unlink(file->temporary);
-    }
+    vec_each (file, files)
+        if (folder_make(cx, path_beside(cx, file->path, ".")))
+            file_write(cx, *file);
     return !cx->failed;
-}
-
-bool file_publish_text(Context *cx, const char *path, const char *text)
-{
-    OutputFile file = text_file(path, text);
-    return files_publish(cx, (OutputFileList){.items = &file, .count = 1});
 }
 
 bool folder_make(Context *cx, const char *path)
@@ -140,28 +100,17 @@ bool folder_make(Context *cx, const char *path)
     return !cx->failed;
 }
 
-const char *folder_make_temporary(Context *cx, const char *parent)
-{
-    if (!parent)
-        parent = getenv("TMPDIR");
-    if (!parent || !*parent)
-        parent = "/tmp";
-    char *path = cx_format(cx, "%s/tenon-XXXXXX", parent);
-    if (!cx->failed && !mkdtemp(path))
-        cx_fail(cx, "cannot make a temporary folder in %s: %s", parent, strerror(errno));
-    return cx->failed ? NULL : path;
-}
-
 NameList folder_list(Context *cx, const char *path)
 {
     NameList names = {0};
-    DIR *folder = opendir(path);
-    if (!folder)
-        return names;
-    for (struct dirent *entry; !cx->failed && (entry = readdir(folder));)
-        if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
-            vec_push(cx, &names, cx_format(cx, "%s", entry->d_name));
-    closedir(folder);
+    struct dirent **entries = NULL;
+    int count = scandir(path, &entries, NULL, alphasort);
+    for (int i = 0; i < count; i++) {
+        if (!cx->failed && strcmp(entries[i]->d_name, ".") != 0 && strcmp(entries[i]->d_name, "..") != 0)
+            vec_push(cx, &names, cx_format(cx, "%s", entries[i]->d_name));
+        free(entries[i]);
+    }
+    free(entries);
     return names;
 }
 
@@ -175,6 +124,69 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
 void folder_remove(const char *path)
 {
     nftw(path, remove_entry, MOST_OPEN_FOLDERS, FTW_DEPTH | FTW_PHYS);
+}
+
+/* A lock's file is empty until it is first held. */
+static void remove_abandoned(Context *cx, const char *parent)
+{
+    DIR *listing = opendir(parent);
+    if (!listing)
+        return;
+    for (struct dirent *entry; !cx->failed && (entry = readdir(listing));) {
+        if (!text_starts_with(entry->d_name, TEMPORARY_PREFIX))
+            continue;
+        const char *path = path_join(cx, parent, entry->d_name);
+        struct stat status;
+        bool is_own = lstat(path, &status) == 0 && S_ISDIR(status.st_mode) && status.st_uid == geteuid();
+        int lock = is_own ? open(path_join(cx, path, LOCK_NAME), O_RDWR | O_CLOEXEC) : -1;
+        if (lock < 0)
+            continue;
+        bool is_abandoned = lseek(lock, 0, SEEK_END) > 0 && flock(lock, LOCK_EX | LOCK_NB) == 0;
+        close(lock);
+        if (is_abandoned && !cx->failed)
+            folder_remove(path);
+    }
+    closedir(listing);
+}
+
+TemporaryFolder temporary_folder_make(Context *cx, const char *parent)
+{
+    if (!parent)
+        parent = getenv("TMPDIR");
+    if (!parent || !*parent)
+        parent = "/tmp";
+    remove_abandoned(cx, parent);
+    char *path = cx_format(cx, "%s/" TEMPORARY_PREFIX "XXXXXX", parent);
+    if (cx->failed || !mkdtemp(path)) {
+        cx_fail(cx, "cannot make a temporary folder in %s: %s", parent, strerror(errno));
+        return (TemporaryFolder){0};
+    }
+    const char *lock_path = path_join(cx, path, LOCK_NAME);
+    int lock = cx->failed ? -1 : open(lock_path, O_RDWR | O_CREAT | O_CLOEXEC, S_IRUSR | S_IWUSR);
+    if (lock >= 0 && flock(lock, LOCK_EX) == 0)
+        write_bytes(cx, lock, (Bytes){"\n", 1}, lock_path);
+    return (TemporaryFolder){path, lock};
+}
+
+void temporary_folder_remove(TemporaryFolder folder)
+{
+    if (!folder.path)
+        return;
+    if (folder.lock >= 0)
+        close(folder.lock);
+    folder_remove(folder.path);
+}
+
+static void release_folder(void *folder)
+{
+    temporary_folder_remove(*(TemporaryFolder *)folder);
+}
+
+const char *folder_for_context(Context *cx)
+{
+    TemporaryFolder folder = temporary_folder_make(cx, NULL);
+    cx_on_destroy(cx, release_folder, cx_copy(cx, &folder, sizeof folder));
+    return folder.path;
 }
 
 const char *path_resolve(Context *cx, const char *path)

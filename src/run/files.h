@@ -19,14 +19,21 @@ const char *path_join(Context *cx, const char *folder, const char *name);
 const char *path_resolve(Context *cx, const char *path); /* absolute, without links; NULL, and no error, if absent */
 
 bool file_write(Context *cx, OutputFile file);
+bool files_write(Context *cx, OutputFileList files);                /* and makes their folders */
+bool file_write_at(Context *cx, const char *path, OutputFile file); /* its own path is only for messages */
 
-/* No file is replaced until all are written in full, so a failure or an interrupt leaves the old ones as they were. */
-bool files_publish(Context *cx, OutputFileList files);
-bool file_publish_text(Context *cx, const char *path, const char *text);
+bool folder_make(Context *cx, const char *path);     /* with its parents; it may exist already */
+NameList folder_list(Context *cx, const char *path); /* sorted; empty if it cannot be read */
+void folder_remove(const char *path);                /* with all that it holds; or a file */
 
-bool folder_make(Context *cx, const char *path);                    /* with its parents; it may exist already */
-const char *folder_make_temporary(Context *cx, const char *parent); /* NULL for the system's place */
-NameList folder_list(Context *cx, const char *path);                /* in no order; empty if it cannot be read */
-void folder_remove(const char *path);                               /* with all that it holds; or a file */
+/* It is locked while it is in use, so that the next one made beside it can remove it if its process was killed. */
+typedef struct TemporaryFolder {
+    const char *path; /* NULL after an error */
+    int lock;
+} TemporaryFolder;
+
+TemporaryFolder temporary_folder_make(Context *cx, const char *parent); /* NULL for the system's place */
+void temporary_folder_remove(TemporaryFolder folder);
+const char *folder_for_context(Context *cx); /* a temporary one that goes when the context does */
 
 #endif

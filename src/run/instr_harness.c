@@ -1,10 +1,10 @@
 #include "run/instr_harness.h"
 
-#include "base/dice.h"
+#include "base/rng.h"
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/operand.h"
+#include "schedule/matching/operand.h"
 
 #include <string.h>
 
@@ -62,13 +62,13 @@ static void add_trials_of_calls(Context *cx, InstrHarness *harness, StmtList cal
 }
 
 /* The least sizes first, then the greatest, then any. */
-static int64_t guess_size(Dice *dice, Range allowed, int guess)
+static int64_t guess_size(Rng *rng, Range allowed, int guess)
 {
     if (guess < 2)
         return guess == 1 && allowed.max <= LARGEST_GUESS ? allowed.max : allowed.min;
-    int64_t size = allowed.min + dice_between(dice, 0, INT64_C(1) << dice_between(dice, 2, 7));
-    if (dice_between(dice, 0, 2) == 0)
-        size = round_up(size, INT64_C(1) << dice_between(dice, 1, 8));
+    int64_t size = allowed.min + rng_between(rng, 0, INT64_C(1) << rng_between(rng, 2, 7));
+    if (rng_between(rng, 0, 2) == 0)
+        size = round_up(size, INT64_C(1) << rng_between(rng, 1, 8));
     return size > allowed.max ? allowed.max : size;
 }
 
@@ -76,12 +76,12 @@ static void add_guessed_trials(Context *cx, InstrHarness *harness)
 {
     const Instr *instr = harness->instr;
     const Scope *scope = instr_scope(cx, instr);
-    Dice dice = {1};
+    Rng rng = {1};
     int guesses = instr->meaning->sizes.count ? MAX_GUESSES : 1;
     for (int guess = 0; guess < guesses && harness->trials.count < MAX_TRIALS && !cx->failed; guess++) {
         Substitution sizes = {0};
         vec_each (size, instr->meaning->sizes)
-            substitution_add(cx, &sizes, *size, expr_index(cx, guess_size(&dice, range_of(cx, scope, *size), guess)));
+            substitution_add(cx, &sizes, *size, expr_index(cx, guess_size(&rng, range_of(cx, scope, *size), guess)));
         if (sizes_suit(cx, instr, &sizes))
             add_trial(cx, harness, sizes);
     }

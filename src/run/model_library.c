@@ -1,52 +1,20 @@
 #include "run/model_library.h"
 
+#include "base/archives.h"
 #include "base/embedded.h"
 #include "emit/model_parts.h"
-#include "frontend/npy.h"
-#include "ir/linear.h"
+#include "import/npy.h"
 
-#include <stdio.h>
 #include <string.h>
 
-enum { FORMAT_VERSION = 7, CPU_DEVICE = 1, TAR_BLOCK_BYTES = 512 };
+enum { FORMAT_VERSION = 7, CPU_DEVICE = 1 };
 
 /* The same source must give the same bytes, so the time of export is the start of the epoch. */
 #define EXPORT_TIME "1970-01-01 00:00:00Z"
 
-/* POSIX's ustar. */
-typedef struct TarHeader {
-    char name[100], mode[8], owner[8], group[8], size[12], time[12], checksum[8], kind, link[100], magic[6], version[2];
-    char owner_name[32], group_name[32], device[16], folder[155], padding[12];
-} TarHeader;
-
-static void add_member(Text *tar, const char *path, const void *bytes, size_t size_bytes)
+static void add_text(Context *cx, MemberList *tar, const char *path, const char *text)
 {
-    static const char zeros[TAR_BLOCK_BYTES];
-    TarHeader header = {.mode = "0000644",
-                        .owner = "0000000",
-                        .group = "0000000",
-                        .time = "00000000000",
-                        .kind = '0',
-                        .magic = "ustar",
-                        .version = {'0', '0'},
-                        .owner_name = "root",
-                        .group_name = "root"};
-    if (snprintf(header.name, sizeof header.name, "./%s", path) >= (int)sizeof header.name)
-        cx_fail(tar->cx, "the path %s is too long for a tar file; choose a shorter --name", path);
-    snprintf(header.size, sizeof header.size, "%011llo", (unsigned long long)size_bytes & 077777777777);
-    memset(header.checksum, ' ', sizeof header.checksum);
-    unsigned sum = 0;
-    for (size_t i = 0; i < sizeof header; i++)
-        sum += ((const uint8_t *)&header)[i];
-    snprintf(header.checksum, sizeof header.checksum, "%06o", sum & 0777777);
-    text_append(tar, (const char *)&header, sizeof header);
-    text_append(tar, bytes, size_bytes);
-    text_append(tar, zeros, (size_t)round_up((int64_t)size_bytes, TAR_BLOCK_BYTES) - size_bytes);
-}
-
-static void add_text(Text *tar, const char *path, const char *text)
-{
-    add_member(tar, path, text, strlen(text));
+    vec_push(cx, tar, (Member){cx_format(cx, "./%s", path), {text, strlen(text)}});
 }
 
 static json_t *describe_tensors(Context *cx, TensorList tensors, int64_t *total_bytes)
@@ -70,8 +38,8 @@ static json_t *describe_memory(Context *cx, const Graph *graph, const char *name
     json_t *inputs = describe_tensors(cx, graph->inputs, &io_bytes);
     json_t *outputs = describe_tensors(cx, graph->outputs, &io_bytes), *operators = json_array();
     vec_each (layer, graph->layers) {
-        int64_t bytes = (*layer)->scratch ? tensor_bytes((*layer)->scratch) : 0;
-        vec_each (local, (*layer)->locals)
+        int64_t bytes = (*layer)->memory.scratch ? tensor_bytes((*layer)->memory.scratch) : 0;
+        vec_each (local, (*layer)->memory.locals)
             bytes += tensor_bytes(*local);
         json_array_append_new(operators,
                               json_pack("{s:s, s:[{s:i, s:I}]}", "function_name",
@@ -118,29 +86,27 @@ static const char *with_own_header(Context *cx, const char *name, const ModelFil
 }
 
 /* The headers of TVM's C runtime that firmware needs in order to make a packed call. */
-static void add_runtime_headers(Text *tar)
+static void add_runtime_headers(Context *cx, MemberList *tar)
 {
-    NameList names = text_words(tar->cx, "dlpack/dlpack.h tvm/runtime/c_runtime_api.h tvm/runtime/c_backend_api.h "
-                                         "tvm/runtime/crt/func_registry.h tvm/runtime/crt/module.h");
+    NameList names = text_words(cx, "dlpack/dlpack.h tvm/runtime/c_runtime_api.h tvm/runtime/c_backend_api.h "
+                                    "tvm/runtime/crt/func_registry.h tvm/runtime/crt/module.h");
     vec_each (name, names)
-        add_text(tar, cx_format(tar->cx, "runtime/include/%s", *name), embedded_text("runtime/tvm/abi.h"));
+        add_text(cx, tar, cx_format(cx, "runtime/include/%s", *name), embedded_text("runtime/tvm/abi.h"));
 }
 
 OutputFile model_library(Context *cx, const Graph *graph, const BuildOptions *options, const ModelFiles *files)
 {
     /* A magic number, a reserved word, no names and no tensors: the weights are in the code. */
     static const uint8_t no_parameters[32] = {0xb7, 0x9c, 0x04, 0x05, 0x4f, 0x8d, 0xe5, 0xf7};
-    static const char end[2 * TAR_BLOCK_BYTES];
     const char *name = build_name(options);
-    Text tar = {.cx = cx};
-    add_text(&tar, "metadata.json", metadata(cx, graph, options, files));
+    MemberList tar = {0};
+    add_text(cx, &tar, "metadata.json", metadata(cx, graph, options, files));
     if (files->tvm_header)
-        add_text(&tar, cx_format(cx, "codegen/host/include/%s", emit_tvm_header_name(cx, name)), files->tvm_header);
-    add_text(&tar, cx_format(cx, "codegen/host/src/%s_lib0.c", name), files->tvm_source);
-    add_text(&tar, cx_format(cx, "codegen/host/src/%s_lib1.c", name), with_own_header(cx, name, files));
-    add_member(&tar, cx_format(cx, "parameters/%s.params", name), no_parameters, sizeof no_parameters);
-    add_text(&tar, cx_format(cx, "src/%s.relay", name), layer_list(cx, graph));
-    add_runtime_headers(&tar);
-    text_append(&tar, end, sizeof end);
-    return (OutputFile){.path = cx_format(cx, "%s.tar", name), .bytes = tar.chars, .size_bytes = tar.length};
+        add_text(cx, &tar, cx_format(cx, "codegen/host/include/%s", emit_tvm_header_name(cx, name)), files->tvm_header);
+    add_text(cx, &tar, cx_format(cx, "codegen/host/src/%s_lib0.c", name), files->tvm_source);
+    add_text(cx, &tar, cx_format(cx, "codegen/host/src/%s_lib1.c", name), with_own_header(cx, name, files));
+    vec_push(cx, &tar, (Member){cx_format(cx, "./parameters/%s.params", name), {no_parameters, sizeof no_parameters}});
+    add_text(cx, &tar, cx_format(cx, "src/%s.relay", name), layer_list(cx, graph));
+    add_runtime_headers(cx, &tar);
+    return (OutputFile){.path = cx_format(cx, "%s.tar", name), .more = members_encode(cx, FORMAT_TAR, tar)};
 }

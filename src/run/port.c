@@ -2,7 +2,6 @@
 
 #include "base/embedded.h"
 #include "base/text.h"
-#include "run/cache.h"
 #include "run/files.h"
 #include "run/process.h"
 
@@ -58,10 +57,11 @@ static const char *linker_script(const Toolchain *toolchain, const Graph *graph)
     return text_string(&script);
 }
 
-uint64_t port_fingerprint(const Toolchain *toolchain, const Graph *graph)
+void port_describe(const Toolchain *toolchain, const Graph *graph, Digest *key)
 {
-    uint64_t hash = hash_text(toolchain_fingerprint(toolchain), harness_source(toolchain->cx, toolchain->target));
-    return hash_text(hash_text(hash, embedded_text("runtime/port/port.h")), linker_script(toolchain, graph));
+    digest_add_text(key, harness_source(toolchain->cx, toolchain->target));
+    digest_add_text(key, embedded_text("runtime/port/port.h"));
+    digest_add_text(key, linker_script(toolchain, graph));
 }
 
 static const char *write_into(Context *cx, const char *folder, const char *name, const char *text)

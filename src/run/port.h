@@ -4,7 +4,7 @@
 
 #include "run/toolchain.h"
 
-uint64_t port_fingerprint(const Toolchain *toolchain, const Graph *graph);
+void port_describe(const Toolchain *toolchain, const Graph *graph, Digest *key); /* for the cache */
 
 /* Writes its files to `folder`, and returns what the linker needs besides the model. */
 NameList port_prepare(const Toolchain *toolchain, const Graph *graph, const char *folder);

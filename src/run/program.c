@@ -9,7 +9,6 @@
 #include "run/runner.h"
 
 #include <string.h>
-#include <unistd.h>
 
 typedef enum Watch { WATCH_NOTHING, WATCH_TENSORS, WATCH_QUEUES } Watch;
 
@@ -23,43 +22,35 @@ typedef struct Response {
 static bool compile_into(Toolchain *toolchain, const Graph *graph, const char *entry)
 {
     Context *cx = toolchain->cx;
-    const char *folder = folder_make_temporary(cx, NULL);
-    if (!folder)
+    TemporaryFolder folder = temporary_folder_make(cx, NULL);
+    if (!folder.path)
         return false;
-    NameList harness = port_prepare(toolchain, graph, folder);
-    if (toolchain_compile(toolchain, folder, false) &&
-        toolchain_link(toolchain, path_join(cx, entry, "program"), harness)) {
-        ObjectSizes sizes = object_file_sizes(cx, toolchain->objects.items[0]);
-        file_write(cx, (OutputFile){path_join(cx, entry, "sizes"), &sizes, .size_bytes = sizeof sizes});
+    NameList harness = port_prepare(toolchain, graph, folder.path);
+    if (folder_make(cx, entry) && toolchain_compile(toolchain, folder.path, false) &&
+        toolchain_link(toolchain, path_join(cx, entry, CACHED_PROGRAM), harness)) {
+        ObjectSizes sizes = object_file_sizes(toolchain->objects.items[0]);
+        file_write(cx, (OutputFile){path_join(cx, entry, CACHED_SIZES), &sizes, .size_bytes = sizeof sizes});
     }
-    folder_remove(folder);
+    temporary_folder_remove(folder);
     return !cx->failed;
-}
-
-/* A cleaner of old files may have taken part of it. */
-static bool is_whole(Context *cx, const char *entry)
-{
-    return path_resolve(cx, path_join(cx, entry, "program")) && path_resolve(cx, path_join(cx, entry, "sizes"));
 }
 
 static const char *find_or_compile(Toolchain *toolchain, const Graph *graph, bool skips_cache)
 {
     Context *cx = toolchain->cx;
-    /* An entry is private to its maker, so users who share a cache each have their own. */
-    uint64_t fingerprint = hash_text(port_fingerprint(toolchain, graph), cx_format(cx, "%ld", (long)geteuid()));
-    const char *cache = skips_cache ? cache_open_temporary(cx) : cache_open(cx);
-    const char *entry = cache ? cache_find(cx, cache, fingerprint) : NULL;
-    if (cx->failed || (entry && is_whole(cx, entry)))
-        return entry;
-    if (entry)
-        folder_remove(entry);
-    entry = NULL;
-    const char *folder = folder_make_temporary(cx, cache);
-    if (!folder)
+    Cache cache = {cx, .key = digest_start()};
+    if (!cache_open(&cache, skips_cache))
         return NULL;
-    if (compile_into(toolchain, graph, folder))
-        entry = cache_add(cx, cache, fingerprint, toolchain->headers, folder);
-    folder_remove(folder);
+    toolchain_describe(toolchain, &cache);
+    port_describe(toolchain, graph, &cache.key);
+    const char *entry = cache_find(&cache);
+    if (entry || cx->failed)
+        return entry;
+    TemporaryFolder folder = temporary_folder_make(cx, cache.folder);
+    const char *made = folder.path ? path_join(cx, folder.path, "entry") : NULL;
+    if (made && compile_into(toolchain, graph, made))
+        entry = cache_add(&cache, toolchain->dependencies, made);
+    temporary_folder_remove(folder);
     return entry;
 }
 
@@ -72,12 +63,13 @@ Program *program_build(Context *cx, const Graph *graph, const BuildOptions *opti
         return NULL;
     const char *entry = find_or_compile(&toolchain, graph, options->skips_cache);
     size_t size_bytes;
-    const uint8_t *sizes = entry ? file_read(cx, path_join(cx, entry, "sizes"), &size_bytes) : NULL;
+    const uint8_t *sizes = entry ? file_read(cx, path_join(cx, entry, CACHED_SIZES), &size_bytes) : NULL;
     if (!sizes)
         return NULL;
     if (size_bytes == sizeof program->sizes)
         memcpy(&program->sizes, sizes, size_bytes);
-    program->path = path_join(cx, entry, "program");
+    program->path = path_join(cx, entry, CACHED_PROGRAM);
+    program->is_emulated = program->runner.count && !options->runner;
     program->has_counters = toolchain.has_counters;
     program->constant_bytes = toolchain.files.constant_bytes;
     return program;
@@ -113,13 +105,86 @@ static Text write_request(const Program *program, const Cases *inputs, Watch wat
     return request;
 }
 
-static bool exchange(const Program *program, Text request, Response *response)
+bool program_checks_positions(const Graph *graph)
+{
+    vec_each (layer, graph->layers)
+        if ((*layer)->kernel->is_check)
+            return true;
+    return false;
+}
+
+/* The case in which a position was outside its tensor, or -1. */
+static int64_t send_request(const Program *program, Text request, Response *response)
 {
     Context *cx = program->cx;
     *response = (Response){.cx = cx};
     response->next =
         runner_exchange(cx, program->runner, program->path, request.chars, request.length, &response->left_bytes);
+    struct {
+        int64_t which_case;
+        char mark[sizeof "outside"];
+    } ending = {0};
+    if (!cx->failed && program_checks_positions(program->graph) && response->left_bytes >= sizeof ending)
+        memcpy(&ending, response->next + response->left_bytes - sizeof ending, sizeof ending);
+    return memcmp(ending.mark, "outside", sizeof ending.mark) ? -1 : ending.which_case;
+}
+
+/* Only text can hold an assertion. */
+static bool may_assert(const Graph *graph)
+{
+    vec_each (layer, graph->layers)
+        if ((*layer)->kernel->is_check && !(*layer)->location.source)
+            return false;
+    return true;
+}
+
+static bool exchange(const Program *program, const Cases *inputs, Watch watch, int64_t timing_ns, Response *response)
+{
+    Context *cx = program->cx;
+    int64_t outside = send_request(program, write_request(program, inputs, watch, timing_ns), response);
+    if (outside >= 0)
+        cx_fail(cx, "a position, such as a token id, is outside its tensor%s%s",
+                inputs->stacked ? cx_format(cx, " in case %lld", (long long)outside) : "",
+                may_assert(program->graph) ? ", or an assertion is false" : "");
     return !cx->failed;
+}
+
+/* The storage of whatever a check depends on. */
+static Map tensors_behind_checks(Context *cx, const Graph *graph)
+{
+    Map found = {0};
+    for (int i = graph->layers.count - 1; i >= 0; i--) {
+        const Layer *layer = graph->layers.items[i];
+        bool matters = layer->kernel->is_check;
+        vec_each (output, layer->outputs)
+            matters |= map_get(&found, tensor_storage(*output)) != NULL;
+        for (int input = 0; matters && input < layer->inputs.count; input++)
+            map_put(cx, &found, tensor_storage(layer->inputs.items[input]), layer);
+    }
+    return found;
+}
+
+bool program_fit_positions(const Program *program, const Cases *inputs)
+{
+    enum { MOST_BITS = 16 };
+    Context *cx = program->cx;
+    Map behind = tensors_behind_checks(cx, program->graph);
+    Response response;
+    for (int bits = MOST_BITS; bits >= 0 && behind.count; bits--) {
+        for (int t = 0; t < inputs->tensors.count; t++) {
+            Tensor *stack = inputs->tensors.items[t];
+            if (!type_is_integer(stack->type) || stack->holds_halves ||
+                !map_get(&behind, tensor_storage(program->graph->inputs.items[t])))
+                continue;
+            for (int64_t i = 0, count = tensor_elements(stack); i < count; i++) {
+                int64_t low_bits = scalar_load(stack->type, stack->data, i).integer & ((1 << bits) - 1);
+                scalar_store(stack->type, (void *)stack->data, i, (Scalar){.integer = low_bits});
+            }
+        }
+        if (send_request(program, write_request(program, inputs, WATCH_NOTHING, 0), &response) < 0)
+            return !cx->failed;
+    }
+    return !behind.count || cx_fail(cx, "random inputs put a position outside its tensor; give real ones with --input");
 }
 
 static bool receive(Response *response, void *data, int64_t bytes)
@@ -144,8 +209,7 @@ static bool run_cases(const Program *program, const Cases *inputs, int64_t timin
 {
     Context *cx = program->cx;
     if (!cases_allocate(cx, program->graph->outputs, inputs->count, inputs->stacked, outputs) ||
-        !exchange(program, write_request(program, inputs, written ? WATCH_TENSORS : WATCH_NOTHING, timing_ns),
-                  response))
+        !exchange(program, inputs, written ? WATCH_TENSORS : WATCH_NOTHING, timing_ns, response))
         return false;
     for (int64_t c = 0; c < inputs->count; c++) {
         if (written)
@@ -182,7 +246,7 @@ static int64_t receive_word(Response *response)
 bool program_count(const Program *program, const Cases *inputs, Cases *outputs, CounterList *counters)
 {
     Context *cx = program->cx;
-    Response response;
+    Response response = {0};
     *counters = (CounterList){0};
     run_cases(program, inputs, 0, NULL, outputs, &response);
     while (!cx->failed && program->has_counters && response.left_bytes) {
@@ -190,7 +254,7 @@ bool program_count(const Program *program, const Cases *inputs, Cases *outputs, 
         size_t length = strnlen((const char *)response.next, response.left_bytes);
         char *name = cx_alloc(cx, length + 1);
         if (receive(&response, name, (int64_t)length + 1))
-            vec_push(cx, counters, (Counter){name, value});
+            vec_push(cx, counters, (TnCounter){name, value});
     }
     return !cx->failed;
 }
@@ -200,7 +264,7 @@ const Activity *program_activity(const Program *program, const Cases *inputs)
     Context *cx = program->cx;
     Response response;
     Activity *layers = cx_array(cx, Activity, program->graph->layers.count);
-    exchange(program, write_request(program, inputs, WATCH_QUEUES, 0), &response);
+    exchange(program, inputs, WATCH_QUEUES, 0, &response);
     for (int i = 0; i < program->graph->layers.count && !cx->failed; i++) {
         layers[i].cycles = receive_word(&response);
         if (!layers[i].cycles)

@@ -10,6 +10,7 @@
 #include "run/cases.h"
 #include "run/object_file.h"
 #include "run/toolchain.h"
+#include "tenon.h"
 
 typedef struct Program {
     Context *cx;
@@ -19,6 +20,7 @@ typedef struct Program {
     NameList runner;
     int64_t constant_bytes;
     ObjectSizes sizes; /* zeros if unknown */
+    bool is_emulated;  /* it runs under the target's own runner */
     bool has_counters; /* of an accelerator's simulator */
 } Program;
 
@@ -36,13 +38,14 @@ typedef struct Timing {
 /* From the cache, if it is there. NULL after an error, such as a target that this machine cannot run. */
 Program *program_build(Context *cx, const Graph *graph, const BuildOptions *options);
 
+bool program_checks_positions(const Graph *graph);
+
+/* Narrows the random integers that positions depend on, until the program accepts them. */
+bool program_fit_positions(const Program *program, const Cases *inputs);
+
 bool program_run(const Program *program, const Cases *inputs, Cases *outputs);
 
-typedef struct Counter {
-    const char *name;
-    int64_t value;
-} Counter;
-typedef Vec(Counter) CounterList;
+typedef Vec(TnCounter) CounterList;
 
 /* The same, with the totals of an accelerator's simulator, if there is one. */
 bool program_count(const Program *program, const Cases *inputs, Cases *outputs, CounterList *counters);

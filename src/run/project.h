@@ -2,12 +2,10 @@
 #ifndef TENON_RUN_PROJECT_H
 #define TENON_RUN_PROJECT_H
 
-#include "run/files.h"
 #include "run/toolchain.h"
-
-typedef enum Project { PROJECT_NONE, PROJECT_CMAKE, PROJECT_ZEPHYR, PROJECT_ARDUINO } Project;
+#include "tenon.h"
 
 /* Their paths are within the folder. */
-OutputFileList project_files(Context *cx, Project project, const BuildOptions *options, const ModelFiles *files);
+OutputFileList project_files(Context *cx, TnProject project, const BuildOptions *options, const ModelFiles *files);
 
 #endif

@@ -8,7 +8,6 @@
 #include <string.h>
 
 enum { IMAGE, REQUEST, RESPONSE, FILE_COUNT };
-static const char *const placeholders[FILE_COUNT] = {"{image}", "{request}", "{response}"};
 static const char *const file_names[FILE_COUNT] = {"image.elf", "request", "response"};
 
 static const char *missing_program(Context *cx, NameList command)
@@ -54,31 +53,17 @@ const char *runner_missing_on_host(Context *cx, const Target *target)
     return missing ? missing : missing_program(cx, process_split_words(cx, target->runner));
 }
 
-static const char *fill_in(Context *cx, const char *word, const char *const *paths, bool *filled)
-{
-    Text text = {.cx = cx};
-    while (*word) {
-        int file = 0;
-        while (file < FILE_COUNT && !text_starts_with(word, placeholders[file]))
-            file++;
-        if (file == FILE_COUNT) {
-            text_append(&text, word++, 1);
-            continue;
-        }
-        text_add(&text, paths[file]);
-        word += strlen(placeholders[file]);
-        *filled = true;
-    }
-    return text_string(&text);
-}
-
 /* Without placeholders, the three paths go at the end. */
 static NameList command_for(Context *cx, NameList runner, const char *const *paths)
 {
     NameList words = {0};
     bool filled = false;
-    vec_each (word, runner)
-        vec_push(cx, &words, fill_in(cx, *word, paths, &filled));
+    const char *const pairs[][2] = {
+        {"{image}", paths[IMAGE]}, {"{request}", paths[REQUEST]}, {"{response}", paths[RESPONSE]}};
+    vec_each (word, runner) {
+        vec_push(cx, &words, text_replace(cx, *word, pairs, COUNT_OF(pairs)));
+        filled |= strcmp(*word, vec_last(words)) != 0;
+    }
     for (int file = 0; file < FILE_COUNT && !filled; file++)
         vec_push(cx, &words, paths[file]);
     return words;
@@ -87,12 +72,12 @@ static NameList command_for(Context *cx, NameList runner, const char *const *pat
 const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, const void *request,
                                size_t request_bytes, size_t *response_bytes)
 {
-    const char *folder = folder_make_temporary(cx, NULL);
-    if (!folder)
+    TemporaryFolder folder = temporary_folder_make(cx, NULL);
+    if (!folder.path)
         return NULL;
-    const char *paths[FILE_COUNT], *absolute = path_resolve(cx, folder); /* a runner may change its folder */
+    const char *paths[FILE_COUNT], *absolute = path_resolve(cx, folder.path); /* a runner may change its folder */
     for (int file = 0; file < FILE_COUNT; file++)
-        paths[file] = path_join(cx, absolute ? absolute : folder, file_names[file]);
+        paths[file] = path_join(cx, absolute ? absolute : folder.path, file_names[file]);
     file_write(cx, (OutputFile){.path = paths[REQUEST], .bytes = request, .size_bytes = request_bytes});
     if (runner.count)
         file_write(cx, (OutputFile){paths[IMAGE], .executable = true, .copy = image});
@@ -108,6 +93,6 @@ const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, 
     else if (runner.count && !path_resolve(cx, paths[RESPONSE]))
         cx_fail(cx, "the runner `%s` wrote no response; docs/firmware.md says what it must do", runner.items[0]);
     const uint8_t *response = cx->failed ? NULL : file_read(cx, paths[RESPONSE], response_bytes);
-    folder_remove(folder);
+    temporary_folder_remove(folder);
     return response;
 }

@@ -2,14 +2,12 @@
 
 #include "base/file.h"
 #include "base/text.h"
-#include "run/cache.h"
 #include "run/device_runtime.h"
-#include "run/files.h"
 #include "run/process.h"
+#include "run/publish.h"
 
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/utsname.h>
 
 enum { MOST_MESSAGE_LINES = 30 };
@@ -77,6 +75,16 @@ static const char *packages_text(Context *cx, const Target *target)
     return packages ? cx_format(cx, " (on Debian: apt install %s)", packages) : "";
 }
 
+/* Given two values of -mfloat-abi or the like, GCC compiles for the last, but links libraries that suit neither. */
+static bool is_overridden(const char *flag, NameList later)
+{
+    size_t length = strcspn(flag, "=");
+    vec_each (other, later)
+        if (text_starts_with(flag, "-m") && flag[length] && strncmp(flag, *other, length + 1) == 0)
+            return true;
+    return false;
+}
+
 bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *options, bool for_harness,
                      Toolchain *toolchain)
 {
@@ -90,14 +98,17 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
 
     /* The emitter writes out the fused operations that it means; any others would change the answer. */
     add_all(cx, &toolchain->command, process_split_words(cx, "-O2 -ffp-contract=off"));
-    add_all(cx, &toolchain->command, target->compiler_flags);
+    NameList own_flags = words_of_variable(cx, target, "CFLAGS", "");
+    vec_each (flag, target->compiler_flags)
+        if (!is_overridden(*flag, own_flags))
+            vec_push(cx, &toolchain->command, *flag);
     toolchain->simulates = emit_model_simulates(&(ModelOptions){options->lower, .for_harness = for_harness});
     toolchain->has_counters = device_runtime(cx, target, toolchain->simulates, ".").has_counters;
     if (toolchain->simulates) /* its memories hold data of any type */
         vec_push(cx, &toolchain->command, "-fno-strict-aliasing");
     if (toolchain->files.uses_threads)
         vec_push(cx, &toolchain->command, "-pthread");
-    add_all(cx, &toolchain->command, words_of_variable(cx, target, "CFLAGS", ""));
+    add_all(cx, &toolchain->command, own_flags);
 
     vec_each (path, options->link_paths) {
         size_t size_bytes;
@@ -109,41 +120,73 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
     return !cx->failed;
 }
 
-/* A program is known by its place, size and time: starting it to ask would cost more than a whole cached run. */
-static uint64_t hash_program(Context *cx, uint64_t hash, const char *name)
+/* Any part of a word may be a path: -Ifolder, -Wl,-T,script, --specs=file. A file of more flags follows "@". */
+static void add_places(Cache *cache, const char *word)
 {
-    const char *found = process_find(cx, name);
-    const char *path = found ? path_resolve(cx, found) : NULL;
-    struct stat status;
-    if (!path || stat(path, &status) != 0)
-        return hash;
-    return hash_text(hash, cx_format(cx, "%s %lld %lld.%ld", path, (long long)status.st_size,
-                                     (long long)status.st_mtim.tv_sec, status.st_mtim.tv_nsec));
+    static const char *const prefixes[] = {"-I",      "-L",         "-B",       "-T", "-isystem",
+                                           "-iquote", "-idirafter", "-include", "@"};
+    Context *cx = cache->cx;
+    names_add(cx, &cache->places, word);
+    NameList parts = text_split(cx, word, ",=:");
+    vec_each (part, parts) {
+        const char *path = *part;
+        for (int i = 0; i < COUNT_OF(prefixes); i++)
+            path = text_starts_with(*part, prefixes[i]) ? *part + strlen(prefixes[i]) : path;
+        bool has_more = **part == '@' && names_find(cache->places, path) < 0 && file_size(path) > 0;
+        names_add(cx, &cache->places, path);
+        NameList more = process_split_words(cx, has_more ? file_peek(cx, path, 0, (size_t)file_size(path)) : "");
+        vec_each (flag, more)
+            add_places(cache, *flag);
+    }
 }
 
-uint64_t toolchain_fingerprint(const Toolchain *toolchain)
+static void describe_command(Cache *cache, NameList words)
 {
-    static const char *const compiler_variables[] = {"CPATH", "C_INCLUDE_PATH", "LIBRARY_PATH", "GCC_EXEC_PREFIX"};
-    Context *cx = toolchain->cx;
-    uint64_t hash = hash_text(hash_text(HASH_START, toolchain->files.source), toolchain->files.header);
-    vec_each (piece, toolchain->files.data)
-        hash = hash_bytes(hash, piece->start, piece->count);
+    Context *cx = cache->cx;
     struct utsname machine;
-    vec_each (word, toolchain->command) {
-        hash = hash_text(hash, *word);
-        if (**word != '-')
-            hash = hash_program(cx, hash, *word);
-        else if (text_ends_with(*word, "=native") && uname(&machine) >= 0)
-            hash = hash_text(hash, machine.nodename);
+    vec_each (word, words) {
+        digest_add_text(&cache->key, *word);
+        add_places(cache, *word);
+        /* A program is known by its file: starting it to ask would cost more than a whole cached run. */
+        const char *program = **word == '-' ? NULL : process_find(cx, *word);
+        if (program)
+            digest_add_status(cx, &cache->key, program);
+        if (text_ends_with(*word, "=native") && uname(&machine) >= 0)
+            digest_add_text(&cache->key, machine.nodename);
     }
-    for (int i = 0; i < COUNT_OF(compiler_variables); i++) {
-        const char *value = getenv(compiler_variables[i]);
-        hash = hash_text(hash, value ? value : "");
+}
+
+static void describe_variables(Cache *cache)
+{
+    static const char *const variables[] = {"CPATH",         "C_INCLUDE_PATH",  "LIBRARY_PATH",
+                                            "COMPILER_PATH", "GCC_EXEC_PREFIX", "LD_RUN_PATH"};
+    for (int i = 0; i < COUNT_OF(variables); i++) {
+        const char *value = getenv(variables[i]);
+        digest_add_text(&cache->key, value ? value : "");
+        if (value) /* an empty part means the current folder */
+            add_places(cache, cx_format(cache->cx, "%s:.", value));
     }
-    vec_each (path, toolchain->link_paths)
-        hash = hash_file(cx, hash, *path);
+    add_places(cache, "/usr/local/include:/usr/local/lib"); /* compilers look there before the system's own */
+}
+
+void toolchain_describe(const Toolchain *toolchain, Cache *cache)
+{
+    Context *cx = toolchain->cx;
     DeviceRuntime runtime = device_runtime(cx, toolchain->target, toolchain->simulates, ".");
-    return device_runtime_hash(cx, hash, &runtime);
+    OutputFileList files = toolchain_sources(cx, toolchain->name, &toolchain->files);
+    vec_each (file, runtime.files)
+        vec_push(cx, &files, *file);
+    vec_each (file, files)
+        digest_add_text(&cache->key, cx_format(cx, "%s %s", file->path, output_file_digest(cx, *file)));
+    vec_each (source, runtime.sources) /* the user's own are among the dependencies */
+        digest_add_text(&cache->key, *source);
+    vec_each (path, toolchain->link_paths) {
+        digest_add_text(&cache->key, cx_format(cx, "%s %s", *path, file_digest(cx, *path)));
+        names_add(cx, &cache->places, path_beside(cx, *path, "."));
+    }
+    describe_command(cache, toolchain->command);
+    describe_command(cache, runtime.flags);
+    describe_variables(cache);
 }
 
 static const char *first_lines(Context *cx, const char *text)
@@ -159,18 +202,8 @@ static const char *first_lines(Context *cx, const char *text)
     return cx_format(cx, "%.*s%s", (int)(end - text), text, more ? "..." : "");
 }
 
-static const char *advice_on(const Toolchain *toolchain, const char *log)
-{
-    if (strstr(log, "undefined reference") || strstr(log, "undefined symbol"))
-        return "; pass the file that defines the missing function with --link";
-    if (strstr(log, "will not fit in region"))
-        return "; the model is too large for the target's `memory_map`";
-    if (strstr(log, "cannot read spec file") || strstr(log, "string.h: No such") || strstr(log, "stdint.h: No such"))
-        return cx_format(toolchain->cx, "; install its C library%s", packages_text(toolchain->cx, toolchain->target));
-    return "";
-}
-
-static bool run_tool(Toolchain *toolchain, NameList words, const char *job)
+/* What a tool prints is in its user's language, so the `advice` goes by the job alone. */
+static bool run_tool(Toolchain *toolchain, NameList words, const char *job, const char *advice)
 {
     Context *cx = toolchain->cx;
     const char *log_path = path_join(cx, toolchain->folder, "log");
@@ -178,28 +211,24 @@ static bool run_tool(Toolchain *toolchain, NameList words, const char *job)
     size_t size_bytes;
     const char *log = ending && !cx->failed ? (const char *)file_read(cx, log_path, &size_bytes) : NULL;
     if (log)
-        cx_fail(cx, "cannot %s: %s %s%s\n%s", job, words.items[0], ending, advice_on(toolchain, log),
-                first_lines(cx, log));
+        cx_fail(cx, "cannot %s: %s %s\n%s%s", job, words.items[0], ending, first_lines(cx, log), advice);
     return !cx->failed;
 }
 
-/* Reads a rule for make, "object: source header...", as -MMD writes it. */
-static void note_headers(Toolchain *toolchain, const char *rule_path)
+/* Reads rules for make, as -MD -MP and the linker write them: each file that was read has a line "PATH:". */
+static void note_dependencies(Toolchain *toolchain, const char *rules_path)
 {
     Context *cx = toolchain->cx;
-    size_t size_bytes;
-    const char *rule = path_resolve(cx, rule_path) ? (const char *)file_read(cx, rule_path, &size_bytes) : NULL;
-    const char *colon = rule ? strstr(rule, ": ") : NULL;
-    for (const char *c = colon ? colon + 1 : ""; *c && !cx->failed;) {
-        Text word = {.cx = cx};
-        for (; *c && !strchr(" \n", *c) && !(*c == '\\' && c[1] == '\n'); c++) {
-            if ((*c == '\\' && (c[1] == ' ' || c[1] == '#')) || (*c == '$' && c[1] == '$'))
-                c++;
-            text_append(&word, c, 1);
-        }
-        c += *c != '\0';
-        if (word.length && !text_starts_with(text_string(&word), toolchain->folder))
-            vec_push(cx, &toolchain->headers, text_string(&word));
+    NameList lines = text_split(cx, file_peek(cx, rules_path, 0, (size_t)file_size(rules_path)), "\n");
+    vec_each (line, lines) {
+        if (!text_ends_with(*line, ":"))
+            continue;
+        Text path = {.cx = cx};
+        for (const char *c = *line; c[1]; c++)
+            if (!(*c == '\\' && strchr(" #", c[1])) && !(*c == '$' && c[1] == '$'))
+                text_append(&path, c, 1);
+        if (!text_starts_with(text_string(&path), toolchain->folder) && file_size(text_string(&path)) >= 0)
+            names_add(cx, &toolchain->dependencies, text_string(&path));
     }
 }
 
@@ -214,13 +243,17 @@ static bool compile(Toolchain *toolchain, const char *source, NameList flags, co
     add_all(cx, &words, flags);
     if (text_ends_with(source, ".C")) /* which the compiler would take for C++ */
         vec_push(cx, &words, "-xc");
-    const char *const rest[] = {"-MMD", "-MF", rule_path, "-c", source, "-o", object};
+    const char *const rest[] = {"-MD", "-MP", "-MF", rule_path, "-c", source, "-o", object};
     for (int i = 0; i < COUNT_OF(rest); i++)
         vec_push(cx, &words, rest[i]);
-    if (!run_tool(toolchain, words, job))
+    const char *advice =
+        cx_format(cx, "\nIf the compiler's C library is missing, install it%s.", packages_text(cx, toolchain->target));
+    if (!run_tool(toolchain, words, job, target_is_cross(toolchain->target) ? advice : ""))
         return false;
     vec_push(cx, &toolchain->objects, object);
-    note_headers(toolchain, rule_path);
+    if (!text_starts_with(source, toolchain->folder))
+        names_add(cx, &toolchain->dependencies, source);
+    note_dependencies(toolchain, rule_path);
     return !cx->failed;
 }
 
@@ -240,15 +273,12 @@ bool toolchain_compile(Toolchain *toolchain, const char *folder, bool position_i
     Context *cx = toolchain->cx;
     toolchain->folder = folder;
     OutputFileList sources = toolchain_sources(cx, toolchain->name, &toolchain->files);
-    vec_each (file, sources) {
+    vec_each (file, sources)
         file->path = path_join(cx, folder, file->path);
-        if (!file_write(cx, *file))
-            return false;
-    }
 
     NameList flags = process_split_words(cx, position_independent ? "-fPIC" : "");
     DeviceRuntime runtime = device_runtime(cx, toolchain->target, toolchain->simulates, folder);
-    if (!device_runtime_write(cx, &runtime))
+    if (!files_write(cx, sources) || !files_write(cx, runtime.files))
         return false;
     add_all(cx, &toolchain->command, runtime.flags);
     NameList model_flags = process_split_words(cx, "-Werror=implicit-function-declaration");
@@ -276,13 +306,30 @@ bool toolchain_link(Toolchain *toolchain, const char *output, NameList extra)
 {
     Context *cx = toolchain->cx;
     NameList words = {0};
-    add_all(cx, &words, toolchain->command);
+    vec_each (word, toolchain->command) /* these would link code that has the whole process take subnormals for 0 */
+        if (!text_has_word("-Ofast -ffast-math -funsafe-math-optimizations", *word))
+            vec_push(cx, &words, *word);
     add_all(cx, &words, extra);
     add_all(cx, &words, toolchain->objects);
     add_all(cx, &words, toolchain->libraries);
-    add_all(cx, &words, process_split_words(cx, "-lm -o"));
+    /* A library serves only the objects before it. Old linkers cannot say what they read, so few are asked to. */
+    const char *rules_path = path_join(cx, toolchain->folder, "link.d");
+    vec_each (word, toolchain->command) {
+        if (!text_starts_with(*word, "-l") || !(*word)[strlen("-l")])
+            continue;
+        vec_push(cx, &words, *word);
+        vec_push(cx, &words, "-Xlinker");
+        vec_push(cx, &words, cx_format(cx, "--dependency-file=%s", rules_path));
+    }
+    add_all(cx, &words, process_split_words(cx, toolchain->is_archived ? "-o" : "-lm -o"));
     vec_push(cx, &words, output);
-    return run_tool(toolchain, words, "link the model");
+    const char *advice = cx_format(cx, "\nIf a function is undefined, pass the file that defines it with --link.%s",
+                                   toolchain->target->memory_map
+                                       ? " If a region overflows, the model is too large for the target's `memory_map`."
+                                       : "");
+    if (run_tool(toolchain, words, "link the model", advice))
+        note_dependencies(toolchain, rules_path);
+    return !cx->failed;
 }
 
 bool toolchain_archive(Toolchain *toolchain, const char *output)
@@ -301,5 +348,5 @@ bool toolchain_archive(Toolchain *toolchain, const char *output)
             return cx_fail(cx, "a static library cannot hold %s; link your program with both instead", *path);
         vec_push(cx, &words, *path);
     }
-    return run_tool(toolchain, words, "make the static library");
+    return run_tool(toolchain, words, "make the static library", "");
 }

@@ -4,6 +4,7 @@
 #define TENON_RUN_TOOLCHAIN_H
 
 #include "emit/model.h"
+#include "run/cache.h"
 #include "run/files.h"
 
 typedef struct BuildOptions {
@@ -27,10 +28,10 @@ typedef struct Toolchain {
     bool has_counters; /* a simulator's will be linked */
     bool is_archived;  /* set it to leave the accelerator's runtime to the user's link */
 
-    const char *folder; /* the caller's, for everything that is written */
-    NameList objects;   /* the model's, then those of the linked sources */
-    NameList libraries; /* the linked files that are no sources */
-    NameList headers;   /* the user's own that the sources turned out to include */
+    const char *folder;    /* the caller's, for everything that is written */
+    NameList objects;      /* the model's, then those of the linked sources */
+    NameList libraries;    /* the linked files that are no sources */
+    NameList dependencies; /* the headers and libraries that were found on the way */
 } Toolchain;
 
 const char *build_name(const BuildOptions *options);
@@ -46,8 +47,8 @@ bool toolchain_emit(Context *cx, const Graph *graph, const BuildOptions *options
 bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *options, bool for_harness,
                      Toolchain *toolchain);
 
-/* Differs whenever the result may, but for a change to the `headers`. It runs nothing. */
-uint64_t toolchain_fingerprint(const Toolchain *toolchain);
+/* Gives the cache its key and places. With the `dependencies`, they differ whenever the result may. It runs nothing. */
+void toolchain_describe(const Toolchain *toolchain, Cache *cache);
 
 bool toolchain_compile(Toolchain *toolchain, const char *folder, bool position_independent);
 

@@ -10,9 +10,6 @@
 
 #include <math.h>
 
-/* In a tensor with fewer, every element may have cancelled to near zero, so the inputs set the scale of errors. */
-enum { FEW_ELEMENTS = 16 };
-
 typedef struct Verifier {
     Context *cx;
     const Program *program;
@@ -26,19 +23,68 @@ static void *value_of(const Verifier *verifier, Tensor *tensor)
     return storage->data ? (void *)storage->data : map_get(&verifier->values, storage);
 }
 
+static double tolerance_for(const Verifier *verifier, const Layer *layer, int64_t elements, Type type)
+{
+    int64_t work = layer->macs;
+    vec_each (input, layer->inputs)
+        work = tensor_elements(*input) > work ? tensor_elements(*input) : work;
+    return verifier->program->options.lower.strict_fp || elements == 0 ? 0 : compare_tolerance(type, work / elements);
+}
+
 static const char *output_difference(const Verifier *verifier, const Layer *layer, const Tensor *output,
                                      const void *actual, const void *expected)
 {
-    int64_t elements = tensor_elements(output), work = layer->macs;
+    int64_t elements = tensor_elements(output);
+    bool sums = layer->macs > elements;
     double least_scale = 0;
-    vec_each (input, layer->kernel_inputs) {
-        work = tensor_elements(*input) > work ? tensor_elements(*input) : work;
-        if (elements < FEW_ELEMENTS && work > elements)
+    vec_each (input, layer->inputs) {
+        sums |= tensor_elements(*input) > elements;
+        if (elements < FEW_ELEMENTS && sums)
             least_scale = fmax(least_scale, compare_largest_float(*input, value_of(verifier, *input)));
     }
-    bool exact = verifier->program->options.lower.strict_fp || elements == 0;
-    double tolerance = exact ? 0 : compare_tolerance(output->type, work / elements);
+    double tolerance = tolerance_for(verifier, layer, elements, output->type);
     return compare_tensors(verifier->cx, output, actual, expected, tolerance, least_scale);
+}
+
+static bool interpret(Verifier *verifier, const Layer *layer, const Proc *kernel, Cases *results)
+{
+    Context *cx = verifier->cx;
+    if (!cases_allocate(cx, layer->outputs, 1, false, results))
+        return false;
+    Vec(void *) arguments = {0};
+    vec_each (input, layer->inputs)
+        vec_push(cx, &arguments, value_of(verifier, *input));
+    for (int i = 0; i < layer->outputs.count; i++)
+        vec_push(cx, &arguments, cases_data(results, i, 0));
+    return interp_run(cx, kernel, arguments.items);
+}
+
+/* A float that may be off in its last places may fall on either side of a step, and then an element may be anything
+ * between the two results. Each that is becomes the expected one. */
+static bool allow_for_steps(Verifier *verifier, const Layer *layer, void *const *actual, const Cases *expected)
+{
+    Context *cx = verifier->cx;
+    int64_t elements = tensor_elements(layer->outputs.items[0]);
+    double tolerance = tolerance_for(verifier, layer, elements, TYPE_F32);
+    Cases sides[2];
+    for (int side = 0; side < 2; side++) {
+        const Proc *nudged = compare_nudge_steps(cx, layer->kernel, side ? tolerance : -tolerance);
+        if (nudged == layer->kernel || !interpret(verifier, layer, nudged, &sides[side]))
+            return !cx->failed;
+    }
+    for (int i = 0; i < layer->outputs.count; i++)
+        compare_accept_between(layer->outputs.items[i], actual[i], cases_data(&sides[0], i, 0),
+                               cases_data(&sides[1], i, 0), cases_data(expected, i, 0));
+    return true;
+}
+
+static const char *layer_difference(const Verifier *verifier, const Layer *layer, void *const *actual,
+                                    const Cases *expected)
+{
+    const char *difference = NULL;
+    for (int i = 0; i < layer->outputs.count && !difference; i++)
+        difference = output_difference(verifier, layer, layer->outputs.items[i], actual[i], cases_data(expected, i, 0));
+    return difference;
 }
 
 /* `actual` has what the compiled layer wrote to each output. */
@@ -46,24 +92,16 @@ static bool verify_layer(Verifier *verifier, const Layer *layer, void *const *ac
 {
     Context *cx = verifier->cx;
     Cases expected;
-    if (!cases_allocate(cx, layer->outputs, 1, false, &expected))
+    if (!interpret(verifier, layer, layer->kernel, &expected))
         return false;
-    Vec(void *) arguments = {0};
-    vec_each (input, layer->kernel_inputs)
-        vec_push(cx, &arguments, value_of(verifier, *input));
+    const char *difference = layer_difference(verifier, layer, actual, &expected);
+    if (difference && allow_for_steps(verifier, layer, actual, &expected))
+        difference = layer_difference(verifier, layer, actual, &expected);
+    if (difference)
+        return cx_fail(cx, "the kernel `%s` differs from its definition%s: %s", layer->name, verifier->case_text,
+                       difference);
     for (int i = 0; i < layer->outputs.count; i++)
-        vec_push(cx, &arguments, cases_data(&expected, i, 0));
-    if (!interp_run(cx, layer->kernel, arguments.items))
-        return false;
-
-    for (int i = 0; i < layer->outputs.count; i++) {
-        Tensor *output = layer->outputs.items[i];
-        const char *difference = output_difference(verifier, layer, output, actual[i], cases_data(&expected, i, 0));
-        if (difference)
-            return cx_fail(cx, "the kernel `%s` differs from its definition%s: %s", layer->name, verifier->case_text,
-                           difference);
-        map_put(cx, &verifier->values, tensor_storage(output), actual[i]);
-    }
+        map_put(cx, &verifier->values, tensor_storage(layer->outputs.items[i]), actual[i]);
     return !cx_should_stop(cx);
 }
 

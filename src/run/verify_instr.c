@@ -1,7 +1,7 @@
 /* Tests an instruction's C against its meaning: a harness that calls it is both compiled and interpreted. */
 #include "run/verify.h"
 
-#include "base/dice.h"
+#include "base/rng.h"
 #include "compile/compile.h"
 #include "interp/interp.h"
 #include "ir/reduction.h"
@@ -21,7 +21,6 @@ typedef struct Tester {
     const InstrHarness *harness;
     Cases inputs, actual, expected;
     bool may_round_otherwise; /* its floating-point operations may be fused or reordered */
-    bool compares_floats;     /* with min or max, which are unspecified on NaN */
 } Tester;
 
 /* Inputs */
@@ -45,23 +44,22 @@ static void study_meaning(Tester *tester)
         int own = count_float_operations(value, OP_ADD) + count_float_operations(value, OP_SUB) +
                   count_float_operations(value, OP_MUL) + count_float_operations(value, OP_DIV);
         roundings += store->updates || reduction_of(*stmt) ? 2 * own : own;
-        tester->compares_floats |= count_float_operations(value, OP_MIN) || count_float_operations(value, OP_MAX);
     }
     tester->may_round_otherwise = roundings > 1;
 }
 
-static Scalar extreme_value(const Tester *tester, Dice *dice, Type type)
+static Scalar extreme_value(const Tester *tester, Rng *rng, Type type)
 {
     if (!type_is_float(type)) {
         int64_t most = type == TYPE_U64 ? -1 : type_max(type);
         int64_t values[] = {type_min(type), type_min(type), most, most, 0, 1, type == TYPE_BOOL ? 1 : -1};
-        return (Scalar){.integer = scalar_wrap(type, dice_pick(dice, values))};
+        return (Scalar){.integer = scalar_wrap(type, rng_pick(rng, values))};
     }
     /* Sums of products of the first kind are exact, so they come out the same in any order. */
     static const double tame[] = {0.0, 1, 0.5, 1.5, 2.5, 64};
-    double wild[] = {0.0, 0.5, 2.5, 3e9, FLT_MIN, FLT_MAX, INFINITY, tester->compares_floats ? 1 : NAN};
-    double size = tester->may_round_otherwise ? dice_pick(dice, tame) : dice_pick(dice, wild);
-    return scalar_cast(type, TYPE_F64, (Scalar){.real = dice_between(dice, 0, 1) ? size : -size});
+    double wild[] = {0.0, 0.5, 2.5, 3e9, FLT_MIN, FLT_MAX, INFINITY, NAN};
+    double size = tester->may_round_otherwise ? rng_pick(rng, tame) : rng_pick(rng, wild);
+    return scalar_cast(type, TYPE_F64, (Scalar){.real = rng_between(rng, 0, 1) ? size : -size});
 }
 
 /* Some cases mix extremes; in others each operand is one extreme throughout, which is what saturates a sum. */
@@ -69,7 +67,7 @@ static bool make_inputs(Tester *tester, TensorList declared)
 {
     if (!cases_random(tester->cx, declared, RANDOM_CASES + MIXED_CASES + UNIFORM_CASES, 1, &tester->inputs))
         return false;
-    Dice dice = {2};
+    Rng rng = {2};
     for (int which = RANDOM_CASES; which < tester->inputs.count; which++) {
         for (int i = 0; i < declared.count; i++) {
             Type type = declared.items[i]->type;
@@ -77,7 +75,7 @@ static bool make_inputs(Tester *tester, TensorList declared)
             Scalar value = {0};
             for (int64_t position = 0, count = tensor_elements(declared.items[i]); position < count; position++) {
                 if (position == 0 || which < RANDOM_CASES + MIXED_CASES)
-                    value = extreme_value(tester, &dice, type);
+                    value = extreme_value(tester, &rng, type);
                 scalar_store(type, elements, position, value);
             }
         }
@@ -122,8 +120,8 @@ static const char *operand_difference(const Tester *tester, const StagedOperand 
     return compare_tensors(cx, like, actual + start, expected + start, tolerance, tester->may_round_otherwise);
 }
 
-static bool report_lie(const Tester *tester, const Trial *trial, const StagedOperand *wrong, int64_t which,
-                       const char *difference)
+static bool report_mismatch(const Tester *tester, const Trial *trial, const StagedOperand *wrong, int64_t which,
+                            const char *difference)
 {
     Context *cx = tester->cx;
     const Proc *meaning = tester->harness->instr->meaning;
@@ -160,7 +158,7 @@ static bool check_case(const Tester *tester, int64_t which)
             const StagedOperand *staged = &trial->operands[i];
             const char *difference = staged->output ? operand_difference(tester, staged, which) : NULL;
             if (difference)
-                return report_lie(tester, trial, staged, which, difference);
+                return report_mismatch(tester, trial, staged, which, difference);
         }
     }
     return true;
@@ -202,8 +200,8 @@ static StmtList calls_of(Context *cx, const Graph *graph)
 {
     StmtList calls = {0};
     vec_each (layer, graph->layers) {
-        if ((*layer)->lowered)
-            stmt_collect(cx, (*layer)->lowered->body, STMT_CALL, &calls);
+        if ((*layer)->lowered.proc)
+            stmt_collect(cx, (*layer)->lowered.proc->body, STMT_CALL, &calls);
     }
     return calls;
 }

@@ -2,6 +2,14 @@
 
 #include <string.h>
 
+void shortlist_add(Shortlist *list, Option option)
+{
+    int at = list->count < list->most ? list->count++ : list->most;
+    for (; at > 0 && option.estimate < list->options[at - 1].estimate; at--)
+        list->options[at] = list->options[at - 1];
+    list->options[at] = option;
+}
+
 const Decision *decisions_find(DecisionList decisions, const char *name)
 {
     vec_each (decision, decisions)

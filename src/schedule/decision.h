@@ -4,13 +4,20 @@
 
 #include "base/vec.h"
 
-enum { MOST_TRAITS = 8 };
+enum { MOST_TRAITS = 8, LONGEST_SHORTLIST = 32 };
 
 /* What the tuner may know of an option before it has measured it. */
 typedef struct Option {
     double estimate;             /* of its cost, in any unit; 0 if there is none */
     int64_t traits[MOST_TRAITS]; /* such as a tile's sides: what is learnt of one option serves those that share them */
 } Option;
+
+/* The `most` cheapest of the options that it is given, in order; of two that cost the same, the earlier. */
+typedef struct Shortlist {
+    int most, count;
+    Option options[LONGEST_SHORTLIST + 1];
+} Shortlist;
+void shortlist_add(Shortlist *list, Option option);
 
 typedef struct Decision {
     const char *kind; /* the same wherever this question arises, in any kernel */

@@ -2,6 +2,7 @@
 #include "schedule/schedule.h"
 
 #include "analysis/dependence.h"
+#include "ir/positions.h"
 #include "ir/verify.h"
 #include "ir/walk.h"
 #include "schedule/primitive.h"
@@ -13,6 +14,7 @@
 
 Schedule *schedule_begin(Context *cx, const Proc *proc, InstrList instrs, bool strict_fp)
 {
+    proc = proc_without_checks(cx, proc);
     Schedule *schedule = cx_new(cx, Schedule);
     *schedule = (Schedule){.cx = cx, .proc = proc, .instrs = instrs, .strict_fp = strict_fp};
     StmtList loops = {0};
@@ -94,10 +96,8 @@ static bool check_structure(Step *step, const Proc *proc)
     Context *cx = step->cx;
     if (verify_proc(cx, proc))
         return true;
-    const char *error = cx_take_error(cx), *line_end = strchr(error, '\n'), *place_end = strstr(error, ": ");
-    if (line_end && place_end && place_end < line_end)
-        error = cx_substring(cx, place_end + 2, (size_t)(line_end - place_end - 2));
-    return step_refuse(step, "in the result, %s", error);
+    cx_take_error(cx);
+    return step_refuse(step, "in the result, %s", cx->error_reason);
 }
 
 static bool check_marks(Step *step, const Proc *proc)

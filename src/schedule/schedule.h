@@ -21,7 +21,6 @@ typedef struct Schedule {
     InstrList instrs;        /* what tensorize can name */
     bool strict_fp;          /* floating-point sums keep their order */
     LoopNameList loop_names; /* those that were unambiguous at the start, then results of steps; the last counts */
-    const char *why_on_cpu;  /* set by the rules, if they could not give a sum to the target's accelerator */
     ValueList numbers;       /* from `sample_*` steps, with their names as keywords */
     Decisions *decisions;    /* NULL, but when tuning */
 } Schedule;

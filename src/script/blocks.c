@@ -181,6 +181,37 @@ static const Stmt *with_init(Reader *reader, const BlockParts *parts)
     return candidate.reduction;
 }
 
+void block_note_load(Reader *reader, const Node *indexed)
+{
+    if (!reader->block)
+        return;
+    NodeList *loads = &reader->block->loads;
+    vec_push(reader->cx, loads, indexed);
+    int at = loads->count - 1;
+    for (; at > 0 && loads->items[at - 1]->location.offset_bytes > indexed->location.offset_bytes; at--)
+        loads->items[at] = loads->items[at - 1];
+    loads->items[at] = indexed;
+}
+
+const Storage *region_storage(const Reader *reader, const Node *region)
+{
+    const Meaning *meaning = reader_find(reader, region->kind == NODE_INDEX ? region->parts.items[0] : region);
+    return meaning && meaning->kind == MEANS_VIEW ? meaning->view->storage : NULL;
+}
+
+/* With `maybe_body`, each buffer once, and only if the body still reads it. */
+static NameList buffers_named(Reader *reader, NodeList regions, const Stmt *maybe_body)
+{
+    NameList names = {0};
+    vec_each (region, regions) {
+        const Storage *storage = region_storage(reader, *region);
+        const Buffer *buffer = storage ? storage->buffer : NULL;
+        if (buffer && (!maybe_body || (names_find(names, buffer->name) < 0 && stmt_reads(maybe_body, buffer))))
+            vec_push(reader->cx, &names, buffer->name);
+    }
+    return names;
+}
+
 const Stmt *read_block(Reader *reader, const Node *with)
 {
     Context *cx = reader->cx;
@@ -198,6 +229,11 @@ const Stmt *read_block(Reader *reader, const Node *with)
         if (!cx->failed)
             read_block_line(reader, &parts, *line);
     const Stmt *body = parts.init && !cx->failed ? with_init(reader, &parts) : stmt_seq(cx, parts.body);
+    if (block.name && !cx->failed) {
+        NameList reads =
+            block.reads.count ? buffers_named(reader, block.reads, NULL) : buffers_named(reader, block.loads, body);
+        vec_push(cx, &reader->blocks, (ScriptBlock){block.name, reads, buffers_named(reader, block.writes, NULL)});
+    }
     if (block.name && block.has_children) {
         StmtList lines = {0};
         for (int i = 0; i < stmt_count(body); i++)

@@ -30,17 +30,20 @@ static View *start_view(Reader *reader, const Node *name, const Node *shape, con
     return reader->cx->failed ? NULL : view;
 }
 
-static void read_shape(Reader *reader, View *view, const Node *shape)
+static View *dense_view(Reader *reader, const Node *name, const Node *shape, const Node *maybe_type)
 {
+    View *view = start_view(reader, name, shape, maybe_type);
     NodeList sizes = read_list(reader, shape);
-    for (int i = 0; i < view->rank && i < sizes.count; i++) {
+    for (int i = 0; view && i < view->rank && i < sizes.count; i++) {
         view->shape[i] = read_index(reader, sizes.items[i]);
         if (expr_find(view->shape[i], EXPR_LOAD))
             reader_refuse(reader, sizes.items[i],
                           "the size of `%s` cannot depend on data: memory is planned when building", view->name);
     }
-    if (!reader->cx->failed)
-        view_make_dense(reader->cx, view);
+    if (!view || reader->cx->failed)
+        return NULL;
+    view_make_dense(reader->cx, view);
+    return view;
 }
 
 static Buffer *new_buffer(Reader *reader, const char *name, const View *view)
@@ -92,13 +95,12 @@ static void match_layout(Reader *reader, const View *view, const Node *const *gi
 static void describe_parameter(Reader *reader, const Node *name, const Node *const *given, Storage *storage)
 {
     Context *cx = reader->cx;
-    View *view = start_view(reader, name, given[SHAPE], given[DTYPE]);
     if (storage->buffer)
         reader_refuse(reader, name, "the parameter `%s` already has a buffer", storage->name);
-    if (!view || cx->failed)
-        return;
     reader->in_signature = true;
-    read_shape(reader, view, given[SHAPE]);
+    View *view = dense_view(reader, name, given[SHAPE], given[DTYPE]);
+    if (!view)
+        return;
     storage->name = map_claim_name(cx, &reader->buffer_names, lexer_valid_name(cx, name->text));
     Buffer *buffer = cx->failed ? NULL : new_buffer(reader, storage->name, view);
     NodeList strides = reader->is_intrinsic ? read_strides(reader, view, given[STRIDES]) : (NodeList){0};
@@ -216,10 +218,8 @@ static void check_alias(Reader *reader, const Node *name, const View *view)
 static void declare_buffer(Reader *reader, const Node *name, const Node *const *given, Storage *storage, StmtList *out)
 {
     Context *cx = reader->cx;
-    View *view = start_view(reader, name, given[SHAPE], given[DTYPE]);
-    if (view)
-        read_shape(reader, view, given[SHAPE]);
-    if (!view || cx->failed)
+    View *view = dense_view(reader, name, given[SHAPE], given[DTYPE]);
+    if (!view)
         return;
     View extent = *view;
     NodeList strides = read_strides(reader, view, given[STRIDES]);
@@ -246,10 +246,8 @@ static void read_allocation(Reader *reader, const Node *name, const Node *call, 
     const Node *given[5];
     if (!read_arguments(reader, call, "extents dtype scope? condition? annotations?", given))
         return;
-    View *view = start_view(reader, name, given[0], given[1]);
+    View *view = dense_view(reader, name, given[0], given[1]);
     if (view)
-        read_shape(reader, view, given[0]);
-    if (view && !reader->cx->failed)
         reader_bind(
             reader, name,
             (Meaning){.kind = MEANS_POINTER, .storage = allocate(reader, view, read_memory(reader, given[2]), out)});
@@ -284,11 +282,9 @@ static void read_constant(Reader *reader, const Node *name, const Node *call)
     Context *cx = reader->cx;
     const Node *given[4];
     View *view = read_arguments(reader, call, "data dtype extents annotations?", given)
-                     ? start_view(reader, name, given[2], given[1])
+                     ? dense_view(reader, name, given[2], given[1])
                      : NULL;
-    if (view)
-        read_shape(reader, view, given[2]);
-    if (!view || cx->failed)
+    if (!view)
         return;
     const Buffer *buffer =
         new_buffer(reader, map_claim_name(cx, &reader->buffer_names, lexer_valid_name(cx, name->text)), view);
@@ -319,10 +315,9 @@ static void read_reshaped(Reader *reader, const Node *name, const Node *call)
     const View *whole = read_view(reader, call->parts.items[0]->parts.items[0]);
     Node shape = {
         .kind = NODE_LIST, .location = call->location, .parts = {call->parts.items + 1, call->parts.count - 1, 0}};
-    View *view = whole ? start_view(reader, name, &shape, NULL) : NULL;
+    View *view = whole ? dense_view(reader, name, &shape, NULL) : NULL;
     if (!view)
         return;
-    read_shape(reader, view, &shape);
     view->element = whole->element;
     view->storage = whole->storage;
     view->offset = whole->offset;

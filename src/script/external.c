@@ -130,12 +130,9 @@ bool read_pointer_argument(Reader *reader, const Node *node, Pointer *pointer)
 
 static bool lists_storage(Reader *reader, NodeList regions, const Storage *storage)
 {
-    vec_each (region, regions) {
-        const Meaning *meaning =
-            reader_find(reader, (*region)->kind == NODE_INDEX ? (*region)->parts.items[0] : *region);
-        if (meaning && meaning->kind == MEANS_VIEW && meaning->view->storage == storage)
+    vec_each (region, regions)
+        if (region_storage(reader, *region) == storage)
             return true;
-    }
     return false;
 }
 

@@ -3,6 +3,7 @@
 #include "script/reader.h"
 
 #include "analysis/coverage.h"
+#include "ir/reduction.h"
 #include "ir/verify.h"
 #include "ir/walk.h"
 #include "syntax/lexer.h"
@@ -83,7 +84,6 @@ Proc *read_function(Reader *reader, const Node *function)
     return cx->failed ? NULL : proc;
 }
 
-/* Only what is sure counts, as when a kernel is checked. */
 static bool needs_old_contents(Context *cx, const Proc *proc, const Buffer *param)
 {
     Proc alone = *proc;
@@ -92,7 +92,8 @@ static bool needs_old_contents(Context *cx, const Proc *proc, const Buffer *para
     alone.params.items[buffers_find(alone.params, param)] = vec_last(alone.params);
     vec_last(alone.params) = param;
     alone.input_count = alone.params.count - 1;
-    return !check_coverage(cx, &alone) && cx_take_refusal(cx);
+    BufferList doubtful = {0};
+    return check_coverage(cx, &alone, &doubtful) ? doubtful.count > 0 : cx_take_refusal(cx);
 }
 
 static const Stmt *copy_whole(Context *cx, const Buffer *to, const Buffer *from)
@@ -105,6 +106,18 @@ static const Stmt *copy_whole(Context *cx, const Buffer *to, const Buffer *from)
     for (int i = to->rank - 1; i >= 0; i--)
         copy = stmt_loop(cx, subscripts[i], to->shape[i], copy);
     return copy;
+}
+
+const Proc *script_in_place(Context *cx, const Proc *kernel, const Buffer *input, const Buffer *output)
+{
+    StmtList stores = {0};
+    stmt_collect(cx, kernel->body, STMT_STORE, &stores);
+    vec_each (store, stores)
+        if (reduction_of(*store) && (*store)->store.target->buffer == output && stmt_reads(*store, input))
+            cx_fail(cx, "%s and %s are one array, so the reduction into %s would overwrite its own terms", input->name,
+                    output->name, output->name);
+    const Stmt *body = stmt_replace_buffer(cx, kernel->body, input, output);
+    return proc_with_body(cx, kernel, stmt_then(cx, copy_whole(cx, output, input), body));
 }
 
 static void add_parameter(Context *cx, ScriptKernel *kernel, Proc *proc, const Buffer *buffer, int position)
@@ -148,7 +161,11 @@ const ScriptKernel *script_read_kernel(Context *cx, const ScriptModule *module, 
     if (!proc)
         return NULL;
     ScriptKernel *kernel = cx_new(cx, ScriptKernel);
-    *kernel = (ScriptKernel){.proc = proc, .constants = reader.constants};
+    *kernel = (ScriptKernel){.proc = proc,
+                             .constants = reader.constants,
+                             .blocks = reader.blocks,
+                             .symbol = reader.symbol,
+                             .has_noalias = reader.has_noalias};
     Location blame = cx->blame;
     cx->blame = proc->location;
     give_directions(&reader, kernel, proc);

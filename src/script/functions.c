@@ -49,25 +49,6 @@ static const Expr *reciprocal_root(Reader *reader, const Expr *const *x)
     return reciprocal(reader->cx, expr_unary(reader->cx, OP_SQRT, x[0]));
 }
 
-static const Expr *tangent(Reader *reader, const Expr *const *x)
-{
-    const Expr *sine = expr_unary(reader->cx, OP_SIN, x[0]);
-    return expr_binary(reader->cx, OP_DIV, sine, expr_unary(reader->cx, OP_COS, x[0]));
-}
-
-static const Expr *hyperbolic_cosine(Reader *reader, const Expr *const *x)
-{
-    Context *cx = reader->cx;
-    const Expr *power = expr_unary(cx, OP_EXP, x[0]);
-    return expr_with(cx, OP_DIV, expr_add(cx, power, reciprocal(cx, power)), 2);
-}
-
-static const Expr *hyperbolic_sine(Reader *reader, const Expr *const *x)
-{
-    const Expr *cosine = hyperbolic_cosine(reader, x); /* a difference of powers would cancel near 0 */
-    return expr_mul(reader->cx, cosine, expr_unary(reader->cx, OP_TANH, x[0]));
-}
-
 static const Expr *power_of_2(Reader *reader, const Expr *const *x)
 {
     return expr_binary(reader->cx, OP_POW, real_like(reader->cx, x[0], 2), x[0]);
@@ -183,9 +164,6 @@ static const struct {
     {"Not", "a", negate},
     {"sigmoid", "x", sigmoid},
     {"rsqrt", "x", reciprocal_root},
-    {"tan", "x", tangent},
-    {"cosh", "x", hyperbolic_cosine},
-    {"sinh", "x", hyperbolic_sine},
     {"exp2", "x", power_of_2},
     {"exp10", "x", power_of_10},
     {"log2", "x", logarithm_2},

@@ -179,6 +179,11 @@ void read_annotation(Reader *reader, const Node *key, const Node *value)
     const char *name = read_string(reader, key);
     if (!strcmp(name, SPECULATIVE_ATTRIBUTE))
         reader->is_speculative = true;
+    const Node *plain = value->kind == NODE_CALL && value->parts.count > 1 ? vec_last(value->parts) : value;
+    if (!strcmp(name, "tir.noalias") || !strcmp(name, "tirx.noalias"))
+        reader->has_noalias = node_is_name(plain, "True") || (plain->kind == NODE_INT && plain->integer);
+    if (!strcmp(name, "global_symbol") && plain->kind == NODE_STRING)
+        reader->symbol = plain->text;
     if (!strcmp(name, "pragma_import_llvm"))
         reader_refuse(reader, key, "Tenon writes C, so it cannot take `pragma_import_llvm`; use `pragma_import_c`");
     if (strcmp(name, "pragma_import_c") != 0)

@@ -13,7 +13,7 @@
 #include "analysis/coverage.h"
 #include "ir/verify.h"
 #include "ir/walk.h"
-#include "schedule/staging.h"
+#include "schedule/staging/staging.h"
 
 static const Proc *move_into(Context *cx, const Proc *proc, const Stmt *let, const Stmt *loop)
 {

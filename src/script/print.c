@@ -190,6 +190,9 @@ static void write_store(ScriptWriter *writer, const Stmt *stmt)
     Context *cx = writer->cx;
     const Store *store = &stmt->store;
     const Expr *reduce = reduction_of(stmt), *value = store->value;
+    const Expr *flag = expr_is_op(value, OP_CHECKED) && expr_is_int(value->args[1], 1) ? value->args[0] : value;
+    if (flag != value && flag->kind == EXPR_CAST && flag->args[0]->type == TYPE_BOOL)
+        LINE(writer, "assert %s", script_expr_text(writer, expr_unary(cx, OP_NOT, flag->args[0])));
     if (reduce) {
         LINE(writer, "with T.init():");
         writer->printer.text.depth++;

@@ -39,10 +39,21 @@ static const Expr *rounded_shift(Context *cx, const Expr *value, const Expr *amo
     return expr_binary(cx, OP_SHR, ties_away ? expr_sub(cx, sum, expr_cast(cx, TYPE_I64, lowers)) : sum, amount);
 }
 
-/* TVM has no operation with the rounding of these, so they are spelt out in 64 bits. NULL for any other. */
+/* TVM lacks these operations, or their rounding, so they are spelt out in 64 bits. NULL for any other. */
 static const Expr *spelt_out(Context *cx, const Expr *expr)
 {
     Op op = expr->op;
+    if (op == OP_CHECKED)
+        return expr->args[0];
+    /* A subscript that is data is checked again when it is read, unless it keeps its clamp. */
+    const Expr *inner = op == OP_MIN && expr_is_op(expr->args[0], OP_MAX) ? expr->args[0]->args[0] : expr;
+    if (expr_is_op(inner, OP_CHECKED) && expr == expr_checked_subscript(cx, inner->args[0], inner->args[1]))
+        return inner->args[0];
+    if (op == OP_EXPM1 || op == OP_ERFC) {
+        const Expr *x = expr_cast(cx, TYPE_F64, expr->args[0]);
+        const Expr *less_one = expr_with(cx, OP_SUB, expr_unary(cx, op == OP_ERFC ? OP_ERF : OP_EXP, x), 1);
+        return expr_cast(cx, expr->type, op == OP_ERFC ? expr_unary(cx, OP_NEG, less_one) : less_one);
+    }
     if (op != OP_QMUL && op != OP_ROUND_SHIFT && op != OP_RESCALE && op != OP_RESCALE_UP)
         return NULL;
     const Expr *a = expr_cast(cx, TYPE_I64, expr->args[0]), *b = expr_cast(cx, TYPE_I64, expr->args[1]);

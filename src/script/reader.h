@@ -53,6 +53,7 @@ typedef struct Candidate {
 typedef struct Block {
     const char *name;
     NodeList reads, writes;
+    NodeList loads; /* in the order of the text */
     bool has_children;
 } Block;
 
@@ -77,6 +78,9 @@ typedef struct Reader {
     BufferList unplaced; /* of `T.alloc_buffer` */
     Vec(Instr *) instrs;
     NameList imported_c;
+    ScriptBlockList blocks;
+    const char *symbol;
+    bool has_noalias;
 } Reader;
 
 /* names.c */
@@ -129,6 +133,8 @@ void read_statement(Reader *reader, const Node *node, StmtList *out);
 /* Computes the value now, into a new buffer. Returns its element. */
 const Expr *reader_keep_value(Reader *reader, const char *name, const Expr *value, StmtList *out);
 const Stmt *read_body(Reader *reader, const Node *body);
+const Storage *region_storage(const Reader *reader, const Node *region); /* of `A[i, 0:4]` or `A`; else NULL */
+void block_note_load(Reader *reader, const Node *indexed);
 const Stmt *read_block(Reader *reader, const Node *with);
 const Proc *settle_reductions(Reader *reader, const Proc *proc);
 const Stmt *read_external_call(Reader *reader, const Node *call);

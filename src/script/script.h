@@ -13,12 +13,22 @@ typedef struct ScriptConstant {
 } ScriptConstant;
 typedef Vec(ScriptConstant) ScriptConstantList;
 
+/* A block's buffers in TVM's order: that of `T.reads` and `T.writes`, or else that of the text. */
+typedef struct ScriptBlock {
+    const char *name;
+    NameList reads, writes;
+} ScriptBlock;
+typedef Vec(ScriptBlock) ScriptBlockList;
+
 typedef struct ScriptKernel {
     const Proc *proc;
     ScriptConstantList constants; /* its last inputs */
     InstrList instrs;             /* one for each external call */
     NameList arguments;           /* the function's own parameters */
     Vec(int) positions;           /* of each of the kernel's parameters among them; -1 for a constant */
+    ScriptBlockList blocks;
+    const char *symbol; /* its `global_symbol`, or NULL */
+    bool has_noalias;
 } ScriptKernel;
 
 bool script_recognizes(const Source *source);
@@ -29,6 +39,10 @@ NameList script_function_names(Context *cx, const ScriptModule *module);
 
 /* Without a name: the only function, or else `main`. */
 const ScriptKernel *script_read_kernel(Context *cx, const ScriptModule *module, const char *maybe_name);
+
+/* The kernel as it runs when the input and the output are one array: the first is copied to the second, and then read
+ * from there. */
+const Proc *script_in_place(Context *cx, const Proc *kernel, const Buffer *input, const Buffer *output);
 
 /* The two halves of a TensorIntrin. */
 const Instr *script_read_instr(Context *cx, const char *name, const ScriptModule *description,

@@ -2,9 +2,11 @@
 #include "script/reader.h"
 
 #include "ir/linear.h"
+#include "ir/simplify.h"
 #include "ir/walk.h"
 #include "script/spelling.h"
 #include "syntax/lexer.h"
+#include "syntax/print.h"
 
 #include <string.h>
 
@@ -331,13 +333,18 @@ static void read_effect(Reader *reader, const Node *node, StmtList *out)
     }
 }
 
-/* Claims that the build can decide are checked; the others cannot be, as generated code has no way to fail. */
-static void read_assertion(Reader *reader, const Node *node)
+/* A claim that is not settled yet is tested as a position is: once its sizes are known, or else in each run. */
+static void read_assertion(Reader *reader, const Node *node, StmtList *out)
 {
+    Context *cx = reader->cx;
     const Node *claim = node->parts.items[0];
     claim = claim->kind == NODE_LIST && claim->parts.count ? claim->parts.items[0] : claim;
-    if (expr_is_int(read_scalar(reader, claim), 0))
+    const Expr *holds = reader_convert(reader, TYPE_BOOL, read_scalar(reader, claim));
+    const Expr *fails = expr_cast(cx, TYPE_U8, expr_unary(cx, OP_NOT, holds));
+    if (expr_is_int(holds, 0))
         reader_refuse(reader, claim, "this assertion is false");
+    else if (!simplify_proves(cx, reader->scope, holds))
+        reader_keep_value(reader, "assertion", expr_with(cx, OP_CHECKED, fails, 1), out);
 }
 
 void read_statement(Reader *reader, const Node *node, StmtList *out)
@@ -359,7 +366,7 @@ void read_statement(Reader *reader, const Node *node, StmtList *out)
     else if (node->kind != NODE_KEYWORD)
         read_effect(reader, node, out);
     else if (!strcmp(node->text, "assert"))
-        read_assertion(reader, node);
+        read_assertion(reader, node, out);
     reader->depth--;
     cx->blame = blame;
 }

@@ -253,6 +253,7 @@ static const Expr *read_indexed(Reader *reader, const Node *node)
     bool is_shape = !strcmp(owner->text, "shape");
     if (owner->kind != NODE_ATTRIBUTE || node->parts.count != 2 || !(is_shape || !strcmp(owner->text, "strides"))) {
         const View *view = read_view(reader, owner);
+        block_note_load(reader, node);
         return view ? expr_cast(reader->cx, view->element.type, read_element(reader, node)) : expr_poison();
     }
     const View *view = read_view(reader, owner->parts.items[0]);

@@ -137,7 +137,9 @@ static const Expr *read_subscript(Reader *reader, const Node *node, const Expr *
         node->kind == NODE_SLICE ? read_slice(reader, node, size) : reader_as_index(reader, read_value(reader, node));
     if (!expr_find(index, EXPR_CAST) && !expr_find(index, EXPR_LOAD))
         return index;
-    const Expr *from_zero = expr_with(cx, OP_MAX, index, 0); /* as for any gather */
+    if (!reader->description)
+        return expr_checked_subscript(cx, index, size);
+    const Expr *from_zero = expr_with(cx, OP_MAX, index, 0);
     return expr_binary(cx, OP_MIN, from_zero, expr_with(cx, OP_SUB, size, 1));
 }
 

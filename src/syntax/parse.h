@@ -1,4 +1,4 @@
-/* Parsers for the parts of a `.tn` file. Each starts at the part's keyword. frontend/ and target/ read whole files. */
+/* Parsers for the parts of a `.tn` file. Each starts at the part's keyword. import/ and target/ read whole files. */
 #ifndef TENON_SYNTAX_PARSE_H
 #define TENON_SYNTAX_PARSE_H
 
@@ -9,7 +9,9 @@
 /* These return NULL after an error. The result has passed `verify_proc`. `instrs` are those that it may call. */
 const Proc *parse_kernel(Lexer *lexer, InstrList instrs);
 const Instr *parse_instr(Lexer *lexer, InstrList instrs); /* or a `control` */
-const Proc *parse_kernel_text(Context *cx, const char *path, const char *text, InstrList instrs);
+
+/* An expression whose only names are those of these scalars. Poison after an error. */
+const Expr *parse_formula(Context *cx, const char *text, ExprList scalars);
 
 /* The name, if a template has `{name}` at this point; else NULL. */
 const char *instr_placeholder(Context *cx, const char *text);

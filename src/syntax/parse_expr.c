@@ -183,6 +183,9 @@ const Expr *parse_element(Parser *parser, LoopList *implicit)
     if (subscripts.count != buffer->rank)
         cx_fail(cx, "%s has %d dimension%s, but %d subscript%s here", name.text, buffer->rank,
                 buffer->rank == 1 ? "" : "s", subscripts.count, subscripts.count == 1 ? "" : "s");
+    for (int i = 0; i < subscripts.count && parser->checks_positions && !cx->failed; i++)
+        if (subscripts.items[i]->type != TYPE_INDEX && type_is_integer(subscripts.items[i]->type))
+            subscripts.items[i] = expr_checked_subscript(cx, subscripts.items[i], buffer->shape[i]);
     return cx->failed ? expr_poison() : expr_load(cx, buffer, subscripts.items);
 }
 
@@ -430,4 +433,16 @@ static Operand parse_operand(Parser *parser, Precedence loosest)
     }
     parser->lexer->nesting--;
     return operands[0];
+}
+
+const Expr *parse_formula(Context *cx, const char *text, ExprList scalars)
+{
+    Location blame = cx->blame;
+    Lexer lexer = lexer_start(cx, cx_copy(cx, &(Source){"<formula>", text}, sizeof(Source)));
+    Parser parser = {.cx = cx, .lexer = &lexer};
+    vec_each (scalar, scalars)
+        vec_push(cx, &parser.bindings, (Binding){(*scalar)->buffer->name, .buffer = (*scalar)->buffer});
+    const Expr *value = parse_untyped_expr(&parser);
+    cx->blame = blame;
+    return value;
 }

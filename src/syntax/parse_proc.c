@@ -22,16 +22,26 @@ static Buffer *parse_parameter(Parser *parser, ExprList *sizes)
     return buffer;
 }
 
+static bool strides_are_in_order(const Buffer *param)
+{
+    int64_t span = 1, stride, extent;
+    for (int axis = param->rank - 1; axis >= 0; axis--)
+        if (!expr_get_int(param->strides[axis], &stride) || !expr_get_int(param->shape[axis], &extent) ||
+            stride < span || __builtin_mul_overflow(stride, extent ? extent : 1, &span) || span > MAX_BUFFER_BYTES)
+            return false;
+    return true;
+}
+
 static void parse_parameters(Parser *parser, Proc *proc, bool of_kernel)
 {
     lexer_expect(parser->lexer, "(");
     for (int i = 0; lexer_in_list(parser->lexer, i, ")"); i++) {
         Location location = parser->lexer->token.location;
         const Buffer *param = parse_parameter(parser, &proc->sizes);
-        if (of_kernel && (param->memory || param->strides[0]))
-            cx_fail_at(
-                parser->cx, location,
-                "a kernel's parameters are dense and in main memory; `in` and `stride` are for an instruction's");
+        if (of_kernel && param->memory)
+            cx_fail_at(parser->cx, location, "a kernel's parameters are in main memory; `in` is for an instruction's");
+        if (of_kernel && param->strides[0] && !strides_are_in_order(param))
+            cx_fail_at(parser->cx, location, "a kernel's strides are numbers, each at least the span of the next axis");
         if (of_kernel && param->type == TYPE_INDEX)
             cx_fail_at(parser->cx, location, "a kernel's parameter cannot be an index; use i32 or i64");
         vec_push(parser->cx, &proc->params, param);
@@ -55,12 +65,13 @@ static bool finish(Context *cx, const Proc *proc, Location outer_blame)
     return !cx->failed;
 }
 
-/* kernel = "kernel" name "(" parameter, ... ")" "->" "(" parameter, ... ")" [ "whole" ] [ "speculative" ] block */
+/* kernel = "kernel" name "(" parameter, ... ")" "->" "(" parameter, ... ")" [ "whole" ] [ "check" ] [ "speculative" ]
+ * block */
 const Proc *parse_kernel(Lexer *lexer, InstrList instrs)
 {
     Context *cx = lexer->cx;
     Location blame = cx->blame;
-    Parser parser = {.cx = cx, .lexer = lexer, .instrs = instrs};
+    Parser parser = {.cx = cx, .lexer = lexer, .instrs = instrs, .checks_positions = true};
     Proc *proc = parse_heading(&parser, "kernel");
     parse_parameters(&parser, proc, true);
     proc->input_count = proc->params.count;
@@ -69,20 +80,14 @@ const Proc *parse_kernel(Lexer *lexer, InstrList instrs)
     if (proc->params.count == proc->input_count)
         cx_fail_at(cx, proc->location, "kernel %s has no output", proc->name);
     proc->is_whole = lexer_accept(lexer, "whole");
+    proc->is_check = lexer_accept(lexer, "check");
+    if (proc->is_check && !cx->failed &&
+        (proc->params.count != proc->input_count + 1 || vec_last(proc->params)->type != TYPE_I32 ||
+         vec_last(proc->params)->rank))
+        cx_fail_at(cx, proc->location, "kernel %s is a check, so its output must be one i32", proc->name);
     proc->is_speculative = lexer_accept(lexer, "speculative");
     proc->body = parse_block(&parser);
     return finish(cx, proc, blame) ? proc : NULL;
-}
-
-const Proc *parse_kernel_text(Context *cx, const char *path, const char *text, InstrList instrs)
-{
-    Source *source = cx_new(cx, Source);
-    *source = (Source){path, text};
-    Lexer lexer = lexer_start(cx, source);
-    const Proc *proc = parse_kernel(&lexer, instrs);
-    if (lexer.token.kind != TOKEN_END)
-        lexer_fail_expected(&lexer, "nothing after the kernel");
-    return cx->failed ? NULL : proc;
 }
 
 static const char *parse_template(Parser *parser)
@@ -238,9 +243,8 @@ static void check_instr(Context *cx, const Instr *instr)
             reads_result |= reads_written_scalar(instr, *arg);
     if (reads_result || (!instr->queue && expr_find(instr->precondition, EXPR_LOAD)))
         cx_fail_at(cx, location, "`where` takes a condition on sizes and strides, such as `n <= 16`");
-    if (!instr->queue && (instr->needs.count || instr->micro_op || instr->cost_cycles))
-        cx_fail_at(cx, location, "`needs`, `cost` and `micro_op` are for an accelerator; give %s a `queue`",
-                   meaning->name);
+    if (!instr->queue && (instr->needs.count || instr->micro_op))
+        cx_fail_at(cx, location, "`needs` and `micro_op` are for an accelerator; give %s a `queue`", meaning->name);
     vec_each (param, meaning->params) {
         if (instr->is_control && (*param)->rank)
             cx_fail_at(cx, location, "a control takes only values, such as `%s: index`", (*param)->name);

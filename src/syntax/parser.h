@@ -29,7 +29,8 @@ typedef struct Parser {
     ExprList *sizes;       /* while parsing a parameter: where unknown names are entered */
     PendingList pending;
     int reduction_count;
-    const Expr *guard; /* the choices that lead to the expression being parsed, or NULL */
+    bool checks_positions; /* in a kernel; an instruction clamps a subscript that is data */
+    const Expr *guard;     /* the choices that lead to the expression being parsed, or NULL */
 } Parser;
 
 const Binding *parser_find(const Parser *parser, const char *name);

@@ -214,6 +214,7 @@ static const char *print_proc(Context *cx, const Proc *proc, bool index_notation
     text_add(&printer.text, " -> ");
     print_parameters(&printer, proc, proc->input_count, proc->params.count);
     text_add(&printer.text, proc->is_whole ? " whole" : "");
+    text_add(&printer.text, proc->is_check ? " check" : "");
     text_add(&printer.text, proc->is_speculative ? " speculative" : "");
     print_block(&printer, proc->body);
     text_add(&printer.text, "\n");

@@ -51,9 +51,13 @@ static void read_memory(const Reader *reader)
     if (memory.pointer && device_staging_memory(reader->device))
         cx_fail_at(reader->cx, location, "only one memory can have a `pointer`");
     vec_push(reader->cx, &reader->device->memories, memory);
+    if (!embedded_text(lexer->source->path))
+        vec_push(reader->cx, &reader->device->design.facts,
+                 cx_format(reader->cx, "%s=%lldx%lld", memory.name, (long long)(memory.bytes / memory.row_bytes),
+                           (long long)memory.row_bytes));
 }
 
-/* queue = "queue" name { "depth" n | "latency" n } */
+/* queue = "queue" name { "depth" n | "latency" n | "unordered" } */
 static void read_queue(const Reader *reader)
 {
     Lexer *lexer = reader->lexer;
@@ -64,6 +68,8 @@ static void read_queue(const Reader *reader)
             queue.depth = parse_bounded(lexer, "depth", 1, INT32_MAX);
         else if (lexer_accept(lexer, "latency"))
             queue.latency_cycles = parse_bounded(lexer, "latency", 0, INT32_MAX);
+        else if (lexer_accept(lexer, "unordered"))
+            queue.is_unordered = true;
         else
             break;
     }
@@ -126,6 +132,11 @@ static void read_micro_ops(const Reader *reader)
     reader->device->micro_ops = parse_bounded(reader->lexer, "micro_ops", 1, 1 << 20);
 }
 
+static void read_pin(const Reader *reader)
+{
+    reader->device->pin = lexer_expect_string(reader->lexer, "a C function's name, in quotes");
+}
+
 static bool is_embedded_folder(const char *path)
 {
     for (const EmbeddedFile *file = embedded_files; file->path; file++)
@@ -138,6 +149,7 @@ static bool is_embedded_folder(const char *path)
 static void read_runtime(const Reader *reader)
 {
     reader->device->runtime = (NameList){0};
+    reader->device->design.header = reader->configuration->design.header;
     do {
         const char *path = lexer_expect_string(reader->lexer, "a C file, in quotes");
         vec_push(reader->cx, &reader->device->runtime,
@@ -175,6 +187,7 @@ bool parse_device_setting(Lexer *lexer, const char *key, Target *target, const C
         {"interlocked", read_interlocked},
         {"most_tokens", read_most_tokens},
         {"micro_ops", read_micro_ops},
+        {"pin", read_pin},
         {"requantize", read_requantize},
         {"runtime", read_runtime},
         {"runtime_flags", read_runtime_flags},
@@ -183,7 +196,10 @@ bool parse_device_setting(Lexer *lexer, const char *key, Target *target, const C
         vec_push(lexer->cx, known, settings[i].key);
         if (strcmp(key, settings[i].key) != 0)
             continue;
-        target->device = target->device ? target->device : cx_new(lexer->cx, Device);
+        if (!target->device) {
+            target->device = cx_new(lexer->cx, Device);
+            target->device->design = configuration->design;
+        }
         settings[i].read(&(Reader){lexer->cx, lexer, target->device, configuration});
         return true;
     }
@@ -211,6 +227,14 @@ bool device_check_instr(Context *cx, const Target *target, const Instr *instr)
     return true;
 }
 
+static const Instr *with_guards(Context *cx, const Instr *instr, NameList guards)
+{
+    Instr *guarded = cx_copy(cx, instr, sizeof *instr);
+    vec_each (guard, guards)
+        vec_push(cx, &guarded->declarations, *guard);
+    return guarded;
+}
+
 static const Instr *adopt_control(Context *cx, Target *target, const Instr *control)
 {
     static const struct {
@@ -236,6 +260,8 @@ static const Instr *adopt_control(Context *cx, Target *target, const Instr *cont
         cx_fail_at(cx, meaning->location, "a control belongs to an accelerator; give the target a `queue` first");
     if (cx->failed)
         return NULL;
+    if (strcmp(meaning->name, CONTROL_FENCE) == 0) /* every kernel's last call, so its C follows their headers */
+        control = with_guards(cx, control, target->device->design.guards);
     vec_each (inherited, target->device->controls)
         if (strcmp((*inherited)->meaning->name, meaning->name) == 0)
             return *inherited = control;
@@ -269,6 +295,8 @@ bool device_check_complete(Context *cx, const Target *target, Location location)
             if (queue->has_tokens_with[other] &&
                 !(device_control(device, CONTROL_SIGNAL) && device_control(device, CONTROL_WAIT)))
                 cx_fail_at(cx, location, "`tokens` need the controls `signal` and `wait`");
+            else if (queue->has_tokens_with[other] && device_has_unordered_queue(device))
+                cx_fail_at(cx, location, "a device cannot have both `tokens` and an `unordered` queue");
     return !cx->failed;
 }
 

@@ -9,6 +9,7 @@
 typedef struct Configuration {
     const char *path; /* NULL if there is none */
     Map values;       /* key -> its text */
+    Design design;    /* until the description has a device to hold it */
     bool is_used;
 } Configuration;
 

@@ -8,6 +8,7 @@
 #include "base/embedded.h"
 #include "base/file.h"
 #include "base/text.h"
+#include "schedule/matching/product.h"
 #include "syntax/parse.h"
 #include "target/accelerator.h"
 
@@ -30,35 +31,56 @@ static const char *const platform_names[] = {
     [PLATFORM_RISCV] = "riscv",
 };
 
+/* clang-format off */
+#define TEXT(name, kind, field)    {name, kind, offsetof(Target, field), 0, 0}
+#define NUMBER(field, least, most) {#field, SETTING_NUMBER, offsetof(Target, field), least, most}
+#define POWER(field, least, most)  {#field, SETTING_POWER_OF_TWO, offsetof(Target, field), least, most}
+/* clang-format on */
+
 static const struct Setting {
     const char *name;
     SettingKind kind;
     size_t offset;
     int64_t least, most;
 } settings[] = {
-    {"summary", SETTING_STRING, offsetof(Target, summary), 0, 0},
-    {"architecture", SETTING_STRING, offsetof(Target, architecture), 0, 0},
-    {"flags", SETTING_LIST, offsetof(Target, compiler_flags), 0, 0},
-    {"features", SETTING_LIST, offsetof(Target, cpu_features), 0, 0},
-    {"include", SETTING_LIST, offsetof(Target, includes), 0, 0},
-    {"declare", SETTING_LIST, offsetof(Target, declarations), 0, 0},
-    {"host_rank", SETTING_NUMBER, offsetof(Target, host_rank), 0, 100},
-    {"pointer_bytes", SETTING_POWER_OF_TWO, offsetof(Target, pointer_bytes), 2, 8},
-    {"vector_bytes", SETTING_POWER_OF_TWO, offsetof(Target, vector_bytes), 0, 64},
-    {"registers", SETTING_NUMBER, offsetof(Target, registers), 2, 256},
-    {"l1_bytes", SETTING_NUMBER, offsetof(Target, l1_bytes), 0, INT32_MAX},
-    {"l2_bytes", SETTING_NUMBER, offsetof(Target, l2_bytes), 0, INT32_MAX},
-    {"stack_buffer_bytes", SETTING_NUMBER, offsetof(Target, stack_buffer_bytes), 0, 1 << 20},
-    {"platform", SETTING_PLATFORM, offsetof(Target, platform), 0, 0},
-    {"compiler", SETTING_STRING, offsetof(Target, compiler), 0, 0},
-    {"compiler_packages", SETTING_STRING, offsetof(Target, compiler_packages), 0, 0},
-    {"runner", SETTING_STRING, offsetof(Target, runner), 0, 0},
-    {"runner_packages", SETTING_STRING, offsetof(Target, runner_packages), 0, 0},
-    {"counting_runner", SETTING_STRING, offsetof(Target, counting_runner), 0, 0},
-    {"memory_map", SETTING_STRING, offsetof(Target, memory_map), 0, 0},
-    {"alignment_bytes", SETTING_POWER_OF_TWO, offsetof(Target, alignment_bytes), 1, 64},
-    {"saves_memory", SETTING_NUMBER, offsetof(Target, saves_memory), 0, 1},
+    TEXT("summary", SETTING_STRING, summary),
+    TEXT("architecture", SETTING_STRING, architecture),
+    TEXT("flags", SETTING_LIST, compiler_flags),
+    TEXT("features", SETTING_LIST, cpu_features),
+    TEXT("compiles_if", SETTING_LIST, compile_conditions),
+    TEXT("include", SETTING_LIST, includes),
+    TEXT("declare", SETTING_LIST, declarations),
+    TEXT("platform", SETTING_PLATFORM, platform),
+    TEXT("compiler", SETTING_STRING, compiler),
+    TEXT("compiler_packages", SETTING_STRING, compiler_packages),
+    TEXT("runner", SETTING_STRING, runner),
+    TEXT("runner_packages", SETTING_STRING, runner_packages),
+    TEXT("counting_runner", SETTING_STRING, counting_runner),
+    TEXT("memory_map", SETTING_STRING, memory_map),
+    NUMBER(host_rank, 0, 100),
+    POWER(pointer_bytes, 2, 8),
+    POWER(vector_bytes, 0, 64),
+    NUMBER(registers, 2, 256),
+    NUMBER(stack_buffer_bytes, 0, 1 << 20),
+    POWER(alignment_bytes, 1, 64),
+    NUMBER(saves_memory, 0, 1),
+    NUMBER(small_buffers, 0, 1),
+    NUMBER(hides_addresses, 0, 1),
+    NUMBER(issue_width, 1, 64),
+    NUMBER(products_per_cycle, 1, 16),
+    NUMBER(loads_per_cycle, 1, 16),
+    NUMBER(product_latency_cycles, 1, 64),
+    NUMBER(l1_bytes, 0, INT32_MAX),
+    NUMBER(l1_ways, 1, 1024),
+    POWER(l1_way_bytes, 256, 1 << 20),
+    NUMBER(l2_bytes, 0, INT32_MAX),
+    NUMBER(l2_slowdown, 1, 64),
+    POWER(line_bytes, 8, 1024),
+    NUMBER(prefetch_streams, 1, 1024),
+    NUMBER(parallel_work, 1, INT32_MAX),
 };
+
+enum { UNSTATED = -1, USUAL_ISSUE_WIDTH = 4 };
 
 static Target *load(Context *cx, const char *name, const char *beside, int depth);
 
@@ -91,26 +113,65 @@ static void parse_value_of(Lexer *lexer, const struct Setting *setting, Target *
     }
 }
 
-static void parse_setting(Lexer *lexer, Target *target, Configuration *configuration)
+/* helper = "helper" name string */
+static void parse_helper(Lexer *lexer, Target *target)
+{
+    const char *name = lexer_expect_name(lexer, "a helper's name");
+    map_put_name(lexer->cx, &target->helpers, name, lexer_expect_string(lexer, "its C body, in quotes"));
+    vec_push(lexer->cx, &target->helper_names, name);
+}
+
+/* accumulators = "accumulators" name n */
+static void parse_accumulators(Lexer *lexer, Target *target)
 {
     Context *cx = lexer->cx;
     Location location = lexer->token.location;
+    const char *instr = lexer_expect_name(lexer, "an instruction's name");
+    int64_t count = lexer_expect_int(lexer, "how many of its accumulators fit in registers");
+    if (count < 1)
+        cx_fail_at(cx, location, "at least one accumulator must fit");
+    map_put_name(cx, &target->accumulators, instr, cx_copy(cx, &count, sizeof count));
+    vec_push(cx, &target->accumulator_names, instr);
+}
+
+/* probe = "probe" ( "hwcap" n | "cpuid" leaf subleaf register [ "state" mask ] ) { string bit } */
+static void parse_probe(Lexer *lexer, Target *target)
+{
+    static const char *const registers[] = {"eax", "ebx", "ecx", "edx"};
+    Probe probe = {.is_hwcap = lexer_accept(lexer, "hwcap")};
+    if (probe.is_hwcap) {
+        probe.word = (int)parse_bounded(lexer, "hwcap", 1, 2);
+    } else if (lexer_expect(lexer, "cpuid")) {
+        probe.leaf = (unsigned)parse_bounded(lexer, "a leaf", 0, UINT32_MAX);
+        probe.subleaf = (unsigned)parse_bounded(lexer, "a subleaf", 0, UINT32_MAX);
+        while (probe.word < COUNT_OF(registers) && !lexer_accept(lexer, registers[probe.word]))
+            probe.word++;
+        if (probe.word == COUNT_OF(registers))
+            lexer_fail_expected(lexer, "`eax`, `ebx`, `ecx` or `edx`");
+        if (lexer_accept(lexer, "state"))
+            probe.state = (uint64_t)parse_bounded(lexer, "state", 0, UINT32_MAX);
+    }
+    do {
+        probe.lack = lexer_expect_string(lexer, "a feature's name, in quotes");
+        probe.bit = (int)parse_bounded(lexer, "a bit", 0, probe.is_hwcap ? 63 : 31);
+        map_put_name(lexer->cx, &target->probes, probe.lack, cx_copy(lexer->cx, &probe, sizeof probe));
+    } while (lexer->token.kind == TOKEN_STRING);
+}
+
+static void parse_setting(Lexer *lexer, Target *target, Configuration *configuration)
+{
+    static const struct {
+        const char *name;
+        void (*parse)(Lexer *lexer, Target *target);
+    } tables[] = {{"helper", parse_helper}, {"accumulators", parse_accumulators}, {"probe", parse_probe}};
+    Context *cx = lexer->cx;
+    Location location = lexer->token.location;
     const char *key = lexer_expect_name(lexer, "a setting");
-    if (strcmp(key, "helper") == 0) {
-        const char *name = lexer_expect_name(lexer, "a helper's name");
-        map_put_name(cx, &target->helpers, name, lexer_expect_string(lexer, "its C body, in quotes"));
-        vec_push(cx, &target->helper_names, name);
-        return;
-    }
-    if (strcmp(key, "accumulators") == 0) {
-        const char *instr = lexer_expect_name(lexer, "an instruction's name");
-        int64_t count = lexer_expect_int(lexer, "how many of its accumulators fit in registers");
-        if (count < 1)
-            cx_fail_at(cx, location, "at least one accumulator must fit");
-        map_put_name(cx, &target->accumulators, instr, cx_copy(cx, &count, sizeof count));
-        vec_push(cx, &target->accumulator_names, instr);
-        return;
-    }
+    for (int i = 0; i < COUNT_OF(tables); i++)
+        if (strcmp(key, tables[i].name) == 0) {
+            tables[i].parse(lexer, target);
+            return;
+        }
     NameList known = {0};
     for (int i = 0; i < COUNT_OF(settings); i++) {
         if (strcmp(key, settings[i].name) == 0) {
@@ -122,8 +183,8 @@ static void parse_setting(Lexer *lexer, Target *target, Configuration *configura
     if (parse_parameter_setting(lexer, key, target, configuration, &known) ||
         parse_device_setting(lexer, key, target, configuration, &known))
         return;
-    vec_push(cx, &known, "helper");
-    vec_push(cx, &known, "accumulators");
+    for (int i = 0; i < COUNT_OF(tables); i++)
+        vec_push(cx, &known, tables[i].name);
     if (strcmp(key, "extends") == 0)
         cx_fail_at(cx, location, "`extends` must be the first setting");
     cx_fail_at(cx, location, "unknown setting `%s`%s", key, text_suggest(cx, key, known));
@@ -156,12 +217,14 @@ static Target *parse_description(Context *cx, const Source *source, Configuratio
     const char *name = lexer_expect_string(&lexer, "the target's name, in quotes");
     lexer_expect(&lexer, "{");
     Target *target = cx_new(cx, Target);
-    *target = (Target){.pointer_bytes = 4, .registers = 8, .stack_buffer_bytes = 1024, .alignment_bytes = 64};
+    *target = (Target){.issue_width = UNSTATED, .small_buffers = UNSTATED};
     if (lexer_accept(&lexer, "extends")) {
         Location blame = cx->blame;
         cx->blame = lexer.token.location;
         target = load(cx, lexer_expect_string(&lexer, "a target's name, in quotes"), source->path, depth + 1);
         cx->blame = blame;
+    } else if (!embedded_text(source->path) || strcmp(name, "defaults") != 0) {
+        target = load(cx, "parts/defaults", "", 0);
     }
     if (!target)
         return NULL;
@@ -172,6 +235,11 @@ static Target *parse_description(Context *cx, const Source *source, Configuratio
         parse_setting(&lexer, target, configuration);
     if (target->vector_bytes && target->vector_bytes < 8)
         cx_fail(cx, "%s: vector_bytes must be 0, or at least 8", source->path);
+    vec_each (feature, target->cpu_features)
+        if (!map_get_name(&target->probes, *feature)) {
+            Probe unknown = {cx_format(cx, "a `probe` that would find %s", *feature), .bit = -1};
+            map_put_name(cx, &target->probes, *feature, cx_copy(cx, &unknown, sizeof unknown));
+        }
     parse_instrs(&lexer, target);
     vec_each (instr, target->accumulator_names)
         if (!instrs_find(target->instrs, *instr))
@@ -226,12 +294,33 @@ static Target *load(Context *cx, const char *name, const char *beside, int depth
     return source ? parse_description(cx, source, &configuration, depth) : NULL;
 }
 
+static bool prefers_unsigned_data(Context *cx, const Target *target)
+{
+    static const int64_t wanted[DIRECTION_COUNT] = {1, 1, 1, 1};
+    ProductInstr product;
+    vec_each (instr, target->instrs)
+        if (!(*instr)->queue && instr_multiplies(cx, *instr) &&
+            !product_read_instr(cx, *instr, false, wanted, &product) &&
+            type_is_integer(product.operands[RESULTS]->type))
+            return (product.operands[DATA]->type == TYPE_U8) != (product.operands[WEIGHTS]->type == TYPE_U8);
+    return false;
+}
+
 const Target *target_load(Context *cx, const char *name)
 {
     Target *target = load(cx, name, "", 0);
-    if (target)
-        target->origin = name;
-    return target;
+    if (!target)
+        return NULL;
+    target->origin = name;
+    target->prefers_unsigned_data = prefers_unsigned_data(cx, target);
+    /* A description that leaves these out, as those of Tenon 0.1 do, means a small core unless it gives a cache. */
+    if (target->issue_width == UNSTATED)
+        target->issue_width = target->l1_bytes ? USUAL_ISSUE_WIDTH : 1;
+    if (target->small_buffers == UNSTATED)
+        target->small_buffers = !target->l1_bytes;
+    if (target->small_buffers) /* whatever serves a cache takes copies, or another order of the rows */
+        target->l1_bytes = target->l2_bytes = 0;
+    return cx->failed ? NULL : target;
 }
 
 NameList target_builtin_names(Context *cx)

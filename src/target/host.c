@@ -1,4 +1,4 @@
-/* What this machine can run. */
+/* What this machine can run. Descriptions say where the CPU reports each feature. */
 #include "target/target.h"
 
 #include <string.h>
@@ -8,17 +8,22 @@
 
 static const char host_architecture[] = "x86_64";
 
-static bool host_has(const char *feature)
+static uint64_t saved_state(void)
 {
     unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
-    /* Older compilers do not know this one by name. It needs the same support from the system as AVX2. */
-    if (strcmp(feature, "avxvnni") == 0)
-        return __builtin_cpu_supports("avx2") && __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && (eax >> 4 & 1);
-#define HAS(name) (strcmp(feature, name) == 0 && __builtin_cpu_supports(name))
-    return HAS("sse4.2") || HAS("avx") || HAS("avx2") || HAS("fma") || HAS("bmi2") || HAS("avx512f") ||
-           HAS("avx512bw") || HAS("avx512dq") || HAS("avx512vl") || HAS("avx512vnni") || HAS("avx512vbmi") ||
-           HAS("avx512bf16");
-#undef HAS
+    if (!__get_cpuid(1, &eax, &ebx, &ecx, &edx) || !(ecx & bit_OSXSAVE))
+        return 0;
+    __asm__("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
+    return eax;
+}
+
+static uint64_t read_word(const Probe *probe)
+{
+    unsigned words[4] = {0};
+    if (probe->is_hwcap || (saved_state() & probe->state) != probe->state)
+        return 0;
+    __get_cpuid_count(probe->leaf, probe->subleaf, &words[0], &words[1], &words[2], &words[3]);
+    return words[probe->word];
 }
 
 #elif defined(__aarch64__) && defined(__linux__)
@@ -26,35 +31,41 @@ static bool host_has(const char *feature)
 
 static const char host_architecture[] = "aarch64";
 
-static bool host_has(const char *feature)
+static uint64_t read_word(const Probe *probe)
 {
-    return strcmp(feature, "dotprod") == 0 && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP);
+    return probe->is_hwcap ? getauxval(probe->word == 1 ? AT_HWCAP : AT_HWCAP2) : 0;
 }
 
 #else
 static const char host_architecture[] = "";
 
-static bool host_has(const char *feature)
+static uint64_t read_word(const Probe *probe)
 {
-    (void)feature;
-    return false;
+    (void)probe;
+    return 0;
 }
 #endif
 
+static bool is_foreign(const Target *target)
+{
+    return target->architecture && strcmp(target->architecture, host_architecture) != 0;
+}
+
 const char *target_missing_on_host(const Target *target)
 {
-    if (target->architecture && strcmp(target->architecture, host_architecture) != 0)
+    if (is_foreign(target))
         return target->architecture;
     if (target->platform != PLATFORM_POSIX)
         return "a board";
-    vec_each (feature, target->cpu_features)
-        if (!host_has(*feature))
-            return *feature;
+    vec_each (feature, target->cpu_features) {
+        const Probe *probe = map_get_name(&target->probes, *feature);
+        if (probe->bit < 0 || !(read_word(probe) >> probe->bit & 1))
+            return probe->lack;
+    }
     return NULL;
 }
 
 bool target_is_cross(const Target *target)
 {
-    bool is_foreign = target->architecture && strcmp(target->architecture, host_architecture) != 0;
-    return target->compiler && (is_foreign || target->platform != PLATFORM_POSIX);
+    return target->compiler && (is_foreign(target) || target->platform != PLATFORM_POSIX);
 }

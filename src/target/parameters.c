@@ -1,19 +1,22 @@
 /* A description's parameters, whose values a design's configuration file may give.
  *
- *     setting = "param" name "=" expr            the file's number under that key
+ *     setting = "param" name "=" expr [ "optional" ]
+ *                                                the file's number under that key
  *             | "flag" name "=" expr [ "for" key string... ]
  *                                                1 if the file defines the name, or gives the key one of these values
  *             | "const" name "=" expr
- *             | "expect" key string              the file's text under that key must be this
+ *             | "expect" key string...           the file's text under that key must be one of these
  *             | "require" expr string */
 #include "target/accelerator.h"
 
 #include "base/arena.h"
+#include "base/embedded.h"
 #include "base/file.h"
 #include "base/text.h"
 #include "syntax/parse.h"
 
 #include <jansson.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -80,10 +83,11 @@ bool configuration_read(Context *cx, const char *path, Configuration *configurat
         return read_json(cx, source, configuration);
     if (source)
         read_header(cx, source, configuration);
+    configuration->design.header = source ? source->text : NULL;
     return !cx->failed;
 }
 
-/* Digits, perhaps in parentheses. */
+/* A whole number, as 3, 3.0, 0x3 or (3u). */
 static int64_t configured_number(Context *cx, const Configuration *configuration, const char *key)
 {
     const char *text = map_get_name(&configuration->values, key);
@@ -91,11 +95,20 @@ static int64_t configured_number(Context *cx, const Configuration *configuration
         return cx_fail(cx, "%s: the key %s is missing", configuration->path, key);
     char *end = NULL;
     const char *digits = text + strspn(text, "( ");
-    long long value = strtoll(digits, &end, 0);
-    if (end == digits || end[strspn(end, ") uUlL")] || value < 0 || value > INT32_MAX)
-        cx_fail(cx, "%s: %s is `%s`, but it must be a whole number, from 0 to %d", configuration->path, key, text,
-                INT32_MAX);
-    return value;
+    double value = strpbrk(digits, ".eE") ? text_to_real(digits, &end) : (double)strtoll(digits, &end, 0);
+    if (end == digits || end[strspn(end, ") uUlL")] || !(value >= 0 && value <= INT32_MAX) || value != floor(value))
+        return cx_fail(cx, "%s: %s is `%s`, but it must be a whole number, from 0 to %d", configuration->path, key,
+                       text, INT32_MAX);
+    return (int64_t)value;
+}
+
+static NameList parse_choices(Lexer *lexer)
+{
+    NameList choices = {0};
+    do
+        vec_push(lexer->cx, &choices, lexer_expect_string(lexer, "one of its values, in quotes"));
+    while (lexer->token.kind == TOKEN_STRING);
+    return choices;
 }
 
 static int64_t configured_flag(Lexer *lexer, const Configuration *configuration, const char *name)
@@ -103,12 +116,15 @@ static int64_t configured_flag(Lexer *lexer, const Configuration *configuration,
     if (!lexer_accept(lexer, "for"))
         return map_get_name(&configuration->values, name) != NULL;
     const char *text = map_get_name(&configuration->values, lexer_expect_name(lexer, "a key"));
-    bool is_set = false;
-    do {
-        const char *choice = lexer_expect_string(lexer, "one of its values, in quotes");
-        is_set |= text && strcmp(text, choice) == 0;
-    } while (lexer->token.kind == TOKEN_STRING);
-    return is_set;
+    NameList choices = parse_choices(lexer);
+    return text && names_find(choices, text) >= 0;
+}
+
+static const char *guard_of(Context *cx, const char *name, long long value)
+{
+    return cx_format(
+        cx, "#if defined(%s) && %s != %lld\n#error \"this was generated for a design whose %s is %lld\"\n#endif", name,
+        name, value, name, value);
 }
 
 static void parse_definition(Lexer *lexer, const char *kind, Target *target, Configuration *configuration)
@@ -116,24 +132,33 @@ static void parse_definition(Lexer *lexer, const char *kind, Target *target, Con
     Context *cx = lexer->cx;
     const char *name = lexer_expect_name(lexer, "a name that no parameter has yet");
     lexer_expect(lexer, "=");
-    int64_t value = parse_bounded(lexer, name, 0, INT64_MAX);
+    int64_t usual = parse_bounded(lexer, name, 0, INT64_MAX), value = usual;
+    bool is_param = strcmp(kind, "param") == 0, is_built_in = embedded_text(lexer->source->path) != NULL;
     if (strcmp(kind, "flag") == 0) {
         int64_t flag = configured_flag(lexer, configuration, name);
         value = configuration->path ? flag : value;
-    } else if (strcmp(kind, "param") == 0 && configuration->path) {
-        value = configured_number(cx, configuration, name);
+    } else if (is_param) {
+        bool is_optional = lexer_accept(lexer, "optional");
+        if (is_optional ? map_get_name(&configuration->values, name) != NULL : configuration->path != NULL)
+            value = configured_number(cx, configuration, name);
     }
     configuration->is_used |= strcmp(kind, "const") != 0;
     map_put_name(cx, &target->parameters, name, cx_copy(cx, &value, sizeof value));
+
+    Design *design = target->device ? &target->device->design : &configuration->design;
+    if (value != usual || !is_built_in)
+        vec_push(cx, &design->facts, cx_format(cx, "%s=%lld", name, (long long)value));
+    if (is_param && !is_built_in) /* a built-in description knows its macros, and has a guard of its own */
+        vec_push(cx, &design->guards, guard_of(cx, name, value));
 }
 
 static void parse_expectation(Lexer *lexer, const Target *target, const Configuration *configuration)
 {
-    const char *key = lexer_expect_name(lexer, "a key"), *wanted = lexer_expect_string(lexer, "its value, in quotes");
-    const char *text = map_get_name(&configuration->values, key);
-    if (text && strcmp(text, wanted) != 0)
+    const char *key = lexer_expect_name(lexer, "a key"), *text = map_get_name(&configuration->values, key);
+    NameList wanted = parse_choices(lexer);
+    if (text && names_find(wanted, text) < 0)
         cx_fail(lexer->cx, "%s: %s is `%s`, but the target %s needs `%s`", configuration->path, key, text, target->name,
-                wanted);
+                text_join(lexer->cx, wanted, "` or `"));
 }
 
 static void parse_requirement(Lexer *lexer, const Configuration *configuration)

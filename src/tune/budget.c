@@ -2,7 +2,7 @@
  * the best such rate, whichever takes longer. That needs no facts about the machine, and holds in any unit. */
 #include "tune/budget.h"
 
-#include "graph/passes.h"
+#include "graph/macs.h"
 
 #include <math.h>
 #include <string.h>
@@ -10,24 +10,37 @@
 #define REACH_OF_THE_BEST 0.9 /* even the best layer is taken to be this far from the machine's limit */
 #define LEAST_HEADROOM 0.05
 
+/* A slice is measured as the middle strip. */
+static const Layer *in_middle_strip(Context *cx, const Layer *slice, int64_t strip_count)
+{
+    Substitution number = {0};
+    vec_each (size, slice->kernel->sizes)
+        substitution_add(cx, &number, *size, expr_index(cx, strip_count / 2 + 1));
+    Layer *bound = cx_copy(cx, slice, sizeof *slice);
+    bound->kernel = proc_bind_sizes(cx, slice->kernel, &number);
+    return bound;
+}
+
 TaskList tasks_find(Context *cx, const Graph *graph, const LowerOptions *options)
 {
     TaskList tasks = {0};
     Map positions = {0};
     vec_each (item, graph->layers) {
-        const Layer *layer = *item;
-        if (layer->strip_count)
-            continue;
-        const char *key = compile_tuning_key(cx, layer, options);
-        if (!map_get_name(&positions, key)) {
-            map_put_name(cx, &positions, key, cx_copy(cx, &tasks.count, sizeof(int)));
-            vec_push(
-                cx, &tasks,
-                (Task){
-                    .number = tasks.count, .key = key, .layer = layer, .subject = subject_of_layer(cx, graph, layer)});
+        const ScheduledLayer *whole = &(*item)->scheduled;
+        int parts = whole->strip_count ? whole->slices.count : !whole->is_in_place;
+        for (int i = 0; i < parts; i++) {
+            const Layer *layer = whole->strip_count ? whole->slices.items[i] : *item;
+            const char *key = compile_tuning_key(cx, layer, options);
+            if (!map_get_name(&positions, key)) {
+                map_put_name(cx, &positions, key, cx_copy(cx, &tasks.count, sizeof(int)));
+                Task task = {.number = tasks.count, .key = key, .share = 1.0 / parts};
+                task.layer = whole->strip_count ? in_middle_strip(cx, layer, whole->strip_count) : layer;
+                task.workload = workload_of_layer(cx, graph, task.layer);
+                vec_push(cx, &tasks, task);
+            }
+            if (!cx->failed)
+                vec_push(cx, &tasks.items[*(const int *)map_get_name(&positions, key)].uses, (*item)->name);
         }
-        if (!cx->failed)
-            vec_push(cx, &tasks.items[*(const int *)map_get_name(&positions, key)].uses, layer->name);
     }
     return tasks;
 }
@@ -38,7 +51,7 @@ Score task_score_in(const Task *task, const ModelScore *model)
     vec_each (layer, model->layers)
         if (names_find(task->uses, layer->name) >= 0)
             sum = (Score){.cost = sum.cost + layer->score.cost, .doubt = hypot(sum.doubt, layer->score.doubt)};
-    return sum;
+    return (Score){.cost = sum.cost * task->share, .doubt = sum.doubt * task->share};
 }
 
 typedef struct Demand {
@@ -50,7 +63,7 @@ static Demand demand_of(Context *cx, const Layer *layer)
 {
     Demand demand = {0};
     int64_t narrowest = INT8_MAX;
-    vec_each (input, layer->kernel_inputs) {
+    vec_each (input, layer->inputs) {
         demand.bytes += (double)tensor_bytes(*input);
         narrowest = type_bytes((*input)->type) < narrowest ? type_bytes((*input)->type) : narrowest;
     }
@@ -77,12 +90,12 @@ void tasks_weigh(Context *cx, TaskList tasks, const ModelScore *untuned)
     }
 }
 
-/* What there is to gain, discounted for each race that has been spent on it, and the more if that found nothing. */
+/* What there is to gain, discounted for each batch that has been spent on it, and the more if that found nothing. */
 static double promise_of(const Task *task)
 {
     double cost = task->model_cost * (task->untuned_cost > 0 ? task->best_cost / task->untuned_cost : 1);
     double headroom = fmax(cost - task->bound, LEAST_HEADROOM * cost) * task->uses.count;
-    return headroom / (1 + 0.25 * task->races + 2 * task->races_under_way) / pow(1 + task->fruitless_races, 1.5);
+    return headroom / (1 + 0.25 * task->batches + 2 * task->batches_under_way) / pow(1 + task->fruitless_batches, 1.5);
 }
 
 Task *tasks_most_promising(TaskList tasks, int64_t most_trials_per_layer)

@@ -8,16 +8,16 @@
 
 enum { FEWEST_TURNS = 5, MOST_TURNS = 100, PATIENCE_WITH_A_LOSS = 3, LONG_RUN_MICROSECONDS = 1000 };
 enum { HANG_SECONDS = 20, RUNS_THAT_ARE_A_HANG = 100 };
-#define SURVEY_SECONDS 0.3
+#define PROFILE_SECONDS 0.3
 #define TURN_SECONDS 0.03
 #define DOUBT_IN_DEVIATIONS 3.7 /* two standard errors of a median, from the median deviation */
 
-typedef struct Contestant {
+typedef struct Variant {
     Context *cx;
     const Program *program;
     Cases inputs;
     Vec(Timing) turns;
-} Contestant;
+} Variant;
 
 const Graph *check_compile(Context *child, const Job *job, Stage stage, bool is_tuned, CompileOptions *options)
 {
@@ -29,9 +29,9 @@ const Graph *check_compile(Context *child, const Job *job, Stage stage, bool is_
                              : compile_file(child, job->check.path, options, stage);
 }
 
-static bool enter(Context *cx, const Job *job, bool is_tuned, Contestant *contestant)
+static bool enter(Context *cx, const Job *job, bool is_tuned, Variant *variant)
 {
-    Context *child = contestant->cx = cx_create_child(cx);
+    Context *child = variant->cx = cx_create_child(cx);
     CompileOptions options;
     const Graph *graph = child ? check_compile(child, job, STAGE_LOWERED, is_tuned, &options) : NULL;
     if (!graph)
@@ -39,19 +39,20 @@ static bool enter(Context *cx, const Job *job, bool is_tuned, Contestant *contes
     BuildOptions build = job->build;
     build.lower = options.lower;
     build.skips_cache = is_tuned;
-    contestant->program = program_build(child, graph, &build);
-    return contestant->program && cases_random(child, graph->inputs, 1, 0, &contestant->inputs);
+    variant->program = program_build(child, graph, &build);
+    return variant->program && cases_random(child, graph->inputs, 1, 0, &variant->inputs) &&
+           program_fit_positions(variant->program, &variant->inputs);
 }
 
-static bool take_turn(Contestant *contestant, double seconds)
+static bool take_turn(Variant *variant, double seconds)
 {
     Timing timing;
-    if (program_time(contestant->program, &contestant->inputs, seconds, &timing))
-        vec_push(contestant->cx, &contestant->turns, timing);
-    return !contestant->cx->failed;
+    if (program_time(variant->program, &variant->inputs, seconds, &timing))
+        vec_push(variant->cx, &variant->turns, timing);
+    return !variant->cx->failed;
 }
 
-static bool survey(Contestant *untuned, double seconds, Outcome *outcome)
+static bool profile(Variant *untuned, double seconds, Outcome *outcome)
 {
     const Program *program = untuned->program;
     Cases outputs;
@@ -60,7 +61,7 @@ static bool survey(Contestant *untuned, double seconds, Outcome *outcome)
         return false;
     outcome->run_seconds = process_clock_seconds() - start;
     outcome->model_bytes = program->constant_bytes + program->graph->workspace_bytes;
-    outcome->is_emulated = program->runner.count && !program->options.runner;
+    outcome->is_emulated = program->is_emulated;
     if (!take_turn(untuned, seconds))
         return false;
     outcome->unit = untuned->turns.items[0].unit;
@@ -81,61 +82,60 @@ double median_of(double *values, int count)
 enum { WHOLE = -1 };
 
 /* A long run is seldom left in peace from end to end, but each of its layers sometimes is. */
-static double cost_in_turn(const Contestant *contestant, int turn, int layer)
+static double cost_in_turn(const Variant *variant, int turn, int layer)
 {
-    const Timing *timing = &contestant->turns.items[turn];
+    const Timing *timing = &variant->turns.items[turn];
     if (layer != WHOLE)
         return timing->layers[layer];
     double sum = 0;
-    for (int i = 0; i < contestant->program->graph->layers.count; i++)
+    for (int i = 0; i < variant->program->graph->layers.count; i++)
         sum += timing->layers[i];
     return timing->unit == COST_MICROSECONDS && sum > LONG_RUN_MICROSECONDS ? sum : timing->total;
 }
 
-static double least_cost(const Contestant *contestant, int layer)
+static double least_cost(const Variant *variant, int layer)
 {
     double least = INFINITY;
-    for (int turn = 0; turn < contestant->turns.count; turn++)
-        least = fmin(least, cost_in_turn(contestant, turn, layer));
+    for (int turn = 0; turn < variant->turns.count; turn++)
+        least = fmin(least, cost_in_turn(variant, turn, layer));
     return least;
 }
 
 /* A machine has slow spells and quick ones, but neighbouring turns mostly fall in the same. */
-static Score score_beside(const Contestant *contestant, const Contestant *untuned, int layer)
+static Score score_beside(const Variant *variant, const Variant *untuned, int layer)
 {
-    bool has_partner =
-        layer == WHOLE || contestant->program->graph->layers.count == untuned->program->graph->layers.count;
+    bool has_partner = layer == WHOLE || variant->program->graph->layers.count == untuned->program->graph->layers.count;
     double base = has_partner ? least_cost(untuned, layer) : 0, ratios[MOST_TURNS];
-    if (contestant == untuned || contestant->turns.count == 1 || base == 0)
-        return (Score){.cost = least_cost(contestant, layer)};
-    for (int turn = 0; turn < contestant->turns.count; turn++)
-        ratios[turn] = cost_in_turn(contestant, turn, layer) / cost_in_turn(untuned, turn, layer);
-    int turns = contestant->turns.count;
+    if (variant == untuned || variant->turns.count == 1 || base == 0)
+        return (Score){.cost = least_cost(variant, layer)};
+    for (int turn = 0; turn < variant->turns.count; turn++)
+        ratios[turn] = cost_in_turn(variant, turn, layer) / cost_in_turn(untuned, turn, layer);
+    int turns = variant->turns.count;
     double ratio = median_of(ratios, turns);
     for (int turn = 0; turn < turns; turn++)
         ratios[turn] = fabs(ratios[turn] - ratio);
     return (Score){.cost = base * ratio, .doubt = base * DOUBT_IN_DEVIATIONS * median_of(ratios, turns) / sqrt(turns)};
 }
 
-static ModelScore score_of(Context *cx, const Contestant *contestant, const Contestant *untuned)
+static ModelScore score_of(Context *cx, const Variant *variant, const Variant *untuned)
 {
-    ModelScore score = {.total = score_beside(contestant, untuned, WHOLE)};
-    LayerList layers = contestant->program->graph->layers;
+    ModelScore score = {.total = score_beside(variant, untuned, WHOLE)};
+    LayerList layers = variant->program->graph->layers;
     for (int i = 0; i < layers.count; i++)
         vec_push(cx, &score.layers,
-                 (LayerScore){cx_format(cx, "%s", layers.items[i]->name), score_beside(contestant, untuned, i)});
+                 (LayerScore){cx_format(cx, "%s", layers.items[i]->name), score_beside(variant, untuned, i)});
     return score;
 }
 
-/* A verdict against the winners throws the search away, so it is put to the test for longer. */
-static bool wants_turn(const Contestant *untuned, const Contestant *tuned, double seconds, double elapsed)
+/* A loss throws the search away, so it is put to the test for longer. */
+static bool wants_turn(const Variant *untuned, const Variant *tuned, double seconds, double elapsed)
 {
     int patience = score_beside(tuned, untuned, WHOLE).cost < least_cost(untuned, WHOLE) ? 1 : PATIENCE_WITH_A_LOSS;
     return tuned->turns.items[0].unit == COST_MICROSECONDS && tuned->turns.count < MOST_TURNS &&
            (tuned->turns.count < FEWEST_TURNS * patience || elapsed < seconds * patience);
 }
 
-static bool take_turns(Contestant *untuned, Contestant *tuned, double seconds, const Outcome *outcome)
+static bool take_turns(Variant *untuned, Variant *tuned, double seconds, const Outcome *outcome)
 {
     double start = process_clock_seconds();
     tuned->cx->process_limit_seconds = HANG_SECONDS + RUNS_THAT_ARE_A_HANG * outcome->run_seconds;
@@ -151,11 +151,11 @@ static bool take_turns(Contestant *untuned, Contestant *tuned, double seconds, c
 Outcome check_run(Context *cx, const Job *job)
 {
     Outcome outcome = {0};
-    Contestant untuned = {0}, tuned = {0};
+    Variant untuned = {0}, tuned = {0};
     bool is_ready = enter(cx, job, false, &untuned), compares = is_ready && job->check.winners.count;
-    bool has_rival = compares && enter(cx, job, true, &tuned);
-    if (is_ready && survey(&untuned, compares ? TURN_SECONDS : SURVEY_SECONDS, &outcome)) {
-        if (has_rival && take_turns(&untuned, &tuned, job->check.seconds, &outcome))
+    bool has_tuned = compares && enter(cx, job, true, &tuned);
+    if (is_ready && profile(&untuned, compares ? TURN_SECONDS : PROFILE_SECONDS, &outcome)) {
+        if (has_tuned && take_turns(&untuned, &tuned, job->check.seconds, &outcome))
             outcome.tuned = score_of(cx, &tuned, &untuned);
         outcome.untuned = score_of(cx, &untuned, &untuned);
     }

@@ -111,8 +111,12 @@ Database *database_open(Context *cx, const char *path, bool to_write)
                                SQLITE_OPEN_READWRITE | (to_write ? SQLITE_OPEN_CREATE : 0), NULL);
     if (code == SQLITE_CANTOPEN && !to_write)
         cx_fail(cx, "cannot open the tuning database %s; `tenon tune` makes one", path);
-    if (check(database, code))
+    if (check(database, code)) {
         sqlite3_busy_timeout(database->handle, BUSY_MILLISECONDS);
+        /* It may be a stranger's, whose SQL is not to run. */
+        sqlite3_db_config(database->handle, SQLITE_DBCONFIG_ENABLE_TRIGGER, 0, NULL);
+        sqlite3_db_config(database->handle, SQLITE_DBCONFIG_ENABLE_VIEW, 0, NULL);
+    }
     if (cx->failed || !check_format(database, to_write)) {
         sqlite3_close(database->handle);
         return NULL;

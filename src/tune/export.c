@@ -30,8 +30,9 @@ static const char *add_whole_kernel(Text *text, const Layer *layer, Map *names)
     return whole->name;
 }
 
-const char *tune_export(Context *cx, const Graph *graph, const LowerOptions *options, Map scripts, bool is_tuned)
+const char *tune_export(Context *cx, const Graph *graph, const CompileOptions *compile, Map scripts, bool is_tuned)
 {
+    const LowerOptions *options = &compile->lower;
     Text text = {.cx = cx, .indent_width = 2};
     Map names = {0};
     vec_each (layer, graph->layers)
@@ -39,12 +40,26 @@ const char *tune_export(Context *cx, const Graph *graph, const LowerOptions *opt
     text_line(&text, "# Tuned schedules, for --with, on the target %s.", print_string(cx, options->target->name));
     vec_each (item, graph->layers) {
         const Layer *layer = *item;
-        const char *script = layer->strip_count ? NULL : map_get_name(&scripts, compile_tuning_key(cx, layer, options));
-        if (!script || (is_tuned && strcmp(script, script_of_steps(cx, layer->schedule)) != 0))
+        vec_each (slice, layer->scheduled.slices)
+            if (map_get_name(&scripts, compile_record_key(cx, *slice, options, &scripts)))
+                cx_warn(cx, "the schedule of %s is for a strip, and is not exported; build with --db", (*slice)->name);
+        const char *script = layer->scheduled.strip_count
+                                 ? NULL
+                                 : map_get_name(&scripts, compile_record_key(cx, layer, options, &scripts));
+        if (script && !is_tuned) { /* a record may be a stranger's, so only the steps that it comes to are written */
+            Workload workload = workload_of_layer(cx, graph, layer);
+            const char *refusal;
+            script = workload_script(cx, &workload, compile, script, NULL, &refusal);
+            if (refusal)
+                cx_warn(cx, "the tuning record for %s is stale, and is not exported: %s", layer->name, refusal);
+        }
+        if (!script || (is_tuned && strcmp(script, script_of_steps(cx, layer->scheduled.steps)) != 0))
             continue;
         text_add(&text, "\n");
         const char *name = layer->has_fused && !layer->op ? add_whole_kernel(&text, layer, &names) : layer->name;
         text_open(&text, "schedule %s", name);
+        if (layer->as_written)
+            text_line(&text, "rewrite()");
         text_lines(&text, script);
         text_close(&text);
     }

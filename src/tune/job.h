@@ -5,17 +5,17 @@
 
 #include "run/program.h"
 #include "tune/database.h"
-#include "tune/subject.h"
+#include "tune/workload.h"
 
 /* Schedules of one layer. The first is the one to beat, and its output is what the others must give. */
-typedef struct Race {
-    Subject subject;
+typedef struct Batch {
+    Workload workload;
     NameList scripts;
-    bool interprets;       /* the first is itself checked, against the interpreter */
-    int64_t ballast_bytes; /* what the rest of the model would bring through the caches between two runs */
-    double layer_seconds;  /* about how long the layer takes; 0 if its cost is no time */
-    double run_seconds;    /* how long it took to start the whole model and run it once */
-} Race;
+    bool interprets;      /* the first is itself checked, against the interpreter */
+    int64_t flush_bytes;  /* what the rest of the model would bring through the caches between two runs */
+    double layer_seconds; /* about how long the layer takes; 0 if its cost is no time */
+    double run_seconds;   /* how long it took to start the whole model and run it once */
+} Batch;
 
 /* A whole model, untuned and with the winners, if there are any. */
 typedef struct Check {
@@ -28,8 +28,8 @@ typedef struct Check {
 typedef struct Job {
     CompileOptions compile;
     BuildOptions build;
-    bool is_race;
-    Race race;
+    bool is_batch;
+    Batch batch;
     Check check;
 } Job;
 
@@ -53,14 +53,14 @@ typedef struct Outcome {
     const char *problem; /* NULL, or why not even what was to be beaten could be measured */
     CostUnit unit;
     bool is_emulated;
-    Vec(Score) scripts;        /* of a race */
+    Vec(Score) scripts;        /* of a batch */
     ModelScore untuned, tuned; /* of a check, as are the rest */
     int64_t model_bytes;
     double run_seconds;
 } Outcome;
 
 /* They work in contexts and processes of their own, so only an interrupt fails `cx`. */
-Outcome race_run(Context *cx, const Job *job);
+Outcome batch_run(Context *cx, const Job *job);
 Outcome check_run(Context *cx, const Job *job);
 
 /* The job's model, with its winners. NULL after an error. */
@@ -70,7 +70,7 @@ double median_of(double *values, int count); /* it sorts them */
 
 static inline Outcome job_run(Context *cx, const Job *job)
 {
-    return job->is_race ? race_run(cx, job) : check_run(cx, job);
+    return job->is_batch ? batch_run(cx, job) : check_run(cx, job);
 }
 
 #endif

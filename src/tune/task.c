@@ -1,5 +1,5 @@
-/* A candidate is the best schedule so far with a few decisions changed. They are those that gain most in a view drawn
- * from the forecast, so the search tries what looks good and what is little known alike. */
+/* A candidate is the best schedule so far with a few decisions changed. They are those that gain most in a sample drawn
+ * from the cost model, so the search tries what looks good and what is little known alike. */
 #include "tune/task.h"
 
 #include "base/text.h"
@@ -63,7 +63,7 @@ static Candidate make_candidate(const Search *search, const Task *task, Decision
     *refusal = "the function that makes its schedules refused";
     if (script || !options->space)
         script =
-            subject_script(search->cx, &task->subject, search->compile, script, script ? NULL : &decisions, refusal);
+            workload_script(search->cx, &task->workload, search->compile, script, script ? NULL : &decisions, refusal);
     return (Candidate){script, decisions.made, .is_new = true};
 }
 
@@ -79,9 +79,9 @@ static bool start(Search *search, Task *task)
     task->best = make_candidate(search, task, (Decisions){0}, &refusal);
     if (!task->best.script && !search->cx->failed)
         search_report(search, "%s cannot be tuned: %s", task->layer->name, refusal);
-    task->best.script = task->untuned_script = script_of_steps(search->cx, task->layer->schedule);
+    task->best.script = task->untuned_script = script_of_steps(search->cx, task->layer->scheduled.steps);
     note(search->cx, &task->seen, task->untuned_script);
-    note(search->cx, &task->raced, task->untuned_script);
+    note(search->cx, &task->measured, task->untuned_script);
     note(search->cx, &task->judged, task->untuned_script);
     return !refusal;
 }
@@ -90,21 +90,21 @@ static bool start(Search *search, Task *task)
 static void challenge_with(Search *search, Task *task, const Record *record, bool is_winner)
 {
     Context *cx = search->cx;
-    if (map_get_name(&task->raced, record->script))
+    if (map_get_name(&task->measured, record->script))
         return;
-    note(cx, &task->raced, record->script);
+    note(cx, &task->measured, record->script);
     const char *refusal;
     Candidate remade =
         make_candidate(search, task, (Decisions){.wanted_in_order = picks_from(cx, record->picks)}, &refusal);
     bool is_same = remade.script && strcmp(remade.script, record->script) == 0;
-    if (is_same || subject_script(cx, &task->subject, search->compile, record->script, NULL, &refusal))
+    if (is_same || workload_script(cx, &task->workload, search->compile, record->script, NULL, &refusal))
         vec_push(cx, &task->challengers,
                  (Candidate){.script = record->script, .decisions = is_same ? remade.decisions : task->best.decisions});
     else if (is_winner && !cx->failed && database_drop_winner(search->database, task->key))
         search_report(search, "warning: the record for %s is stale, and was dropped: %s", task->layer->name, refusal);
 }
 
-/* Near enough for a forecast, and far quicker than scheduling. */
+/* Near enough for a prediction, and far quicker than scheduling. */
 static DecisionList decisions_like(Context *cx, DecisionList known, const char *picks_text)
 {
     IntList picks = picks_from(cx, picks_text);
@@ -130,10 +130,10 @@ static void read_records(Search *search, Task *task)
     }
     vec_each (trial, trials) {
         if (cheapest && !map_get_name(&task->seen, trial->script))
-            forecast_learn(cx, search->forecast, task->number,
-                           decisions_like(cx, task->best.decisions, cheapest->picks),
-                           decisions_like(cx, task->best.decisions, trial->picks),
-                           trial->cost > 0 ? trial->cost / cheapest->cost : RATIO_OF_A_FAILURE);
+            cost_model_learn(cx, search->cost_model, task->number,
+                             decisions_like(cx, task->best.decisions, cheapest->picks),
+                             decisions_like(cx, task->best.decisions, trial->picks),
+                             trial->cost > 0 ? trial->cost / cheapest->cost : RATIO_OF_A_FAILURE);
         note(cx, &task->seen, trial->script);
     }
     Record winner = database_winner(search->database, task->key);
@@ -146,43 +146,43 @@ static void read_records(Search *search, Task *task)
 }
 
 /* The option other than the present one that looks best. Returns what it would lose. */
-static double best_change(const Search *search, const Task *task, const Decision *decision, View view, int *pick)
+static double best_change(const Search *search, const Task *task, const Decision *decision, Sample sample, int *pick)
 {
     double least = INFINITY;
     for (int option = 0; option < decision->count; option++) {
-        double cost = forecast_option(search->forecast, task->number, decision, option, view);
+        double cost = cost_model_predict(search->cost_model, task->number, decision, option, sample);
         if (option != decision->pick && cost < least) {
             least = cost;
             *pick = option;
         }
     }
-    return least - forecast_option(search->forecast, task->number, decision, decision->pick, view);
+    return least - cost_model_predict(search->cost_model, task->number, decision, decision->pick, sample);
 }
 
 /* The search widens as the nearest candidates run out. */
 static void draw_picks(Search *search, const Task *task, int draw, DecisionList wanted)
 {
-    View view = {dice_bits(&search->dice), 1 + draw / 8.0};
-    int keenest = 0, keenest_pick = 0;
+    Sample sample = {rng_bits(&search->rng), 1 + draw / 8.0};
+    int best = 0, best_pick = 0;
     double least_loss = INFINITY;
     for (int i = 0; i < wanted.count; i++) {
         const Decision *decision = &task->best.decisions.items[i];
         int pick = 0;
         if (draw >= GUIDED_DRAWS) {
-            wanted.items[i].pick = (int)dice_between(&search->dice, 0, decision->count - 1);
+            wanted.items[i].pick = (int)rng_between(&search->rng, 0, decision->count - 1);
             continue;
         }
-        double loss = best_change(search, task, decision, view, &pick);
-        bool joins = loss < -SURE_GAIN && dice_between(&search->dice, 0, wanted.count) < 2 + draw / 8;
+        double loss = best_change(search, task, decision, sample, &pick);
+        bool joins = loss < -SURE_GAIN && rng_between(&search->rng, 0, wanted.count) < 2 + draw / 8;
         wanted.items[i].pick = joins ? pick : decision->pick;
         if (loss < least_loss) {
             least_loss = loss;
-            keenest = i;
-            keenest_pick = pick;
+            best = i;
+            best_pick = pick;
         }
     }
     if (draw < GUIDED_DRAWS)
-        wanted.items[keenest].pick = keenest_pick;
+        wanted.items[best].pick = best_pick;
 }
 
 static bool is_first_drawn(Context *cx, Task *task, DecisionList wanted)
@@ -213,11 +213,12 @@ static Candidate draw_candidate(Search *search, Task *task)
         Candidate candidate = make_candidate(search, task, (Decisions){.wanted = wanted}, &refusal);
         if (candidate.script && !map_get_name(&task->seen, candidate.script)) {
             note(cx, &task->seen, candidate.script);
-            note(cx, &task->raced, candidate.script);
+            note(cx, &task->measured, candidate.script);
             return candidate;
         }
         if (!candidate.script || strcmp(candidate.script, task->best.script) == 0)
-            forecast_learn(cx, search->forecast, task->number, best, wanted, candidate.script ? 1 : RATIO_OF_A_FAILURE);
+            cost_model_learn(cx, search->cost_model, task->number, best, wanted,
+                             candidate.script ? 1 : RATIO_OF_A_FAILURE);
     }
     return (Candidate){0};
 }
@@ -225,25 +226,25 @@ static Candidate draw_candidate(Search *search, Task *task)
 CandidateList task_propose(Search *search, Task *task, int most)
 {
     Context *cx = search->cx;
-    CandidateList race = {0};
+    CandidateList batch = {0};
     if (!task->is_started && !start(search, task)) {
         task->is_left_alone = true;
-        return race;
+        return batch;
     }
     read_records(search, task);
-    vec_push(cx, &race, task->best);
+    vec_push(cx, &batch, task->best);
     vec_each (challenger, task->challengers)
-        vec_push(cx, &race, *challenger);
+        vec_push(cx, &batch, *challenger);
     task->challengers.count = 0;
     for (; most > 0 && !task->is_exhausted; most--) {
         Candidate candidate = draw_candidate(search, task);
         task->is_exhausted = !candidate.script;
         if (candidate.script) {
-            vec_push(cx, &race, candidate);
+            vec_push(cx, &batch, candidate);
             task->trials++;
         }
     }
-    return race.count > 1 && !cx->failed ? race : (CandidateList){0};
+    return batch.count > 1 && !cx->failed ? batch : (CandidateList){0};
 }
 
 static Record record_of(Context *cx, const Task *task, const Candidate *candidate, double cost)
@@ -270,7 +271,7 @@ static void consider(Search *search, Task *task, const Candidate *candidate, Sco
     double to_beat = task->best_cost * (is_timed && candidate->is_new ? 1 - LEAST_GAIN_IN_TIME : 1);
     if (score->problem || score->cost >= to_beat)
         return;
-    score->problem = search->misfit(search->user, record_of(search->cx, task, candidate, score->cost));
+    score->problem = search->memory_refusal(search->user, record_of(search->cx, task, candidate, score->cost));
     if (score->problem)
         return;
     if (is_timed && base->script != task->best.script) { /* the best has changed since, and these two have not met */
@@ -280,7 +281,7 @@ static void consider(Search *search, Task *task, const Candidate *candidate, Sco
     }
     task->best = *candidate;
     task->best_cost = score->cost;
-    task->fruitless_races = 0;
+    task->fruitless_batches = 0;
     task->is_exhausted = false;
 }
 
@@ -308,7 +309,7 @@ static void report_candidate(Search *search, const Task *task, const Candidate *
                   search_cost_text(search, task->best_cost), search_cost_text(search, task->untuned_cost));
 }
 
-/* As the task's first race would have had them. Instructions are the same everywhere. */
+/* As the task's first batch would have had them. Instructions are the same everywhere. */
 static Score *scaled_scores(const Search *search, const Outcome *outcome, double base_cost)
 {
     Score *scores = cx_copy(search->cx, outcome->scripts.items, sizeof(Score) * (size_t)outcome->scripts.count);
@@ -325,8 +326,8 @@ void task_learn(Search *search, Task *task, CandidateList candidates, double bas
     if (task->untuned_cost == 0)
         task->untuned_cost = task->best_cost = outcome->scripts.items[0].cost;
     Score *scores = scaled_scores(search, outcome, base_cost > 0 ? base_cost : task->untuned_cost);
-    task->races++;
-    task->fruitless_races++;
+    task->batches++;
+    task->fruitless_batches++;
     consider_all(search, task, candidates, scores);
     database_begin(search->database);
     for (int i = 1; i < candidates.count && !cx->failed; i++) {
@@ -335,8 +336,8 @@ void task_learn(Search *search, Task *task, CandidateList candidates, double bas
         note(cx, &task->judged, candidate->script);
         if (candidate->is_new)
             database_add_trial(search->database, record_of(cx, task, candidate, cost));
-        forecast_learn(cx, search->forecast, task->number, candidates.items[0].decisions, candidate->decisions,
-                       cost > 0 && scores[0].cost > 0 ? cost / scores[0].cost : RATIO_OF_A_FAILURE);
+        cost_model_learn(cx, search->cost_model, task->number, candidates.items[0].decisions, candidate->decisions,
+                         cost > 0 && scores[0].cost > 0 ? cost / scores[0].cost : RATIO_OF_A_FAILURE);
     }
     publish(search, task);
     if (!database_commit(search->database))

@@ -2,8 +2,8 @@
 #ifndef TENON_TUNE_TASK_H
 #define TENON_TUNE_TASK_H
 
-#include "base/dice.h"
-#include "tune/forecast.h"
+#include "base/rng.h"
+#include "tune/cost_model.h"
 #include "tune/job.h"
 #include "tune/tune.h"
 
@@ -20,12 +20,12 @@ typedef struct Search {
     const CompileOptions *compile;
     const TuneOptions *options;
     Database *database;
-    Forecast *forecast;
-    Dice dice;
+    CostModel *cost_model;
+    Rng rng;
     CostUnit unit;
     int64_t trials;
     /* NULL, or why the model no longer fits its memory if the layer with this key has this script. */
-    const char *(*misfit)(void *user, Record record);
+    const char *(*memory_refusal)(void *user, Record record);
     void *user;
 } Search;
 
@@ -33,28 +33,29 @@ typedef struct Task {
     int number;
     const char *key;
     const Layer *layer;
-    NameList uses;            /* the names of the layers that are like it */
+    NameList uses;            /* the names of the layers that are like it, or that run it in strips */
+    double share;             /* of their cost, which the slices of a layer in strips divide evenly */
     double model_cost, bound; /* of one use, as the untuned model has it; and the least that it could be */
 
     bool is_started, is_exhausted, is_left_alone;
-    Subject subject;
+    Workload workload;
     Candidate best;
     const char *untuned_script;
-    double untuned_cost, best_cost; /* as races have them; 0 before the first */
+    double untuned_cost, best_cost; /* as batches have them; 0 before the first */
     Map seen;                       /* scripts that need no trial */
-    Map judged;                     /* scripts whose races have ended */
+    Map judged;                     /* scripts whose batches have ended */
     int64_t last_row;               /* of the trials that have been read */
-    Map raced;                      /* scripts that this tuner has measured, or is about to */
+    Map measured;                   /* scripts that this tuner has measured, or is about to */
     Vec(uint64_t) drawn;            /* hashes of the picks that have been made into scripts */
     CandidateList challengers;      /* to be measured again, beside the best */
     int64_t trials;
-    int races, fruitless_races, races_under_way;
+    int batches, fruitless_batches, batches_under_way;
 } Task;
 
-/* A race: the best so far, then up to `most` new candidates and any challengers. Empty if there is nothing to try. */
+/* A batch: the best so far, then up to `most` new candidates and any challengers. Empty if there is nothing to try. */
 CandidateList task_propose(Search *search, Task *task, int most);
 
-/* `base_cost` is what the first candidate's cost was, when the race was proposed. */
+/* `base_cost` is what the first candidate's cost was, when the batch was proposed. */
 void task_learn(Search *search, Task *task, CandidateList candidates, double base_cost, const Outcome *outcome);
 
 void search_report(const Search *search, const char *format, ...) PRINTF_LIKE(2);

@@ -42,6 +42,6 @@ bool tune_read_database(Context *cx, const char *path, CompileOptions *options);
 
 /* A file for --with that gives each layer of `graph` its script from `scripts`. If it `is_tuned` with them already,
  * those that were stale are left out. */
-const char *tune_export(Context *cx, const Graph *graph, const LowerOptions *options, Map scripts, bool is_tuned);
+const char *tune_export(Context *cx, const Graph *graph, const CompileOptions *compile, Map scripts, bool is_tuned);
 
 #endif

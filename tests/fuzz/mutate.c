@@ -2,7 +2,7 @@
  * whole word, line, field or aligned integer, by an awkward number or by another from this input or an earlier one. */
 #include "mutate.h"
 
-#include "base/dice.h"
+#include "base/rng.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -29,7 +29,7 @@ typedef struct Span {
 typedef struct Input {
     uint8_t *bytes;
     size_t size, capacity;
-    Dice dice;
+    Rng rng;
 } Input;
 
 /* A piece of an earlier input. */
@@ -40,15 +40,15 @@ typedef struct Kept {
 
 static size_t below(Input *in, size_t count)
 {
-    return count ? dice_bits(&in->dice) % count : 0;
+    return count ? rng_bits(&in->rng) % count : 0;
 }
 
 static int64_t awkward_number(Input *in)
 {
     static const int powers[] = {4, 7, 8, 15, 16, 20, 24, 31, 32, 40, 62, 63};
     if (below(in, 3))
-        return dice_between(&in->dice, -2, 9);
-    uint64_t large = (UINT64_C(1) << dice_pick(&in->dice, powers)) + below(in, 3) - 1;
+        return rng_between(&in->rng, -2, 9);
+    uint64_t large = (UINT64_C(1) << rng_pick(&in->rng, powers)) + below(in, 3) - 1;
     return (int64_t)(below(in, 4) ? large : -large);
 }
 

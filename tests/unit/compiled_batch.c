@@ -42,7 +42,7 @@ static void add_call(const CompiledBatch *batch, CFile *file, const CompiledCall
         text_line(calls, "memset(scratch, 0x55, sizeof scratch);");
         vec_push(cx, &arguments, "scratch");
     }
-    const char *name = emit_kernel(file, call->lowered);
+    const char *name = emit_kernel(file, call->lowered, "");
     text_line(calls, "__typeof__(%s) *volatile not_inlined = %s;", name, name);
     text_line(calls, "not_inlined(%s);", text_join(cx, arguments, ", "));
     for (int i = 0; i < params.count; i++)
@@ -77,7 +77,7 @@ bool compiled_batch_run(CompiledBatch *batch)
         add_call(batch, file, call, &calls, &data);
     const char *text =
         cx_format(cx, "%s%s%s    return fclose(output_file);\n}\n", cfile_text(file), driver, text_string(&calls));
-    const char *folder = cx->failed ? NULL : folder_make_temporary(cx, NULL);
+    const char *folder = cx->failed ? NULL : folder_for_context(cx);
     if (!folder)
         return false;
     const char *source = path_join(cx, folder, "batch.c"), *program = path_join(cx, folder, "batch");
@@ -100,6 +100,5 @@ bool compiled_batch_run(CompiledBatch *batch)
             memcpy(call->arguments[i], results, bytes);
             results += bytes;
         }
-    folder_remove(folder);
     return true;
 }

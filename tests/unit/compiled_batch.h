@@ -2,7 +2,7 @@
 #ifndef TENON_TESTS_COMPILED_BATCH_H
 #define TENON_TESTS_COMPILED_BATCH_H
 
-#include "lower/lower.h"
+#include "compile/compile.h"
 
 typedef struct CompiledCall {
     const Proc *lowered;

@@ -19,7 +19,7 @@ typedef struct Axes {
 
 typedef struct Author {
     Context *cx;
-    Dice *dice;
+    Rng *rng;
     const char *type;
     bool is_float, is_symbolic;
     Vec(Array) arrays; /* all that can be read so far */
@@ -28,7 +28,7 @@ typedef struct Author {
 
 static int roll(Author *author, int least, int most)
 {
-    return (int)dice_between(author->dice, least, most);
+    return (int)rng_between(author->rng, least, most);
 }
 
 static bool one_in(Author *author, int odds)
@@ -44,7 +44,7 @@ static const char *extent_text(Author *author, int extent)
 static int random_extent(Author *author)
 {
     static const int extents[] = {1, 2, 3, 4, 4, 5, 6, 7, 8, 8, 9};
-    return author->is_symbolic && one_in(author, 3) ? SYMBOLIC : dice_pick(author->dice, extents);
+    return author->is_symbolic && one_in(author, 3) ? SYMBOLIC : rng_pick(author->rng, extents);
 }
 
 static const char *declaration(Author *author, const Array *array)
@@ -175,7 +175,7 @@ static void write_reduction(Author *author, const Array *array, Axes axes)
         vec_push(cx, &ranges, cx_format(cx, "%s in %s..%s", name, begin, end));
     }
     /* The least of no floats is infinite, and would lead to NaN. */
-    const char *reducer = author->is_float && may_be_empty ? "sum" : dice_pick(author->dice, reducers);
+    const char *reducer = author->is_float && may_be_empty ? "sum" : rng_pick(author->rng, reducers);
     const char *term = random_value(author, &all);
     const char *value = cx_format(cx, "%s[%s](%s)", reducer, text_join(cx, ranges, ", "), term);
     if (one_in(author, 2))
@@ -202,7 +202,7 @@ static void write_updates(Author *author, const Array *array, Axes axes)
     if (guards.count)
         text_open(&author->body, "if %s", text_join(author->cx, guards, " and "));
     for (int i = one_in(author, 4) ? 0 : 1; i < 2; i++) {
-        const char *update = dice_pick(author->dice, updates);
+        const char *update = rng_pick(author->rng, updates);
         text_line(&author->body, "%s %s %s", target, update, random_value(author, &axes));
     }
     close_loops(author);
@@ -320,7 +320,7 @@ static Array write_stage(Author *author, const char *name)
             array.shape[1] = array.shape[0];
         add_axis(&axes, indices[naming][i], array.shape[i]);
     }
-    dice_pick(author->dice, writers)(author, &array, axes);
+    rng_pick(author->rng, writers)(author, &array, axes);
     return array;
 }
 
@@ -336,9 +336,9 @@ static void write_instructions(Text *text, const char *type, const char *c_type)
               c_type);
 }
 
-const char *random_kernel(Context *cx, Dice *dice)
+const char *random_kernel(Context *cx, Rng *rng)
 {
-    Author author = {.cx = cx, .dice = dice, .body = {.cx = cx, .depth = 1}};
+    Author author = {.cx = cx, .rng = rng, .body = {.cx = cx, .depth = 1}};
     author.is_float = one_in(&author, 4);
     author.is_symbolic = one_in(&author, 8);
     author.type = author.is_float ? "f32" : "i32";

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"
-#include "schedule/staging.h"
+#include "schedule/staging/staging.h"
 
 #include <string.h>
 
@@ -13,14 +13,14 @@
 typedef struct Picker {
     Context *cx;
     Schedule *schedule;
-    Dice *dice;
+    Rng *rng;
     const Stmt *root, *store;
     bool lacks_choice;
 } Picker;
 
 static int roll(Picker *picker, int least, int most)
 {
-    return (int)dice_between(picker->dice, least, most);
+    return (int)rng_between(picker->rng, least, most);
 }
 
 static const Stmt *pick(Picker *picker, StmtList choices)
@@ -286,7 +286,7 @@ static const char *layout(Picker *picker)
     };
     int rank = picker->store->store.target->buffer->rank;
     picker->lacks_choice |= rank < 1 || rank > COUNT_OF(maps);
-    return picker->lacks_choice ? "" : dice_pick(picker->dice, maps[rank - 1]);
+    return picker->lacks_choice ? "" : rng_pick(picker->rng, maps[rank - 1]);
 }
 
 static const char *instruction(Picker *picker)
@@ -383,14 +383,14 @@ PrimitiveList random_primitives(Context *cx)
     return kept;
 }
 
-const char *random_step(Schedule *schedule, Dice *dice, const char *primitive)
+const char *random_step(Schedule *schedule, Rng *rng, const char *primitive)
 {
     int row = 0;
     while (row < COUNT_OF(generators) && strcmp(generators[row].primitive, primitive) != 0)
         row++;
     if (row == COUNT_OF(generators))
         return NULL;
-    Picker picker = {.cx = schedule->cx, .schedule = schedule, .dice = dice, .root = schedule->proc->body};
+    Picker picker = {.cx = schedule->cx, .schedule = schedule, .rng = rng, .root = schedule->proc->body};
     picker.store = pick(&picker, all_of(&picker, STMT_STORE));
     if (generators[row].wanted)
         focus(&picker, generators[row].wanted);

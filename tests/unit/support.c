@@ -1,6 +1,7 @@
 #include "support.h"
 
 #include "interp/interp.h"
+#include "ir/positions.h"
 #include "syntax/parse.h"
 #include "syntax/print.h"
 
@@ -70,16 +71,16 @@ const Proc *test_kernel(Context *cx, const char *text)
     return proc;
 }
 
-static Scalar random_scalar(Dice *dice, Type type)
+static Scalar random_scalar(Rng *rng, Type type)
 {
     if (type_is_float(type))
-        return scalar_cast(type, TYPE_F64, (Scalar){.real = (double)dice_between(dice, -1999999, 1999999) / 1e6});
-    return (Scalar){type == TYPE_BOOL ? dice_between(dice, 0, 1) : scalar_wrap(type, (int64_t)dice_bits(dice))};
+        return scalar_cast(type, TYPE_F64, (Scalar){.real = (double)rng_between(rng, -1999999, 1999999) / 1e6});
+    return (Scalar){type == TYPE_BOOL ? rng_between(rng, 0, 1) : scalar_wrap(type, (int64_t)rng_bits(rng))};
 }
 
 void **test_arguments(Context *cx, const Proc *proc, uint64_t seed)
 {
-    Dice dice = {seed};
+    Rng rng = {seed};
     void **arguments = cx_array(cx, void *, proc->params.count);
     for (int i = 0; i < proc->params.count; i++) {
         const Buffer *param = proc->params.items[i];
@@ -88,7 +89,7 @@ void **test_arguments(Context *cx, const Proc *proc, uint64_t seed)
         arguments[i] = cx_alloc_data(cx, (size_t)buffer_bytes(param));
         assert_non_null(arguments[i]);
         for (int64_t position = 0; position < elements; position++)
-            scalar_store(param->type, arguments[i], position, random_scalar(&dice, param->type));
+            scalar_store(param->type, arguments[i], position, random_scalar(&rng, param->type));
     }
     return arguments;
 }
@@ -127,7 +128,8 @@ const char *results_difference(Context *cx, const Proc *before, const Proc *afte
             return "the parameters differ in size";
     }
     void **expected = test_arguments(cx, before, seed), **found = test_arguments(cx, before, seed);
-    if (!interp_run_on_junk(cx, before, expected) || !interp_run_on_junk(cx, after, found))
+    if (!interp_run_on_junk(cx, proc_without_checks(cx, before), expected) ||
+        !interp_run_on_junk(cx, proc_without_checks(cx, after), found))
         return cx_take_error(cx);
     return arguments_difference(cx, before, expected, found, strict_fp);
 }

@@ -10,7 +10,8 @@
 #ifndef TENON_TESTS_SUPPORT_H
 #define TENON_TESTS_SUPPORT_H
 
-#include "base/dice.h"
+#include "base/rng.h"
+#include "compile/compile.h"
 #include "schedule/schedule.h"
 
 #include <setjmp.h>

@@ -74,6 +74,30 @@ static void elements_are_written_first(void **state)
     expect(*state, "for i < 8 { y[x[i]] = 1 }", NULL);
 }
 
+static void expect_cleared(Context *cx, const char *body, int buffers)
+{
+    const Proc *proc = test_kernel(cx, cx_format(cx, "kernel k(x: i32[8]) -> (y: i32[8]) {\n%s\n}", body));
+    const Proc *checked = check_proc(cx, proc);
+    assert_no_error(cx);
+    StmtList before = {0}, after = {0};
+    stmt_collect(cx, proc->body, STMT_STORE, &before);
+    stmt_collect(cx, checked->body, STMT_STORE, &after);
+    assert_int_equal(after.count - before.count, buffers);
+    assert_ptr_equal(check_proc(cx, checked), checked);
+}
+
+static void only_what_data_may_leave_unwritten_is_cleared(void **state)
+{
+    expect_cleared(*state, "for i < 8 { y[x[i]] = 1 }", 1);
+    expect_cleared(*state, "let t: i32[8]; for i < 4 { t[i] = 1; t[i + 4] = 2 }; y[i] = t[x[i]]", 0);
+    expect_cleared(*state, "let t: i32[8]; for i < 4 { t[i] = 1 }; y[i] = t[x[i]]", 1);
+    expect_cleared(*state, "y[i] = 1; for i < 8 { y[x[i]] += 1 }", 0);
+    expect_cleared(*state, "for i < 8 { let t: i32; if x[i] > 0 { t = 1 }; if t > 0 { y[i] = t } }", 2);
+    expect_cleared(*state, "for i < 8 { if x[i] > 0 { y[i] = 1 } else { y[i] = 2 } }", 0);
+    expect_cleared(*state, "for i < 8 { if x[i] > 0 { y[i] = 1 } else { if x[i] < 0 { y[i] = 2 } else { y[i] = 3 } } }",
+                   0);
+}
+
 static void proofs_use_loops_and_branches(void **state)
 {
     Context *cx = *state;
@@ -87,8 +111,13 @@ static void proofs_use_loops_and_branches(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        TEST(bounds_come_with_an_index),          TEST(conditions_guard_reads),     TEST(marked_loops_do_not_race),
-        TEST(operand_passed_by_value_is_private), TEST(elements_are_written_first), TEST(proofs_use_loops_and_branches),
+        TEST(bounds_come_with_an_index),
+        TEST(conditions_guard_reads),
+        TEST(marked_loops_do_not_race),
+        TEST(operand_passed_by_value_is_private),
+        TEST(elements_are_written_first),
+        TEST(proofs_use_loops_and_branches),
+        TEST(only_what_data_may_leave_unwritten_is_cleared),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

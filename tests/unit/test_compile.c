@@ -1,10 +1,9 @@
 #include "support.h"
 
-#include "base/dice.h"
 #include "base/file.h"
+#include "base/rng.h"
 #include "compile/compile.h"
 #include "graph/interpret.h"
-#include "graph/passes.h"
 #include "interp/interp.h"
 #include "ops/operator.h"
 #include "syntax/print.h"
@@ -85,13 +84,13 @@ static void constant_stages_are_hoisted_for_each_twin(void **state)
                            "  const a: i32[3] = [1, 2, 3]; const b: i32[3] = [4, 5, 6]; t = k(x, a); y = k(t, b) }",
                            STAGE_LOWERED);
     const Layer *first = graph->layers.items[0], *second = graph->layers.items[1];
-    assert_ptr_equal(first->lowered, second->lowered);
-    assert_int_equal(second->inputs.count, 2);
-    assert_memory_equal(first->inputs.items[1]->data, ((int32_t[]){4, 3, 2}), 12);
-    assert_memory_equal(second->inputs.items[1]->data, ((int32_t[]){7, 6, 5}), 12);
-    assert_memory_equal(second->kernel_inputs.items[1]->data, ((int32_t[]){4, 5, 6}), 12);
+    assert_ptr_equal(first->lowered.proc, second->lowered.proc);
+    assert_int_equal(second->lowered.inputs.count, 2);
+    assert_memory_equal(first->lowered.inputs.items[1]->data, ((int32_t[]){4, 3, 2}), 12);
+    assert_memory_equal(second->lowered.inputs.items[1]->data, ((int32_t[]){7, 6, 5}), 12);
+    assert_memory_equal(second->inputs.items[1]->data, ((int32_t[]){4, 5, 6}), 12);
     int32_t x[] = {1, 10, 100}, y[3];
-    assert_true(interp_run(cx, first->scheduled, (void *[]){x, (void *)first->inputs.items[1]->data, y}));
+    assert_true(interp_run(cx, first->lowered.hoisted, (void *[]){x, (void *)first->lowered.inputs.items[1]->data, y}));
     assert_memory_equal(y, ((int32_t[]){207, 37, 11}), sizeof y);
 }
 

@@ -28,30 +28,30 @@ typedef struct Event {
 } Event;
 typedef Vec(Event) EventList;
 
-static Formula random_formula(Dice *dice)
+static Formula random_formula(Rng *rng)
 {
     static const int64_t coefficients[] = {0, 0, 0, 1, 1, 1, -1, 2, 3, 4}, divisors[] = {1, 1, 1, 1, 2, 3};
     static const int64_t moduli[] = {0, 0, 0, 0, 2, 3};
-    Formula formula = {.constant = dice_between(dice, -2, 2)};
-    formula.divisor = dice_pick(dice, divisors);
-    formula.modulus = dice_pick(dice, moduli);
+    Formula formula = {.constant = rng_between(rng, -2, 2)};
+    formula.divisor = rng_pick(rng, divisors);
+    formula.modulus = rng_pick(rng, moduli);
     for (int i = 0; i < DEPTH; i++)
-        formula.coefficients[i] = dice_pick(dice, coefficients);
+        formula.coefficients[i] = rng_pick(rng, coefficients);
     return formula;
 }
 
-static Example random_example(Dice *dice)
+static Example random_example(Rng *rng)
 {
-    Example example = {.is_triangular = dice_between(dice, 0, 3) == 0};
-    example.guard = dice_between(dice, 0, 2) ? (Formula){.divisor = 1} : random_formula(dice);
+    Example example = {.is_triangular = rng_between(rng, 0, 3) == 0};
+    example.guard = rng_between(rng, 0, 2) ? (Formula){.divisor = 1} : random_formula(rng);
     for (int i = 0; i < DEPTH; i++)
-        example.extents[i] = dice_between(dice, 1, 4);
+        example.extents[i] = rng_between(rng, 1, 4);
     for (int i = 0; i < 2; i++)
-        example.updates[i] = dice_between(dice, 0, 2) == 0;
+        example.updates[i] = rng_between(rng, 0, 2) == 0;
     /* Shared subscripts are what the shortcuts in analysis/alias.c work on. */
     for (int i = 0; i < 4; i++)
         for (int j = 0; j < 2; j++)
-            example.subscripts[i][j] = i && dice_between(dice, 0, 3) ? example.subscripts[0][j] : random_formula(dice);
+            example.subscripts[i][j] = i && rng_between(rng, 0, 3) ? example.subscripts[0][j] : random_formula(rng);
     return example;
 }
 
@@ -208,8 +208,8 @@ static void answers_match_enumeration(void **state)
 {
     Tally tally = {0};
     for (int seed = 0; seed < CASES; seed++) {
-        Dice dice = {(uint64_t)seed};
-        Example example = random_example(&dice);
+        Rng rng = {(uint64_t)seed};
+        Example example = random_example(&rng);
         check_example(*state, &example, &tally);
     }
     assert_true(tally.answers[false] > CASES && tally.answers[true] > CASES);

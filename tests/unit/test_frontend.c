@@ -1,8 +1,8 @@
 #include "support.h"
 
-#include "frontend/frontend.h"
-#include "frontend/npy.h"
-#include "frontend/tensor_text.h"
+#include "import/frontend.h"
+#include "import/npy.h"
+#include "import/tensor_text.h"
 
 #include <string.h>
 
@@ -80,13 +80,13 @@ static void dimensions_bind_sizes(void **state)
 static void constants_print_and_parse_back(void **state)
 {
     Context *cx = *state;
-    Dice dice = {1};
+    Rng rng = {1};
     for (Type type = TYPE_I8; type < TYPE_INDEX; type++) {
         for (int64_t count = 30; count < 36; count++) {
             Tensor *tensor = tensor_new(cx, "c", type, 1, &count);
             uint8_t *bytes = cx_alloc_data(cx, (size_t)tensor_bytes(tensor));
             for (int64_t i = 0; i < tensor_bytes(tensor); i++)
-                bytes[i] = (uint8_t)dice_bits(&dice);
+                bytes[i] = (uint8_t)rng_bits(&rng);
             tensor->data = bytes;
             Source source = {"test.tn", print_constant(cx, tensor)};
             Lexer lexer = lexer_start(cx, &source);

@@ -41,9 +41,9 @@ static void choices_guard_reads(void **state)
     assert_results(*state, FROM_SIX("4", "y[j] = i32(j == 3 or a[0, j] == 2)"), six, int32_t, {0, 1, 0, 1});
 }
 
-static void subscripts_from_data_are_clamped(void **state)
+static void subscripts_may_be_data(void **state)
 {
-    assert_results(*state, FROM_SIX("3", "y[j] = a[1, 3 * a[0, j] - 5]"), six, int32_t, {4, 5, 6});
+    assert_results(*state, FROM_SIX("3", "y[j] = a[1, 3 - a[0, j]]"), six, int32_t, {6, 5, 4});
 }
 
 static void loops_may_start_anywhere_and_depend_on_one_another(void **state)
@@ -93,7 +93,7 @@ int main(void)
         TEST(division_of_negative_indices_rounds_down),
         TEST(reductions_have_their_initial_value_and_epilogue),
         TEST(choices_guard_reads),
-        TEST(subscripts_from_data_are_clamped),
+        TEST(subscripts_may_be_data),
         TEST(loops_may_start_anywhere_and_depend_on_one_another),
         TEST(a_float_constant_keeps_nine_digits),
         TEST(a_call_does_what_its_instruction_means),

@@ -1,9 +1,9 @@
 /* The leads against a simulation of every access, and the placement against a check of every pair. */
 #include "random_kernel.h"
 
+#include "compile/compile.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "lower/lower.h"
 #include "memory/overlap.h"
 #include "memory/place.h"
 #include "schedule/primitive.h"
@@ -103,16 +103,16 @@ static int64_t simulated_lead(Context *cx, const Proc *proc, const Buffer *old, 
     return run.lead_bytes;
 }
 
-static const Proc *random_lowered_kernel(Context *cx, Dice *dice, const LowerOptions *options)
+static const Proc *random_lowered_kernel(Context *cx, Rng *rng, const LowerOptions *options)
 {
     InstrList instrs;
-    const Proc *kernel = try_parse(cx, random_kernel(cx, dice), &instrs);
+    const Proc *kernel = try_parse(cx, random_kernel(cx, rng), &instrs);
     Schedule *schedule = schedule_begin(cx, kernel, instrs, false);
     PrimitiveList primitives = random_primitives(cx);
     for (int i = 0; i < 10; i++) {
         static const char *const favourites[] = {"split", "reorder", "fuse", "vectorize", "tensorize"};
-        const char *any = primitives.items[dice_between(dice, 0, primitives.count - 1)]->name;
-        schedule_applyf(schedule, "%s", random_step(schedule, dice, i % 2 ? any : dice_pick(dice, favourites)));
+        const char *any = primitives.items[rng_between(rng, 0, primitives.count - 1)]->name;
+        schedule_applyf(schedule, "%s", random_step(schedule, rng, i % 2 ? any : rng_pick(rng, favourites)));
         cx_take_refusal(cx);
     }
     return lower_kernel(cx, random_with_sizes(cx, schedule->proc), options);
@@ -123,9 +123,9 @@ static void leads_are_never_less_than_simulated(void **state)
     Context *cx = *state;
     LowerOptions options = {.target = target_load(cx, "x86-64-v3"), .threads = 2};
     int pairs = 0, exact = 0;
-    for (Dice seed = {0}; seed.state < 200; seed.state++) {
-        Dice dice = seed;
-        const Proc *proc = random_lowered_kernel(cx, &dice, &options);
+    for (Rng seed = {0}; seed.state < 200; seed.state++) {
+        Rng rng = seed;
+        const Proc *proc = random_lowered_kernel(cx, &rng, &options);
         assert_no_error(cx);
         const Sweeps *sweeps = sweeps_of(cx, proc, proc->params);
         for (int i = 0; i < proc->input_count; i++) {
@@ -195,15 +195,15 @@ static void assert_placed_well(BlockList blocks, int64_t size_bytes, int64_t ali
 static void placed_blocks_never_clash(void **state)
 {
     Context *cx = *state;
-    Dice dice = {5};
+    Rng rng = {5};
     for (int round = 0; round < 60; round++) {
         BlockList blocks = {0};
         int64_t total_bytes = 0;
-        for (int i = 0, layer = 0; i<(round ? 30 : 5000); i++, layer += dice_between(&dice, 0, 2)> 0) {
-            Block block = {dice_between(&dice, 1, 300), layer, layer + (int)dice_between(&dice, 0, 3), {0}, 0};
-            if (i && dice_between(&dice, 0, 1))
+        for (int i = 0, layer = 0; i<(round ? 30 : 5000); i++, layer += rng_between(&rng, 0, 2)> 0) {
+            Block block = {rng_between(&rng, 1, 300), layer, layer + (int)rng_between(&rng, 0, 3), {0}, 0};
+            if (i && rng_between(&rng, 0, 1))
                 vec_push(cx, &block.truces,
-                         (Truce){i - 1, -dice_between(&dice, 0, block.size_bytes), vec_last(blocks).size_bytes});
+                         (Truce){i - 1, -rng_between(&rng, 0, block.size_bytes), vec_last(blocks).size_bytes});
             total_bytes += block.size_bytes;
             vec_push(cx, &blocks, block);
         }

@@ -2,8 +2,8 @@
 #include "support.h"
 
 #include "base/file.h"
-#include "frontend/onnx/onnx.h"
-#include "frontend/tflite/operators.h"
+#include "import/onnx/onnx.h"
+#include "import/tflite/operators.h"
 #include "ops/operator.h"
 
 #include <stdio.h>

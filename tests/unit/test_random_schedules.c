@@ -9,6 +9,7 @@
 
 #include "analysis/check.h"
 #include "interp/interp.h"
+#include "ir/positions.h"
 #include "ir/range.h"
 #include "ir/walk.h"
 #include "schedule/primitive.h"
@@ -41,7 +42,7 @@ static const struct {
 typedef struct Trial {
     Context *cx;
     int seed;
-    Dice dice;
+    Rng rng;
     const char *text;
     const Proc *original;
     Schedule *schedule;
@@ -108,14 +109,14 @@ static const char *check_step(Trial *trial, const char *step, Record *record)
 static const char *check_steps(Trial *trial, Campaign *campaign)
 {
     PrimitiveList primitives = random_primitives(trial->cx);
-    for (int64_t left = dice_between(&trial->dice, 3, MOST_STEPS); left > 0;) {
+    for (int64_t left = rng_between(&trial->rng, 3, MOST_STEPS); left > 0;) {
         /* Most other primitives have more to do after these. */
         static const char *const enabling[] = {"split", "split", "reorder", "compute_at"};
-        const char *favourite = dice_between(&trial->dice, 0, 3) ? "" : dice_pick(&trial->dice, enabling);
-        int row = (int)dice_between(&trial->dice, 0, primitives.count - 1);
+        const char *favourite = rng_between(&trial->rng, 0, 3) ? "" : rng_pick(&trial->rng, enabling);
+        int row = (int)rng_between(&trial->rng, 0, primitives.count - 1);
         for (int i = 0; i < primitives.count; i++)
             row = strcmp(primitives.items[i]->name, favourite) == 0 ? i : row;
-        const char *step = random_step(trial->schedule, &trial->dice, primitives.items[row]->name);
+        const char *step = random_step(trial->schedule, &trial->rng, primitives.items[row]->name);
         if (!step)
             return cx_format(trial->cx, "random_step.c has no generator for %s", primitives.items[row]->name);
         const char *fault = *step ? check_step(trial, step, &campaign->records[row]) : NULL;
@@ -157,7 +158,8 @@ static const char *check_printing(Trial *trial, const Proc *proc)
 {
     Context *cx = trial->cx;
     const char *text = print_kernel(cx, proc);
-    const Proc *parsed = parse_kernel_text(cx, "printed.tn", text, trial->schedule->instrs);
+    Lexer lexer = lexer_start(cx, cx_copy(cx, &(Source){"printed.tn", text}, sizeof(Source)));
+    const Proc *parsed = parse_kernel(&lexer, trial->schedule->instrs);
     if (cx->failed || !check_proc(cx, random_with_sizes(trial->cx, parsed))) {
         const char *fault = blame(trial, "the printed kernel is refused");
         return cx_format(cx, "%s\n%s", fault, text);
@@ -183,7 +185,7 @@ static const char *run_trial(Trial *trial, Campaign *campaign, const LowerOption
 {
     Context *cx = trial->cx;
     InstrList instrs;
-    trial->text = random_kernel(cx, &trial->dice);
+    trial->text = random_kernel(cx, &trial->rng);
     trial->original = try_parse(cx, trial->text, &instrs);
     if (!trial->original || !check_proc(cx, trial->original))
         return blame(trial, "the random kernel is refused");
@@ -223,7 +225,7 @@ static void check_compiled(Context *cx, Campaign *campaign, Trial *trials, int c
     for (int i = 0; i < batch.calls.count; i++) {
         const Proc *original = random_with_sizes(members[i]->cx, members[i]->original);
         void **expected = test_arguments(cx, original, (uint64_t)members[i]->seed);
-        assert_true(interp_run(cx, original, expected));
+        assert_true(interp_run(cx, proc_without_checks(cx, original), expected));
         const char *difference =
             arguments_difference(cx, original, expected, batch.calls.items[i].arguments, options->strict_fp);
         if (difference)
@@ -243,7 +245,7 @@ static void run_batch(Campaign *campaign, int first_seed, int count)
     assert_no_error(cx);
     Trial trials[BATCH_SIZE] = {0};
     for (int i = 0; i < count; i++) {
-        trials[i] = (Trial){.cx = cx, .seed = first_seed + i, .dice = {(uint64_t)first_seed + (uint64_t)i}};
+        trials[i] = (Trial){.cx = cx, .seed = first_seed + i, .rng = {(uint64_t)first_seed + (uint64_t)i}};
         report_failure(campaign, &trials[i], run_trial(&trials[i], campaign, options));
     }
     for (int i = 0; i < COUNT_OF(targets); i++)

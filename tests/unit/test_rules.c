@@ -4,9 +4,9 @@
 #include "ir/linear.h"
 #include "ir/walk.h"
 #include "lower/lower.h"
-#include "rules/rules.h"
+#include "plan/rules.h"
+#include "schedule/matching/product.h"
 #include "syntax/print.h"
-#include "target/product.h"
 
 #include <string.h>
 
@@ -40,12 +40,12 @@ static Outcome check_answer(Context *cx, const char *text, const Target *target,
     return outcome;
 }
 
-static const char *random_convolution(Context *cx, Dice *dice, const char *data, const char *weight, const char *sum,
+static const char *random_convolution(Context *cx, Rng *rng, const char *data, const char *weight, const char *sum,
                                       bool depthwise)
 {
-    int height = dice_between(dice, 1, 5), width = dice_between(dice, 2, 7), channels = dice_between(dice, 2, 19);
-    int outputs = depthwise ? channels : dice_between(dice, 2, 35);
-    int rows = dice_between(dice, 1, 3), columns = dice_between(dice, 2, 3), stride = dice_between(dice, 1, 2);
+    int height = rng_between(rng, 1, 5), width = rng_between(rng, 2, 7), channels = rng_between(rng, 2, 19);
+    int outputs = depthwise ? channels : rng_between(rng, 2, 35);
+    int rows = rng_between(rng, 1, 3), columns = rng_between(rng, 2, 3), stride = rng_between(rng, 1, 2);
     return cx_format(
         cx,
         "kernel k(x: %s[%d, %d, %d], w: %s[%d, %d, %d, %d], b: %s[%d]) -> (y: %s[%d, %d, %d]) {"
@@ -59,9 +59,11 @@ static const char *random_convolution(Context *cx, Dice *dice, const char *data,
 
 static bool has_product(Context *cx, const Target *target, bool data_per_lane)
 {
-    ProductInstrList products = target_products(cx, target);
-    vec_each (product, products)
-        if (product->data_per_lane == data_per_lane)
+    ProductInstr product;
+    vec_each (instr, target->instrs)
+        if (!(*instr)->queue && instr_multiplies(cx, *instr) &&
+            !product_read_instr(cx, *instr, false, (int64_t[]){1, 1, 1, 1}, &product) &&
+            (product.extents[BATCH] > 1) == data_per_lane)
             return true;
     return false;
 }
@@ -69,16 +71,16 @@ static bool has_product(Context *cx, const Target *target, bool data_per_lane)
 static void convolutions_of_any_shape_reach_the_instructions(void **state)
 {
     Context *cx = *state;
-    Dice dice = {1};
+    Rng rng = {1};
     NameList names = target_builtin_names(cx);
     vec_each (name, names) {
         const Target *target = target_load(cx, *name);
-        if (!target_products(cx, target).count)
+        if (!has_product(cx, target, false))
             continue;
-        const char *data = target_prefers_unsigned_data(target) ? "u8" : "i8";
+        const char *data = target->prefers_unsigned_data ? "u8" : "i8";
         for (int i = 0; i < 8; i++) {
             bool depthwise = i % 4 == 3;
-            const char *text = random_convolution(cx, &dice, data, "i8", "i32", depthwise);
+            const char *text = random_convolution(cx, &rng, data, "i8", "i32", depthwise);
             Outcome outcome = check_answer(cx, text, target, true);
             if (has_product(cx, target, depthwise) && !stmt_find(outcome.lowered->body, STMT_CALL))
                 fail_msg("%s uses no instruction for\n%s\n%s", *name, text, outcome.script);
@@ -90,9 +92,9 @@ static void float_convolutions_are_tiled(void **state)
 {
     static const char *const names[] = {"c", "x86-64-v3", "x86-64-v4", "cortex-m4", "cortex-m55"};
     Context *cx = *state;
-    Dice dice = {2};
+    Rng rng = {2};
     for (int i = 0; i < 4 * COUNT_OF(names); i++) {
-        const char *text = random_convolution(cx, &dice, "f32", "f32", "f32", i % 4 == 3);
+        const char *text = random_convolution(cx, &rng, "f32", "f32", "f32", i % 4 == 3);
         assert_contains(check_answer(cx, text, target_load(cx, names[i / 4]), i % 2).script, "_panel");
     }
 }
@@ -127,19 +129,19 @@ static void rows_beyond_the_cache_meet_several_panels(void **state)
 {
     static const char *const types[][3] = {{"f32", "f32", "f32"}, {"u8", "i8", "i32"}};
     Context *cx = *state;
-    Dice dice = {3};
+    Rng rng = {3};
     Target target = *target_load(cx, "x86-64-v3");
     target.l1_bytes = 512;
     target.l2_bytes = 16384;
     for (int i = 0; i < 8; i++) {
         const char *const *type = types[i % 2];
-        int m = dice_between(&dice, 129, 138), n = dice_between(&dice, 100, 130), k = dice_between(&dice, 15, 30);
+        int m = rng_between(&rng, 129, 138), n = rng_between(&rng, 100, 130), k = rng_between(&rng, 15, 30);
         const char *text = cx_format(cx,
                                      "kernel k(a: %s[%d, %d], b: %s[%d, %d]) -> (c: %s[%d, %d]) {"
                                      "  c[i, j] = sum[k < %d](%s(a[i, k]) * %s(b[k, j])) }",
                                      type[0], m, k, type[1], k, n, type[2], m, n, k, type[2], type[2]);
         Outcome outcome = schedule_by_rules(cx, text, &target, false, 1 + i / 4);
-        assert_contains(outcome.script, "j_sheaf");
+        assert_contains(outcome.script, "j_block");
         assert_same_results(cx, test_kernel(cx, text), outcome.lowered, false);
     }
 }
@@ -262,7 +264,7 @@ static void only_long_work_is_shared_among_threads(void **state)
     }
 }
 
-/* A rule that is refused gives way in silence, so each says here what it must leave in the script. */
+/* A rule that is refused gives way to the next, so each says here what it must leave in the script. */
 static void special_shapes_get_their_rules(void **state)
 {
     static const char *const cases[][2] = {

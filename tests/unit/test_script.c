@@ -51,13 +51,13 @@ static void random_kernels_read_back(void **state)
     (void)state;
     for (int seed = 0; seed < kernel_count; seed++) {
         Context *cx = cx_create();
-        Dice dice = {(uint64_t)seed};
-        Schedule *schedule = test_begin(cx, random_kernel(cx, &dice));
+        Rng rng = {(uint64_t)seed};
+        Schedule *schedule = test_begin(cx, random_kernel(cx, &rng));
         const Proc *original = schedule->proc;
         PrimitiveList primitives = primitives_all(cx);
         for (int i = 0; i < seed % (MOST_STEPS + 1); i++) {
-            const char *name = i % 3 ? primitives.items[dice_between(&dice, 0, primitives.count - 1)]->name : "split";
-            const char *step = random_step(schedule, &dice, name);
+            const char *name = i % 3 ? primitives.items[rng_between(&rng, 0, primitives.count - 1)]->name : "split";
+            const char *step = random_step(schedule, &rng, name);
             schedule_applyf(schedule, "%s", step ? step : "");
             cx_take_error(cx);
         }

@@ -13,7 +13,7 @@ enum { VAR_COUNT = 3, POINTS = 40 };
 
 typedef struct Fuzzer {
     Context *cx;
-    Dice dice;
+    Rng rng;
     const Expr *vars[VAR_COUNT];
     Range ranges[VAR_COUNT];
     int64_t var_values[VAR_COUNT];
@@ -21,16 +21,15 @@ typedef struct Fuzzer {
     Scalar data_values[TYPE_INDEX];
 } Fuzzer;
 
-static Scalar edge_value(Dice *dice, Type type)
+static Scalar edge_value(Rng *rng, Type type)
 {
     static const double reals[] = {0.0, -0.0, 1, -1, 0.1, 2.5, -3.5, 255.5, 3e9, -1e30, 1e-40, INFINITY, NAN};
     if (type_is_float(type))
-        return scalar_cast(type, TYPE_F64, (Scalar){.real = dice_pick(dice, reals)});
+        return scalar_cast(type, TYPE_F64, (Scalar){.real = rng_pick(rng, reals)});
     if (type == TYPE_INDEX || type == TYPE_BOOL)
-        return (Scalar){type == TYPE_BOOL ? dice_between(dice, 0, 1) : dice_between(dice, -9, 17)};
-    int64_t integers[] = {
-        0, 1, -1, type_min(type), type_max(type), dice_between(dice, -9, 70), (int64_t)dice_bits(dice)};
-    return (Scalar){scalar_wrap(type, dice_pick(dice, integers))};
+        return (Scalar){type == TYPE_BOOL ? rng_between(rng, 0, 1) : rng_between(rng, -9, 17)};
+    int64_t integers[] = {0, 1, -1, type_min(type), type_max(type), rng_between(rng, -9, 70), (int64_t)rng_bits(rng)};
+    return (Scalar){scalar_wrap(type, rng_pick(rng, integers))};
 }
 
 static const Expr *random_expr(Fuzzer *fuzzer, Type type, int depth);
@@ -43,26 +42,26 @@ static const Expr *random_index(Fuzzer *fuzzer, int depth)
     static const Op with_index[] = {OP_ADD, OP_ADD, OP_ADD, OP_ADD, OP_SUB, OP_SUB,
                                     OP_MIN, OP_MAX, OP_MUL, OP_DIV, OP_MOD};
     const Expr *a = random_expr(fuzzer, TYPE_INDEX, depth - 1);
-    int64_t kind = dice_between(&fuzzer->dice, 0, 9), factor = dice_pick(&fuzzer->dice, factors);
+    int64_t kind = rng_between(&fuzzer->rng, 0, 9), factor = rng_pick(&fuzzer->rng, factors);
     if (kind == 0) /* as in the flat position under a fused loop */
         return expr_add(cx, expr_with(cx, OP_MUL, expr_with(cx, OP_DIV, a, factor), factor),
                         expr_with(cx, OP_MOD, a, factor));
     if (kind < 5)
-        return expr_with(cx, dice_pick(&fuzzer->dice, with_constant), a, factor);
+        return expr_with(cx, rng_pick(&fuzzer->rng, with_constant), a, factor);
     const Expr *b = random_expr(fuzzer, TYPE_INDEX, depth - 1);
-    return expr_binary(cx, dice_pick(&fuzzer->dice, with_index), a, b);
+    return expr_binary(cx, rng_pick(&fuzzer->rng, with_index), a, b);
 }
 
 static const Expr *random_operation(Fuzzer *fuzzer, Type type, int depth)
 {
-    Dice *dice = &fuzzer->dice;
+    Rng *rng = &fuzzer->rng;
     for (;;) {
-        Op op = (Op)dice_between(dice, 0, OP_COUNT - 1);
+        Op op = (Op)rng_between(rng, 0, OP_COUNT - 1);
         bool compares = op_facts[op].properties & COMPARES;
-        Type operand_type = !compares                  ? type
-                            : dice_between(dice, 0, 2) ? TYPE_INDEX
-                                                       : (Type)dice_between(dice, 0, TYPE_F64);
-        if (!op_accepts(op, operand_type) || (compares && type != TYPE_BOOL))
+        Type operand_type = !compares                ? type
+                            : rng_between(rng, 0, 2) ? TYPE_INDEX
+                                                     : (Type)rng_between(rng, 0, TYPE_F64);
+        if (!op_accepts(op, operand_type) || (compares && type != TYPE_BOOL) || op == OP_CHECKED)
             continue;
         const Expr *operands[3];
         for (int i = 0; i < op_facts[op].arity; i++)
@@ -73,20 +72,19 @@ static const Expr *random_operation(Fuzzer *fuzzer, Type type, int depth)
 
 static const Expr *random_expr(Fuzzer *fuzzer, Type type, int depth)
 {
-    Dice *dice = &fuzzer->dice;
-    int64_t kind = dice_between(dice, 0, 9);
+    Rng *rng = &fuzzer->rng;
+    int64_t kind = rng_between(rng, 0, 9);
     if (depth == 0 || kind == 0) {
-        if (dice_between(dice, 0, 3) == 0)
-            return expr_const(fuzzer->cx, type, edge_value(dice, type));
-        return type == TYPE_INDEX ? dice_pick(dice, fuzzer->vars) : fuzzer->data[type];
+        if (rng_between(rng, 0, 3) == 0)
+            return expr_const(fuzzer->cx, type, edge_value(rng, type));
+        return type == TYPE_INDEX ? rng_pick(rng, fuzzer->vars) : fuzzer->data[type];
     }
     if (type == TYPE_INDEX && kind == 1) /* from small data only: index arithmetic may not overflow */
-        return expr_cast(fuzzer->cx, type,
-                         random_expr(fuzzer, dice_between(dice, 0, 1) ? TYPE_I8 : TYPE_U8, depth - 1));
+        return expr_cast(fuzzer->cx, type, random_expr(fuzzer, rng_between(rng, 0, 1) ? TYPE_I8 : TYPE_U8, depth - 1));
     if (type == TYPE_INDEX)
         return kind == 2 ? random_operation(fuzzer, type, depth) : random_index(fuzzer, depth);
     if (kind < (type == TYPE_BOOL ? 2 : 5))
-        return expr_cast(fuzzer->cx, type, random_expr(fuzzer, (Type)dice_between(dice, 0, TYPE_INDEX), depth - 1));
+        return expr_cast(fuzzer->cx, type, random_expr(fuzzer, (Type)rng_between(rng, 0, TYPE_INDEX), depth - 1));
     return random_operation(fuzzer, type, depth);
 }
 
@@ -107,11 +105,11 @@ static Scalar evaluate(const Fuzzer *fuzzer, const Expr *expr)
 
 static Fuzzer fuzzer_begin(uint64_t seed)
 {
-    Fuzzer fuzzer = {.cx = cx_create(), .dice = {seed}};
+    Fuzzer fuzzer = {.cx = cx_create(), .rng = {seed}};
     for (int i = 0; i < VAR_COUNT; i++) {
         fuzzer.vars[i] = expr_var(fuzzer.cx, cx_format(fuzzer.cx, "%c", 'i' + i));
-        int64_t least = dice_between(&fuzzer.dice, 0, 2) ? 0 : dice_between(&fuzzer.dice, -9, 9);
-        fuzzer.ranges[i] = (Range){least, least + dice_between(&fuzzer.dice, 0, 8)};
+        int64_t least = rng_between(&fuzzer.rng, 0, 2) ? 0 : rng_between(&fuzzer.rng, -9, 9);
+        fuzzer.ranges[i] = (Range){least, least + rng_between(&fuzzer.rng, 0, 8)};
     }
     for (Type type = 0; type < TYPE_INDEX; type++) {
         const char *name = cx_format(fuzzer.cx, "x_%s", type_name(type));
@@ -123,9 +121,9 @@ static Fuzzer fuzzer_begin(uint64_t seed)
 static void choose_point(Fuzzer *fuzzer)
 {
     for (int i = 0; i < VAR_COUNT; i++)
-        fuzzer->var_values[i] = dice_between(&fuzzer->dice, fuzzer->ranges[i].min, fuzzer->ranges[i].max);
+        fuzzer->var_values[i] = rng_between(&fuzzer->rng, fuzzer->ranges[i].min, fuzzer->ranges[i].max);
     for (Type type = 0; type < TYPE_INDEX; type++)
-        fuzzer->data_values[type] = edge_value(&fuzzer->dice, type);
+        fuzzer->data_values[type] = edge_value(&fuzzer->rng, type);
 }
 
 static bool same_value(Type type, Scalar a, Scalar b)
@@ -146,13 +144,13 @@ static void check_one(Fuzzer *fuzzer, uint64_t seed)
     const Scope *scope = NULL;
     for (int i = 0; i < VAR_COUNT; i++) {
         Range known = fuzzer->ranges[i];
-        known.max = dice_between(&fuzzer->dice, 0, 7) ? known.max : INT64_MAX;
-        known.min = dice_between(&fuzzer->dice, 0, 7) ? known.min : INT64_MIN;
+        known.max = rng_between(&fuzzer->rng, 0, 7) ? known.max : INT64_MAX;
+        known.min = rng_between(&fuzzer->rng, 0, 7) ? known.min : INT64_MIN;
         scope = scope_bound(cx, scope, fuzzer->vars[i], known);
     }
     const Expr *fact = seed % 3 ? expr_bool(cx, true) : random_expr(fuzzer, TYPE_BOOL, 3);
     scope = scope_assume(cx, scope, fact, true);
-    Type type = seed % 2 ? TYPE_INDEX : seed % 4 ? TYPE_BOOL : (Type)dice_between(&fuzzer->dice, 0, TYPE_F64);
+    Type type = seed % 2 ? TYPE_INDEX : seed % 4 ? TYPE_BOOL : (Type)rng_between(&fuzzer->rng, 0, TYPE_F64);
     const Expr *expr = random_expr(fuzzer, type, 4), *simpler = simplify_expr(cx, scope, expr);
     Range range = range_of(cx, scope, expr);
     assert_no_error(cx);

@@ -123,14 +123,13 @@ static void deep_nesting_is_an_error(void **state)
 static void damaged_text_is_refused_or_sound(void **state)
 {
     (void)state;
-    Dice dice = {1};
+    Rng rng = {1};
     int accepted = 0;
     for (int round = 0; round < 5000; round++) {
         Context *cx = cx_create();
-        const char *text = dice_pick(&dice, programs);
-        int64_t last = (int64_t)strlen(text) - 8, at = dice_between(&dice, 0, last),
-                from = dice_between(&dice, 0, last);
-        int inserted = (int)dice_between(&dice, 0, 6), removed = (int)dice_between(&dice, 0, 6);
+        const char *text = rng_pick(&rng, programs);
+        int64_t last = (int64_t)strlen(text) - 8, at = rng_between(&rng, 0, last), from = rng_between(&rng, 0, last);
+        int inserted = (int)rng_between(&rng, 0, 6), removed = (int)rng_between(&rng, 0, 6);
         text = cx_format(cx, "%.*s%.*s%s", (int)at, text, inserted, text + from, text + at + removed);
         if (try_parse(cx, text, NULL)) {
             const char *printed = print_file(cx, text, print_kernel);

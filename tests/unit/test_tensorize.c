@@ -2,7 +2,7 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/match.h"
+#include "schedule/matching/match.h"
 #include "syntax/print.h"
 
 #define INSTR(name, operands, meaning) "instr " name "(" operands ") { " meaning " emit \"\" }\n"
@@ -212,19 +212,19 @@ static void sizes_may_be_symbolic(void **state)
 
 /* Random pairs of nests that are the same or nearly so. */
 
-static const char *random_access(Context *cx, Dice *dice, const char *buffer, const char *const vars[3], int row,
+static const char *random_access(Context *cx, Rng *rng, const char *buffer, const char *const vars[3], int row,
                                  int column)
 {
     static const char *const steps[] = {"0", "1", "2", "3", "7"};
-    const char *first = dice_pick(dice, steps), *second = dice_pick(dice, steps), *picked[3];
-    if (dice_between(dice, 0, 3))
+    const char *first = rng_pick(rng, steps), *second = rng_pick(rng, steps), *picked[3];
+    if (rng_between(rng, 0, 3))
         return cx_format(cx, "%s[%s + %s, %s + %s]", buffer, vars[row], first, vars[column], second);
     for (int i = 0; i < 3; i++)
-        picked[i] = vars[dice_between(dice, 0, 2)];
+        picked[i] = vars[rng_between(rng, 0, 2)];
     return cx_format(cx, "%s[%s * %s, %s * %s + %s]", buffer, first, picked[0], second, picked[1], picked[2]);
 }
 
-static const char *random_pair(Context *cx, Dice *dice)
+static const char *random_pair(Context *cx, Rng *rng)
 {
     static const char *const forms[] = {"%s += %s * %s", "%s = %s - %s", "%s max= %s + %s", "%s = %s * 3 + %s"};
     static const char *const orders[][3] = {{"i", "j", "k"}, {"i", "k", "j"}, {"j", "i", "k"},
@@ -232,12 +232,12 @@ static const char *random_pair(Context *cx, Dice *dice)
     static const char *const guards[] = {"true",       "true",   "true",      "i + g < 4",
                                          "2 * j >= g", "g != 1", "i + j < 3", "k <= i"};
     static const char *const sources[] = {"a", "a", "a", "b", "c"};
-    int64_t form = dice_between(dice, 0, COUNT_OF(forms) - 1);
+    int64_t form = rng_between(rng, 0, COUNT_OF(forms) - 1);
     bool recurs = form == 3;
-    const char *const *vars = orders[0], *const *order = dice_pick(dice, orders);
-    const char *target = random_access(cx, dice, "c", vars, 0, recurs ? 0 : 1);
-    const char *left = recurs ? target : random_access(cx, dice, dice_pick(dice, sources), vars, 0, 2);
-    const char *right = random_access(cx, dice, dice_pick(dice, sources), vars, 2, 1);
+    const char *const *vars = orders[0], *const *order = rng_pick(rng, orders);
+    const char *target = random_access(cx, rng, "c", vars, 0, recurs ? 0 : 1);
+    const char *left = recurs ? target : random_access(cx, rng, rng_pick(rng, sources), vars, 0, 2);
+    const char *right = random_access(cx, rng, rng_pick(rng, sources), vars, 2, 1);
     Text text = {.cx = cx};
     text_printf(&text, "instr f(%s, y: i32[p, n] stride [ldy, 1]) { does { for r < m { for s < n { for t < p { ",
                 recurs ? "z: i32[m] stride [ldz]" : "z: i32[m, n] stride [ldz, 1], x: i32[m, p] stride [ldx, 1]");
@@ -245,8 +245,8 @@ static const char *random_pair(Context *cx, Dice *dice)
     text_add(&text, " } } } } emit \"\" }\nkernel k(a: i32[32, 32], b: i32[32, 32]) -> (c: i32[32, 32]) {"
                     "c[u, v] = b[v, u]; for g < 3 { ");
     for (int i = 0; i < 3; i++)
-        text_printf(&text, "for %s < %d { ", order[i], (int)dice_between(dice, 1, 4));
-    text_printf(&text, "if %s { ", dice_pick(dice, guards));
+        text_printf(&text, "for %s < %d { ", order[i], (int)rng_between(rng, 1, 4));
+    text_printf(&text, "if %s { ", rng_pick(rng, guards));
     text_printf(&text, forms[form], target, left, right);
     text_add(&text, " } } } } } }");
     return text_string(&text);
@@ -256,12 +256,12 @@ static void whatever_matches_does_the_same(void **state)
 {
     (void)state;
     enum { ROUNDS = 1500 };
-    Dice dice = {1};
+    Rng rng = {1};
     int matched = 0;
     for (int round = 0; round < ROUNDS; round++) {
         Context *cx = cx_create();
         InstrList instrs;
-        const Proc *proc = try_parse(cx, random_pair(cx, &dice), &instrs);
+        const Proc *proc = try_parse(cx, random_pair(cx, &rng), &instrs);
         assert_no_error(cx);
         const Stmt *nest = stmt_at(proc->body, 1)->loop.body;
         const char *difference = NULL;

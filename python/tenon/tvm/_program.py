@@ -2,15 +2,15 @@
 
 import base64
 import dataclasses
-import re
 from collections.abc import Iterable, Sequence
 
 from .._arrays import Array
 from .._errors import ArgumentError
 from .._library import quote
+from .._parts import Part
 from ..expression import TYPES, Names
-from .ir import TensorType
-from .tir.function import PrimFunc, parts_of
+from ._expressions import TensorType
+from .tir.function import PrimFunc
 
 
 @dataclasses.dataclass(eq=False)
@@ -35,20 +35,18 @@ class Program:
         self.device = ""
         self._names = Names()
         self._names.taken = {"reshape", "model"}
-        self._instructions: dict[str, str] = {}
+        self._instructions: dict[str, Part] = {}
         self._declarations: dict[str, None] = {}
         self._kernels: list[str] = []
         self._calls: list[tuple[Sequence[Value], str, Sequence[Value], str]] = []
 
     def add_kernel(self, wanted: str, function: PrimFunc) -> str:
         name = self._names.claim(wanted)
-        for part in parts_of(function.text):
-            heading = re.match(r"(\w+) (\w+)", part)
-            assert heading
-            if heading[1] != "instr":
-                self._kernels.append(f"{heading[1]} {name}{part[heading.end() :]}")
-            elif self._instructions.setdefault(heading[2], part.strip()) != part.strip():
-                raise ArgumentError(f"two kernels have different instructions called `{heading[2]}`")
+        for part in function.parts(name):
+            if part.kind != "instr":
+                self._kernels.append(part.text)
+            elif self._instructions.setdefault(part.name, part) != part:
+                raise ArgumentError(f"two kernels have different instructions called `{part.name}`")
         self._declarations.update(dict.fromkeys(function.declarations()))
         self.device = self.device or function.device
         return name
@@ -65,11 +63,10 @@ class Program:
 
     def kernels_text(self) -> str:
         """Every instruction declares all the imported C, which is written once."""
-        declared = "".join(f"  declare {quote(text)}\n" for text in self._declarations)
-        instructions = (text.removesuffix("}") + declared + "}\n" for text in self._instructions.values())
+        instructions = (part.whole([*part.declarations, *self._declarations]) for part in self._instructions.values())
         return "\n".join([*instructions, *self._kernels])
 
-    def text(self, inputs: Sequence[Value], outputs: Sequence[Value], with_data: bool = True) -> str:
+    def text(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> str:
         """The values that are neither inputs nor outputs get distinct names here."""
         names = Names()
         names.taken = {value.name for value in (*inputs, *outputs)}
@@ -79,9 +76,7 @@ class Program:
             value.name = names.claim(value.name)
             if value.data is not None:
                 data = value.data.astype(value.data.dtype.newbyteorder("<")).tobytes()
-                lines.append(
-                    f'const {value.declaration()} = base64("{base64.b64encode(data).decode() if with_data else "..."}")'
-                )
+                lines.append(f'const {value.declaration()} = base64("{base64.b64encode(data).decode()}")')
         lines += [f"{_names(results)} = {callee}({_names(args)}{more})" for results, callee, args, more in self._calls]
         sides = (", ".join(value.declaration() for value in side) for side in (inputs, outputs))
         body = "".join(f"  {line}\n" for line in lines)

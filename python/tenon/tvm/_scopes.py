@@ -1,30 +1,57 @@
 """TVM's storage scopes, as memories of Tenon's targets."""
 
-import re
+import json
+import os
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
+from .._library import Context
+from .._parts import parts_of
 from ._coverage import not_covered
 
 
 class Memory(NamedTuple):
     target: str
     name: str
-    row_elements: int  # the unit of its addresses
     element_bits: int = 8
 
+    @property
+    def row_elements(self) -> int:
+        """The unit of its addresses."""
+        if self.target != "vta":
+            return 16
+        design = vta_design()
+        return int(1 << design["LOG_BLOCK"] + design["LOG_BLOCK" if self.name == "wgt" else "LOG_BATCH"])
 
-_SCRATCHPAD, _ACCUMULATOR = Memory("gemmini", "scratchpad", 16), Memory("gemmini", "accumulator", 16, 32)
+
+_SCRATCHPAD = Memory("gemmini", "scratchpad")
 # By the part of the scope after its last dot.
 _MEMORIES = {
-    "inp_buffer": Memory("vta", "inp", 16),
-    "wgt_buffer": Memory("vta", "wgt", 256),
-    "acc_buffer": Memory("vta", "acc", 16, 32),
-    "scratchpad": _SCRATCHPAD,
-    "scratchpad_weight": _SCRATCHPAD,
-    "spad": _SCRATCHPAD,
-    "accumulator": _ACCUMULATOR,
+    "inp_buffer": Memory("vta", "inp"),
+    "wgt_buffer": Memory("vta", "wgt"),
+    "acc_buffer": Memory("vta", "acc", 32),
+    **dict.fromkeys(["scratchpad", "scratchpad_weight", "spad"], _SCRATCHPAD),
+    "accumulator": Memory("gemmini", "accumulator", 32),
 }
+_STOCK_VTA: dict[str, Any] = {
+    "TARGET": "sim", "HW_VER": "0.0.2", "LOG_INP_WIDTH": 3, "LOG_WGT_WIDTH": 3, "LOG_ACC_WIDTH": 5, "LOG_BATCH": 0,
+    "LOG_BLOCK": 4, "LOG_UOP_BUFF_SIZE": 15, "LOG_INP_BUFF_SIZE": 15, "LOG_WGT_BUFF_SIZE": 18, "LOG_ACC_BUFF_SIZE": 17,
+}  # fmt: skip
+
+
+def target_of(device: str) -> str:
+    """As in TVM, VTA_HW_PATH has VTA's design."""
+    folder = os.environ.get("VTA_HW_PATH")
+    return f"vta:{Path(folder, 'config/vta_config.json').absolute()}" if device == "vta" and folder else device
+
+
+def vta_design() -> dict[str, Any]:
+    target, given = target_of("vta"), {}
+    if target != "vta":
+        Context().options({"target": target})  # which refuses a bad design, by its key
+        given = json.loads(Path(target.removeprefix("vta:")).read_bytes())
+    return {key: type(usual)(given.get(key, usual)) for key, usual in _STOCK_VTA.items()}
 
 
 def memory_of(scope: str) -> Memory | None:
@@ -39,18 +66,10 @@ def memory_of(scope: str) -> Memory | None:
 
 def with_memories(text: str) -> tuple[str, str]:
     """.tn text from TVMScript with memories in place of its scopes, and the target that has them, or ""."""
-    targets = set()
-
-    def replace(clause: re.Match[str]) -> str:
-        memory = memory_of(clause[2])
-        targets.add(memory.target if memory else "")
-        return f"{clause[1]} in {memory.name}" if memory else clause[1]
-
-    lines = text.split("\n")
-    for number, line in enumerate(lines):
-        if line.lstrip().startswith(("instr ", "let ")):
-            lines[number] = re.sub(r'(\]) in "?([\w.]+)"?', replace, line)
-    return "\n".join(lines), max(targets, default="")
+    memories = {scope: memory_of(scope) for part in parts_of(text) for scope in part.memories if scope}
+    moves = {scope: memory.name if memory else "" for scope, memory in memories.items()}
+    device = max((memory.target for memory in memories.values() if memory), default="")
+    return "\n".join(part.whole() for part in parts_of(text, moves=moves)), device
 
 
 def register_func(func_name: Any, f: Callable[[], Any] | None = None, override: bool = False) -> Any:

@@ -1,7 +1,6 @@
 """Temporary folders, executors, and the stand-ins for TVM's compilers."""
 
 import os
-import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,11 +38,9 @@ class TempDirectory(Covered):
 
 
 def create_shared(output: FilePath, objects: Sequence[FilePath], options: Any = None) -> None:
-    """A saved module can be loaded as it is."""
     saved, *others = as_list(objects) if not isinstance(objects, str) else [objects]
     only_defaults("cc.create_shared", "the pragma import_c", options=options, objects=others)
-    load_module(saved)
-    shutil.copyfile(saved, output)
+    load_module(saved).export_library(output)
 
 
 def create_llvm(inputs: str, output: Any = None, options: Any = None) -> str:

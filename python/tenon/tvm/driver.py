@@ -57,6 +57,9 @@ class Runtime(Setting):
 
 def build_options(target: Target, device: str, name: str, *settings: Setting | None) -> Options:
     interface = {key: value for setting in settings if setting for key, value in setting.native().items()}
+    if target.native(device).startswith("vta:"):  # A target with a file has no options.
+        keys = "executor", "runtime", *Executor.KEYS["aot"], *Runtime.KEYS["crt"]
+        interface = {key: value for key, value in target.attrs.items() if key in keys} | interface
     if interface == {"runtime": "cpp"}:
         interface = {}
     options: Options = {"target": target.native(device), "name": name, "tvm": interface}
@@ -70,7 +73,7 @@ def build_options(target: Target, device: str, name: str, *settings: Setting | N
 
 
 def chosen_target(target: Any, target_host: Any = None) -> Target:
-    return Target(target or Target.current() or "llvm", target_host)
+    return Target(target or Target.current() or "llvm", target_host).of_code()
 
 
 def lower(
@@ -87,7 +90,9 @@ def lower(
         return IRModule({name: inp})
     if not isinstance(inp, Schedule) or args is None:
         raise ArgumentError("expected a te.Schedule and its arguments, a PrimFunc, or an IRModule such as `sch.mod`")
-    return IRModule({name: lower_schedule(inp, args, bool(PassContext.current().config.get("vta.lower")))})
+    config = PassContext.current().config
+    function = lower_schedule(inp, args, bool(config.get("vta.lower")))
+    return IRModule({name: function.with_attr("tir.noalias", config.get("tir.noalias", True))})
 
 
 def build(
@@ -126,4 +131,4 @@ def build(
         c_name = "default" if symbol in ("main", "default_function") else valid_name(symbol)
         options = build_options(target, function.device, c_name, module.attrs.get("executor"), runtime)
         functions[own_name] = functions[symbol] = Function(symbol, function, options)
-    return Module(functions)
+    return Module(functions, (target.host or target).attrs.get("mtriple", ""))

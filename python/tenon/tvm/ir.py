@@ -1,4 +1,4 @@
-"""Modules of functions, types, and memory pools."""
+"""Modules of functions, and memory pools."""
 
 from __future__ import annotations
 
@@ -10,47 +10,14 @@ from typing import Any
 
 from .._errors import ArgumentError
 from .._library import choose
-from ..definition import as_shape
-from ..expression import type_named
 from ..model import compile
 from ._coverage import Covered, namespace, not_covered
+from ._expressions import FuncType, GlobalVar, TensorType, TupleType, as_function
+from ._graph import graph_text
+from ._program import function_text
+from ._scopes import target_of
+from .runtime import c_source
 from .tir.function import PrimFunc
-
-
-class TensorType:
-    def __init__(self, shape: Any, dtype: str = "float32"):
-        self.shape = self.concrete_shape = as_shape(shape)
-        self.dtype = type_named(dtype)
-
-    def __eq__(self, other: object) -> bool:
-        return repr(self) == repr(other)
-
-    def __repr__(self) -> str:
-        return f"{self.dtype}{[*self.shape]}"
-
-
-@dataclass
-class TupleType:
-    fields: Sequence[Any]
-
-
-@dataclass
-class FuncType:
-    arg_types: Sequence[Any]
-    ret_type: Any
-
-
-class GlobalVar:
-    def __init__(self, name_hint: str, type_annot: Any = None):
-        self.name_hint = name_hint
-
-    def __call__(self, *args: Any) -> Any:
-        from .relay.expr import Call
-
-        return Call(self, args)
-
-    def __repr__(self) -> str:
-        return f"@{self.name_hint}"
 
 
 def _name(key: str | GlobalVar) -> str:
@@ -64,8 +31,6 @@ class IRModule(Covered):
 
     @staticmethod
     def from_expr(expr: Any, functions: Mapping[Any, Any] | None = None) -> IRModule:
-        from .relay.expr import as_function
-
         if isinstance(expr, PrimFunc):
             return IRModule({**(functions or {}), expr.attrs.get("global_symbol", "main"): expr})
         return IRModule({**(functions or {}), "main": as_function(expr)})
@@ -104,9 +69,7 @@ class IRModule(Covered):
 
     def script(self, **style: Any) -> str:
         if not all(isinstance(function, PrimFunc) for function in self.by_name.values()):
-            from .relay.graph import module_text
-
-            return module_text(self)
+            return graph_text(self[self.entry_name()], self.by_name)
         scripts = "\n".join(function.script(name) for name, function in self.by_name.items())
         body = "".join(line for line in scripts.splitlines(True) if not line.startswith(("# from ", "from ")))
         heading = "# from tvm.script import ir as I\n# from tvm.script import tir as T\n\n@I.ir_module\nclass Module:\n"
@@ -120,12 +83,9 @@ class IRModule(Covered):
 
     def __repr__(self) -> str:
         """VTA's program is its calls of the runtime, which only the C shows."""
-        from ._program import function_text
-        from .runtime import c_source
-
         for name, function in self.by_name.items():
             if len(self.by_name) == 1 and isinstance(function, PrimFunc) and function.device == "vta":
-                return c_source(compile(function_text(name, function), target="vta"))
+                return c_source(compile(function_text(name, function), target=target_of("vta")))
         return self.script()
 
 

@@ -1,7 +1,5 @@
 """Model Library Format."""
 
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +7,7 @@ from .._errors import ArgumentError
 from .._library import FilePath
 from ._coverage import namespace, not_covered
 from ._functions import as_list
+from ._saving import write_built
 from .runtime import Factory, Saveable
 from .target import Target
 from .target import micro as micro_target
@@ -24,10 +23,7 @@ def export_model_library_format(mods: Any, file_name: FilePath) -> Path:
         raise ArgumentError("export_model_library_format takes the result of relay.build or tvm.build")
     if isinstance(module, Factory) and module.wants_graph_executor:
         raise not_covered("exporting for the graph executor", 'Executor("aot")')
-    model = module.model()
-    with tempfile.TemporaryDirectory(prefix="tenon-") as folder:
-        model.build(folder, "mlf")
-        shutil.copyfile(Path(folder, f"{model.name}.tar"), file_name)
+    write_built(file_name, module.model(), "mlf", ".tar")
     return Path(file_name)
 
 

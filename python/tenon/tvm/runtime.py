@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import collections
-import json
 import operator
+import os
+import platform
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -21,9 +23,9 @@ from ..model import Model
 from . import nd
 from ._coverage import Covered, not_covered, only_defaults
 from ._program import function_text
+from ._saving import read_saved, write_built, write_compiled
 from .tir.function import PrimFunc
 
-SAVED = "A module saved by tenon.tvm; load it with tvm.runtime.load_module"
 SIMULATOR_COUNTS: collections.Counter[str] = collections.Counter()  # of every call since it was cleared
 
 
@@ -71,18 +73,33 @@ class Function:
 
     def __init__(self, name: str, function: PrimFunc, options: Options):
         self.name, self.function, self.options = name, function, options
-        self._models: dict[tuple[tuple[str, int], ...], Model] = {}
+        self._models: dict[Any, Model] = {}
         if not function.is_symbolic:
             self.model()
 
-    def model(self, sizes: Mapping[str, int] | None = None) -> Model:
+    def model(self, sizes: Mapping[str, int] | None = None, aliases: Sequence[tuple[str, str]] = ()) -> Model:
         if not sizes and self.function.is_symbolic:
             raise not_covered(f"C for the symbolic sizes of `{self.name}`", "calling it, or constant sizes")
-        key = tuple((sizes or {}).items())
+        key = *(sizes or {}).items(), *aliases
         if key not in self._models:
-            text = function_text(self.name, self.function.for_sizes(sizes or {}))
-            self._models[key] = Model(UNPLACED, text, self.options)
+            function = self.function.for_sizes(sizes or {})
+            for input, output in aliases:
+                function = function.in_place(input, output)
+            self._models[key] = Model(UNPLACED, function_text(self.name, function), self.options)
         return self._models[key]
+
+    def _aliases(self, arrays: Mapping[str, _arrays.Array]) -> list[tuple[str, str]]:
+        """The inputs that are also outputs, in a function whose reads must then see its writes."""
+        outputs = [buffer.name for buffer in self.function.signature[1]]
+        pairs = ((input, output) for input in arrays if input not in outputs for output in outputs)
+        found = [(a, b) for a, b in pairs if np.shares_memory(arrays[a], arrays[b])]
+        for input, output in found:
+            if (arrays[input].ctypes.data, arrays[input].strides) != (
+                arrays[output].ctypes.data,
+                arrays[output].strides,
+            ):
+                raise not_covered(f"a call in which `{input}` overlaps a part of `{output}`", "a copy of the first")
+        return found
 
     def bind(self, *arguments: Any) -> Callable[[], None]:
         names, buffers = self.function.parameters, self.function.buffer_map
@@ -95,8 +112,9 @@ class Function:
         for name, value in given.items():
             is_number = isinstance(value, int | float) and not buffers[name].shape
             given[name] = np.array(value, buffers[name].dtype) if is_number else value
-        shapes = [_arrays.as_array(value, name).shape for name, value in given.items()]
-        model = self.model(_arrays.bind_sizes([*buffers.values()], shapes) | sizes)
+        arrays = {name: _arrays.as_array(value, name) for name, value in given.items()}
+        sizes = _arrays.bind_sizes([*buffers.values()], (array.shape for array in arrays.values())) | sizes
+        model = self.model(sizes, () if self.function.attrs.get("tir.noalias", True) else self._aliases(arrays))
         inputs = [given[self.function.updated.get(tensor.name, tensor.name)] for tensor in model.inputs]
         return _counting(model.bind(inputs, [given[tensor.name] for tensor in model.outputs]))
 
@@ -112,7 +130,8 @@ class Function:
             for field in ("text", "parameters", "updated", "prototypes", "imports", "device", "machine")
         }
         constants = {name: [array.tolist(), array.dtype.name] for name, array in function.constants.items()}
-        return {"options": self.options, "constants": constants, **kept}
+        attrs = {"tir.noalias": bool(function.attrs.get("tir.noalias", True))}
+        return {"options": self.options, "constants": constants, "attrs": attrs, **kept}
 
     @staticmethod
     def from_json(name: str, saved: dict[str, Any]) -> Function:
@@ -125,6 +144,9 @@ class Saveable(Covered):
     def model(self) -> Model:
         raise NotImplementedError
 
+    def models(self) -> list[Model]:
+        return [self.model()]
+
     def as_json(self) -> dict[str, Any]:
         raise NotImplementedError
 
@@ -134,13 +156,21 @@ class Saveable(Covered):
         return c_source(self.model())
 
     def save(self, file_name: FilePath, fmt: str = "") -> None:
-        """A `.c` file gets the C. Any other is for `load_module`."""
-        is_c = (fmt or Path(file_name).suffix[1:]) == "c"
-        Path(file_name).write_text(self.get_source() if is_c else json.dumps({"what": SAVED, **self.as_json()}))
+        fmt = fmt or Path(file_name).suffix[1:]
+        if fmt == "c":
+            write_built(file_name, self.model(), "c", ".c")
+        elif fmt in ("o", "obj"):
+            write_compiled(file_name, "object", self.models(), self.as_json())
+        else:
+            raise not_covered(f"saving in the format `{fmt}`", "`c`, `o`, or export_library")
 
     def export_library(self, file_name: FilePath, fcompile: Any = None, **options: Any) -> None:
         only_defaults("export_library", "micro.export_model_library_format", fcompile=fcompile, **options)
-        self.save(file_name)
+        suffix = Path(file_name).suffix
+        if suffix in (".c", ".o"):
+            self.save(file_name)
+        else:
+            write_compiled(file_name, "tar" if suffix == ".tar" else "shared", self.models(), self.as_json())
 
 
 class Module(Saveable):
@@ -148,10 +178,10 @@ class Module(Saveable):
     type_key = "c"
     imported_modules = ()
 
-    def __init__(self, functions: Mapping[str, Function]):
+    def __init__(self, functions: Mapping[str, Function], triple: str = ""):
         if not functions:
             raise ArgumentError("there is no function to build")
-        self._functions = functions
+        self._functions, self._triple = functions, triple
         self.entry_func = functions.get("main") or next(iter(functions.values()))
 
     def get_function(self, name: str, query_imports: bool = False) -> Function:
@@ -170,6 +200,17 @@ class Module(Saveable):
                 "one C file for several separate functions", "a build of each, or a graph that calls them"
             )
         return self.entry_func.model()
+
+    def models(self) -> list[Model]:
+        functions = dict.fromkeys(self._functions.values())
+        is_foreign = self._triple and not self._triple.startswith(platform.machine()) and "CC" not in os.environ
+        if is_foreign and any(item.function.device for item in functions):
+            raise Error(f"an accelerator's code is compiled with $CC; set that to a compiler for {self._triple}")
+        for name in (item.name for item in functions if item.function.is_symbolic):
+            warnings.warn(
+                f"`{name}` has symbolic sizes, so it is saved for load_module alone, as no code", stacklevel=2
+            )
+        return [item.model() for item in functions if not item.function.is_symbolic]
 
     def as_json(self) -> dict[str, Any]:
         return {"functions": {name: function.as_json() for name, function in self._functions.items()}}
@@ -268,14 +309,7 @@ class Factory(Saveable):
 
 
 def load_module(path: FilePath, fmt: str = "") -> Module | Factory:
-    try:
-        saved = json.loads(Path(path).read_bytes())
-    except OSError as error:
-        raise Error(f"cannot read {path}: {error.strerror}") from None
-    except ValueError:
-        saved = None
-    if not isinstance(saved, dict) or saved.get("what") != SAVED:
-        raise not_covered(f"loading {path}, which tenon.tvm did not save,", "building it again from its script")
+    saved = read_saved(path)
     if "functions" not in saved:
         return Factory(saved["text"], saved["options"])
     return Module({name: Function.from_json(name, function) for name, function in saved["functions"].items()})

@@ -14,21 +14,24 @@ from .._errors import ArgumentError, Error, place_text
 from ._coverage import namespace, not_covered
 from ._scopes import with_memories
 from .ir import IRModule
-from .tir.function import PrimFunc
+from .tir.function import AccessOrder, PrimFunc
 
 
 def _read(source: _script.Text, name: str) -> PrimFunc:
-    attrs = {"global_symbol": name}
     try:
         kernel = _script.read_kernel(source, name)
     except Error as error:  # It may be half of a tensor intrinsic, which is no kernel.
-        return PrimFunc("", (), attrs, source=source, postponed=error)
+        return PrimFunc("", (), {"global_symbol": name}, source=source, postponed=error)
     text, device = with_memories(kernel.text)
-    inputs = [buffer.name for buffer in PrimFunc(text, (), device=device).signature[0]]
+    schedule = PrimFunc(text, (), device=device).schedule()
+    inputs, stages = [buffer.name for buffer in schedule.inputs], schedule.stages
     constants = dict(zip(inputs[len(inputs) - len(kernel.constants) :], kernel.constants, strict=True))
     pairs = zip(inputs, kernel.positions, strict=False)
     updated = {name: kernel.arguments[at] for name, at in pairs if at >= 0 and kernel.arguments[at] != name}
-    return PrimFunc(text, (*kernel.arguments,), attrs, constants, updated, device=device, source=source)
+    orders = {block: AccessOrder(stages[block], *sides) for block, sides in kernel.blocks.items() if block in stages}
+    return PrimFunc(
+        text, (*kernel.arguments,), kernel.attrs, constants, updated, device=device, source=source, orders=orders
+    )
 
 
 def _literal(value: Any) -> str | None:

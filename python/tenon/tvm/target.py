@@ -11,7 +11,10 @@ from typing import Any
 
 from .._library import Context
 from ._coverage import NEAREST, not_covered
+from ._scopes import target_of
 from .transform import Scoped
+
+_OF_MACHINE = {"mcpu", "march", "mtriple", "mattr"}
 
 
 def _option(key: str, value: Any) -> str:
@@ -41,10 +44,21 @@ class Target(Scoped):
     def native(self, device: str = "") -> str:
         """As the library takes it. An accelerator's program is the same C for every host."""
         device = device or ("vta" if self.kind.name == "ext_dev" else "")
+        if device and (":" in self.kind.name or self.kind.name.endswith(".tn")):
+            raise not_covered(f"an accelerator's scopes on `{self.kind.name}`", "VTA_HW_PATH, or `tenon build`")
+        device = device or self.kind.name * (self.kind.name == "vta")
+        if target_of(device) != device:
+            return target_of(device)
         if not device or device == self.kind.name:
             return self._text
         of_host = r"-+(mcpu|march|mtriple|mattr|mfloat-abi|mabi|model)[= ]\S*"
         return f"{device} {re.sub(of_host, '', self._options)}".strip()
+
+    def of_code(self) -> Target:
+        """TVM compiles the functions of a CPU for the target's host."""
+        is_plain = self.kind.name in ("llvm", "c") and not self.attrs.keys() & _OF_MACHINE
+        has_host = is_plain and self.host and self.host.attrs.keys() & _OF_MACHINE
+        return Target({"kind": self.kind.name, **self.attrs, **self.host.attrs}) if has_host and self.host else self
 
     def machine(self) -> str:
         """The name of Tenon's target."""

@@ -9,13 +9,12 @@ from typing import Any, ClassVar, Self
 from .._library import choose
 from ._coverage import Covered, only_defaults
 
-HONOURED = "relay.backend.use_meta_schedule", "tir.usmp.use_workspace_io", "vta.lower"
+HONOURED = "relay.backend.use_meta_schedule", "tir.noalias", "tir.usmp.use_workspace_io", "vta.lower"
 HARMLESS = (
     "tir.disable_vectorize",
     "tir.disable_assert",
     "tir.disable_cse_tir",
     "tir.disable_storage_rewrite",
-    "tir.noalias",
     "tir.LoopPartition",
     "tir.UnrollLoop",
     "tir.usmp.enable",

@@ -1,9 +1,10 @@
-"""The `vta` package, for the target's default design on the simulator."""
+"""The `vta` package, on the simulator."""
 
 from typing import Any
 
 from . import driver, rpc
 from ._coverage import Covered, namespace
+from ._scopes import vta_design
 from .ir import IRModule
 from .runtime import SIMULATOR_COUNTS, Module
 from .target import Target, vta
@@ -13,23 +14,24 @@ from .transform import PassContext
 
 
 class Environment(Covered):
-    TARGET, HW_VER, MODEL = "sim", "0.0.2", "sim_1x16_i8w8a32_15_15_18_17"
-    LOG_BATCH, LOG_BLOCK_IN, LOG_BLOCK_OUT = 0, 4, 4
-    LOG_INP_WIDTH, LOG_WGT_WIDTH, LOG_ACC_WIDTH, LOG_OUT_WIDTH = 3, 3, 5, 3
-    LOG_UOP_BUFF_SIZE, LOG_INP_BUFF_SIZE, LOG_WGT_BUFF_SIZE, LOG_ACC_BUFF_SIZE, LOG_OUT_BUFF_SIZE = 15, 15, 18, 17, 15
     inp_dtype, wgt_dtype, acc_dtype, out_dtype = "int8", "int8", "int32", "int8"
     inp_scope, wgt_scope, acc_scope = "local.inp_buffer", "local.wgt_buffer", "local.acc_buffer"
     dma_copy, alu, target_host = "dma_copy", "alu", "llvm"
     gemm = TensorIntrin("gemm", None, Instruction("reset", "", device="vta"), Instruction("gemm", "", device="vta"))
 
     def __init__(self) -> None:
-        sizes = {name[4:]: 1 << value for name, value in vars(Environment).items() if name.startswith("LOG_")}
+        design = vta_design()
+        design |= dict.fromkeys(["LOG_BLOCK_IN", "LOG_BLOCK_OUT"], design["LOG_BLOCK"])
+        design |= {"LOG_OUT_WIDTH": 3, "LOG_OUT_BUFF_SIZE": design["LOG_ACC_BUFF_SIZE"] - 2}
+        sizes = {name[4:]: 1 << value for name, value in design.items() if name.startswith("LOG_")}
+        buffers = "_".join(str(design[f"LOG_{memory}_BUFF_SIZE"]) for memory in ("UOP", "INP", "WGT", "ACC"))
+        self.MODEL = f"{design['TARGET']}_{sizes['BATCH']}x{sizes['BLOCK']}_i8w8a32_{buffers}"
         rows = {"INP": ("BATCH", "BLOCK_IN"), "WGT": ("BLOCK_OUT", "BLOCK_IN")}
         for memory in "INP", "WGT", "ACC", "OUT":
             height, width = rows.get(memory, ("BATCH", "BLOCK_OUT"))
             sizes[f"{memory}_ELEM_BITS"] = bits = sizes[height] * sizes[width] * sizes[f"{memory}_WIDTH"]
             sizes[f"{memory}_ELEM_BYTES"] = bits // 8
-        vars(self).update(sizes)
+        vars(self).update(design | sizes)
 
     @property
     def target(self) -> Target:

@@ -1,7 +1,8 @@
 /* Gemmini's instructions, under the names and with the arguments of its own library's macros. On RV64 each is a RoCC
  * instruction; elsewhere, or with -DGEMMINI_SIMULATED, it goes to the simulator: compile the files of simulator/ too.
  *
- * Put this folder's parent on the include path. -DGEMMINI_PARAMS='"PATH"' names your design's gemmini_params.h. */
+ * Put this folder's parent on the include path. `tenon build` writes the design's gemmini_params.h beside this
+ * file; -DGEMMINI_PARAMS='"PATH"' names another. */
 #ifndef TENON_GEMMINI_H
 #define TENON_GEMMINI_H
 

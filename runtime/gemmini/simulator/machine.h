@@ -1,6 +1,6 @@
 /* The parts of the Gemmini simulator. Each instruction takes effect on the local memories as it is issued, which gives
- * the hardware's results because the hardware orders local accesses itself. It does not order main memory: memory.c
- * checks that the program does. timing.c works out when each instruction would have run. */
+ * the hardware's results because the hardware orders local accesses itself, but for two loads. It does not order main
+ * memory: memory.c checks that the program does. timing.c works out when each instruction would have run. */
 #ifndef TENON_GEMMINI_MACHINE_H
 #define TENON_GEMMINI_MACHINE_H
 

@@ -28,11 +28,11 @@ void (*tenon_simulator_on_work)(int queue, uint64_t start, uint64_t end);
 
 static RowHistory scratchpad_history[SCRATCHPAD_ROWS], accumulator_history[ACC_ROWS];
 static UnitState units[UNIT_KINDS];
-static uint64_t cpu_cycle, all_done;
+static uint64_t cpu_cycle, all_done, last_fenced_load;
 
 /* A preload can overlap the compute before it. */
 static struct {
-    uint64_t preload_issue, compute_start;
+    uint64_t preload_issue, compute_start, empty;
     int preload_entry;
     uint64_t compute_banks;
 } array;
@@ -64,7 +64,7 @@ static RowHistory *history(const Rows *rows, int index)
     return (rows->in_accumulator ? accumulator_history : scratchpad_history) + rows->first + index * rows->step;
 }
 
-/* A unit's own writes land in order, so only its reads wait for them. */
+/* A unit's writes do not wait for its own earlier ones. */
 static void follow_conflicts(Moment *start, Unit unit, const Footprint *footprint)
 {
     for (const Rows *rows = footprint->parts; rows < footprint->parts + footprint->count; rows++) {
@@ -77,6 +77,21 @@ static void follow_conflicts(Moment *start, Unit unit, const Footprint *footprin
                 if (rows->written)
                     follow(start, row->read[other]);
             }
+        }
+    }
+}
+
+/* Loads start in order, but memory answers them in any. One is sure to have landed once another unit has used its row.
+ */
+static void check_earlier_loads(const Footprint *footprint)
+{
+    for (const Rows *rows = footprint->parts; rows < footprint->parts + footprint->count; rows++) {
+        for (int index = 0; index < rows->count; index++) {
+            const RowHistory *row = history(rows, index);
+            uint64_t used = later(row->read[UNIT_EXECUTE].load, row->written[UNIT_EXECUTE].load);
+            if (row->written[UNIT_LOAD].load > later(last_fenced_load, later(used, row->read[UNIT_STORE].load)))
+                gemmini_fault("a fence is missing: it writes row %d of the %s, and an earlier mvin may do so later",
+                              rows->first + index * rows->step, rows->in_accumulator ? "accumulator" : "scratchpad");
         }
     }
 }
@@ -124,7 +139,7 @@ void gemmini_time_config(Unit unit)
     int entry = reserve(unit);
     units[unit].free = earliest_start(unit);
     if (unit == UNIT_EXECUTE) { /* it waits for the array to empty */
-        units[unit].free.cycle += ARRAY_DEPTH;
+        units[unit].free.cycle = later(units[unit].free.cycle, array.empty);
         array.compute_start = units[unit].free.cycle;
     }
     complete(unit, entry, units[unit].free.cycle);
@@ -137,6 +152,8 @@ static uint64_t divide_up(uint64_t a, uint64_t b)
 
 uint64_t gemmini_time_move(Unit unit, const Footprint *footprint, int requests, int request_bytes, int least_cycles)
 {
+    if (unit == UNIT_LOAD)
+        check_earlier_loads(footprint);
     int entry = reserve(unit);
     Moment moment = earliest_start(unit);
     follow_conflicts(&moment, unit, footprint);
@@ -202,6 +219,7 @@ void gemmini_time_compute(const Footprint *latched, const Footprint *streamed, i
 
     /* It is the preload that names the result, and so holds its entry until that is written. */
     Moment visible = {moment.cycle + ARRAY_DEPTH, moment.load};
+    array.empty = visible.cycle;
     record(UNIT_EXECUTE, streamed, moment, visible);
     complete(UNIT_EXECUTE, array.preload_entry, visible.cycle);
     complete(UNIT_EXECUTE, entry, moment.cycle);
@@ -209,6 +227,7 @@ void gemmini_time_compute(const Footprint *latched, const Footprint *streamed, i
 
 uint64_t gemmini_time_fence(void)
 {
+    last_fenced_load = units[UNIT_LOAD].free.load;
     cpu_cycle = later(cpu_cycle, all_done);
     return cpu_cycle;
 }

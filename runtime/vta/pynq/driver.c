@@ -1,12 +1,12 @@
 /* VTA's driver ABI on a PYNQ board under Linux. UNTRIED ON HARDWARE: it follows the register map of VTA's Xilinx
  * design, and has run only against a file in place of the registers.
  *
- * Program the bitstream first, link with the board's -lcma, and run as root. For an Ultra96 or a ZCU104, add
- * -DVTA_BASE_ADDRESS=0xA0000000. */
+ * Program the bitstream first, link with the board's -lcma, and run as root. */
 #undef _POSIX_C_SOURCE
 #define _POSIX_C_SOURCE 200809L /* NOLINT(bugprone-reserved-identifier) */
 #undef _FILE_OFFSET_BITS
 #define _FILE_OFFSET_BITS 64 /* NOLINT(bugprone-reserved-identifier) */
+#include <vta/config.h>
 #include <vta/driver.h>
 
 #include <fcntl.h>
@@ -18,7 +18,13 @@
 #include <unistd.h>
 
 #ifndef VTA_BASE_ADDRESS
-#define VTA_BASE_ADDRESS 0x43C00000
+#if VTA_BOARD_ADDRESS == 0
+#error "the design's TARGET is not pynq, ultra96 or zcu104; for another Xilinx board, define VTA_BASE_ADDRESS"
+#endif
+#define VTA_BASE_ADDRESS VTA_BOARD_ADDRESS
+#endif
+#if VTA_LOG_ACC_DEPTH > VTA_LOG_INP_DEPTH
+#error "VTA's Xilinx design misreads micro-ops when ACC has more elements than INP; raise LOG_INP_BUFF_SIZE"
 #endif
 #ifndef VTA_REGISTER_FILE
 #define VTA_REGISTER_FILE "/dev/mem"

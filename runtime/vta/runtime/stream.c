@@ -306,6 +306,15 @@ void vta_runtime_expect_idle(void)
                  (unsigned long)stream.count);
 }
 
+void vta_runtime_expect_design(const int design[7])
+{
+    static const int own[] = {VTA_LOG_BATCH,         VTA_LOG_BLOCK,         VTA_LOG_UOP_BUFF_SIZE,
+                              VTA_LOG_INP_BUFF_SIZE, VTA_LOG_WGT_BUFF_SIZE, VTA_LOG_ACC_BUFF_SIZE,
+                              VTA_HW_VERSION};
+    if (memcmp(design, own, sizeof own) != 0)
+        vta_fail("the model was generated for another design; link the runtime that was written beside it");
+}
+
 void VTARuntimeShutdown(void)
 {
     vta_runtime_expect_idle();

@@ -3,31 +3,71 @@
 from __future__ import annotations
 
 import contextlib
-import contextvars
 import dataclasses
 import json
+import re
 import shutil
 import tempfile
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..._errors import ArgumentError, Error
-from ..._library import Context, FilePath, choose
-from ...expression import Names
+from ..._compiled import Compiled
+from ..._errors import UNPLACED, ArgumentError, Error
+from ..._library import Context, FilePath, Options, choose
+from ..._parts import parts_of
 from .._coverage import Covered, Record
+from .._graph import Tasks
+from .._scopes import target_of
 from ..driver import chosen_target
 from ..ir import IRModule
+from ..relay.build_module import Schedules
 from ..tir.function import PrimFunc
+from ..tir.intrinsics import TensorIntrin
 from ..tir.navigation import Trace
 from ..tir.schedule import Schedule
-from ..transform import PassContext, Scoped
 
 _KEPT = "text", "prototypes", "imports", "device", "machine"
 # Beside the library's own tables: what each `tune_tir` ended with, whether or not that beat where it began.
 _FUNCTIONS = "CREATE TABLE IF NOT EXISTS functions (workload TEXT, target TEXT, function TEXT, cost REAL)"
+_kept_here: set[str] = set()  # the C of the records that this process has made
+
+
+def _c_of(text: str, target: str, prototypes: Mapping[str, str], imports: Iterable[str], device: str) -> set[str]:
+    """In printed `.tn`, C stands only in strings. A device's description holds C too.
+
+    Whole instructions count as well, as their C is taken on trust to do what they say."""
+    instructions = (part.text for part in parts_of(text, target, "any") if part.kind == "instr")
+    strings = re.findall(r'"(?:[^"\\]|\\.)*"', text, re.S)
+    return {*instructions, *strings, *prototypes.values(), *imports, device} - {""}
+
+
+def _c_of_function(function: PrimFunc) -> set[str]:
+    return _c_of(function.schedule().source, function._target, function.prototypes, function.imports, function.device)
+
+
+def _check_c_is_known(recorded: PrimFunc, given: PrimFunc) -> None:
+    """A database may be a stranger's, so a record may use only C that the program has itself."""
+    known = _kept_here | _c_of_function(given)
+    for intrinsic in TensorIntrin._registered.values():
+        own = intrinsic.instruction
+        known |= _c_of(own.text, target_of(own.device) or "c", own.prototypes, own.imports, own.device)
+    if not _c_of_function(recorded) <= known:
+        raise Error("it holds C, or a meaning for it, that is neither in the function nor in a registered intrinsic")
+
+
+def _kernel_of(function: PrimFunc) -> str:
+    return next(part.text for part in function.parts("main") if part.kind == "kernel")
+
+
+def _check_is_same(recorded: PrimFunc, given: PrimFunc) -> None:
+    """A record's steps are checked as they are replayed, but what they start from must be the function itself."""
+    schedule = given.schedule()
+    starts = dataclasses.replace(given, text=schedule.source), given.with_kernel(str(schedule))
+    if _kernel_of(recorded) not in map(_kernel_of, starts) or not _c_of_function(given) <= _c_of_function(recorded):
+        raise Error("it is of another function")
 
 
 def function_of(mod: Any) -> PrimFunc:
@@ -50,9 +90,7 @@ def _record(trace: Trace, cost: float, **others: Any) -> Record:
     return Record(trace=trace, run_secs=[cost / 1e6 if cost >= 0 else 1e10], **others)
 
 
-class Database(Scoped):
-    _stack = contextvars.ContextVar("databases")
-
+class Database(Schedules):
     @staticmethod
     def current() -> Database | None:
         return Database.innermost()
@@ -63,15 +101,6 @@ class Database(Scoped):
             return ScheduleFnDatabase(kind, *args, **kwargs)
         kinds: dict[str, Callable[..., Database]] = {"json": JSONDatabase, "memory": MemoryDatabase}
         return kinds[choose("kind of database", kind, kinds)](*args, **kwargs)
-
-    @staticmethod
-    def of_build() -> Database | None:
-        database = Database.innermost()
-        if database is not None and not PassContext.current().config.get("relay.backend.use_meta_schedule"):
-            raise ArgumentError(
-                f'a {type(database).__name__} needs PassContext(config={{"relay.backend.use_meta_schedule": True}})'
-            )
-        return database
 
     def query_schedule(self, mod: Any, target: Any, workload_name: str) -> Schedule | None:
         raise NotImplementedError
@@ -107,8 +136,13 @@ class RecordDatabase(Database):
         except sqlite3.Error as error:
             raise Error(f"cannot use the tuning database {self.path}: {error}") from None
 
+    def overlays(self, text: str, options: Options) -> list[str]:
+        tuned: Options = {**options, "database": self.path}
+        return [Compiled(UNPLACED, text, tuned).tuned_schedules()] if self.path.exists() else []
+
     def keep(self, workload: Workload, machine: str, function: PrimFunc, cost: float) -> None:
         kept = json.dumps({field: getattr(function, field) for field in _KEPT})
+        _kept_here.update(_c_of_function(function))
         self._rows("INSERT INTO functions VALUES (?, ?, ?, ?)", workload.key, machine, kept, cost)
 
     def _records(self, workload: Workload, machine: str | None = None) -> list[Record]:
@@ -117,8 +151,12 @@ class RecordDatabase(Database):
         records = []
         for _, target, kept, cost in rows:
             if machine in (None, target):
-                function = dataclasses.replace(workload.function, source=None, specialise=None, **json.loads(kept))
+                fields = {field: json.loads(kept)[field] for field in _KEPT}
+                function = dataclasses.replace(workload.function, source=None, specialise=None, **fields)
                 try:
+                    function = dataclasses.replace(function, text=function.schedule().source)
+                    _check_c_is_known(function, workload.function)
+                    _check_is_same(function, workload.function)
                     schedule = Schedule(function)
                 except Error as error:
                     warnings.warn(f"a record of {self.path} is stale, and was skipped: {error.reason}", stacklevel=2)
@@ -138,8 +176,8 @@ class RecordDatabase(Database):
     def get_all_tuning_records(self) -> list[Record]:
         trials = [_record(Trace(script), cost) for script, cost in self._rows("SELECT script, cost FROM trials")]
         results = self._rows("SELECT function, cost FROM functions")
-        texts = (("".join(json.loads(kept)["text"].rpartition("schedule ")[1:]), cost) for kept, cost in results)
-        return trials + [_record(Trace(text), cost) for text, cost in texts]
+        functions = ((PrimFunc(parameters=(), **json.loads(kept)), cost) for kept, cost in results)
+        return trials + [_record(Trace(function.text_of("schedule")), cost) for function, cost in functions]
 
     def __len__(self) -> int:
         return len(self.get_all_tuning_records())
@@ -187,6 +225,13 @@ class ScheduleFnDatabase(Database):
     def __init__(self, schedule_fn: Callable[[Schedule], Any], module_equality: str = "structural"):
         self.schedule_fn = schedule_fn
 
+    def tasks(self, links_constants: bool) -> Tasks:
+        def offer(name: str, function: PrimFunc) -> PrimFunc | None:
+            module = self.query_ir_module(function, None, name)
+            return function_of(module) if module else None
+
+        return Tasks(offer, links_constants)
+
     def query_schedule(self, mod: Any, target: Any, workload_name: str) -> Schedule | None:
         schedule = Schedule(IRModule({"main": function_of(mod)}, {"task_name": workload_name}))
         answer = self.schedule_fn(schedule)
@@ -195,20 +240,6 @@ class ScheduleFnDatabase(Database):
                 f"the schedule function must return True or False, but for {workload_name} it returned {answer}"
             )
         return schedule if answer else None
-
-
-class Tasks:
-    """Those of one build, which are offered to the user's function."""
-
-    def __init__(self, database: ScheduleFnDatabase, links_constants: bool):
-        self._database, self.links_constants, self._names = database, links_constants, Names()
-
-    def name(self, operators: str) -> str:
-        return self._names.claim(f"fused_{operators}")
-
-    def offer(self, name: str, function: PrimFunc) -> PrimFunc | None:
-        module = self._database.query_ir_module(function, None, name)
-        return function_of(module) if module else None
 
 
 create = Database.create

@@ -8,6 +8,7 @@ from typing import Any
 from ..._library import FilePath
 from .._coverage import Record, not_covered
 from ..driver import Executor, Runtime, chosen_target
+from ..relay import build
 from ..runtime import Factory
 from ..transform import PassContext
 from .database import Database, RecordDatabase
@@ -21,8 +22,6 @@ _USES_DATABASE = "relay.backend.use_meta_schedule"
 def _build(
     mod: Any, target: Any, params: Params, config: Params, instruments: Any, executor: Any, runtime: Any
 ) -> Factory:
-    from ..relay import build
-
     with PassContext(instruments=instruments, config={_USES_DATABASE: True, **(config or {})}):
         return build(mod, target, executor=executor, runtime=runtime, params=params)
 

@@ -6,19 +6,19 @@ import dataclasses
 import logging
 import operator
 import random
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._errors import UNPLACED, ArgumentError, Error
 from ..._library import FilePath
+from ..._parts import Part, parts_of
 from ...model import Model
 from ...tuning import LONGEST_SECONDS, Choose, Search
 from .._coverage import Covered, NotCoveredError, not_covered
 from .._program import function_text
 from ..driver import build_options, chosen_target
 from ..ir import IRModule
-from ..tir.function import PrimFunc, Steps, parts_of
+from ..tir.function import PrimFunc, Steps
 from ..tir.schedule import Schedule
 from .database import Database, JSONDatabase, RecordDatabase, Workload, function_of
 from .settings import check_parts, executor_of, schedule_function_of
@@ -53,22 +53,18 @@ class TuneContext(Covered):
         return self
 
 
-def _steps_of(text: str) -> str:
-    found = re.search(r"^schedule \S+ \{$(.*?)^\}", text, re.M | re.S)
-    return found[1] if found else ""
+def _steps_of(parts: Sequence[Part]) -> str:
+    return next((part.body for part in parts if part.kind == "schedule"), "")
 
 
 def _without_schedule(function: PrimFunc) -> PrimFunc:
-    text = "".join(part for part in parts_of(function.text) if not part.startswith("schedule "))
-    return dataclasses.replace(function, text=text, source=None, specialise=None)
+    return dataclasses.replace(function, text=function.text_of("instr", "kernel"), source=None, specialise=None)
 
 
 def _flattened(function: PrimFunc) -> PrimFunc:
     """The steps that it has had become part of its kernel, so that the rules go on from there."""
-    if not _steps_of(function.text).strip():
-        return _without_schedule(function)
-    instructions = "".join(part for part in parts_of(function.text) if part.startswith("instr "))
-    return _without_schedule(dataclasses.replace(function, text=f"{instructions}{function.schedule()}"))
+    has_steps = _steps_of(function.parts())
+    return _without_schedule(function.with_kernel(str(function.schedule())) if has_steps else function)
 
 
 class _Space:
@@ -76,7 +72,7 @@ class _Space:
 
     def __init__(self, function: PrimFunc, schedule_function: Callable[[Schedule], Any], seed: int):
         self._function, self._schedule_function, self._turns = function, schedule_function, list[int]()
-        dice, first_error = random.Random(seed), None
+        rng, first_error = random.Random(seed), None
         for _ in range(_ATTEMPTS_TO_START):
             self._asked = 0
             try:
@@ -86,7 +82,7 @@ class _Space:
                 first_error = first_error or error
                 if isinstance(error, NotCoveredError) or not self._asked:
                     break
-                self._turns = [dice.getrandbits(16) for _ in range(max(self._asked, len(self._turns)))]
+                self._turns = [rng.getrandbits(16) for _ in range(max(self._asked, len(self._turns)))]
         assert first_error
         raise first_error
 
@@ -106,7 +102,7 @@ class _Space:
         return function_of(chosen.mod)
 
     def __call__(self, choose: Choose) -> str:
-        return _steps_of(self._apply(choose).text)
+        return _steps_of(self._apply(choose).parts())
 
 
 class _Run:
@@ -131,7 +127,7 @@ class _Run:
         search: Search = {"seed": task.seed, "space": space} if space else {"seed": task.seed}
         tuned = self.tune(Model(UNPLACED, function_text("main", start), options), trials, search)
         steps = Steps(dataclasses.replace(_without_schedule(start), machine=task.target.machine()))
-        steps.native.apply(_steps_of(tuned.show("scheduled")))
+        steps.native.apply(_steps_of(parts_of(tuned.show("scheduled"), options["target"])))
         cost = tuned.bench(seconds=0.1)
         self.database.keep(
             Workload(given),

@@ -1,21 +1,23 @@
 """relay.build."""
 
+import contextvars
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
 
 from ..._compiled import Compiled
-from ..._errors import UNPLACED
+from ..._errors import UNPLACED, ArgumentError
+from ..._library import Options
 from .. import nd
 from .._coverage import only_defaults
+from .._expressions import Imported
+from .._graph import Graph, Tasks
 from .._program import Program, function_text
 from ..driver import Executor, Runtime, build_options, chosen_target
 from ..ir import IRModule, WorkspaceMemoryPools
-from ..meta_schedule.database import Database, RecordDatabase, ScheduleFnDatabase, Tasks
 from ..runtime import Factory
 from ..tir.function import PrimFunc
-from .expr import Imported
-from .graph import Graph
+from ..transform import PassContext, Scoped
 
 # For each of Tenon's operators that is offered to a schedule function: TVM's names for it and for its block.
 _TASKS = {
@@ -24,6 +26,18 @@ _TASKS = {
     "conv": ("nn_conv2d", "conv2d_nhwc"),
     "depthwise": ("nn_conv2d", "DepthwiseConv2d"),
 }
+
+
+class Schedules(Scoped):
+    """What a build asks of the current database."""
+
+    _stack = contextvars.ContextVar("databases")
+
+    def tasks(self, links_constants: bool) -> Tasks | None:
+        return None
+
+    def overlays(self, text: str, options: Options) -> list[str]:
+        return []
 
 
 def _with_schedules(text: str, tasks: Tasks) -> tuple[str, str]:
@@ -44,7 +58,7 @@ def _source(module: IRModule, params: Mapping[str, Any], tasks: Tasks | None) ->
     """The .tn text, and the accelerator that its kernels need, if any."""
     main = module[module.entry_name()]
     if not isinstance(main, PrimFunc | Imported):
-        return Graph(module, main, params).write(tasks, main.attrs.get("output_tensor_names"))
+        return Graph(module.by_name, main, params).write(tasks, main.attrs.get("output_tensor_names"))
     only_defaults("relay.build for a kernel or an imported model", params=params)
     if isinstance(main, PrimFunc):
         return function_text("main", main.for_sizes({})), main.device
@@ -65,16 +79,20 @@ def build(
     module = ir_mod if isinstance(ir_mod, IRModule) else IRModule.from_expr(ir_mod)
     target, executor = chosen_target(target, target_host), executor or module.attrs.get("executor")
     links_constants = executor is not None and bool(executor.options.get("link-params", executor.name == "aot"))
-    database = Database.of_build()
-    tasks = Tasks(database, links_constants) if isinstance(database, ScheduleFnDatabase) else None
+    database = Schedules.innermost()
+    if database is not None and not PassContext.current().config.get("relay.backend.use_meta_schedule"):
+        raise ArgumentError(
+            f'a {type(database).__name__} needs PassContext(config={{"relay.backend.use_meta_schedule": True}})'
+        )
+    tasks = None if database is None else database.tasks(links_constants)
     text, device = _source(module, params or {}, tasks)
     options = build_options(target, device, mod_name, executor, runtime)
     if workspace_memory_pools:
         options["pools"] = workspace_memory_pools.limits()
     if constant_memory_pools:
         options["constant_pools"] = constant_memory_pools.limits()
-    if isinstance(database, RecordDatabase) and database.path.exists():  # which the result may well outlive
-        options["overlays"] = [Compiled(UNPLACED, text, {**options, "database": database.path}).tuned_schedules()]
+    if database is not None:  # which the result may well outlive
+        options["overlays"] = database.overlays(text, options)
     return Factory(text, options, executor is not None and executor.name == "graph")
 
 

@@ -9,8 +9,8 @@ from ..._compiled import Compiled
 from ..._errors import ArgumentError, Error
 from ..._library import choose
 from .._coverage import only_defaults
-from ..ir import IRModule, TensorType, TupleType
-from .expr import Imported, Var
+from .._expressions import Imported, TensorType, TupleType, Var
+from ..ir import IRModule
 
 Shapes = Mapping[str, Sequence[int]]
 

@@ -9,8 +9,8 @@ from ..._errors import ArgumentError
 from ...definition import Tensor, defined_by, elementwise, numbered_axes
 from .. import _functions as scalar
 from .._coverage import not_covered
+from .._expressions import Call, Expr, Op, Tuple
 from ..topi import nn, tensors
-from .expr import Call, Expr, Op, Tuple
 
 BY_NAME: dict[str, Callable[..., Call]] = {}
 

@@ -10,8 +10,8 @@ from ...definition import Tensor, defined_by, numbered_axes
 from ...expression import Expr as Scalar
 from .. import _functions as scalar
 from .._coverage import not_covered
+from .._expressions import Call, Constant, Expr, Op, const
 from ..topi.nn import along
-from .expr import Call, Constant, Expr, Op, const
 from .operators import BY_NAME, operator
 
 

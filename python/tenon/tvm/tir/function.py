@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,8 +13,11 @@ from ... import _script
 from ... import schedule as native
 from ..._arrays import Array, bind_sizes
 from ..._errors import Error
+from ..._library import valid_name
+from ..._parts import Part, parts_of
 from ...expression import Names
 from .._coverage import Covered, not_covered
+from .._scopes import target_of
 
 IMPORT_PRAGMAS = "import_c", "import_llvm"
 # They steer how TVM's own passes unroll, partition and launch loops, and cannot change a result.
@@ -48,21 +51,18 @@ class Instruction:
         wanted: str, text: str, prototypes: Mapping[str, str], imports: Sequence[str], device: str
     ) -> Instruction:
         """Instructions that differ get different names, so that any of them can meet in one model."""
-        rest = text.partition("(")[2]
-        if device:
-            rest = rest.replace("\n  emit ", f"\n  queue {_queue_of(rest, device)}\n  emit ")
-        name = _instruction_name(f"own_{wanted}" if device else wanted, rest)  # apart from the target's
-        return Instruction(name, f"instr {name}({rest}", prototypes, imports, device)
+        wanted = valid_name(f"own_{wanted}" if device else wanted)  # apart from the target's
+        name = _instruction_name(wanted, parts_of(text, name=wanted)[0].whole())
+        (part,) = parts_of(text, name=name)
+        return Instruction(name, part.whole(queue=device and _queue_of(part, device)), prototypes, imports, device)
 
 
-def _queue_of(text: str, device: str) -> str:
+def _queue_of(instruction: Part, device: str) -> str:
     """TVM has no word for it, so it follows from which way the data moves."""
-    heading, _, body = text.partition("\n")
-    operands = re.findall(r"(\w+): \w+\[[^\]]*\](?: stride \[[^\]]*\])?( in \w+)?", heading)
-    outside = [name for name, memory in operands if not memory]
-    if any(re.search(rf"\b{name}\[[^\]]*\] \S*= ", body) for name in outside):
+    if instruction.writes_main_memory:
         return "store"
-    return "load" if outside or len(operands) == 1 else "execute" if device == "gemmini" else "compute"
+    is_load = "" in instruction.memories or len(instruction.memories) == 1
+    return "load" if is_load else "execute" if device == "gemmini" else "compute"
 
 
 _instruction_names = Names()
@@ -71,6 +71,26 @@ _instruction_names = Names()
 @functools.cache
 def _instruction_name(wanted: str, text: str) -> str:
     return _instruction_names.claim(wanted)
+
+
+def _buffers_of(stage: native.Stage) -> list[native.Buffer]:
+    return [*(buffer for buffer in stage.reads if buffer not in stage.writes), *stage.writes]
+
+
+class AccessOrder:
+    """TVM's numbering of a block's reads and writes. It goes by position, as a copy may take a buffer's place."""
+
+    def __init__(self, stage: native.Stage, reads: Sequence[str], writes: Sequence[str]):
+        self._names, self._sides = [buffer.name for buffer in _buffers_of(stage)], (reads, writes)
+
+    def of(self, stage: native.Stage) -> native.Stage:
+        if len(_buffers_of(stage)) != len(self._names):
+            return stage
+        now = dict(zip(self._names, _buffers_of(stage), strict=True))
+        reads, writes = ([now.get(name, native.Buffer(name, "", ())) for name in side] for side in self._sides)
+        return stage._replace(
+            reads=[buffer for buffer in stage.reads if buffer not in reads] + reads, writes=writes or stage.writes
+        )
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -87,11 +107,26 @@ class PrimFunc(Covered):
     source: _script.Text | None = None  # the TVMScript that it came from
     specialise: Callable[[Mapping[str, int]], PrimFunc] | None = None  # for a schedule that is replayed for each size
     postponed: Error | None = None  # why `text` lacks its schedule, or is empty
+    orders: Mapping[str, AccessOrder] = field(default_factory=dict)  # by stage
+
+    @property
+    def _target(self) -> str:
+        return target_of(self.device) or self.machine or "c"
+
+    def parts(self, name: str = "") -> list[Part]:
+        return parts_of(self.text, self._target, name)
+
+    def text_of(self, *kinds: str) -> str:
+        return "\n".join(part.whole() for part in self.parts() if part.kind in kinds)
+
+    def with_kernel(self, kernel: str) -> PrimFunc:
+        """In place of its own kernel and steps."""
+        return dataclasses.replace(self, text=self.text_of("instr") + kernel, source=None, specialise=None)
 
     def schedule(self, sizes: Mapping[str, int] | None = None) -> native.Schedule:
         if self.postponed and not self.text:
             raise self.postponed
-        return native.Schedule(self.text, target=self.device or self.machine or "c", dims=sizes or {})
+        return native.Schedule(self.text, target=self._target, dims=sizes or {})
 
     @functools.cached_property
     def signature(self) -> tuple[list[native.Buffer], list[native.Buffer]]:
@@ -105,6 +140,10 @@ class PrimFunc(Covered):
     def for_sizes(self, sizes: Mapping[str, int]) -> PrimFunc:
         """With its schedule, even if that has no steps, so that the target's rules leave it alone."""
         return self.specialise(sizes) if self.specialise else Steps(self, sizes).function()
+
+    def in_place(self, input: str, output: str) -> PrimFunc:
+        """For a call that passes one array as both."""
+        return self.with_kernel(_script.print_in_place(self.schedule(), input, output)).for_sizes({})
 
     @property
     def inputs(self) -> list[native.Buffer]:
@@ -129,10 +168,14 @@ class PrimFunc(Covered):
         note = (
             f"# Its schedule waits for the sizes: {self.postponed.reason.splitlines()[0]}\n" if self.postponed else ""
         )
-        text = _script.print_script(self.schedule(), [*self.buffer_map], self.constants)
-        for instruction, code in re.findall(r'^instr (\w+)\(.*?^  emit "(.*?)"$', self.text, re.M | re.S):
-            text = text.replace(f"# tensorized with {instruction}\n", f"# tensorized with {instruction}: {code}\n")
-        return note + re.sub(r"^def \w+\(", f"def {name}(", text, count=1, flags=re.M)
+        schedule = self.schedule()
+        text = _script.print_script(schedule, [*self.buffer_map], self.constants)
+        for part in self.parts():
+            comment = f"# tensorized with {part.name}"
+            text = text.replace(f"{comment}\n", f"{comment}: {' '.join(part.body.split())}\n")
+        if not self.attrs.get("tir.noalias", True):
+            text = text.replace('"tir.noalias": T.bool(True)', '"tir.noalias": T.bool(False)', 1)
+        return note + text.replace(f"def {schedule.name}(", f"def {name}(", 1)
 
     def show(self, *style: Any, **more_style: Any) -> None:
         print(self.script())
@@ -155,12 +198,13 @@ class Steps:
     def __init__(self, function: PrimFunc, sizes: Mapping[str, int] | None = None):
         self.start, self.native = function, function.schedule(sizes)
         self.prototypes, self.imports = dict(function.prototypes), [*function.imports]
+        self.orders = dict(function.orders)
 
     def tensorize(self, place: native.Place, *instructions: Instruction | None) -> None:
         """The instruction, and perhaps its reset."""
         given = [instruction for instruction in instructions if instruction]
         for instruction in given:
-            if instruction.text and f"instr {instruction.name}(" not in self.native.source:
+            if instruction.text and instruction.name not in (part.name for part in self.function().parts()):
                 self.native.declare(instruction.text)
         self.native.tensorize(place, *(instruction.name for instruction in given))
         for instruction in given:
@@ -188,6 +232,7 @@ class Steps:
             text=self.native.source,
             prototypes=dict(self.prototypes),
             imports=tuple(self.imports),
+            orders=dict(self.orders),
             source=None,
             specialise=None,
             postponed=None,
@@ -197,8 +242,3 @@ class Steps:
 def bound_to(function: PrimFunc, shapes: Sequence[Sequence[int]]) -> PrimFunc:
     """For inputs of these shapes."""
     return function.for_sizes(bind_sizes(function.inputs, shapes))
-
-
-def parts_of(text: str) -> Iterable[str]:
-    """The instructions, kernels and schedules of printed .tn, each of which starts a line."""
-    return filter(str.strip, re.split(r"^(?=(?:instr|kernel|schedule) )", text, flags=re.M))

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from typing import ClassVar
 
 from ... import _script
 from ..._errors import ArgumentError
 from ..._library import suggest
+from ..._parts import parts_of
 from .._scopes import with_memories
 from .function import Instruction, PrimFunc
-
-# These are set aside, since C that is imported later may declare the function in its own way.
-_PROTOTYPE = re.compile(r'^ *declare "#ifndef (\w+)\\n(.*;)\\n#endif"\n', re.MULTILINE)
 
 
 class TensorIntrin:
@@ -24,8 +21,12 @@ class TensorIntrin:
             raise ArgumentError("a TensorIntrin takes two functions, the second written in TVMScript")
         texts = desc.source or _script.Text("<description>", desc.script()), impl.source
         text, device = with_memories(_script.read_instruction(name, *texts))
-        prototypes = dict(_PROTOTYPE.findall(text))
-        self.instruction = Instruction.named(name, _PROTOTYPE.sub("", text), prototypes, (), device)
+        (part,) = parts_of(text)
+        # Prototypes are set aside, since C that is imported later may declare the function in its own way.
+        guarded = [c for c in part.declarations if c.startswith("#ifndef ") and c.count("\n") == 2]
+        prototypes = {c.split()[1]: c.splitlines()[1] for c in guarded}
+        text = part.whole(c for c in part.declarations if c not in guarded)
+        self.instruction = Instruction.named(name, text, prototypes, (), device)
 
     @classmethod
     def register(cls, name: str, desc: PrimFunc, impl: PrimFunc, override: bool = False) -> None:

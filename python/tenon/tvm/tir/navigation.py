@@ -131,7 +131,8 @@ class Navigation(Covered):
 
     def _stage(self, block: BlockRV) -> native.Stage:
         stages = self._native(block).stages
-        return stages[choose("block", block.stage, stages)]
+        stage, order = stages[choose("block", block.stage, stages)], self._steps[block.function].orders.get(block.stage)
+        return order.of(stage) if order else stage
 
     def _step(self, primitive: str, results: Sequence[str], *places: Any, **keywords: Any) -> list[LoopRV]:
         handles = [place if isinstance(place, LoopRV) else self._block(place) for place in places]

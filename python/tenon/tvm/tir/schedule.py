@@ -159,7 +159,7 @@ class Schedule(Sampling):
     def _move(self, primitive: str, block: BlockRV | str, loop: LoopRV, preserve_unit_loops: bool) -> None:
         if isinstance(loop, Location):
             if loop.inlines:
-                self._step("inline" if primitive == "compute_at" else "reverse_inline", [], block)
+                (self.compute_inline if primitive == "compute_at" else self.reverse_compute_inline)(block)
             return
         own = self.get_loops(block)
         self._step(primitive, [], block, loop)
@@ -175,11 +175,16 @@ class Schedule(Sampling):
     ) -> None:
         self._move("reverse_compute_at", block, loop, preserve_unit_loops)
 
+    def _inline(self, primitive: str, block: BlockRV | str, into: Sequence[BlockRV]) -> None:
+        self._step(primitive, [], block)
+        for other in into:  # TVM derives their reads again.
+            self._steps[other.function].orders.pop(other.stage, None)
+
     def compute_inline(self, block: BlockRV | str) -> None:
-        self._step("inline", [], block)
+        self._inline("inline", block, self.get_consumers(block))
 
     def reverse_compute_inline(self, block: BlockRV | str) -> None:
-        self._step("reverse_inline", [], block)
+        self._inline("reverse_inline", block, self.get_producers(block))
 
     def decompose_reduction(self, block: BlockRV | str, loop: LoopRV) -> BlockRV:
         block = self._block(block)

@@ -10,7 +10,7 @@ from ...expression import Axis, Expr, reduce, select
 from .. import _functions as scalar
 from .._coverage import not_covered
 from .._functions import as_list, const, maximum, minimum
-from .tensors import position, product, reshape
+from .tensors import position, product, reshape, sum_type
 
 
 def pair(value: Any) -> tuple[int, int]:
@@ -168,14 +168,15 @@ def pool2d(
         return window.define(
             "pool_max", reduce("max", window.tap(window.axes["C"], "pad_temp", scalar.min_value(data.dtype)), taps)
         )
-    total = window.define("pool_sum", reduce("sum", window.tap(window.axes["C"], "pad_temp"), taps))
+    dtype = sum_type(data.dtype)
+    total = window.define("pool_sum", reduce("sum", window.tap(window.axes["C"], "pad_temp").astype(dtype), taps))
     axes = numbered_axes(total.shape)
     count: Any = 1
     for d, size in zip("HW", pair(kernel), strict=True):
         first, step = axes[layout.index(d)] * window.strides[d] - window.before[d], window.dilation[d]
         inside = minimum((window.sizes[d] - first + step - 1) // step, size) - maximum((step - 1 - first) // step, 0)
         count *= size if count_include_pad or not (window.before[d] or window.after[d]) else maximum(inside, 1)
-    return defined_by("pool_avg", axes, scalar.div(total(*axes), scalar.convert(data.dtype, count)))
+    return defined_by("pool_avg", axes, scalar.div(total(*axes), scalar.convert(dtype, count)).astype(data.dtype))
 
 
 def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:

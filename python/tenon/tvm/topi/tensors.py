@@ -53,21 +53,26 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return elementwise("T_where", select, condition, x, y)
 
 
-def _reduction(kind: str, data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
+def _reduction(kind: str, data: Tensor, axis: Any = None, keepdims: bool = False, dtype: str = "") -> Tensor:
     reduced = range(data.ndim) if axis is None else [position(item, data.ndim) for item in as_list(axis)]
     over = {d: Axis(f"k{d}", 0, data.shape[d], is_reduction=True) for d in sorted(reduced)}
     kept = [d for d in range(data.ndim) if keepdims or d not in over]
     axes = dict(zip(kept, numbered_axes(1 if d in over else data.shape[d] for d in kept), strict=True))
-    element = data(*(over[d] if d in over else axes[d] for d in range(data.ndim)))
+    element = data(*(over[d] if d in over else axes[d] for d in range(data.ndim))).astype(dtype or data.dtype)
     return defined_by(
         f"{data.name}_red", [*axes.values()], reduce(kind, element, [*over.values()]) if over else element
     )
 
 
+def sum_type(dtype: str) -> str:
+    """For an average. TVM sums in the data's own type, which wraps."""
+    return "int32" if dtype.endswith(("int8", "int16")) else dtype
+
+
 def mean(data: Tensor, axis: Any = None, keepdims: bool = False) -> Tensor:
-    total = _reduction("sum", data, axis, keepdims)
-    count = scalar.const(math.prod(data.shape) // math.prod(total.shape), data.dtype)
-    return elementwise("T_divide", scalar.div, total, count)
+    total = _reduction("sum", data, axis, keepdims, sum_type(data.dtype))
+    count = scalar.const(math.prod(data.shape) // math.prod(total.shape), total.dtype)
+    return elementwise("T_divide", lambda value: scalar.div(value, count).astype(data.dtype), total)
 
 
 def transpose(a: Tensor, axes: Sequence[int] | None = None) -> Tensor:
@@ -129,9 +134,8 @@ def take(a: Tensor, indices: Tensor, axis: int) -> Tensor:
     """Indices are clipped, as in TVM's default mode."""
     at = position(axis, a.ndim)
     loops = numbered_axes([*a.shape[:at], *indices.shape, *a.shape[at + 1 :]])
-    return defined_by(
-        "T_take", loops, a(*loops[:at], indices(*loops[at : at + indices.ndim]), *loops[at + indices.ndim :])
-    )
+    index = minimum(maximum(indices(*loops[at : at + indices.ndim]), 0), a.shape[at] - 1)
+    return defined_by("T_take", loops, a(*loops[:at], index, *loops[at + indices.ndim :]))
 
 
 def product(name: str, a: Tensor, b: Tensor, transpose_a: bool, transpose_b: bool, dtype: str | None) -> Tensor:

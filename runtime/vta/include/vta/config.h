@@ -1,7 +1,9 @@
-/* A VTA design. Each number of its vta_config.json is the macro of that name after VTA_, as in -DVTA_LOG_BLOCK=5, which
- * is also how VTA's own `vta_config.py --defs` spells them. What is left undefined has the default design's value. */
+/* A VTA design. Each number of its vta_config.json is the macro of that name after VTA_, as VTA's own
+ * `vta_config.py --defs` spells them. `tenon build` writes them to vta_params.h. The rest are the stock design's. */
 #ifndef TENON_VTA_CONFIG_H
 #define TENON_VTA_CONFIG_H
+
+#include "vta_params.h"
 
 #ifndef VTA_LOG_INP_WIDTH
 #define VTA_LOG_INP_WIDTH 3
@@ -37,6 +39,9 @@
 #endif
 #ifndef VTA_UOP_DEPTH
 #define VTA_UOP_DEPTH (1 << VTA_LOG_UOP_DEPTH) /* 2048 for de10nano and tsim, whatever the buffer's size */
+#endif
+#ifndef VTA_BOARD_ADDRESS
+#define VTA_BOARD_ADDRESS 0x43C00000 /* of the registers; 0 unless the board is a PYNQ, an Ultra96 or a ZCU104 */
 #endif
 #ifndef VTA_HW_VERSION
 #define VTA_HW_VERSION 2 /* the last part of HW_VER: 0.0.1 has another encoding */

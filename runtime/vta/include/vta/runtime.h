@@ -60,8 +60,10 @@ int VTADepPop(VTACommandHandle cmd, int from, int to);
 
 void VTASynchronize(VTACommandHandle cmd, uint32_t wait_cycles);
 
-/* Not of the ABI, and only in this runtime: it is an error if instructions are recorded and have not run. */
+/* Not of the ABI, and only in this runtime. It is an error if instructions are recorded and have not run; and if the
+ * runtime was compiled for another LOG_BATCH, LOG_BLOCK, LOG_{UOP,INP,WGT,ACC}_BUFF_SIZE or HW_VERSION than these. */
 void vta_runtime_expect_idle(void);
+void vta_runtime_expect_design(const int design[7]);
 
 #ifdef __cplusplus
 }

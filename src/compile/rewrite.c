@@ -1,0 +1,160 @@
+/* The rewrites as passes: which layers may have them, and whether they may use fast algorithms. */
+#include "rewrite/rewrite.h"
+#include "compile/passes.h"
+#include "graph/interpret.h"
+#include "graph/macs.h"
+#include "ir/walk.h"
+#include "ops/operator.h"
+#include "plan/rules.h"
+#include "rewrite/kernel.h"
+
+#include <string.h>
+
+static const char *reason_for_plain_algorithms(const CompileOptions *options)
+{
+    const Target *target = options->lower.target;
+    if (options->lower.strict_fp)
+        return "--strict-fp rules it out";
+    if (!target->l2_bytes || !target->vector_bytes)
+        return "it pays only with vectors and a second-level cache";
+    return options->keeps_all_plain ? "the workspace would exceed its limit" : NULL;
+}
+
+bool allows_fast_algorithms(const CompileOptions *options)
+{
+    return !reason_for_plain_algorithms(options);
+}
+
+bool schedule_asks_for_rewrites(CommandList steps)
+{
+    return steps.count && !strcmp(steps.items[0].name, "rewrite") && !steps.items[0].args.count &&
+           !steps.items[0].results.count;
+}
+
+/* A schedule, the user's or a tuned one, is for the user's kernel as it is written, unless it says otherwise. */
+static bool may_rewrite(Context *cx, Layer *layer, const CompileOptions *options)
+{
+    const Proc *kernel = layer->kernel;
+    if (layer->op)
+        return layer->op->properties & OPERATOR_CONVOLUTION;
+    StmtList stores = {0};
+    stmt_collect(cx, kernel->body, STMT_STORE, &stores);
+    if (kernel->sizes.count || kernel->is_whole || kernel->is_speculative || stores.count > MAX_STORES_FOR_RULES ||
+        kernel_is_scheduled(cx, kernel))
+        return false;
+    if (layer->has_schedule || layer->replacement)
+        return schedule_asks_for_rewrites(layer->schedule);
+    return !options->keeps_all_plain && !map_get_name(&options->plain_layers, layer->name) &&
+           !(options->tuned_scripts.count &&
+             map_get_name(&options->tuned_scripts, compile_tuning_key(cx, layer, &options->lower)));
+}
+
+static Rewriting rewriting_of(Context *cx, Layer *layer, const CompileOptions *options)
+{
+    Rewriting rewriting = {cx, layer, options->lower.target, options->lower.strict_fp,
+                           reason_for_plain_algorithms(options)};
+    if (!rewriting.why_plain && map_get_name(&options->plain_layers, layer->name))
+        rewriting.why_plain = "the workspace would exceed its limit";
+    if (!rewriting.why_plain && layer->op && layer->replacement)
+        rewriting.why_plain = "a replacement stands for the plain sum";
+    cx->blame = layer->location;
+    return rewriting;
+}
+
+static void note_rewrite(Context *cx, Layer *layer, const Layer *before)
+{
+    if (!layer->op && !layer->as_written)
+        layer->as_written = cx_copy(cx, before, sizeof *before);
+    if (!layer->macs) /* as it is usually counted */
+        layer->macs = kernel_count_macs(cx, before->kernel);
+}
+
+static bool rewrite_kernels(Context *cx, Graph *graph, const CompileOptions *options, KernelRewrite *rewrite)
+{
+    vec_each (layer, graph->layers) {
+        if (!may_rewrite(cx, *layer, options))
+            continue;
+        Rewriting rewriting = rewriting_of(cx, *layer, options);
+        Layer before = **layer;
+        if (rewrite(&rewriting))
+            note_rewrite(cx, *layer, &before);
+    }
+    return !cx->failed;
+}
+
+static bool rewrite_sums(Context *cx, Graph *graph, const CompileOptions *options, SumRewrite *rewrite)
+{
+    vec_each (item, graph->layers) {
+        Layer *layer = *item;
+        if (!may_rewrite(cx, layer, options))
+            continue;
+        Rewriting rewriting = rewriting_of(cx, layer, options);
+        Layer before = *layer;
+        for (int i = 0; i < stmt_count(before.kernel->body) && !cx->failed; i++) {
+            ProductSum sum;
+            const Stmt *stage = stmt_at(before.kernel->body, i);
+            if (!stmt_contains(layer->kernel->body, stage) || !sum_read(cx, layer, stage, &sum) ||
+                (!layer->op && options->lower.strict_fp && type_is_float(sum.reduce->type)) ||
+                !rewrite(&rewriting, &sum))
+                continue;
+            note_rewrite(cx, layer, &before);
+        }
+        if (cx_should_stop(cx))
+            return blame_layer(cx, graph, layer);
+        if (layer->op && layer->inputs.items != before.inputs.items)
+            constants_release_unread(cx, graph, before.inputs);
+    }
+    return true;
+}
+
+bool tabulate_byte_functions(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    (void)options;
+    return graph_tabulate(cx, graph);
+}
+
+bool prefer_unsigned_data(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return graph_make_unsigned(cx, graph, options->lower.target);
+}
+
+bool join_reductions(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return rewrite_kernels(cx, graph, options, rewrite_reductions);
+}
+
+bool merge_rows(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return rewrite_kernels(cx, graph, options, rewrite_rows);
+}
+
+bool use_winograd(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return rewrite_sums(cx, graph, options, rewrite_by_winograd);
+}
+
+bool choose_padding(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return rewrite_sums(cx, graph, options, rewrite_padding);
+}
+
+bool fold_zero_points(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    rewrite_sums(cx, graph, options, rewrite_zero_point);
+    vec_each (item, graph->layers) /* this is the last, so `verify` may now compare */
+        if ((*item)->as_written && options->on_replacement && !cx->failed)
+            options->on_replacement(options->on_replacement_user,
+                                    &(Replacement){*item, (*item)->as_written->kernel, .is_rewrite = true});
+    return !cx->failed;
+}
+
+bool fuse_layers(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    (void)options;
+    return graph_fuse(cx, graph);
+}
+
+bool join_moves(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return !allows_fast_algorithms(options) || graph_join_moves(cx, graph);
+}

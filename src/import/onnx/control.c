@@ -1,0 +1,313 @@
+/* ONNX's control flow, sequences and optionals. All are resolved when building: loops are unrolled, and a sequence is
+ * a list of views. */
+#include "import/onnx/onnx.h"
+
+#include "base/arena.h"
+
+#include <string.h>
+
+static const Onnx__Graph *subgraph(OnnxNode *node, const char *name)
+{
+    const Onnx__Attribute *attribute = node_attribute(node, name);
+    if (!attribute || !attribute->has_graph)
+        cx_fail(node->cx, "it lacks its subgraph `%s`", name);
+    if (!attribute || node->cx->failed)
+        return NULL;
+    const uint8_t *bytes = attribute->graph.data;
+    const Onnx__Graph *graph = bytes ? map_get(&node->importer->subgraphs, bytes) : NULL;
+    if (!graph && (graph = onnx_decode(node->cx, &onnx__graph__descriptor, bytes, attribute->graph.len)) && bytes)
+        map_put(node->cx, &node->importer->subgraphs, bytes, graph);
+    return graph;
+}
+
+/* False if the subgraph had a problem, which has been noted, or gave too few results. */
+static bool run_body(OnnxNode *node, const Onnx__Graph *graph, OnnxValueList arguments, int least,
+                     OnnxValueList *results)
+{
+    int problems = node->importer->problems.count;
+    *results = graph ? onnx_run_subgraph(node, graph, arguments) : (OnnxValueList){0};
+    if (results->count < least)
+        return cx_fail(node->cx, "its subgraph has %d results, but it must have %d", results->count, least);
+    vec_each (result, *results)
+        if (result->kind == ONNX_UNKNOWN)
+            return false;
+    return !node->cx->failed && node->importer->problems.count == problems;
+}
+
+static const View *tensor_of(Context *cx, OnnxValue value)
+{
+    if (!value.view)
+        cx_fail(cx, "a sequence or an optional is not supported here");
+    return value.view ? value.view : view_poison(cx);
+}
+
+static OnnxValue value_of(const View *view, const char *source)
+{
+    return (OnnxValue){ONNX_TENSOR, view, .source = view_is_constant(view) ? NULL : source};
+}
+
+/* If the condition is data, both branches run. */
+static void import_if(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    const View *condition = view_reshape(node->builder, node->inputs.items[0], 0, NULL);
+    OnnxValueList sides[2] = {0};
+    bool is_sound = true;
+    const View *outer = node->builder->taken;
+    for (int i = 0; i < 2; i++) {
+        if (!view_is_constant(condition))
+            node->builder->taken =
+                build(node->builder, OPERANDS(condition, outer ? outer : view_number(cx, TYPE_BOOL, 1)),
+                      "logical_and(%s, b)", i ? "logical_not(a)" : "a");
+        if (!view_is_constant(condition) || (view_real(condition, 0) == 0) == i)
+            is_sound &= run_body(node, subgraph(node, i ? "else_branch" : "then_branch"), (OnnxValueList){0},
+                                 node->output_count, &sides[i]);
+    }
+    node->builder->taken = outer;
+    if (is_sound && view_is_constant(condition))
+        node->results = sides[view_real(condition, 0) == 0];
+    for (int i = 0; is_sound && !view_is_constant(condition) && i < node->output_count; i++) {
+        const View *a = sides[0].items[i].view, *b = sides[1].items[i].view;
+        if (!a || !b || strcmp(view_type_text(cx, a), view_type_text(cx, b)) != 0) {
+            const char *source = node->values.items[0].source ? node->values.items[0].source : condition->base->name;
+            cx_fail(
+                cx,
+                "its branches give different shapes, and the choice depends on the data in `%s`; fix that with --const %s=FILE.npy",
+                source, source);
+            return;
+        }
+        node_give(node, build(node->builder, OPERANDS(condition, a, b), "where(a, b, c)"));
+    }
+}
+
+static void give_stacked(OnnxNode *node, ViewList steps, int64_t axis)
+{
+    vec_each (step, steps)
+        *step = view_new_axis(node->cx, *step, 0);
+    if (!steps.count)
+        cx_fail(node->cx, "it would give an empty tensor, which is not supported");
+    const View *stack = build_concat(node->builder, steps, 0);
+    node_give(node, view_move_axis(node->cx, stack, 0, view_axis(node->cx, stack, axis)));
+}
+
+static OnnxValueList values_between(Context *cx, OnnxValueList values, int first, int end)
+{
+    OnnxValueList part = {0};
+    for (int i = first; i < end; i++)
+        vec_push(cx, &part, values.items[i]);
+    return part;
+}
+
+static bool goes_on(OnnxNode *node, OnnxValue condition)
+{
+    if (condition.source)
+        return cx_fail(node->cx,
+                       "when it ends depends on the data in `%s`, but loops are unrolled when building; "
+                       "export the loop's body alone, or fix that input with --const %s=FILE.npy",
+                       condition.source, condition.source);
+    const View *view = tensor_of(node->cx, condition);
+    return view_is_constant(view) ? view_real(view, 0) != 0
+                                  : cx_fail(node->cx, "its condition must be known when building");
+}
+
+/* The body takes the step, the condition and the carried values; it gives the condition, those, and rows to stack. */
+static void import_loop(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    const Onnx__Graph *body = subgraph(node, "body");
+    OnnxValueList state = values_between(cx, node->values, 0, node->values.count), results;
+    int carried = state.count - 2, stacked = node->output_count > carried ? node->output_count - carried : 0;
+    ViewList *rows = cx_try_array(cx, ViewList, stacked);
+    if (!rows)
+        return;
+    int64_t limit = node_has(node, "count") ? node_integer(node, "count") : INT64_MAX;
+    bool has_condition = node_has(node, "condition");
+    if (!has_condition)
+        state.items[1] = value_of(view_number(cx, TYPE_BOOL, 1), NULL);
+    for (int64_t step = 0; step < limit && goes_on(node, state.items[1]); step++) {
+        state.items[0] = value_of(view_number(cx, TYPE_I64, (double)step), NULL);
+        if (!run_body(node, body, state, 1 + carried + stacked, &results))
+            return;
+        for (int i = !has_condition; i <= carried; i++)
+            state.items[1 + i] = results.items[i];
+        for (int i = 0; i < stacked; i++)
+            vec_push(cx, &rows[i], tensor_of(cx, results.items[1 + carried + i]));
+    }
+    node->results = values_between(cx, state, 2, state.count);
+    for (int i = 0; i < stacked; i++)
+        give_stacked(node, rows[i], 0);
+}
+
+static int64_t entry_or_zero(OnnxNode *node, const char *name, int position)
+{
+    Integers list = node_integers(node, name);
+    return position < list.count ? list.items[position] : 0;
+}
+
+/* With the axis that it is scanned along first, and running forwards. */
+static const View *scanned_input(OnnxNode *node, int first, int position)
+{
+    Context *cx = node->cx;
+    const View *x = node->inputs.items[first + position];
+    x = view_move_axis(cx, x, view_axis(cx, x, entry_or_zero(node, "scan_input_axes", position)), 0);
+    return entry_or_zero(node, "scan_input_directions", position) ? view_reverse(cx, x, 0) : x;
+}
+
+static void import_scan(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    const Onnx__Graph *body = subgraph(node, "body");
+    int64_t scanned = node_integer(node, "num_scan_inputs");
+    if (node->scope->opset < 9 || scanned < 1 || scanned > node->values.count) {
+        cx_fail(cx, "it is supported from opset 9, with `num_scan_inputs` from 1 to the number of its inputs");
+        return;
+    }
+    OnnxValueList state = values_between(cx, node->values, 0, node->values.count), results;
+    int carried = state.count - (int)scanned, stacked = node->output_count > carried ? node->output_count - carried : 0;
+    ViewList *rows = cx_try_array(cx, ViewList, stacked);
+    if (!rows)
+        return;
+    for (int64_t step = 0; step < scanned_input(node, carried, 0)->shape[0]; step++) {
+        for (int i = 0; i < scanned; i++)
+            state.items[carried + i].view = view_index(cx, scanned_input(node, carried, i), 0, step);
+        if (!run_body(node, body, state, carried + stacked, &results))
+            return;
+        for (int i = 0; i < carried; i++)
+            state.items[i] = results.items[i];
+        for (int i = 0; i < stacked; i++)
+            vec_push(cx, &rows[i], tensor_of(cx, results.items[carried + i]));
+    }
+    node->results = values_between(cx, state, 0, carried);
+    for (int i = 0; i < stacked; i++) {
+        ViewList ordered = {0};
+        bool reverses = entry_or_zero(node, "scan_output_directions", i);
+        for (int step = 0; step < rows[i].count; step++)
+            vec_push(cx, &ordered, rows[i].items[reverses ? rows[i].count - 1 - step : step]);
+        give_stacked(node, ordered, entry_or_zero(node, "scan_output_axes", i));
+    }
+}
+
+static void give_sequence(OnnxNode *node, ViewList items)
+{
+    vec_push(node->cx, &node->results, (OnnxValue){ONNX_SEQUENCE, .items = items});
+}
+
+static ViewList sequence_input(OnnxNode *node)
+{
+    if (node->values.items[0].kind != ONNX_SEQUENCE)
+        cx_fail(node->cx, "its first input must be a sequence");
+    return node->values.items[0].items;
+}
+
+/* From 0 to `most`, which is also what an omitted one means. */
+static int sequence_position(OnnxNode *node, ViewList items, int most)
+{
+    int64_t position = node_has(node, "position") ? node_integer(node, "position") : most;
+    if (position < -items.count || position > most)
+        cx_fail(node->cx, "a sequence of %d tensors has no position %" PRId64, items.count, position);
+    return node->cx->failed ? -1 : (int)(position < 0 ? position + items.count : position);
+}
+
+static void import_sequence(OnnxNode *node)
+{
+    give_sequence(node, node->inputs);
+}
+
+static void import_sequence_at(OnnxNode *node)
+{
+    ViewList items = sequence_input(node);
+    int position = sequence_position(node, items, items.count - 1);
+    if (position >= 0)
+        node_give(node, items.items[position]);
+}
+
+/* Inserts the node's tensor, or without one erases. */
+static void import_sequence_edit(OnnxNode *node)
+{
+    enum { TENSORS_PER_NODE = 256 }; /* to copy, for the same cost */
+    ViewList items = sequence_input(node), edited = {0};
+    const View *added = node_input(node, "tensor");
+    int position = sequence_position(node, items, items.count - !added);
+    if (items.count >= MAX_OPERATOR_INPUTS + !added)
+        cx_fail(node->cx, "a sequence that is edited may have at most %d tensors", MAX_OPERATOR_INPUTS);
+    node->importer->expanded_nodes += items.count / TENSORS_PER_NODE;
+    for (int i = 0; i <= items.count && !node->cx->failed; i++) {
+        if (i == position && added)
+            vec_push(node->cx, &edited, added);
+        if (i < items.count && (i != position || added))
+            vec_push(node->cx, &edited, items.items[i]);
+    }
+    give_sequence(node, edited);
+}
+
+static void import_sequence_length(OnnxNode *node)
+{
+    node_give(node, view_number(node->cx, TYPE_I64, sequence_input(node).count));
+}
+
+static void import_sequence_concat(OnnxNode *node)
+{
+    ViewList items = sequence_input(node), copy = {0};
+    vec_each (item, items)
+        vec_push(node->cx, &copy, *item);
+    if (node_integer(node, "new_axis"))
+        give_stacked(node, copy, node_integer(node, "axis"));
+    else
+        node_give(node, build_concat(node->builder, items, (int)(node_integer(node, "axis") % INT32_MAX)));
+}
+
+static void import_sequence_split(OnnxNode *node)
+{
+    enum { MOST_PARTS = 1 << 16 };
+    Context *cx = node->cx;
+    const View *x = node->inputs.items[0], *split = node_input(node, "split");
+    int axis = node_axis(node);
+    Integers lengths = node_integers(node, "split");
+    bool is_listed = split && split->rank;
+    int64_t start = 0, even = lengths.count ? lengths.items[0] : 1;
+    ViewList parts = {0};
+    while (!cx->failed && parts.count < MOST_PARTS &&
+           (is_listed ? parts.count < lengths.count : start < x->shape[axis])) {
+        int64_t left = x->shape[axis] - start, length = is_listed     ? lengths.items[parts.count]
+                                                        : even < left ? even
+                                                                      : left;
+        vec_push(cx, &parts,
+                 split || node_integer(node, "keepdims") ? view_slice(cx, x, axis, start, length, 1)
+                                                         : view_index(cx, x, axis, start));
+        start += cx->failed ? 0 : length;
+    }
+    if (start != x->shape[axis])
+        cx_fail(cx, "it must make at most 2^16 parts, which add up to %" PRId64 " elements", x->shape[axis]);
+    give_sequence(node, parts);
+}
+
+static void import_optional(OnnxNode *node)
+{
+    vec_push(node->cx, &node->results, node->values.items[0]);
+}
+
+static void import_has_element(OnnxNode *node)
+{
+    node_give(node, view_number(node->cx, TYPE_BOOL, node->values.items[0].kind != ONNX_NOTHING));
+}
+
+const OnnxOperator onnx_control_operators[] = {
+    {"ConcatFromSequence", "sequence@", "axis new_axis=0", import_sequence_concat, NULL},
+    {"Identity", "x?@", "", import_optional, NULL},
+    {"If", "condition", "then_branch else_branch", import_if, NULL},
+    {"Loop", "count?! condition?! state@?*", "body", import_loop, NULL},
+    {"Optional", "x?@", "type", import_optional, NULL},
+    {"OptionalGetElement", "x@", "", import_optional, NULL},
+    {"OptionalHasElement", "x?@#", "", import_has_element, NULL},
+    {"Scan", "state*",
+     "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions", import_scan,
+     NULL},
+    {"SequenceAt", "sequence@ position!", "", import_sequence_at, NULL},
+    {"SequenceConstruct", "tensors*", "", import_sequence, NULL},
+    {"SequenceEmpty", "", "dtype", import_sequence, NULL},
+    {"SequenceErase", "sequence@ position?!", "", import_sequence_edit, NULL},
+    {"SequenceInsert", "sequence@ tensor position?!", "", import_sequence_edit, NULL},
+    {"SequenceLength", "sequence@#", "", import_sequence_length, NULL},
+    {"SplitToSequence", "x split?!", "axis=0 keepdims=1", import_sequence_split, NULL},
+    {0},
+};

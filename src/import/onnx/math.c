@@ -1,0 +1,292 @@
+/* ONNX's elementwise operators and reductions. */
+#include "import/onnx/onnx.h"
+
+#include <math.h>
+#include <string.h>
+
+static const View *with_recipe(OnnxNode *node, const View *a, const View *b)
+{
+    return build(node->builder, OPERANDS(a, b), "%s", node->op->recipe);
+}
+
+static void import_chain(OnnxNode *node)
+{
+    const View *total = node->inputs.items[0];
+    for (int i = 1; i < node->inputs.count; i++)
+        total = with_recipe(node, total, node->inputs.items[i]);
+    if (!strcmp(node->op->name, "Mean"))
+        total = build(node->builder, OPERANDS(total), "div(a, %d)", node->inputs.count);
+    node_give(node, total);
+}
+
+static void import_div(OnnxNode *node)
+{
+    node_give(node, build(node->builder, node->inputs, "%s(a, b)",
+                          type_is_float(node->inputs.items[0]->type) ? "div" : "div_trunc"));
+}
+
+static void import_mod(OnnxNode *node)
+{
+    node_give(node, build(node->builder, node->inputs, "%s(a, b)", node_integer(node, "fmod") ? "mod_trunc" : "mod"));
+}
+
+static void import_shift(OnnxNode *node)
+{
+    node_give(node, build(node->builder, node->inputs, "shift_%s(a, b)",
+                          node_text_is(node, "direction", "LEFT") ? "left" : "right"));
+}
+
+/* A small, whole power is a product, which vectorises. */
+static void import_pow(OnnxNode *node)
+{
+    Builder *builder = node->builder;
+    const View *x = node->inputs.items[0], *power = node->inputs.items[1];
+    double known = view_is_constant(power) && view_elements(power) == 1 ? view_real(power, 0) : 0;
+    bool is_whole = !type_is_float(x->type) && !type_is_float(power->type);
+    Type type = is_whole ? TYPE_I64 : type_is_float(x->type) ? x->type : TYPE_F64;
+    const View *y = known == 2 || known == 3
+                        ? build(builder, OPERANDS(view_with_rank(node->cx, x, power->rank)),
+                                known == 2 ? "square(a)" : "mul(square(a), a)")
+                        : build(builder, OPERANDS(build_cast(builder, x, type), build_cast(builder, power, type)),
+                                "%s(a, b)", is_whole ? "integer_pow" : "pow");
+    node_give(node, build_cast(builder, y, x->type));
+}
+
+static void import_sign(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    node_give(node, build(node->builder, node->inputs, "%s",
+                          type_class(x->type) == CLASS_UNSIGNED ? "minimum(a, 1)"
+                                                                : "where(less(0, a), 1, where(less(a, 0), -1, a))"));
+}
+
+static void import_clip(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0], *limits[] = {node_numbers(node, "min"), node_numbers(node, "max")};
+    for (int i = 0; i < 2; i++)
+        limits[i] = limits[i] && view_elements(limits[i]) ? build_cast(node->builder, limits[i], x->type) : NULL;
+    if (limits[0] || limits[1])
+        x = build(node->builder, OPERANDS(x, limits[0], limits[1]), "%s(a, b, c)",
+                  !limits[0]   ? "minimum"
+                  : !limits[1] ? "maximum"
+                               : "clip");
+    node_give(node, x);
+}
+
+static void import_is_inf(OnnxNode *node)
+{
+    node_give(node, build(node->builder, node->inputs, "logical_or(equal(a, %s), equal(a, %s))",
+                          node_integer(node, "detect_positive") ? "inf" : "nan",
+                          node_integer(node, "detect_negative") ? "-inf" : "nan"));
+}
+
+static void import_gelu(OnnxNode *node)
+{
+    node_give(node, build(node->builder, node->inputs, "gelu%s(a)",
+                          node_text_is(node, "approximate", "tanh") ? "_tanh" : ""));
+}
+
+/* A half that was computed has all the bits of an f32, which only a wider float may keep. */
+static void give_converted(OnnxNode *node, Type type, bool is_half)
+{
+    Builder *builder = node->builder;
+    const View *y = node->inputs.items[0];
+    if (is_half || (node->values.items[0].is_half && !type_is_float(type)))
+        y = onnx_from_half(builder, onnx_to_half(builder, y));
+    y = build_cast(builder, y, type);
+    node_give(node, y);
+    vec_last(node->results).is_half = is_half;
+}
+
+static void import_cast(OnnxNode *node)
+{
+    int64_t code = node_integer(node, "to");
+    give_converted(node, onnx_type(node->cx, code), code == ONNX_FLOAT16);
+}
+
+static void import_cast_like(OnnxNode *node)
+{
+    give_converted(node, node->inputs.items[1]->type, node->values.items[1].is_half);
+}
+
+static void import_dropout(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    const View *ratio = node_numbers(node, "ratio");
+    if (node_has(node, "training_mode") && node_integer(node, "training_mode") &&
+        (!view_is_constant(ratio) || view_real(ratio, 0) != 0))
+        cx_fail(node->cx, "it drops elements at random; export the model for inference");
+    node_give(node, x);
+    node_give(node, view_broadcast(node->cx, view_number(node->cx, node->scope->opset < 10 ? x->type : TYPE_BOOL, 1),
+                                   x->rank, x->shape));
+}
+
+static const View *without_axes(Context *cx, const View *view, Integers axes)
+{
+    for (int axis = view->rank - 1; axis >= 0; axis--)
+        vec_each (chosen, axes)
+            view = *chosen == axis ? view_index(cx, view, axis, 0) : view;
+    return view;
+}
+
+/* Each of the largest elements adds exactly 1, which would drown the others' small share. */
+const View *onnx_log_sum_exp(Builder *builder, const View *below, const char *over)
+{
+    return build(
+        builder, OPERANDS(below),
+        "log1p(add(reduce_sum(where(equal(a, 0), 0, exp(a)), %s), sub(reduce_sum(cast(equal(a, 0), to=%s), %s), 1)))",
+        over, type_name(below->type), over);
+}
+
+static const View *log_sum_exp(Builder *builder, const View *x, const char *over)
+{
+    const View *top = build(builder, OPERANDS(x), "reduce_max(a, %s)", over);
+    top = build(builder, OPERANDS(top), "where(equal(abs(a), inf), 0, a)");
+    const View *rest = onnx_log_sum_exp(builder, build(builder, OPERANDS(x, top), "sub(a, b)"), over);
+    return build(builder, OPERANDS(top, rest), "add(a, b)");
+}
+
+/* Bools go through u8, and integers through f64 where a step needs floats. */
+static Type reduction_type(const OnnxNode *node)
+{
+    Type type = node->inputs.items[0]->type;
+    bool needs_floats = text_has_word("ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMean", node->op->name);
+    return type == TYPE_BOOL ? TYPE_U8 : needs_floats && !type_is_float(type) ? TYPE_F64 : type;
+}
+
+/* The recipe has a `%s` for the attributes of its reduction. */
+static void import_reduce(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    const View *x = node->inputs.items[0];
+    Integers axes = node_axes(node, "axes", x->rank);
+    if (!axes.count || !node_has(node, "axes")) {
+        axes = (Integers){0};
+        for (int axis = 0; axis < x->rank && !node_integer(node, "noop_with_empty_axes"); axis++)
+            vec_push(cx, &axes, axis);
+    }
+    const char *over = cx_format(cx, "axes=%s, keep_dims=true", integers_text(cx, axes.items, axes.count));
+    const View *result = build_cast(node->builder, x, reduction_type(node));
+    result = node->op->recipe ? build(node->builder, OPERANDS(result), node->op->recipe, over)
+                              : log_sum_exp(node->builder, result, over);
+    result = build_cast(node->builder, result, x->type);
+    node_give(node, node_integer(node, "keepdims") ? result : without_axes(cx, result, axes));
+}
+
+static void import_position(OnnxNode *node)
+{
+    int axis = node_axis(node);
+    const View *result = build(node->builder, node->inputs, "%s(a, axis=%d, keep_dims=true, last=%s)", node->op->recipe,
+                               axis, node_integer(node, "select_last_index") ? "true" : "false");
+    node_give(node, node_integer(node, "keepdims") ? result : view_index(node->cx, result, axis, 0));
+}
+
+static void import_running_sum(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    int axis = node_axis(node);
+    bool reverses = node_integer(node, "reverse");
+    const View *x = node->inputs.items[0];
+    const View *sums =
+        build(node->builder, OPERANDS(reverses ? view_reverse(cx, x, axis) : x),
+              "running_sum(a, axis=%d, exclusive=%s)", axis, node_integer(node, "exclusive") ? "true" : "false");
+    node_give(node, reverses ? view_reverse(cx, sums, axis) : sums);
+}
+
+#define REDUCE(name, recipe)                                                                 \
+    {                                                                                        \
+        name, "data axes?!", "axes keepdims=1 noop_with_empty_axes=0", import_reduce, recipe \
+    }
+#define ARGUMENT "axis=0 keepdims=1 select_last_index=0"
+
+/* clang-format off */
+const OnnxOperator onnx_math_operators[] = {
+    {"Abs",             "x",     "",                    NULL,         "abs(a)"},
+    {"Acos",            "x",     "",                    NULL,         "acos(a)"},
+    {"Acosh",           "x",     "",                    NULL,         "acosh(a)"},
+    {"Add",             "a b",   "",                    NULL,         "add(a, b)"},
+    {"And",             "a b",   "",                    NULL,         "logical_and(a, b)"},
+    {"Asin",            "x",     "",                    NULL,         "asin(a)"},
+    {"Asinh",           "x",     "",                    NULL,         "asinh(a)"},
+    {"Atan",            "x",     "",                    NULL,         "atan(a)"},
+    {"Atanh",           "x",     "",                    NULL,         "atanh(a)"},
+    {"BitShift",        "a b",   "direction=LEFT|RIGHT", import_shift, NULL},
+    {"BitwiseAnd",      "a b",   "",                    NULL,         "bit_and(a, b)"},
+    {"BitwiseNot",      "x",     "",                    NULL,         "bit_not(a)"},
+    {"BitwiseOr",       "a b",   "",                    NULL,         "bit_or(a, b)"},
+    {"BitwiseXor",      "a b",   "",                    NULL,         "bit_xor(a, b)"},
+    {"Ceil",            "x",     "",                    NULL,         "ceil(a)"},
+    {"Celu",            "x",     "alpha=1",             NULL,         "add(relu(a), mul(alpha, expm1(div(minimum(a, 0), alpha))))"},
+    {"Cos",             "x",     "",                    NULL,         "cos(a)"},
+    {"Cosh",            "x",     "",                    NULL,         "cosh(a)"},
+    {"Div",             "a b",   "",                    import_div,   NULL},
+    {"Elu",             "x",     "alpha=1",             NULL,         "elu(a, alpha)"},
+    {"Equal",           "a b",   "",                    NULL,         "equal(a, b)"},
+    {"Erf",             "x",     "",                    NULL,         "erf(a)"},
+    {"Exp",             "x",     "",                    NULL,         "exp(a)"},
+    {"Expm1",           "x",     "",                    NULL,         "expm1(a)"},
+    {"Floor",           "x",     "",                    NULL,         "floor(a)"},
+    {"Gelu",            "x",     "approximate=none|tanh", import_gelu, NULL},
+    {"Greater",         "a b",   "",                    NULL,         "less(b, a)"},
+    {"GreaterOrEqual",  "a b",   "",                    NULL,         "less_equal(b, a)"},
+    {"HardSigmoid",     "x",     "alpha=0.2 beta=0.5",  NULL,         "hard_sigmoid(a, alpha, beta)"},
+    {"HardSwish",       "x",     "",                    NULL,         "hard_swish(a)"},
+    {"IsNaN",           "x",     "",                    NULL,         "not_equal(a, a)"},
+    {"LeakyRelu",       "x",     "alpha=0.01",          NULL,         "prelu(a, alpha)"},
+    {"Less",            "a b",   "",                    NULL,         "less(a, b)"},
+    {"LessOrEqual",     "a b",   "",                    NULL,         "less_equal(a, b)"},
+    {"Log",             "x",     "",                    NULL,         "log(a)"},
+    {"Log1p",           "x",     "",                    NULL,         "log1p(a)"},
+    {"Max",             "x*",    "",                    import_chain, "maximum(a, b)"},
+    {"Mean",            "x*",    "",                    import_chain, "add(a, b)"},
+    {"Min",             "x*",    "",                    import_chain, "minimum(a, b)"},
+    {"Mish",            "x",     "",                    NULL,         "mul(a, tanh(softplus(a)))"},
+    {"Mod",             "a b",   "fmod=0",              import_mod,   NULL},
+    {"Mul",             "a b",   "",                    NULL,         "mul(a, b)"},
+    {"Neg",             "x",     "",                    NULL,         "neg(a)"},
+    {"Not",             "x",     "",                    NULL,         "logical_not(a)"},
+    {"Or",              "a b",   "",                    NULL,         "logical_or(a, b)"},
+    {"Pow",             "a b",   "",                    import_pow,   NULL},
+    {"PRelu",           "x slope", "",                  NULL,         "prelu(a, b)"},
+    {"Reciprocal",      "x",     "",                    NULL,         "div(1, a)"},
+    {"Relu",            "x",     "",                    NULL,         "relu(a)"},
+    {"Round",           "x",     "",                    NULL,         "rint(a)"},
+    {"Sigmoid",         "x",     "",                    NULL,         "sigmoid(a)"},
+    {"Sign",            "x",     "",                    import_sign,  NULL},
+    {"Sin",             "x",     "",                    NULL,         "sin(a)"},
+    {"Sinh",            "x",     "",                    NULL,         "sinh(a)"},
+    {"Softplus",        "x",     "",                    NULL,         "softplus(a)"},
+    {"Softsign",        "x",     "",                    NULL,         "softsign(a)"},
+    {"Sqrt",            "x",     "",                    NULL,         "sqrt(a)"},
+    {"Sub",             "a b",   "",                    NULL,         "sub(a, b)"},
+    {"Sum",             "x*",    "",                    import_chain, "add(a, b)"},
+    {"Swish",           "x",     "alpha=1",             NULL,         "mul(a, sigmoid(mul(a, alpha)))"},
+    {"Tan",             "x",     "",                    NULL,         "tan(a)"},
+    {"Tanh",            "x",     "",                    NULL,         "tanh(a)"},
+    {"ThresholdedRelu", "x",     "alpha=1",             NULL,         "where(less(alpha, a), a, 0)"},
+    {"Where",           "condition a b", "",            NULL,         "where(a, b, c)"},
+    {"Xor",             "a b",   "",                    NULL,         "not_equal(a, b)"},
+    /* clang-format on */
+    {"Selu", "x", "alpha=1.67326319217681884765625 gamma=1.05070102214813232421875", NULL, "mul(gamma, elu(a, alpha))"},
+    {"Shrink", "x", "bias=0 lambd=0.5", NULL,
+     "where(less(lambd, a), sub(a, bias), where(less(a, neg(lambd)), add(a, bias), 0))"},
+    {"Clip", "x min? max?", "min max", import_clip, NULL},
+    {"IsInf", "x", "detect_negative=1 detect_positive=1", import_is_inf, NULL},
+    {"Cast", "x", "to saturate round_mode", import_cast, NULL},
+    {"CastLike", "x like#", "saturate round_mode", import_cast_like, NULL},
+    {"Dropout", "x ratio? training_mode?!", "ratio=0.5 seed", import_dropout, NULL},
+    REDUCE("ReduceL1", "reduce_sum(abs(a), %s)"),
+    REDUCE("ReduceL2", "sqrt(reduce_sum(square(a), %s))"),
+    REDUCE("ReduceLogSum", "log(reduce_sum(a, %s))"),
+    REDUCE("ReduceLogSumExp", NULL),
+    REDUCE("ReduceMax", "reduce_max(a, %s)"),
+    REDUCE("ReduceMean", "mean(a, %s)"),
+    REDUCE("ReduceMin", "reduce_min(a, %s)"),
+    REDUCE("ReduceProd", "reduce_product(a, %s)"),
+    REDUCE("ReduceSum", "reduce_sum(a, %s)"),
+    REDUCE("ReduceSumSquare", "reduce_sum(square(a), %s)"),
+    {"ArgMax", "data", ARGUMENT, import_position, "arg_max"},
+    {"ArgMin", "data", ARGUMENT, import_position, "arg_min"},
+    {"CumSum", "x axis!", "exclusive=0 reverse=0", import_running_sum, NULL},
+    {0},
+};

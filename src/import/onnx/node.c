@@ -1,0 +1,247 @@
+/* A node's inputs and attributes, by the names that its row gives them. */
+#include "import/onnx/onnx.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { KIND_REAL = 1, KIND_INTEGER = 2, KIND_REALS = 6, KIND_INTEGERS = 7, MOST_LISTED_INTEGERS = 1 << 20 };
+
+static const char *bare_name(Context *cx, const char *word)
+{
+    return cx_substring(cx, word, strcspn(word, "?!*#@="));
+}
+
+static NameList bare_names(Context *cx, const char *words)
+{
+    NameList names = text_words(cx, words);
+    vec_each (name, names)
+        *name = bare_name(cx, *name);
+    return names;
+}
+
+/* What the row has after `name=`, split at each `|`. */
+static NameList listed_values(const OnnxNode *node, const char *name)
+{
+    Context *cx = node->cx;
+    int position = names_find(bare_names(cx, node->op->attributes), name);
+    NameList values = {0};
+    for (const char *at = position < 0 ? NULL : strchr(text_words(cx, node->op->attributes).items[position], '='); at;
+         at = strchr(at + 1, '|'))
+        vec_push(cx, &values, cx_substring(cx, at + 1, strcspn(at + 1, "|")));
+    return values;
+}
+
+static void check_input(OnnxNode *node, const char *word, OnnxValue value)
+{
+    Context *cx = node->cx;
+    const char *name = bare_name(cx, word);
+    if (value.kind == ONNX_NOTHING && !strchr(word, '?'))
+        cx_fail(cx, "it lacks its input `%s`", name);
+    if (value.kind == ONNX_SEQUENCE && !strchr(word, '@'))
+        cx_fail(cx, "its input `%s` is a sequence, but it must be a tensor", name);
+    if (strchr(word, '!') && value.source)
+        cx_fail(cx,
+                "its input `%s` must be known when building, as shapes are, but it depends on the data in `%s`; "
+                "fix that with --const %s=FILE.npy, or export the model without this node",
+                name, value.source, value.source);
+    if (strchr(word, '!') && value.view && !view_is_constant(value.view))
+        cx_fail(cx, "its input `%s` must be known when building, but one of your kernels computes it", name);
+}
+
+static void check_attribute(OnnxNode *node, const char *name)
+{
+    Context *cx = node->cx;
+    NameList choices = listed_values(node, name);
+    if (names_find(bare_names(cx, node->op->attributes), name) < 0)
+        cx_fail(cx, "its attribute `%s` is not supported; write the operator as a kernel, and give that to --with",
+                printable_name(cx, name));
+    else if (choices.count > 1 && names_find(choices, node_text(node, name)) < 0)
+        cx_fail(cx, "its attribute %s=%s is not supported; the choices are %s", name, node_text(node, name),
+                text_join(cx, choices, ", "));
+}
+
+/* All that can be told without the inputs' shapes, so that it is reported even after an earlier problem. */
+void node_check(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    vec_each (attribute, node->attributes)
+        check_attribute(node, (*attribute)->name);
+    NameList words = text_words(cx, node->op->inputs);
+    if (node->values.count > words.count && !strchr(node->op->inputs, '*')) {
+        cx_fail(cx, "it has %d inputs, but at most %d are supported", node->values.count, words.count);
+        return;
+    }
+    while (node->values.count < words.count - (strstr(node->op->inputs, "?*") != NULL))
+        vec_push(cx, &node->values, (OnnxValue){.kind = ONNX_NOTHING});
+    for (int i = 0; i < node->values.count; i++) {
+        check_input(node, words.items[i < words.count ? i : words.count - 1], node->values.items[i]);
+        vec_push(cx, &node->inputs, node->values.items[i].view);
+    }
+}
+
+void node_bind_numbers(OnnxNode *node)
+{
+    NameList names = bare_names(node->cx, node->op->attributes);
+    node->builder->numbers = (ValueList){0};
+    vec_each (name, names)
+        if (listed_values(node, *name).count == 1 && !node_input(node, *name))
+            vec_push(node->cx, &node->builder->numbers, (Value){.keyword = *name, .real = node_real(node, *name)});
+}
+
+const View *node_input(const OnnxNode *node, const char *name)
+{
+    int position = names_find(bare_names(node->cx, node->op->inputs), name);
+    return position >= 0 && position < node->inputs.count ? node->inputs.items[position] : NULL;
+}
+
+const Onnx__Attribute *node_attribute(const OnnxNode *node, const char *name)
+{
+    vec_each (attribute, node->attributes)
+        if (!strcmp((*attribute)->name, name))
+            return *attribute;
+    return NULL;
+}
+
+bool node_has(const OnnxNode *node, const char *name)
+{
+    const View *input = node_input(node, name);
+    return input ? view_elements(input) > 0 : node_attribute(node, name) != NULL;
+}
+
+const View *node_numbers(const OnnxNode *node, const char *name)
+{
+    Context *cx = node->cx;
+    const Onnx__Attribute *attribute = node_attribute(node, name);
+    if (node_input(node, name))
+        return node_input(node, name);
+    if (!attribute) {
+        NameList fallback = listed_values(node, name);
+        return fallback.count ? view_number(cx, TYPE_F64, text_to_real(fallback.items[0], NULL)) : NULL;
+    }
+    if (attribute->kind == KIND_REAL || attribute->has_real)
+        return view_constant(cx, TYPE_F32, 0, NULL, &attribute->real);
+    if (attribute->kind == KIND_INTEGER || attribute->has_integer)
+        return view_constant(cx, TYPE_I64, 0, NULL, &attribute->integer);
+    if (attribute->kind == KIND_REALS || attribute->n_reals)
+        return view_constant(cx, TYPE_F32, 1, (int64_t[]){(int64_t)attribute->n_reals}, attribute->reals);
+    if (attribute->kind != KIND_INTEGERS && !attribute->n_integers)
+        cx_fail(cx, "its attribute `%s` must hold numbers", name);
+    return view_constant(cx, TYPE_I64, 1, (int64_t[]){(int64_t)attribute->n_integers}, attribute->integers);
+}
+
+static const View *one_number(const OnnxNode *node, const char *name)
+{
+    const View *view = node_numbers(node, name);
+    if (!view || view_elements(view) != 1 || !view_is_constant(view))
+        cx_fail(node->cx, "it needs one number for `%s`", name);
+    return node->cx->failed ? view_poison(node->cx) : view;
+}
+
+static int64_t integer_at(const View *view, int64_t position)
+{
+    return scalar_cast(TYPE_I64, view->type, view_element(view, position)).integer;
+}
+
+int64_t node_integer(const OnnxNode *node, const char *name)
+{
+    return integer_at(one_number(node, name), 0);
+}
+
+double node_real(const OnnxNode *node, const char *name)
+{
+    return view_real(one_number(node, name), 0);
+}
+
+Integers node_integers(const OnnxNode *node, const char *name)
+{
+    const View *view = node_numbers(node, name);
+    Integers integers = {0};
+    if (view && view_elements(view) > MOST_LISTED_INTEGERS)
+        cx_fail(node->cx, "`%s` has more than 2^20 entries", name);
+    for (int64_t i = 0; view && !node->cx->failed && i < view_elements(view); i++)
+        vec_push(node->cx, &integers, integer_at(view, i));
+    return integers;
+}
+
+const char *node_text(const OnnxNode *node, const char *name)
+{
+    const Onnx__Attribute *attribute = node_attribute(node, name);
+    NameList fallback = listed_values(node, name);
+    if (!attribute)
+        return fallback.count ? fallback.items[0] : "";
+    if (attribute->kind == KIND_INTEGER || attribute->has_integer)
+        return cx_format(node->cx, "%" PRId64, attribute->integer);
+    const char *text = attribute->text.len ? (const char *)attribute->text.data : "";
+    return printable_name(node->cx, cx_substring(node->cx, text, attribute->text.len));
+}
+
+bool node_text_is(const OnnxNode *node, const char *name, const char *text)
+{
+    return !strcmp(node_text(node, name), text);
+}
+
+int node_axis(const OnnxNode *node)
+{
+    return view_axis(node->cx, node->inputs.items[0], node_integer(node, "axis"));
+}
+
+void node_sizes(const OnnxNode *node, const char *name, int count, int64_t least, int64_t fallback, int64_t *values)
+{
+    Integers given = node_integers(node, name);
+    bool fits = !given.count || given.count == count;
+    vec_each (value, given)
+        fits &= *value >= least && *value <= INT32_MAX;
+    if (!fits)
+        cx_fail(node->cx, "`%s` must be %d integers from %" PRId64 " to 2^31 - 1", name, count, least);
+    for (int i = 0; i < count; i++)
+        values[i] = fits && given.count ? given.items[i] : fallback;
+}
+
+Integers node_axes(const OnnxNode *node, const char *name, int rank)
+{
+    Integers axes = node_integers(node, name);
+    for (int axis = 0; !node_has(node, name) && axis < rank; axis++)
+        vec_push(node->cx, &axes, axis);
+    unsigned seen = 0;
+    vec_each (axis, axes) {
+        if (rank > MAX_RANK || *axis < -rank || *axis >= rank || seen >> (*axis + rank) % rank & 1) {
+            cx_fail(node->cx, "`%s` must name distinct axes of a tensor that has %d", name, rank);
+            return (Integers){0};
+        }
+        *axis = (*axis + rank) % rank;
+        seen |= 1U << *axis;
+    }
+    return axes;
+}
+
+bool node_require_rank(const OnnxNode *node, const View *view, int least, int most)
+{
+    Context *cx = node->cx;
+    if (view->rank < least || view->rank > most)
+        cx_fail(cx, "`%s` is %s, but it must have %s%d axes", view->base->name, view_type_text(cx, view),
+                least == most        ? ""
+                : view->rank < least ? "at least "
+                                     : "at most ",
+                view->rank < least ? least : most);
+    return !cx->failed;
+}
+
+void node_give(OnnxNode *node, const View *result)
+{
+    bool is_half = false;
+    for (int i = node->values.count - 1; i >= 0; i--)
+        if (node->values.items[i].view && node->values.items[i].view->type == TYPE_F32)
+            is_half = node->values.items[i].is_half;
+    vec_push(node->cx, &node->results,
+             (OnnxValue){ONNX_TENSOR, result, .is_half = is_half && result->type == TYPE_F32});
+}
+
+const char *axes_text(Context *cx, int first, int end)
+{
+    int64_t axes[MAX_RANK];
+    int count = 0;
+    for (; first + count < end; count++)
+        axes[count] = first + count;
+    return integers_text(cx, axes, count);
+}

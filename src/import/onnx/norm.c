@@ -1,0 +1,175 @@
+/* ONNX's normalisations, softmax among them. */
+#include "import/onnx/onnx.h"
+
+#include <string.h>
+
+/* A vector with an entry for each channel, ready to broadcast over `x`. */
+static const View *along_channels(Context *cx, const View *vector, const View *x)
+{
+    while (vector->rank < x->rank - 1 && !cx->failed)
+        vector = view_new_axis(cx, vector, vector->rank);
+    return vector;
+}
+
+static const char *all_but_channels(Context *cx, const View *x)
+{
+    int64_t axes[MAX_RANK] = {0};
+    for (int axis = 2; axis < x->rank; axis++)
+        axes[axis - 1] = axis;
+    return integers_text(cx, axes, x->rank > 1 ? x->rank - 1 : 1);
+}
+
+static const View *mean_of(Builder *builder, const View *x, const char *axes)
+{
+    return build(builder, OPERANDS(x), "mean(a, axes=%s, keep_dims=true)", axes);
+}
+
+static const View *variance_of(Builder *builder, const View *x, const View *mean, const char *axes)
+{
+    return mean_of(builder, build(builder, OPERANDS(x, mean), "square(sub(a, b))"), axes);
+}
+
+/* One multiplication and one addition for each element; with constant statistics the rest is done now. */
+static const View *scale_and_shift(OnnxNode *node, const View *x, const View *mean, const View *variance)
+{
+    Builder *builder = node->builder;
+    const View *scale = along_channels(node->cx, build_cast(builder, node_input(node, "scale"), x->type), x);
+    const View *bias = along_channels(node->cx, build_cast(builder, node_input(node, "bias"), x->type), x);
+    const View *factor = build(builder, OPERANDS(scale, variance), "div(a, sqrt(add(b, epsilon)))");
+    if (!view_is_constant(mean))
+        return build(builder, OPERANDS(x, factor, bias, mean), "add(mul(sub(a, d), b), c)");
+    return build(builder, OPERANDS(x, factor, bias, mean), "add(mul(a, b), sub(c, mul(d, b)))");
+}
+
+static void import_batch_norm(OnnxNode *node)
+{
+    Builder *builder = node->builder;
+    const View *x = node->inputs.items[0], *stored[2], *used[2];
+    for (int i = 0; i < 2; i++) {
+        stored[i] = build_cast(builder, node->inputs.items[3 + i], x->type);
+        used[i] = along_channels(node->cx, stored[i], x);
+    }
+    bool trains = node_integer(node, "training_mode");
+    if (trains) {
+        used[0] = mean_of(builder, x, all_but_channels(node->cx, x));
+        used[1] = variance_of(builder, x, used[0], all_but_channels(node->cx, x));
+    }
+    node_give(node, scale_and_shift(node, x, used[0], used[1]));
+    for (int i = 0; trains && i < 2; i++)
+        node_give(node, build(builder, OPERANDS(stored[i], view_merge(builder, used[i], 0, x->rank)),
+                              "add(mul(a, momentum), mul(b, sub(1, momentum)))"));
+}
+
+static void import_instance_norm(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    const char *axes = axes_text(node->cx, 2, x->rank);
+    const View *mean = mean_of(node->builder, x, axes);
+    node_give(node, scale_and_shift(node, x, mean, variance_of(node->builder, x, mean, axes)));
+}
+
+static const View *normalize_from(OnnxNode *node, const char *norm, const View *x, int axis)
+{
+    const View *rows = build(node->builder, OPERANDS(view_merge(node->builder, x, axis, x->rank)), "%s(a, epsilon=%s)",
+                             norm, text_of_real(node->cx, node_real(node, "epsilon"), true));
+    return view_reshape(node->builder, rows, x->rank, x->shape);
+}
+
+static void import_layer_norm(OnnxNode *node)
+{
+    Builder *builder = node->builder;
+    const View *x = node->inputs.items[0], *bias = node_input(node, "bias");
+    int axis = node_axis(node);
+    const View *y =
+        build(builder, OPERANDS(normalize_from(node, node->op->recipe, x, axis), node->inputs.items[1]), "mul(a, b)");
+    node_give(node, bias ? build(builder, OPERANDS(y, bias), "add(a, b)") : y);
+    if (node->result_count == 1)
+        return;
+    const char *axes = axes_text(node->cx, axis, x->rank);
+    const View *mean = mean_of(builder, x, axes);
+    node_give(node, mean);
+    node_give(node, build(builder, OPERANDS(variance_of(builder, x, mean, axes)), "rsqrt(add(a, epsilon))"));
+}
+
+/* Before opset 21 the scale and the bias have an entry for each group, not each channel. */
+static void import_group_norm(OnnxNode *node)
+{
+    Builder *builder = node->builder;
+    const View *x = node->inputs.items[0], *scale = node->inputs.items[1], *bias = node->inputs.items[2];
+    int64_t groups;
+    node_sizes(node, "num_groups", 1, 1, 1, &groups);
+    if (!node_require_rank(node, x, 2, MAX_RANK) || x->shape[1] % groups) {
+        cx_fail(node->cx, "its channels do not make %" PRId64 " equal groups", groups);
+        return;
+    }
+    int64_t shape[] = {x->shape[0], groups, view_elements(x) / x->shape[0] / groups};
+    const View *y = normalize_from(node, "layer_norm", view_reshape(builder, x, 3, shape), 2);
+    if (scale->shape[0] == x->shape[1])
+        y = view_reshape(builder, y, x->rank, x->shape);
+    y = build(builder, OPERANDS(y, along_channels(node->cx, scale, y), along_channels(node->cx, bias, y)),
+              "add(mul(a, b), c)");
+    node_give(node, view_reshape(builder, y, x->rank, x->shape));
+}
+
+static void import_mean_variance_norm(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    Integers given = node_axes(node, "axes", x->rank);
+    const char *axes = node_has(node, "axes") ? integers_text(node->cx, given.items, given.count) : "[0, 2, 3]";
+    const View *mean = mean_of(node->builder, x, axes);
+    node_give(node, build(node->builder, OPERANDS(x, mean, variance_of(node->builder, x, mean, axes)),
+                          "div(sub(a, b), add(sqrt(c), 1e-9))"));
+}
+
+static void import_lp_norm(OnnxNode *node)
+{
+    bool squares = node_text_is(node, "p", "2");
+    const View *norm = build(node->builder, node->inputs, "%s(reduce_sum(%s(a), axes=[%d], keep_dims=true))",
+                             squares ? "sqrt" : "abs", squares ? "square" : "abs", node_axis(node));
+    node_give(node, build(node->builder, OPERANDS(node->inputs.items[0], norm), "where(equal(b, 0), 0, div(a, b))"));
+}
+
+const View *onnx_log_softmax(Builder *builder, const View *x, int axis)
+{
+    const char *over = cx_format(builder->cx, "axes=[%d], keep_dims=true", axis);
+    const View *below = build(builder, OPERANDS(x), "sub(a, reduce_max(a, %s))", over);
+    return build(builder, OPERANDS(below, onnx_log_sum_exp(builder, below, over)), "sub(a, b)");
+}
+
+static const View *over_axis(OnnxNode *node, const View *x, int axis)
+{
+    Context *cx = node->cx;
+    if (!strcmp(node->op->name, "LogSoftmax"))
+        return onnx_log_softmax(node->builder, x, axis);
+    if (!strcmp(node->op->name, "Softmax"))
+        return view_move_axis(cx, build(node->builder, OPERANDS(view_move_axis(cx, x, axis, -1)), "softmax(a)"), -1,
+                              axis);
+    const View *positions = view_range(cx, x->shape[axis], x->rank - 1 - axis);
+    return build(node->builder, OPERANDS(x, positions), "cast(equal(arg_max(a, axis=%d, keep_dims=true), b), to=%s)",
+                 axis, type_name(x->type));
+}
+
+/* Before opset 13 these take all the axes from `axis` on as one. */
+static void import_softmax(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    bool merges = node->scope->opset < 13;
+    int axis = node_has(node, "axis") ? node_axis(node) : view_axis(node->cx, x, merges ? 1 : -1);
+    const View *y = over_axis(node, merges ? view_merge(node->builder, x, axis, x->rank) : x, axis);
+    node_give(node, merges ? view_reshape(node->builder, y, x->rank, x->shape) : y);
+}
+
+const OnnxOperator onnx_norm_operators[] = {
+    {"BatchNormalization", "x scale bias mean variance", "epsilon=1e-5 momentum=0.9 spatial training_mode=0",
+     import_batch_norm, NULL},
+    {"GroupNormalization", "x scale bias", "epsilon=1e-5 num_groups stash_type", import_group_norm, NULL},
+    {"Hardmax", "x", "axis", import_softmax, NULL},
+    {"InstanceNormalization", "x scale bias", "epsilon=1e-5", import_instance_norm, NULL},
+    {"LayerNormalization", "x scale bias?", "axis=-1 epsilon=1e-5 stash_type", import_layer_norm, "layer_norm"},
+    {"LogSoftmax", "x", "axis", import_softmax, NULL},
+    {"LpNormalization", "x", "axis=-1 p=2|1", import_lp_norm, NULL},
+    {"MeanVarianceNormalization", "x", "axes", import_mean_variance_norm, NULL},
+    {"RMSNormalization", "x scale", "axis=-1 epsilon=1e-5 stash_type", import_layer_norm, "rms_norm"},
+    {"Softmax", "x", "axis", import_softmax, NULL},
+    {0},
+};

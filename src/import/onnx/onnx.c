@@ -1,0 +1,208 @@
+/* Imports an ONNX model: its inputs and outputs. The shapes of results are inferred, and the file's are not trusted. */
+#include "import/onnx/onnx.h"
+
+#include "import/array_file.h"
+
+#include <string.h>
+
+/* A file starts with its first field, the version of the format. No text starts with this byte. */
+bool onnx_recognizes(const uint8_t *bytes, size_t size_bytes)
+{
+    return size_bytes >= 2 && bytes[0] == 0x08;
+}
+
+static const Onnx__TensorType *port_type(Context *cx, const Onnx__Port *port)
+{
+    if (!port->type || !port->type->tensor)
+        cx_fail(cx, "it is a sequence, a map or an optional, but a model's inputs and outputs must be tensors");
+    return cx->failed ? NULL : port->type->tensor;
+}
+
+static const FixedInput *find_fixed(const ReadOptions *options, const char *name)
+{
+    vec_each (fixed, options->fixed_inputs)
+        if (!strcmp(fixed->name, name))
+            return fixed;
+    return NULL;
+}
+
+static void check_fixed_inputs(OnnxImporter *importer, const Onnx__Graph *graph)
+{
+    Context *cx = importer->cx;
+    NameList names = {0};
+    for (size_t i = 0; i < graph->n_inputs; i++)
+        vec_push(cx, &names, printable_name(cx, graph->inputs[i]->name));
+    vec_each (fixed, importer->options->fixed_inputs)
+        if (names_find(names, fixed->name) < 0)
+            refuse_fixed_input(cx, fixed, importer->path, names);
+}
+
+/* A size that has no name is called after its input, as `image.0`. It is 0 while it is unbound. */
+static int64_t input_size(OnnxImporter *importer, const Onnx__Size *size, const char *input, int axis,
+                          NameList *unbound)
+{
+    Context *cx = importer->cx;
+    if (size->has_value && size->value >= 0)
+        return size->value;
+    const char *name = *size->name ? printable_name(cx, size->name) : cx_format(cx, "%s.%d", input, axis);
+    int64_t bound = dimension_size(cx, importer->dimensions, name);
+    const char *option = cx_format(cx, strpbrk(name, " *?()[]<>|&;$") ? "--dim '%s=N'" : "--dim %s=N", name);
+    if (!bound && names_find(*unbound, option) < 0)
+        vec_push(cx, unbound, option);
+    return bound;
+}
+
+static Tensor *declared_input(OnnxImporter *importer, const Onnx__TensorType *type, const char *name, NameList *unbound)
+{
+    Context *cx = importer->cx;
+    Tensor *tensor = tensor_new(cx, name, onnx_type(cx, type->element_type), 0, NULL);
+    tensor->holds_halves = type->element_type == ONNX_FLOAT16;
+    tensor->type = tensor->holds_halves ? TYPE_U16 : tensor->type;
+    if (type->shape && type->shape->n_sizes > MAX_RANK)
+        cx_fail(cx, "tensors of more than %d axes are not supported", MAX_RANK);
+    for (; !cx->failed && type->shape && (size_t)tensor->rank < type->shape->n_sizes; tensor->rank++)
+        tensor->shape[tensor->rank] =
+            input_size(importer, type->shape->sizes[tensor->rank], name, tensor->rank, unbound);
+    return tensor;
+}
+
+static const View *read_fixed(Context *cx, const FixedInput *fixed, const Onnx__TensorType *type,
+                              const Tensor *declared)
+{
+    Tensor *array = array_file_read(cx, fixed->path, fixed->name, type->shape ? declared : NULL);
+    if (!array)
+        return NULL;
+    bool fits = tensor_same_type(array, declared) && (!type->shape || array->rank == declared->rank);
+    for (int axis = 0; fits && axis < declared->rank; axis++)
+        fits = array->shape[axis] == declared->shape[axis] ||
+               (!declared->shape[axis] && !type->shape->sizes[axis]->has_value);
+    if (!fits)
+        cx_fail(cx, "it is %s, but %s holds %s", tensor_type_text(cx, declared), fixed->path,
+                tensor_type_text(cx, array));
+    array->name = declared->name;
+    return view_of(cx, array);
+}
+
+static OnnxValue import_input(OnnxImporter *importer, const Onnx__Port *port, const char *name)
+{
+    Context *cx = importer->cx;
+    const FixedInput *fixed = find_fixed(importer->options, name);
+    const Onnx__TensorType *type = port_type(cx, port);
+    OnnxValue value = {.kind = ONNX_UNKNOWN, .source = fixed ? NULL : name};
+    if (!type)
+        return value;
+    NameList unbound = {0};
+    Tensor *tensor = declared_input(importer, type, name, &unbound);
+    if (!fixed && !type->shape)
+        cx_fail(cx, "the model does not give its shape; export it with one");
+    if (!fixed && unbound.count)
+        cx_fail(cx, "its shape is not fixed; bind it with %s", text_join(cx, unbound, " "));
+    if (cx->failed || (!fixed && !tensor_check(cx, tensor)) || !graph_check_size(cx, importer->builder.graph))
+        return value;
+    value.is_half = type->element_type == ONNX_FLOAT16;
+    if (!fixed)
+        vec_push(cx, &importer->builder.graph->inputs, tensor);
+    const View *view = fixed ? read_fixed(cx, fixed, type, tensor) : view_of(cx, tensor);
+    if (value.is_half)
+        view = onnx_from_half(&importer->builder, view ? view : view_poison(cx));
+    value.kind = cx->failed ? ONNX_UNKNOWN : ONNX_TENSOR;
+    value.view = cx->failed ? NULL : view;
+    return value;
+}
+
+/* An input that has an initializer is a constant, unless --const gives it another value. */
+static void import_inputs(OnnxImporter *importer, OnnxScope *scope, const Onnx__Graph *graph)
+{
+    Context *cx = importer->cx;
+    Map initializers = {0};
+    for (size_t i = 0; i < graph->n_initializers; i++)
+        map_put_name(cx, &initializers, graph->initializers[i]->name, graph);
+    for (size_t i = 0; i < graph->n_inputs && !cx->failed; i++) {
+        const Onnx__Port *port = graph->inputs[i];
+        const char *name = importer->builder.name = printable_name(cx, port->name);
+        if (map_get_name(&initializers, port->name) && !find_fixed(importer->options, name))
+            continue;
+        if (!*name || map_get_name(&scope->values, port->name))
+            cx_fail(cx, "it needs a name of its own");
+        onnx_bind(cx, scope, port->name, import_input(importer, port, name));
+        problems_note(cx, &importer->problems, "input", "tensor", cx_format(cx, "`%s`", name));
+    }
+}
+
+static void import_output(OnnxImporter *importer, const OnnxScope *scope, const Onnx__Port *port, Map *names)
+{
+    Context *cx = importer->cx;
+    OnnxValue value = onnx_find(cx, scope, port->name);
+    if (value.kind == ONNX_UNKNOWN)
+        return;
+    if (value.kind != ONNX_TENSOR) {
+        cx_fail(cx, "it is a sequence or an optional, but a model's inputs and outputs must be tensors");
+        return;
+    }
+    int code = port->type && port_type(cx, port) ? port->type->tensor->element_type : 0;
+    if (code && onnx_type(cx, code) != value.view->type)
+        cx_fail(cx, "it is declared %s, but the model gives %s", type_name(onnx_type(cx, code)),
+                type_name(value.view->type));
+    bool is_half = code ? code == ONNX_FLOAT16 : value.is_half;
+    Tensor *output =
+        build_output(&importer->builder, is_half ? onnx_to_half(&importer->builder, value.view) : value.view,
+                     map_claim_name(cx, names, printable_name(cx, port->name)));
+    if (output)
+        output->holds_halves = is_half;
+}
+
+static void import_outputs(OnnxImporter *importer, const OnnxScope *scope, const Onnx__Graph *graph)
+{
+    Context *cx = importer->cx;
+    Map names = {0};
+    vec_each (input, importer->builder.graph->inputs)
+        (*input)->name = map_claim_name(cx, &names, (*input)->name);
+    for (size_t i = 0; i < graph->n_outputs && !cx->failed; i++) {
+        import_output(importer, scope, graph->outputs[i], &names);
+        problems_note(cx, &importer->problems, "output", "tensor",
+                      cx_format(cx, "`%s`", printable_name(cx, graph->outputs[i]->name)));
+    }
+}
+
+static void import_model(OnnxImporter *importer)
+{
+    Context *cx = importer->cx;
+    const Onnx__Model *model = importer->model;
+    OnnxScope scope = {.opset = onnx_opset(cx, model->opsets, model->n_opsets, ONNX_NEWEST_OPSET)};
+    problems_note(cx, &importer->problems, "the model", "opset", cx_format(cx, "%" PRId64, scope.opset));
+    import_inputs(importer, &scope, model->graph);
+    onnx_run_graph(importer, &scope, model->graph);
+    import_outputs(importer, &scope, model->graph);
+}
+
+Graph *onnx_import(Context *cx, const char *path, const uint8_t *bytes, size_t size_bytes, const ReadOptions *options,
+                   Dimensions *dimensions)
+{
+    Graph *graph = cx_new(cx, Graph);
+    graph->name = "model";
+    OnnxImporter importer = {cx, path, .options = options, .dimensions = dimensions,
+                             .builder = {cx, graph, .name = "constant"}};
+    importer.model = onnx_decode(cx, &onnx__model__descriptor, bytes, size_bytes);
+    cx_release_data(cx, bytes);
+    if (!importer.model || !importer.model->graph) {
+        cx_take_refusal(cx);
+        cx_fail(cx, "%s is damaged or cut off: it is no whole ONNX model", path);
+        return NULL;
+    }
+    check_fixed_inputs(&importer, importer.model->graph);
+    if (!cx->failed)
+        import_model(&importer);
+    if (importer.problems.count)
+        cx_fail(cx, "cannot compile %s:\n%s", path, problems_text(cx, importer.problems));
+    else if (!graph->outputs.count)
+        cx_fail(cx, "%s has no outputs", path);
+    if (!cx->failed)
+        graph_drop_unused_layers(cx, graph);
+    if (!cx->failed && !options->strict_fp)
+        build_integer_layers(&importer.builder, importer.constant_scales);
+    if (!cx->failed && !options->strict_fp)
+        build_merge_patterns(&importer.builder);
+    if (!cx->failed)
+        onnx_release_unread(&importer);
+    return cx->failed ? NULL : graph;
+}

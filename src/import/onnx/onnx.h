@@ -1,0 +1,130 @@
+/* What the parts of the ONNX importer share. onnx.c reads a model's edges, graph.c runs through its nodes, and
+ * each family of operators is a table in a file of its own. */
+#ifndef TENON_IMPORT_ONNX_H
+#define TENON_IMPORT_ONNX_H
+
+#include "base/text.h"
+#include "import/importer.h"
+#include "import/integer_layers.h"
+#include "import/view.h"
+
+#include <inttypes.h>
+#include <onnx.pb-c.h>
+
+enum { ONNX_OLDEST_OPSET = 7, ONNX_NEWEST_OPSET = 29 };
+enum { ONNX_FLOAT16 = 10, ONNX_BFLOAT16 = 16 }; /* element types that are held as f32 */
+
+typedef Vec(int64_t) Integers;
+typedef Vec(const Onnx__Attribute *) AttributeList;
+
+/* ONNX_UNKNOWN is the result of a node that had a problem. ONNX_NOTHING is an omitted input, or an empty optional. */
+typedef enum OnnxKind { ONNX_UNKNOWN, ONNX_NOTHING, ONNX_TENSOR, ONNX_SEQUENCE } OnnxKind;
+
+typedef struct OnnxValue {
+    OnnxKind kind;
+    const View *view;
+    ViewList items;
+    bool is_half;       /* the model has float16 here */
+    const char *source; /* an input of the model that its elements depend on, or NULL */
+} OnnxValue;
+typedef Vec(OnnxValue) OnnxValueList;
+
+typedef struct OnnxScope {
+    const struct OnnxScope *outer;
+    Map values;               /* by name */
+    AttributeList attributes; /* of the function's call, and then its defaults */
+    int64_t opset;
+} OnnxScope;
+
+typedef struct OnnxImporter {
+    Context *cx;
+    const char *path;
+    const Onnx__Model *model;
+    const ReadOptions *options;
+    Dimensions *dimensions;
+    Builder builder;
+    ProblemList problems;
+    ScalesList constant_scales;
+    Map functions;
+    Map subgraphs;          /* by their bytes, once decoded */
+    int depth;              /* of subgraphs and functions */
+    int64_t expanded_nodes; /* within those */
+} OnnxImporter;
+
+typedef struct OnnxNode {
+    Context *cx;
+    Builder *builder;
+    OnnxImporter *importer;
+    const OnnxScope *scope;
+    const struct OnnxOperator *op;
+    AttributeList attributes;
+    OnnxValueList values;
+    ViewList inputs;                /* the same as views, NULL where one is no tensor */
+    int output_count, result_count; /* all that it lists; up to the last that has a name */
+    OnnxValueList results;
+} OnnxNode;
+
+/* `inputs` names them, with marks: `?` may be omitted, `!` must be a constant, `*` repeats, `#` only its shape and type
+ * matter, `@` need not be a tensor. `attributes` names them too, as `name`, `name=default` or `name=default|other`. */
+typedef struct OnnxOperator {
+    const char *name, *inputs, *attributes;
+    void (*import)(OnnxNode *node); /* NULL: the recipe says it all, and may name the numeric attributes */
+    const char *recipe;
+} OnnxOperator;
+
+#define WINDOW "auto_pad=NOTSET|SAME_UPPER|SAME_LOWER|VALID dilations kernel_shape pads strides "
+
+/* Each ends with a row that has no name. */
+extern const OnnxOperator onnx_math_operators[], onnx_shape_operators[], onnx_convolution_operators[],
+    onnx_pool_operators[], onnx_product_operators[], onnx_quantized_operators[], onnx_norm_operators[],
+    onnx_indexing_operators[], onnx_resize_operators[], onnx_control_operators[], onnx_sequence_layer_operators[];
+
+typedef Vec(const OnnxOperator *) OnnxOperatorList;
+OnnxOperatorList onnx_operators(Context *cx);
+
+/* tensor.c. The first two return NULL after an error. */
+const void *onnx_decode(Context *cx, const ProtobufCMessageDescriptor *kind, const uint8_t *bytes, size_t size_bytes);
+Tensor *onnx_read_tensor(OnnxImporter *importer, const Onnx__Tensor *stored);
+Type onnx_type(Context *cx, int64_t code);
+void onnx_release_unread(OnnxImporter *importer); /* at the end: weights that the graph has in another order */
+
+/* graph.c */
+int64_t onnx_opset(Context *cx, Onnx__Opset *const *opsets, size_t count, int64_t fallback);
+void onnx_bind(Context *cx, OnnxScope *scope, const char *name, OnnxValue value);
+OnnxValue onnx_find(Context *cx, const OnnxScope *scope, const char *name);
+void node_import(OnnxNode *node); /* one whose inputs have been checked */
+void onnx_run_graph(OnnxImporter *importer, OnnxScope *scope, const Onnx__Graph *graph);
+OnnxValueList onnx_run_subgraph(OnnxNode *node, const Onnx__Graph *graph, OnnxValueList arguments);
+
+/* node.c. A name is that of an input or else of an attribute, since many have moved from the one to the other. */
+void node_check(OnnxNode *node);
+void node_bind_numbers(OnnxNode *node);
+bool node_has(const OnnxNode *node, const char *name);
+const View *node_input(const OnnxNode *node, const char *name); /* NULL if it is absent */
+const Onnx__Attribute *node_attribute(const OnnxNode *node, const char *name);
+const View *node_numbers(const OnnxNode *node, const char *name); /* either, or the default; NULL if there is none */
+int64_t node_integer(const OnnxNode *node, const char *name);
+double node_real(const OnnxNode *node, const char *name);
+Integers node_integers(const OnnxNode *node, const char *name); /* none if it is absent */
+const char *node_text(const OnnxNode *node, const char *name);
+bool node_text_is(const OnnxNode *node, const char *name, const char *text);
+int node_axis(const OnnxNode *node); /* `axis`, of the first input */
+
+/* `count` integers from `least` to 2^31 - 1, which are all `fallback` if absent and after an error. */
+void node_sizes(const OnnxNode *node, const char *name, int count, int64_t least, int64_t fallback, int64_t *values);
+
+/* Distinct axes of a tensor of this rank, from 0: all of them if the list is absent. */
+Integers node_axes(const OnnxNode *node, const char *name, int rank);
+bool node_require_rank(const OnnxNode *node, const View *view, int least, int most);
+void node_give(OnnxNode *node, const View *result); /* the next result */
+
+/* For operators that are made of these. */
+const View *onnx_matmul(Builder *builder, const View *a, const View *b);
+const View *onnx_from_half(Builder *builder, const View *bits);
+const View *onnx_to_half(Builder *builder, const View *x);
+const View *onnx_log_softmax(Builder *builder, const View *x, int axis);
+const View *onnx_log_sum_exp(Builder *builder, const View *below, const char *over); /* of values up to 0 */
+
+const char *axes_text(Context *cx, int first, int end); /* [first, ..., end - 1] */
+
+#endif

@@ -1,0 +1,163 @@
+/* ONNX's pools, and the normalisation that is one along the channels. */
+#include "import/onnx/window.h"
+
+#include "ir/linear.h"
+
+#include <string.h>
+
+static const View *pool_image(OnnxNode *node, const char *pool, const View *x, const Reach *reaches)
+{
+    Context *cx = node->cx;
+    const View *y = build(node->builder, OPERANDS(view_move_axis(cx, x, 1, 3)), "%s(a, window=%s, %s)", pool,
+                          onnx_pair_text(cx, reaches[0].taps, reaches[1].taps), reaches_text(cx, reaches));
+    return view_move_axis(cx, y, 3, 1);
+}
+
+/* A pool is separable, so a volume is pooled within its planes and then across them. */
+static const View *pool(OnnxNode *node, const char *name, const View *x, const Reach *reaches)
+{
+    Context *cx = node->cx;
+    if (x->rank == 3)
+        return view_index(cx, pool_image(node, name, view_new_axis(cx, x, 2), (Reach[]){no_reach, reaches[0]}), 2, 0);
+    if (x->rank != 5)
+        return pool_image(node, name, x, reaches);
+    const View *planes = pool_image(node, name, view_merge(node->builder, x, 1, 3), reaches + 1);
+    int64_t shape[] = {x->shape[0], x->shape[1], x->shape[2], planes->shape[2] * planes->shape[3], planes->shape[3]};
+    const View *y =
+        pool_image(node, name, view_reshape(node->builder, planes, 4, shape), (Reach[]){reaches[0], no_reach});
+    shape[2] = y->shape[2];
+    shape[3] = planes->shape[2];
+    return view_reshape(node->builder, y, 5, shape);
+}
+
+static bool read_pool(OnnxNode *node, Reach *reaches)
+{
+    const View *x = node->inputs.items[0];
+    return reaches_read(node, x, NULL, reaches) &&
+           reaches_slide(node, reaches, x->rank - 2, node_integer(node, "ceil_mode"));
+}
+
+/* Padding that counts becomes data. */
+static const View *with_zeros_around(OnnxNode *node, const View *x, Reach *reaches, bool with_overhang)
+{
+    for (int i = 0; i < x->rank - 2; i++) {
+        x = onnx_pad_axis(node->builder, x, 2 + i, reaches[i].before,
+                          reaches[i].after + with_overhang * reaches[i].overhang, "0");
+        reaches[i].before = reaches[i].after = 0;
+        reaches[i].overhang *= !with_overhang;
+    }
+    return x;
+}
+
+static void import_average_pool(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    Reach reaches[MOST_SPATIAL_AXES] = {0};
+    if (!read_pool(node, reaches))
+        return;
+    if (node_integer(node, "count_include_pad"))
+        x = with_zeros_around(node, x, reaches, false);
+    node_give(node, pool(node, "average_pool", x, reaches));
+}
+
+static double tap_count(const Reach *reaches, int count)
+{
+    return count ? (double)reaches->taps * tap_count(reaches + 1, count - 1) : 1;
+}
+
+static void import_lp_pool(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    Reach reaches[MOST_SPATIAL_AXES] = {0};
+    if (!read_pool(node, reaches))
+        return;
+    const View *powers = with_zeros_around(node, build(node->builder, node->inputs, "pow(abs(a), p)"), reaches, true);
+    const View *count = view_number(node->cx, x->type, tap_count(reaches, x->rank - 2));
+    node_give(node, build(node->builder, OPERANDS(pool(node, "average_pool", powers, reaches), count),
+                          "pow(mul(a, b), div(1, p))"));
+}
+
+/* The position of each element in the flat `x`, whose spatial axes `storage_order` may reverse. */
+static const View *flat_positions(OnnxNode *node, const View *x)
+{
+    View stored = *x;
+    int64_t order[MAX_RANK];
+    for (int axis = 0; axis < x->rank; axis++) {
+        order[axis] = axis >= 2 && node_integer(node, "storage_order") ? x->rank + 1 - axis : axis;
+        stored.shape[axis] = x->shape[order[axis]];
+    }
+    const View *positions = view_range(node->cx, view_elements(x), 0);
+    return view_transpose(node->cx, view_reshape(node->builder, positions, x->rank, stored.shape), order);
+}
+
+/* Going through the taps backwards leaves the first that holds the maximum. Padding is NaN, which equals nothing. */
+static const View *find_maxima(OnnxNode *node, const View *x, const View *maxima, const Reach *reaches)
+{
+    const View *both[] = {x, flat_positions(node, x)}, *found = NULL;
+    int count = x->rank - 2;
+    for (int i = 0; i < 2 * count; i++)
+        both[i % 2] = onnx_pad_axis(node->builder, both[i % 2], 2 + i / 2, reaches[i / 2].before,
+                                    reaches[i / 2].after + reaches[i / 2].overhang, i % 2 ? "0" : "nan");
+    if (tap_count(reaches, count) > MOST_UNROLLED_TAPS)
+        cx_fail(node->cx, "its indices are supported only for windows of up to %d elements", MOST_UNROLLED_TAPS);
+    for (int64_t tap = node->cx->failed ? -1 : (int64_t)tap_count(reaches, count) - 1; tap >= 0; tap--) {
+        const View *under[] = {both[0], both[1]};
+        for (int64_t i = count - 1, rest = tap; i >= 0; rest = floor_div(rest, reaches[i--].taps))
+            for (int j = 0; j < 2; j++)
+                under[j] =
+                    view_slice(node->cx, under[j], 2 + (int)i, floor_mod(rest, reaches[i].taps) * reaches[i].dilation,
+                               reaches[i].output, reaches[i].stride);
+        found = found ? build(node->builder, OPERANDS(under[0], maxima, under[1], found), "where(equal(a, b), c, d)")
+                      : under[1];
+    }
+    return found ? found : x;
+}
+
+static void import_max_pool(OnnxNode *node)
+{
+    Type type = node->inputs.items[0]->type;
+    const View *x = build_cast(node->builder, node->inputs.items[0], type_bytes(type) == 1 ? TYPE_F32 : type);
+    Reach reaches[MOST_SPATIAL_AXES] = {0};
+    if (!read_pool(node, reaches))
+        return;
+    const View *maxima = pool(node, "max_pool", x, reaches);
+    node_give(node, build_cast(node->builder, maxima, type));
+    if (node->result_count > 1)
+        node_give(node, find_maxima(node, x, maxima, reaches));
+}
+
+static void import_global_pool(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    bool is_lp = !strcmp(node->op->name, "GlobalLpPool");
+    x = is_lp ? build(node->builder, OPERANDS(x), "pow(abs(a), p)") : x;
+    x = build(node->builder, OPERANDS(x), "%s(a, axes=%s, keep_dims=true)", node->op->recipe,
+              axes_text(node->cx, 2, x->rank));
+    node_give(node, is_lp ? build(node->builder, OPERANDS(x), "pow(a, div(1, p))") : x);
+}
+
+/* The window runs along the channels. */
+static void import_lrn(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    int64_t size;
+    node_sizes(node, "size", 1, 1, 1, &size);
+    if (!node_require_rank(node, x, 3, MAX_RANK))
+        return;
+    const View *squares = view_merge(node->builder, build(node->builder, node->inputs, "square(a)"), 2, x->rank);
+    squares = view_new_axis(node->cx, onnx_pad_axis(node->builder, squares, 1, (size - 1) / 2, size / 2, "0"), 1);
+    const View *means = build(node->builder, OPERANDS(squares), "average_pool(a, window=[1, %" PRId64 "])", size);
+    node_give(node, build(node->builder, OPERANDS(x, view_reshape(node->builder, means, x->rank, x->shape)),
+                          "div(a, pow(add(bias, mul(alpha, b)), beta))"));
+}
+
+const OnnxOperator onnx_pool_operators[] = {
+    {"AveragePool", "x", WINDOW "ceil_mode=0 count_include_pad=0", import_average_pool, NULL},
+    {"GlobalAveragePool", "x", "", import_global_pool, "mean"},
+    {"GlobalLpPool", "x", "p=2", import_global_pool, "reduce_sum"},
+    {"GlobalMaxPool", "x", "", import_global_pool, "reduce_max"},
+    {"LpPool", "x", WINDOW "ceil_mode=0 p=2", import_lp_pool, NULL},
+    {"LRN", "x", "alpha=0.0001 beta=0.75 bias=1 size", import_lrn, NULL},
+    {"MaxPool", "x", WINDOW "ceil_mode=0 storage_order=0", import_max_pool, NULL},
+    {0},
+};

@@ -1,0 +1,282 @@
+/* ONNX's quantised operators, as it defines them: conversions around float operators. Its integer tensors are plain,
+ * and only a conversion says what they stand for. integer_layers.c then finds the integer kernels. */
+#include "import/onnx/onnx.h"
+
+#include "base/arena.h"
+
+#include <math.h>
+#include <string.h>
+
+/* As the node has them. `zero` may be NULL. */
+typedef struct Encoding {
+    const View *scale, *zero;
+    int64_t axis, block_size;
+} Encoding;
+
+/* Makes a scale or a zero point broadcast with `x`. */
+static const View *spread_over(Builder *builder, const View *part, const View *x, Encoding encoding)
+{
+    Context *cx = builder->cx;
+    if (view_elements(part) == 1)
+        return view_reshape(builder, part, 0, NULL);
+    int axis = view_axis(cx, x, encoding.axis);
+    if (encoding.block_size > 0) {
+        const View *size = view_number(cx, TYPE_I64, (double)encoding.block_size);
+        return build(builder, OPERANDS(part, view_range(cx, x->shape[axis], 0), size), "gather(a, div(b, c), axis=%d)",
+                     axis);
+    }
+    if (part->rank == 1 && part->shape[0] != x->shape[axis])
+        cx_fail(cx, "`%s` is %s, which does not suit axis %d of %s", part->base->name, view_type_text(cx, part), axis,
+                view_type_text(cx, x));
+    for (int after = part->rank == 1 ? x->rank - 1 - axis : 0; after > 0; after--)
+        part = view_new_axis(cx, part, 1);
+    return part;
+}
+
+/* Its count is 0 unless they are bytes with usable scales that are known when building: one, or one along the axis. */
+static Quantization known_quantization(Context *cx, const View *x, Type type, Encoding encoding)
+{
+    const View *scale = encoding.scale, *zero = encoding.zero;
+    int64_t count = view_elements(scale);
+    int axis = count == 1 ? 0 : view_axis(cx, x, encoding.axis);
+    if ((type != TYPE_I8 && type != TYPE_U8) || scale->type != TYPE_F32 || !view_is_constant(scale) ||
+        (count > 1 && (encoding.block_size || scale->rank > 1 || count != x->shape[axis] || count > INT32_MAX)) ||
+        (zero && (!view_is_constant(zero) || view_elements(zero) != count || zero->type != type)))
+        return (Quantization){0};
+    float *scales = cx_try_array(cx, float, count);
+    int64_t *zero_points = cx_try_array(cx, int64_t, count);
+    for (int64_t i = 0; i < count && scales && zero_points; i++) {
+        scales[i] = (float)view_real(scale, i);
+        zero_points[i] = zero ? view_element(zero, i).integer : 0;
+        if (!(scales[i] > 0 && isfinite(scales[i])))
+            return (Quantization){0};
+    }
+    return cx->failed ? (Quantization){0} : (Quantization){(int)count, axis, scales, zero_points, 0};
+}
+
+/* An elementwise call that leaves the layout as it is. */
+static const View *convert(Builder *builder, const View *x, const char *call, Type type, Quantization quantization)
+{
+    Context *cx = builder->cx;
+    if (view_elements(x) != tensor_elements(x->base))
+        x = view_of(cx, view_tensor(builder, x));
+    View *result = cx_copy(cx, x, sizeof *x);
+    Tensor declared = {.name = builder->name, .type = type, .quantization = quantization};
+    result->base = build_layer(builder, call, (TensorList){(Tensor *[]){x->base}, 1, 0}, &declared);
+    result->type = type;
+    return cx->failed ? view_poison(cx) : result;
+}
+
+static const View *dequantize_constant(Context *cx, const Tensor *x, Quantization quantization)
+{
+    int64_t count = x ? tensor_elements(x) : 0, run = 1;
+    float *values = x ? cx_alloc_data(cx, sizeof *values * (size_t)count) : NULL;
+    if (!values)
+        return view_poison(cx);
+    for (int axis = quantization.axis + 1; axis < x->rank; axis++)
+        run *= x->shape[axis];
+    for (int64_t i = 0; i < count; i++) {
+        int64_t channel = i / run % quantization.count;
+        values[i] = (float)(scalar_load(x->type, x->data, i).integer - quantization.zero_points[channel]) *
+                    quantization.scales[channel];
+    }
+    const View *result = view_constant(cx, TYPE_F32, x->rank, x->shape, values);
+    result->base->name = x->name;
+    return result;
+}
+
+static const View *centred_as(Builder *builder, const View *x, Encoding encoding, Type type)
+{
+    x = build_cast(builder, x, type);
+    if (!encoding.zero)
+        return x;
+    return build(builder, OPERANDS(x, build_cast(builder, spread_over(builder, encoding.zero, x, encoding), type)),
+                 "sub(a, b)");
+}
+
+static const View *dequantize(OnnxNode *node, const View *x, Encoding encoding)
+{
+    Builder *builder = node->builder;
+    Quantization known = known_quantization(node->cx, x, x->type, encoding);
+    if (!type_is_integer(x->type))
+        cx_fail(node->cx, "`%s` is %s, but it must hold integers", x->base->name, type_name(x->type));
+    if (known.count && view_is_constant(x)) {
+        vec_push(node->cx, &node->importer->constant_scales, known);
+        return dequantize_constant(node->cx, view_tensor(builder, x), known);
+    }
+    if (known.count == 1)
+        return convert(builder, build_relabelled(builder, x, known), "dequantize()", TYPE_F32, (Quantization){0});
+    const View *steps = centred_as(builder, x, encoding, encoding.scale->type);
+    return build(builder, OPERANDS(steps, spread_over(builder, encoding.scale, x, encoding)), "mul(a, b)");
+}
+
+/* Bytes become i8 first, so that the layers between conversions have the one type that every target multiplies. */
+static const View *quantize(OnnxNode *node, const View *x, Encoding encoding, Type type)
+{
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    Quantization known = known_quantization(cx, x, type, encoding), as_signed = known;
+    if (!type_is_integer(type) || type_bytes(type) > 2) {
+        cx_fail(cx, "its result must be 8-bit or 16-bit integers, not %s", type_name(type));
+        return view_poison(cx);
+    }
+    x = build_cast(builder, x, encoding.scale->type);
+    if (known.count == 1) {
+        int64_t zero_point = known.zero_points[0] - type_min(type) + INT8_MIN;
+        as_signed.zero_points = cx_copy(cx, &zero_point, sizeof zero_point);
+        x = convert(builder, x, "quantize(ties=even)", TYPE_I8, as_signed);
+        return build_relabelled(builder, type == TYPE_I8 ? x : convert(builder, x, "quantize()", type, known),
+                                (Quantization){0});
+    }
+    const View *zero = encoding.zero ? spread_over(builder, encoding.zero, x, encoding) : view_number(cx, type, 0);
+    return build(builder,
+                 OPERANDS(x, spread_over(builder, encoding.scale, x, encoding), build_cast(builder, zero, x->type)),
+                 "cast(clip(add(rint(div(a, b)), c), %" PRId64 ", %" PRId64 "), to=%s)", type_min(type), type_max(type),
+                 type_name(type));
+}
+
+static Encoding encoding_of(const OnnxNode *node, const char *name, int64_t axis)
+{
+    return (Encoding){node_input(node, cx_format(node->cx, "%s_scale", name)),
+                      node_input(node, cx_format(node->cx, "%s_zero_point", name)), axis, 0};
+}
+
+static Encoding conversion_encoding(const OnnxNode *node)
+{
+    return (Encoding){node->inputs.items[1], node->inputs.items[2], node_integer(node, "axis"),
+                      node_integer(node, "block_size")};
+}
+
+static void import_quantize(OnnxNode *node)
+{
+    Encoding encoding = conversion_encoding(node);
+    int64_t code = node_integer(node, "output_dtype");
+    Type type = encoding.zero ? encoding.zero->type : code ? onnx_type(node->cx, code) : TYPE_U8;
+    node_give(node, quantize(node, node->inputs.items[0], encoding, type));
+}
+
+static void import_dequantize(OnnxNode *node)
+{
+    const View *y = dequantize(node, node->inputs.items[0], conversion_encoding(node));
+    int64_t code = node_integer(node, "output_dtype");
+    node_give(node, code ? build_cast(node->builder, y, onnx_type(node->cx, code)) : y);
+}
+
+static void import_dynamic_quantize(OnnxNode *node)
+{
+    Builder *builder = node->builder;
+    const View *least = build(builder, node->inputs, "minimum(reduce_min(a), 0)");
+    const View *span = build(builder, OPERANDS(node->inputs.items[0], least), "sub(maximum(reduce_max(a), 0), b)");
+    const View *scale = build(builder, OPERANDS(span), "where(equal(a, 0), 1, div(a, 255))");
+    const View *zero = build(builder, OPERANDS(least, scale), "cast(rint(clip(div(neg(a), b), 0, 255)), to=u8)");
+    node_give(node, quantize(node, node->inputs.items[0], (Encoding){scale, zero, 0, 0}, TYPE_U8));
+    node_give(node, scale);
+    node_give(node, zero);
+}
+
+/* The plain operator that the row names, with the node's attributes. */
+static OnnxNode plain_node(const OnnxNode *node)
+{
+    OnnxNode plain = *node;
+    OnnxOperatorList operators = onnx_operators(node->cx);
+    vec_each (op, operators)
+        plain.op = strcmp((*op)->name, node->op->recipe) ? plain.op : *op;
+    plain.inputs = (ViewList){0};
+    plain.results = (OnnxValueList){0};
+    plain.result_count = plain.output_count = 1;
+    return plain;
+}
+
+static const View *run_plain(OnnxNode *plain)
+{
+    if (!plain->cx->failed)
+        node_import(plain);
+    return plain->cx->failed ? view_poison(plain->cx) : plain->results.items[0].view;
+}
+
+/* Where the factors of a product may have a scale for each channel. */
+static int64_t channel_axis(const OnnxNode *node, bool is_weights)
+{
+    if (!strcmp(node->op->recipe, "Conv"))
+        return !is_weights;
+    return is_weights && !(node_has(node, "transB") && node_integer(node, "transB")) ? -1 : -2;
+}
+
+static void give_quantized(OnnxNode *node, const View *y, Type fallback)
+{
+    Encoding encoding = encoding_of(node, "y", 1);
+    node_give(node, encoding.scale ? quantize(node, y, encoding, encoding.zero ? encoding.zero->type : fallback) : y);
+}
+
+static void import_linear(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    OnnxNode plain = plain_node(node);
+    Encoding encodings[] = {encoding_of(node, "a", channel_axis(node, false)),
+                            encoding_of(node, "b", channel_axis(node, true))};
+    for (int i = 0; i < 2 && encodings[i].scale; i++)
+        vec_push(cx, &plain.inputs, dequantize(node, node_input(node, i ? "b" : "a"), encodings[i]));
+    if (node_input(node, "bias")) {
+        const View *scale = build(node->builder, OPERANDS(encodings[0].scale, encodings[1].scale), "mul(a, b)");
+        if (node_has(node, "alpha") && node_real(node, "alpha") != 1)
+            scale = build(node->builder, OPERANDS(scale), "mul(a, alpha)");
+        vec_push(cx, &plain.inputs, dequantize(node, node_input(node, "bias"), (Encoding){scale, NULL, -1, 0}));
+    }
+    if (node_has(node, "channels_last") && node_integer(node, "channels_last"))
+        cx_fail(cx, "its attribute channels_last=1 is not supported");
+    OnnxScope scope = {.opset = node_has(node, "opset") ? node_integer(node, "opset") : node->scope->opset};
+    plain.scope = &scope;
+    give_quantized(node, run_plain(&plain), node->inputs.items[0]->type);
+}
+
+static void import_linear_concat(OnnxNode *node)
+{
+    OnnxNode plain = plain_node(node);
+    const View *const *inputs = node->inputs.items;
+    if (node->inputs.count % 3 != 2)
+        cx_fail(node->cx, "each of its parts must have a scale and a zero point");
+    for (int i = 2; i < node->inputs.count && !node->cx->failed; i += 3)
+        vec_push(node->cx, &plain.inputs, dequantize(node, inputs[i], (Encoding){inputs[i + 1], inputs[i + 2], 1, 0}));
+    give_quantized(node, run_plain(&plain), TYPE_U8);
+}
+
+/* Convolutions take floats, and f64 holds every total exactly. */
+static void import_integer_product(OnnxNode *node)
+{
+    OnnxNode plain = plain_node(node);
+    Type type = strcmp(node->op->recipe, "Conv") ? TYPE_I32 : TYPE_F64;
+    for (int i = 0; i < 2; i++)
+        vec_push(node->cx, &plain.inputs,
+                 centred_as(node->builder, node->inputs.items[i],
+                            encoding_of(node, i ? "b" : "a", channel_axis(node, i)), type));
+    node_give(node, build_cast(node->builder, run_plain(&plain), TYPE_I32));
+}
+
+#define A "a a_scale a_zero_point? "
+#define B "b b_scale b_zero_point? "
+#define Y "y_scale y_zero_point? "
+#define INTEGERS "a b a_zero_point? b_zero_point?"
+#define CONVERSION "axis=1 block_size=0 output_dtype=0"
+
+const OnnxOperator onnx_quantized_operators[] = {
+    {"ConvInteger", INTEGERS, WINDOW "group", import_integer_product, "Conv"},
+    {"DequantizeLinear", "x scale zero_point?", CONVERSION, import_dequantize, NULL},
+    {"DynamicQuantizeLinear", "x", "", import_dynamic_quantize, NULL},
+    {"MatMulInteger", INTEGERS, "", import_integer_product, "MatMul"},
+    {"QLinearConv", A B Y "bias?", WINDOW "group", import_linear, "Conv"},
+    {"QLinearMatMul", A B Y, "", import_linear, "MatMul"},
+    {"QuantizeLinear", "x scale zero_point?", CONVERSION " saturate", import_quantize, NULL},
+    {"com.microsoft.DequantizeLinear", "x scale zero_point?", CONVERSION, import_dequantize, NULL},
+    {"com.microsoft.QGemm", A B "bias? y_scale? y_zero_point?", "alpha=1 transA transB", import_linear, "Gemm"},
+    {"com.microsoft.QLinearAdd", A B Y, "", import_linear, "Add"},
+    {"com.microsoft.QLinearAveragePool", A Y, WINDOW "ceil_mode count_include_pad channels_last", import_linear,
+     "AveragePool"},
+    {"com.microsoft.QLinearConcat", Y "parts*", "axis", import_linear_concat, "Concat"},
+    {"com.microsoft.QLinearGlobalAveragePool", A Y, "channels_last", import_linear, "GlobalAveragePool"},
+    {"com.microsoft.QLinearLeakyRelu", A Y, "alpha", import_linear, "LeakyRelu"},
+    {"com.microsoft.QLinearMul", A B Y, "", import_linear, "Mul"},
+    {"com.microsoft.QLinearSigmoid", A Y, "", import_linear, "Sigmoid"},
+    {"com.microsoft.QLinearSoftmax", A Y, "axis opset", import_linear, "Softmax"},
+    {"com.microsoft.QuantizeLinear", "x scale zero_point?", CONVERSION, import_quantize, NULL},
+    {0},
+};

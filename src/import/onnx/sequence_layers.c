@@ -1,0 +1,267 @@
+/* ONNX's layers over sequences: recurrent ones and attention. */
+#include "import/onnx/onnx.h"
+
+#include <math.h>
+#include <string.h>
+
+/* `parameters` is how many of `alpha` and `beta` a function takes. */
+static const struct {
+    const char *name, *callee;
+    int parameters;
+    double defaults[2];
+} functions[] = {
+    {"Relu", "relu", 0, {0}},         {"Tanh", "tanh", 0, {0}},
+    {"Sigmoid", "sigmoid", 0, {0}},   {"Softsign", "softsign", 0, {0}},
+    {"Softplus", "softplus", 0, {0}}, {"LeakyRelu", "prelu", 1, {0.01}},
+    {"Elu", "elu", 1, {1}},           {"HardSigmoid", "hard_sigmoid", 2, {0.2, 0.5}},
+};
+
+/* `used` counts the entries of the two lists that earlier functions took. */
+static const char *function_text(OnnxNode *node, ProtobufCBinaryData spelt, int64_t *used)
+{
+    Context *cx = node->cx;
+    const char *name = printable_name(cx, cx_substring(cx, spelt.len ? (const char *)spelt.data : "", spelt.len));
+    for (int row = 0; row < COUNT_OF(functions); row++) {
+        if (strcmp(functions[row].name, name) != 0)
+            continue;
+        const char *text = functions[row].callee;
+        for (int i = 0; i < functions[row].parameters; i++) {
+            const View *list = node_numbers(node, i ? "activation_beta" : "activation_alpha");
+            double value =
+                list && used[i] < view_elements(list) ? view_real(list, used[i]++) : functions[row].defaults[i];
+            text = cx_format(cx, "%s, %s", text, text_of_real(cx, value, true));
+        }
+        return functions[row].parameters ? cx_format(cx, "[%s]", text) : text;
+    }
+    cx_fail(cx, "its activation %s is not supported", name);
+    return "";
+}
+
+static const char *cell_attributes(OnnxNode *node, int direction, int directions)
+{
+    Context *cx = node->cx;
+    const Onnx__Attribute *listed = node_attribute(node, "activations");
+    Text text = {.cx = cx};
+    NameList chosen = {0};
+    int64_t used[2] = {0};
+    for (size_t i = 0; listed && i < listed->n_texts; i++) {
+        const char *function = function_text(node, listed->texts[i], used);
+        if (i * (size_t)directions / listed->n_texts == (size_t)direction)
+            vec_push(cx, &chosen, function);
+    }
+    if (chosen.count > 1 && !strcmp(node->op->name, "RNN")) /* its default list has two, even for one direction */
+        chosen.count = 1;
+    if (chosen.count)
+        text_printf(&text, ", functions=[%s]", text_join(cx, chosen, ", "));
+    if (node_has(node, "clip"))
+        text_printf(&text, ", clip=%s", text_of_real(cx, node_real(node, "clip"), true));
+    if (node_has(node, "linear_before_reset") && node_integer(node, "linear_before_reset"))
+        text_add(&text, ", reset_after=true");
+    if (node_has(node, "input_forget") && node_integer(node, "input_forget"))
+        text_add(&text, ", coupled=true");
+    return text_string(&text);
+}
+
+/* With layout=1 the batch comes first. */
+static const View *steps_first(OnnxNode *node, const View *x)
+{
+    return node_integer(node, "layout") ? view_move_axis(node->cx, x, 0, 1) : x;
+}
+
+static const View *initial_state(OnnxNode *node, int direction, int64_t batch, int64_t hidden)
+{
+    Context *cx = node->cx;
+    ViewList states = {0};
+    for (int i = 0; i < 1 + !strcmp(node->op->name, "LSTM"); i++) {
+        const View *given = node_input(node, i ? "initial_c" : "initial_h");
+        given = given ? view_index(cx, steps_first(node, given), 0, direction)
+                      : view_number(cx, node->inputs.items[0]->type, 0);
+        vec_push(cx, &states, view_broadcast(cx, given, 3, (int64_t[]){1, batch, hidden}));
+    }
+    return build_concat(node->builder, states, 0);
+}
+
+/* The two biases add up, except for a GRU's last recurrent one, which the reset gate may scale. That is `*extra`. */
+static const View *input_share(OnnxNode *node, const View *x, int direction, const View **extra)
+{
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    const View *w = view_index(cx, node->inputs.items[1], 0, direction), *both = node_input(node, "bias"), *bias = NULL;
+    *extra = node_input(node, "peepholes") ? view_index(cx, node_input(node, "peepholes"), 0, direction) : NULL;
+    if (both) {
+        int64_t count = w->shape[0], apart = strcmp(node->op->name, "GRU") ? 0 : count / 3;
+        both = view_index(cx, both, 0, direction);
+        if (apart)
+            *extra = view_slice(cx, both, 0, 2 * count - apart, apart, 1);
+        bias = build(builder,
+                     OPERANDS(view_slice(cx, both, 0, 0, count, 1), view_slice(cx, both, 0, count, count - apart, 1)),
+                     "add(a, pad(b, after=[%" PRId64 "]))", apart);
+    }
+    return build(builder, OPERANDS(x, w, bias), "dense(a, b, c, keep_dims=true)");
+}
+
+static void give_recurrent_results(OnnxNode *node, ViewList *parts)
+{
+    for (int i = 0; i < 3 && parts[i].count; i++) {
+        const View *joined = build_concat(node->builder, parts[i], i == 0);
+        node_give(node, node_integer(node, "layout") ? view_move_axis(node->cx, joined, -2, 0) : joined);
+    }
+}
+
+/* Going backwards, the steps past a sequence's length come first, and leave the state as it is. */
+static void import_recurrent(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    for (int i = 0; i < 3; i++)
+        node_require_rank(node, node->inputs.items[i], 3, 3);
+    const View *x = steps_first(node, node->inputs.items[0]), *lengths = node_input(node, "sequence_lens");
+    const View *running = lengths ? build(builder,
+                                          OPERANDS(view_range(cx, x->shape[0], 1),
+                                                   build_positions(builder, build_cast(builder, lengths, TYPE_I64))),
+                                          "less(a, checked(b, %lld))", (long long)x->shape[0] + 1)
+                                  : view_broadcast(cx, view_number(cx, TYPE_BOOL, 1), 2, x->shape);
+    int directions = 1 + node_text_is(node, "direction", "bidirectional");
+    ViewList parts[3] = {0}; /* of the three results */
+    for (int direction = 0; direction < directions; direction++) {
+        bool reverses = direction || node_text_is(node, "direction", "reverse");
+        const View *w = view_index(cx, node->inputs.items[2], 0, direction), *extra;
+        const View *gates = input_share(node, reverses ? view_reverse(cx, x, 0) : x, direction, &extra);
+        const View *states =
+            build(builder,
+                  OPERANDS(gates, w, initial_state(node, direction, x->shape[1], w->shape[1]),
+                           reverses ? view_reverse(cx, running, 0) : running, extra),
+                  "%s(a, b, c, d, e%s)", node->op->recipe, cell_attributes(node, direction, directions));
+        const View *y = view_slice(cx, reverses ? view_reverse(cx, states, 0) : states, 1, 0, 1, 1);
+        if (lengths)
+            y = build(builder, OPERANDS(view_new_axis(cx, view_new_axis(cx, running, 1), 3), y), "where(a, b, 0)");
+        vec_push(cx, &parts[0], y);
+        for (int i = 0; i < states->shape[1] && !cx->failed; i++)
+            vec_push(cx, &parts[1 + i], view_slice(cx, view_index(cx, states, 0, x->shape[0] - 1), 0, i, 1, 1));
+    }
+    give_recurrent_results(node, parts);
+}
+
+/* [batch, heads, length, width], from that or from [batch, length, heads * width]. */
+static const View *by_heads(OnnxNode *node, const View *x, const char *attribute)
+{
+    if (!node_require_rank(node, x, 3, 4) || x->rank == 4)
+        return x;
+    int64_t heads;
+    node_sizes(node, attribute, 1, 1, 1, &heads);
+    return view_move_axis(
+        node->cx, view_reshape(node->builder, x, 4, (int64_t[]){x->shape[0], x->shape[1], heads, x->shape[2] / heads}),
+        2, 1);
+}
+
+static const View *like_input(OnnxNode *node, const View *y)
+{
+    return node->inputs.items[0]->rank == 4 ? y : view_merge(node->builder, view_move_axis(node->cx, y, 1, 2), 2, 4);
+}
+
+/* The product for each head of `a`, where each head of `b` serves a group of those. */
+static const View *multiply_heads(Builder *builder, const View *a, const View *b)
+{
+    const int64_t *size = a->shape;
+    const View *groups =
+        view_reshape(builder, a, 4, (int64_t[]){size[0], b->shape[1], size[1] / b->shape[1] * size[2], size[3]});
+    return view_reshape(builder, onnx_matmul(builder, groups, b), 4,
+                        (int64_t[]){size[0], size[1], size[2], b->shape[3]});
+}
+
+/* From opset 24, a mask that is too short hides the keys that it lacks. */
+static const View *masked_scores(OnnxNode *node, const View *scores, int64_t past)
+{
+    Context *cx = node->cx;
+    const View *mask = node_input(node, "mask");
+    int64_t lacking = mask && mask->rank ? scores->shape[3] - mask->shape[mask->rank - 1] : 0;
+    if (lacking > 0 && node->scope->opset >= 24)
+        mask = build(node->builder, OPERANDS(mask), "pad(a, %s, axes=[-1], after=[%" PRId64 "])",
+                     mask->type == TYPE_BOOL ? "0" : "-inf", lacking);
+    if (mask)
+        scores = build(node->builder, OPERANDS(scores, mask), "%s",
+                       mask->type == TYPE_BOOL ? "where(b, a, -inf)" : "add(a, b)");
+    if (node_integer(node, "is_causal"))
+        scores = build(node->builder,
+                       OPERANDS(scores, view_range(cx, scores->shape[3], 0), view_range(cx, scores->shape[2], 1)),
+                       "where(less_equal(b, add(c, %" PRId64 ")), a, -inf)", past);
+    return scores;
+}
+
+/* A row whose every key is masked gives zeros. */
+static void import_attention(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    const View *query = by_heads(node, node->inputs.items[0], "q_num_heads"), *memory[2], *stages[4];
+    for (int i = 0; i < 2; i++) {
+        const View *past = node_input(node, i ? "past_value" : "past_key");
+        memory[i] = by_heads(node, node->inputs.items[1 + i], "kv_num_heads");
+        memory[i] = past ? build_concat(builder, OPERANDS(past, memory[i]), 2) : memory[i];
+    }
+    double scale = node_has(node, "scale") ? node_real(node, "scale") : 1 / sqrt((double)query->shape[3]);
+    stages[0] = build(builder,
+                      OPERANDS(multiply_heads(builder, query, view_move_axis(cx, memory[0], 2, 3)),
+                               view_number(cx, query->type, scale)),
+                      "mul(a, b)");
+    stages[1] = node_real(node, "softcap") > 0
+                    ? build(builder, OPERANDS(stages[0]), "mul(tanh(div(a, softcap)), softcap)")
+                    : stages[0];
+    stages[2] =
+        masked_scores(node, stages[1], node_input(node, "past_key") ? node_input(node, "past_key")->shape[2] : 0);
+    stages[3] = build(builder, OPERANDS(stages[2]), "softmax(a)");
+    if (node_input(node, "mask"))
+        stages[3] = build(builder, OPERANDS(stages[3], stages[2]),
+                          "where(equal(reduce_max(b, axes=[3], keep_dims=true), -inf), 0, a)");
+    node_give(node, like_input(node, multiply_heads(builder, stages[3], memory[1])));
+    node_give(node, memory[0]);
+    node_give(node, memory[1]);
+    node_give(node, stages[node_text(node, "qk_matmul_output_mode")[0] - '0']);
+}
+
+static void import_rotary(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    const View *x = by_heads(node, node->inputs.items[0], "num_heads"), *positions = node_input(node, "position_ids"),
+               *turns[2], *pairs[2];
+    int64_t width =
+        node_integer(node, "rotary_embedding_dim") > 0 ? node_integer(node, "rotary_embedding_dim") : x->shape[3];
+    bool interleaves = node_integer(node, "interleaved");
+    for (int i = 0; i < 2; i++) {
+        turns[i] = node->inputs.items[1 + i];
+        turns[i] = view_new_axis(
+            cx,
+            positions ? build(builder, OPERANDS(turns[i], build_positions(builder, positions)), "gather(a, b, axis=0)")
+                      : turns[i],
+            1);
+        pairs[i] = view_slice(cx, x, 3, interleaves ? i : i * (width / 2), width / 2, 1 + interleaves);
+    }
+    ViewList turned = {0};
+    for (int i = 0; i < 2; i++)
+        vec_push(cx, &turned,
+                 view_new_axis(cx,
+                               build(builder, OPERANDS(pairs[i], pairs[!i], turns[0], turns[1]),
+                                     "%s(mul(a, c), mul(b, d))", i ? "add" : "sub"),
+                               3 + interleaves));
+    const View *y = view_merge(builder, build_concat(builder, turned, 3 + interleaves), 3, 5);
+    node_give(
+        node,
+        like_input(node, build_concat(builder, OPERANDS(y, view_slice(cx, x, 3, width, x->shape[3] - width, 1)), 3)));
+}
+
+#define RECURRENT_INPUTS "x w r bias? sequence_lens? initial_h?"
+#define RECURRENT \
+    "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size layout=0"
+
+const OnnxOperator onnx_sequence_layer_operators[] = {
+    {"Attention", "query key value mask? past_key? past_value?",
+     "is_causal=0 kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap=0 softmax_precision",
+     import_attention, NULL},
+    {"GRU", RECURRENT_INPUTS, RECURRENT " linear_before_reset", import_recurrent, "gru"},
+    {"LSTM", RECURRENT_INPUTS " initial_c? peepholes?", RECURRENT " input_forget", import_recurrent, "lstm"},
+    {"RNN", RECURRENT_INPUTS, RECURRENT, import_recurrent, "rnn"},
+    {"RotaryEmbedding", "x cos sin position_ids?", "interleaved=0 num_heads rotary_embedding_dim=0", import_rotary,
+     NULL},
+    {0},
+};

@@ -1,0 +1,93 @@
+#include "import/onnx/window.h"
+
+#include "ir/linear.h"
+
+#include <string.h>
+
+int64_t reach_span(const Reach *reach)
+{
+    return (reach->taps - 1) * reach->dilation + 1;
+}
+
+void reach_share_padding(const OnnxNode *node, Reach *reach, int64_t total)
+{
+    int64_t half = total >= 0 ? total / 2 : (total - 1) / 2;
+    reach->before = node_text_is(node, "auto_pad", "SAME_UPPER") ? half : total - half;
+    reach->after = total - reach->before;
+}
+
+bool node_pads_to_same(const OnnxNode *node)
+{
+    return !strncmp(node_text(node, "auto_pad"), "SAME", 4);
+}
+
+bool reaches_read(OnnxNode *node, const View *x, const View *w, Reach *reaches)
+{
+    if (!node_require_rank(node, x, 3, 2 + MOST_SPATIAL_AXES) || (w && !node_require_rank(node, w, x->rank, x->rank)))
+        return false;
+    int count = x->rank - 2;
+    int64_t taps[MAX_RANK], strides[MAX_RANK], dilations[MAX_RANK], pads[MAX_RANK];
+    node_sizes(node, "kernel_shape", count, 1, 0, taps);
+    node_sizes(node, "strides", count, 1, 1, strides);
+    node_sizes(node, "dilations", count, 1, 1, dilations);
+    node_sizes(node, "pads", 2 * count, 0, 0, pads);
+    for (int i = 0; i < count; i++) {
+        if (w ? (taps[i] && taps[i] != w->shape[2 + i]) || w->shape[2 + i] > INT32_MAX : !taps[i])
+            return cx_fail(node->cx, "`kernel_shape` must give the size of the window");
+        if (x->shape[2 + i] > INT32_MAX)
+            return cx_fail(node->cx, "an axis of more than 2^31 elements is not supported here");
+        reaches[i] = (Reach){
+            x->shape[2 + i], w ? w->shape[2 + i] : taps[i], strides[i], dilations[i], pads[i], pads[count + i], 0, 0};
+    }
+    return !node->cx->failed;
+}
+
+/* The last window of `ceil_mode` must start before the padding at the end. */
+bool reaches_slide(OnnxNode *node, Reach *reaches, int count, bool rounds_up)
+{
+    for (Reach *reach = reaches; reach < reaches + count; reach++) {
+        int64_t same = (ceil_div(reach->input, reach->stride) - 1) * reach->stride + reach_span(reach) - reach->input;
+        if (node_pads_to_same(node))
+            reach_share_padding(node, reach, same > 0 ? same : 0);
+        int64_t room = reach->before + reach->input + reach->after - reach_span(reach);
+        if (room + (rounds_up ? reach->stride - 1 : 0) < 0)
+            return cx_fail(node->cx,
+                           "its window spans %" PRId64 " elements along axis %d, but the data has %" PRId64
+                           " with its padding",
+                           reach_span(reach), 2 + (int)(reach - reaches), reach->before + reach->input + reach->after);
+        reach->output = (rounds_up ? ceil_div : floor_div)(room, reach->stride) + 1;
+        if (rounds_up && (reach->output - 1) * reach->stride >= reach->before + reach->input)
+            reach->output--;
+        int64_t overhang = (reach->output - 1) * reach->stride - room;
+        reach->overhang = overhang > 0 ? overhang : 0;
+    }
+    return true;
+}
+
+const char *onnx_pair_text(Context *cx, int64_t first, int64_t second)
+{
+    return integers_text(cx, (int64_t[]){first, second}, 2);
+}
+
+const char *reaches_steps_text(Context *cx, const Reach *reaches)
+{
+    const char *stride = cx_format(cx, "stride=%s", onnx_pair_text(cx, reaches[0].stride, reaches[1].stride));
+    if (reaches[0].dilation == 1 && reaches[1].dilation == 1)
+        return stride;
+    return cx_format(cx, "%s, dilation=%s", stride, onnx_pair_text(cx, reaches[0].dilation, reaches[1].dilation));
+}
+
+const char *reaches_text(Context *cx, const Reach *reaches)
+{
+    int64_t sides[] = {reaches[0].before, reaches[1].before, reaches[0].after + reaches[0].overhang,
+                       reaches[1].after + reaches[1].overhang};
+    return cx_format(cx, "%s, padding=%s", reaches_steps_text(cx, reaches), integers_text(cx, sides, 4));
+}
+
+const View *onnx_pad_axis(Builder *builder, const View *x, int axis, int64_t before, int64_t after, const char *value)
+{
+    if (!before && !after)
+        return x;
+    return build(builder, OPERANDS(x), "pad(a, %s, axes=[%d], before=[%" PRId64 "], after=[%" PRId64 "])", value, axis,
+                 before, after);
+}

@@ -1,0 +1,166 @@
+/* TFLite's operators on images, and those with weights. */
+#include "import/tflite/operators.h"
+
+#include <math.h>
+#include <string.h>
+
+/* The schema has each width just before its height. */
+static const char *pair(const TfliteNode *node, const char *keyword, int width_field, int64_t fallback)
+{
+    int64_t sizes[] = {flat_integer(node->options, width_field + 1, TYPE_I32, fallback),
+                       flat_integer(node->options, width_field, TYPE_I32, fallback)};
+    return cx_format(node->cx, "%s=%s", keyword, integers_text(node->cx, sizes, 2));
+}
+
+static const char *joined(Context *cx, const char *first, const char *second)
+{
+    return cx_format(cx, "%s%s%s", first, *first && *second ? ", " : "", second);
+}
+
+static void give_layer(TfliteNode *node, ViewList operands, const char *attributes, int activation_field)
+{
+    if (operands.count > 1 && type_is_float(operands.items[0]->type) && operands.items[1]->base->quantization.count)
+        cx_fail(node->cx, "float data with quantised weights is not supported; quantise the model fully");
+    attributes = joined(node->cx, attributes, tflite_activation(node, activation_field));
+    tflite_give(node, tflite_call(node, operands, "%s(%s)", node->op->text, attributes));
+}
+
+/* Convolutions and pools all start with the padding and the strides. */
+static void give_window(TfliteNode *node, const char *more, int activation_field)
+{
+    const char *common = cx_format(node->cx, "%s, padding=%s", pair(node, "stride", 1, 0),
+                                   tflite_option(node, 0, TYPE_U8) ? "valid" : "same");
+    give_layer(node, node->inputs, joined(node->cx, more, common), activation_field);
+}
+
+static const char *dilation(const TfliteNode *node, int width_field)
+{
+    const char *text = pair(node, "dilation", width_field, 1);
+    return strcmp(text, "dilation=[1, 1]") ? text : "";
+}
+
+static void import_conv(TfliteNode *node)
+{
+    give_window(node, dilation(node, 4), 3);
+}
+
+/* The depth multiplier follows from the shapes, and TFLite too takes it from there. */
+static void import_depthwise(TfliteNode *node)
+{
+    give_window(node, dilation(node, 5), 4);
+}
+
+static void import_pool(TfliteNode *node)
+{
+    give_window(node, pair(node, "window", 3, 0), 5);
+}
+
+static void import_dense(TfliteNode *node)
+{
+    if (tflite_option(node, 1, TYPE_U8))
+        cx_fail(node->cx, "shuffled weights are not supported");
+    give_layer(node, node->inputs, tflite_option(node, 2, TYPE_U8) ? "keep_dims=true" : "", 0);
+}
+
+/* The result loses what a convolution from its size would have padded. */
+static void import_transposed_conv(TfliteNode *node)
+{
+    Context *cx = node->cx;
+    const View *const *inputs = node->inputs.items;
+    ShortList shape = tflite_list_of(node, 0, "result's shape", 4);
+    int64_t crop[2] = {0};
+    for (int i = 0; i < 2; i++) {
+        int64_t stride = tflite_option(node, 2 - i, TYPE_I32), size = shape.items[1 + i];
+        if (stride < 1 || size < 1 || tflite_option(node, 0, TYPE_U8))
+            continue;
+        int64_t excess = (size - 1) / stride * stride + inputs[1]->shape[1 + i] - size;
+        crop[i] = excess > 0 ? excess / 2 : 0;
+    }
+    ViewList operands = OPERANDS(inputs[2], inputs[1], vec_last(node->inputs));
+    operands.count = node->inputs.count - 1;
+    give_layer(node, operands,
+               cx_format(cx, "%s, crop=%s, size=%s", pair(node, "stride", 1, 0), integers_text(cx, crop, 2),
+                         integers_text(cx, shape.items + 1, 2)),
+               3);
+}
+
+static void import_matmul(TfliteNode *node)
+{
+    Context *cx = node->cx;
+    const View *a = node->inputs.items[0], *b = node->inputs.items[1];
+    bool turns_a = tflite_option(node, 0, TYPE_U8), turns_b = tflite_option(node, 1, TYPE_U8);
+    if (b->base->data && b->rank == 2 && a->type != TYPE_I16 && !turns_a && a->rank >= 2)
+        tflite_give(node,
+                    tflite_call(node, OPERANDS(a, turns_b ? b : view_move_axis(cx, b, 0, 1)), "dense(keep_dims=true)"));
+    else
+        tflite_give(node, tflite_call(node, node->inputs, "matmul(transpose_a=%s, transpose_b=%s)",
+                                      tflite_flag(node, 0), tflite_flag(node, 1)));
+}
+
+static ShortList resized_shape(const TfliteNode *node)
+{
+    enum { LARGEST_SIZE = 1 << 20 };
+    const View *x = node->inputs.items[0];
+    ShortList size = tflite_list_of(node, 1, "size", 2);
+    if (x->rank != 4)
+        cx_fail(node->cx, "`%s` is %s, but it must have 4 axes", x->base->name, view_type_text(node->cx, x));
+    for (int i = 0; i < 2; i++)
+        if (size.items[i] < 1 || size.items[i] > LARGEST_SIZE)
+            cx_fail(node->cx, "its height and width must be from 1 to 2^20");
+    return size;
+}
+
+static void import_bilinear(TfliteNode *node)
+{
+    const View *x = node->inputs.items[0];
+    ShortList size = resized_shape(node);
+    bool aligns = tflite_option(node, 2, TYPE_U8), centres = tflite_option(node, 3, TYPE_U8);
+    const char *grid = aligns ? "align_corners" : centres ? "half_pixel" : "asymmetric";
+    if (aligns && centres)
+        cx_fail(node->cx, "it cannot have both align_corners and half_pixel_centers");
+    for (int i = 0; i < 2 && type_is_float(x->type); i++)
+        if (size.items[i] != x->shape[1 + i])
+            x = build(node->builder, OPERANDS(x), "resize(a, axis=%d, size=%" PRId64 ", filter=linear, grid=%s)", 1 + i,
+                      size.items[i], size.items[i] == 1 && aligns ? "asymmetric" : grid);
+    if (!type_is_float(x->type))
+        x = view_of(node->cx, build_layer(node->builder,
+                                          cx_format(node->cx, "bilinear(size=%s, grid=%s)",
+                                                    integers_text(node->cx, size.items, 2), grid),
+                                          (TensorList){(Tensor *[]){x->base}, 1, 0}, NULL));
+    tflite_give(node, x);
+}
+
+/* The positions are worked out in f32, as TFLite's are: a rounding error there picks another pixel. */
+static void import_nearest(TfliteNode *node)
+{
+    Context *cx = node->cx;
+    const View *x = node->inputs.items[0];
+    ShortList size = resized_shape(node);
+    bool aligns = tflite_option(node, 0, TYPE_U8);
+    float offset = tflite_option(node, 1, TYPE_U8) ? 0.5F : 0;
+    for (int axis = 2; axis >= 1 && !cx->failed; axis--) {
+        int64_t input = x->shape[axis], output = size.items[axis - 1], corners = aligns && output > 1;
+        float step = (float)(input - corners) / (float)(output - corners);
+        int32_t *positions = cx_alloc_data(cx, sizeof *positions * (size_t)output);
+        for (int64_t at = 0; positions && at < output; at++) {
+            float source = ((float)at + offset) * step;
+            positions[at] = (int32_t)fmin(aligns ? roundf(source) : floorf(source), fmin((double)input - 1, INT32_MAX));
+        }
+        x = build(node->builder, OPERANDS(x, view_constant(cx, TYPE_I32, 1, &output, positions)),
+                  "gather(a, b, axis=%d)", axis);
+    }
+    tflite_give(node, x);
+}
+
+const TfliteOperator tflite_layer_operators[] = {
+    {"AVERAGE_POOL_2D", 5, 1, 1, import_pool, "average_pool"},
+    {"BATCH_MATMUL", 101, 2, 2, import_matmul, NULL},
+    {"CONV_2D", 1, 2, 3, import_conv, "conv"},
+    {"DEPTHWISE_CONV_2D", 2, 2, 3, import_depthwise, "depthwise"},
+    {"FULLY_CONNECTED", 8, 2, 3, import_dense, "dense"},
+    {"MAX_POOL_2D", 5, 1, 1, import_pool, "max_pool"},
+    {"RESIZE_BILINEAR", 15, 2, 2, import_bilinear, NULL},
+    {"RESIZE_NEAREST_NEIGHBOR", 74, 2, 2, import_nearest, NULL},
+    {"TRANSPOSE_CONV", 49, 3, 4, import_transposed_conv, "conv_transpose"},
+    {0},
+};

@@ -1,0 +1,213 @@
+/* TFLite's elementwise operators and reductions. */
+#include "import/tflite/operators.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void import_call(TfliteNode *node)
+{
+    tflite_give(node, tflite_call(node, node->inputs, "%s()", node->op->text));
+}
+
+static void import_mirrored(TfliteNode *node)
+{
+    tflite_give(node,
+                tflite_call(node, OPERANDS(node->inputs.items[1], node->inputs.items[0]), "%s()", node->op->text));
+}
+
+static void import_recipe(TfliteNode *node)
+{
+    vec_each (input, node->inputs)
+        if ((*input)->base->quantization.count)
+            cx_fail(node->cx, "quantised data is not supported here");
+    tflite_give(node, build(node->builder, node->inputs, "%s", node->op->text));
+}
+
+static bool has_power_of_two_scale(const Tensor *tensor)
+{
+    if (tensor->type != TYPE_I16 || tensor->quantization.count != 1 || tensor->quantization.zero_points[0])
+        return false;
+    float exponent = log2f(tensor->quantization.scales[0]);
+    return fabsf(exponent - roundf(exponent)) < 1e-3F;
+}
+
+/* With the option pot_scale_int16, and such scales, an addend with finer steps is rounded to the result's first. */
+static void round_addends(TfliteNode *node)
+{
+    const Tensor *y = node->declared.items[0];
+    bool rounds = node->options.position && flat_integer(node->options, 1, TYPE_U8, 1) && has_power_of_two_scale(y);
+    vec_each (input, node->inputs)
+        rounds &= has_power_of_two_scale((*input)->base);
+    for (int i = 0; i < node->inputs.count && rounds; i++) {
+        const View *x = node->inputs.items[i];
+        int shift = (int)roundf(log2f(y->quantization.scales[0] / x->base->quantization.scales[0]));
+        if (shift < 0 || shift > 30)
+            continue;
+        x = build_relabelled(node->builder, x, (Quantization){0});
+        if (shift)
+            x = build(node->builder, OPERANDS(build_cast(node->builder, x, TYPE_I32)),
+                      "cast(shift_right(add(a, add(shift_right(a, 31), %d)), %d), to=i16)", 1 << (shift - 1), shift);
+        node->inputs.items[i] = build_relabelled(node->builder, x, y->quantization);
+    }
+}
+
+static void import_add(TfliteNode *node)
+{
+    const Tensor *a = node->inputs.items[0]->base;
+    round_addends(node);
+    if (type_is_float(a->type) || a->quantization.count)
+        tflite_give(node, tflite_call(node, node->inputs, "add(%s)", tflite_activation(node, 0)));
+    else
+        tflite_give(node, tflite_activate(node, tflite_call(node, node->inputs, "add()"), 0));
+}
+
+static void import_activated(TfliteNode *node)
+{
+    bool truncates = !strcmp(node->op->text, "div") && type_is_integer(node->inputs.items[0]->type);
+    const View *result = tflite_call(node, node->inputs, "%s()", truncates ? "div_trunc" : node->op->text);
+    tflite_give(node, tflite_activate(node, result, 0));
+}
+
+static void import_sub(TfliteNode *node)
+{
+    round_addends(node);
+    import_activated(node);
+}
+
+static void import_pow(TfliteNode *node)
+{
+    tflite_give(
+        node, tflite_call(node, node->inputs, type_is_float(node->inputs.items[0]->type) ? "pow()" : "integer_pow()"));
+}
+
+static void import_floor_division(TfliteNode *node)
+{
+    const View *quotient = tflite_call(node, node->inputs, "div()");
+    tflite_give(node, type_is_float(quotient->type) ? tflite_call(node, OPERANDS(quotient), "floor()") : quotient);
+}
+
+/* The row has the two limits. */
+static void import_clip(TfliteNode *node)
+{
+    char *rest;
+    double least = strtod(node->op->text, &rest);
+    tflite_give(node, tflite_clip(node, node->inputs.items[0], least, strtod(rest, NULL)));
+}
+
+static void import_leaky_relu(TfliteNode *node)
+{
+    const View *slope = view_number(node->cx, TYPE_F32, flat_float(node->options, 0));
+    tflite_give(node, tflite_call(node, OPERANDS(node->inputs.items[0], slope), "prelu()"));
+}
+
+static void import_gelu(TfliteNode *node)
+{
+    tflite_give(node, tflite_call(node, node->inputs, "%s()", tflite_option(node, 0, TYPE_U8) ? "gelu_tanh" : "gelu"));
+}
+
+/* Weights in float16 have been widened already. */
+static void import_dequantize(TfliteNode *node)
+{
+    const View *x = node->inputs.items[0];
+    tflite_give(node, x->type == TYPE_F32 && x->base->data ? x : tflite_call(node, node->inputs, "dequantize()"));
+}
+
+static void import_cast(TfliteNode *node)
+{
+    const View *x = build_relabelled(node->builder, node->inputs.items[0], (Quantization){0});
+    tflite_give(node, build_cast(node->builder, x, node->declared.items[0]->type));
+}
+
+static void import_softmax(TfliteNode *node)
+{
+    Context *cx = node->cx;
+    float beta = flat_float(node->options, 0);
+    const char *attribute = beta == 1 ? "" : cx_format(cx, "beta=%s", text_of_real(cx, beta, true));
+    tflite_give(node, tflite_call(node, node->inputs, "softmax(%s)", attribute));
+}
+
+static void import_reduction(TfliteNode *node)
+{
+    ShortList axes = tflite_list(node, 1, "axes");
+    tflite_give(node, tflite_call(node, OPERANDS(node->inputs.items[0]), "%s(axes=%s%s)", node->op->text,
+                                  integers_text(node->cx, axes.items, axes.count),
+                                  tflite_option(node, 0, TYPE_U8) ? ", keep_dims=true" : ""));
+}
+
+static void import_position(TfliteNode *node)
+{
+    tflite_give(node,
+                tflite_call(node, OPERANDS(node->inputs.items[0]), "%s(axis=%" PRId64 ", to=%s)", node->op->text,
+                            tflite_list_of(node, 1, "axis", 1).items[0], type_name(node->declared.items[0]->type)));
+}
+
+/* The older operator's condition may be a vector, which chooses whole rows. */
+static void import_select(TfliteNode *node)
+{
+    const View *const *inputs = node->inputs.items, *condition = inputs[0];
+    while (inputs[0]->rank == 1 && condition->rank < inputs[1]->rank && !node->cx->failed)
+        condition = view_new_axis(node->cx, condition, 1);
+    tflite_give(node, tflite_call(node, OPERANDS(condition, inputs[1], inputs[2]), "where()"));
+}
+
+const TfliteOperator tflite_math_operators[] = {
+    {"ABS", 0, 1, 1, import_call, "abs"},
+    {"ADD", 11, 2, 2, import_add, NULL},
+    {"ARG_MAX", 0, 2, 2, import_position, "arg_max"},
+    {"ARG_MIN", 0, 2, 2, import_position, "arg_min"},
+    {"CAST", 0, 1, 1, import_cast, NULL},
+    {"CEIL", 0, 1, 1, import_call, "ceil"},
+    {"COS", 0, 1, 1, import_call, "cos"},
+    {"DEQUANTIZE", 0, 1, 1, import_dequantize, NULL},
+    {"DIV", 29, 2, 2, import_activated, "div"},
+    {"ELU", 0, 1, 1, import_recipe, "elu(a, 1)"},
+    {"EQUAL", 0, 2, 2, import_call, "equal"},
+    {"EXP", 0, 1, 1, import_call, "exp"},
+    {"FLOOR", 0, 1, 1, import_call, "floor"},
+    {"FLOOR_DIV", 0, 2, 2, import_floor_division, NULL},
+    {"FLOOR_MOD", 0, 2, 2, import_call, "mod"},
+    {"GELU", 116, 1, 1, import_gelu, NULL},
+    {"GREATER", 0, 2, 2, import_mirrored, "less"},
+    {"GREATER_EQUAL", 0, 2, 2, import_mirrored, "less_equal"},
+    {"HARD_SWISH", 0, 1, 1, import_call, "hard_swish"},
+    {"L2_NORMALIZATION", 0, 1, 1, import_recipe,
+     "div(a, maximum(sqrt(reduce_sum(square(a), axes=[-1], keep_dims=true)), 1e-6))"},
+    {"LEAKY_RELU", 75, 1, 1, import_leaky_relu, NULL},
+    {"LESS", 0, 2, 2, import_call, "less"},
+    {"LESS_EQUAL", 0, 2, 2, import_call, "less_equal"},
+    {"LOG", 0, 1, 1, import_call, "log"},
+    {"LOGICAL_AND", 0, 2, 2, import_call, "logical_and"},
+    {"LOGICAL_NOT", 0, 1, 1, import_call, "logical_not"},
+    {"LOGICAL_OR", 0, 2, 2, import_call, "logical_or"},
+    {"LOGISTIC", 0, 1, 1, import_call, "sigmoid"},
+    {"MAXIMUM", 0, 2, 2, import_call, "maximum"},
+    {"MEAN", 27, 2, 2, import_reduction, "mean"},
+    {"MINIMUM", 0, 2, 2, import_call, "minimum"},
+    {"MUL", 21, 2, 2, import_activated, "mul"},
+    {"NEG", 0, 1, 1, import_call, "neg"},
+    {"NOT_EQUAL", 0, 2, 2, import_call, "not_equal"},
+    {"POW", 0, 2, 2, import_pow, NULL},
+    {"PRELU", 0, 2, 2, import_call, "prelu"},
+    {"QUANTIZE", 0, 1, 1, import_call, "quantize"},
+    {"REDUCE_MAX", 27, 2, 2, import_reduction, "reduce_max"},
+    {"REDUCE_MIN", 27, 2, 2, import_reduction, "reduce_min"},
+    {"REDUCE_PROD", 27, 2, 2, import_reduction, "reduce_product"},
+    {"RELU", 0, 1, 1, import_call, "relu"},
+    {"RELU6", 0, 1, 1, import_clip, "0 6"},
+    {"RELU_0_TO_1", 0, 1, 1, import_clip, "0 1"},
+    {"RELU_N1_TO_1", 0, 1, 1, import_clip, "-1 1"},
+    {"ROUND", 0, 1, 1, import_call, "rint"},
+    {"RSQRT", 0, 1, 1, import_call, "rsqrt"},
+    {"SELECT", 0, 3, 3, import_select, NULL},
+    {"SELECT_V2", 0, 3, 3, import_call, "where"},
+    {"SIN", 0, 1, 1, import_call, "sin"},
+    {"SOFTMAX", 9, 1, 1, import_softmax, NULL},
+    {"SQRT", 0, 1, 1, import_call, "sqrt"},
+    {"SQUARE", 0, 1, 1, import_call, "square"},
+    {"SQUARED_DIFFERENCE", 0, 2, 2, import_call, "squared_difference"},
+    {"SUB", 28, 2, 2, import_sub, "sub"},
+    {"SUM", 27, 2, 2, import_reduction, "reduce_sum"},
+    {"TANH", 0, 1, 1, import_call, "tanh"},
+    {0},
+};

@@ -1,0 +1,154 @@
+#include "import/tflite/operators.h"
+
+#include <math.h>
+#include <string.h>
+
+/* In the order of their codes. */
+static const char builtin_names[] =
+    "ADD AVERAGE_POOL_2D CONCATENATION CONV_2D DEPTHWISE_CONV_2D DEPTH_TO_SPACE DEQUANTIZE EMBEDDING_LOOKUP FLOOR "
+    "FULLY_CONNECTED HASHTABLE_LOOKUP L2_NORMALIZATION L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LOGISTIC "
+    "LSH_PROJECTION LSTM MAX_POOL_2D MUL RELU RELU_N1_TO_1 RELU6 RESHAPE RESIZE_BILINEAR RNN SOFTMAX SPACE_TO_DEPTH "
+    "SVDF TANH CONCAT_EMBEDDINGS SKIP_GRAM CALL CUSTOM EMBEDDING_LOOKUP_SPARSE PAD UNIDIRECTIONAL_SEQUENCE_RNN GATHER "
+    "BATCH_TO_SPACE_ND SPACE_TO_BATCH_ND TRANSPOSE MEAN SUB DIV SQUEEZE UNIDIRECTIONAL_SEQUENCE_LSTM STRIDED_SLICE "
+    "BIDIRECTIONAL_SEQUENCE_RNN EXP TOPK_V2 SPLIT LOG_SOFTMAX DELEGATE BIDIRECTIONAL_SEQUENCE_LSTM CAST PRELU MAXIMUM "
+    "ARG_MAX MINIMUM LESS NEG PADV2 GREATER GREATER_EQUAL LESS_EQUAL SELECT SLICE SIN TRANSPOSE_CONV SPARSE_TO_DENSE "
+    "TILE EXPAND_DIMS EQUAL NOT_EQUAL LOG SUM SQRT RSQRT SHAPE POW ARG_MIN FAKE_QUANT REDUCE_PROD REDUCE_MAX PACK "
+    "LOGICAL_OR ONE_HOT LOGICAL_AND LOGICAL_NOT UNPACK REDUCE_MIN FLOOR_DIV REDUCE_ANY SQUARE ZEROS_LIKE FILL "
+    "FLOOR_MOD RANGE RESIZE_NEAREST_NEIGHBOR LEAKY_RELU SQUARED_DIFFERENCE MIRROR_PAD ABS SPLIT_V UNIQUE CEIL "
+    "REVERSE_V2 ADD_N GATHER_ND COS WHERE RANK ELU REVERSE_SEQUENCE MATRIX_DIAG QUANTIZE MATRIX_SET_DIAG ROUND "
+    "HARD_SWISH IF WHILE NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 SCATTER_ND SELECT_V2 DENSIFY SEGMENT_SUM "
+    "BATCH_MATMUL PLACEHOLDER_FOR_GREATER_OP_CODES CUMSUM CALL_ONCE BROADCAST_TO RFFT2D CONV_3D IMAG REAL COMPLEX_ABS "
+    "HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE REDUCE_ALL CONV_3D_TRANSPOSE VAR_HANDLE READ_VARIABLE "
+    "ASSIGN_VARIABLE BROADCAST_ARGS RANDOM_STANDARD_NORMAL BUCKETIZE RANDOM_UNIFORM MULTINOMIAL GELU "
+    "DYNAMIC_UPDATE_SLICE RELU_0_TO_1 UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_SUM ATAN2 "
+    "UNSORTED_SEGMENT_MIN SIGN BITCAST";
+
+const char *tflite_operator_name(Context *cx, int64_t code)
+{
+    const char *name = builtin_names;
+    for (int64_t i = 0; name && i < code; i++)
+        name = strchr(name + 1, ' ');
+    if (!name || code < 0)
+        return cx_format(cx, "operator %" PRId64, code);
+    name += *name == ' ';
+    return cx_substring(cx, name, strcspn(name, " "));
+}
+
+static const TfliteOperator *const families[] = {tflite_layer_operators, tflite_math_operators, tflite_shape_operators,
+                                                 tflite_state_operators};
+
+const TfliteOperator *tflite_operator(const char *name)
+{
+    for (int family = 0; family < COUNT_OF(families); family++)
+        for (const TfliteOperator *op = families[family]; op->name; op++)
+            if (!strcmp(op->name, name))
+                return op;
+    return NULL;
+}
+
+NameList tflite_supported_names(Context *cx)
+{
+    NameList builtins = text_words(cx, builtin_names), names = {0};
+    vec_each (name, builtins)
+        if (tflite_operator(*name))
+            vec_push(cx, &names, *name);
+    return names;
+}
+
+int64_t tflite_option(const TfliteNode *node, int field, Type type)
+{
+    return flat_integer(node->options, field, type, 0);
+}
+
+const char *tflite_flag(const TfliteNode *node, int field)
+{
+    return tflite_option(node, field, TYPE_U8) ? "true" : "false";
+}
+
+ShortList tflite_list(const TfliteNode *node, int position, const char *what)
+{
+    const View *list = node->inputs.items[position];
+    ShortList result = {0};
+    if (!list->base->data || !type_is_integer(list->type) || view_elements(list) > COUNT_OF(result.items))
+        cx_fail(node->cx, "its %s must be a short list of integers that is known when building", what);
+    for (; !node->cx->failed && result.count < view_elements(list); result.count++) {
+        int64_t value = view_element(list, result.count).integer;
+        result.items[result.count] = value < -INT32_MAX ? -INT32_MAX : value > INT32_MAX ? INT32_MAX : value;
+    }
+    return result;
+}
+
+ShortList tflite_list_of(const TfliteNode *node, int position, const char *what, int count)
+{
+    ShortList list = tflite_list(node, position, what);
+    if (list.count != count)
+        cx_fail(node->cx, "its %s must have %d entries, not %d", what, count, list.count);
+    return list;
+}
+
+const View *tflite_call(TfliteNode *node, ViewList operands, const char *call, ...)
+{
+    Context *cx = node->cx;
+    Text text = {.cx = cx};
+    va_list arguments;
+    va_start(arguments, call);
+    text_vprintf(&text, call, arguments);
+    va_end(arguments);
+    TensorList inputs = {0};
+    vec_each (operand, operands)
+        vec_push(cx, &inputs, view_tensor(node->builder, *operand));
+    return view_of(cx, build_layer(node->builder, text_string(&text), inputs, node->declared.items[0]));
+}
+
+void tflite_give(TfliteNode *node, const View *result)
+{
+    Context *cx = node->cx;
+    if (node->results.count == node->declared.count)
+        cx_fail(cx, "it gives more results than the %d that it lists", node->declared.count);
+    if (cx->failed)
+        return;
+    const Tensor *declared = node->declared.items[node->results.count];
+    if (result->type != declared->type)
+        cx_fail(cx, "its result is declared %s, but it gives %s", type_name(declared->type), type_name(result->type));
+    node->builder->name = declared->name;
+    result = build_relabelled(node->builder, result, declared->quantization);
+    vec_push(cx, &node->results, view_tensor(node->builder, result));
+}
+
+/* In the order of the schema's ActivationFunctionType. */
+static const struct {
+    const char *name;
+    double least, most;
+} activations[] = {{"none", 0, 0}, {"relu", 0, INFINITY}, {"relu_n1_to_1", -1, 1}, {"relu6", 0, 6}};
+
+static int activation_code(const TfliteNode *node, int field)
+{
+    enum { TANH = 4 };
+    int code = (int)tflite_option(node, field, TYPE_U8);
+    if (code < COUNT_OF(activations))
+        return code;
+    cx_fail(node->cx, "its fused activation %s is not supported",
+            code == TANH ? "TANH" : cx_format(node->cx, "%d", code));
+    return 0;
+}
+
+const char *tflite_activation(const TfliteNode *node, int field)
+{
+    int code = activation_code(node, field);
+    return code ? cx_format(node->cx, "activation=%s", activations[code].name) : "";
+}
+
+const View *tflite_clip(TfliteNode *node, const View *x, double least, double most)
+{
+    Type type = x->base->quantization.count ? TYPE_F32 : x->type;
+    if (least == 0 && isinf(most))
+        return tflite_call(node, OPERANDS(x), "relu()");
+    return tflite_call(node, OPERANDS(x, view_number(node->cx, type, least), view_number(node->cx, type, most)),
+                       "clip()");
+}
+
+const View *tflite_activate(TfliteNode *node, const View *x, int field)
+{
+    int code = activation_code(node, field);
+    return code ? tflite_clip(node, x, activations[code].least, activations[code].most) : x;
+}

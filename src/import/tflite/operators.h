@@ -1,0 +1,78 @@
+/* TFLite's operators, as calls of Tenon's own. Each family is a table in a file of its own, where the numbers of
+ * fields are those of the options' tables in TFLite's schema. */
+#ifndef TENON_IMPORT_TFLITE_OPERATORS_H
+#define TENON_IMPORT_TFLITE_OPERATORS_H
+
+#include "base/text.h"
+#include "import/tflite/flatbuffer.h"
+#include "import/view.h"
+
+#include <inttypes.h>
+
+typedef struct Variable {
+    const char *name;      /* NULL for a tensor that is marked as a variable, and so has no handle */
+    const Tensor *initial; /* a constant, or NULL */
+    Tensor *current;       /* NULL until it is read or assigned */
+    int state;             /* its position among the graph's, from 1; or 0 */
+} Variable;
+typedef Vec(Variable *) VariableList;
+
+typedef struct TfliteNode {
+    Context *cx;
+    Builder *builder;
+    const struct TfliteOperator *op;
+    FlatTable options;
+    VariableList *variables;
+    ViewList inputs;     /* only an LSTM has omitted ones, as NULL */
+    TensorList declared; /* its results as the file has them: at least one, except for an assignment */
+    TensorList results;
+    const Tensor *intermediate; /* the last that it lists, or NULL */
+} TfliteNode;
+
+typedef struct TfliteOperator {
+    const char *name;
+    int options_type; /* its member of the schema's union BuiltinOptions; 0 if none is read */
+    int least_inputs, most_inputs;
+    void (*import)(TfliteNode *node); /* NULL for the call of the subgraph that initialises variables */
+    const char *text;                 /* for `import`: mostly the name of Tenon's operator */
+} TfliteOperator;
+
+/* Each ends with a row that has no name. */
+extern const TfliteOperator tflite_layer_operators[], tflite_math_operators[], tflite_shape_operators[],
+    tflite_state_operators[];
+
+const TfliteOperator *tflite_operator(const char *name); /* NULL if it is unsupported */
+const char *tflite_operator_name(Context *cx, int64_t code);
+NameList tflite_supported_names(Context *cx);
+
+int64_t tflite_option(const TfliteNode *node, int field, Type type); /* 0 if it is absent */
+const char *tflite_flag(const TfliteNode *node, int field);          /* true or false */
+
+/* The integers of a constant input, cut to 31 bits and a sign. The unused items are 0, as all are after an error. */
+typedef struct ShortList {
+    int64_t items[2 * MAX_RANK];
+    int count;
+} ShortList;
+ShortList tflite_list(const TfliteNode *node, int position, const char *what);
+ShortList tflite_list_of(const TfliteNode *node, int position, const char *what, int count);
+
+/* One call, whose result has the type and the quantisation that the node's first is declared with. */
+const View *tflite_call(TfliteNode *node, ViewList operands, const char *call, ...) PRINTF_LIKE(3);
+
+/* The next result. Its bytes are read as the file declares them. */
+void tflite_give(TfliteNode *node, const View *result);
+
+/* The fused activation in this field: as an attribute, which may be empty, or as a further call. */
+const char *tflite_activation(const TfliteNode *node, int field);
+const View *tflite_activate(TfliteNode *node, const View *x, int field);
+const View *tflite_clip(TfliteNode *node, const View *x, double least, double most);
+
+const char *tflite_text(Context *cx, FlatTable table, int field); /* cut and cleaned, as a name is */
+Tensor *tflite_read_tensor(Context *cx, FlatTable table, FlatVector buffers, int64_t number); /* NULL after an error */
+
+/* `declared` gives the name of a new state, and its type and shape unless it has an initial value. NULL after an error.
+ */
+Tensor *tflite_read_variable(Builder *builder, Variable *variable, const Tensor *declared);
+void tflite_keep_variable(Builder *builder, const Variable *variable); /* at the end of the graph */
+
+#endif

@@ -1,0 +1,366 @@
+#include "import/view.h"
+
+#include "base/text.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static void set_dense_strides(View *view)
+{
+    uint64_t stride = 1;
+    for (int axis = view->rank - 1; axis >= 0; axis--) {
+        view->strides[axis] = (int64_t)stride;
+        stride *= (uint64_t)view->shape[axis];
+    }
+}
+
+/* Sizes past the rank are 1, so that code that is winding down after an error divides by no 0. */
+const View *view_of(Context *cx, Tensor *tensor)
+{
+    View *view = cx_new(cx, View);
+    tensor = tensor ? tensor : tensor_new(cx, "", TYPE_F32, 2, (int64_t[]){1, 1});
+    *view = (View){.base = tensor, .type = tensor->type, .rank = tensor->rank};
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        view->shape[axis] = axis < tensor->rank ? tensor->shape[axis] : 1;
+    set_dense_strides(view);
+    return view;
+}
+
+const View *view_poison(Context *cx)
+{
+    return view_of(cx, NULL);
+}
+
+const View *view_constant(Context *cx, Type type, int rank, const int64_t *shape, const void *data)
+{
+    if (cx->failed)
+        return view_poison(cx);
+    Tensor *tensor = tensor_new(cx, "constant", type, rank, shape);
+    tensor->data = data;
+    return view_of(cx, tensor);
+}
+
+const View *view_number(Context *cx, Type type, double value)
+{
+    void *data = cx_new(cx, Scalar);
+    scalar_store(type, data, 0, scalar_cast(type, TYPE_F64, (Scalar){.real = value}));
+    return view_constant(cx, type, 0, NULL, data);
+}
+
+const View *view_integers(Context *cx, const int64_t *values, int count)
+{
+    int64_t *data = cx_array(cx, int64_t, count);
+    for (int i = 0; i < count; i++)
+        data[i] = values[i];
+    return view_constant(cx, TYPE_I64, 1, (int64_t[]){count}, data);
+}
+
+const View *view_range(Context *cx, int64_t count, int axes_after)
+{
+    enum { LONGEST_RANGE = 1 << 27 };
+    if (count < 0 || count > LONGEST_RANGE)
+        cx_fail(cx, "a range of %" PRId64 " elements is not supported", count);
+    int64_t *data = cx->failed ? NULL : cx_alloc_data(cx, sizeof *data * (size_t)(count + 1));
+    for (int64_t i = 0; data && i < count; i++)
+        data[i] = i;
+    const View *view = view_constant(cx, TYPE_I64, 1, &count, data);
+    for (int axis = 0; axis < axes_after; axis++)
+        view = view_new_axis(cx, view, 1);
+    return view;
+}
+
+static Tensor form_of(const View *view)
+{
+    Tensor form = {.name = view->base->name, .type = view->type, .rank = view->rank};
+    memcpy(form.shape, view->shape, sizeof form.shape);
+    return form;
+}
+
+int64_t view_elements(const View *view)
+{
+    Tensor form = form_of(view);
+    return tensor_elements(&form);
+}
+
+const char *view_type_text(Context *cx, const View *view)
+{
+    Tensor form = form_of(view);
+    return tensor_type_text(cx, &form);
+}
+
+bool view_is_constant(const View *view)
+{
+    return view->base->data || !view_elements(view);
+}
+
+Scalar view_element(const View *view, int64_t position)
+{
+    if (!view->base->data || position >= view_elements(view))
+        return (Scalar){0};
+    int64_t offset = view->offset;
+    for (int axis = view->rank - 1; axis >= 0; position /= view->shape[axis--])
+        offset += position % view->shape[axis] * view->strides[axis];
+    return scalar_load(view->type, view->base->data, offset);
+}
+
+double view_real(const View *view, int64_t position)
+{
+    return scalar_cast(TYPE_F64, view->type, view_element(view, position)).real;
+}
+
+int view_axis(Context *cx, const View *view, int64_t axis)
+{
+    if (axis >= -view->rank && axis < view->rank)
+        return (int)(axis < 0 ? axis + view->rank : axis);
+    cx_fail(cx, "`%s` has no axis %" PRId64 ": it is %s", view->base->name, axis, view_type_text(cx, view));
+    return 0;
+}
+
+void view_memory_order(const View *view, int64_t *order)
+{
+    for (int axis = 0; axis < view->rank; axis++) {
+        int place = axis;
+        for (; place && imaxabs(view->strides[order[place - 1]]) < imaxabs(view->strides[axis]); place--)
+            order[place] = order[place - 1];
+        order[place] = axis;
+    }
+}
+
+static View *copy_of(Context *cx, const View *view)
+{
+    return cx_copy(cx, view, sizeof *view);
+}
+
+const View *view_transpose(Context *cx, const View *view, const int64_t *order)
+{
+    View *result = copy_of(cx, view);
+    for (int axis = 0; axis < view->rank && !cx->failed; axis++) {
+        result->shape[axis] = view->shape[order[axis]];
+        result->strides[axis] = view->strides[order[axis]];
+    }
+    return result;
+}
+
+const View *view_move_axis(Context *cx, const View *view, int from, int to)
+{
+    int64_t order[MAX_RANK] = {0};
+    from = view_axis(cx, view, from);
+    to = view_axis(cx, view, to);
+    for (int axis = 0, next = 0; axis < view->rank; axis++) {
+        next += next == from;
+        order[axis] = axis == to ? from : next++;
+    }
+    return view_transpose(cx, view, order);
+}
+
+const View *view_slice(Context *cx, const View *view, int axis, int64_t start, int64_t count, int64_t step)
+{
+    axis = view_axis(cx, view, axis);
+    int64_t size = view->shape[axis], room = step < 0 ? start : size - 1 - start;
+    if (count < 0 || (count && (start < 0 || start >= size)) ||
+        (count > 1 && (!step || step < -size || imaxabs(step) > room / (count - 1))))
+        cx_fail(cx, "`%s` is %s, so it lacks %" PRId64 " elements from %" PRId64 " on along axis %d", view->base->name,
+                view_type_text(cx, view), count, start, axis);
+    if (cx->failed)
+        return view;
+    View *result = copy_of(cx, view);
+    result->shape[axis] = count;
+    result->offset += count ? start * view->strides[axis] : 0;
+    result->strides[axis] *= count > 1 ? step : 1;
+    return result;
+}
+
+const View *view_reverse(Context *cx, const View *view, int axis)
+{
+    axis = view_axis(cx, view, axis);
+    return view_slice(cx, view, axis, view->shape[axis] - 1, view->shape[axis], -1);
+}
+
+const View *view_index(Context *cx, const View *view, int axis, int64_t position)
+{
+    View *result = copy_of(cx, view_move_axis(cx, view_slice(cx, view, axis, position, 1, 1), axis, -1));
+    result->rank -= !cx->failed;
+    return result;
+}
+
+const View *view_new_axis(Context *cx, const View *view, int axis)
+{
+    if (view->rank == MAX_RANK)
+        cx_fail(cx, "tensors of more than %d axes are not supported", MAX_RANK);
+    if (cx->failed)
+        return view;
+    View *result = copy_of(cx, view);
+    result->shape[result->rank++] = 1;
+    axis = view_axis(cx, result, axis);
+    result->strides[view->rank] = axis < view->rank ? view->strides[axis] * view->shape[axis] : 1;
+    if (axis == 0 && view->rank)
+        result->strides[view->rank] = tensor_elements(view->base); /* so that it comes first in memory too */
+    return view_move_axis(cx, result, -1, axis);
+}
+
+const View *view_with_rank(Context *cx, const View *view, int rank)
+{
+    while (view->rank < rank && !cx->failed)
+        view = view_new_axis(cx, view, 0);
+    return view;
+}
+
+static bool check_size(Context *cx, const View *view)
+{
+    Tensor form = form_of(view);
+    for (int axis = 0; axis < form.rank; axis++)
+        form.shape[axis] += !form.shape[axis];
+    return tensor_elements(&form) >= 0 ||
+           cx_fail(cx, "the shape %s is negative or too large", integers_text(cx, view->shape, view->rank));
+}
+
+const View *view_broadcast(Context *cx, const View *view, int rank, const int64_t *shape)
+{
+    View *result = copy_of(cx, view_with_rank(cx, view, rank));
+    for (int i = 0; i < rank && !cx->failed; i++) {
+        int axis = result->rank - rank + i;
+        if (shape[i] == 1 || shape[i] == result->shape[axis])
+            continue;
+        if (result->shape[axis] != 1)
+            cx_fail(cx, "`%s` is %s, which cannot be broadcast with %s", view->base->name, view_type_text(cx, view),
+                    integers_text(cx, shape, rank));
+        result->shape[axis] = shape[i];
+        result->strides[axis] = 0;
+    }
+    return !cx->failed && check_size(cx, result) ? result : view_poison(cx);
+}
+
+/* False if no strides give these elements in this shape. From the last axis, each run of the old axes that is evenly
+ * spaced must end where a new axis does. */
+static bool find_strides(const View *view, View *reshaped)
+{
+    int next = view->rank - 1;
+    int64_t left = 1, stride = 1; /* of the current run */
+    for (int axis = reshaped->rank - 1; axis >= 0; axis--) {
+        for (; left % reshaped->shape[axis]; next--) {
+            if (view->shape[next] == 1)
+                continue;
+            if (left > 1 && view->strides[next] != stride * left)
+                return false;
+            stride = left > 1 ? stride : view->strides[next];
+            left *= view->shape[next];
+        }
+        reshaped->strides[axis] = stride;
+        stride *= reshaped->shape[axis];
+        left /= reshaped->shape[axis];
+    }
+    if (reshaped->rank && reshaped->shape[0] == 1)
+        reshaped->strides[0] = tensor_elements(view->base);
+    return true;
+}
+
+const View *view_reshape(Builder *builder, const View *view, int rank, const int64_t *shape)
+{
+    Context *cx = builder->cx;
+    if (rank > MAX_RANK)
+        cx_fail(cx, "tensors of more than %d axes are not supported", MAX_RANK);
+    if (cx->failed)
+        return view_poison(cx);
+    View *result = copy_of(cx, view);
+    result->rank = rank;
+    for (int axis = 0; axis < MAX_RANK; axis++)
+        result->shape[axis] = axis < rank ? shape[axis] : 1;
+    if (!check_size(cx, result) || view_elements(result) != view_elements(view)) {
+        cx_fail(cx, "`%s` is %s, which cannot take the shape %s", view->base->name, view_type_text(cx, view),
+                integers_text(cx, shape, rank));
+        return view_poison(cx);
+    }
+    if (!view_elements(view) || find_strides(view, result))
+        return result;
+    result->base = view_tensor(builder, view);
+    result->offset = 0;
+    set_dense_strides(result);
+    return cx->failed ? view_poison(cx) : result;
+}
+
+const View *view_merge(Builder *builder, const View *view, int first, int end)
+{
+    int64_t shape[MAX_RANK + 1], merged = 1;
+    for (int axis = first; axis < end && axis < view->rank; axis++)
+        merged *= view->shape[axis];
+    int rank = 0;
+    for (int axis = 0; axis <= view->rank; axis++) {
+        if (axis == first)
+            shape[rank++] = merged;
+        if (axis < view->rank && (axis < first || axis >= end))
+            shape[rank++] = view->shape[axis];
+    }
+    return view_reshape(builder, view, rank, shape);
+}
+
+const View *view_tile(Builder *builder, const View *view, int axis, int64_t repeats)
+{
+    if (repeats == 1)
+        return view;
+    const View *once = view_new_axis(builder->cx, view, axis);
+    View repeated = *once;
+    repeated.shape[axis] = repeats;
+    return view_merge(builder, view_broadcast(builder->cx, once, repeated.rank, repeated.shape), axis, axis + 2);
+}
+
+static bool is_contiguous(const View *view)
+{
+    View dense = *view;
+    set_dense_strides(&dense);
+    for (int axis = 0; axis < view->rank; axis++)
+        if (view->shape[axis] > 1 && view->strides[axis] != dense.strides[axis])
+            return false;
+    return true;
+}
+
+static Tensor *copy_layer(Builder *builder, Tensor *input, const char *call)
+{
+    return input ? build_layer(builder, call, (TensorList){&input, 1, 0}, NULL) : NULL;
+}
+
+static Tensor *make_tensor(Builder *builder, const View *view)
+{
+    Context *cx = builder->cx;
+    Tensor *base = view->base, form = form_of(view);
+    const char *shape = integers_text(cx, view->shape, view->rank);
+    bool is_whole = view_elements(view) == tensor_elements(base);
+    if (is_contiguous(view) && is_whole && tensor_same_shape(base, &form))
+        return base;
+    if (is_contiguous(view) && base->data && base->quantization.count <= 1) {
+        Tensor *part = tensor_new(cx, base->name, base->type, view->rank, view->shape);
+        part->quantization = base->quantization;
+        part->data = (const char *)base->data + view->offset * type_bytes(base->type);
+        return part;
+    }
+    if (is_contiguous(view) && is_whole)
+        return copy_layer(builder, base, cx_format(cx, "reshape(shape=%s)", shape));
+    int64_t order[MAX_RANK] = {0}, inverse[MAX_RANK] = {0};
+    view_memory_order(view, order);
+    const View *stored = view_transpose(cx, view, order);
+    for (int axis = 0; axis < view->rank; axis++)
+        inverse[order[axis]] = axis;
+    if (is_contiguous(stored) && is_whole)
+        return copy_layer(builder, view_tensor(builder, stored),
+                          cx_format(cx, "transpose(order=%s)", integers_text(cx, inverse, view->rank)));
+    return copy_layer(builder, base,
+                      cx_format(cx, "strided(shape=%s, strides=%s, offset=%" PRId64 ")", shape,
+                                integers_text(cx, view->strides, view->rank), view->offset));
+}
+
+Tensor *view_tensor(Builder *builder, const View *view)
+{
+    Context *cx = builder->cx;
+    if (!view_elements(view))
+        cx_fail(cx, "`%s` is %s, and empty tensors are not supported here", view->base->name, view_type_text(cx, view));
+    if (cx->failed)
+        return NULL;
+    if (!map_get(&builder->copies, view->base))
+        map_put(cx, &builder->copies, view->base, cx_new(cx, Map));
+    Map *copies = map_get(&builder->copies, view->base);
+    const char *key = cx_format(cx, "%s%s%" PRId64, integers_text(cx, view->shape, view->rank),
+                                integers_text(cx, view->strides, view->rank), view->offset);
+    Tensor *tensor = map_get_name(copies, key);
+    if (!tensor && (tensor = make_tensor(builder, view)))
+        map_put_name(cx, copies, key, tensor);
+    return tensor;
+}

@@ -1,0 +1,83 @@
+/* Building a graph out of views, for importers. A view is a tensor seen through strides, as in NumPy: transposing,
+ * slicing, broadcasting and most reshaping only make a new view, and elements are copied once, when an operator needs
+ * them in a row. An operator that cares for no layout runs in the one that its input already has. So the transposes
+ * around channels-last convolutions pass through the layers between them, and cancel.
+ *
+ * Calls on constants are evaluated at once. After an error every function returns a harmless view. */
+#ifndef TENON_IMPORT_VIEW_H
+#define TENON_IMPORT_VIEW_H
+
+#include "base/map.h"
+#include "graph/graph.h"
+
+typedef struct View {
+    Tensor *base; /* one with a size of 0 is empty: it can be concatenated, but no operator takes it */
+    Type type;
+    int rank;
+    int64_t shape[MAX_RANK], strides[MAX_RANK], offset; /* in elements */
+} View;
+typedef Vec(const View *) ViewList;
+
+typedef struct Builder {
+    Context *cx;
+    Graph *graph;
+    const char *name;  /* for the tensors that are made next */
+    ValueList numbers; /* that a recipe can name by their keywords */
+    const View *taken; /* within branches that both run: whether this one is chosen; else NULL */
+    Map copies;        /* base -> its views that have become tensors */
+} Builder;
+
+/* view.c */
+const View *view_of(Context *cx, Tensor *tensor);
+const View *view_poison(Context *cx);
+const View *view_constant(Context *cx, Type type, int rank, const int64_t *shape, const void *data);
+const View *view_number(Context *cx, Type type, double value);
+const View *view_integers(Context *cx, const int64_t *values, int count);
+const View *view_range(Context *cx, int64_t count, int axes_after); /* 0, 1, ... as i64[count, 1, ...] */
+
+bool view_is_constant(const View *view);
+int64_t view_elements(const View *view);
+Scalar view_element(const View *view, int64_t position); /* of a constant, in row-major order */
+double view_real(const View *view, int64_t position);
+const char *view_type_text(Context *cx, const View *view);
+int view_axis(Context *cx, const View *view, int64_t axis); /* a negative one counts from the end; 0 after an error */
+void view_memory_order(const View *view, int64_t *order);   /* its axes, from the longest stride to the shortest */
+
+const View *view_transpose(Context *cx, const View *view, const int64_t *order); /* must name each axis once */
+const View *view_move_axis(Context *cx, const View *view, int from, int to);
+const View *view_slice(Context *cx, const View *view, int axis, int64_t start, int64_t count, int64_t step);
+const View *view_reverse(Context *cx, const View *view, int axis);
+const View *view_index(Context *cx, const View *view, int axis, int64_t position); /* without that axis */
+const View *view_new_axis(Context *cx, const View *view, int axis);
+const View *view_with_rank(Context *cx, const View *view, int rank);                       /* new axes come first */
+const View *view_broadcast(Context *cx, const View *view, int rank, const int64_t *shape); /* of both, as in NumPy */
+const View *view_reshape(Builder *builder, const View *view, int rank, const int64_t *shape);
+const View *view_tile(Builder *builder, const View *view, int axis, int64_t repeats);
+const View *view_merge(Builder *builder, const View *view, int first, int end); /* these axes become one */
+
+Tensor *view_tensor(Builder *builder, const View *view); /* dense and row-major; NULL after an error */
+
+/* build.c */
+Layer *layer_for(Context *cx, const char *call); /* with its operator and attributes, but no tensors */
+
+/* A call such as "conv(stride=2)" on tensors as they are. `declared` gives the result's type and quantisation; if it is
+ * NULL, the first input does. Returns the result, or NULL after an error. */
+Tensor *build_layer(Builder *builder, const char *call, TensorList inputs, const Tensor *declared);
+
+/* A recipe nests calls: "div(a, reduce_sum(abs(a), axes=[1], keep_dims=true))". The letters are the operands; one that
+ * is NULL is left out of its call. A number takes the type of the tensors beside it. */
+#define OPERANDS(...) ((ViewList){(const View *[]){__VA_ARGS__}, COUNT_OF(((const View *[]){__VA_ARGS__})), 0})
+const View *build(Builder *builder, ViewList operands, const char *recipe, ...) PRINTF_LIKE(3);
+const View *build_cast(Builder *builder, const View *view, Type type);
+const View *build_relabelled(Builder *builder, const View *view, Quantization quantization); /* the same bytes */
+const View *build_positions(Builder *builder, const View *view); /* 0 in a branch that is not taken */
+const View *build_concat(Builder *builder, ViewList parts, int axis);
+
+/* Makes the view an output of the graph, with bytes of its own. */
+Tensor *build_output(Builder *builder, const View *view, const char *name);
+
+/* patterns.c. The graph must have its outputs, and no unused layers. */
+void build_merge_patterns(Builder *builder);
+Map graph_shared_tensors(Context *cx, const Graph *graph); /* those that are read twice, or are outputs */
+
+#endif

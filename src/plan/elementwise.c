@@ -1,0 +1,76 @@
+/* A nest without a reduction: the loops that run through memory as one are fused and made vector. */
+#include "plan/planner.h"
+
+enum { MOST_ELEMENTS_UNROLLED = 4 };
+
+static bool gathers(const Nest *nest, const Axis *lane)
+{
+    for (int i = 0; i < nest->accesses.count; i++)
+        if (lane->strides[i] != 0 && lane->strides[i] != 1)
+            return true;
+    return false;
+}
+
+/* The target takes an element from each of a few rows in turn. */
+static bool interleaves(const Planner *planner, const Nest *nest, const Axis *along, const Axis *across)
+{
+    Type type = nest->store->store.target->type;
+    bool found = type_bytes(type) == 4 && plan_can_permute(planner) && along->extent >= plan_lanes(planner, type) &&
+                 across->strides[ACCESS_TARGET] == 1 && along->strides[ACCESS_TARGET] == across->extent &&
+                 !along->used_as_value && !across->used_as_value;
+    for (int i = ACCESS_TARGET + 1; i < nest->accesses.count; i++)
+        found &= along->strides[i] == 0 || along->strides[i] == 1;
+    return found;
+}
+
+/* In a long transposition, a block of lanes goes through the whole loop along
+ * which their source runs, so that each of its lines is fetched once. */
+static void block_transposition(Planner *planner, const Nest *nest, AxisList *outer, Axis *lane)
+{
+    enum { BLOCK_LANES = 64, SOURCE = ACCESS_TARGET + 1 };
+    if (!planner->target->l1_bytes || nest->accesses.count <= SOURCE || lane->strides[SOURCE] <= 1 ||
+        lane->extent < 4 * BLOCK_LANES || !outer->count || vec_last(*outer).strides[SOURCE] != 1)
+        return;
+    Axis along = vec_last(*outer);
+    vec_last(*outer) = *lane;
+    *lane = plan_split(planner, &vec_last(*outer), BLOCK_LANES, "block", "lane");
+    vec_push(planner->cx, outer, along);
+    plan_reorder(planner, *outer);
+}
+
+bool rule_elementwise(Planner *planner, const Nest *nest)
+{
+    Context *cx = planner->cx;
+    AxisList outer = {0};
+    vec_each (axis, nest->axes) {
+        if (axis->reduces)
+            return false;
+        vec_push(cx, &outer, *axis);
+    }
+    int64_t lanes = plan_lanes(planner, nest->store->store.target->type), work = axes_iterations(nest->axes) / lanes;
+    bool shares = planner->threads > 1 && !planner->outer_loops.count;
+
+    /* Threads need an outer loop to share; a long inner loop gains nothing from growing. */
+    while (outer.count > 1 && vec_last(outer).extent == 1)
+        outer.count--;
+    Axis lane = outer.items[--outer.count];
+    while (outer.count && vec_last(outer).extent > 1 && axes_join(nest, &vec_last(outer), &lane) &&
+           !(shares && lane.extent >= 64 * lanes))
+        lane = plan_fuse(planner, outer.items[--outer.count], lane);
+    block_transposition(planner, nest, &outer, &lane);
+    if (shares && lane.extent >= 4096 * lanes) {
+        vec_push(cx, &outer, lane);
+        lane = plan_split(planner, &vec_last(outer), 256 * lanes, "outer", "inner");
+    }
+    bool is_short = lane.extent <= MOST_ELEMENTS_UNROLLED && gathers(nest, &lane);
+    if (is_short && outer.count && interleaves(planner, nest, &vec_last(outer), &lane))
+        plan_mark(planner, "vectorize",
+                  plan_fuse(planner, plan_split(planner, &vec_last(outer), lanes, "run", "lane"), lane));
+    else if (is_short)
+        plan_mark(planner, "unroll", lane);
+    else if (lanes > 1 && lane.strides[ACCESS_TARGET] == 1)
+        plan_mark(planner, "vectorize", lane);
+    if (shares)
+        plan_parallel(planner, outer, work);
+    return true;
+}

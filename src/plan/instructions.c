@@ -1,0 +1,339 @@
+/* Which of the CPU's instructions a nest gets, and why not the others. Each that fits a sum of products is costed, and
+ * they are tried from the cheapest up. */
+#include "plan/tile.h"
+
+#include "ir/linear.h"
+#include "ir/reduction.h"
+#include "ir/walk.h"
+
+#include <string.h>
+
+/* For data that an instruction of one row cannot read where it lies: any other way to use an instruction is better. */
+#define LAST_RESORT 1e6
+
+static bool takes_cpu_operands(const Instr *instr)
+{
+    vec_each (operand, instr->meaning->params)
+        if (!memory_is_cpus((*operand)->memory))
+            return false;
+    return !instr->is_hint && !instr->is_control;
+}
+
+static void remark_on(const Planner *planner, const Instr *instr, const char *why_not)
+{
+    plan_remark(planner, REMARK_INSTRUCTION, instr->meaning->name, why_not);
+    if (instr->device && !why_not)
+        remarks_add(planner->cx, planner->remarks, remark_on_accelerator(NULL));
+}
+
+static bool keep_instr(Planner *planner, const Planner *trial, const Instr *instr)
+{
+    bool is_used = plan_keep(planner, trial, REMARK_INSTRUCTION, instr->meaning->name);
+    if (is_used)
+        remark_on(planner, instr, NULL);
+    return is_used;
+}
+
+static bool try_at_loop(Planner *planner, Axis axis, const Instr *instr)
+{
+    Planner trial = plan_trial(planner);
+    plan_tensorize(&trial, axis, instr);
+    return keep_instr(planner, &trial, instr);
+}
+
+/* Products */
+
+typedef Vec(Tile) TileList;
+
+bool tile_sums_in_vector(const Tile *tile)
+{
+    return tile->lanes * tile->height > 1 && tile->product->operands[RESULTS]->memory;
+}
+
+bool tile_sums_in_registers(const Tile *tile)
+{
+    return tile->height == 1 || tile_sums_in_vector(tile);
+}
+
+/* How many iterations of these loops lie `stride` apart, from the innermost out. */
+static int64_t run_of(const Nest *nest, int data, bool of_terms, int64_t stride)
+{
+    int64_t run = 1;
+    for (int i = nest->axes.count - 1; i >= 0; i--) {
+        const Axis *axis = &nest->axes.items[i];
+        if (axis->reduces == of_terms && axis->strides[data] == run * stride)
+            run *= axis->extent;
+    }
+    return run;
+}
+
+const Axis *tile_innermost_row_axis(const Nest *nest, const Tile *tile)
+{
+    const Axis *found = NULL;
+    vec_each (axis, nest->axes)
+        if (!axis->reduces && !axis->strides[tile->weights] && (axis->extent > 1 || !found))
+            found = axis;
+    return found;
+}
+
+/* The iterations that calls must cover before they start afresh, in each direction. */
+static void measure_runs(const Nest *nest, const Tile *tile, int64_t runs[DIRECTION_COUNT])
+{
+    const Axis *row = tile_innermost_row_axis(nest, tile);
+    runs[COLUMNS] = runs[BATCH] = nest->axes.items[tile->lane_axis].extent;
+    runs[ROWS] = nest_reuse(nest, tile->weights);
+    if (row && !tile->packs_data && row->strides[tile->data] > 0)
+        runs[ROWS] = run_of(nest, tile->data, false, row->strides[tile->data]);
+    runs[DEPTH] = run_of(nest, tile->data, true, 1);
+    vec_each (axis, nest->axes)
+        if (axis->reduces && (tile->data_per_lane || (tile->packs_data && runs[DEPTH] == 1)))
+            runs[DEPTH] = int64_max(runs[DEPTH], axis->extent);
+}
+
+static double padding_of(int64_t run, int64_t step)
+{
+    return (double)round_up(run, step) / (double)run;
+}
+
+/* For an instruction that takes rows of data: the outermost of the terms that waste least of it. */
+static int term_to_group(const Nest *nest, const Tile *tile)
+{
+    int best = -1;
+    for (int i = 0; i < nest->axes.count; i++) {
+        const Axis *axis = &nest->axes.items[i];
+        if (axis->reduces && axis->strides[tile->data] > 0 &&
+            (best < 0 ||
+             padding_of(axis->extent, tile->group) < padding_of(nest->axes.items[best].extent, tile->group)))
+            best = i;
+    }
+    return best;
+}
+
+static bool reads_data_in_place(const Nest *nest, const Tile *tile)
+{
+    int64_t steps[DIRECTION_COUNT] = {0};
+    const Axis *row = tile_innermost_row_axis(nest, tile);
+    steps[ROWS] = row ? row->strides[tile->data] : 0;
+    steps[BATCH] = nest->axes.items[tile->lane_axis].strides[tile->data];
+    if (tile->group_axis >= 0)
+        steps[DEPTH] = nest->axes.items[tile->group_axis].strides[tile->data];
+    vec_each (axis, nest->axes)
+        if (!tile->data_per_lane && axis->reduces && axis->strides[tile->data] == 1)
+            steps[DEPTH] = 1;
+    for (int i = tile->product->loops.count - 1; i >= 0; i--) {
+        const InstrLoop *loop = &tile->product->loops.items[i];
+        int64_t *step = &steps[loop->direction];
+        if (loop->direction == COLUMNS)
+            continue;
+        if (*step <= 0 || (loop->strides[DATA] < STRIDE_FREE && loop->strides[DATA] != *step))
+            return false;
+        *step *= loop->extent;
+    }
+    return true;
+}
+
+/* The slots that a call takes, for each of its products. */
+static double slots_for_product(const Planner *planner, const Tile *tile)
+{
+    double products = (double)(tile->lanes * tile->height * tile->group);
+    if (tile->product->cost_cycles)
+        return (double)(tile->product->cost_cycles * planner->target->products_per_cycle) / products;
+    if (tile->height > 1 || tile_sums_in_vector(tile))
+        return 1 / products;
+    /* Scalar sums take an instruction each, so a wider description of them saves nothing. */
+    return planner->target->vector_bytes ? 1 / (double)tile->group : 1;
+}
+
+/* Marked up for the copies that the instruction needs. */
+static double product_cost(const Planner *planner, const Nest *nest, const Tile *tile, const int64_t *runs)
+{
+    const Buffer *data = nest_buffer(nest, tile->data);
+    const Buffer *const *operands = tile->product->operands;
+    int64_t terms = tile->group_axis < 0 ? runs[DEPTH] : nest->axes.items[tile->group_axis].extent;
+    double cost = slots_for_product(planner, tile) * padding_of(terms, tile->group) *
+                  padding_of(runs[COLUMNS], tile->lanes) * padding_of(runs[ROWS], tile->height);
+    bool widens = operands[DATA]->type != data->type, is_parameter = plan_is_parameter(planner, data);
+    if (tile->group_axis >= 0) /* the rows must be interleaved */
+        cost *= 1.5;
+    if (tile->height > 1) {
+        bool copies =
+            tile->packs_data || widens || (is_parameter && (terms % tile->group || runs[ROWS] % tile->height));
+        double lanes =
+            run_of(nest, tile->data, true, 1) > 1 ? (double)int64_min(plan_lanes(planner, data->type), terms) : 1;
+        cost *= runs[ROWS] < tile->height ? 1.5 : 1; /* rows of padding still take their loads and registers */
+        if (tile_sums_in_vector(tile))               /* each sum must then move to its row */
+            cost += 2 / (double)nest_terms(nest);
+        return cost + (copies ? 2 / (lanes * (double)runs[COLUMNS]) : 0);
+    }
+    if (terms % tile->group)
+        cost *= is_parameter ? 1.3 : 1.05;
+    cost *= tile->packs_data ? LAST_RESORT : 1;
+    if (nest_reuse(nest, tile->weights) > 1)
+        return widens ? 1.001 * cost : cost;
+    if (!plan_counts_instructions(planner)) /* the weights stream in, so wider ones take longer */
+        cost *= type_bytes(operands[WEIGHTS]->type);
+    return widens ? 2.001 * cost : cost;
+}
+
+static const char *difference_in_sums(Context *cx, Type own, Type wanted)
+{
+    return cx_format(cx, "for sums of %s, and these are of %s", type_name(own), type_name(wanted));
+}
+
+/* Returns NULL, or what rules the instruction out. */
+static const char *fit_instr(const Planner *planner, const Nest *nest, const Instr *instr, bool swapped, Tile *tile)
+{
+    Context *cx = planner->cx;
+    int64_t runs[DIRECTION_COUNT];
+    measure_runs(nest, tile, runs);
+    ProductInstr *product = cx_new(cx, ProductInstr);
+    const char *why_not = product_read_instr(cx, instr, swapped, runs, product);
+    if (why_not)
+        return why_not;
+    const int64_t *extents = product->extents;
+    tile->product = product;
+    tile->lanes = extents[COLUMNS] * extents[BATCH];
+    tile->height = extents[ROWS];
+    tile->group = extents[DEPTH];
+    const Buffer *const *operands = product->operands;
+    Type data = nest_buffer(nest, tile->data)->type, weights = nest_buffer(nest, tile->weights)->type;
+    if (operands[RESULTS]->type != nest->term->type)
+        return difference_in_sums(cx, operands[RESULTS]->type, nest->term->type);
+    if (!type_holds_all_of(operands[DATA]->type, data) || !type_holds_all_of(operands[WEIGHTS]->type, weights))
+        return cx_format(cx, "for %s times %s, and this is %s times %s", type_name(operands[DATA]->type),
+                         type_name(operands[WEIGHTS]->type), type_name(data), type_name(weights));
+    if (extents[BATCH] > 1 && extents[ROWS] * extents[COLUMNS] > 1)
+        return "for several products of matrices at once, which the rules do not look for";
+    if ((extents[BATCH] > 1) != tile->data_per_lane)
+        return tile->data_per_lane ? "for outputs that share their data, and here each channel reads its own"
+                                   : "for channels that each read their own data, and here the outputs share it";
+    if (tile->lanes == 1 && tile->height > 1 && swapped)
+        return "its lanes would have to run along the rows";
+    if (tile->height > 1 && !tile_innermost_row_axis(nest, tile))
+        return "for several rows, and here no loop runs over rows, not even once";
+    if (!tile_can_pack(planner, nest, tile->weights))
+        return "the weights would have to be packed, and are neither constant nor used often enough to repay that";
+    tile->group_axis = tile->data_per_lane && tile->group > 1 ? term_to_group(nest, tile) : -1;
+    if (tile->packs_data ? tile->data_per_lane : !reads_data_in_place(nest, tile))
+        return "the data does not have the strides that it takes";
+    tile->cost = product_cost(planner, nest, tile, runs);
+    return NULL;
+}
+
+/* Returns NULL, or why no instruction can take the nest. */
+static const char *read_kernel_product(Context *cx, const Nest *nest, Product *product)
+{
+    const char *why_not = product_read(cx, nest->loop, false, product);
+    if (!why_not && (product->values[DATA]->kind != EXPR_LOAD || product->values[WEIGHTS]->kind != EXPR_LOAD))
+        return "a factor is more than an element of a tensor; compute it first, with `let`";
+    return why_not;
+}
+
+/* Each way to use one of the target's instructions in the tile. It remarks on those that do not fit. */
+static TileList tiles_with_instrs(const Planner *planner, const Nest *nest, const Tile *plain)
+{
+    Context *cx = planner->cx;
+    Product product;
+    const char *obstacle = read_kernel_product(cx, nest, &product);
+    if (!obstacle && (!plain || !plain->weights))
+        obstacle = "no loop over the results runs through one factor's elements and can fill the lanes";
+    TileList tiles = {0};
+    double rank = 1;
+    vec_each (instr, planner->target->instrs) {
+        if (!takes_cpu_operands(*instr) || !instr_multiplies(cx, *instr))
+            continue;
+        Type written = stmt_find((*instr)->meaning->body, STMT_STORE)->store.target->type;
+        const char *why_not =
+            obstacle && written != nest->term->type ? difference_in_sums(cx, written, nest->term->type) : obstacle;
+        int before = tiles.count;
+        for (int way = 0; way < 4 && !obstacle && !cx->failed; way++) {
+            Tile tile = *plain;
+            tile.packs_data = way & 1;
+            const char *difference = fit_instr(planner, nest, *instr, way & 2, &tile);
+            tile.cost *= rank;
+            why_not = why_not ? why_not : difference;
+            if (!difference)
+                vec_push(cx, &tiles, tile);
+        }
+        if (tiles.count == before)
+            remark_on(planner, *instr, why_not);
+        else
+            rank *= 1.1; /* the description lists the best first */
+    }
+    return tiles;
+}
+
+/* A dot product with one sum needs no tile, and no packing: it can take the innermost loop as that is. */
+static bool use_lone_dot_product(Planner *planner, const Nest *nest)
+{
+    static const int64_t wanted[DIRECTION_COUNT] = {1, 1, INT32_MAX, 1};
+    Product product;
+    ProductInstr dot;
+    vec_each (instr, planner->target->instrs)
+        if (vec_last(nest->axes).reduces && takes_cpu_operands(*instr) && instr_multiplies(planner->cx, *instr) &&
+            !read_kernel_product(planner->cx, nest, &product) &&
+            !product_read_instr(planner->cx, *instr, false, wanted, &dot) &&
+            dot.operands[RESULTS]->type == product.type &&
+            dot.extents[ROWS] * dot.extents[COLUMNS] * dot.extents[BATCH] == 1 &&
+            try_at_loop(planner, vec_last(nest->axes), *instr))
+            return true;
+    return false;
+}
+
+bool rule_instruction(Planner *planner, const Nest *nest)
+{
+    Context *cx = planner->cx;
+    if (!nest_reduces(nest) || !expr_multiplies(nest->term))
+        return false;
+    Tile plain;
+    TileList tiles = tiles_with_instrs(planner, nest, tile_choose_lanes(planner, nest, &plain) ? &plain : NULL);
+    while (tiles.count && !cx->failed) {
+        Tile *cheapest = tiles.items;
+        vec_each (tile, tiles)
+            cheapest = tile->cost < cheapest->cost ? tile : cheapest;
+        const Instr *instr = cheapest->product->instr;
+        Planner trial = plan_trial(planner);
+        tile_apply(&trial, nest, *cheapest, false);
+        if (keep_instr(planner, &trial, instr)) {
+            vec_each (other, tiles)
+                remark_on(planner, other->product->instr,
+                          cx_format(cx, "%s is estimated to be faster", instr->meaning->name));
+            return true;
+        }
+        memmove(cheapest, cheapest + 1, sizeof *cheapest * (size_t)(&vec_last(tiles) - cheapest));
+        tiles.count--;
+    }
+    return use_lone_dot_product(planner, nest);
+}
+
+/* Other instructions */
+
+/* The instruction's store, if it copies elements or combines them as they are. */
+static const Stmt *moving_store(const Instr *instr)
+{
+    const Stmt *store = takes_cpu_operands(instr) ? stmt_find(instr->meaning->body, STMT_STORE) : NULL;
+    const Expr *value = store ? store->store.value : NULL;
+    value = value && value->kind == EXPR_CAST ? value->args[0] : value;
+    return value && value->kind == EXPR_LOAD && instr->meaning->params.count == 2 ? store : NULL;
+}
+
+void plan_move_by_instr(Planner *planner, Axis axis)
+{
+    const Stmt *loop = planner->cx->failed ? NULL : stmt_find_loop(planner->schedule->proc->body, axis.var);
+    const Stmt *store = loop ? stmt_find(loop, STMT_STORE) : NULL;
+    const Expr *reduce = store ? reduction_of(store) : NULL;
+    vec_each (instr, planner->target->instrs) {
+        const Stmt *own = moving_store(*instr);
+        if (store && own && !planner->cx->failed && own->store.updates == (reduce != NULL) &&
+            own->store.target->type == (reduce ? reduce : store->store.target)->type &&
+            (!reduce || own->store.op == reduce->op) && try_at_loop(planner, axis, *instr))
+            return;
+    }
+}
+
+void plan_remark_on_idle_instrs(const Planner *planner)
+{
+    vec_each (instr, planner->target->instrs)
+        if (takes_cpu_operands(*instr) && !instr_multiplies(planner->cx, *instr) && !moving_store(*instr))
+            remark_on(planner, *instr, "the rules choose no instruction of this form; name it in `tensorize`");
+}

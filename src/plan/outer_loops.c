@@ -1,0 +1,52 @@
+/* A loop around several stages, such as the rows of a softmax, is the best one to share among threads: each thread
+ * then keeps the stages' results in its own cache. It is chosen first, so that the nests inside are left alone, and
+ * marked last, so that their steps need not prove it independent again. */
+#include "plan/planner.h"
+
+#include "analysis/dependence.h"
+#include "ir/walk.h"
+
+#include <math.h>
+
+static double count_stores(Context *cx, const Stmt *stmt)
+{
+    double stores = stmt->kind == STMT_STORE;
+    for (int i = 0; i < stmt_child_count(stmt); i++)
+        stores += count_stores(cx, stmt_child(stmt, i));
+    return stmt->kind == STMT_FOR ? stores * fmax((double)loop_constant_extent(cx, stmt), 1) : stores;
+}
+
+static bool holds_stages(const Stmt *stmt)
+{
+    while (stmt->kind == STMT_FOR)
+        stmt = stmt->loop.body;
+    return stmt->kind == STMT_SEQ && stmt_find(stmt, STMT_FOR);
+}
+
+static void choose(Planner *planner, const Stmt *stmt, ExprList *chosen)
+{
+    Context *cx = planner->cx;
+    if (stmt->kind == STMT_FOR && holds_stages(stmt)) {
+        Axis axis = {.var = stmt->loop.var, .extent = loop_constant_extent(cx, stmt)};
+        double work = count_stores(cx, stmt) / (double)plan_lanes(planner, TYPE_F32);
+        if (plan_thread_use(planner, axis) >= 0.85 && work >= (double)planner->target->parallel_work &&
+            !obstacle_to_concurrency(cx, planner->schedule->proc, stmt)) {
+            vec_push(cx, chosen, axis.var);
+            return;
+        }
+    }
+    for (int i = 0; i < stmt_child_count(stmt); i++)
+        choose(planner, stmt_child(stmt, i), chosen);
+}
+
+void plan_choose_outer_loops(Planner *planner)
+{
+    if (planner->threads > 1)
+        choose(planner, planner->schedule->proc->body, &planner->outer_loops);
+}
+
+void plan_share_outer_loops(Planner *planner)
+{
+    vec_each (var, planner->outer_loops)
+        plan_try_mark(planner, "parallel", (Axis){*var, .extent = planner->threads}, REMARK_FORM, "threads");
+}

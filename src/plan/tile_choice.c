@@ -1,0 +1,154 @@
+/* Chooses a register tile by the description's model of the core. */
+#include "plan/tile.h"
+
+#include "ir/linear.h"
+
+#include <math.h>
+
+enum { LEAST_REUSE_TO_PACK = 4, MOST_VECTORS = 12, MOST_ROWS = 16, SHAPES_OFFERED = 24 };
+
+bool tile_can_pack(const Planner *planner, const Nest *nest, int access)
+{
+    return plan_is_constant(planner, nest_buffer(nest, access)) || nest_reuse(nest, access) >= LEAST_REUSE_TO_PACK;
+}
+
+static Tile with_lane_axis(const Planner *planner, const Nest *nest, int lane_axis)
+{
+    const int64_t *strides = nest->axes.items[lane_axis].strides;
+    Tile tile = {.lane_axis = lane_axis,
+                 .data = nest->term_loads > 0,
+                 .lanes = plan_lanes(planner, nest->term->type),
+                 .height = 1,
+                 .group = 1,
+                 .group_axis = -1,
+                 .window = 1};
+    if (nest->term_loads == 2 && (strides[1] || strides[2])) {
+        bool first_is_weights = !strides[2] || (strides[1] && nest_reuse(nest, 1) > nest_reuse(nest, 2));
+        tile.weights = first_is_weights ? 1 : 2;
+        tile.data = first_is_weights ? 2 : 1;
+    }
+    tile.data_per_lane = !tile.weights || strides[tile.data] != 0;
+    return tile;
+}
+
+/* Roughly the share of the vector unit's speed that this choice reaches. */
+static double rate_lanes(const Planner *planner, const Nest *nest, const Tile *tile)
+{
+    const Axis *axis = &nest->axes.items[tile->lane_axis];
+    double rate = (double)axis->extent / (double)round_up(axis->extent, tile->lanes);
+    if (axis->strides[ACCESS_TARGET] != 1)
+        rate *= 0.1;
+    for (int i = 1; i <= nest->term_loads && tile->lanes > 1; i++)
+        if (axis->strides[i] != 0 && axis->strides[i] != 1 && !(i == tile->weights && tile_can_pack(planner, nest, i)))
+            rate *= axis->strides[i] == STRIDE_IRREGULAR && plan_can_permute(planner) ? 0.5 : 0.1;
+    return rate;
+}
+
+bool tile_choose_lanes(const Planner *planner, const Nest *nest, Tile *tile)
+{
+    if (!nest_reduces(nest))
+        return false;
+    double best_rate = obstacle_to_partial_results(planner, nest) ? 0 : 0.11;
+    bool found = false;
+    for (int i = nest->axes.count - 1; i >= 0; i--) {
+        if (nest->axes.items[i].reduces || nest->axes.items[i].extent == 1)
+            continue;
+        Tile candidate = with_lane_axis(planner, nest, i);
+        double rate = rate_lanes(planner, nest, &candidate);
+        if (rate > best_rate) {
+            best_rate = rate;
+            *tile = candidate;
+            found = true;
+        }
+    }
+    return found;
+}
+
+static int64_t sums_to_hide_latency(const Target *target)
+{
+    return target->products_per_cycle * target->product_latency_cycles;
+}
+
+/* Of one step of the reduction, in the time of one multiply-add. Loads cost a little even when they are not the limit.
+ */
+static double step_cost(const Planner *planner, const Tile *tile, const int64_t shape[3])
+{
+    const Target *target = planner->target;
+    int64_t vectors = shape[0], rows = shape[1] * shape[2];
+    double products = (double)(vectors * rows), fetches = (double)rows;
+    if (plan_counts_instructions(planner)) /* weights have to be unpacked or read at several offsets */
+        return products * 2 + (double)(3 * vectors + rows) + 1;
+    if (tile->window > 1)
+        fetches = (double)(shape[2] * ((shape[1] - 1) * tile->pace + tile->window)) / (double)tile->window;
+    else if (tile->data_per_lane)
+        fetches /= 2;
+    if (tile->rows_crowd && !tile->holds_window && vectors == 1) /* half of each line is wasted */
+        fetches *= 2;
+    double loads = (double)vectors + fetches * (double)(tile->data_per_lane ? vectors * tile->group : 1);
+    if (rows == 2 && !tile->product && !tile->data_per_lane) /* GCC loads a weight twice rather than hold it */
+        loads += (double)vectors;
+    double issuing = (products + loads) * (double)target->products_per_cycle / (double)target->issue_width;
+    if (vectors > tile->near_vectors)
+        loads = fmax(loads, (double)(target->l2_slowdown * vectors));
+    loads *= (double)target->products_per_cycle / (double)target->loads_per_cycle;
+    return fmax(fmax(products, loads), fmax(issuing, (double)sums_to_hide_latency(target))) + 0.25 * loads + 1;
+}
+
+static double total_cost(const Planner *planner, const Tile *tile, const int64_t extents[3])
+{
+    const int64_t sizes[3] = {tile->vectors, tile->rows[0], tile->rows[1]};
+    double cost = 0;
+    for (int ragged = 0; ragged < 8; ragged++) { /* a bit for each axis whose remainder this kind of tile takes */
+        int64_t shape[3], count = 1;
+        for (int i = 0; i < 3; i++) {
+            shape[i] = ragged >> i & 1 ? extents[i] % sizes[i] : sizes[i];
+            count *= ragged >> i & 1 ? shape[i] != 0 : extents[i] / sizes[i];
+        }
+        cost += (double)count * step_cost(planner, tile, shape);
+    }
+    return cost * (1 + 0.01 * (double)(tile->rows[1] - 1)); /* neighbours in the innermost row axis share cache lines */
+}
+
+static bool fits_in_registers(const Planner *planner, const Tile *tile)
+{
+    int64_t rows = tile->rows[0] * tile->rows[1], accumulators = tile->vectors * rows;
+    if (tile->rows_collide && rows * tile->height > planner->target->l1_ways)
+        return false;
+    const int64_t *most_sums =
+        tile->product ? map_get_name(&planner->target->accumulators, tile->product->instr->meaning->name) : NULL;
+    if (most_sums || !tile_sums_in_registers(tile))
+        return accumulators <= (most_sums ? *most_sums : 1);
+    if (plan_counts_instructions(planner) && tile->data_per_lane &&
+        tile->weights) /* beside three weights and their data */
+        return tile->rows[1] == 1 && (tile->vectors == 1 || rows == 1) &&
+               accumulators <= planner->target->registers - 5;
+    if (tile->window > 1 && !tile->holds_window)
+        return tile->vectors <= 1 + tile->rows_crowd && rows <= sums_to_hide_latency(planner->target) &&
+               accumulators + 6 <= planner->target->registers;
+    if (tile->window > 1) /* beside a window of weights and one of data */
+        return accumulators + tile->window * (tile->vectors + (tile->data_per_lane ? tile->vectors : 1)) +
+                   (tile->product || tile->data_per_lane ? 4 : 1) <=
+               planner->target->registers;
+    /* With data in every lane, the rest of the registers hold the weights and the data that neighbouring rows share. */
+    if (tile->data_per_lane)
+        return accumulators <= (planner->target->registers + 8) / 4;
+    int64_t temporaries = 1 + (tile->product || tile->lanes == 1);
+    return accumulators + (rows > 1 ? tile->vectors : 1) + temporaries <= planner->target->registers;
+}
+
+void tile_choose_shape(const Planner *planner, int64_t vector_count, const int64_t row_extents[2], Tile *tile)
+{
+    const int64_t extents[3] = {vector_count, row_extents[0], row_extents[1]};
+    int64_t *rows = tile->rows;
+    Shortlist best = {.most = SHAPES_OFFERED};
+    for (tile->vectors = 1; tile->vectors <= int64_min(vector_count, MOST_VECTORS); tile->vectors++)
+        for (rows[0] = 1; rows[0] <= int64_min(extents[1], MOST_ROWS); rows[0]++)
+            for (rows[1] = 1; rows[1] <= extents[2] && rows[0] * rows[1] <= MOST_ROWS; rows[1]++)
+                if (best.count == 0 || fits_in_registers(planner, tile))
+                    shortlist_add(&best,
+                                  (Option){total_cost(planner, tile, extents), {tile->vectors, rows[0], rows[1]}});
+    const int64_t *shape = best.options[schedule_decide_among(planner->schedule, best.options, best.count)].traits;
+    tile->vectors = shape[0];
+    rows[0] = shape[1];
+    rows[1] = shape[2];
+}

@@ -1,0 +1,132 @@
+/* How the factors reach a register tile: packed, copied or widened. */
+#include "plan/tiling.h"
+
+#include "schedule/call.h"
+
+enum { LEAST_ROWS_TO_COPY_PANEL = 24, MOST_ROWS_TO_STREAM_PANEL = 128 };
+
+bool tiling_has_constant_weights(const Tiling *tiling)
+{
+    return tiling->tile.weights && plan_is_constant(tiling->planner, nest_buffer(tiling->nest, tiling->tile.weights));
+}
+
+int64_t tiling_cache_step(const Tiling *tiling, Axis axis, int access)
+{
+    int64_t way_bytes = tiling->planner->target->l1_way_bytes;
+    return axis.strides[access] % way_bytes * type_bytes(nest_buffer(tiling->nest, access)->type) % way_bytes;
+}
+
+int64_t tiling_bytes_of_vector(const Tiling *tiling)
+{
+    const Tile *tile = &tiling->tile;
+    Type type = tile->product ? tile->product->operands[WEIGHTS]->type : nest_buffer(tiling->nest, tile->weights)->type;
+    return axes_iterations(tiling->terms) * tile->lanes * type_bytes(type);
+}
+
+int64_t tiling_panel_bytes(const Tiling *tiling)
+{
+    return tiling_bytes_of_vector(tiling) * tiling->tile.group * tiling->tile.vectors;
+}
+
+bool tiling_weights_crowd(const Tiling *tiling)
+{
+    enum { NEARLY_BYTES = 16 }; /* so small a drift leaves a block of terms in those few sets */
+    int64_t step = tiling_cache_step(tiling, vec_last(tiling->terms), tiling->tile.weights);
+    return (step + NEARLY_BYTES) % (tiling->planner->target->l1_way_bytes / CROWDED_SETS) <= 2 * NEARLY_BYTES;
+}
+
+bool tiling_should_pack_weights(const Tiling *tiling)
+{
+    const Tile *tile = &tiling->tile;
+    if (!tile->weights || tile->product || tiling_has_constant_weights(tiling))
+        return tile->weights;
+    int64_t reuse = nest_reuse(tiling->nest, tile->weights);
+    bool lies_in_rows = tiling->nest->axes.items[tile->lane_axis].strides[tile->weights] == 1;
+    bool stays_in_l1 = buffer_bytes(nest_buffer(tiling->nest, tile->weights)) <= tiling->planner->target->l1_bytes;
+    bool streams =
+        reuse <= MOST_ROWS_TO_STREAM_PANEL && tiling_can_stream_weights(tiling) && !tiling_weights_crowd(tiling);
+    return tiling->planner->target->l1_bytes && reuse > 1 &&
+           (!lies_in_rows || (reuse >= LEAST_ROWS_TO_COPY_PANEL && !stays_in_l1 && !streams));
+}
+
+static Copy copy_of(const Tiling *tiling, Role role, const char *suffix)
+{
+    const Tile *tile = &tiling->tile;
+    const Buffer *buffer = nest_buffer(tiling->nest, role == DATA ? tile->data : tile->weights);
+    return (Copy){buffer, suffix, (tile->product ? tile->product->operands[role] : buffer)->type,
+                  .user = vec_last(tiling->terms)};
+}
+
+/* Constants are packed whole, when building; other weights a panel at a time, unless the rows must be outermost. */
+const Buffer *tiling_pack_weights(Tiling *tiling)
+{
+    Planner *planner = tiling->planner;
+    Context *cx = planner->cx;
+    bool is_constant = tiling_has_constant_weights(tiling);
+    AxisList layout = {0}, inner = tiling_inner_layout(tiling, WEIGHTS);
+    if (is_constant) {
+        vec_each (axis, tiling->batches)
+            if (expr_contains(tiling->nest->accesses.items[tiling->tile.weights], axis->var))
+                vec_push(cx, &layout, *axis);
+        axes_append(cx, &layout, tiling->term_blocks);
+        axes_append(cx, &layout, tiling->panel_blocks);
+    }
+    if (is_constant || tiling->panel_blocks.count || (tiling->tile.packs_data && !planner->target->small_buffers))
+        vec_push(cx, &layout, tiling->panel);
+    axes_append(cx, &layout, tiling->terms);
+    vec_push(cx, &layout, tiling->vector);
+    axes_append(cx, &layout, inner);
+    const Buffer *packed = plan_pack(planner, copy_of(tiling, WEIGHTS, "packed"), layout);
+    if (is_constant)
+        return packed;
+    AxisList loops = plan_nest_filling(planner, packed, layout.count).loops;
+    if (tiling->panel_blocks.count) { /* with the terms outside the panels, the source is read in longer runs */
+        AxisList order = {0};
+        axes_append(cx, &order, (AxisList){loops.items + 1, tiling->terms.count, 0});
+        vec_push(cx, &order, loops.items[0]);
+        plan_reorder(planner, order);
+    }
+    if (tiling->tile.group > 1)
+        plan_move_by_instr(planner, loops.items[loops.count - inner.count]);
+    return packed;
+}
+
+/* An instruction may want wider data, or read past the end of a row, which only a local buffer can allow. */
+bool tiling_needs_data_copy(const Tiling *tiling, bool reads_past_end)
+{
+    Copy copy = copy_of(tiling, DATA, "");
+    return tiling->tile.product && (copy.type != copy.of->type || tiling->tile.packs_data || tiling->gathers_terms ||
+                                    (reads_past_end && plan_is_parameter(tiling->planner, copy.of)));
+}
+
+void tiling_copy_whole_data(Tiling *tiling)
+{
+    Planner *planner = tiling->planner;
+    Copy copy = copy_of(tiling, DATA, "copy");
+    if (!plan_cache(planner, "cache_read", copy) || plan_is_parameter(planner, copy.of))
+        return;
+    Planner trial = plan_trial(planner);
+    schedule_call(trial.schedule, NULL, "inline", argument_word(copy.of->name));
+    plan_keep(planner, &trial, REMARK_FORM, "one pass to make the data and copy it");
+}
+
+/* Only the rows of one tile are copied, interleaved as the tile reads them. */
+void tiling_copy_data_of_tile(Tiling *tiling, AxisList outer)
+{
+    Planner *planner = tiling->planner;
+    Context *cx = planner->cx;
+    AxisList layout = {0}, inner = tiling_inner_layout(tiling, DATA);
+    axes_append(cx, &layout, tiling->terms);
+    axes_append(cx, &layout, tiling->rows);
+    axes_append(cx, &layout, inner);
+    Copy copy = copy_of(tiling, DATA, "rows");
+    copy.at = outer.count > 1 ? outer.items[outer.count - 2].var : NULL;
+    AxisList loops = plan_nest_filling(planner, plan_pack(planner, copy, layout), layout.count).loops;
+    for (; inner.count > 1 && vec_last(inner).reduces && inner.items[inner.count - 2].reduces; inner.count--)
+        plan_fuse_last_two(planner, &loops);
+    if (planner->target->vector_bytes && !tiling->gathers_terms)
+        plan_mark(planner, "vectorize", loops.items[--loops.count]);
+    if (tile_sums_in_registers(&tiling->tile))
+        plan_unroll_inner(planner, loops, tiling->gathers_terms ? axes_iterations(loops) : MOST_PRODUCTS_UNROLLED / 4,
+                          true);
+}

@@ -1,0 +1,199 @@
+/* Fuse an elementwise layer into the store of the layer that feeds it, so that the tensor between them is never built.
+ *
+ *     t[i] = f(sum[k](...))
+ *     y[i] = g(t[i], skip[i])    =>    t[i] = g(f(sum[k](...)), skip[i])     where `t` is now y's tensor
+ *
+ * Safe because nothing else reads the tensor, and each element passes through the same operations, casts included.
+ * The consumer may read the tensor in another shape, and more than once: the C compiler merges the copies of `f`. The
+ * pass repeats, so a function that is spelt out in steps, as GELU is, first becomes one layer and then an epilogue.
+ * The fused layer keeps the producer's name, stages and loops, and runs where the consumer did, by which time the
+ * consumer's other inputs are ready. A kernel that the user both wrote and scheduled stays as it is, and one that
+ * is marked `whole` takes nothing in. */
+#include "base/map.h"
+#include "ir/reduction.h"
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "rewrite/kernel.h"
+#include "rewrite/rewrite.h"
+
+#include <string.h>
+
+static int *read_count(Context *cx, Map *counts, Tensor *tensor)
+{
+    if (!map_get(counts, tensor_storage(tensor)))
+        map_put(cx, counts, tensor_storage(tensor), cx_new(cx, int));
+    return map_get(counts, tensor_storage(tensor));
+}
+
+static bool same_shape(const Buffer *a, const Buffer *b)
+{
+    return a->rank == b->rank && !memcmp(a->shape, b->shape, sizeof *a->shape * (size_t)a->rank);
+}
+
+/* The load by which the store reads `input`, if it only ever reads the element that it writes; else NULL. */
+static const Expr *matching_read(Context *cx, const Stmt *store, const Buffer *input)
+{
+    const Expr *target = store->store.target, *value = store->store.value;
+    if (!same_shape(input, target->buffer))
+        return NULL;
+    const Expr *load = expr_load(cx, input, target->args);
+    const Expr *stand_in = expr_load(cx, buffer_new(cx, "element", input->type, 0, NULL), NULL);
+    return expr_contains(value, load) && !expr_reads(expr_replace(cx, value, load, stand_in), input) ? load : NULL;
+}
+
+static bool divides(const Expr *index)
+{
+    bool found = expr_is_op(index, OP_DIV) || expr_is_op(index, OP_MOD);
+    for (int i = 0; i < index->count; i++)
+        found |= divides(index->args[i]);
+    return found;
+}
+
+typedef struct Fusion {
+    Layer *producer;
+    const Layer *consumer;
+    const Stmt *store, *epilogue;
+    BufferList params; /* for the consumer's other inputs */
+    TensorList inputs;
+    Substitution substitution; /* from the consumer's loads and loops to the producer's terms */
+} Fusion;
+
+/* Each of the consumer's other inputs gets a parameter, even if the producer reads it too: the signature is what tells
+ * a replacement for the fused layer from one for the producer. One that is read element for element takes the
+ * producer's shape. Returns how often the producer's result is read, or 0 if it cannot be fused. */
+static int adopt_inputs(Context *cx, Fusion *fusion)
+{
+    const Expr *target = fusion->store->store.target, *value = fusion->epilogue->store.value;
+    Tensor *between = fusion->producer->outputs.items[0];
+    Map names = kernel_names(cx, fusion->producer->kernel);
+    int reads = 0;
+    for (int i = 0; i < fusion->consumer->inputs.count && !cx->failed; i++) {
+        Tensor *input = fusion->consumer->inputs.items[i];
+        const Buffer *param = fusion->consumer->kernel->params.items[i];
+        const Expr *read = matching_read(cx, fusion->epilogue, param);
+        if (tensor_storage(input) == tensor_storage(between)) {
+            if (!read ||
+                (reduction_of(fusion->store) && count_reads(value, param, true) != count_reads(value, param, false)))
+                return 0;
+            reads += count_reads(value, param, false);
+            substitution_add(cx, &fusion->substitution, read, fusion->store->store.value);
+            continue;
+        }
+        const Buffer *like = read ? target->buffer : param;
+        Buffer *renamed = buffer_reshaped(cx, param, like->rank, like->shape);
+        renamed->name = map_claim_name(cx, &names, param->name);
+        vec_push(cx, &fusion->params, renamed);
+        vec_push(cx, &fusion->inputs, read ? tensor_reshaped(cx, input, between->rank, between->shape) : input);
+        if (read)
+            substitution_add(cx, &fusion->substitution, read, expr_load(cx, renamed, target->args));
+        else
+            fusion->epilogue = stmt_replace_buffer(cx, fusion->epilogue, param, renamed);
+    }
+    return reads;
+}
+
+/* False if the epilogue needs a loop variable that only a division would give. */
+static bool adopt_loops(Context *cx, Fusion *fusion)
+{
+    if (cx->failed)
+        return false;
+    const Expr *target = fusion->store->store.target, *own = fusion->epilogue->store.target, *element = target;
+    const Expr *rest = expr_substitute(cx, fusion->epilogue->store.value, &fusion->substitution);
+    if (!same_shape(target->buffer, own->buffer))
+        element = simplify_expr(cx, scope_at(cx, fusion->producer->kernel, fusion->store),
+                                expr_load_flat(cx, own->buffer, expr_flat_position(cx, target)));
+    for (int axis = 0; axis < own->count && !cx->failed; axis++) {
+        if (element != target && divides(element->args[axis]) && expr_contains(rest, own->args[axis]))
+            return false;
+        substitution_add(cx, &fusion->substitution, own->args[axis], element->args[axis]);
+    }
+    return !cx->failed;
+}
+
+static void fuse(Context *cx, const Fusion *fusion)
+{
+    Layer *producer = fusion->producer;
+    const Proc *kernel = producer->kernel;
+    Proc *fused = cx_copy(cx, kernel, sizeof *kernel);
+    fused->params = (BufferList){0};
+    for (int i = 0; i < kernel->input_count; i++)
+        vec_push(cx, &fused->params, kernel->params.items[i]);
+    for (int i = 0; i < fusion->params.count; i++) {
+        vec_push(cx, &fused->params, fusion->params.items[i]);
+        vec_push(cx, &producer->inputs, fusion->inputs.items[i]);
+    }
+    fused->input_count = fused->params.count;
+    const Expr *target = fusion->store->store.target;
+    Buffer *output = buffer_clone(cx, target->buffer);
+    output->type = fusion->epilogue->store.target->type;
+    vec_push(cx, &fused->params, output);
+
+    Stmt *joined = stmt_clone(cx, fusion->store);
+    joined->store.target = expr_load(cx, output, target->args);
+    joined->store.value = expr_substitute(cx, fusion->epilogue->store.value, &fusion->substitution);
+    fused->body = stmt_replace(cx, kernel->body, fusion->store, joined);
+    producer->kernel = fused;
+    producer->has_fused = true;
+    const Tensor *between = producer->outputs.items[0];
+    producer->outputs = (TensorList){0};
+    vec_push(cx, &producer->outputs,
+             tensor_reshaped(cx, fusion->consumer->outputs.items[0], between->rank, between->shape));
+}
+
+static bool is_sole_reader(Context *cx, const Graph *graph, Map *reads, const Layer *consumer, Tensor *tensor)
+{
+    int count = 0;
+    vec_each (input, consumer->inputs)
+        count += tensor_storage(*input) == tensor_storage(tensor);
+    return count && count == *read_count(cx, reads, tensor) && !graph_is_edge(graph, tensor);
+}
+
+/* Returns the producer that took the consumer in, or NULL. The latest is preferred: the others' results wait anyway. */
+static Layer *fuse_into_producer(Context *cx, const Graph *graph, LayerList earlier, Map *reads, const Layer *consumer)
+{
+    const Stmt *epilogue = kernel_elementwise_store(cx, consumer->kernel);
+    if (!epilogue || consumer->has_schedule || consumer->replacement)
+        return NULL;
+    for (int position = earlier.count - 1; position >= 0; position--) {
+        Layer *producer = earlier.items[position];
+        if (!producer || !is_sole_reader(cx, graph, reads, consumer, producer->outputs.items[0]) ||
+            producer->kernel->is_whole || producer->rounding != REQUANTIZE_EXACT ||
+            (producer->has_schedule && !producer->op && !producer->replacement))
+            continue;
+        Fusion fusion = {producer, consumer, kernel_sole_store(cx, producer->kernel), .epilogue = epilogue};
+        int copies = fusion.store ? adopt_inputs(cx, &fusion) : 0;
+        if (!copies ||
+            (int64_t)copies * fusion.store->store.value->size + epilogue->store.value->size > LARGEST_FUSED_VALUE ||
+            !adopt_loops(cx, &fusion))
+            continue;
+        fuse(cx, &fusion);
+        earlier.items[position] = NULL;
+        return producer;
+    }
+    return NULL;
+}
+
+static bool fuse_once(Context *cx, Graph *graph, Map *reads)
+{
+    LayerList order = {0};
+    vec_each (layer, graph->layers) {
+        Layer *producer = cx->failed ? NULL : fuse_into_producer(cx, graph, order, reads, *layer);
+        vec_push(cx, &order, producer ? producer : *layer);
+    }
+    graph->layers = (LayerList){0};
+    vec_each (layer, order)
+        if (*layer)
+            vec_push(cx, &graph->layers, *layer);
+    return graph->layers.count < order.count;
+}
+
+bool graph_fuse(Context *cx, Graph *graph)
+{
+    Map reads = {0};
+    vec_each (layer, graph->layers)
+        vec_each (input, (*layer)->inputs)
+            ++*read_count(cx, &reads, *input);
+    while (fuse_once(cx, graph, &reads) && !cx_should_stop(cx))
+        continue;
+    return !cx->failed;
+}

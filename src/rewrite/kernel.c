@@ -1,0 +1,161 @@
+#include "rewrite/kernel.h"
+
+#include "ir/reduction.h"
+#include "ir/walk.h"
+#include "plan/rules.h"
+
+#include <inttypes.h>
+
+const Stmt *stage_store(Context *cx, const Stmt *stage)
+{
+    while (stmt_is_counted_loop(cx, stage))
+        stage = stage->loop.body;
+    return stage->kind == STMT_STORE ? stage : NULL;
+}
+
+const Stmt *stage_elementwise_store(const Stmt *stage)
+{
+    const Stmt *store = stmt_find(stage, STMT_STORE);
+    if (!store || store->store.updates || reduction_of(store))
+        return NULL;
+    const Expr *target = store->store.target;
+    for (int axis = 0; axis < target->count; axis++, stage = stage->loop.body)
+        if (stage->kind != STMT_FOR || stage->loop.var != target->args[axis] || !expr_is_int(stage->loop.begin, 0) ||
+            stage->loop.end != target->buffer->shape[axis])
+            return NULL;
+    return stage == store ? store : NULL;
+}
+
+int stage_only_writer(const Stmt *body, const Buffer *buffer)
+{
+    int found = -1;
+    for (int i = 0; i < stmt_count(body); i++) {
+        if (!stmt_writes(stmt_at(body, i), buffer))
+            continue;
+        if (found >= 0)
+            return -1;
+        found = i;
+    }
+    return found;
+}
+
+const Stmt *kernel_sole_store(Context *cx, const Proc *kernel)
+{
+    const Buffer *output = vec_last(kernel->params);
+    if (kernel->params.count != kernel->input_count + 1 || kernel_is_scheduled(cx, kernel) ||
+        stmt_reads(kernel->body, output))
+        return NULL;
+    StmtList stores = {0};
+    stmt_collect(cx, kernel->body, STMT_STORE, &stores);
+    const Stmt *found = NULL;
+    vec_each (store, stores) {
+        if ((*store)->store.target->buffer != output)
+            continue;
+        if (found)
+            return NULL;
+        found = *store;
+    }
+    return found;
+}
+
+const Stmt *kernel_elementwise_store(Context *cx, const Proc *kernel)
+{
+    return kernel_sole_store(cx, kernel) ? stage_elementwise_store(kernel->body) : NULL;
+}
+
+Map kernel_names(Context *cx, const Proc *kernel)
+{
+    Map names = {0};
+    BufferList buffers = {0};
+    StmtList loops = {0};
+    stmt_collect_buffers(cx, kernel->body, &buffers);
+    stmt_collect(cx, kernel->body, STMT_FOR, &loops);
+    vec_each (buffer, kernel->params)
+        map_put_name(cx, &names, (*buffer)->name, *buffer);
+    vec_each (buffer, buffers)
+        map_put_name(cx, &names, (*buffer)->name, *buffer);
+    vec_each (loop, loops)
+        map_put_name(cx, &names, (*loop)->loop.var->name, *loop);
+    return names;
+}
+
+Tensor *layer_constant(const Layer *layer, const Buffer *param)
+{
+    int position = buffers_find(layer->kernel->params, param);
+    bool is_constant = position >= 0 && position < layer->inputs.count && layer->inputs.items[position]->data;
+    return is_constant ? layer->inputs.items[position] : NULL;
+}
+
+bool layer_reads_only_constants(Context *cx, const Layer *layer, const Expr *expr)
+{
+    ExprList loads = {0};
+    expr_collect(cx, expr, EXPR_LOAD, &loads);
+    vec_each (load, loads)
+        if (!layer_constant(layer, (*load)->buffer))
+            return false;
+    return loads.count;
+}
+
+void layer_add_input(Context *cx, Layer *layer, Buffer *param, Tensor *tensor, const Buffer *instead)
+{
+    const Proc *old = layer->kernel;
+    bool replaces = instead && !stmt_uses(old->body, instead);
+    int place = replaces ? buffers_find(old->params, instead) : old->input_count;
+    Map names = kernel_names(cx, old);
+    param->name = replaces ? instead->name : map_claim_name(cx, &names, param->name);
+    Proc *kernel = cx_copy(cx, old, sizeof *old);
+    TensorList inputs = {0};
+    kernel->params = (BufferList){0};
+    for (int i = 0; i < old->params.count; i++) {
+        if (i == place) {
+            vec_push(cx, &kernel->params, param);
+            vec_push(cx, &inputs, tensor);
+        }
+        if (i == place && replaces)
+            continue;
+        vec_push(cx, &kernel->params, old->params.items[i]);
+        if (i < old->input_count)
+            vec_push(cx, &inputs, layer->inputs.items[i]);
+    }
+    kernel->input_count = inputs.count;
+    layer->kernel = kernel;
+    layer->inputs = inputs;
+}
+
+int count_reads(const Expr *expr, const Buffer *buffer, bool plain_only)
+{
+    int count = expr->kind == EXPR_LOAD && expr->buffer == buffer;
+    bool is_lazy = expr_is_op(expr, OP_SELECT) || expr_is_op(expr, OP_AND) || expr_is_op(expr, OP_OR);
+    for (int i = 0; i < expr->count; i++)
+        if (!plain_only || (expr->kind != EXPR_LOAD && !(is_lazy && i > 0)))
+            count += count_reads(expr->args[i], buffer, plain_only);
+    return count;
+}
+
+int subscript_position(const Expr *load, const Expr *var)
+{
+    return exprs_find((ExprList){.items = (const Expr **)load->args, .count = load->count}, var);
+}
+
+const Expr *expr_plus(Context *cx, const Expr *a, int64_t constant)
+{
+    int64_t own;
+    if (expr_is_op(a, OP_SUB) && expr_get_int(a->args[1], &own) && own == constant)
+        return a->args[0];
+    return constant ? expr_with(cx, constant < 0 ? OP_SUB : OP_ADD, a, imaxabs(constant)) : a;
+}
+
+const Buffer *buffer_of_shape(Context *cx, const char *name, Type type, int rank, const int64_t *shape)
+{
+    const Expr *sizes[MAX_RANK];
+    for (int axis = 0; axis < rank; axis++)
+        sizes[axis] = expr_index(cx, shape[axis]);
+    return buffer_new(cx, name, type, rank, sizes);
+}
+
+const Stmt *nest_of(Context *cx, int count, const Expr *const *vars, const Expr *const *extents, const Stmt *body)
+{
+    for (int i = count - 1; i >= 0; i--)
+        body = stmt_loop(cx, vars[i], extents[i], body);
+    return body;
+}

@@ -1,0 +1,31 @@
+/* The graph optimiser. Each rewrite keeps the model's answer, within the licences for floats, and has a file of its
+ * own. Those that change a kernel match on its definition, so a user's kernel gets them as an operator does. */
+#ifndef TENON_REWRITE_REWRITE_H
+#define TENON_REWRITE_REWRITE_H
+
+#include "rewrite/sum.h"
+#include "target/target.h"
+
+/* Of the whole graph; false after an error. The first two come before operators have their kernels. */
+bool graph_tabulate(Context *cx, Graph *graph);
+bool graph_make_unsigned(Context *cx, Graph *graph, const Target *target);
+bool graph_fuse(Context *cx, Graph *graph);
+bool graph_join_moves(Context *cx, Graph *graph);
+
+typedef struct Rewriting {
+    Context *cx;
+    Layer *layer;
+    const Target *target;
+    bool strict_fp;
+    const char *why_plain; /* NULL if it may use algorithms that round differently, or need more memory or code */
+} Rewriting;
+
+/* Of one layer's kernel, or one sum in it; true if they changed it. */
+typedef bool KernelRewrite(const Rewriting *rewriting);
+KernelRewrite rewrite_reductions, rewrite_rows;
+typedef bool SumRewrite(const Rewriting *rewriting, const ProductSum *sum);
+SumRewrite rewrite_by_winograd, rewrite_padding, rewrite_zero_point;
+
+bool sum_wants_unsigned_data(const Rewriting *rewriting, const ProductSum *sum);
+
+#endif

@@ -1,0 +1,151 @@
+/* Elementwise layers that between them are a function of one 8-bit value become one table.
+ *
+ *     s = sigmoid(x)
+ *     y = mul(x, s)    =>    y = lookup(x, table)
+ *
+ * The entries come from running the layers' own definitions on all 256 values, so the bits are the same. The first
+ * layer keeps its name and its loops, and takes the others in even if it has a schedule or awaits a `whole`
+ * replacement: those are written for the kernel that `tenon show` prints. */
+#include "base/map.h"
+#include "graph/interpret.h"
+#include "ops/operator.h"
+#include "ops/quantized.h"
+#include "rewrite/rewrite.h"
+
+#include <string.h>
+
+typedef struct Chain {
+    Tensor *source;
+    LayerList layers; /* each reads the source, the result of the one before, or both */
+} Chain;
+
+static Tensor *result_of(const Chain *chain)
+{
+    return chain->layers.count ? vec_last(chain->layers)->outputs.items[0] : chain->source;
+}
+
+static bool is_quantized_byte(const Tensor *tensor)
+{
+    return type_bytes(tensor->type) == 1 && tensor->quantization.count == 1;
+}
+
+static bool is_call_of(const Layer *layer, const char *name)
+{
+    return layer->op && !strcmp(layer->op->name, name);
+}
+
+static bool can_extend(const Chain *chain, const Layer *layer)
+{
+    bool is_elementwise = is_call_of(layer, "quantize") || (layer->op && layer->op->properties & OPERATOR_ELEMENTWISE);
+    if (!is_elementwise || !is_quantized_byte(layer->outputs.items[0]) ||
+        !tensor_same_shape(layer->outputs.items[0], chain->source))
+        return false;
+    vec_each (input, layer->inputs)
+        if (*input != chain->source && *input != result_of(chain) && !((*input)->data && tensor_elements(*input) == 1))
+            return false;
+    return chain->layers.count ? !layer->has_schedule && !layer->replacement
+                               : !layer->replacement || layer->replacement->is_whole;
+}
+
+/* NULL if no table could start here. A tensor smaller than the table would not repay its bytes. */
+static Chain *start_chain(Context *cx, const Layer *layer)
+{
+    vec_each (input, layer->inputs) {
+        Chain chain = {.source = *input};
+        if (!(*input)->data && is_quantized_byte(*input) && tensor_elements(*input) >= TABLE_ENTRIES &&
+            can_extend(&chain, layer))
+            return cx_copy(cx, &chain, sizeof chain);
+    }
+    return NULL;
+}
+
+static Tensor *table_like(Context *cx, const Tensor *tensor)
+{
+    Tensor *table =
+        tensor_new(cx, cx_format(cx, "%s_table", tensor->name), tensor->type, 1, (int64_t[]){TABLE_ENTRIES});
+    table->quantization = tensor->quantization;
+    return table;
+}
+
+/* NULL after an error. */
+static Tensor *evaluate(Context *cx, const Chain *chain)
+{
+    Tensor *values = table_like(cx, chain->source), *table = values, *last_result = chain->source;
+    uint8_t *bytes = cx_array(cx, uint8_t, TABLE_ENTRIES);
+    for (int i = 0; i < TABLE_ENTRIES; i++)
+        bytes[i] = (uint8_t)(type_min(values->type) + i);
+    values->data = bytes;
+    vec_each (layer, chain->layers) {
+        Layer small = {.name = (*layer)->name, .op = (*layer)->op, .attributes = (*layer)->attributes};
+        vec_each (input, (*layer)->inputs)
+            vec_push(cx, &small.inputs,
+                     *input == chain->source ? values
+                     : *input == last_result ? table
+                                             : tensor_reshaped(cx, *input, 1, (int64_t[]){1}));
+        last_result = (*layer)->outputs.items[0];
+        table = table_like(cx, last_result);
+        vec_push(cx, &small.outputs, table);
+        cx->blame = (*layer)->location;
+        if (cx->failed || !operator_define(cx, &small) ||
+            !constants_evaluate(cx, small.kernel, small.inputs, small.outputs))
+            return NULL;
+    }
+    return table;
+}
+
+/* A table is about as fast as one rescaling. A lone layer is that, or a table already; but a slope takes two. */
+static bool repays_table(const Chain *chain)
+{
+    return chain->layers.count > 1 || is_call_of(chain->layers.items[0], "prelu");
+}
+
+/* For each tensor its only reader, or the graph itself if it has several. */
+static Map find_readers(Context *cx, Graph *graph)
+{
+    Map readers = {0};
+    vec_each (layer, graph->layers)
+        vec_each (input, (*layer)->inputs) {
+            const void *earlier = map_get(&readers, tensor_storage(*input));
+            map_put(cx, &readers, tensor_storage(*input), earlier && earlier != *layer ? (void *)graph : *layer);
+        }
+    return readers;
+}
+
+static void extend(Context *cx, const Graph *graph, const Map *readers, Chain *chain, Layer *layer)
+{
+    do {
+        vec_push(cx, &chain->layers, layer);
+        layer = map_get(readers, tensor_storage(result_of(chain)));
+    } while (!cx->failed && layer && (const void *)layer != graph && !graph_is_edge(graph, result_of(chain)) &&
+             can_extend(chain, layer));
+}
+
+bool graph_tabulate(Context *cx, Graph *graph)
+{
+    Map readers = find_readers(cx, graph), taken_in = {0};
+    LayerList kept = {0};
+    vec_each (item, graph->layers) {
+        Layer *layer = *item;
+        if (map_get(&taken_in, layer))
+            continue;
+        vec_push(cx, &kept, layer);
+        Chain *chain = start_chain(cx, layer);
+        if (chain)
+            extend(cx, graph, &readers, chain, layer);
+        if (!chain || cx->failed || !repays_table(chain))
+            continue;
+        Tensor *table = evaluate(cx, chain);
+        if (!table)
+            return blame_layer(cx, graph, layer);
+        vec_each (member, chain->layers)
+            map_put(cx, &taken_in, *member, layer);
+        layer->op = operator_find("lookup");
+        layer->attributes = (ValueList){0};
+        layer->outputs = vec_last(chain->layers)->outputs;
+        layer->inputs = (TensorList){0};
+        vec_push(cx, &layer->inputs, chain->source);
+        vec_push(cx, &layer->inputs, table);
+    }
+    graph->layers = kept;
+    return !cx->failed;
+}

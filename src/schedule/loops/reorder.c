@@ -1,0 +1,143 @@
+/* Permute loops of one nest. Guards between them sink to the body. A loop whose bounds use a loop that ends up inside
+ * it runs over all the values that it ever had, and its old bounds become a guard:
+ *
+ *     for i < 8 { for j < i + 1 { body } }   =>   for j < 8 { for i < 8 { if j < i + 1 { body } } }
+ *
+ * So the iterations stay the same ones. It is legal if no two of them that conflict change places. */
+#include "schedule/loops/loops.h"
+
+#include "analysis/dependence.h"
+#include "ir/linear.h"
+#include "ir/simplify.h"
+#include "ir/walk.h"
+
+/* The least or greatest value of `bound` over all iterations of these loops; NULL if none is known. */
+static const Expr *extreme(Step *step, const Expr *bound, const Nest *nest, ExprList over, bool greatest)
+{
+    Context *cx = step->cx;
+    const Expr *value = bound;
+    for (int i = nest->loops.count - 1; i >= 0 && value; i--) {
+        const Loop *loop = &nest->loops.items[i]->loop;
+        int64_t stride = 0;
+        if (exprs_find(over, loop->var) < 0 || !expr_contains(value, loop->var))
+            continue;
+        bool is_linear = linear_stride(cx, value, loop->var, &stride);
+        const Expr *end = (stride > 0) == greatest ? expr_with(cx, OP_SUB, loop->end, 1) : loop->begin;
+        value = is_linear ? simplify_expr(cx, NULL, expr_replace(cx, value, loop->var, end)) : NULL;
+    }
+    if (value)
+        return value;
+    const Scope *scope = scope_at(cx, step->proc, nest->loops.items[0]);
+    vec_each (loop, nest->loops)
+        scope = scope_enter_loop(cx, scope, *loop);
+    Range range = range_of(cx, scope, bound);
+    int64_t limit = greatest ? range.max : range.min;
+    return limit == INT64_MAX || limit == INT64_MIN ? NULL : expr_index(cx, limit);
+}
+
+/* Gives `loop` bounds without the variables `inside`, and guards the nest's body with the bounds that it loses. */
+static bool widen(Step *step, const Nest *nest, ExprList inside, Loop *loop, const Stmt **body)
+{
+    Context *cx = step->cx;
+    const Expr **bounds[] = {&loop->begin, &loop->end};
+    for (int is_end = 0; is_end < 2; is_end++) {
+        const Expr *bound = *bounds[is_end];
+        if (!expr_contains_any(bound, inside))
+            continue;
+        *bounds[is_end] = extreme(step, bound, nest, inside, is_end);
+        if (!*bounds[is_end])
+            return step_refuse(step,
+                               "the bounds of %s depend on a loop that would be inside it, and have no known limit",
+                               loop->var->name);
+        *body = guard_innermost(cx, expr_binary(cx, is_end ? OP_LT : OP_GE, loop->var, bound), *body);
+    }
+    return true;
+}
+
+static const Proc *rebuild(Step *step, const Nest *nest, ExprList order)
+{
+    Context *cx = step->cx;
+    const Stmt *outermost = nest->loops.items[0], *body = nest_guarded_body(cx, nest);
+    Loop *loops = cx_array(cx, Loop, order.count);
+    for (int i = 0; i < order.count; i++) {
+        loops[i] = stmt_find_loop(outermost, order.items[i])->loop;
+        if (!widen(step, nest, (ExprList){order.items + i + 1, order.count - i - 1, 0}, &loops[i], &body))
+            return NULL;
+    }
+    /* Labels stay where they are: they name a subtree, not a loop. */
+    for (int i = order.count - 1; i >= 0; i--) {
+        Stmt *stmt = stmt_clone(cx, nest->loops.items[i]);
+        stmt->loop = loops[i];
+        stmt->loop.body = body;
+        body = stmt;
+    }
+    return step_replace(step, outermost, body);
+}
+
+/* The part of the nest in which something moves. */
+static bool find_nest(Step *step, ExprList vars, Nest *nest)
+{
+    StmtList loops = {0};
+    stmt_collect(step->cx, step->proc->body, STMT_FOR, &loops);
+    const Stmt *first = NULL, *last = NULL, *previous = NULL;
+    int count = 0;
+    vec_each (loop, loops) {
+        if (exprs_find(vars, (*loop)->loop.var) < 0)
+            continue;
+        if (previous && !stmt_contains(previous, *loop))
+            return step_refuse(step, "%s and %s are not in one nest", previous->loop.var->name,
+                               (*loop)->loop.var->name);
+        previous = *loop;
+        if (exprs_find(vars, (*loop)->loop.var) != count++) {
+            first = first ? first : *loop;
+            last = *loop;
+        }
+    }
+    if (count < vars.count)
+        return step_refuse(step, "one of the loops never runs");
+    return !first || require_nest(step, first, last, nest);
+}
+
+const Proc *reorder_loops(Step *step, ExprList vars)
+{
+    Context *cx = step->cx;
+    Nest nest = {0};
+    if (!find_nest(step, vars, &nest))
+        return NULL;
+    if (!nest.loops.count)
+        return step->proc;
+    const Stmt *outermost = nest.loops.items[0];
+    ExprList order = {0};
+    vec_each (loop, nest.loops)
+        vec_push(cx, &order, (*loop)->loop.var);
+    int place = 0;
+    vec_each (var, vars) {
+        while (place < order.count && exprs_find(vars, order.items[place]) < 0)
+            place++;
+        if (place < order.count && stmt_find_loop(outermost, *var))
+            order.items[place++] = *var;
+    }
+    const char *obstacle = obstacle_to_reorder(cx, step->proc, nest.loops, order, step->strict_fp);
+    if (!obstacle)
+        return rebuild(step, &nest, order);
+    if (step->strict_fp && !obstacle_to_reorder(cx, step->proc, nest.loops, order, false))
+        return step_refuse(step,
+                           "%s, and --strict-fp keeps the order of floating-point sums; keep the order of the "
+                           "loops that they run over",
+                           obstacle);
+    return step_refuse(step,
+                       "%s, and the new order would not keep them in turn; leave outermost the first loop in "
+                       "which the two differ",
+                       obstacle);
+}
+
+const Proc *apply_reorder(Step *step)
+{
+    ExprList vars = {0};
+    vec_each (arg, step->args[0].items) {
+        if (exprs_find(vars, arg->stmt->loop.var) >= 0)
+            return step_refuse(step, "%s is listed twice", arg->text);
+        vec_push(step->cx, &vars, arg->stmt->loop.var);
+    }
+    return reorder_loops(step, vars);
+}

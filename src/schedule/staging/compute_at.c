@@ -1,0 +1,247 @@
+/* compute_at and reverse_compute_at: move a stage into a loop of its consumer, or of its producer.
+ *
+ *     let t: f32[34]                               for io < 4 {
+ *     for p < 34 { t[p] = f(p) }             =>      let t: f32[10]
+ *     for io < 4 { for ii < 8 {                      for p < 10 { t[p] = f(8*io + p) }
+ *       y[8*io + ii] = t[8*io + ii] + ...            for ii < 8 { y[8*io + ii] = t[ii] + ... }
+ *
+ * The moved stage keeps its loops, which are narrowed to the box of one iteration. */
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/staging/narrow.h"
+#include "schedule/staging/staging.h"
+#include "syntax/print.h"
+
+const Stmt *shrink_into(Context *cx, const Region *region, const Stmt *body, const Buffer **tile)
+{
+    *tile = buffer_reshaped(cx, region->buffer, region->buffer->rank, region->extent);
+    if (cx->failed)
+        return stmt_empty();
+    return stmt_then(cx, stmt_let(cx, *tile), relocate_all(cx, body, region_relocation(cx, region, *tile)));
+}
+
+typedef struct Parting {
+    const Stmt *producers;
+    const Stmt *others; /* the rest of the home, without the buffer's `let` */
+    int first;          /* the position of the first producer */
+} Parting;
+
+static Parting part_producers(Context *cx, const Stmt *home, const Buffer *buffer)
+{
+    Parting parting = {stmt_empty(), home, -1};
+    for (int i = stmt_count(home) - 1; i >= 0; i--) {
+        const Stmt *part = stmt_at(home, i);
+        bool produces = stmt_writes(part, buffer);
+        if (produces) {
+            parting.producers = stmt_then(cx, part, parting.producers);
+            parting.first = i;
+        }
+        if (produces || (part->kind == STMT_LET && part->buffer == buffer))
+            parting.others = stmt_replace(cx, parting.others, part, stmt_empty());
+    }
+    return parting;
+}
+
+static bool require_movable_producers(Step *step, const Buffer *buffer, const Stmt *home, const Stmt *loop)
+{
+    Context *cx = step->cx;
+    const char *name = loop->loop.var->name;
+    int consumer = sequence_position(home, loop);
+    if (consumer < 0)
+        return step_refuse(step, "%s is not a loop within the life of %s", name, buffer->name);
+    if (stmt_writes(span_stmt(cx, (Span){home, consumer, stmt_count(home) - 1}), buffer))
+        return step_refuse(step, "%s is written in or after the nest of %s; name a loop of its consumer", buffer->name,
+                           name);
+    Parting parting = part_producers(cx, home, buffer);
+    UseList reads = uses_of(cx, parting.others, buffer);
+    if (parting.first < 0 || !reads.count)
+        return step_refuse(step, "%s is not both written and then read", buffer->name);
+    vec_each (read, reads)
+        if (!stmt_contains(loop->loop.body, read->stmt))
+            return step_refuse(step, "%s is read outside %s, as %s", buffer->name, name, print_expr(cx, read->load));
+    reads = uses_of(cx, loop->loop.body, buffer);
+    vec_each (read, reads)
+        if (read->escapes)
+            return step_refuse(step, "%s reads %s after its reduction has ended; choose a loop outside the reduction",
+                               read->stmt->label, buffer->name);
+    const Buffer *other = first_written(parting.producers, outputs_of(cx, parting.producers), buffer);
+    if (other)
+        return step_refuse(step, "the nest that writes %s also writes %s; fission it first", buffer->name, other->name);
+    other =
+        first_written(span_stmt(cx, (Span){home, parting.first, consumer}), inputs_of(cx, parting.producers), buffer);
+    if (other)
+        return step_refuse(step, "%s is computed from %s, which is overwritten meanwhile", buffer->name, other->name);
+    return require_no_calls(step, uses_of(cx, home, buffer));
+}
+
+const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loop)
+{
+    Context *cx = step->cx;
+    const Stmt *home = require_local(step, *buffer, "to move a consumer, use reverse_compute_at");
+    if (!home || !require_movable_producers(step, *buffer, home, loop))
+        return NULL;
+    Parting parting = part_producers(cx, home, *buffer);
+    const Stmt *body = loop->loop.body;
+    UseList reads = uses_of(cx, body, *buffer);
+    Site site = site_at(cx, step->proc, body);
+    Narrowing narrowing = {.site = site, .region = region_of(site, reads)};
+    Region *region = &narrowing.region;
+    for (int d = 0; d < (*buffer)->rank; d++) {
+        const Expr *whole = (*buffer)->shape[d];
+        if (expr_is_int(region->start[d], 0) &&
+            simplify_proves(cx, site.scope, expr_binary(cx, OP_GE, region->extent[d], whole)))
+            region->extent[d] = whole;
+        else if (!narrowing_choose_loops(step, &narrowing, parting.producers, d,
+                                         "move a stage before fusing its loops"))
+            return NULL;
+    }
+    Span span = span_of_uses(body, reads);
+    const Stmt *staged = stmt_then(cx, narrowing_apply(&narrowing, parting.producers), span_stmt(cx, span));
+    staged = span_replace(cx, span, shrink_into(cx, region, staged, buffer));
+    return step_replace(step, home, stmt_replace(cx, parting.others, loop, loop_with_body(cx, loop, staged)));
+}
+
+const Proc *apply_compute_at(Step *step)
+{
+    const Buffer *buffer = require_stage_output(step, &step->args[0]);
+    return buffer ? compute_buffer_at(step, &buffer, step->args[1].stmt) : NULL;
+}
+
+/* The innermost statement that holds both. */
+static const Stmt *common_parent(Context *cx, const Stmt *root, const Stmt *a, const Stmt *b)
+{
+    StmtList path = stmt_path(cx, root, a);
+    vec_each (stmt, path)
+        if (stmt_contains(*stmt, b))
+            root = *stmt;
+    return root;
+}
+
+/* Checks that the iterations of `loop` finish disjoint tiles of the buffer, and finds one tile and all of them. */
+static bool find_tiling(Step *step, const Stmt *producer, const Stmt *loop, Narrowing *tile, Region *whole)
+{
+    Context *cx = step->cx;
+    const Buffer *buffer = tile->region.buffer;
+    UseList writes = uses_that_write(cx, uses_of(cx, loop->loop.body, buffer));
+    UseList all_writes = uses_that_write(cx, uses_of(cx, producer, buffer));
+    if (writes.count != all_writes.count)
+        return step_refuse(step, "%s is also written outside %s", buffer->name, loop->loop.var->name);
+    Site outside = site_at(cx, step->proc, producer);
+    tile->region = region_of(tile->site, writes);
+    for (int i = 0; i < writes.count; i++) {
+        ExprList repeats = {0};
+        *whole = region_of(outside, (UseList){&all_writes.items[i], 1, 1});
+        if (!region_is_filled_by(tile->site, &tile->region, &writes.items[i], NULL) ||
+            !region_is_filled_by(outside, whole, &all_writes.items[i], &repeats))
+            continue;
+        bool is_final = true;
+        vec_each (write, writes)
+            is_final = is_final && !write->escapes;
+        vec_each (var, repeats)
+            is_final = is_final && stmt_find_loop(loop->loop.body, *var);
+        return is_final || step_refuse(step, "%s is not finished when an iteration of %s ends; choose an outer loop",
+                                       buffer->name, loop->loop.var->name);
+    }
+    return step_refuse(step, "what an iteration of %s writes of %s is not a box", loop->loop.var->name, buffer->name);
+}
+
+static bool require_separable_conditions(Step *step, const Narrowing *tile, const Region *whole)
+{
+    Context *cx = step->cx;
+    const Region *region = &tile->region;
+    int count = region_conditions_on(cx, region, -1).count;
+    for (int d = 0; d < region->buffer->rank; d++) {
+        ExprList conditions = region_conditions_on(cx, region, d);
+        vec_each (condition, conditions) {
+            const Expr *overall = positions_fill(cx, *condition, region->positions, whole->positions.items);
+            count += tile->cuts[d].count || exprs_find(whole->conditions, overall) >= 0;
+        }
+    }
+    return count == region->conditions.count ||
+           step_refuse(step, "what an iteration writes of %s is not a box", region->buffer->name);
+}
+
+/* Each iteration of the consumer must belong to exactly one tile, or it would be left out. */
+static bool require_whole_consumer(Step *step, const Stmt *consumer, const Narrowing *tile, const Region *whole)
+{
+    Context *cx = step->cx;
+    const Buffer *buffer = whole->buffer;
+    UseList uses = {0};
+    BufferList outputs = outputs_of(cx, consumer);
+    vec_each (output, outputs) {
+        UseList more = uses_that_write(cx, uses_of(cx, consumer, *output));
+        vec_each (use, more)
+            vec_push(cx, &uses, *use);
+    }
+    for (int d = 0; d < buffer->rank; d++)
+        vec_each (cut, tile->cuts[d])
+            vec_each (write, uses)
+                if (exprs_find(use_loop_vars(cx, write), cut->innermost) < 0)
+                    return step_refuse(step, "%s is written outside the loop %s", write->load->buffer->name,
+                                       cut->innermost->name);
+    UseList reads = uses_of(cx, consumer, buffer);
+    vec_each (read, reads) {
+        vec_push(cx, &uses, *read);
+        Use always = {.loops = read->loops, .guards = uses_common_guards(cx, uses)};
+        uses.count--;
+        if (!region_holds(cx, use_scope(cx, scope_at(cx, step->proc, consumer), &always), whole, read->load))
+            return step_refuse(step,
+                               "its loops reach elements of %s that the producer does not write, so part of its "
+                               "output would be left uncomputed",
+                               buffer->name);
+    }
+    return true;
+}
+
+/* With its consumer moved in, a buffer that nothing else reads needs room for only one tile. */
+static bool fits_in_tile(Context *cx, const Proc *proc, const Buffer *buffer, const Stmt *loop, const Stmt *consumer)
+{
+    UseList uses = uses_of(cx, proc->body, buffer);
+    vec_each (use, uses)
+        if (use->stmt->kind == STMT_CALL || !stmt_contains(use->writes ? loop : consumer, use->stmt))
+            return false;
+    return stmt_find_let(proc->body, buffer) != NULL;
+}
+
+const Proc *apply_reverse_compute_at(Step *step)
+{
+    Context *cx = step->cx;
+    const Stmt *loop = step->args[1].stmt;
+    const char *stage = step->args[0].text;
+    const Stmt *home = common_parent(cx, step->proc->body, step->args[0].stmt, loop);
+    int from = sequence_position(home, step->args[0].stmt);
+    int to = sequence_position(home, loop);
+    if (home->kind != STMT_SEQ || to >= from)
+        return step_refuse(step, "%s is not a loop of a stage that comes before %s", step->args[1].text, stage);
+    const Stmt *producer = stmt_at(home, to);
+    const Stmt *consumer = stmt_at(home, from);
+    const Buffer *buffer = first_written(loop, inputs_of(cx, consumer), NULL);
+    if (!buffer)
+        return step_refuse(step, "%s reads nothing that is written inside %s", stage, step->args[1].text);
+    if (!require_free_passage(step, home, to, from, buffer))
+        return NULL;
+
+    Narrowing tile = {.site = site_at(cx, step->proc, loop->loop.body), .region = {.buffer = buffer}};
+    Region whole = region_whole(cx, buffer);
+    if (!find_tiling(step, producer, loop, &tile, &whole))
+        return NULL;
+    for (int d = 0; d < buffer->rank; d++) {
+        bool is_whole = tile.region.start[d] == whole.start[d] && tile.region.extent[d] == whole.extent[d];
+        if (!is_whole && !narrowing_choose_loops(step, &tile, consumer, d, "use compute_at on the producer instead"))
+            return NULL;
+    }
+    if (!require_separable_conditions(step, &tile, &whole) || !require_whole_consumer(step, consumer, &tile, &whole))
+        return NULL;
+
+    const Stmt *body = stmt_then(cx, loop->loop.body, narrowing_apply(&tile, consumer));
+    bool shrinks = fits_in_tile(cx, step->proc, buffer, loop, consumer);
+    const Buffer *shrunk = NULL;
+    if (shrinks)
+        body = shrink_into(cx, &tile.region, body, &shrunk);
+    producer = stmt_replace(cx, producer, loop, loop_with_body(cx, loop, body));
+    const Stmt *whole_body =
+        stmt_replace(cx, step->proc->body, home, merge_into_producer(cx, home, to, from, producer));
+    if (shrinks && !cx->failed)
+        whole_body = stmt_remove(cx, whole_body, stmt_find_let(whole_body, buffer));
+    return proc_with_body(cx, step->proc, whole_body);
+}

@@ -1,0 +1,162 @@
+/* set_scope, storage_align and transform_layout: change where a buffer's elements lie, and every access with them.
+ * No value changes as long as different elements keep different places. */
+#include "analysis/dependence.h"
+#include "analysis/solver.h"
+#include "ir/linear.h"
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/staging/staging.h"
+#include "syntax/print.h"
+
+static const char STAGE_IT[] = "make a copy with cache_read or cache_write, and change that";
+
+const Proc *apply_set_scope(Step *step)
+{
+    Context *cx = step->cx;
+    const Buffer *buffer = step->args[0].buffer;
+    if (!require_local(step, buffer, STAGE_IT))
+        return NULL;
+    Buffer *moved = buffer_clone(cx, buffer);
+    moved->memory = step->args[1].text;
+    return proc_with_body(cx, step->proc, stmt_replace_buffer(cx, step->proc->body, buffer, moved));
+}
+
+/* Gives a local buffer a new shape, in which the element at `positions` is at `subscripts`. */
+static const Proc *lay_out(Step *step, const Buffer *buffer, ExprList positions, ExprList subscripts, ExprList shape)
+{
+    Context *cx = step->cx;
+    const Stmt *body = step->proc->body;
+    if (!require_no_calls(step, uses_of(cx, body, buffer)))
+        return NULL;
+    const Buffer *reshaped = buffer_reshaped(cx, buffer, shape.count, shape.items);
+    if (cx->failed)
+        return NULL;
+    Relocation relocation = {.from = buffer, .positions = positions, .to = expr_load(cx, reshaped, subscripts.items)};
+    body = stmt_replace(cx, body, stmt_find_let(body, buffer), stmt_let(cx, reshaped));
+    return simplify_proc(cx, proc_with_body(cx, step->proc, relocate_all(cx, body, relocation)));
+}
+
+/* The dimensions after the aligned one become a single row, which is lengthened. */
+const Proc *apply_storage_align(Step *step)
+{
+    Context *cx = step->cx;
+    const Buffer *buffer = step->args[0].buffer;
+    int64_t dimension = step->args[1].integer < 0 ? step->args[1].integer + buffer->rank : step->args[1].integer;
+    if (!require_local(step, buffer, STAGE_IT))
+        return NULL;
+    if (dimension < 0 || dimension >= buffer->rank - 1)
+        return step_refuse(step, "%s has %d dimensions, counted from 0, and the stride of the last is always 1",
+                           buffer->name, buffer->rank);
+    ExprList positions = positions_new(cx, buffer->rank);
+    ExprList subscripts = {0};
+    ExprList shape = {0};
+    for (int d = 0; d <= dimension; d++) {
+        vec_push(cx, &subscripts, positions.items[d]);
+        vec_push(cx, &shape, buffer->shape[d]);
+    }
+    const Expr *column = positions.items[dimension + 1];
+    const Expr *length = buffer->shape[dimension + 1];
+    for (int64_t d = dimension + 2; d < buffer->rank; d++) {
+        if (buffer->shape[d]->kind != EXPR_CONST)
+            return step_refuse(step, "the rows of %s have a symbolic length; bind its sizes first", buffer->name);
+        column = expr_add(cx, expr_mul(cx, column, buffer->shape[d]), positions.items[d]);
+        length = expr_mul(cx, length, buffer->shape[d]);
+    }
+    const Expr *shortfall = expr_sub(cx, expr_index(cx, step->args[3].integer), length);
+    const Expr *stride = expr_add(cx, length, expr_with(cx, OP_MOD, shortfall, step->args[2].integer));
+    vec_push(cx, &subscripts, column);
+    vec_push(cx, &shape, simplify_expr(cx, NULL, stride));
+    return lay_out(step, buffer, positions, subscripts, shape);
+}
+
+static const char *element_text(Context *cx, const Expr *load, const Substitution *example)
+{
+    return print_expr(cx, expr_substitute(cx, load, example));
+}
+
+static bool require_injective(Step *step, const Buffer *buffer, const Value *map)
+{
+    Context *cx = step->cx;
+    Substitution twins = {0};
+    const Expr *differ = expr_bool(cx, false);
+    vec_each (var, map->from) {
+        substitution_add(cx, &twins, *var, var_twin(cx, *var));
+        differ = expr_binary(cx, OP_OR, differ, expr_binary(cx, OP_NE, *var, var_twin(cx, *var)));
+    }
+    const Expr *element = expr_load(cx, buffer, map->from.items);
+    const Expr *clash = expr_bool(cx, true);
+    ExprList bounds = load_bounds(cx, element);
+    vec_each (bound, bounds)
+        clash = expr_and(cx, clash, expr_and(cx, *bound, expr_substitute(cx, *bound, &twins)));
+    vec_each (subscript, map->to)
+        clash = expr_and(cx, clash, expr_binary(cx, OP_EQ, *subscript, expr_substitute(cx, *subscript, &twins)));
+    Solution solution = solve(cx, expr_and(cx, clash, differ));
+    if (solution.verdict == VERDICT_NEVER)
+        return true;
+    if (solution.verdict != VERDICT_EXAMPLE)
+        return step_refuse(step, "the map is not known to give each element of %s a place of its own", buffer->name);
+    return step_refuse(step, "the map puts %s and %s in the same place", element_text(cx, element, &solution.example),
+                       element_text(cx, expr_substitute(cx, element, &twins), &solution.example));
+}
+
+static bool find_shape(Step *step, const Buffer *buffer, const Value *map, ExprList *shape)
+{
+    Context *cx = step->cx;
+    Site site = site_at(cx, step->proc, step->proc->body);
+    StmtList loops = {0};
+    for (int d = 0; d < buffer->rank; d++)
+        vec_push(cx, &loops, stmt_loop(cx, map->from.items[d], buffer->shape[d], stmt_empty()));
+    vec_each (subscript, map->to) {
+        if (cx->failed || (*subscript)->type != TYPE_INDEX)
+            return step_refuse(step, "%s is not an index", print_expr(cx, *subscript));
+        Interval interval = interval_over(site, loops, *subscript);
+        if (!interval.least || !interval.most || !site_is_invariant(site, interval.most) ||
+            !simplify_proves(cx, site.scope, expr_with(cx, OP_GE, interval.least, 0)))
+            return step_refuse(step, "the subscript %s may be negative or has no known bound",
+                               print_expr(cx, *subscript));
+        vec_push(cx, shape, simplify_expr(cx, site.scope, expr_with(cx, OP_ADD, interval.most, 1)));
+    }
+    return true;
+}
+
+/* A parameter keeps the layout that the caller knows, so the kernel works on a copy of it. */
+static const Buffer *stage_parameter(Step *step, const Buffer *parameter)
+{
+    Context *cx = step->cx;
+    const Proc *proc = step->proc;
+    Site site = site_at(cx, proc, proc->body);
+    Region whole = region_whole(cx, parameter);
+    const char *name = step_result_name(step, 0, cx_format(cx, "%s_layout", parameter->name));
+    const Buffer *copy = region_buffer(cx, &whole, name, parameter->type);
+    if (cx->failed)
+        return NULL;
+    const Stmt *body = stmt_replace_buffer(cx, proc->body, parameter, copy);
+    if (is_input(proc, parameter)) {
+        body = stmt_then(cx, region_copy(site, &whole, copy, COPY_IN, name), body);
+    } else {
+        const char *label = step_fresh_name(step, cx_format(cx, "%s_store", name));
+        body = stmt_then(cx, body, region_copy(site, &whole, copy, COPY_OUT, label));
+    }
+    step->proc = proc_with_body(cx, proc, stmt_then(cx, stmt_let(cx, copy), body));
+    return copy;
+}
+
+const Proc *apply_transform_layout(Step *step)
+{
+    const Buffer *buffer = step->args[0].buffer;
+    const Value *map = step->args[1].value;
+    if (map->from.count != buffer->rank)
+        return step_refuse(step, "%s has %d dimensions, and the map takes %d", buffer->name, buffer->rank,
+                           map->from.count);
+    if (map->to.count > MAX_RANK)
+        return step_refuse(step, "a buffer has at most %d dimensions", MAX_RANK);
+    ExprList shape = {0};
+    if (!find_shape(step, buffer, map, &shape) || !require_injective(step, buffer, map))
+        return NULL;
+    Step progress = *step;
+    if (!home_of(step->cx, step->proc, buffer))
+        buffer = stage_parameter(&progress, buffer);
+    else if (step->command->results.count)
+        return step_refuse(step, "%s is local and is changed in place, so there is no copy to name", buffer->name);
+    return buffer ? lay_out(&progress, buffer, map->from, map->to, shape) : NULL;
+}

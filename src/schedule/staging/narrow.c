@@ -1,0 +1,184 @@
+/* To the box of 10 elements that starts at s:
+ *
+ *     for p < 34 { t[p] = f(p) }                 =>   for p < 10 { t[s + p] = f(s + p) }
+ *
+ *     for po < 9 { for pi < 4 {                  =>   for po < 4 { for pi < 4 {
+ *       t[4*po + pi] = ...                              if s <= 4*(s/4 + po) + pi < s + 10 { ...
+ *
+ * Leaving iterations out is safe if each keeps to its own slice of everything that the loops write. */
+#include "schedule/staging/narrow.h"
+
+#include "ir/linear.h"
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/staging/staging.h"
+#include "syntax/print.h"
+
+static bool all_have_subscript(UseList uses, int dimension, const Expr *subscript)
+{
+    vec_each (use, uses)
+        if (use->load->args[dimension] != subscript)
+            return false;
+    return true;
+}
+
+/* A buffer through which the loop's iterations may matter to each other or to the rest of the stage, or NULL. */
+static const Buffer *shared_output(Context *cx, const Stmt *stage, const Stmt *loop, const Expr *subscript)
+{
+    BufferList outputs = outputs_of(cx, loop);
+    vec_each (output, outputs) {
+        if (stmt_find_let(stage, *output))
+            return *output;
+        UseList uses = uses_of(cx, loop, *output);
+        bool is_sliced = false;
+        for (int d = 0; d < (*output)->rank; d++)
+            is_sliced = is_sliced || all_have_subscript(uses, d, subscript);
+        if (!is_sliced)
+            return *output;
+    }
+    return NULL;
+}
+
+static bool is_taken(const Narrowing *narrowing, int dimension, const Expr *var)
+{
+    for (int d = 0; d < dimension; d++)
+        vec_each (cut, narrowing->cuts[d])
+            if (expr_contains(cut->subscript, var))
+                return true;
+    return false;
+}
+
+/* The loops that the use's subscript is a sum of, outermost first; none if it is anything else. */
+static StmtList loops_of_subscript(Context *cx, const Narrowing *narrowing, const Stmt *stage, const Use *use,
+                                   int dimension)
+{
+    const Expr *subscript = use->load->args[dimension];
+    Linear sum = linear_of(cx, subscript);
+    StmtList around = stmt_enclosing_loops(cx, stage, use->stmt), loops = {0};
+    vec_each (loop, around) {
+        const Expr *var = (*loop)->loop.var;
+        if (linear_coefficient(sum, var) > 0 && !is_taken(narrowing, dimension, var))
+            vec_push(cx, &loops, *loop);
+    }
+    if (!loops.count || loops.count != sum.terms.count ||
+        !all_have_subscript(uses_of(cx, loops.items[0], use->load->buffer), dimension, subscript))
+        return (StmtList){0};
+    return loops;
+}
+
+static Cut cut_of(Step *step, const Expr *subscript, StmtList loops)
+{
+    Context *cx = step->cx;
+    Linear sum = linear_of(cx, subscript);
+    const Stmt *innermost = vec_last(loops);
+    Cut cut = {.subscript = subscript, .var = expr_poison(), .innermost = innermost->loop.var};
+    vec_each (term, sum.terms)
+        if (term->coefficient > cut.stride) {
+            cut.var = term->atom;
+            cut.stride = term->coefficient;
+        }
+    const Expr *rest = expr_sub(cx, subscript, expr_with(cx, OP_MUL, cut.var, cut.stride));
+    cut.rest = range_of(cx, scope_enter_loop(cx, scope_at(cx, step->proc, innermost), innermost), rest);
+    return cut;
+}
+
+static bool has_cut(const Narrowing *narrowing, int dimension, const Expr *subscript)
+{
+    vec_each (cut, narrowing->cuts[dimension])
+        if (cut->subscript == subscript)
+            return true;
+    return false;
+}
+
+bool narrowing_choose_loops(Step *step, Narrowing *narrowing, const Stmt *stage, int dimension, const char *advice)
+{
+    Context *cx = step->cx;
+    UseList uses = uses_of(cx, stage, narrowing->region.buffer);
+    vec_each (use, uses) {
+        const Expr *subscript = use->load->args[dimension];
+        if (has_cut(narrowing, dimension, subscript))
+            continue;
+        StmtList loops = loops_of_subscript(cx, narrowing, stage, use, dimension);
+        const Buffer *shared = NULL;
+        for (int i = 0; i < loops.count && !shared; i++)
+            shared = shared_output(cx, stage, loops.items[i], subscript);
+        if (shared && subscript->kind == EXPR_VAR)
+            return step_refuse(step, "the iterations of %s pass values on through %s, so none can be left out",
+                               subscript->name, shared->name);
+        Cut cut = loops.count && !shared ? cut_of(step, subscript, loops) : (Cut){0};
+        if (!cut.stride || !range_fits(cut.rest, TYPE_I32) || cut.rest.min > cut.rest.max)
+            return step_refuse(step, "the subscript %s in %s is not simply a loop over that dimension; %s",
+                               print_expr(cx, subscript), print_expr(cx, use->load), advice);
+        vec_push(cx, &narrowing->cuts[dimension], cut);
+    }
+    return true;
+}
+
+/* That the subscript is in the box. Shortening its loop sees to the box's ends, if that loop is all there is to it. */
+static ExprList conditions_of_cut(Context *cx, const Region *region, int d, const Cut *cut)
+{
+    ExprList conditions = region_conditions_on(cx, region, d);
+    vec_each (condition, conditions)
+        *condition = expr_replace(cx, *condition, region->positions.items[d], cut->subscript);
+    if (cut->subscript != cut->var) {
+        const Expr *offset = expr_sub(cx, cut->subscript, region->start[d]);
+        vec_push(cx, &conditions, expr_with(cx, OP_GE, offset, 0));
+        vec_push(cx, &conditions, expr_binary(cx, OP_LT, offset, region->extent[d]));
+    }
+    return conditions;
+}
+
+/* Runs `loop` over only those values for which the subscript can be in the box. */
+static const Stmt *shorten(const Narrowing *narrowing, int d, const Cut *cut, const Stmt *loop, ExprList conditions)
+{
+    Site site = narrowing->site;
+    Context *cx = site.cx;
+    const Expr *first = narrowing->region.start[d], *count = narrowing->region.extent[d];
+    if (cut->subscript != cut->var) {
+        const Expr *last = expr_with(cx, OP_SUB, expr_add(cx, first, count), 1 + cut->rest.min);
+        const Expr *reach = expr_with(cx, OP_ADD, count, cut->rest.max - cut->rest.min + cut->stride - 1);
+        first = expr_with(cx, OP_DIV, expr_with(cx, OP_ADD, first, cut->stride - 1 - cut->rest.max), cut->stride);
+        count = expr_with(cx, OP_ADD, expr_sub(cx, expr_with(cx, OP_DIV, last, cut->stride), first), 1);
+        count = simplify_expr(cx, site.scope, count);
+        if (!site_is_invariant(site, count))
+            count = simplify_expr(cx, site.scope, expr_with(cx, OP_DIV, reach, cut->stride));
+        count = simplify_expr(cx, site.scope, expr_with(cx, OP_MAX, count, 1));
+    }
+    const Expr *position = expr_add(cx, first, cut->var);
+    vec_push(cx, &conditions, expr_binary(cx, OP_GE, cut->var, loop->loop.begin));
+    vec_push(cx, &conditions, expr_binary(cx, OP_LT, cut->var, loop->loop.end));
+    vec_each (condition, conditions)
+        *condition = expr_replace(cx, *condition, cut->var, position);
+    Stmt *shortened = stmt_clone(cx, loop);
+    shortened->loop.begin = expr_index(cx, 0);
+    shortened->loop.end = count;
+    const Expr *guard = conditions_needed(cx, scope_enter_loop(cx, site.scope, shortened), conditions);
+    shortened->loop.body = guard_innermost(cx, guard, stmt_replace_expr(cx, loop->loop.body, cut->var, position));
+    return shortened;
+}
+
+static const Stmt *narrow_loop(Context *cx, const Stmt *stmt, void *state)
+{
+    const Narrowing *narrowing = state;
+    for (int d = 0; d < narrowing->region.buffer->rank && stmt->kind == STMT_FOR; d++) {
+        vec_each (cut, narrowing->cuts[d]) {
+            bool is_innermost = stmt->loop.var == cut->innermost;
+            ExprList conditions = is_innermost ? conditions_of_cut(cx, &narrowing->region, d, cut) : (ExprList){0};
+            if (stmt->loop.var == cut->var)
+                return shorten(narrowing, d, cut, stmt, conditions);
+            if (is_innermost)
+                return loop_with_body(cx, stmt,
+                                      guard_innermost(cx, conditions_needed(cx, NULL, conditions), stmt->loop.body));
+        }
+    }
+    return stmt;
+}
+
+const Stmt *narrowing_apply(Narrowing *narrowing, const Stmt *stage)
+{
+    Site site = narrowing->site;
+    const Expr *is_needed =
+        conditions_needed(site.cx, site.scope, region_conditions_on(site.cx, &narrowing->region, -1));
+    stage = guard_innermost(site.cx, is_needed, stmt_rewrite(site.cx, stage, narrow_loop, narrowing));
+    return simplify_stmt(site.cx, site.scope, stage);
+}

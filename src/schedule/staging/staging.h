@@ -1,0 +1,81 @@
+/* The primitives that move data and stages, and what they share. staging.c lists their parameters. */
+#ifndef TENON_SCHEDULE_STAGING_H
+#define TENON_SCHEDULE_STAGING_H
+
+#include "schedule/loops/loops.h"
+#include "schedule/staging/region.h"
+
+const Proc *apply_cache_read(Step *step);
+const Proc *apply_cache_write(Step *step);
+const Proc *apply_pack(Step *step);
+const Proc *apply_reindex(Step *step);
+const Proc *apply_pad(Step *step);
+const Proc *apply_compute_at(Step *step);
+const Proc *apply_reverse_compute_at(Step *step);
+const Proc *apply_inline(Step *step);
+const Proc *apply_reverse_inline(Step *step);
+const Proc *apply_rfactor(Step *step);
+const Proc *apply_make_unsigned(Step *step);
+const Proc *apply_set_scope(Step *step);
+const Proc *apply_storage_align(Step *step);
+const Proc *apply_transform_layout(Step *step);
+const Proc *apply_rolling_buffer(Step *step);
+const Proc *apply_double_buffer(Step *step);
+const Proc *apply_prefetch(Step *step);
+const Proc *apply_offload(Step *step);
+
+/* What one primitive does for another. */
+typedef struct Packing {
+    UseList uses; /* of one load, as seen from the top of the kernel */
+    StmtList loops;
+    const Stmt *at; /* NULL: as far out as can be */
+    const char *name, *memory;
+    Type type;
+} Packing;
+const Proc *pack_uses(Step *step, const Packing *packing);
+const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loop); /* sets `buffer` to the new one */
+
+/* `body` with a new buffer, of the region's shape and declared in it, in place of the region's. */
+const Stmt *shrink_into(Context *cx, const Region *region, const Stmt *body, const Buffer **tile);
+
+/* Neighbouring statements of a sequence, both ends included. It is empty if `first` is greater than `last`. */
+typedef struct Span {
+    const Stmt *sequence;
+    int first, last;
+} Span;
+
+int sequence_position(const Stmt *sequence, const Stmt *part); /* of the statement that holds `part`; -1 if none does */
+Span span_of_uses(const Stmt *sequence, UseList uses);
+const Stmt *span_stmt(Context *cx, Span span);
+const Stmt *span_replace(Context *cx, Span span, const Stmt *by); /* the whole new sequence */
+
+const Stmt *home_of(Context *cx, const Proc *proc, const Buffer *buffer); /* the sequence with its `let`, or NULL */
+const Stmt *stmt_remove(Context *cx, const Stmt *root, const Stmt *part); /* with the loops and guards left empty */
+
+ExprList guards_around(Context *cx, const Stmt *root, const Stmt *part); /* as conjuncts, outermost first */
+
+/* The buffers that `root` reads or writes and does not itself declare. */
+BufferList inputs_of(Context *cx, const Stmt *root);
+BufferList outputs_of(Context *cx, const Stmt *root);
+const Buffer *first_written(const Stmt *root, BufferList buffers, const Buffer *except); /* NULL if none is */
+
+UseList uses_in_stage(Step *step, UseList uses, const char *label); /* all of them if `label` is NULL */
+UseList uses_that_write(Context *cx, UseList uses);
+UseList uses_that_only_read(Context *cx, UseList uses);
+
+/* `proc`, which may be NULL, marked as reading elements that may not have been written. */
+const Proc *proc_speculating(Context *cx, const Proc *proc);
+bool is_input(const Proc *proc, const Buffer *buffer);
+
+/* These refuse the step, and return NULL or false, if the answer is no. */
+const Buffer *require_stage_output(Step *step, const Arg *stage);
+const Stmt *require_local(Step *step, const Buffer *buffer, const char *advice); /* gives its home */
+bool require_no_calls(Step *step, UseList uses);
+bool require_wider_type(Step *step, const Arg *arg, const Buffer *buffer, Type *type);
+
+/* Moves `consumer` from its place in `home` back to where `producer` is: may it pass what stands between? */
+bool require_free_passage(Step *step, const Stmt *home, int producer, int consumer, const Buffer *link);
+/* `home` without the statement at `consumer`, with `merged` at `producer`, and the `let`s between them moved ahead. */
+const Stmt *merge_into_producer(Context *cx, const Stmt *home, int producer, int consumer, const Stmt *merged);
+
+#endif
