@@ -13,8 +13,8 @@ typedef struct TenonCounter {
     uint64_t value;
 } TenonCounter;
 
-/* Totals since the program began, so measure by differences. The first is "cycles": modelled, not measured, and counted
- * up to the last time that the CPU waited for the device. The second is "macs", padding included. The rest are the
+/* Totals since the program began, so measure by differences. The first is "cycles": the CPU's modelled clock when its
+ * last call to the device returned. The second is "macs", padding included. The rest are the
  * device's own, and a NULL name ends the list. */
 const TenonCounter *tenon_simulator_counters(void);
 
@@ -32,6 +32,36 @@ static inline void tenon_simulator_note_work(int queue, uint64_t start, uint64_t
 {
     if (tenon_simulator_on_work)
         tenon_simulator_on_work(queue, start, end);
+}
+
+/* How the harness puts the CPU on the simulator's clock: see system_clock.c. The functions below use it. */
+typedef struct TenonCpu {
+    uint64_t (*cycles)(void);
+    void (*note_write)(const void *data, size_t bytes);
+    void (*note_memory)(void *data, size_t bytes);
+} TenonCpu;
+
+extern const TenonCpu *tenon_simulator_cpu;
+
+/* Call once for each command or wait of the CPU's. Returns the cycles that the CPU has worked since the one before:
+ * 0 if it is taken to be free, and `assumed` if nothing counts them. */
+static inline uint64_t tenon_simulator_cpu_cycles(uint64_t assumed)
+{
+    return tenon_simulator_cpu ? tenon_simulator_cpu->cycles() : assumed;
+}
+
+/* The device writes these bytes of main memory. They must be in place by the next `tenon_simulator_cpu_cycles`. */
+static inline void tenon_simulator_note_write(const void *data, size_t bytes)
+{
+    if (tenon_simulator_cpu)
+        tenon_simulator_cpu->note_write(data, bytes);
+}
+
+/* Memory that the device may write, other than the workspace and the model's outputs. */
+static inline void tenon_simulator_note_memory(void *data, size_t bytes)
+{
+    if (tenon_simulator_cpu)
+        tenon_simulator_cpu->note_memory(data, bytes);
 }
 
 /* Says what the program did wrong, on standard error, and ends it with status 1. */

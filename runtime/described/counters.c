@@ -2,6 +2,7 @@
 #include "simulator.h"
 
 void (*tenon_simulator_on_work)(int queue, uint64_t start, uint64_t end);
+const TenonCpu *tenon_simulator_cpu;
 
 static uint64_t elapsed_cycles;
 

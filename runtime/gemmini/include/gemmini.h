@@ -42,14 +42,18 @@ enum GemminiFunct {
 
 enum GemminiConfigKind { GEMMINI_CONFIG_EX, GEMMINI_CONFIG_LD, GEMMINI_CONFIG_ST };
 
-#if defined(__riscv) && __riscv_xlen == 64 && !defined(GEMMINI_SIMULATED)
+#if defined(__riscv) && __riscv_xlen == 64 && (!defined(GEMMINI_SIMULATED) || defined(TENON_REPLAY))
 #define GEMMINI_OPCODE (XCUSTOM_ACC == 0 ? 0x0b : XCUSTOM_ACC == 1 ? 0x2b : XCUSTOM_ACC == 2 ? 0x5b : 0x7b)
 #define gemmini_issue(funct, rs1, rs2)                                                             \
     __asm__ volatile(".insn r %0, 3, %1, x0, %2, %3"                                               \
                      :                                                                             \
                      : "i"(GEMMINI_OPCODE), "i"(funct), "r"((uint64_t)(rs1)), "r"((uint64_t)(rs2)) \
                      : "memory")
+#ifdef TENON_REPLAY /* where the CPU's instructions are counted, a fence must trap as the commands do */
+#define gemmini_fence() __asm__ volatile(".insn r 0x7b, 0, 0, x0, x0, x0" ::: "memory")
+#else
 #define gemmini_fence() __asm__ volatile("fence" ::: "memory")
+#endif
 #else
 void gemmini_issue(unsigned funct, uint64_t rs1, uint64_t rs2);
 void gemmini_fence(void);

@@ -206,6 +206,7 @@ void gemmini_issue(unsigned funct, uint64_t rs1, uint64_t rs2)
     default: gemmini_fault("funct %u is not simulated", funct);
     }
     gemmini_machine.doing = NULL;
+    gemmini_counters[COUNT_CYCLES].value = gemmini_time_now();
     has_unfenced_work |= funct != GEMMINI_CONFIG && funct != GEMMINI_FLUSH;
     if ((funct >= GEMMINI_MVIN2 && funct <= GEMMINI_MVOUT) || funct >= GEMMINI_LOOP_WS)
         gemmini_guard_resume();

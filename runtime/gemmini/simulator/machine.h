@@ -131,6 +131,7 @@ typedef struct Footprint {
 
 void gemmini_add_rows(Footprint *footprint, Tile tile, Rows rows); /* from the tile's row on; a fault if out of range */
 void gemmini_time_issue(void);
+uint64_t gemmini_time_now(void); /* on the CPU's clock */
 void gemmini_time_config(Unit unit);
 void gemmini_time_preload(void);
 void gemmini_time_compute(const Footprint *latched, const Footprint *streamed, int cycles); /* `latched` may be NULL */

@@ -98,11 +98,23 @@ void gemmini_memory_write(uint64_t address, const void *from, int bytes, uint64_
     }
 }
 
+static void note_results(const Page *page)
+{
+    for (int at = page->used_from; page->has_results && at < page->used_to; at++) {
+        int from = at;
+        while (at < page->used_to && page->use[at] == BYTE_IS_RESULT)
+            at++;
+        if (at > from)
+            tenon_simulator_note_write(page->base + from, (size_t)(at - from));
+    }
+}
+
 void gemmini_memory_fence(void)
 {
     gemmini_guard_end();
     while (pages_in_use) {
         Page *page = pages_in_use;
+        note_results(page);
         for (int at = page->used_from; at < page->used_to; at++) {
             if (page->use[at] == BYTE_IS_RESULT)
                 page->base[at] = page->value[at];

@@ -25,6 +25,7 @@ typedef struct UnitState {
 } UnitState;
 
 void (*tenon_simulator_on_work)(int queue, uint64_t start, uint64_t end);
+const TenonCpu *tenon_simulator_cpu;
 
 static RowHistory scratchpad_history[SCRATCHPAD_ROWS], accumulator_history[ACC_ROWS];
 static UnitState units[UNIT_KINDS];
@@ -131,7 +132,12 @@ static Moment earliest_start(Unit unit)
 
 void gemmini_time_issue(void)
 {
-    cpu_cycle += GEMMINI_ISSUE_CYCLES;
+    cpu_cycle += later(1, tenon_simulator_cpu_cycles(GEMMINI_ISSUE_CYCLES));
+}
+
+uint64_t gemmini_time_now(void)
+{
+    return cpu_cycle;
 }
 
 void gemmini_time_config(Unit unit)
@@ -228,6 +234,6 @@ void gemmini_time_compute(const Footprint *latched, const Footprint *streamed, i
 uint64_t gemmini_time_fence(void)
 {
     last_fenced_load = units[UNIT_LOAD].free.load;
-    cpu_cycle = later(cpu_cycle, all_done);
+    cpu_cycle = later(cpu_cycle + tenon_simulator_cpu_cycles(0), all_done);
     return cpu_cycle;
 }

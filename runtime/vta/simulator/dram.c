@@ -40,6 +40,7 @@ void *VTAMemAlloc(size_t bytes, int cached)
     }
     *block = (Block){*link, address, bytes, memset(data, NEVER_WRITTEN, bytes), history};
     *link = block;
+    tenon_simulator_note_memory(data, bytes);
     return data;
 }
 
@@ -111,5 +112,7 @@ uint8_t *vta_dram_access(uint64_t address, uint64_t bytes, bool writes)
     uint64_t offset = address - block->address;
     for (uint64_t index = offset / HISTORY_BYTES; index * HISTORY_BYTES < offset + bytes; index++)
         vta_access(&block->history[index], writes, "DRAM", block->address + index * HISTORY_BYTES);
+    if (writes)
+        tenon_simulator_note_write(block->data + offset, (size_t)bytes);
     return block->data + offset;
 }

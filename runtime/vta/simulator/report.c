@@ -16,6 +16,7 @@ TenonCounter vta_counters[COUNTER_KINDS + 1] = {
 };
 
 void (*tenon_simulator_on_work)(int queue, uint64_t start, uint64_t end);
+const TenonCpu *tenon_simulator_cpu;
 
 const char *const vta_stage_names[VTA_STAGE_COUNT] = {"load", "compute", "store"};
 

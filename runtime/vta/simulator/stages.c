@@ -231,6 +231,7 @@ int VTADeviceRun(VTADeviceHandle device, vta_phy_addr_t instructions, uint32_t c
 {
     (void)wait_cycles;
     Device *state = device;
+    vta_counters[COUNT_CYCLES].value += tenon_simulator_cpu_cycles(0); /* the start */
     begin_run(state, instructions, count);
     for (bool moved = true; moved;) {
         moved = try_to_fetch(state);
@@ -239,7 +240,8 @@ int VTADeviceRun(VTADeviceHandle device, vta_phy_addr_t instructions, uint32_t c
     }
     check_no_deadlock(state);
     check_clean_end(state);
-    vta_counters[COUNT_CYCLES].value += state->stages[VTA_STAGE_COMPUTE].free.cycle;
+    uint64_t until_wait = tenon_simulator_cpu_cycles(0);
+    vta_counters[COUNT_CYCLES].value += later(until_wait, state->stages[VTA_STAGE_COMPUTE].free.cycle);
     vta_counters[COUNT_COMMANDS].value += count;
     vta_counters[COUNT_RUNS].value++;
     return 0;
