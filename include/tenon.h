@@ -356,6 +356,7 @@ typedef struct TnStageInfo {
     const TnLoop *const *loops; /* those around it, outermost first */
     TnBuffers reads, writes;    /* in order of first use */
     bool is_reduction;          /* and not yet taken apart */
+    const char *label;          /* its name, without the number that tells namesakes apart */
 } TnStageInfo;
 
 const char *tn_kernel_name(const TnSchedule *schedule);

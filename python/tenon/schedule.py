@@ -49,6 +49,7 @@ class Stage(NamedTuple):
     reads: list[Buffer]  # in order of first use
     writes: list[Buffer]
     is_reduction: bool  # and not yet taken apart
+    label: str  # its name, without the number that tells namesakes apart
 
 
 Place = Loop | str  # a loop, or the name of a loop or a stage
@@ -97,12 +98,12 @@ class Schedule:
 
     @property
     def stages(self) -> dict[str, Stage]:
-        found = {}
+        found, string = {}, self._context.string
         for stage in self._context.get_list("TnStageInfo", "tn_list_stages", self._handle):
-            name, parent = self._context.string(stage.name), self._context.string(stage.parent) or None
+            name, parent = string(stage.name), string(stage.parent) or None
             loops = [Loop(self, stage.loops[i]) for i in range(stage.loop_count)]
             reads, writes = self._buffers(stage.reads), self._buffers(stage.writes)
-            found[name] = Stage(name, parent, loops, reads, writes, stage.is_reduction)
+            found[name] = Stage(name, parent, loops, reads, writes, stage.is_reduction, string(stage.label))
         return found
 
     def loop(self, name: Place) -> Loop:

@@ -94,6 +94,7 @@ static void describe_stages(const TnSchedule *schedule, const Stmt *stmt, const 
             loops[i] = api_loop(schedule, around.items[i]);
         TnStageInfo info = {
             .name = schedule_stage_name(schedule->schedule, stmt),
+            .label = stmt->label,
             .parent = parent,
             .loop_count = around.count,
             .loops = loops,

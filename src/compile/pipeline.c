@@ -132,6 +132,10 @@ Graph *run_passes(Context *cx, Graph *graph, const CompileOptions *options, int 
     for (int i = first; graph && i <= last && !cx_should_stop(cx); i++) {
         const PassRow *pass = &passes[i];
         cx->blame = (Location){0};
+        if (pass->stage > STAGE_GRAPH && !graph->outputs.count) /* such a kernel can still be scheduled and printed */
+            cx_fail(cx, "`%s` has no output: it writes none of its parameters", graph->name);
+        if (cx->failed)
+            break;
         if (pass->on_graph && !pass->on_graph(cx, graph, options))
             break;
         if ((pass->on_kernel || pass->on_device_kernel) && !run_on_layers(cx, pass, graph, &options->lower))

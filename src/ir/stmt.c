@@ -181,7 +181,7 @@ const Proc *proc_named(Context *cx, const Proc *proc, const char *name)
 
 bool stmt_is_unmarked_loop(const Stmt *stmt)
 {
-    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.instr;
+    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.instr && !stmt->loop.thread;
 }
 
 bool stmt_is_counted_loop(Context *cx, const Stmt *stmt)

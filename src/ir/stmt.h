@@ -68,6 +68,8 @@ typedef struct Loop {
     LoopKind kind;
     /* Set by tensorize. The nest stays as it is, so analyses see through it; lowering turns it into a call. */
     const Instr *instr;
+    const char
+        *thread; /* set by bind, to a GPU's axis such as "threadIdx.x"; on any other machine it changes nothing */
     const Stmt *body;
 } Loop;
 

@@ -86,7 +86,7 @@ static const Stmt *lower_vector(Context *cx, const Scope *scope, const Stmt *loo
                    expr_index(cx, lanes),
                    LOOP_VECTOR,
                    NULL,
-                   body_at(cx, loop, expr_add(cx, first, lane))};
+                   .body = body_at(cx, loop, expr_add(cx, first, lane))};
     return lower_inside(cx, scope, stmt_for(cx, vector), lowering);
 }
 

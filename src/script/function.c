@@ -149,8 +149,6 @@ static void give_directions(Reader *reader, ScriptKernel *kernel, Proc *proc)
     for (int i = 0; i < reader->params.count; i++)
         if (reader->params.items[i]->buffer && stmt_writes(written.body, reader->params.items[i]->buffer))
             add_parameter(cx, kernel, proc, reader->params.items[i]->buffer, i);
-    if (proc->params.count == proc->input_count)
-        cx_fail(cx, "`%s` writes none of its parameters", proc->name);
 }
 
 const ScriptKernel *script_read_kernel(Context *cx, const ScriptModule *module, const char *maybe_name)

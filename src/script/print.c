@@ -111,7 +111,7 @@ static const char *bounds_text(ScriptWriter *writer, const Loop *loop, const cha
 
 static bool joins_grid(const Stmt *stmt, ExprList outer_vars)
 {
-    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.instr &&
+    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.instr && !stmt->loop.thread &&
            expr_is_int(stmt->loop.begin, 0) && !expr_contains_any(stmt->loop.end, outer_vars) &&
            !expr_find(stmt->loop.end, EXPR_LOAD);
 }
@@ -132,7 +132,10 @@ static void write_loops(ScriptWriter *writer, const Stmt *stmt)
             break;
         writer->scope = scope_enter_loop(cx, writer->scope, stmt);
     }
+    if (stmt->loop.thread)
+        vec_push(cx, &bounds, cx_format(cx, "thread=%s", print_string(cx, stmt->loop.thread)));
     const char *function = names.count > 1                  ? "T.grid"
+                           : stmt->loop.thread              ? "T.thread_binding"
                            : stmt->loop.kind == LOOP_SERIAL ? "range"
                                                             : cx_format(cx, "T.%s", script_loop_name(stmt->loop.kind));
     LINE(writer, "for %s in %s(%s):%s%s", text_join(cx, names, ", "), function, text_join(cx, bounds, ", "),

@@ -185,6 +185,7 @@ typedef struct LoopRange {
     const Node *name;
     const Expr *begin, *end; /* in TVM's types */
     int64_t step;
+    const char *thread;
 } LoopRange;
 typedef Vec(LoopRange) LoopRangeList;
 
@@ -193,6 +194,7 @@ static void enter_loop(Reader *reader, const LoopRange *range, LoopKind kind)
     Context *cx = reader->cx;
     const Expr *var = expr_var(cx, lexer_valid_name(cx, range->name->text)), *value = var;
     Loop loop = {.var = var, .begin = reader_as_index(reader, range->begin), .kind = kind, .body = stmt_empty()};
+    loop.thread = range->thread;
     loop.end = reader_as_index(reader, range->end);
     if (range->step != 1) {
         value = expr_add(cx, loop.begin, expr_with(cx, OP_MUL, var, range->step));
@@ -214,16 +216,23 @@ static void enter_loop(Reader *reader, const LoopRange *range, LoopKind kind)
 
 static LoopRange read_loop_range(Reader *reader, const Node *name, const Node *call, LoopKind *kind)
 {
-    LoopRange range = {name, expr_int(reader->cx, TYPE_I32, 0), expr_poison(), 1};
-    bool is_known = call->kind == NODE_CALL && node_is_name(call->parts.items[0], "range");
+    LoopRange range = {name, expr_int(reader->cx, TYPE_I32, 0), expr_poison(), 1, NULL};
+    bool is_bound = reader_calls(reader, call, "thread_binding");
+    bool is_known = is_bound || (call->kind == NODE_CALL && node_is_name(call->parts.items[0], "range"));
     for (int i = LOOP_SERIAL; i <= LOOP_PARALLEL && !is_known; i++) {
         is_known = reader_calls(reader, call, script_loop_name((LoopKind)i));
         *kind = (LoopKind)i;
     }
     const Node *given[4];
     if (!(is_known || refuse_construct(reader, call)) ||
-        !read_arguments(reader, call, "start stop? step? annotations?", given))
+        !read_arguments(reader, call, is_bound ? "start stop? thread? annotations?" : "start stop? step? annotations?",
+                        given))
         return range;
+    if (is_bound) { /* the axis may stand in the place of `stop` */
+        int axis = given[2] ? 2 : given[1] != NULL;
+        range.thread = read_string(reader, given[axis]);
+        given[axis ? axis : 1] = NULL;
+    }
     range.begin = given[1] ? read_scalar(reader, given[0]) : range.begin;
     range.end = read_scalar(reader, given[given[1] != NULL]);
     range.step = given[2] ? read_integer(reader, given[2]) : 1;
@@ -248,7 +257,7 @@ static const Stmt *read_for(Reader *reader, const Node *node)
         for (int i = 0; i < names.count; i++)
             vec_push(cx, &ranges,
                      (LoopRange){names.items[i], expr_int(cx, TYPE_I32, 0),
-                                 read_scalar(reader, call->parts.items[1 + i]), 1});
+                                 read_scalar(reader, call->parts.items[1 + i]), 1, NULL});
     int depth = reader->loops.count, name_count = reader->names.count;
     const Scope *scope = reader->scope;
     vec_each (range, ranges)

@@ -77,8 +77,6 @@ const Proc *parse_kernel(Lexer *lexer, InstrList instrs)
     proc->input_count = proc->params.count;
     lexer_expect(lexer, "->");
     parse_parameters(&parser, proc, true);
-    if (proc->params.count == proc->input_count)
-        cx_fail_at(cx, proc->location, "kernel %s has no output", proc->name);
     proc->is_whole = lexer_accept(lexer, "whole");
     proc->is_check = lexer_accept(lexer, "check");
     if (proc->is_check && !cx->failed &&

@@ -217,7 +217,7 @@ const Stmt *parse_instr_call(Parser *parser, Location location)
     return stmt_call(parser->cx, instr, args);
 }
 
-/* loop = [ kind ] "for" name range [ "as" instruction ] block */
+/* loop = [ kind ] "for" name range [ "on" string ] [ "as" instruction ] block */
 static const Stmt *parse_loop(Parser *parser, LoopKind kind, Location location)
 {
     int binding_count = parser->bindings.count;
@@ -225,6 +225,8 @@ static const Stmt *parse_loop(Parser *parser, LoopKind kind, Location location)
     Loop loop = {.var = expr_var(parser->cx, name.text), .kind = kind};
     parse_loop_range(parser, &loop);
     refuse_pending_reductions(parser, location);
+    if (lexer_accept(parser->lexer, "on"))
+        loop.thread = lexer_expect_string(parser->lexer, "a thread axis, in quotes");
     if (lexer_accept(parser->lexer, "as"))
         loop.instr = parse_instr_name(parser);
     parser_bind(parser, name, loop.var, NULL);

@@ -132,6 +132,8 @@ static void print_loop(Printer *printer, const Stmt *stmt)
         text_printf(&printer->text, "%s%sfor ", loop_kind_name(stmt->loop.kind),
                     stmt->loop.kind == LOOP_SERIAL ? "" : " ");
         printer_loop_range(printer, stmt);
+        if (stmt->loop.thread)
+            text_printf(&printer->text, " on %s", print_string(printer->cx, stmt->loop.thread));
         if (stmt->loop.instr)
             text_printf(&printer->text, " as %s", stmt->loop.instr->meaning->name);
         print_block(printer, stmt->loop.body);

@@ -325,6 +325,7 @@ static const struct {
     {"unroll", NULL, "I"},
     {"vectorize", NULL, "I"},
     {"parallel", NULL, "L"},
+    {"bind", NULL, "L, blockIdx.x|L, threadIdx.y"},
     {"decompose_reduction", reduces, "S|S, L|S, L, into=target|S, L, into=tile"},
     {"partition", NULL, "L, N|L, 1, N"},
     {"peel", NULL, "L|L, last=N|L, first=N"},

@@ -20,10 +20,10 @@ from .tir.function import AccessOrder, PrimFunc
 def _read(source: _script.Text, name: str) -> PrimFunc:
     try:
         kernel = _script.read_kernel(source, name)
-    except Error as error:  # It may be half of a tensor intrinsic, which is no kernel.
+        text, device = with_memories(kernel.text)
+        schedule = PrimFunc(text, (), device=device).schedule()
+    except Error as error:  # It is raised when the function is used, unless that is as half of a tensor intrinsic.
         return PrimFunc("", (), {"global_symbol": name}, source=source, postponed=error)
-    text, device = with_memories(kernel.text)
-    schedule = PrimFunc(text, (), device=device).schedule()
     inputs, stages = [buffer.name for buffer in schedule.inputs], schedule.stages
     constants = dict(zip(inputs[len(inputs) - len(kernel.constants) :], kernel.constants, strict=True))
     pairs = zip(inputs, kernel.positions, strict=False)

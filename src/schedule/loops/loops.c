@@ -8,6 +8,7 @@
 /* clang-format off */
 #define LOOP {"loop", PARAM_LOOP, OCCURS_ONCE, NULL}
 #define LOOPS {"loops", PARAM_LOOP, OCCURS_REPEATED, NULL}
+#define THREAD_AXES "blockIdx.x blockIdx.y blockIdx.z threadIdx.x threadIdx.y threadIdx.z"
 
 const Primitive loop_primitives[] = {
     {"split", apply_split, 2, {LOOP, OPTIONAL("factor", PARAM_POSITIVE), OPTIONAL("parts", PARAM_POSITIVE)}},
@@ -19,6 +20,7 @@ const Primitive loop_primitives[] = {
     {"roll", apply_roll, 0, {LOOP}},
     {"vectorize", apply_vectorize, 0, {LOOP}},
     {"parallel", apply_parallel, 0, {LOOP}},
+    {"bind", apply_bind, 0, {LOOP, {"thread", PARAM_WORD, OCCURS_ONCE, THREAD_AXES}}},
     {"decompose_reduction", apply_decompose_reduction, 0,
      {REQUIRED("stage", PARAM_STAGE), OPTIONAL("loop", PARAM_LOOP), {"into", PARAM_WORD, OCCURS_OPTIONAL, "target tile"}}},
     {"partition", apply_partition, RESULTS_VARY, {LOOP, {"lengths", PARAM_POSITIVE, OCCURS_REPEATED, NULL}}},
@@ -43,10 +45,12 @@ bool require_index_bounds(Step *step, const Stmt *loop)
 
 bool require_unmarked(Step *step, const Stmt *loop)
 {
-    if (loop->loop.kind != LOOP_SERIAL || loop->loop.instr)
+    if (!stmt_is_unmarked_loop(loop))
         return step_refuse(step, "%s is already marked as %s; take this step before the one that marks it",
                            loop->loop.var->name,
-                           loop->loop.instr ? loop->loop.instr->meaning->name : loop_kind_name(loop->loop.kind));
+                           loop->loop.instr    ? loop->loop.instr->meaning->name
+                           : loop->loop.thread ? loop->loop.thread
+                                               : loop_kind_name(loop->loop.kind));
     return require_index_bounds(step, loop);
 }
 

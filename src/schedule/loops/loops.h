@@ -12,6 +12,7 @@ const Proc *apply_unroll(Step *step);
 const Proc *apply_roll(Step *step);
 const Proc *apply_vectorize(Step *step);
 const Proc *apply_parallel(Step *step);
+const Proc *apply_bind(Step *step);
 const Proc *apply_decompose_reduction(Step *step);
 const Proc *apply_partition(Step *step);
 const Proc *apply_peel(Step *step);

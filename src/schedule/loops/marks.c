@@ -12,6 +12,8 @@ static const Proc *mark(Step *step, LoopKind kind)
     if (loop->loop.kind != LOOP_SERIAL && loop->loop.kind != kind)
         return step_refuse(step, "%s is already marked as %s; split it first, and mark each half", loop->loop.var->name,
                            loop_kind_name(loop->loop.kind));
+    if (loop->loop.thread && !require_unmarked(step, loop))
+        return NULL;
     Stmt *marked = stmt_clone(step->cx, loop);
     marked->loop.kind = kind;
     return step_replace(step, loop, marked);
@@ -104,6 +106,28 @@ const Proc *apply_vectorize(Step *step)
 const Proc *apply_parallel(Step *step)
 {
     return require_index_bounds(step, step->args[0].stmt) ? mark_concurrent(step, LOOP_PARALLEL) : NULL;
+}
+
+/* The threads of one block can combine the terms of a reduction, and blocks cannot. */
+const Proc *apply_bind(Step *step)
+{
+    Context *cx = step->cx;
+    const Stmt *loop = step->args[0].stmt;
+    const Expr *var = loop->loop.var;
+    if (!require_unmarked(step, loop))
+        return NULL;
+    StmtList around = stmt_enclosing_loops(cx, step->proc->body, loop);
+    const char *obstacle =
+        conflict_find(cx, step->proc,
+                      (Conflict){loop->loop.body, loop->loop.body, .within = around.count ? vec_last(around) : NULL,
+                                 .condition = expr_binary(cx, OP_LT, var, var_twin(cx, var)),
+                                 .updates_commute = step->args[1].text[0] == 't', .strict_fp = step->strict_fp});
+    if (obstacle)
+        return step_refuse(step, "%s, so they cannot run at once; choose a loop in which the two do not differ",
+                           obstacle);
+    Stmt *bound = stmt_clone(cx, loop);
+    bound->loop.thread = step->args[1].text;
+    return step_replace(step, loop, bound);
 }
 
 const Proc *apply_add_unit_loop(Step *step)

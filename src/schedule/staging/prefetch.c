@@ -121,7 +121,7 @@ static const Stmt *requests(Step *step, const Instr *instr, const Buffer *buffer
     for (int i = 0; i < stretches.count && !cx->failed; i++) {
         copies = int64_min(copies * int64_min(stretches.items[i].count, INT32_MAX), INT32_MAX);
         body = stmt_for(cx, (Loop){vars.items[i], expr_index(cx, 0), expr_index(cx, stretches.items[i].count),
-                                   copies <= MOST_UNROLLED ? LOOP_UNROLLED : LOOP_SERIAL, NULL, body});
+                                   copies <= MOST_UNROLLED ? LOOP_UNROLLED : LOOP_SERIAL, .body = body});
     }
     return body;
 }

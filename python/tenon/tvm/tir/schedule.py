@@ -83,9 +83,10 @@ class Schedule(Sampling):
         self._step("unroll", [], loop)
 
     def bind(self, loop: LoopRV, thread_axis: str) -> None:
-        if not thread_axis.startswith(("vthread", "cthread")):
-            raise not_covered(f"binding to `{thread_axis}`", '`parallel`, or the virtual threads "vthread.x"')
-        self._step("interleave", [], loop)
+        if thread_axis.startswith(("vthread", "cthread")):
+            self._step("interleave", [], loop)
+        else:
+            self._step("bind", [], loop, thread=thread_axis)
 
     def _buffer(self, block: BlockRV, buffer: Any) -> str:
         """From a name, a buffer, or ("read" or "write", position)."""
