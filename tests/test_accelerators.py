@@ -282,7 +282,7 @@ def test_unused_credit_never_outgrows_the_token_counter(tenon):
 @pytest.mark.parametrize(
     ("target", "flags", "pattern"),
     [
-        ("vta", ["-Iruntime/vta/include"], r"VTADepPush\(|VTADepPop\(|VTASynchronize\("),
+        ("vta", ["-Iruntime/vta/include"], r"VTADepPush\(|VTADepPop\(|if \(vta_recording\)"),
         ("gemmini", ["-Iruntime/gemmini"], r"gemmini_fence\(\);$"),
     ],
     ids=["vta", "gemmini"],

@@ -43,14 +43,6 @@ typedef struct Ordering {
     bool cpu_has_written;
 } Ordering;
 
-static bool reads_value(const Stmt *call)
-{
-    for (int i = 0; i < call->call.instr->meaning->params.count; i++)
-        if (instr_takes_value(call->call.instr, i) && expr_find(call->call.args.items[i], EXPR_LOAD))
-            return true;
-    return false;
-}
-
 static void make_site(Ordering *ordering, Node *node, unsigned runners)
 {
     int runner = __builtin_ctz(runners);
@@ -65,7 +57,7 @@ static unsigned find_sites(Ordering *ordering, Node *node)
     const Stmt *stmt = node->stmt;
     if (stmt->kind == STMT_CALL && stmt->call.instr->queue) {
         unsigned own = 1U << device_queue(ordering->device, stmt->call.instr->queue);
-        if (!reads_value(stmt))
+        if (!call_reads_value(stmt))
             return own;
         make_site(ordering, node, own); /* alone, so that the CPU's read is ordered at each call */
         return own | 1U << CPU;
@@ -191,7 +183,7 @@ static void visit(Tracer *tracer, Node *site)
         visit_cpu(ordering, site, site->stmt);
         return;
     }
-    if (site->stmt->kind == STMT_CALL && reads_value(site->stmt))
+    if (site->stmt->kind == STMT_CALL && call_reads_value(site->stmt))
         visit_cpu(ordering, site, site->stmt);
     touches_of_calls(tracer, ordering->device, site, &ordering->touches);
     if (!ordering->touches.count || tracer->cx->failed)

@@ -19,6 +19,12 @@ DevicePass device_bracket;
 /* While loops are cut: calls for a nest that copies to the device and pads with zeros, or NULL. */
 const Stmt *device_select_padding(Context *cx, const Target *target, const Scope *scope, const Stmt *nest);
 
+/* The most that any call asks of this buffer's address; 0 if the device never reaches it in main memory. */
+int device_alignment_needed(Context *cx, const Stmt *body, const Buffer *buffer);
+
+/* What a kernel's own, placed buffers take of the memory with a `pointer`, which may be NULL. */
+int64_t device_own_bytes(Context *cx, const Stmt *body, const Memory *staging);
+
 /* A call of the device's control of this name, with up to two numbers; empty if it has none. */
 const Stmt *control_call(Context *cx, const Device *device, const char *name, int64_t first, int64_t second);
 

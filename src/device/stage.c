@@ -1,6 +1,8 @@
 /* Puts what the accelerator moves to and from main memory where it can reach it: in its own part of main memory, if it
  * has one, and else anywhere that outlives the transfer and is aligned for it. A local buffer is simply declared there.
- * A parameter that will not do is copied in first, or out last. */
+ * A parameter that will not do is copied in first, or out last. If the model keeps the device's part, its plan puts
+ * the parameters there: all but an output that both sides use, whose caching only the kernel's own controls can follow.
+ */
 #include "device/passes.h"
 
 #include "ir/linear.h"
@@ -8,10 +10,11 @@
 
 enum { LARGEST_WORKSPACE_ALIGNMENT = 64 };
 
-/* The most that any call asks of this buffer; 0 if the device never reaches it in main memory. */
-static int alignment_needed(StmtList calls, const Buffer *buffer)
+int device_alignment_needed(Context *cx, const Stmt *body, const Buffer *buffer)
 {
     int needed = 0;
+    StmtList calls = {0};
+    stmt_collect(cx, body, STMT_CALL, &calls);
     vec_each (call, calls) {
         const Instr *instr = (*call)->call.instr;
         for (int i = 0; instr->queue && i < instr->meaning->params.count; i++) {
@@ -35,16 +38,17 @@ const Proc *device_stage(Context *cx, const Proc *proc, const Target *target)
 {
     const Memory *staging = device_staging_memory(target->device);
     const Stmt *body = proc->body;
-    StmtList calls = {0};
     BufferList buffers = {0};
     if (!stmt_calls_device(body))
         return proc;
-    stmt_collect(cx, body, STMT_CALL, &calls);
     stmt_collect_buffers(cx, body, &buffers);
     vec_each (item, buffers) {
         const Buffer *buffer = *item;
-        int needed = alignment_needed(calls, buffer), param = buffers_find(proc->params, buffer);
+        int needed = device_alignment_needed(cx, body, buffer), param = buffers_find(proc->params, buffer);
         if (!needed || (param >= 0 && !staging && needed <= type_bytes(buffer->type)))
+            continue;
+        if (param >= 0 && device_keeps_memory(target->device) &&
+            (param < proc->input_count || !stmt_uses_on_cpu(body, buffer)))
             continue;
         if (!staging && needed > LARGEST_WORKSPACE_ALIGNMENT)
             cx_fail(cx, "the device needs %s aligned to %d bytes, and the workspace gives at most %d", buffer->name,
@@ -73,19 +77,24 @@ const Stmt *control_call(Context *cx, const Device *device, const char *name, in
     return control ? stmt_call(cx, control, args) : stmt_empty();
 }
 
-const Proc *device_bracket(Context *cx, const Proc *proc, const Target *target)
+int64_t device_own_bytes(Context *cx, const Stmt *body, const Memory *staging)
 {
-    if (!stmt_calls_device(proc->body))
-        return proc;
-    const Memory *staging = device_staging_memory(target->device);
     StmtList lets = {0};
-    stmt_collect(cx, proc->body, STMT_LET, &lets);
+    stmt_collect(cx, body, STMT_LET, &lets);
     int64_t bytes = 0;
     vec_each (let, lets) {
         const Buffer *buffer = (*let)->buffer;
         if (staging && buffer_in(buffer, staging->name) && buffer->offset_bytes + buffer_bytes(buffer) > bytes)
             bytes = round_up(buffer->offset_bytes + buffer_bytes(buffer), staging->alignment_bytes);
     }
+    return bytes;
+}
+
+const Proc *device_bracket(Context *cx, const Proc *proc, const Target *target)
+{
+    if (!stmt_calls_device(proc->body))
+        return proc;
+    int64_t bytes = device_own_bytes(cx, proc->body, device_staging_memory(target->device));
     const Stmt *body = stmt_then(cx, control_call(cx, target->device, CONTROL_START, bytes, 0), proc->body);
     return proc_with_body(cx, proc, stmt_then(cx, body, control_call(cx, target->device, CONTROL_FINISH, 0, 0)));
 }

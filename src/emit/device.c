@@ -2,9 +2,12 @@
  * the loops of its meaning. */
 #include "emit/emitter.h"
 
+#include "device/passes.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
 #include "vta/micro_kernel.h"
+
+#include <string.h>
 
 static const char *simulated_memory(Emitter *emitter, const Memory *memory)
 {
@@ -18,18 +21,28 @@ static const char *simulated_memory(Emitter *emitter, const Memory *memory)
     return name;
 }
 
-static bool is_used_by_cpu(const Stmt *stmt, const Buffer *buffer)
+const char *cfile_device_pointer(CFile *file)
 {
-    for (int i = 0; i < stmt_child_count(stmt); i++)
-        if (is_used_by_cpu(stmt_child(stmt, i), buffer))
-            return true;
-    const Instr *instr = stmt->kind == STMT_CALL && stmt->call.instr->queue ? stmt->call.instr : NULL;
-    for (int i = 0; i < stmt_expr_count(stmt); i++)
-        if (expr_reads(stmt_expr(stmt, i), buffer) &&
-            !(instr && i < instr->meaning->params.count && !instr_takes_value(instr, i) &&
-              stmt_expr(stmt, i)->buffer == buffer))
-            return true;
-    return false;
+    const Memory *memory = device_staging_memory(file->options.target->device);
+    if (file->simulates)
+        return simulated_memory(&(Emitter){.cx = file->cx, .file = file}, memory);
+    bool is_name = *memory->pointer && !strpbrk(memory->pointer, " ()*&+-");
+    return is_name ? memory->pointer : cx_format(file->cx, "(%s)", memory->pointer);
+}
+
+void cfile_write_control(CFile *file, Text *text, const char *name, int64_t first, int64_t second)
+{
+    const Target *target = file->options.target;
+    const Stmt *call = control_call(file->cx, target->device, name, first, second);
+    if (file->simulates || stmt_is_empty(call))
+        return;
+    cfile_use_instr(file, call->call.instr);
+    emit_call(&(Emitter){.cx = file->cx, .file = file, .target = target, .text = text, .index_type = TYPE_I32}, call);
+}
+
+void cfile_replay_device(CFile *file)
+{
+    file->replays = true;
 }
 
 bool emit_device_let(Emitter *emitter, const Buffer *buffer)
@@ -39,7 +52,7 @@ bool emit_device_let(Emitter *emitter, const Buffer *buffer)
         return false;
     const char *start = emitter->file->simulates ? simulated_memory(emitter, memory) : memory->pointer;
     const char *type = type_c_name(buffer->type);
-    if (emitter->file->simulates || (start && is_used_by_cpu(emitter->body, buffer)))
+    if (emitter->file->simulates || (start && stmt_uses_on_cpu(emitter->body, buffer)))
         text_line(emitter->text, "%s *const %s = (%s *)(void *)(%s + %lld);", type,
                   emitter_bind(emitter, buffer, buffer->name), type, start, (long long)buffer->offset_bytes);
     return true;
@@ -48,13 +61,14 @@ bool emit_device_let(Emitter *emitter, const Buffer *buffer)
 const Expr *emit_device_address(Emitter *emitter, const Expr *load)
 {
     Context *cx = emitter->cx;
-    const Memory *memory = device_memory(emitter->target->device, load->buffer->memory);
+    const Device *device = emitter->target->device;
+    const Expr *start = map_get(&emitter->device_offsets, load->buffer);
+    const Memory *memory = start ? device_staging_memory(device) : device_memory(device, load->buffer->memory);
     if (!memory)
         return NULL;
+    start = start ? start : expr_index(cx, load->buffer->offset_bytes);
     const Expr *bytes = expr_with(cx, OP_MUL, emit_position(emitter, load), type_bytes(load->type));
-    return simplify_expr(
-        cx, emitter->scope,
-        expr_with(cx, OP_DIV, expr_with(cx, OP_ADD, bytes, load->buffer->offset_bytes), memory->row_bytes));
+    return simplify_expr(cx, emitter->scope, expr_with(cx, OP_DIV, expr_add(cx, bytes, start), memory->row_bytes));
 }
 
 static void emit_simulated_call(Emitter *emitter, const Stmt *call)
@@ -128,6 +142,62 @@ static void emit_pins(Emitter *emitter)
         emit_pin(emitter, "scratch", emitter->scratch.shared_bytes, true);
 }
 
+void emit_device_params(Emitter *emitter, BufferList params)
+{
+    Context *cx = emitter->cx;
+    const Device *device = emitter->target->device;
+    for (int i = 0; i < params.count && device_keeps_memory(device) && !emitter->file->simulates; i++) {
+        const Buffer *param = params.items[i];
+        if (!device_alignment_needed(cx, emitter->body, param))
+            continue;
+        const Expr *offset = expr_var(cx, cx_format(cx, "%s_offset", param->name));
+        const char *type = type_c_name(emitter->index_type);
+        map_put(cx, &emitter->device_offsets, param, offset);
+        emitter->scope = scope_bound(cx, emitter->scope, offset, (Range){0, device_staging_memory(device)->bytes});
+        text_line(emitter->text, "const %s %s = (%s)((const uint8_t *)%s - %s);", type,
+                  emitter_bind(emitter, offset, offset->name), type, emitter_name(emitter, param),
+                  cfile_device_pointer(emitter->file));
+    }
+}
+
+/* True if it leaves no work to the CPU but issuing calls, and the CPU does not wait for them. */
+static bool is_replayed(const Device *device, const Stmt *stmt)
+{
+    for (int i = 0; i < stmt_child_count(stmt); i++)
+        if (!is_replayed(device, stmt_child(stmt, i)))
+            return false;
+    if (stmt->kind != STMT_CALL)
+        return stmt->kind == STMT_LET ? buffer_is_on_device(device, stmt->buffer) : stmt->kind != STMT_STORE;
+    const Instr *instr = stmt->call.instr;
+    return instr->queue ||
+           (instr->is_control && instr != device_control(device, CONTROL_FENCE) &&
+            instr != device_control(device, CONTROL_START) && instr != device_control(device, CONTROL_FINISH));
+}
+
+/* Puts each stretch of such statements under one condition. */
+static bool emit_replayed(Emitter *emitter, const Stmt *block)
+{
+    const Device *device = emitter->target->device;
+    if (!emitter->file->replays || emitter->is_replayed || !stmt_find(block, STMT_CALL) ||
+        !stmt_calls_device(emitter->body) || (block->kind != STMT_SEQ && !is_replayed(device, block)))
+        return false;
+    for (int i = 0; i < stmt_count(block);) {
+        int end = i;
+        while (end < stmt_count(block) && is_replayed(device, stmt_at(block, end)))
+            end++;
+        if (end == i) {
+            emit_stmt(emitter, stmt_at(block, i++));
+            continue;
+        }
+        text_open(emitter->text, "if (!(%s))", device->replaying);
+        for (emitter->is_replayed = true; i < end; i++)
+            emit_stmt(emitter, stmt_at(block, i));
+        emitter->is_replayed = false;
+        text_close(emitter->text);
+    }
+    return true;
+}
+
 bool emit_device_stmt(Emitter *emitter, const Stmt *stmt)
 {
     const Device *device = emitter->target->device;
@@ -141,6 +211,8 @@ bool emit_device_stmt(Emitter *emitter, const Stmt *stmt)
     }
     if (device->pin && stmt == emitter->body)
         emit_pins(emitter);
+    if (emit_replayed(emitter, stmt))
+        return true;
     if (!device->micro_ops || !micro_kernel_find(emitter->cx, device, emitter->scope, stmt, &kernel))
         return false;
     emit_micro_kernel(emitter, stmt, &kernel);

@@ -18,6 +18,7 @@ struct CFile {
     Text helpers, functions;
     bool uses_threads, uses_floats, uses_string_h;
     bool simulates;         /* the target's accelerator */
+    bool replays;           /* its calls */
     Map simulated_memories; /* -> their C names */
 };
 
@@ -40,9 +41,11 @@ typedef struct Emitter {
     const VectorLoop *vectors;     /* the loop being written */
     const VectorStep *vector_step; /* its next */
     const Stmt *body;
-    bool speculates;   /* it may read elements that nothing has written */
-    int64_t micro_ops; /* that the function defines */
-    bool is_recording; /* it writes the list of a micro-op kernel */
+    bool speculates;    /* it may read elements that nothing has written */
+    int64_t micro_ops;  /* that the function defines */
+    bool is_replayed;   /* what it writes runs only until the device's runtime can replay it */
+    Map device_offsets; /* parameter -> a variable: where it is in the device's part of main memory */
+    bool is_recording;  /* it writes the list of a micro-op kernel */
 } Emitter;
 
 /* C text, and how tightly it binds. */
@@ -85,6 +88,7 @@ bool emit_vector_stmt(Emitter *emitter, const Stmt *stmt); /* false unless it is
 void emit_parallel_loop(Emitter *emitter, const Stmt *loop);
 
 /* These do nothing, and return false or NULL, for what is not an accelerator's. */
+void emit_device_params(Emitter *emitter, BufferList params);
 bool emit_device_let(Emitter *emitter, const Buffer *buffer);
 bool emit_device_stmt(Emitter *emitter, const Stmt *stmt);
 const Expr *emit_device_address(Emitter *emitter, const Expr *load); /* in its memory's rows */

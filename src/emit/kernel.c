@@ -171,6 +171,7 @@ static void emit_function(Emitter *emitter, const Proc *proc)
             text_line(emitter->text, "(void)%s;", emitter_name(emitter, *param));
     vec_each (param, buffers)
         emit_hints(emitter, *param);
+    emit_device_params(emitter, proc->params);
     emit_stmt(emitter, proc->body);
     text_close(emitter->text);
 }

@@ -2,6 +2,7 @@
 #ifndef TENON_EMIT_KERNEL_H
 #define TENON_EMIT_KERNEL_H
 
+#include "base/text.h"
 #include "lower/lower.h"
 
 typedef struct CFile CFile;
@@ -15,6 +16,13 @@ const char *cfile_claim_name(CFile *file, const char *wanted);
 
 /* Call this before any kernel, to have the accelerator's calls carried out by their meanings. */
 void cfile_simulate_device(CFile *file);
+
+/* Likewise, to have kernels leave out the calls that the device's runtime replays. */
+void cfile_replay_device(CFile *file);
+
+/* For use outside kernels: C for the start of the device's part of main memory, and a call of one of its controls. */
+const char *cfile_device_pointer(CFile *file);
+void cfile_write_control(CFile *file, Text *text, const char *name, int64_t first, int64_t second);
 
 /* Call this first for each parameter or planned buffer that shares bytes with another: it will not be `restrict`. */
 void cfile_note_overlap(CFile *file, const Buffer *buffer);

@@ -33,6 +33,7 @@ typedef struct ModelWriter {
     Map places;    /* tensor that is no view -> Place */
     Text constants, calls;
     DataFile data;
+    DeviceWriter device;
     bool uses_memcpy;
 } ModelWriter;
 
@@ -92,6 +93,9 @@ static const Place *place_of(ModelWriter *writer, Tensor *tensor)
     const Place *place = map_get(&writer->places, storage);
     if (place)
         return place;
+    int64_t on_device = device_plan_offset(writer->device.plan, tensor);
+    if (on_device >= 0)
+        return set_place(writer, storage, model_device_address(&writer->device, on_device), TYPE_U8);
     const Part *part = storage->part;
     if (part && part->whole->offset_bytes >= 0) {
         int64_t offset_bytes = part->whole->offset_bytes + part->offset_elems * type_bytes(storage->type);
@@ -140,8 +144,14 @@ static void declare_interface(ModelWriter *writer, const char *function)
 
 static void call_harness_hooks(ModelWriter *writer, const Layer *layer, int number)
 {
-    vec_each (output, layer->outputs)
+    vec_each (output, layer->outputs) {
+        if (device_plan_offset(writer->device.plan, *output) >= 0) {
+            text_open(&writer->calls, "if (tenon_harness_tensor)");
+            model_device_show_to_cpu(&writer->device, *output);
+            text_close(&writer->calls);
+        }
         model_harness_send(&writer->calls, *output, place_of(writer, *output)->address);
+    }
     text_line(&writer->calls, "if (tenon_harness_layer) tenon_harness_layer(%d);", number);
 }
 
@@ -158,15 +168,19 @@ static void call_layer(ModelWriter *writer, const Layer *layer)
         text_line(&writer->calls, "/* %s is in place. */", model_comment_text(cx, layer->name));
         return;
     }
-    NameList arguments = {0};
+    const DeviceOperand *operands = writer->device.plan ? map_get(&writer->device.plan->operands, layer) : NULL;
+    NameList arguments = {0}, addresses = {0};
     for (int i = 0; i < layer->lowered.proc->params.count; i++) {
         bool is_input = i < layer->lowered.inputs.count;
         Tensor *tensor =
             is_input ? layer->lowered.inputs.items[i] : layer->outputs.items[i - layer->lowered.inputs.count];
-        const Place *place = place_of(writer, tensor);
+        Place place = *place_of(writer, tensor);
+        vec_push(cx, &addresses, place.address);
+        if (operands && operands[i].is_reached)
+            place = (Place){model_device_address(&writer->device, operands[i].offset_bytes), TYPE_U8};
         Type type = layer->lowered.proc->params.items[i]->type;
-        const char *cast = type == place->type ? "" : is_input ? "(const void *)" : "(void *)";
-        vec_push(cx, &arguments, cx_format(cx, "%s%s", cast, place->address));
+        const char *cast = type == place.type ? "" : is_input ? "(const void *)" : "(void *)";
+        vec_push(cx, &arguments, cx_format(cx, "%s%s", cast, place.address));
     }
     vec_each (local, layer->memory.locals)
         vec_push(cx, &arguments, cx_format(cx, "(void *)%s", place_of(writer, *local)->address));
@@ -174,12 +188,25 @@ static void call_layer(ModelWriter *writer, const Layer *layer)
         vec_push(cx, &arguments, place_of(writer, layer->memory.scratch)->address);
     if (!text_ends_with(function, layer->name))
         text_line(&writer->calls, "/* %s */", model_comment_text(cx, layer->name));
+    if (operands)
+        model_device_around_layer(&writer->device, layer, addresses, true);
     text_line(&writer->calls, "%s;", model_call_text(cx, function, arguments, 4));
+    if (operands)
+        model_device_around_layer(&writer->device, layer, addresses, false);
     if (layer->lowered.proc->is_check) {
         text_line(&writer->calls, "if (*(const int32_t *)(const void *)%s)",
                   place_of(writer, layer->outputs.items[0])->address);
         text_line(&writer->calls, "    return -2; /* a position is outside its tensor */");
     }
+}
+
+static void open_device(ModelWriter *writer)
+{
+    NameList addresses = {0};
+    vec_each (constant, writer->device.plan->constants)
+        vec_push(writer->cx, &addresses, place_of(writer, *constant)->address);
+    model_device_open(&writer->device, addresses);
+    writer->uses_memcpy = true;
 }
 
 static void copy_outputs(ModelWriter *writer)
@@ -241,6 +268,8 @@ static void write_entry_point(ModelWriter *writer, Text *source)
 static const char *assemble_source(ModelWriter *writer)
 {
     Text source = {.cx = writer->cx};
+    bool closes = device_keeps_memory(writer->options->lower.target->device);
+    const char *close = closes ? model_device_close(&writer->device, writer->options->name) : "";
     text_add(&source, model_banner(writer->cx, writer->options));
     text_add(&source, cfile_text(writer->file));
     text_printf(&source, "\n#include \"%s.h\"\n%s\n", writer->options->name,
@@ -253,6 +282,7 @@ static const char *assemble_source(ModelWriter *writer)
                     writer->options->name, (long long)writer->graph->workspace_bytes + !writer->graph->workspace_bytes);
     if (writer->options->for_harness)
         text_add(&source, model_harness_declarations);
+    text_add(&source, close);
     write_entry_point(writer, &source);
     model_write_reset(&source, writer->graph, writer->options);
     if (writer->options->for_harness)
@@ -288,6 +318,7 @@ static bool claim_fixed_names(ModelWriter *writer, const char *function)
     const char *const fixed_names[] = {function,
                                        cx_format(cx, "%s_workspace", writer->options->name),
                                        cx_format(cx, "%s_reset", writer->options->name),
+                                       cx_format(cx, "%s_close", writer->options->name),
                                        "tenon_harness_call",
                                        "tenon_harness_exchange",
                                        "tenon_harness_layer",
@@ -364,6 +395,11 @@ static bool write_model(Context *cx, const Graph *graph, const ModelOptions *opt
     }
     if (emit_model_simulates(options))
         cfile_simulate_device(writer.file);
+    writer.device = (DeviceWriter){graph->device_plan, writer.file, .calls = &writer.calls};
+    writer.device.replays =
+        graph->device_plan && options->lower.target->device->replaying && model_device_can_replay(cx, graph);
+    if (writer.device.replays)
+        cfile_replay_device(writer.file);
     /* Kernels come first, so that the tensors' names do not displace those inside them. */
     write_kernels(&writer);
     if (cx->failed)
@@ -381,6 +417,8 @@ static bool write_model(Context *cx, const Graph *graph, const ModelOptions *opt
         writer.uses_memcpy = true;
     }
     mark_unused_inputs(&writer);
+    if (graph->device_plan && !cx->failed)
+        open_device(&writer);
     for (int i = 0; i < graph->layers.count && !cx->failed; i++) {
         call_layer(&writer, graph->layers.items[i]);
         if (options->for_harness)

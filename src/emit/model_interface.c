@@ -88,6 +88,12 @@ const char *model_header(Context *cx, const Graph *graph, const ModelOptions *op
             "/* The model keeps state in the workspace, so leave that alone between runs. Call this before the\n"
             " * first run, and to start afresh. */\nvoid %s_reset(void *workspace);\n\n",
             options->name);
+    if (device_keeps_memory(options->lower.target->device))
+        text_printf(
+            &text,
+            "/* The first run takes memory for the accelerator, and later runs use it again. This gives it back.\n"
+            " * Runs must not overlap, whatever their workspaces. */\nvoid %s_close(void);\n\n",
+            options->name);
     text_add(&text,
              graph->io_in_workspace
                  ? "/* Tensors are dense and row-major, and lie in the workspace at the offsets above. A run may\n"

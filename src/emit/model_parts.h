@@ -3,7 +3,9 @@
 #define TENON_EMIT_MODEL_PARTS_H
 
 #include "base/text.h"
+#include "emit/kernel.h"
 #include "emit/model.h"
+#include "memory/device.h"
 
 #include <jansson.h>
 
@@ -95,6 +97,24 @@ const char *model_json_text(Context *cx, json_t *root, size_t flags); /* release
 extern const char model_harness_declarations[];
 void model_harness_send(Text *calls, Tensor *tensor, const char *address);
 void model_harness_entry_points(Text *source, const Graph *graph, const Interface *interface, const char *name);
+
+/* model_device.c */
+typedef struct DeviceWriter {
+    const DevicePlan *plan; /* all but the first and last functions need one */
+    CFile *file;
+    Text *calls;
+    bool replays;
+    const char *is_open; /* a C variable */
+} DeviceWriter;
+
+bool model_device_can_replay(Context *cx, const Graph *graph);
+const char *model_device_address(const DeviceWriter *writer, int64_t offset_bytes);
+void model_device_open(DeviceWriter *writer, NameList constant_addresses); /* those of the plan's constants */
+void model_device_show_to_cpu(const DeviceWriter *writer, Tensor *tensor);
+
+/* `addresses` are where the CPU finds the tensors of the kernel's parameters. */
+void model_device_around_layer(const DeviceWriter *writer, const Layer *layer, NameList addresses, bool is_before);
+const char *model_device_close(const DeviceWriter *writer, const char *name); /* defines NAME_close */
 
 /* model_state.c */
 void model_write_reset(Text *source, const Graph *graph, const ModelOptions *options); /* if it has state */

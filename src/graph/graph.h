@@ -110,8 +110,9 @@ typedef struct Graph {
     bool is_lone_kernel;  /* the file had no graph. If its kernel still has `sizes`, the tensors' shapes mean nothing */
     bool io_in_workspace; /* the inputs and outputs have offsets like any other tensor */
     int64_t workspace_bytes, workspace_alignment_bytes;
-    int64_t least_limit_bytes; /* the lowest limit under which this plan is taken */
-    PoolList pools;            /* fastest first; empty if the workspace is in one piece */
+    int64_t least_limit_bytes;            /* the lowest limit under which this plan is taken */
+    PoolList pools;                       /* fastest first; empty if the workspace is in one piece */
+    const struct DevicePlan *device_plan; /* NULL unless the model keeps memory for an accelerator */
 } Graph;
 
 Tensor *tensor_new(Context *cx, const char *name, Type type, int rank, const int64_t *shape);

@@ -42,6 +42,11 @@ bool device_has_unordered_queue(const Device *device)
     return false;
 }
 
+bool device_keeps_memory(const Device *device)
+{
+    return device_staging_memory(device) && device_control(device, CONTROL_OPEN);
+}
+
 bool memory_is_cpus(const char *name)
 {
     return !name || !strcmp(name, MEMORY_REGISTER) || !strcmp(name, MEMORY_STACK) || !strcmp(name, MEMORY_WORKSPACE);
@@ -63,6 +68,28 @@ const Expr *call_evaluate(Context *cx, const Stmt *call, const Expr *expr)
     for (int i = 0; i < meaning->sizes.count; i++)
         substitution_add(cx, &values, meaning->sizes.items[i], call->call.args.items[meaning->params.count + i]);
     return simplify_expr(cx, NULL, expr_substitute(cx, expr, &values));
+}
+
+bool call_reads_value(const Stmt *call)
+{
+    for (int i = 0; i < call->call.instr->meaning->params.count; i++)
+        if (instr_takes_value(call->call.instr, i) && expr_find(call->call.args.items[i], EXPR_LOAD))
+            return true;
+    return false;
+}
+
+bool stmt_uses_on_cpu(const Stmt *root, const Buffer *buffer)
+{
+    for (int i = 0; i < stmt_child_count(root); i++)
+        if (stmt_uses_on_cpu(stmt_child(root, i), buffer))
+            return true;
+    const Instr *instr = root->kind == STMT_CALL && root->call.instr->queue ? root->call.instr : NULL;
+    for (int i = 0; i < stmt_expr_count(root); i++)
+        if (expr_reads(stmt_expr(root, i), buffer) &&
+            !(instr && i < instr->meaning->params.count && !instr_takes_value(instr, i) &&
+              stmt_expr(root, i)->buffer == buffer))
+            return true;
+    return false;
 }
 
 bool stmt_calls_device(const Stmt *root)

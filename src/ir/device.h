@@ -10,6 +10,11 @@ enum { MAX_QUEUES = 4 };
 /* The `control`s that lowering calls by name. Any other is a piece of configuration state. */
 #define CONTROL_START "start"
 #define CONTROL_FINISH "finish"
+#define CONTROL_OPEN "open"
+#define CONTROL_CLOSE "close"
+#define CONTROL_FLUSH "flush"
+#define CONTROL_INVALIDATE "invalidate"
+#define CONTROL_REWIND "rewind"
 #define CONTROL_FENCE "fence"
 #define CONTROL_PUBLISH "publish"
 #define CONTROL_SIGNAL "signal"
@@ -53,7 +58,8 @@ typedef struct Device {
     int64_t micro_ops;   /* that one kernel may define */
     NameList runtime;    /* the C that stands for the device when a model is run; empty: Tenon simulates it */
     NameList runtime_flags;
-    const char *pin; /* NULL, or the C function that readies main memory for the device */
+    const char *pin;       /* NULL, or the C function that readies main memory for the device */
+    const char *replaying; /* NULL, or C that is true if the next fence will repeat an earlier run's calls by itself */
     Design design;
 } Device;
 
@@ -64,6 +70,7 @@ int device_queue(const Device *device, const char *name);            /* its posi
 const Instr *device_control(const Device *device, const char *name); /* NULL if absent */
 
 bool device_has_unordered_queue(const Device *device);
+bool device_keeps_memory(const Device *device); /* that with a `pointer`, from a model's first run on */
 
 bool memory_is_cpus(const char *name); /* NULL, or one that every target has */
 
@@ -73,6 +80,8 @@ bool buffer_is_on_device(const Device *device, const Buffer *buffer);
 /* `expr`, which is over the instruction's sizes and value operands, at this call. */
 const Expr *call_evaluate(Context *cx, const Stmt *call, const Expr *expr);
 
+bool call_reads_value(const Stmt *call); /* the CPU loads one of the values that it passes */
 bool stmt_calls_device(const Stmt *root);
+bool stmt_uses_on_cpu(const Stmt *root, const Buffer *buffer);
 
 #endif

@@ -4,6 +4,7 @@
 
 #include "base/map.h"
 #include "graph/part.h"
+#include "memory/device.h"
 #include "memory/overlap.h"
 #include "memory/pools.h"
 
@@ -89,7 +90,9 @@ static void add_layer_blocks(MemoryPlanner *planner, Layer *layer, int number, c
 
     OperandList operands = operands_of(cx, layer);
     vec_each (operand, operands)
-        if (!operand->storage->data && (graph->io_in_workspace || !graph_is_edge(graph, operand->storage))) {
+        if (device_plan_offset(graph->device_plan, operand->storage) >= 0) {
+            operand->storage->offset_bytes = -1;
+        } else if (!operand->storage->data && (graph->io_in_workspace || !graph_is_edge(graph, operand->storage))) {
             keep_alive(planner, operand->storage, number);
             claim_alignment(graph, lower_alignment_bytes(options->target, operand->buffer));
         }
@@ -222,6 +225,7 @@ bool memory_plan(Context *cx, Graph *graph, const LowerOptions *options, bool sl
         return false;
     MemoryPlanner planner = {.cx = cx, .graph = graph, .slides = slides};
     graph->workspace_alignment_bytes = options->target->alignment_bytes;
+    graph->device_plan = memory_plan_device(cx, graph, options->target->device);
     add_edge_blocks(&planner, graph->inputs, 0);
     add_state_blocks(&planner, 0);
     for (int number = 1; number <= graph->layers.count && !cx->failed; number++)

@@ -137,6 +137,11 @@ static void read_pin(const Reader *reader)
     reader->device->pin = lexer_expect_string(reader->lexer, "a C function's name, in quotes");
 }
 
+static void read_replaying(const Reader *reader)
+{
+    reader->device->replaying = lexer_expect_string(reader->lexer, "a C condition, in quotes");
+}
+
 static bool is_embedded_folder(const char *path)
 {
     for (const EmbeddedFile *file = embedded_files; file->path; file++)
@@ -188,6 +193,7 @@ bool parse_device_setting(Lexer *lexer, const char *key, Target *target, const C
         {"most_tokens", read_most_tokens},
         {"micro_ops", read_micro_ops},
         {"pin", read_pin},
+        {"replaying", read_replaying},
         {"requantize", read_requantize},
         {"runtime", read_runtime},
         {"runtime_flags", read_runtime_flags},
@@ -243,6 +249,11 @@ static const Instr *adopt_control(Context *cx, Target *target, const Instr *cont
     } signatures[] = {
         {CONTROL_START, "bytes: index", 1},
         {CONTROL_FINISH, "", 0},
+        {CONTROL_OPEN, "bytes: index", 1},
+        {CONTROL_CLOSE, "", 0},
+        {CONTROL_FLUSH, "first: index, bytes: index", 2},
+        {CONTROL_INVALIDATE, "first: index, bytes: index", 2},
+        {CONTROL_REWIND, "", 0},
         {CONTROL_FENCE, "", 0},
         {CONTROL_PUBLISH, "", 0},
         {CONTROL_SIGNAL, "from: index, to: index", 2},
@@ -288,8 +299,14 @@ bool device_check_complete(Context *cx, const Target *target, Location location)
     if (!device_control(device, CONTROL_FENCE))
         cx_fail_at(cx, location,
                    "an accelerator needs `control fence() { emit \"...\" }`, which waits until it is idle");
-    if (device_staging_memory(device) && !device_control(device, CONTROL_START))
-        cx_fail_at(cx, location, "a memory with a `pointer` needs `control start(bytes: index)`, which provides it");
+    if (device_staging_memory(device) && !device_control(device, CONTROL_START) && !device_keeps_memory(device))
+        cx_fail_at(cx, location,
+                   "a memory with a `pointer` needs `control start(bytes: index)` or `open`, which provides it");
+    if (device_control(device, CONTROL_OPEN) &&
+        !(device_staging_memory(device) && device_control(device, CONTROL_CLOSE)))
+        cx_fail_at(cx, location, "`control open` needs a memory with a `pointer`, and `control close()`");
+    if (device->replaying && !(device_keeps_memory(device) && device_control(device, CONTROL_REWIND)))
+        cx_fail_at(cx, location, "`replaying` needs the controls `open` and `rewind`");
     vec_each (queue, device->queues)
         for (int other = 0; other < MAX_QUEUES; other++)
             if (queue->has_tokens_with[other] &&

@@ -1,4 +1,4 @@
-/* The parts of the VTA runtime: buffers.c, kernels.c, and stream.c, which both of those add to. */
+/* The parts of the VTA runtime: buffers.c, kernels.c, stream.c, which both of those add to, and replay.c. */
 #ifndef TENON_VTA_INTERNAL_H
 #define TENON_VTA_INTERNAL_H
 
@@ -23,6 +23,22 @@ bool vta_debugging(int flag);
 void vta_stream_make_room(void);
 void vta_stream_add(VtaInstruction instruction);
 uint32_t vta_stream_add_uops(const uint32_t *uops, size_t count); /* returns the index that their LOAD is to use */
+
+bool vta_stream_is_empty(void);
+
+#define VTA_LONGEST_WAIT (UINT32_C(1) << 31)
+
+/* Encoded instructions, where the device reads them. */
+typedef struct VtaProgram {
+    vta_phy_addr_t address;
+    uint32_t count;
+} VtaProgram;
+
+void vta_run_program(VtaProgram program, uint32_t wait_cycles);
+
+/* Ends the stream and runs it. If `find_room` is given, and has memory from VTAMemAlloc, the program stays there and is
+ * returned. Otherwise, or if part of the stream has run already, the count is 0. */
+VtaProgram vta_stream_run(void *(*find_room)(void *state, size_t bytes), void *state, uint32_t wait_cycles);
 
 /* Changes whenever the recorded instructions have run. Never 0. */
 uint64_t vta_stream_run_number(void);

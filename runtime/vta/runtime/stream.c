@@ -26,6 +26,7 @@ static struct {
     DeviceMemory instruction_memory, uop_memory;
     VTADeviceHandle device;
     int debug_flags;
+    bool has_run_early;
 } stream;
 
 static uint64_t run_number = 1;
@@ -62,6 +63,11 @@ void *vta_grow(void *items, size_t *capacity, size_t count, size_t item_bytes)
 bool vta_debugging(int flag)
 {
     return stream.debug_flags & flag;
+}
+
+bool vta_stream_is_empty(void)
+{
+    return !stream.count;
 }
 
 uint64_t vta_stream_run_number(void)
@@ -170,8 +176,7 @@ static void release(DeviceMemory *memory)
     *memory = (DeviceMemory){0};
 }
 
-/* VTA is little-endian, like every CPU that it has been paired with. */
-static vta_phy_addr_t upload(DeviceMemory *memory, const void *data, size_t bytes)
+static void *reserve(DeviceMemory *memory, size_t bytes)
 {
     if (bytes > memory->bytes) {
         release(memory);
@@ -179,9 +184,15 @@ static vta_phy_addr_t upload(DeviceMemory *memory, const void *data, size_t byte
             vta_fail("the driver has no %lu contiguous bytes for the program", (unsigned long)bytes);
         memory->bytes = bytes;
     }
-    vta_phy_addr_t address = VTAMemGetPhyAddr(memory->data);
-    VTAMemCopyFromHost(memory->data, data, bytes);
-    VTAFlushCache(memory->data, address, (int)bytes);
+    return memory->data;
+}
+
+/* VTA is little-endian, like every CPU that it has been paired with. */
+static vta_phy_addr_t upload(void *place, const void *data, size_t bytes)
+{
+    vta_phy_addr_t address = VTAMemGetPhyAddr(place);
+    VTAMemCopyFromHost(place, data, bytes);
+    VTAFlushCache(place, address, (int)bytes);
     return address;
 }
 
@@ -192,10 +203,12 @@ static void dump(size_t index, VtaInstruction *instruction, const uint64_t *word
     putchar('\n');
 }
 
-static vta_phy_addr_t upload_program(void)
+/* `room` is NULL, or has space for the instructions and then the micro-ops. */
+static vta_phy_addr_t upload_program(char *room)
 {
+    size_t bytes = stream.count * VTA_INSTRUCTION_BYTES, uop_bytes = stream.uop_count * VTA_UOP_BYTES;
     vta_phy_addr_t uops =
-        stream.uop_count ? upload(&stream.uop_memory, stream.uops, stream.uop_count * VTA_UOP_BYTES) : 0;
+        uop_bytes ? upload(room ? room + bytes : reserve(&stream.uop_memory, uop_bytes), stream.uops, uop_bytes) : 0;
     uint64_t *words = vta_grow(NULL, &(size_t){0}, stream.count, VTA_INSTRUCTION_BYTES);
     for (size_t index = 0; index < stream.count; index++) {
         VtaInstruction *instruction = &stream.instructions[index];
@@ -207,14 +220,21 @@ static vta_phy_addr_t upload_program(void)
         if (vta_debugging(VTA_DEBUG_DUMP_INSN))
             dump(index, instruction, packed.words);
     }
-    vta_phy_addr_t address = upload(&stream.instruction_memory, words, stream.count * VTA_INSTRUCTION_BYTES);
+    vta_phy_addr_t address = upload(room ? room : reserve(&stream.instruction_memory, bytes), words, bytes);
     free(words);
     return address;
 }
 
-void VTASynchronize(VTACommandHandle cmd, uint32_t wait_cycles)
+void vta_run_program(VtaProgram program, uint32_t wait_cycles)
 {
-    (void)cmd;
+    if (!stream.device && !(stream.device = VTADeviceAlloc()))
+        vta_fail("the driver cannot open the device");
+    if (VTADeviceRun(stream.device, program.address, program.count, wait_cycles))
+        vta_fail("the device has not finished after %lu polls", (unsigned long)wait_cycles);
+}
+
+VtaProgram vta_stream_run(void *(*find_room)(void *state, size_t bytes), void *state, uint32_t wait_cycles)
+{
     /* FINISH waits for no other stage, so the compute stage first hears from both. */
     push_token(VTA_STAGE_STORE, VTA_STAGE_COMPUTE);
     push_token(VTA_STAGE_LOAD, VTA_STAGE_COMPUTE);
@@ -223,12 +243,20 @@ void VTASynchronize(VTACommandHandle cmd, uint32_t wait_cycles)
     flush_pops(VTA_STAGE_COMPUTE);
     append((VtaInstruction){.opcode = VTA_OPCODE_FINISH});
 
-    if (!stream.device && !(stream.device = VTADeviceAlloc()))
-        vta_fail("the driver cannot open the device");
-    if (VTADeviceRun(stream.device, upload_program(), (uint32_t)stream.count, wait_cycles))
-        vta_fail("the device has not finished after %lu polls", (unsigned long)wait_cycles);
+    size_t bytes = stream.count * VTA_INSTRUCTION_BYTES + stream.uop_count * VTA_UOP_BYTES;
+    char *room = find_room && !stream.has_run_early ? find_room(state, bytes) : NULL;
+    VtaProgram program = {upload_program(room), (uint32_t)stream.count};
+    vta_run_program(program, wait_cycles);
     stream.count = stream.uop_count = 0;
+    stream.has_run_early = false;
     run_number++;
+    return room ? program : (VtaProgram){0};
+}
+
+void VTASynchronize(VTACommandHandle cmd, uint32_t wait_cycles)
+{
+    (void)cmd;
+    vta_stream_run(NULL, NULL, wait_cycles);
 }
 
 /* Tokens cannot stay in the device between runs: they are taken out before, and put back after. */
@@ -251,7 +279,8 @@ static void run_early(void)
     for (int path = 0; path < 4; path++)
         for (long token = 0; token < tokens[path]; token++)
             pop_token(paths[path].from, paths[path].to);
-    VTASynchronize(&stream, UINT32_C(1) << 31);
+    VTASynchronize(&stream, VTA_LONGEST_WAIT);
+    stream.has_run_early = true;
     for (int path = 0; path < 4; path++)
         for (long token = 0; token < tokens[path]; token++)
             push_token(paths[path].from, paths[path].to);

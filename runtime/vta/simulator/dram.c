@@ -1,14 +1,19 @@
 /* The memory that the CPU and VTA share: blocks of whole pages, at the lowest physical addresses that are free. */
 #include "machine.h"
 
+/* If 0, the CPU has a copy of each block, which meets the device's only where it is flushed or invalidated. */
+#ifndef VTA_COHERENT
+#define VTA_COHERENT 1
+#endif
+
 /* A STORE writes whole elements of OUT, so no finer history is needed. */
-enum { HISTORY_BYTES = 1 << VTA_LOG_INP_BYTES };
+enum { HISTORY_BYTES = 1 << VTA_LOG_INP_BYTES, COPIES = VTA_COHERENT ? 1 : 2 };
 enum { PAGE_BYTES = VTA_LOG_WGT_BYTES > 12 ? 1 << VTA_LOG_WGT_BYTES : 4096, LARGEST_BLOCK_BYTES = 32 << 20 };
 
 typedef struct Block {
     struct Block *next;
     uint64_t address, bytes;
-    uint8_t *data;
+    uint8_t *data, *dram; /* as the CPU sees it, and as the device does */
     History *history;
 } Block;
 
@@ -30,7 +35,7 @@ void *VTAMemAlloc(size_t bytes, int cached)
         address = (*link)->address + whole_pages((*link)->bytes);
 
     Block *block = malloc(sizeof *block);
-    uint8_t *data = aligned_alloc(PAGE_BYTES, (size_t)whole_pages(bytes));
+    uint8_t *data = aligned_alloc(PAGE_BYTES, (size_t)whole_pages(bytes * COPIES));
     History *history = calloc(bytes / HISTORY_BYTES + 1, sizeof *history);
     if (!block || !data || !history || address + bytes > UINT32_MAX) {
         free(block);
@@ -38,7 +43,8 @@ void *VTAMemAlloc(size_t bytes, int cached)
         free(history);
         return NULL;
     }
-    *block = (Block){*link, address, bytes, memset(data, NEVER_WRITTEN, bytes), history};
+    *block = (Block){*link,  address, bytes, memset(data, NEVER_WRITTEN, bytes * COPIES), data + bytes * (COPIES - 1),
+                     history};
     *link = block;
     tenon_simulator_note_memory(data, bytes);
     return data;
@@ -81,15 +87,24 @@ void VTAMemCopyToHost(void *to, const void *from, size_t bytes)
     memmove(to, from, bytes);
 }
 
-/* Caches are coherent, as in the stock designs. */
+static uint8_t *dram_behind(const void *data, int bytes)
+{
+    const Block *block = *block_holding(data, (size_t)bytes);
+    return block->dram + ((const uint8_t *)data - block->data);
+}
+
 void VTAFlushCache(void *data, vta_phy_addr_t address, int bytes)
 {
-    (void)data, (void)address, (void)bytes;
+    (void)address;
+    if (!VTA_COHERENT)
+        memcpy(dram_behind(data, bytes), data, (size_t)bytes);
 }
 
 void VTAInvalidateCache(void *data, vta_phy_addr_t address, int bytes)
 {
-    (void)data, (void)address, (void)bytes;
+    (void)address;
+    if (!VTA_COHERENT)
+        memcpy(data, dram_behind(data, bytes), (size_t)bytes);
 }
 
 static const Block *block_at(uint64_t address, uint64_t bytes)
@@ -103,7 +118,7 @@ static const Block *block_at(uint64_t address, uint64_t bytes)
 const uint8_t *vta_dram_fetch(uint64_t address, uint64_t bytes)
 {
     const Block *block = block_at(address, bytes);
-    return block->data + (address - block->address);
+    return block->dram + (address - block->address);
 }
 
 uint8_t *vta_dram_access(uint64_t address, uint64_t bytes, bool writes)
@@ -114,5 +129,5 @@ uint8_t *vta_dram_access(uint64_t address, uint64_t bytes, bool writes)
         vta_access(&block->history[index], writes, "DRAM", block->address + index * HISTORY_BYTES);
     if (writes)
         tenon_simulator_note_write(block->data + offset, (size_t)bytes);
-    return block->data + offset;
+    return block->dram + offset;
 }
