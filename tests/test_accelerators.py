@@ -107,7 +107,7 @@ def test_a_shared_model(tenon, shared, name, target):
 def test_native_requantisation_stays_on_the_device_and_close(tenon, target):
     options = ["--target", target, "--requantize", "native"]
     lowered = tenon("show", DIGITS, *options, "--stage", "lowered").stdout
-    assert "mvout_sums" not in lowered and "* 256" not in lowered
+    assert "rescale(" not in lowered and "* 256" not in lowered
     data, expected = (np.load(DIGITS.with_suffix(f".{part}.npy")) for part in ("input", "expected"))
     outputs = tenon.run(DIGITS, [data], *options, env=FAST)
     assert np.mean(outputs.argmax(-1) == expected.argmax(-1)) >= 0.97

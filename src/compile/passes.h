@@ -14,7 +14,7 @@ Pass tabulate_byte_functions;
 Pass prefer_unsigned_data;
 Pass define_layers;
 Pass check_positions;
-Pass join_reductions, merge_rows, use_winograd, choose_padding, fold_zero_points;
+Pass join_reductions, merge_rows, use_winograd, choose_padding, fold_zero_points, round_on_device;
 Pass replace_before_fusion, fuse_layers, join_moves, replace_after_fusion;
 Pass settle_definitions;
 Pass numbers_to_operands, place_copies;

@@ -30,6 +30,7 @@ static const PassRow passes[] = {
     {"winograd",         STAGE_LOOPS,     "Use Winograd's algorithm for the convolutions that it suits", .on_graph = use_winograd},
     {"padding",          STAGE_LOOPS,     "Skip the padding of a window, or copy the data with it", .on_graph = choose_padding},
     {"zero-points",      STAGE_LOOPS,     "Fold the data's zero point into the bias", .on_graph = fold_zero_points},
+    {"requantize",       STAGE_LOOPS,     "Let an accelerator that scales its sums round them", .on_graph = round_on_device},
     {"replace",          STAGE_LOOPS,     "Fit in the user's replacements", .on_graph = replace_before_fusion},
     {"fuse",             STAGE_LOOPS,     "Fuse elementwise layers into their producers", .on_graph = fuse_layers},
     {"join-moves",       STAGE_LOOPS,     "Read through layers that only move elements", .on_graph = join_moves},

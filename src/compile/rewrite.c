@@ -148,6 +148,25 @@ bool fold_zero_points(Context *cx, Graph *graph, const CompileOptions *options)
     return !cx->failed;
 }
 
+bool round_on_device(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    const Device *device = options->lower.target->device;
+    if (!device || device->rounding != REQUANTIZE_SCALE)
+        return true;
+    vec_each (item, graph->layers) {
+        Layer *layer = *item, before = *layer;
+        bool is_free = !layer->has_schedule || schedule_asks_for_rewrites(layer->schedule);
+        if (layer->replacement || !(layer->op ? is_free : may_rewrite(cx, layer, options)))
+            continue;
+        Rewriting rewriting = rewriting_of(cx, layer, options);
+        if (rewrite_requantization(&rewriting, options->requantizes_natively))
+            note_rewrite(cx, layer, &before);
+        if (cx_should_stop(cx))
+            return blame_layer(cx, graph, layer);
+    }
+    return true;
+}
+
 bool fuse_layers(Context *cx, Graph *graph, const CompileOptions *options)
 {
     (void)options;

@@ -152,7 +152,7 @@ static bool is_sole_reader(Context *cx, const Graph *graph, Map *reads, const La
 static Layer *fuse_into_producer(Context *cx, const Graph *graph, LayerList earlier, Map *reads, const Layer *consumer)
 {
     const Stmt *epilogue = kernel_elementwise_store(cx, consumer->kernel);
-    if (!epilogue || consumer->has_schedule || consumer->replacement)
+    if (!epilogue || consumer->has_schedule || consumer->replacement || consumer->rounding != REQUANTIZE_EXACT)
         return NULL;
     for (int position = earlier.count - 1; position >= 0; position--) {
         Layer *producer = earlier.items[position];

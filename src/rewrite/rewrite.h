@@ -26,6 +26,9 @@ KernelRewrite rewrite_reductions, rewrite_rows;
 typedef bool SumRewrite(const Rewriting *rewriting, const ProductSum *sum);
 SumRewrite rewrite_by_winograd, rewrite_padding, rewrite_zero_point;
 
+/* For a device that scales its sums. */
+bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results);
+
 bool sum_wants_unsigned_data(const Rewriting *rewriting, const ProductSum *sum);
 
 #endif
