@@ -1,5 +1,6 @@
 /* The program in which `tenon run`, `verify` and `bench` run a model. It reads a request and writes a response, which
  * docs/firmware.md describes, and reaches its system only through port/port.h. */
+#include "clock/clock.h"
 #include "port.h"
 
 #include <string.h>
@@ -22,15 +23,15 @@ void (*tenon_harness_layer)(int layer);
 #define GUARD_BYTES 64
 #endif
 
-/* With an accelerator's simulator, the clock is that simulator's. */
 #ifdef TENON_SIMULATOR
 #include "simulator.h"
-#define port_start_clock() ((Clock){UNIT_CYCLES, 1, 1})
-#define port_ticks() (tenon_simulator_counters()->value)
+#endif
+#ifdef TENON_DESCRIBED
+#include "described/device.h"
 #endif
 
 enum { GUARD = 0xc3, LITTER = 0x5a, SHORTEST_SAMPLE_PS = 20000000, FEWEST_SAMPLES = 3 };
-enum { WATCH_TENSORS = 1, WATCH_QUEUES = 2, POSITION_OUTSIDE = -2 };
+enum { WATCH_TENSORS = 1, POSITION_OUTSIDE = -2 };
 
 typedef struct Block {
     uint8_t *data;
@@ -146,50 +147,30 @@ static void time_layers(size_t layers, uint64_t budget_ns)
         send_word(in_units(layer_costs[layer] - least(layer_costs[layer], layer_costs[layers])));
 }
 
-#ifdef TENON_SIMULATOR
-/* How busy each queue is during a layer. The bins widen as the layer goes on, so that any length fits. */
-enum { QUEUES = 4, BINS = 1024 };
-static uint64_t busy_cycles[QUEUES][BINS], bin_cycles;
-
-static void note_work(int queue, uint64_t start, uint64_t end)
-{
-    start -= least(start, layer_start);
-    end -= least(end, layer_start);
-    for (; end > bin_cycles * BINS; bin_cycles *= 2)
-        for (int each = 0; each < QUEUES; each++)
-            for (int bin = 0; bin < BINS; bin++)
-                busy_cycles[each][bin] =
-                    bin < BINS / 2 ? busy_cycles[each][2 * bin] + busy_cycles[each][2 * bin + 1] : 0;
-    while (start < end) {
-        uint64_t bin = start / bin_cycles, part_end = least(end, (bin + 1) * bin_cycles);
-        busy_cycles[queue][bin] += part_end - start;
-        start = part_end;
+#if defined(TENON_SIMULATOR) || defined(TENON_REPLAY)
+#define LOCAL(number, earlier)   \
+    {                            \
+        earlier, NULL, number, 0 \
     }
-}
+ClockMemory tenon_clock_locals[4] = {LOCAL(0, NULL), LOCAL(1, tenon_clock_locals), LOCAL(2, tenon_clock_locals + 1),
+                                     LOCAL(3, tenon_clock_locals + 2)};
+ClockMemory *tenon_clock_memories = tenon_clock_locals + 3;
 
-static void begin_activity(void)
+void tenon_clock_add_memory(void *data, size_t bytes)
 {
-    memset(busy_cycles, 0, sizeof busy_cycles);
-    bin_cycles = 1;
-    layer_start = port_ticks();
+    ClockMemory *memory = port_allocate(sizeof *memory), *earlier = tenon_clock_memories;
+    *memory = (ClockMemory){earlier, data, earlier->number + 1, bytes};
+    tenon_clock_memories = memory;
 }
-
-static void send_activity(int layer)
-{
-    (void)layer;
-    uint64_t cycles = port_ticks() - layer_start;
-    send_word(cycles);
-    if (cycles) {
-        send_word(bin_cycles);
-        port_send(busy_cycles, sizeof busy_cycles);
-    }
-    begin_activity();
-}
+#else
+#define tenon_clock_add_memory(data, bytes) (void)0
+#define tenon_clock_run(pass, layers, model) port_fail("this program has no simulator")
 #endif
 
 /* Returns the bytes of stack that it took. */
-static size_t run_case(const Block *blocks, size_t inputs, size_t count)
+static size_t run_case(const Block *blocks, size_t inputs, size_t count, uint64_t watch, size_t layers)
 {
+    (void)layers;
     /* Nothing may depend on what an earlier case left behind, nor on memory that happens to be zero. */
     memset(workspace.data, LITTER, workspace.bytes);
     for (size_t t = 0; t < count; t++) {
@@ -199,7 +180,11 @@ static size_t run_case(const Block *blocks, size_t inputs, size_t count)
             memset(blocks[t].data, LITTER, blocks[t].bytes);
     }
     tenon_harness_exchange(tensors, workspace.data, 0);
-    size_t stack_bytes = port_call_measuring_stack(call_model);
+    size_t stack_bytes = 0;
+    if (watch >= CLOCK_RECORD)
+        tenon_clock_run((ClockPass)watch, layers, call_model);
+    else
+        stack_bytes = port_call_measuring_stack(call_model);
     tenon_harness_exchange(tensors, workspace.data, 1);
     check_guards(workspace, "the model wrote outside its workspace");
     for (size_t t = 0; t < count; t++)
@@ -224,21 +209,20 @@ int harness_main(void)
     for (size_t t = 0; t < count; t++) {
         size_t bytes = (size_t)receive_word(), element_bytes = (size_t)receive_word();
         /* A tensor gets no more alignment than its elements need, except to be timed. */
-        blocks[t] = guarded_block(bytes, timing_ns ? 0 : element_bytes);
+        blocks[t] = guarded_block(bytes, timing_ns || watch >= CLOCK_RECORD ? 0 : element_bytes);
         tensors[t] = blocks[t].data;
+        tenon_clock_add_memory(tensors[t], bytes);
     }
+    tenon_clock_add_memory(workspace.data, workspace.bytes);
+#ifdef TENON_DESCRIBED
+    for (const TenonMemory *memory = tenon_device.memories; memory->name; memory++)
+        tenon_clock_add_memory(memset(memory->data, LITTER, memory->bytes), memory->bytes);
+#endif
 
     size_t stack_bytes = 0;
     tenon_harness_tensor = watch == WATCH_TENSORS ? send_tensor : NULL;
-#ifdef TENON_SIMULATOR
-    if (watch == WATCH_QUEUES) {
-        tenon_simulator_on_work = note_work;
-        tenon_harness_layer = send_activity;
-        begin_activity();
-    }
-#endif
     for (uint64_t c = 0; c < cases; c++) {
-        stack_bytes = run_case(blocks, inputs, count);
+        stack_bytes = run_case(blocks, inputs, count, watch, layers);
         if (status == POSITION_OUTSIDE) {
             send_word(c);
             port_send("outside", sizeof "outside");
@@ -247,7 +231,7 @@ int harness_main(void)
     }
     tenon_harness_tensor = NULL;
 #ifdef TENON_SIMULATOR
-    for (const TenonCounter *counter = tenon_simulator_counters(); counter->name && !timing_ns; counter++) {
+    for (const TenonCounter *counter = tenon_simulator_counters(); counter->name && !watch; counter++) {
         send_word(counter->value);
         port_send(counter->name, strlen(counter->name) + 1);
     }
@@ -259,9 +243,6 @@ int harness_main(void)
         send_word(stack_bytes);
         time_model(timing_ns - timing_ns / 3);
         time_layers(layers, timing_ns / 3);
-#ifdef TENON_SIMULATOR
-        port_send(tenon_simulator_assumptions(), strlen(tenon_simulator_assumptions()));
-#endif
     }
     return 0;
 }

@@ -14,7 +14,7 @@ typedef struct TenonCounter {
 } TenonCounter;
 
 /* Totals since the program began, so measure by differences. The first is "cycles": the CPU's modelled clock when its
- * last call to the device returned. The second is "macs", padding included. The rest are the
+ * last call to the device returned. The rest are the
  * device's own, and a NULL name ends the list. */
 const TenonCounter *tenon_simulator_counters(void);
 
@@ -34,7 +34,7 @@ static inline void tenon_simulator_note_work(int queue, uint64_t start, uint64_t
         tenon_simulator_on_work(queue, start, end);
 }
 
-/* How the harness puts the CPU on the simulator's clock: see system_clock.c. The functions below use it. */
+/* How the harness puts the CPU on the simulator's clock: see clock/clock.h. The functions below use it. */
 typedef struct TenonCpu {
     uint64_t (*cycles)(void);
     void (*note_write)(const void *data, size_t bytes);

@@ -120,13 +120,13 @@ def test_an_accelerators_queues(tenon, target, queues, peak):
     assert f"The peak is {peak} multiply-adds per cycle" in page["text"]
 
     titles = [re.fullmatch(r"(\w+): busy for (\S+) of (\S+) cycles", queue["title"]) for queue in page["queues"]]
-    assert [title[1] for title in titles] == queues
+    assert [title[1] for title in titles] == ["CPU", *queues]
     busy, cycles = [number(title[2]) for title in titles], number(titles[0][3])
     offloaded = [row for row in page["rows"] if row[2] == "accelerator"]
-    assert cycles == pytest.approx(sum(number(row[4]) for row in offloaded), rel=0.05)
+    assert cycles == pytest.approx(sum(number(row[6]) for row in page["rows"]), abs=100)
+    assert busy[0] == pytest.approx(sum(number(row[5]) for row in page["rows"]), abs=100)
     assert min(busy) > 0 and max(busy) <= cycles
-    assert busy[1] >= sum(number(row[3]) for row in offloaded) / float(peak)
-    assert len(queues) == 3 or sum(busy) == cycles  # a described device's queues take turns
+    assert busy[2] >= sum(number(row[3]) for row in offloaded) / float(peak)
     assert all(queue["box"][3] > queue["box"][1] for queue in page["queues"])
 
 

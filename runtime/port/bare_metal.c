@@ -21,7 +21,7 @@ enum {
 
 /* From image.ld. */
 extern uint8_t image_data[], image_data_end[], image_data_source[], image_bss[], image_bss_end[];
-extern uint8_t image_arena[], image_arena_end[];
+extern uint8_t image_arena[], image_ram_end[];
 extern uint32_t image_stack[];
 
 static uintptr_t request, response;
@@ -74,7 +74,7 @@ void port_send(const void *data, size_t bytes)
 void *port_allocate(size_t bytes)
 {
     uint8_t *block = arena_next;
-    if (bytes > (size_t)(image_arena_end - block))
+    if (bytes > (size_t)(image_ram_end - block))
         port_fail("out of memory");
     arena_next += (bytes + 63) / 64 * 64;
     return block;

@@ -25,5 +25,6 @@ SECTIONS {
         . = ALIGN(64);
         image_stack_end = .;
     } > RAM
-    .arena (NOLOAD) : ALIGN(64) { image_arena = .; . += image_arena_bytes; . = ALIGN(64); image_arena_end = .; } > RAM
+    .arena (NOLOAD) : ALIGN(64) { image_arena = .; . += image_arena_bytes; . = ALIGN(64); } > RAM
+    image_ram_end = ORIGIN(RAM) + LENGTH(RAM);
 }

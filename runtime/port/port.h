@@ -31,4 +31,7 @@ void bare_metal_start(void);
 void bare_metal_fault(const char *kind, uintptr_t address);
 intptr_t cpu_semihost(uintptr_t operation, const void *argument);
 
+/* RISC-V assembly that uses control registers. */
+#define WITH_CSRS(code) ".option push\n.option arch, +zicsr\n" code "\n.option pop\n"
+
 #endif

@@ -4,7 +4,6 @@
 
 enum { SYS_ELAPSED = 0x30, SYS_TICKFREQ = 0x31, CALIBRATION_INSTRUCTIONS = 200000, CALIBRATION_SLACK = 64 };
 
-#define WITH_CSRS(code) ".option push\n.option arch, +zicsr\n" code "\n.option pop\n"
 #define READ_CSR(name, value) __asm__ volatile(WITH_CSRS("csrr %0, " name) : "=r"(value))
 
 void cpu_report_fault(void);

@@ -116,7 +116,7 @@ void print_measurement(const TnMeasurement *measurement)
         printf("%.1f%% of the MACs are on the accelerator.\n",
                100 * (double)measurement->offloaded_macs / (double)measurement->macs);
     if (measurement->cycle_model)
-        printf("Cycles are modelled, not measured, and leave out the CPU's work: %s.\n", measurement->cycle_model);
+        printf("Cycles are modelled, not measured: %s.\n", measurement->cycle_model);
     if (measurement->is_emulated && measurement->latency_us > 0)
         puts("These are the emulator's times, which say little about the real machine; see --runner.");
     print_remarks(measurement->layers, measurement->layer_count);

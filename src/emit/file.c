@@ -55,13 +55,6 @@ CFile *cfile_begin(Context *cx, const LowerOptions *options)
     return file;
 }
 
-void cfile_simulate_device(CFile *file)
-{
-    file->simulates = true;
-    text_printf(&file->functions, "void %s(int queue, uint64_t cycles);\n",
-                cfile_claim_name(file, "tenon_device_spend"));
-}
-
 void cfile_use_instr(CFile *file, const Instr *instr)
 {
     vec_each (used, file->instrs)

@@ -1,6 +1,7 @@
 /* A lowered kernel as a C function, statement by statement. */
 #include "emit/emitter.h"
 
+#include "emit/simulated.h"
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
@@ -118,7 +119,7 @@ void emit_stmt(Emitter *emitter, const Stmt *stmt)
 void emit_scalar_stmt(Emitter *emitter, const Stmt *stmt)
 {
     Context *cx = emitter->cx;
-    if (emit_device_stmt(emitter, stmt))
+    if (emit_simulated_stmt(emitter, stmt) || emit_device_stmt(emitter, stmt))
         return;
     switch (stmt->kind) {
     case STMT_SEQ:

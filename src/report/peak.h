@@ -9,7 +9,7 @@ typedef struct Peak {
     const char *source;   /* where the figure comes from, for the page */
 } Peak;
 
-/* A simulator counts only the accelerator's cycles, so only its multiply-adds go with them. */
+/* Beside an accelerator the peak is that one's, so only its multiply-adds count towards it. */
 static inline int64_t layer_costed_macs(const Layer *layer, const Timing *timing)
 {
     return timing->cycle_model ? layer->lowered.offloaded_macs : layer->macs;

@@ -1,4 +1,5 @@
-/* An accelerator's queues over time. A pixel stands for many cycles, so its height is the share that were busy. */
+/* The CPU and its accelerator's queues over time. A pixel stands for many cycles, so its height is the share that were
+ * busy. */
 #include "report/charts.h"
 
 #include <math.h>
@@ -82,10 +83,11 @@ void chart_queues(Text *page, const Program *program, const Activity *activities
     Timeline timeline = {activities + first, program->graph->layers.items + first, count, 0};
     for (int i = 0; i < count; i++)
         timeline.cycles += timeline.activities[i].cycles;
-    int top = count > 1 ? NAMES_PIXELS : 0, bottom = top + device->queues.count * LANE_STEP_PIXELS;
+    int top = count > 1 ? NAMES_PIXELS : 0, bottom = top + (device->queues.count + 1) * LANE_STEP_PIXELS;
     chart_begin(page, "queues", bottom + TICKS_PIXELS);
+    draw_queue(page, &timeline, CPU_QUEUE, "CPU", top);
     for (int queue = 0; queue < device->queues.count; queue++)
-        draw_queue(page, &timeline, queue, device->queues.items[queue].name, top + queue * LANE_STEP_PIXELS);
+        draw_queue(page, &timeline, queue, device->queues.items[queue].name, top + (queue + 1) * LANE_STEP_PIXELS);
     if (count > 1)
         draw_layer_names(page, &timeline, bottom - (LANE_STEP_PIXELS - LANE_PIXELS));
     for (int tick = 0; tick <= TICKS; tick++)

@@ -20,7 +20,7 @@ typedef struct Report {
     double layers_cost; /* their sum, which differs a little from the time of a whole run */
     int costliest;
     const Peak *const *peaks;
-    const Activity *activities; /* NULL unless a simulator had something to do */
+    const Activity *activities; /* NULL unless an accelerator was simulated */
     Text page;
 } Report;
 
@@ -34,11 +34,6 @@ static const char *cost_text(const Report *report, double cost)
 {
     return report->timing.unit == COST_MICROSECONDS ? html_tenths(report->cx, cost)
                                                     : html_count(report->cx, llround(cost));
-}
-
-static bool is_unmodelled(const Report *report, int position)
-{
-    return report->timing.cycle_model && report->timing.layers[position] <= 0;
 }
 
 static double share_of_cost(const Report *report, int position)
@@ -79,6 +74,10 @@ static void write_figures(Report *report)
     text_add(&report->page, "<div class=\"figures\">");
     write_figure(report, cost_text(report, report->timing.total),
                  report->timing.cycle_model ? "modelled cycles" : units[report->timing.unit].many);
+    if (report->timing.system) {
+        write_figure(report, html_count(cx, report->timing.system->device_cycles), "were the CPU free");
+        write_figure(report, html_count(cx, report->timing.system->cpu_instructions), "CPU instructions");
+    }
     write_figure(report, html_count(cx, macs), "multiply-adds");
     if (least_cost > 0)
         write_figure(report, html_percent(cx, least_cost / report->layers_cost), "of peak");
@@ -114,7 +113,7 @@ static void write_head(Report *report)
     write_figures(report);
     chart_operators(page, report->graph, report->timing.layers);
     if (report->timing.cycle_model)
-        text_printf(page, "<p>Cycles are modelled, not measured, and leave out the CPU's work: %s.</p>\n",
+        text_printf(page, "<p>Cycles are modelled, not measured: %s.</p>\n",
                     html_escape(cx, report->timing.cycle_model));
     if (report->timing.unit == COST_MICROSECONDS && program->runner.count && !program->options.runner)
         text_add(page, "<p>These are an emulator's times, which say little about the real machine.</p>\n");
@@ -148,12 +147,13 @@ static void write_row(Report *report, int position)
                 tensor_type_text(cx, layer->outputs.items[0]));
     write_place(report, layer);
     text_printf(page, "<td class=\"number\">%s", layer->macs ? html_count(cx, layer->macs) : "");
-    if (is_unmodelled(report, position))
-        text_add(page, "<td class=\"number quiet\">not modelled<td>");
-    else
-        text_printf(page, "<td class=\"number\">%s<td><div class=\"bar\" style=\"width:%ldpx\"></div>%s",
-                    cost_text(report, cost), most > 0 ? lround(BAR_PIXELS * cost / most) : 0,
-                    html_percent(cx, share_of_cost(report, position)));
+    if (report->activities)
+        text_printf(page, "<td class=\"number\">%s<td class=\"number\">%s",
+                    html_count(cx, report->activities[position].device_cycles),
+                    html_count(cx, report->activities[position].cpu_instructions));
+    text_printf(page, "<td class=\"number\">%s<td><div class=\"bar\" style=\"width:%ldpx\"></div>%s",
+                cost_text(report, cost), most > 0 ? lround(BAR_PIXELS * cost / most) : 0,
+                html_percent(cx, share_of_cost(report, position)));
     text_printf(page, "<td class=\"number\">%s\n",
                 report->peaks[position] ? html_percent(cx, cost_at_peak(report, position) / cost) : "");
 }
@@ -165,7 +165,8 @@ static void write_layers(Report *report)
     text_printf(
         page,
         "<div class=\"long\"><table>\n<thead><tr><th>Layer<th>Result<th>Runs on<th class=\"number\">Multiply-adds"
-        "<th class=\"number\">%s<th>Share<th class=\"number\">Of peak\n<tbody>\n",
+        "%s<th class=\"number\">%s<th>Share<th class=\"number\">Of peak\n<tbody>\n",
+        report->activities ? "<th class=\"number\">Device cycles<th class=\"number\">CPU instructions" : "",
         units[report->timing.unit].heading);
     for (int i = 0; i < report->graph->layers.count; i++)
         write_row(report, i);
@@ -191,8 +192,8 @@ static void write_queues(Report *report)
         chart_queues(&report->page, report->program, report->activities, 0, report->graph->layers.count);
     else
         text_printf(&report->page, "<p>There is no timeline: %s.</p>\n",
-                    report->timing.cycle_model
-                        ? "nothing runs on the accelerator"
+                    report->timing.system
+                        ? "the model has no layers"
                         : "the description's own <code>runtime</code> ran, not a simulator of Tenon's");
 }
 
@@ -232,8 +233,7 @@ static void write_kernel(Report *report, int position, NameList twins)
     const Layer *layer = report->graph->layers.items[position];
     bool is_open = layer == layer_shown_for(report->graph->layers.items[report->costliest]);
     text_printf(page, "<details%s><summary>%s <small>", is_open ? " open" : "", layer->name);
-    if (!is_unmodelled(report, position))
-        text_printf(page, "%s %s", cost_text(report, report->timing.layers[position]), units[report->timing.unit].many);
+    text_printf(page, "%s %s", cost_text(report, report->timing.layers[position]), units[report->timing.unit].many);
     if (twins.count)
         text_printf(page, " · also runs as %s", text_join(cx, twins, ", "));
     /* A browser opens the details to reach an anchor within them. */
@@ -275,7 +275,7 @@ static bool measure(Report *report, const Cases *inputs, double seconds)
     }
     report->peaks = peaks_of_layers(report->program, &report->timing, seconds / 4);
     if (report->timing.cycle_model && report->layers_cost > 0)
-        report->activities = program_activity(report->program, &last);
+        report->activities = report->timing.system->layers;
     return !report->cx->failed;
 }
 

@@ -46,16 +46,17 @@ static void add_own_folder(Context *cx, const Device *device, const char *entry,
     runtime->has_counters = true;
 }
 
-DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, const char *folder)
+DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, bool replays, const char *folder)
 {
     DeviceRuntime runtime = {0};
     if (!target->device)
         return runtime;
+    const char *const part[][2] = {{"/simulator/", replays ? "/replay/" : "/simulator/"}};
     if (simulates)
-        add_own_folder(cx, target->device, TOP "described/", folder, &runtime);
+        add_own_folder(cx, target->device, text_replace(cx, TOP "described/simulator/", part, 1), folder, &runtime);
     vec_each (entry, target->device->runtime) {
         if (text_ends_with(*entry, "/") && text_starts_with(*entry, TOP)) {
-            add_own_folder(cx, target->device, *entry, folder, &runtime);
+            add_own_folder(cx, target->device, text_replace(cx, *entry, part, 1), folder, &runtime);
             continue;
         }
         const char *resolved = path_resolve(cx, *entry); /* absolute, so that it cannot pass for a flag */
@@ -64,10 +65,15 @@ DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, 
         vec_push(cx, &runtime.sources, resolved ? resolved : "");
     }
     if (runtime.has_counters) {
-        const char *header = TOP "simulator.h";
-        vec_push(cx, &runtime.files, text_file(path_join(cx, folder, header), embedded_text(header)));
+        static const char *const headers[] = {TOP "simulator.h", TOP "clock/clock.h"};
+        for (int i = 0; i < 1 + (simulates || replays); i++)
+            vec_push(cx, &runtime.files, text_file(path_join(cx, folder, headers[i]), embedded_text(headers[i])));
         vec_push(cx, &runtime.flags, cx_format(cx, "-I%s", path_join(cx, folder, TOP)));
     }
+    if (simulates)
+        vec_push(cx, &runtime.flags, "-DTENON_DESCRIBED");
+    if (replays)
+        vec_push(cx, &runtime.flags, "-DTENON_REPLAY");
     vec_each (flag, target->device->runtime_flags)
         vec_push(cx, &runtime.flags, *flag);
     return runtime;

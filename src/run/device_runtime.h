@@ -12,7 +12,8 @@ typedef struct DeviceRuntime {
     bool has_counters; /* it implements runtime/simulator.h */
 } DeviceRuntime;
 
-/* With Tenon's files under `folder`. Empty if the target has no accelerator, or nothing for it unless `simulates`. */
-DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, const char *folder);
+/* With Tenon's files under `folder`. Empty if the target has no accelerator, or nothing for it unless `simulates`.
+ * If it `replays`, a folder replay/ takes the place of simulator/. */
+DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, bool replays, const char *folder);
 
 #endif

@@ -158,7 +158,7 @@ void output_write(Context *cx, const char *folder, const BuildOptions *options, 
     output->binaries = json_object();
     read_earlier_json(output, json_path);
     OutputFileList sources = toolchain_sources(cx, name, model), wrapping = project_files(cx, project, options, model);
-    OutputFileList runtime = device_runtime(cx, options->lower.target, false, "").files;
+    OutputFileList runtime = device_runtime(cx, options->lower.target, false, false, "").files;
     bool may_have_library = json_object_size(output->binaries), has_changed = false;
     vec_each (file, sources) {
         has_changed |= may_have_library && differs_from_earlier(output, *file);

@@ -17,15 +17,20 @@ static const char *const port_files[][2] = {
     [PLATFORM_POSIX] = {"posix.c"},
     [PLATFORM_CORTEX_M] = {"bare_metal.c", "cortex_m.c"},
     [PLATFORM_RISCV] = {"bare_metal.c", "riscv.c"},
+    [PLATFORM_CORTEX_A] = {"bare_metal.c", "cortex_a.c"},
 };
 
 /* As one file, since starting the compiler costs more than compiling these. */
-static const char *harness_source(Context *cx, const Target *target)
+static const char *harness_source(const Toolchain *toolchain)
 {
+    Context *cx = toolchain->cx;
+    const Target *target = toolchain->cpu;
     Text source = {.cx = cx};
     for (int i = 0; i < COUNT_OF(*port_files) && port_files[target->platform][i]; i++)
         text_add(&source, embedded_text(cx_format(cx, "runtime/port/%s", port_files[target->platform][i])));
     text_add(&source, embedded_text("runtime/harness.c"));
+    if (toolchain->has_counters)
+        text_add(&source, embedded_text(toolchain->replays ? "runtime/clock/replay.c" : "runtime/clock/simulate.c"));
     return text_string(&source);
 }
 
@@ -42,13 +47,13 @@ static int64_t arena_bytes(const Graph *graph)
 
 static const char *linker_script(const Toolchain *toolchain, const Graph *graph)
 {
-    const char *map = toolchain->target->memory_map ? toolchain->target->memory_map : "";
+    const char *map = toolchain->cpu->memory_map ? toolchain->cpu->memory_map : "";
     Text script = {.cx = toolchain->cx};
     text_printf(&script, "MEMORY {\n%s\n}\n", map);
     if (!strstr(map, "CONSTANTS"))
         text_line(&script, "REGION_ALIAS(\"CONSTANTS\", CODE);");
     /* QEMU's user mode, unlike a flash programmer, loads initialised data straight to where it is used. */
-    bool loads_in_place = toolchain->target->platform == PLATFORM_RISCV;
+    bool loads_in_place = toolchain->cpu->platform == PLATFORM_RISCV;
     text_line(&script, "REGION_ALIAS(\"DATA_SOURCE\", %s);", loads_in_place ? "RAM" : "CODE");
     text_line(&script, "image_stack_bytes = %lld;",
               (long long)toolchain->files.stack_bytes * STACK_FACTOR + HARNESS_STACK_BYTES);
@@ -59,8 +64,9 @@ static const char *linker_script(const Toolchain *toolchain, const Graph *graph)
 
 void port_describe(const Toolchain *toolchain, const Graph *graph, Digest *key)
 {
-    digest_add_text(key, harness_source(toolchain->cx, toolchain->target));
+    digest_add_text(key, harness_source(toolchain));
     digest_add_text(key, embedded_text("runtime/port/port.h"));
+    digest_add_text(key, embedded_text("runtime/clock/clock.h"));
     digest_add_text(key, linker_script(toolchain, graph));
 }
 
@@ -74,10 +80,12 @@ static const char *write_into(Context *cx, const char *folder, const char *name,
 NameList port_prepare(const Toolchain *toolchain, const Graph *graph, const char *folder)
 {
     Context *cx = toolchain->cx;
-    const Target *target = toolchain->target;
+    const Target *target = toolchain->cpu;
     folder = path_join(cx, folder, "tenon-harness"); /* apart from the model, which may be called `port` */
     folder_make(cx, folder);
     write_into(cx, folder, "port.h", embedded_text("runtime/port/port.h"));
+    folder_make(cx, path_join(cx, folder, "clock"));
+    write_into(cx, folder, "clock/clock.h", embedded_text("runtime/clock/clock.h"));
     NameList words = {0};
     if (target->platform != PLATFORM_POSIX) {
         if (!target->memory_map)
@@ -87,8 +95,8 @@ NameList port_prepare(const Toolchain *toolchain, const Graph *graph, const char
     } else if (target_is_cross(target)) {
         vec_push(cx, &words, "-static");
     }
-    if (toolchain->has_counters)
+    if (toolchain->has_counters && !toolchain->replays)
         vec_push(cx, &words, "-DTENON_SIMULATOR");
-    vec_push(cx, &words, write_into(cx, folder, "harness.c", harness_source(cx, target)));
+    vec_push(cx, &words, write_into(cx, folder, "harness.c", harness_source(toolchain)));
     return words;
 }

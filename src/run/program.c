@@ -4,19 +4,13 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "run/cache.h"
+#include "run/exchange.h"
 #include "run/files.h"
 #include "run/port.h"
 #include "run/runner.h"
+#include "run/system_clock.h"
 
 #include <string.h>
-
-typedef enum Watch { WATCH_NOTHING, WATCH_TENSORS, WATCH_QUEUES } Watch;
-
-typedef struct Response {
-    Context *cx;
-    const uint8_t *next;
-    size_t left_bytes;
-} Response;
 
 /* Leaves in `entry` only what is worth keeping. */
 static bool compile_into(Toolchain *toolchain, const Graph *graph, const char *entry)
@@ -75,7 +69,7 @@ Program *program_build(Context *cx, const Graph *graph, const BuildOptions *opti
     return program;
 }
 
-static void add_word(Text *request, int64_t word)
+void request_add_word(Text *request, int64_t word)
 {
     text_append(request, (const char *)&word, sizeof word);
 }
@@ -83,25 +77,41 @@ static void add_word(Text *request, int64_t word)
 static void add_sizes(Text *request, TensorList tensors)
 {
     vec_each (tensor, tensors) {
-        add_word(request, tensor_bytes(*tensor));
-        add_word(request, type_bytes((*tensor)->type));
+        request_add_word(request, tensor_bytes(*tensor));
+        request_add_word(request, type_bytes((*tensor)->type));
     }
+}
+
+Text request_begin(const Program *program, int64_t cases, Watch watch, int64_t timing_ns)
+{
+    const Graph *graph = program->graph;
+    Text request = {.cx = program->cx};
+    const int64_t words[] = {cases,
+                             watch,
+                             timing_ns,
+                             graph->layers.count,
+                             graph->workspace_bytes,
+                             graph->inputs.count,
+                             graph->outputs.count};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        request_add_word(&request, words[i]);
+    add_sizes(&request, graph->inputs);
+    add_sizes(&request, graph->outputs);
+    return request;
+}
+
+void request_add_case(Text *request, const Program *program, const Cases *inputs, int64_t which_case)
+{
+    TensorList declared = program->graph->inputs;
+    for (int t = 0; t < declared.count; t++)
+        text_append(request, cases_data(inputs, t, which_case), (size_t)tensor_bytes(declared.items[t]));
 }
 
 static Text write_request(const Program *program, const Cases *inputs, Watch watch, int64_t timing_ns)
 {
-    const Graph *graph = program->graph;
-    Text request = {.cx = program->cx};
-    const int64_t words[] = {
-        inputs->count,       watch, timing_ns, graph->layers.count, graph->workspace_bytes, graph->inputs.count,
-        graph->outputs.count};
-    for (int i = 0; i < COUNT_OF(words); i++)
-        add_word(&request, words[i]);
-    add_sizes(&request, graph->inputs);
-    add_sizes(&request, graph->outputs);
+    Text request = request_begin(program, inputs->count, watch, timing_ns);
     for (int64_t c = 0; c < inputs->count; c++)
-        for (int t = 0; t < graph->inputs.count; t++)
-            text_append(&request, cases_data(inputs, t, c), (size_t)tensor_bytes(graph->inputs.items[t]));
+        request_add_case(&request, program, inputs, c);
     return request;
 }
 
@@ -138,13 +148,13 @@ static bool may_assert(const Graph *graph)
     return true;
 }
 
-static bool exchange(const Program *program, const Cases *inputs, Watch watch, int64_t timing_ns, Response *response)
+bool request_send(const Program *program, Text request, bool is_stacked, Response *response)
 {
     Context *cx = program->cx;
-    int64_t outside = send_request(program, write_request(program, inputs, watch, timing_ns), response);
+    int64_t outside = send_request(program, request, response);
     if (outside >= 0)
         cx_fail(cx, "a position, such as a token id, is outside its tensor%s%s",
-                inputs->stacked ? cx_format(cx, " in case %lld", (long long)outside) : "",
+                is_stacked ? cx_format(cx, " in case %lld", (long long)outside) : "",
                 may_assert(program->graph) ? ", or an assertion is false" : "");
     return !cx->failed;
 }
@@ -187,14 +197,29 @@ bool program_fit_positions(const Program *program, const Cases *inputs)
     return !behind.count || cx_fail(cx, "random inputs put a position outside its tensor; give real ones with --input");
 }
 
-static bool receive(Response *response, void *data, int64_t bytes)
+const void *response_take(Response *response, int64_t bytes)
 {
-    if ((size_t)bytes > response->left_bytes)
-        return cx_fail(response->cx, "the compiled model exited before it had given all its results");
-    memcpy(data, response->next, (size_t)bytes);
+    if (response->cx->failed || (uint64_t)bytes > response->left_bytes) {
+        cx_fail(response->cx, "the compiled model exited before it had given all its results");
+        return NULL;
+    }
     response->next += bytes;
     response->left_bytes -= (size_t)bytes;
-    return true;
+    return response->next - bytes;
+}
+
+static void receive(Response *response, void *data, int64_t bytes)
+{
+    const void *taken = response_take(response, bytes);
+    if (taken)
+        memcpy(data, taken, (size_t)bytes);
+}
+
+const char *response_text(Response *response)
+{
+    size_t length = response->cx->failed ? 0 : strnlen((const char *)response->next, response->left_bytes);
+    const char *text = response_take(response, (int64_t)length + 1);
+    return text ? text : "";
 }
 
 static void receive_case(Response *response, const Cases *cases, int64_t which_case)
@@ -209,7 +234,8 @@ static bool run_cases(const Program *program, const Cases *inputs, int64_t timin
 {
     Context *cx = program->cx;
     if (!cases_allocate(cx, program->graph->outputs, inputs->count, inputs->stacked, outputs) ||
-        !exchange(program, inputs, written ? WATCH_TENSORS : WATCH_NOTHING, timing_ns, response))
+        !request_send(program, write_request(program, inputs, written ? WATCH_TENSORS : WATCH_NOTHING, timing_ns),
+                      inputs->stacked, response))
         return false;
     for (int64_t c = 0; c < inputs->count; c++) {
         if (written)
@@ -236,7 +262,7 @@ bool program_watch(const Program *program, const Cases *inputs, Cases *written, 
            run_cases(program, inputs, 0, written, outputs, &response);
 }
 
-static int64_t receive_word(Response *response)
+int64_t response_word(Response *response)
 {
     int64_t word = 0;
     receive(response, &word, sizeof word);
@@ -250,56 +276,32 @@ bool program_count(const Program *program, const Cases *inputs, Cases *outputs, 
     *counters = (CounterList){0};
     run_cases(program, inputs, 0, NULL, outputs, &response);
     while (!cx->failed && program->has_counters && response.left_bytes) {
-        int64_t value = receive_word(&response);
-        size_t length = strnlen((const char *)response.next, response.left_bytes);
-        char *name = cx_alloc(cx, length + 1);
-        if (receive(&response, name, (int64_t)length + 1))
-            vec_push(cx, counters, (TnCounter){name, value});
+        int64_t value = response_word(&response);
+        vec_push(cx, counters, (TnCounter){response_text(&response), value});
     }
     return !cx->failed;
 }
 
-const Activity *program_activity(const Program *program, const Cases *inputs)
-{
-    Context *cx = program->cx;
-    Response response;
-    Activity *layers = cx_array(cx, Activity, program->graph->layers.count);
-    exchange(program, inputs, WATCH_QUEUES, 0, &response);
-    for (int i = 0; i < program->graph->layers.count && !cx->failed; i++) {
-        layers[i].cycles = receive_word(&response);
-        if (!layers[i].cycles)
-            continue;
-        layers[i].bin_cycles = receive_word(&response);
-        if (layers[i].cycles < 0 || layers[i].bin_cycles < 1)
-            cx_fail(cx, "the response does not say how busy the queues were; docs/firmware.md says what it must hold");
-        size_t size_bytes = MAX_QUEUES * sizeof *layers[i].busy_cycles;
-        layers[i].busy_cycles = cx_alloc(cx, size_bytes);
-        receive(&response, layers[i].busy_cycles, (int64_t)size_bytes);
-    }
-    return cx->failed ? NULL : layers;
-}
-
 bool program_time(const Program *program, const Cases *inputs, double seconds, Timing *timing)
 {
+    if (program->has_counters)
+        return system_clock_time(program, inputs, timing);
     Cases outputs;
     Response response;
     Program measured = *program;
     measured.runner = runner_for_measuring(program->cx, &program->options, program->runner);
     if (!run_cases(&measured, inputs, 1 + (int64_t)(seconds * 1e9), NULL, &outputs, &response))
         return false;
-    int64_t unit = receive_word(&response);
+    int64_t unit = response_word(&response);
     if (unit < 0 || unit > COST_CYCLES)
         return cx_fail(program->cx, "the response gives its times in the unit %lld, but 0, 1 and 2 are all there are",
                        (long long)unit);
     double scale = unit == COST_MICROSECONDS ? 1e-6 : 1; /* times come in picoseconds */
-    timing->unit = (CostUnit)unit;
-    timing->stack_bytes = receive_word(&response);
-    timing->total = scale * (double)receive_word(&response);
+    *timing = (Timing){.unit = (CostUnit)unit};
+    timing->stack_bytes = response_word(&response);
+    timing->total = scale * (double)response_word(&response);
     timing->layers = cx_array(program->cx, double, program->graph->layers.count);
     for (int i = 0; i < program->graph->layers.count; i++)
-        timing->layers[i] = scale * (double)receive_word(&response);
-    timing->cycle_model = program->has_counters && unit == COST_CYCLES
-                              ? cx_substring(program->cx, (const char *)response.next, response.left_bytes)
-                              : NULL;
+        timing->layers[i] = scale * (double)response_word(&response);
     return !program->cx->failed;
 }

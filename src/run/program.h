@@ -27,12 +27,30 @@ typedef struct Program {
 /* In the order of the response's codes. */
 typedef enum CostUnit { COST_MICROSECONDS, COST_INSTRUCTIONS, COST_CYCLES } CostUnit;
 
+enum { ACTIVITY_BINS = 1024, CPU_QUEUE = MAX_QUEUES };
+
+/* One layer on a CPU and its accelerator, from the CPU's entering it to its leaving. */
+typedef struct Activity {
+    int64_t cycles, device_cycles, cpu_instructions, bin_cycles;
+    int64_t busy_cycles[CPU_QUEUE + 1][ACTIVITY_BINS];
+} Activity;
+
+typedef Vec(TnCounter) CounterList;
+
+typedef struct SystemTiming {
+    int64_t device_cycles, cpu_instructions, busy_cycles[CPU_QUEUE + 1];
+    Activity *layers;
+    CounterList counters;     /* the simulator's, of the run that was measured */
+    const char *device_model; /* what the simulator assumed */
+} SystemTiming;
+
 /* The least costs seen. */
 typedef struct Timing {
     CostUnit unit;
     double total, *layers;
-    int64_t stack_bytes;     /* 0 if unknown */
-    const char *cycle_model; /* what an accelerator's simulator assumed, if the cycles are its; else NULL */
+    int64_t stack_bytes;        /* 0 if unknown */
+    const SystemTiming *system; /* NULL unless an accelerator was simulated */
+    const char *cycle_model;    /* with it, all that was assumed */
 } Timing;
 
 /* From the cache, if it is there. NULL after an error, such as a target that this machine cannot run. */
@@ -45,24 +63,11 @@ bool program_fit_positions(const Program *program, const Cases *inputs);
 
 bool program_run(const Program *program, const Cases *inputs, Cases *outputs);
 
-typedef Vec(TnCounter) CounterList;
-
 /* The same, with the totals of an accelerator's simulator, if there is one. */
 bool program_count(const Program *program, const Cases *inputs, Cases *outputs, CounterList *counters);
 
 /* `written` gets every layer's outputs, in order, as they were when it had just run. */
 bool program_watch(const Program *program, const Cases *inputs, Cases *written, Cases *outputs);
-
-enum { ACTIVITY_BINS = 1024 };
-
-/* How busy an accelerator's queues were during one layer. */
-typedef struct Activity {
-    int64_t cycles, bin_cycles;
-    int64_t (*busy_cycles)[ACTIVITY_BINS]; /* for each queue; NULL if `cycles` is 0 */
-} Activity;
-
-/* One for each layer, in the first case, of a program that `has_counters`. NULL after an error. */
-const Activity *program_activity(const Program *program, const Cases *inputs);
 
 /* Repeats the last case for about so long. */
 bool program_time(const Program *program, const Cases *inputs, double seconds, Timing *timing);

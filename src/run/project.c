@@ -27,7 +27,7 @@ static const char *cmake_arguments(Context *cx, NameList words)
 
 static const char *device_includes(Context *cx, const Target *target)
 {
-    NameList flags = device_runtime(cx, target, false, ".").flags, folders_named = {0};
+    NameList flags = device_runtime(cx, target, false, false, ".").flags, folders_named = {0};
     vec_each (flag, flags)
         if (text_starts_with(*flag, "-I"))
             vec_push(cx, &folders_named, *flag + strlen("-I"));

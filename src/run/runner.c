@@ -15,8 +15,29 @@ static const char *missing_program(Context *cx, NameList command)
     return command.count && !process_find(cx, command.items[0]) ? command.items[0] : NULL;
 }
 
+/* Without these there would be only the device's cycles to give. */
+static bool choose_counting_runner(Context *cx, const Target *target, NameList *runner)
+{
+    const Target *cpu = target->cpu;
+    *runner = process_split_words(cx, cpu->counting_runner ? cpu->counting_runner : cpu->runner);
+    const char *missing = missing_program(cx, toolchain_compiler(cx, cpu));
+    missing = missing ? missing : missing_program(cx, *runner);
+    if (!missing)
+        return !cx->failed;
+    const char *packages = !cpu->compiler_packages || !cpu->runner_packages ? NULL
+                           : cpu->platform == PLATFORM_RISCV                ? "qemu-system-misc"
+                                                                            : cpu->runner_packages;
+    return cx_fail(cx,
+                   "cannot find `%s`. The cycles of the target `%s` include its CPU's, which are counted on %s with a "
+                   "cross compiler and QEMU%s",
+                   missing, target->name, cpu->summary,
+                   packages ? cx_format(cx, " (on Debian: apt install %s %s)", cpu->compiler_packages, packages) : "");
+}
+
 bool runner_choose(Context *cx, const BuildOptions *options, NameList *runner)
 {
+    if (options->replays)
+        return choose_counting_runner(cx, options->lower.target, runner);
     const Target *target = options->lower.target;
     const char *missing = target_missing_on_host(target);
     const char *command = options->runner ? options->runner : missing ? target->runner : NULL;

@@ -63,6 +63,11 @@ const char *build_name(const BuildOptions *options)
     return options->name ? options->name : "model";
 }
 
+const Target *build_cpu(const BuildOptions *options)
+{
+    return options->replays ? options->lower.target->cpu : options->lower.target;
+}
+
 NameList toolchain_compiler(Context *cx, const Target *target)
 {
     NameList words = words_of_variable(cx, target, "CC", target_is_cross(target) ? target->compiler : "");
@@ -85,11 +90,21 @@ static bool is_overridden(const char *flag, NameList later)
     return false;
 }
 
+static DeviceRuntime runtime_of(const Toolchain *toolchain, const char *folder)
+{
+    return device_runtime(toolchain->cx, toolchain->target, toolchain->simulates, toolchain->replays, folder);
+}
+
 bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *options, bool for_harness,
                      Toolchain *toolchain)
 {
-    const Target *target = options->lower.target;
-    *toolchain = (Toolchain){cx, target, build_name(options), .command = toolchain_compiler(cx, target)};
+    const Target *target = build_cpu(options);
+    *toolchain = (Toolchain){cx,
+                             options->lower.target,
+                             target,
+                             build_name(options),
+                             .command = toolchain_compiler(cx, target),
+                             .replays = options->replays};
     if (!toolchain_emit(cx, graph, options, for_harness, &toolchain->files))
         return false;
     if (!process_find(cx, toolchain->command.items[0]))
@@ -103,7 +118,7 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
         if (!is_overridden(*flag, own_flags))
             vec_push(cx, &toolchain->command, *flag);
     toolchain->simulates = emit_model_simulates(&(ModelOptions){options->lower, .for_harness = for_harness});
-    toolchain->has_counters = device_runtime(cx, target, toolchain->simulates, ".").has_counters;
+    toolchain->has_counters = runtime_of(toolchain, ".").has_counters;
     if (toolchain->simulates) /* its memories hold data of any type */
         vec_push(cx, &toolchain->command, "-fno-strict-aliasing");
     if (toolchain->files.uses_threads)
@@ -172,7 +187,7 @@ static void describe_variables(Cache *cache)
 void toolchain_describe(const Toolchain *toolchain, Cache *cache)
 {
     Context *cx = toolchain->cx;
-    DeviceRuntime runtime = device_runtime(cx, toolchain->target, toolchain->simulates, ".");
+    DeviceRuntime runtime = runtime_of(toolchain, ".");
     OutputFileList files = toolchain_sources(cx, toolchain->name, &toolchain->files);
     vec_each (file, runtime.files)
         vec_push(cx, &files, *file);
@@ -247,8 +262,8 @@ static bool compile(Toolchain *toolchain, const char *source, NameList flags, co
     for (int i = 0; i < COUNT_OF(rest); i++)
         vec_push(cx, &words, rest[i]);
     const char *advice =
-        cx_format(cx, "\nIf the compiler's C library is missing, install it%s.", packages_text(cx, toolchain->target));
-    if (!run_tool(toolchain, words, job, target_is_cross(toolchain->target) ? advice : ""))
+        cx_format(cx, "\nIf the compiler's C library is missing, install it%s.", packages_text(cx, toolchain->cpu));
+    if (!run_tool(toolchain, words, job, target_is_cross(toolchain->cpu) ? advice : ""))
         return false;
     vec_push(cx, &toolchain->objects, object);
     if (!text_starts_with(source, toolchain->folder))
@@ -277,7 +292,7 @@ bool toolchain_compile(Toolchain *toolchain, const char *folder, bool position_i
         file->path = path_join(cx, folder, file->path);
 
     NameList flags = process_split_words(cx, position_independent ? "-fPIC" : "");
-    DeviceRuntime runtime = device_runtime(cx, toolchain->target, toolchain->simulates, folder);
+    DeviceRuntime runtime = runtime_of(toolchain, folder);
     if (!files_write(cx, sources) || !files_write(cx, runtime.files))
         return false;
     add_all(cx, &toolchain->command, runtime.flags);
@@ -324,7 +339,7 @@ bool toolchain_link(Toolchain *toolchain, const char *output, NameList extra)
     add_all(cx, &words, process_split_words(cx, toolchain->is_archived ? "-o" : "-lm -o"));
     vec_push(cx, &words, output);
     const char *advice = cx_format(cx, "\nIf a function is undefined, pass the file that defines it with --link.%s",
-                                   toolchain->target->memory_map
+                                   toolchain->cpu->memory_map
                                        ? " If a region overflows, the model is too large for the target's `memory_map`."
                                        : "");
     if (run_tool(toolchain, words, "link the model", advice))
@@ -336,7 +351,7 @@ bool toolchain_archive(Toolchain *toolchain, const char *output)
 {
     Context *cx = toolchain->cx;
     const char *compiler = toolchain->command.items[0];
-    bool has_own = target_is_cross(toolchain->target) && text_ends_with(compiler, "-gcc");
+    bool has_own = target_is_cross(toolchain->cpu) && text_ends_with(compiler, "-gcc");
     NameList words = words_of_variable(cx, toolchain->target, "AR", has_own ? "" : "ar");
     if (!words.count)
         vec_push(cx, &words, cx_format(cx, "%.*sar", (int)(strlen(compiler) - strlen("gcc")), compiler));

@@ -14,16 +14,18 @@ typedef struct BuildOptions {
     const char *runner;  /* the command that runs an image; NULL: the target's own way */
     FirmwareOptions firmware;
     bool skips_cache; /* for a program that will not be wanted again */
+    bool replays;     /* it is for the accelerator's CPU, to count that one's instructions: see run/system_clock.h */
 } BuildOptions;
 
 /* One compilation of one model. */
 typedef struct Toolchain {
     Context *cx;
-    const Target *target;
+    const Target *target, *cpu; /* the same, unless it `replays` */
     const char *name;
     ModelFiles files;
     NameList command; /* the compiler and its flags */
     NameList link_paths;
+    bool replays;
     bool simulates;    /* the model's C simulates the target's accelerator */
     bool has_counters; /* a simulator's will be linked */
     bool is_archived;  /* set it to leave the accelerator's runtime to the user's link */
@@ -35,6 +37,7 @@ typedef struct Toolchain {
 } Toolchain;
 
 const char *build_name(const BuildOptions *options);
+const Target *build_cpu(const BuildOptions *options); /* the one that says how to compile and run */
 NameList toolchain_compiler(Context *cx, const Target *target);
 
 /* The C sources and headers, by their names within a folder. */

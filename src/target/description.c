@@ -29,6 +29,7 @@ static const char *const platform_names[] = {
     [PLATFORM_POSIX] = "posix",
     [PLATFORM_CORTEX_M] = "cortex-m",
     [PLATFORM_RISCV] = "riscv",
+    [PLATFORM_CORTEX_A] = "cortex-a",
 };
 
 /* clang-format off */
@@ -79,6 +80,8 @@ static const struct Setting {
     NUMBER(prefetch_streams, 1, 1024),
     NUMBER(parallel_work, 1, INT32_MAX),
 };
+
+#define USUAL_CPU "parts/rv64gc" /* beside an accelerator whose description names none that can be counted */
 
 enum { UNSTATED = -1, USUAL_ISSUE_WIDTH = 4 };
 
@@ -158,12 +161,54 @@ static void parse_probe(Lexer *lexer, Target *target)
     } while (lexer->token.kind == TOKEN_STRING);
 }
 
-static void parse_setting(Lexer *lexer, Target *target, Configuration *configuration)
+static bool can_count_instructions(const Target *target)
+{
+    return target->platform != PLATFORM_POSIX && target->compiler && (target->counting_runner || target->runner);
+}
+
+/* cpu = "cpu" string */
+static void parse_cpu(Lexer *lexer, Target *target, int depth)
+{
+    Context *cx = lexer->cx;
+    Location location = lexer->token.location, blame = cx->blame;
+    cx->blame = location;
+    Target *cpu = load(cx, lexer_expect_string(lexer, "a target's name, in quotes"), lexer->source->path, depth + 1);
+    cx->blame = blame;
+    if (!cpu)
+        return;
+    if (!target->device)
+        cx_fail_at(cx, location, "`cpu` belongs to an accelerator; give the target a `queue` first");
+    else if (!can_count_instructions(cpu))
+        cx_fail_at(
+            cx, location,
+            "instructions cannot be counted on %s: it needs a `platform` without an operating system, a `compiler` and a `runner`, as riscv32 has",
+            cpu->name);
+    else
+        target->cpu = cpu;
+    cpu->summary = cpu->summary ? cpu->summary : cpu->name;
+}
+
+/* cycles = "cycles_per_instruction" number */
+static void parse_cycles_per_instruction(Lexer *lexer, Target *target)
+{
+    Location location = lexer->token.location;
+    target->cycles_per_instruction =
+        lexer->token.kind == TOKEN_REAL ? lexer_next(lexer).real : (double)lexer_expect_int(lexer, "a number");
+    if (!target->device)
+        cx_fail_at(lexer->cx, location, "this belongs to an accelerator; give the target a `queue` first");
+    if (!(target->cycles_per_instruction >= 0.01 && target->cycles_per_instruction <= 1000))
+        cx_fail_at(lexer->cx, location, "cycles_per_instruction must be from 0.01 to 1000");
+}
+
+static void parse_setting(Lexer *lexer, Target *target, Configuration *configuration, int depth)
 {
     static const struct {
         const char *name;
         void (*parse)(Lexer *lexer, Target *target);
-    } tables[] = {{"helper", parse_helper}, {"accumulators", parse_accumulators}, {"probe", parse_probe}};
+    } tables[] = {{"helper", parse_helper},
+                  {"accumulators", parse_accumulators},
+                  {"probe", parse_probe},
+                  {"cycles_per_instruction", parse_cycles_per_instruction}};
     Context *cx = lexer->cx;
     Location location = lexer->token.location;
     const char *key = lexer_expect_name(lexer, "a setting");
@@ -172,7 +217,11 @@ static void parse_setting(Lexer *lexer, Target *target, Configuration *configura
             tables[i].parse(lexer, target);
             return;
         }
-    NameList known = {0};
+    if (strcmp(key, "cpu") == 0) {
+        parse_cpu(lexer, target, depth);
+        return;
+    }
+    NameList known = text_words(cx, "cpu");
     for (int i = 0; i < COUNT_OF(settings); i++) {
         if (strcmp(key, settings[i].name) == 0) {
             parse_value_of(lexer, &settings[i], target);
@@ -217,7 +266,7 @@ static Target *parse_description(Context *cx, const Source *source, Configuratio
     const char *name = lexer_expect_string(&lexer, "the target's name, in quotes");
     lexer_expect(&lexer, "{");
     Target *target = cx_new(cx, Target);
-    *target = (Target){.issue_width = UNSTATED, .small_buffers = UNSTATED};
+    *target = (Target){.issue_width = UNSTATED, .small_buffers = UNSTATED, .cycles_per_instruction = 1};
     if (lexer_accept(&lexer, "extends")) {
         Location blame = cx->blame;
         cx->blame = lexer.token.location;
@@ -232,7 +281,7 @@ static Target *parse_description(Context *cx, const Source *source, Configuratio
     target->host_rank = 0;
     lexer.constants = &target->parameters;
     while (lexer_in_block(&lexer))
-        parse_setting(&lexer, target, configuration);
+        parse_setting(&lexer, target, configuration, depth);
     if (target->vector_bytes && target->vector_bytes < 8)
         cx_fail(cx, "%s: vector_bytes must be 0, or at least 8", source->path);
     vec_each (feature, target->cpu_features)
@@ -312,6 +361,8 @@ const Target *target_load(Context *cx, const char *name)
     if (!target)
         return NULL;
     target->origin = name;
+    if (target->device && !target->cpu)
+        target->cpu = can_count_instructions(target) ? target : load(cx, USUAL_CPU, "", 0);
     target->prefers_unsigned_data = prefers_unsigned_data(cx, target);
     /* A description that leaves these out, as those of Tenon 0.1 do, means a small core unless it gives a cache. */
     if (target->issue_width == UNSTATED)

@@ -6,7 +6,7 @@
 #include "ir/device.h"
 
 /* What the code runs on: an operating system, or a bare CPU that Tenon has start-up code for. */
-typedef enum Platform { PLATFORM_POSIX, PLATFORM_CORTEX_M, PLATFORM_RISCV } Platform;
+typedef enum Platform { PLATFORM_POSIX, PLATFORM_CORTEX_M, PLATFORM_RISCV, PLATFORM_CORTEX_A } Platform;
 
 /* Where a CPU reports a feature: a bit of what x86's CPUID gives, or of Linux's HWCAP words. */
 typedef struct Probe {
@@ -60,6 +60,10 @@ typedef struct Target {
     const char *runner, *runner_packages;
     const char *counting_runner; /* one that counts instructions, for measuring wherever it is installed */
     const char *memory_map;      /* the regions CODE, RAM and perhaps CONSTANTS, as in a linker script */
+
+    /* With an accelerator: where the instructions that feed it are counted, and what each is taken to cost. */
+    const struct Target *cpu;
+    double cycles_per_instruction;
 } Target;
 
 /* `name` is a built-in target, "host", or the path of a description; ":FILE" after it names a design's configuration.

@@ -1,0 +1,43 @@
+/* The parts of the simulator: queues.c has the clock, and accesses.c what each call has touched. */
+#ifndef TENON_DESCRIBED_MACHINE_H
+#define TENON_DESCRIBED_MACHINE_H
+
+#include "described/device.h"
+#include "simulator.h"
+
+#include <stdbool.h>
+
+/* A time, and for each queue the last call since the fence that is sure to have finished by then. Calls count from 1.
+ */
+typedef struct Moment {
+    uint64_t cycle;
+    uint32_t known[TENON_MOST_QUEUES];
+} Moment;
+
+typedef struct Call {
+    const char *name;
+    int queue, count;
+    const TenonOperand *operands;
+    Moment start, visible; /* the second is when its results can be used */
+} Call;
+
+static inline void follow(Moment *moment, const Moment *earlier)
+{
+    moment->cycle = earlier->cycle > moment->cycle ? earlier->cycle : moment->cycle;
+    for (int i = 0; i < TENON_MOST_QUEUES; i++)
+        moment->known[i] = earlier->known[i] > moment->known[i] ? earlier->known[i] : moment->known[i];
+}
+
+#define device_fault(...) tenon_simulator_fault("the device's", __VA_ARGS__)
+
+void *port_allocate(size_t bytes); /* the harness's, as a board may have no heap */
+
+/* In this order for each call; its meaning is carried out before the last two. */
+void accesses_interlock(Call *call); /* makes its start follow what the hardware would wait for */
+void accesses_begin(const Call *call);
+void accesses_note_locals(const Call *call); /* that it has written */
+void accesses_end(const Call *call);
+
+void accesses_fence(void);
+
+#endif
