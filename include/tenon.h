@@ -156,6 +156,11 @@ TnStatus tn_print_after_pass(const TnOptions *options, const char *path, const c
 typedef void TnPassReport(void *user, const char *pass, double seconds);
 TnStatus tn_on_pass(TnOptions *options, TnPassReport *report, void *user);
 
+/* The type and shape of a built-in operator's result. `call` is as in a graph, less its tensors: "conv(stride=2)".
+ * The inputs' elements are not read. */
+TnStatus tn_infer_operator(TnContext *context, const char *call, const TnTensor *const *inputs, int count,
+                           const TnTensor **result);
+
 typedef struct TnLayerInfo {
     const char *name;
     const char *op; /* the built-in operator that it calls, or NULL */
@@ -261,17 +266,22 @@ typedef struct TnChoices TnChoices;
 typedef const char *TnSpace(void *user, TnChoices *choices);
 int tn_choose(TnChoices *choices, const int64_t *values, int count); /* a position; the first is the untuned one */
 
+/* Hears of a candidate that has been measured: what `tn_choose` answered wherever there were several values, and its
+ * microseconds, instructions or cycles. These are negative if it failed. */
+typedef void TnTrialReport(void *user, const int *picks, int count, double cost);
+
 typedef struct TnTuning {
     const char *database_path; /* made if absent; a search resumes from what it holds */
     double seconds;
     int64_t most_trials;           /* 0: as many as the time allows */
     const char *export_path;       /* NULL, or where to write the winners as a `.tn` for `tn_add_overlay` */
     TnReport *report;              /* NULL, or what receives a line for each trial and a summary */
-    void *user;                    /* for `report` and `space` */
+    void *user;                    /* for the callbacks */
     int64_t most_trials_per_layer; /* 0: no limit */
     uint64_t seed;
     TnSpace *space;            /* or NULL */
     const char *const *layers; /* the only ones to tune, with those like them, and then NULL; NULL for all */
+    TnTrialReport *on_trial;   /* or NULL */
 } TnTuning;
 
 /* `model` was compiled without a database. What a search has found is kept, however it ends. */
@@ -369,14 +379,15 @@ typedef struct TnPart {
     const char *kind; /* "instr", "kernel" or "schedule" */
     const char *name;
     const char *text;                /* without an instruction's `declare` clauses */
-    const char *body;                /* an instruction's C, or a schedule's steps */
+    const char *body;                /* an instruction's C, a kernel's statements, or a schedule's steps */
     const char *const *declarations; /* the C of those clauses */
     const char *const *memories;     /* of an instruction's arrays, or a kernel's local buffers; "" is main memory */
     bool writes_main_memory;         /* of an instruction */
 } TnPart;
 
-/* It checks only the syntax. `maybe_name` renames the kernel and its schedule, or without a kernel the instruction.
- * `maybe_moves` has pairs of memories, and ends with NULL: a buffer in the first of a pair moves to the second. */
+/* It checks only the syntax. `maybe_name` renames the kernel, its schedule and its opaque instructions, or without a
+ * kernel the instruction. `maybe_moves` has pairs of memories, and ends with NULL: a buffer in the first of a pair
+ * moves to the second. */
 TnStatus tn_list_parts(const TnOptions *options, const char *text, const char *maybe_name,
                        const char *const *maybe_moves, const TnPart **parts, int *count);
 

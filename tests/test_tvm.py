@@ -260,3 +260,44 @@ def test_refusals(use, words):
     *_, y, z = layer()
     with pytest.raises(tvm.TVMError, match=words):
         use(te.create_schedule(z.op), y)
+
+
+ROW_FUNCTIONS = """
+extern "C" void reverse(const float *from, float *to, int n) { while (n--) *to++ = from[n]; }
+static float twice(float x, const char *word) { return word[1] == '{' ? 2 * x : 0; }
+"""
+
+
+@pytest.mark.parametrize("rows", [12, te.var("rows")], ids=["constant", "symbolic"])
+def test_extern_calls_c(rows):
+    def reversed_rows(width, ins, outs):
+        builder = tir.ir_builder.create()
+        builder.scope_attr(0, "pragma_import_c", ROW_FUNCTIONS)
+        with builder.for_range(0, rows) as i:
+            source, result = ins[0].access_ptr("r", offset=8 * i), outs[0].access_ptr("w", offset=8 * i, extent=width)
+            builder.emit(tir.call_extern("void", "reverse", source, result, width))
+        return builder.get()
+
+    x = te.placeholder((rows, 8))
+    y = te.extern(x.shape, [x], lambda *buffers: reversed_rows(8, *buffers)) + 1
+    z = te.extern(x.shape, [y], lambda *buffers: reversed_rows(3, *buffers))
+    result = call(tvm.build(te.create_schedule(z.op), [x, z]), X, shape=X.shape)
+    np.testing.assert_array_equal(result, np.pad(X[:, 5:] + 1, [(0, 0), (0, 5)]))
+
+
+def test_an_intrinsic_uses_results_of_calls():
+    def statements(ins, outs):
+        builder = tir.ir_builder.create()
+        builder.scope_attr(0, "pragma_import_c", ROW_FUNCTIONS)
+        with builder.for_range(0, 4) as i:
+            builder.emit(outs[0].vstore(i, tir.call_extern("float32", "twice", te.floor(te.abs(ins[0][i])), '"{i}')))
+        return builder.get()
+
+    def doubled(length):
+        x = te.placeholder((length,))
+        return x, te.compute(x.shape, lambda i: te.floor(te.abs(x[i])) * 2)
+
+    x, y = doubled(8)
+    s = te.create_schedule(y.op)
+    s[y].tensorize(s[y].split(y.op.axis[0], 4)[1], te.decl_tensor_intrin(doubled(4)[1].op, statements))
+    np.testing.assert_array_equal(call(tvm.build(s, [x, y]), X[0] / 2, shape=8), abs(X[0]) // 2 * 2)

@@ -242,9 +242,6 @@ def instruction(name: str, operands: Sequence[Tensor], emit: str, declare: Seque
     """An instruction that computes those of its operands that are not placeholders, by the C statements `emit`."""
     names = Names()
     body = _body_for(operands, names)
-    return instruction_text(name, [operand.declaration(names) for operand in operands], body, emit, declare)
-
-
-def instruction_text(name: str, operands: Iterable[str], does: str, emit: str, declare: Iterable[str]) -> str:
-    clauses = [*f"does {does}".splitlines(), *(f"declare {quote(text)}" for text in declare), f"emit {quote(emit)}"]
-    return f"instr {valid_name(name)}({', '.join(operands)}) {{\n" + "".join(f"  {c}\n" for c in clauses) + "}\n"
+    heading = ", ".join(operand.declaration(names) for operand in operands)
+    clauses = [*f"does {body}".splitlines(), *(f"declare {quote(text)}" for text in declare), f"emit {quote(emit)}"]
+    return f"instr {valid_name(name)}({heading}) {{\n" + "".join(f"  {c}\n" for c in clauses) + "}\n"

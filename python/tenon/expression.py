@@ -149,7 +149,7 @@ class Const(Expr):
         super().__init__("const", type)
         if type.startswith("float"):
             value = float(value)
-        elif type != INDEX:
+        elif type in TYPES:
             value = bool(value) if type == "bool" else np.array(int(value) % 2**64, np.uint64).astype(type).item()
         self.value = value
 

@@ -31,6 +31,7 @@ class Search(TypedDict, total=False):
     trials_per_layer: int
     layers: Sequence[str]  # the only ones to tune, with those that are like them
     space: Callable[[Choose], str]  # makes the steps of a lone kernel, in place of the rules
+    on_trial: Callable[[list[int], float], object]  # gets the positions that a candidate chose, and its cost
 
 
 class _Boards:
@@ -138,6 +139,7 @@ class _Callbacks:
         self.error: BaseException | None = None
         self.report = context.ffi.callback("void(void *, const char *)", self._report, onerror=self._stop)
         self.space = context.ffi.callback("const char *(void *, TnChoices *)", self._space, onerror=self._stop)
+        self.trial = context.ffi.callback("void(void *, const int *, int, double)", self._trial, onerror=self._stop)
 
     def _stop(self, _kind: Any, error: BaseException, _traceback: Any) -> None:
         self.error = self.error or error
@@ -146,6 +148,9 @@ class _Callbacks:
     def _report(self, _user: Any, line: Any) -> None:
         if self._progress and not self.error:
             self._progress(self._context.string(line))
+
+    def _trial(self, _user: Any, picks: Any, count: int, cost: float) -> None:
+        self._search["on_trial"]([picks[i] for i in range(count)], cost)
 
     def _space(self, _user: Any, choices: Any) -> Any:
         def pick(values: Sequence[int]) -> int:
@@ -195,6 +200,7 @@ def tune(
         "layers": ffi.new("const char *[]", layers) if "layers" in search else ffi.NULL,
         "report": callbacks.report,
         "space": callbacks.space if "space" in search else ffi.NULL,
+        "on_trial": callbacks.trial if "on_trial" in search else ffi.NULL,
     }
     tuning = ffi.new("TnTuning *", fields)
     try:

@@ -6,12 +6,38 @@
 #include "ir/walk.h"
 #include "ops/operator.h"
 #include "syntax/lexer.h"
+#include "syntax/parse.h"
 #include "syntax/print.h"
 
 const char *tn_valid_name(TnContext *context, const char *text)
 {
     const char *name = lexer_valid_name(context->cx, text);
     return cx_take_error(context->cx) ? "" : name;
+}
+
+TnStatus tn_infer_operator(TnContext *context, const char *call, const TnTensor *const *inputs, int count,
+                           const TnTensor **result)
+{
+    Context *cx = context->cx;
+    CommandList calls = parse_commands_text(cx, call);
+    Layer layer = {.op = calls.count == 1 && !cx->failed ? operator_find(calls.items[0].name) : NULL};
+    if (cx->failed)
+        return api_finish(context);
+    if (!layer.op || count < 1)
+        return api_bad_argument(context, "`%s` is not one call of a built-in operator, with inputs", call);
+    layer.attributes = calls.items[0].args;
+    vec_each (attribute, layer.attributes)
+        if (!attribute->keyword)
+            return api_bad_argument(context, "each argument in `%s` needs a keyword", call);
+    for (int i = 0; i < count; i++) {
+        const Tensor *given = inputs[i]->tensor;
+        vec_push(cx, &layer.inputs,
+                 tensor_new(cx, cx_format(cx, "input %d", i), given->type, given->rank, given->shape));
+    }
+    Tensor *inferred = cx->failed ? NULL : operator_infer(cx, &layer, layer.inputs.items[0]);
+    if (inferred)
+        *result = *api_tensors(cx, (TensorList){&inferred, 1, 0});
+    return api_finish(context);
 }
 
 TnStatus tn_list_layers(const TnModel *model, const TnLayerInfo **layers, int *count)

@@ -52,7 +52,7 @@ static TnPart kernel_part(Context *cx, const Proc *kernel, const char *name, con
     stmt_collect(cx, kernel->body, STMT_LET, &lets);
     vec_each (let, lets)
         vec_push(cx, &memories, move_buffer(cx, (*let)->buffer, moves));
-    return (TnPart){"kernel", name, print_kernel(cx, proc_named(cx, kernel, name)),
+    return (TnPart){"kernel", name, print_kernel(cx, proc_named(cx, kernel, name)), print_stmt(cx, kernel->body),
                     .memories = api_names(cx, memories)};
 }
 
@@ -74,6 +74,9 @@ TnStatus tn_list_parts(const TnOptions *options, const char *text, const char *m
         return api_finish(options->context);
     const char *name = maybe_name ? api_copy(cx, maybe_name) : NULL;
     Vec(TnPart) found = {0};
+    vec_each (instr, file.instrs) /* No step names these, and those of two kernels may meet in one file. */
+        if (name && file.kernels.count && (*instr)->is_opaque)
+            ((Proc *)(*instr)->meaning)->name = cx_format(cx, "%s_call%d", name, (int)(instr - file.instrs.items));
     vec_each (instr, file.instrs)
         vec_push(cx, &found, instr_part(cx, **instr, file.kernels.count ? NULL : name, maybe_moves));
     vec_each (kernel, file.kernels)

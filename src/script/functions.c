@@ -305,6 +305,8 @@ const Expr *read_function_call(Reader *reader, const Node *call)
             return formulas[i].formula(reader, x);
     if (reader->description && calls_method(call, "access_ptr"))
         return read_intrinsic_address(reader, call);
+    if (reader->description && reader_calls(reader, call, "call_extern call_pure_extern"))
+        return read_intrinsic_result(reader, call);
     if (reader_calls(reader, call, "call_extern call_pure_extern"))
         reader_refuse(reader, call, "Tenon takes an external call as a statement, but cannot use its result");
     refuse_construct(reader, call);

@@ -64,6 +64,13 @@ static const char *c_operation(Reader *reader, const Expr *expr)
         return cx_format(cx, "(%s ? %s : %s)", a, b, c_expr(reader, expr->args[2]));
     if (op == OP_MIN || op == OP_MAX)
         return cx_format(cx, "(%s %c %s ? %s : %s)", a, op == OP_MIN ? '<' : '>', b, a, b);
+    if (op == OP_ABS && !is_float)
+        return cx_format(cx, "(%s < 0 ? -%s : %s)", a, a, a);
+    if (lexer_is_name_char(*symbol) && is_float) {
+        reader->needs_math_h = true;
+        return cx_format(cx, "%s%s(%s%s%s)", op == OP_ABS ? "fabs" : symbol, expr->type == TYPE_F32 ? "f" : "", a,
+                         *b ? ", " : "", b);
+    }
     if (lexer_is_name_char(*symbol) || (op == OP_MOD && is_float))
         cx_fail(cx, "`%s` cannot be used in an intrinsic's implementation; do it in the external function", symbol);
     if (divides && !is_float && (strpbrk(a, "-[~") || strpbrk(b, "-[~"))) { /* C rounds toward zero */
@@ -92,6 +99,8 @@ static const char *c_constant(Context *cx, const Expr *expr)
 static const char *c_element(Reader *reader, const Expr *load)
 {
     const Buffer *operand = operand_for(reader, load->buffer);
+    if (*load->buffer->name == '(') /* a call's result */
+        return load->buffer->name;
     if (operand && !operand->rank && !stmt_writes(reader->description->body, operand))
         return c_buffer(reader, load->buffer);
     return cx_format(reader->cx, "%s[%s]", c_buffer(reader, load->buffer),
@@ -148,10 +157,18 @@ const Expr *read_intrinsic_address(Reader *reader, const Node *call)
     return expr_cast(reader->cx, pointer.as_type, expr_var(reader->cx, text));
 }
 
-const Stmt *read_intrinsic_call(Reader *reader, const Node *call)
+/* Escapes keep braces from being taken for operands. */
+static const char *c_string(Context *cx, const char *string)
+{
+    Text text = {.cx = cx};
+    for (const char *c = string; *c; c++)
+        text_printf(&text, lexer_is_name_char(*c) || strchr(" %:,.=-", *c) ? "%c" : "\\%03o", (unsigned char)*c);
+    return cx_format(cx, "\"%s\"", text_string(&text));
+}
+
+static const Instr *read_call(Reader *reader, ExternalCall heading)
 {
     Context *cx = reader->cx;
-    ExternalCall heading = read_external_heading(reader, call);
     NameList types = {0}, arguments = {0};
     vec_each (node, heading.arguments) {
         Pointer pointer;
@@ -160,6 +177,9 @@ const Stmt *read_intrinsic_call(Reader *reader, const Node *call)
             const char *address = c_pointer(reader, *node, &pointer);
             vec_push(cx, &arguments,
                      pointer.storage->buffer->memory ? address : cx_format(cx, "(%s)%s", vec_last(types), address));
+        } else if ((*node)->kind == NODE_STRING) {
+            vec_push(cx, &types, "const char *");
+            vec_push(cx, &arguments, c_string(cx, (*node)->text));
         } else {
             const Expr *value = read_value(reader, *node);
             vec_push(cx, &types, type_c_name(value->type));
@@ -171,7 +191,25 @@ const Stmt *read_intrinsic_call(Reader *reader, const Node *call)
                      .c_template = cx_format(cx, "%s(%s);", heading.name, text_join(cx, arguments, ", "))};
     vec_push(cx, &instr->declarations, external_prototype(cx, &heading, types));
     vec_push(cx, &reader->instrs, instr);
-    return stmt_call(cx, instr, (ExprList){0});
+    return instr;
+}
+
+const Stmt *read_intrinsic_call(Reader *reader, const Node *call)
+{
+    return stmt_call(reader->cx, read_call(reader, read_external_heading(reader, call)), (ExprList){0});
+}
+
+const Expr *read_intrinsic_result(Reader *reader, const Node *call)
+{
+    Context *cx = reader->cx;
+    ExternalCall heading = read_external_heading(reader, call);
+    const char *statement = read_call(reader, heading)->c_template;
+    const char *text = cx_format(cx, "(%.*s)", (int)strlen(statement) - 1, statement);
+    for (Type type = 0; type < TYPE_INDEX; type++)
+        if (!strcmp(type_c_name(type), heading.result_type))
+            return expr_load(cx, buffer_new(cx, text, type, 0, NULL), NULL);
+    reader_refuse(reader, call, "the result of `%s` is used, so its type must be that of a number", heading.name);
+    return expr_poison();
 }
 
 static void write_c(Reader *reader, Text *text, const Stmt *stmt)
@@ -273,6 +311,8 @@ static const Instr *make_instr(Reader *reader, const char *name, const Proc *imp
     vec_each (call, reader->instrs)
         if (!reader->imported_c.count && names_find(instr->declarations, (*call)->declarations.items[0]) < 0)
             vec_push(cx, &instr->declarations, (*call)->declarations.items[0]);
+    if (reader->needs_math_h)
+        vec_push(cx, &instr->declarations, "#include <math.h>");
     cx->blame = (Location){0};
     return verify_proc(cx, meaning) ? instr : NULL;
 }

@@ -67,7 +67,7 @@ typedef struct Reader {
     Block *block; /* the innermost, or NULL */
     const Expr *lane;
     int lanes; /* of the vectors in this statement; 0 until one is met */
-    bool in_signature, is_intrinsic, is_speculative;
+    bool in_signature, is_intrinsic, is_speculative, needs_math_h;
     const Proc *description; /* while reading an intrinsic's implementation */
     int depth, steps;
     ExprList sizes;
@@ -159,6 +159,7 @@ const Expr *pointer_position(Reader *reader, const Pointer *pointer);           
 
 /* intrinsic.c, for an implementation. An address is a variable whose name is its C. */
 const Stmt *read_intrinsic_call(Reader *reader, const Node *call);
+const Expr *read_intrinsic_result(Reader *reader, const Node *call);
 const Expr *read_intrinsic_address(Reader *reader, const Node *call);
 
 /* placement.c, function.c */

@@ -307,6 +307,11 @@ static void report_candidate(Search *search, const Task *task, const Candidate *
                              : search_cost_text(search, score.cost);
     search_report(search, "%s, %s: %s; best %s, untuned %s", what, task->layer->name, result,
                   search_cost_text(search, task->best_cost), search_cost_text(search, task->untuned_cost));
+    IntList picks = {0};
+    vec_each (decision, candidate->decisions)
+        vec_push(cx, &picks, decision->pick);
+    if (candidate->is_new && search->options->on_trial)
+        search->options->on_trial(search->options->user, picks.items, picks.count, score.problem ? -1 : score.cost);
 }
 
 /* As the task's first batch would have had them. Instructions are the same everywhere. */

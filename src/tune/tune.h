@@ -17,6 +17,7 @@ typedef struct TuneOptions {
     uint64_t seed;
     int most_retries; /* of a job that could not be done at all, as another machine may manage it */
     void (*report)(void *user, const char *line);
+    void (*on_trial)(void *user, const int *picks, int count, double cost);
     void *user;
     /* If set, it makes the scripts of a lone kernel in place of the rules, or refuses with NULL. */
     const char *(*space)(void *user, Decisions *decisions);

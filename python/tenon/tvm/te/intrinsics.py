@@ -1,72 +1,46 @@
 """decl_tensor_intrin: a definition and the statements that carry it out become up to three instructions."""
 
-from collections.abc import Callable, Mapping, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..._errors import ArgumentError
-from ...definition import Definition, Operation, Tensor, instruction_text, is_input, sizes_of
-from ...expression import REDUCTIONS, Expr, Load, Names, Reduction, Var, as_expr
-from .._coverage import Covered, not_covered, only_defaults
-from .._functions import NEUTRAL
-from .._scopes import memory_of
-from ..tir.c_text import CText
-from ..tir.function import Instruction
-from ..tir.statements import Address, Buffer, as_statement, decl_buffer
-from .operations import nest_text
+from ...definition import Definition, Operation, Tensor, is_input
+from ...expression import Names, Reduction
+from .. import _functions
+from .._coverage import not_covered, only_defaults
+from ..tir import intrinsics
+from ..tir.function import Instruction, PrimFunc
+from ..tir.statements import Buffer, decl_buffer, function_source, nest
+from .lowering import create_prim_func
 
 
-class TensorIntrin(Covered):
+@dataclasses.dataclass
+class TensorIntrin:
     """`reset` and `update` are for a reduction whose loops are not all inside the tensorized one."""
 
-    def __init__(self, name: str, body: Instruction | None, reset: Instruction | None, update: Instruction | None):
-        self.name, self.body, self.reset, self.update = name, body, reset, update
-
-
-def _operand_text(tensor: Tensor, buffer: Buffer, names: Names) -> str:
-    if (buffer.dtype, str(buffer.shape)) != (tensor.dtype, str(tensor.shape)):
-        raise ArgumentError(f"the buffer `{buffer.name}` must have the type and shape of {tensor}")
-    text, memory = tensor.declaration(names), memory_of(buffer.scope())
-    if buffer.strides:
-        text += f" stride [{', '.join(as_expr(stride).text(names) for stride in buffer.strides)}]"
-    return f"{text} in {memory.name}" if memory else text
-
-
-def _meaning(op: Operation, part: str, names: Names) -> str:
-    if part == "body":
-        return op.text(names)
-    total, target = op.body[0], Load(op.outputs[0], op.axis).text(names)
-    if not isinstance(total, Reduction):
-        raise not_covered(f"the `{part}` of a tensor intrinsic that is no plain reduction", "its `body` alone")
-    if part == "reset":
-        return f"{target} = {NEUTRAL[total.op](total.type).text(names)}"
-    update = f"{target} {REDUCTIONS[total.op]}= "
-    return nest_text([*op.axis, *total.axes], names, lambda: update + total.args[0].text(names))
+    name: str
+    body: Instruction | None
+    reset: Instruction | None
+    update: Instruction | None
 
 
 def _instruction(name: str, op: Operation, part: str, buffers: Mapping[Tensor, Buffer], code: Any) -> Instruction:
-    statement = as_statement(code)
-    tensors = op.outputs if part == "reset" else [*buffers]
-    strides: list[Expr] = [stride for t in tensors for stride in buffers[t].strides if isinstance(stride, Var)]
-    names = Names()
-    operands = {buffers[t]: names.of(t) for t in tensors} | {
-        size: names.of(size) for size in (*sizes_of(tensors), *strides)
-    }
-    if any(
-        isinstance(node, Address) and node.buffer in set(buffers.values()) - set(operands) for node in statement.nodes()
-    ):
-        raise ArgumentError("the `reset` of a tensor intrinsic sees only its outputs")
-    writer = CText(operands)
-    emit = writer.statement(statement)
-    heading = [_operand_text(tensor, buffers[tensor], names) for tensor in tensors]
-    does = f"{{ {_meaning(op, part, names)} }}"
-    devices = {memory.target for buffer in buffers.values() if (memory := memory_of(buffer.scope()))}
-    return Instruction.named(
-        name if part == "body" else f"{name}_{part}",
-        instruction_text(name, heading, does, emit or ";", ()),
-        writer.prototypes,
-        writer.imports,
-        min(devices, default=""),
-    )
+    total, result = op.body[0], buffers[op.outputs[0]]
+    operands = [result] if part == "reset" else [*buffers.values()]
+
+    def function(body: Any) -> PrimFunc:
+        return PrimFunc("", (), source=function_source(name, operands, body, Names()))
+
+    if part == "body":
+        return intrinsics.TensorIntrin(create_prim_func([*buffers]), function(code), name).instruction
+    if not isinstance(total, Reduction):
+        raise not_covered(f"the `{part}` of a tensor intrinsic that is no plain reduction", "its `body` alone")
+    reducer = getattr(_functions, total.op)
+    updated = reducer.combine(result[op.axis], total.args[0].replacing(buffers))
+    axes, value = (op.axis, reducer.identity(total.type)) if part == "reset" else ([*op.axis, *total.axes], updated)
+    meaning = function(nest(axes, result.vstore(op.axis, value)))
+    return intrinsics.TensorIntrin(meaning, function(code), f"{name}_{part}").instruction
 
 
 def decl_tensor_intrin(
@@ -81,14 +55,10 @@ def decl_tensor_intrin(
     if not isinstance(op, Definition) or not all(map(is_input, op.input_tensors)):
         raise ArgumentError("a tensor intrinsic needs the `op` of a compute with one result, over placeholders only")
     buffers = {
-        tensor: (binds or {}).get(tensor)
-        or decl_buffer(tensor.shape, tensor.dtype, tensor.name, **default_buffer_params or {})
+        tensor: (binds or {}).get(tensor, decl_buffer(tensor.shape, tensor.dtype, **default_buffer_params or {}))
         for tensor in (*op.input_tensors, *op.outputs)
     }
     *ins, out = buffers.values()
-    codes = fcompute(ins, [out])
-    codes = [*codes, None, None][:3] if isinstance(codes, Sequence) else [codes, None, None]
-    parts = zip(("body", "reset", "update"), codes, strict=True)
-    return TensorIntrin(
-        name, *(None if code is None else _instruction(name, op, p, buffers, code) for p, code in parts)
-    )
+    codes = [*_functions.as_list(fcompute(ins, [out])), None, None]
+    parts = zip(("body", "reset", "update"), codes, strict=False)
+    return TensorIntrin(name, *(None if c is None else _instruction(name, op, part, buffers, c) for part, c in parts))

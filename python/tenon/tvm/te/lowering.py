@@ -18,7 +18,7 @@ from ...expression import INDEX, Axis, Expr, Names, Var
 from .._scopes import memory_of
 from ..tir.function import IMPORT_PRAGMAS, PrimFunc, Steps
 from .in_place import operands_to_overwrite
-from .operations import changed
+from .operations import Extern, changed
 from .schedule import ACCELERATOR_PRAGMAS, Request, Schedule, Stage
 
 _RESHAPING = "split", "fuse", "reorder", "rfactor"
@@ -41,6 +41,7 @@ class Kernel:
         self.names, self._current, self.overwrites = Names(), current, overwrites or {}
         self.scopes: dict[Operation, Names] = {}
         self.labels: dict[Operation, str] = {}
+        self._instructions: list[str] = []
         tensors = [arg for arg in args if isinstance(arg, Tensor)]
         roots = [*outputs, *(tensor.op for tensor in tensors)]
         self.ops = producers_first(roots, lambda op: current.get(op, op).input_tensors)
@@ -53,18 +54,26 @@ class Kernel:
                 self.names.given[op.outputs[0]] = self.names.of(self.overwrites[op.outputs[0]])
                 self.labels[op] = self.names.claim(op.name)
         body = body_text(tensors, self.ops, self.names, self._statements)
-        self.text = kernel_heading("main", tensors, self.names) + body
+        self.text = "".join(self._instructions) + kernel_heading("main", tensors, self.names) + body
         self.parameters = tuple(self.names.of(arg) for arg in args)
 
     def _statements(self, op: Operation) -> str:
         self.scopes[op] = self.names.scope()
-        own, text = self.names.of(op.outputs[0]), self._current.get(op, op).text(self.scopes[op])
+        own, current = self.names.of(op.outputs[0]), self._current.get(op, op)
+        if isinstance(current, Extern):
+            *calls, kernel = current.parts(self.scopes[op])
+            self._instructions += [call.whole() for call in calls]
+        text = kernel.body if isinstance(current, Extern) else current.text(self.scopes[op])
         return text if self.labels.setdefault(op, own) == own else f"{self.labels[op]}: {text}"
 
 
 def _with_data(op: Operation, scalar: Var, tensor: Tensor) -> Operation:
     """An integer parameter that is in no shape is data, which must be converted before it can be an index."""
-    return changed(op, {scalar: Expr("index", INDEX, tensor())}) if scalar.type == INDEX else op
+    return (
+        changed(op, {scalar: Expr("index", INDEX, tensor())})
+        if scalar.type == INDEX and not isinstance(op, Extern)
+        else op
+    )
 
 
 def create_prim_func(ops: Sequence[Any], index_dtype_override: str | None = None) -> PrimFunc:

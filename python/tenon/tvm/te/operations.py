@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ... import definition
 from ..._errors import ArgumentError
-from ...definition import Definition, Operation, Tensor, as_shape, axes_for
-from ...expression import Axis, Expr, Load, Names, Var, as_data, cast
+from ..._parts import Part, parts_of
+from ..._script import read_kernel
+from ...definition import Definition, Operation, Tensor, as_shape, axes_for, numbered_axes, sizes_of
+from ...expression import Axis, Load, Names, Var, as_data, cast
 from .._coverage import not_covered, only_defaults
 from .._functions import Fold, as_list
-from ..tir.statements import Buffer, Statement, as_statement
+from ..tir.statements import Buffer, function_source, nest, sequence
 
 
 def placeholder(shape: Any, dtype: str | None = None, name: str = "placeholder") -> Tensor:
@@ -97,19 +99,25 @@ def changed(op: Operation, changes: Mapping[Any, Any]) -> Operation:
 
 
 class Extern(Operation):
-    statement: Statement
-    tensors: dict[Buffer, Tensor]
+    """Its body is one statement."""
 
-    def nodes(self) -> Iterator[Expr]:
-        return self.statement.nodes()
+    tensors: dict[Buffer, Tensor]
 
     @property
     def input_tensors(self) -> list[Tensor]:
         return [tensor for tensor in self.tensors.values() if tensor not in self.outputs]
 
-    def text(self, names: Names) -> str:
+    def parts(self, names: Names) -> list[Part]:
+        """An instruction for each call, and then a kernel. An output starts as zeros if its old elements matter."""
         names.given.update({buffer: names.of(tensor) for buffer, tensor in self.tensors.items()})
-        return self.statement.text(names)
+        scalars = [thing for thing in names.given if type(thing) is Var and thing not in {*sizes_of(self.tensors)}]
+        outputs = {buffer: numbered_axes(buffer.shape) for buffer, t in self.tensors.items() if t in self.outputs}
+        for start in [], [nest(axes, buffer.vstore(axes, 0)) for buffer, axes in outputs.items()]:
+            source = function_source(self.name, [*self.tensors], sequence(*start, *self.body), names.scope(), scalars)
+            kernel = read_kernel(source, "main")
+            if len({*kernel.positions}) == len(kernel.positions):
+                return parts_of(kernel.text, name=names.of(self.outputs[0]))
+        raise ArgumentError(f"`{self.name}` writes one of its inputs")
 
 
 def extern(
@@ -133,9 +141,9 @@ def extern(
         zip(shapes, [dtype] * len(shapes) if isinstance(dtype, str) else dtype, strict=True)
     ):
         Tensor(op, sizes, type, f"{name}.v{number}" if len(shapes) > 1 else name)
-    op.tensors = {Buffer(tensor.shape, tensor.dtype, tensor.name): tensor for tensor in (*inputs, *op.outputs)}
+    op.tensors = {Buffer(t.shape, t.dtype, t.name, mask="r" * (t in inputs)): t for t in (*inputs, *op.outputs)}
     buffers = [*op.tensors]
-    op.statement = as_statement(fcompute(buffers[: len(inputs)], buffers[len(inputs) :]))
+    op.body = [sequence(fcompute(buffers[: len(inputs)], buffers[len(inputs) :]))]
     return op.outputs if len(shapes) > 1 else op.outputs[0]
 
 

@@ -6,12 +6,12 @@ from .._coverage import namespace
 from .._functions import SHARED, convert, immediate, maximum, minimum, var
 from .function import PrimFunc
 from .intrinsics import TensorIntrin
-from .statements import Buffer, IRBuilder, as_statement, call_extern, call_intrin, call_pure_extern, decl_buffer
+from .statements import Buffer, IRBuilder, call_extern, call_intrin, call_pure_extern, decl_buffer
 from .statements import sequence as stmt_seq
 
 IntImm = FloatImm = immediate
 Var = SizeVar = var
-Cast, Select, Min, Max, Evaluate, StringImm, likely = convert, select, minimum, maximum, as_statement, str, as_expr
+Cast, Select, Min, Max, Evaluate, StringImm, likely = convert, select, minimum, maximum, stmt_seq, str, as_expr
 ir_builder = namespace(f"{__name__}.ir_builder", create=IRBuilder, IRBuilder=IRBuilder)
 globals().update(SHARED)
 
