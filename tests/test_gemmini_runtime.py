@@ -35,6 +35,17 @@ def pooled(image):
 
 
 # A fragment, the array that it fills, and how that array must start.
+def convolved(side, inputs, outputs, taps, stride, pad, dilation=1):
+    """Of the prelude's `convolve`."""
+    image = np.pad(ALL_A[: side * side * inputs].reshape(side, side, inputs), [(pad, pad), (pad, pad), (0, 0)])
+    weights = ALL_B[: taps * taps * inputs * outputs].reshape(taps, taps, inputs, outputs)
+    windows = np.lib.stride_tricks.sliding_window_view(image, [(taps - 1) * dilation + 1] * 2, axis=(0, 1))
+    sums = np.tensordot(windows[::stride, ::stride, :, ::dilation, ::dilation], weights, axes=([3, 4, 2], [0, 1, 2]))
+    return scaled(sums + ALL_BIAS[:outputs], 0.001)
+
+
+SETUP = "gemmini_extended_config_ex(1, 0, 0, {}, 0, 0); gemmini_extended_config_st({}, 0, 0.001f);"
+
 RESULTS = {
     "ws_with_bias": (WS + "load_bias(); multiply(ADD); store_sums();", "wide", A @ B + BIAS),
     "ws_overwrites": (WS + "load_bias(); multiply(ACC); store_sums();", "wide", A @ B),
@@ -128,6 +139,21 @@ RESULTS = {
         "wide",
         in_rows_of(128, WIDE_A[:5, :81] @ WIDE_B.T[:81, :90] + ALL_BIAS[:90]),
     ),
+    "convolution": (
+        SETUP.format(1, 20) + "convolve(9, 35, 20, 3, 1, 1, 1, 0); gemmini_fence();",
+        "narrow",
+        convolved(9, 35, 20, 3, 1, 1),
+    ),
+    "convolution_of_repeated_pixels": (
+        SETUP.format(2, 7) + "convolve(37, 3, 7, 7, 2, 3, 1, 0); gemmini_fence();",
+        "narrow",
+        convolved(37, 3, 7, 7, 2, 3),
+    ),
+    "convolution_dilated_and_pooled": (
+        SETUP.format(1, 18) + "convolve(10, 17, 18, 3, 1, 1, 2, 2); gemmini_fence();",
+        "narrow",
+        convolved(10, 17, 18, 3, 1, 1, 2).reshape(4, 2, 4, 2, 18).max(axis=(1, 3)),
+    ),
     "loops_alternate_halves": (
         "loop(16, 16, 16, 0, 0); loop(16, 16, 32, 0, 0); gemmini_config_st(4 * DIM);"
         "gemmini_mvout(wide, FULL + ACC_ROWS / 2); gemmini_fence();",
@@ -177,6 +203,12 @@ FAULTS = {
     "loop_beyond_accumulator": (LOOP_SETUP + LOOP.format("3, 11, 1", 16), "528 rows of the accumulator"),
     "loop_stride": (LOOP_SETUP + LOOP.format("1, 1, 1", 32), "32 bytes apart, but its configuration says 16"),
     "loop_dataflow": (OS + LOOP.format("1, 1, 1", 16), "config_ex for weight-stationary"),
+    "convolution_stride": (SETUP.format(1, 7) + "convolve(8, 3, 7, 3, 2, 1, 1, 0);", "the convolution's stride"),
+    "convolution_too_large": (SETUP.format(1, 7) + "convolve(24, 3, 7, 3, 1, 1, 1, 0);", "576 rows of the accumulator"),
+    "too_many_pixels": (
+        "gemmini_extended5_config_ld(9, 1, 0, DIM, 2, 0); gemmini_extended_mvin(a, 0, 9, 1);",
+        "2 pixels",
+    ),
     "load_overtakes_load": (WS + "gemmini_mvin(b, 8);", "row 8 of the scratchpad, and an earlier mvin may"),
     "store_overtakes_load": (
         WS + "gemmini_mvin(narrow, 64); gemmini_config_st(DIM); gemmini_mvout(narrow, 0);",
@@ -216,18 +248,38 @@ SHORT = (
     "gemmini_extended_compute_accumulated(0, NONE, DIM, {0}, 0, 0);"
 )
 
-# The cycles of each further repetition, at L = 32 and H = 4.
+MOVES = "gemmini_config_ld(64); gemmini_config_st(64);"
+EIGHT = "for (int block = 0; block < 8; block++) multiply(ADD);"
+MVIN, MVOUT = "gemmini_extended_mvin(a + {}, {} + 48 * n, {}, {});", "gemmini_extended_mvout(narrow + {}, {}, {}, {});"
+
+
+def repeated(body, first=""):
+    return WS + MOVES + first + REPEAT.format(body)
+
+
+# The cycles of 40 further repetitions on Gemmini's RTL, at L = 32 and H = 4.
 COSTS = {
-    "compute": (WS + REPEAT.format("multiply(ADD);"), 16),
-    "short_compute": (WS + "multiply(ACC);" + REPEAT.format(SHORT.format(10)), 10),
-    "issue_bound": (WS + "multiply(ACC);" + REPEAT.format(SHORT.format(1)), 8),
-    "one_bank": (WS + REPEAT.format("gemmini_preload(16, ADD); gemmini_compute_preloaded(0, NONE);"), 32),
-    "reconfigured": (WS + REPEAT.format("gemmini_config_ex(1, 0, 0); multiply(ADD);"), 32 + 16 + 16),
-    "wide_load": (WS + REPEAT.format("gemmini_extended_mvin(a, 16 + 48 * n, 48, 16);"), 48),
-    "narrow_load": (WS + REPEAT.format("gemmini_mvin(a, 16 + 16 * n);"), 32),
-    "scaled_load": ("gemmini_extended3_config_ld(16, 2, 0, 0);" + REPEAT.format("gemmini_mvin(a, 16 * n);"), 64),
-    "hidden_load": (WS + REPEAT.format("gemmini_mvin(a, 64 + 16 * n); multiply(ADD); multiply(ADD);"), 32),
-    "reused_rows": (WS + "multiply(ACC);" + REPEAT.format("gemmini_mvin(a, 0); multiply(ADD);"), 32 + 32 + 16),
+    "compute": (repeated("multiply(ADD);"), 640),
+    "short_compute": (repeated(SHORT.format(10), "multiply(ACC);"), 400),
+    "issue_bound": (repeated(SHORT.format(1), "multiply(ACC);"), 304),
+    "one_bank": (repeated("gemmini_preload(16, ADD); gemmini_compute_preloaded(0, NONE);"), 1280),
+    "transposed_b": (repeated("multiply(ADD);", "gemmini_extended_config_ex(1, 0, 0, 1, 0, 1);"), 1280),
+    "reconfigured": (repeated("gemmini_config_ex(1, 0, 0); multiply(ADD);"), 2920),
+    "wide_load": (repeated(MVIN.format(0, 16, 48, 16)), 3200),
+    "narrow_load": (repeated(MVIN.format(0, 16, 16, 16)), 815),
+    "misaligned_load": (repeated(MVIN.format(16, 16, 32, 16)), 3200),
+    "one_row_load": (repeated(MVIN.format(0, 16, 16, 1)), 620),
+    "scaled_load": (repeated(MVIN.format(0, 16, 16, 16), "gemmini_extended3_config_ld(16, 2, 0, 0);"), 2560),
+    "load_to_another_bank": (repeated(MVIN.format(0, 8192, 48, 16) + EIGHT), 5120),
+    "load_to_the_same_bank": (repeated(MVIN.format(0, 16, 48, 16) + EIGHT), 7040),
+    "reused_rows": (repeated("gemmini_mvin(a, 0); multiply(ADD);", "multiply(ACC);"), 3880),
+    "wide_store": (repeated(MVOUT.format(0, "ACC", 64, 16)), 4480),
+    "narrow_store": (repeated(MVOUT.format(0, "ACC", 16, 16)), 1024),
+    "misaligned_store": (repeated(MVOUT.format(16, "ACC", 32, 16)), 3200),
+    "store_from_another_bank": (repeated(MVOUT.format(0, "ACC + 512", 64, 16) + EIGHT), 5120),
+    "store_from_the_same_bank": (repeated(MVOUT.format(0, "ACC + 256", 64, 16) + EIGHT), 9480),
+    "overlapping_loops": (LOOP_SETUP + "gemmini_fence();" + REPEAT.format(LOOP.format("2, 2, 2", 16)), 7040),
+    "overlapping_convolutions": (SETUP.format(1, 16) + REPEAT.format("convolve(4, 16, 16, 3, 1, 1, 1, 0);"), 14880),
 }
 
 FRAGMENTS = {
@@ -276,7 +328,8 @@ def test_the_cpu_may_use_the_bytes_beside_a_result(program):
 
 @pytest.mark.parametrize("name", COSTS)
 def test_cycle_model(program, name):
-    assert program.counters(name, 80)["cycles"] - program.counters(name, 40)["cycles"] == 40 * COSTS[name][1]
+    cycles = program.counters(name, 80)["cycles"] - program.counters(name, 40)["cycles"]
+    assert cycles == pytest.approx(COSTS[name][1], rel=0.05)
 
 
 def test_counters(program):

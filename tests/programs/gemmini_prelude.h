@@ -77,3 +77,16 @@ void loop(int i, int j, int k, int transpose_a, int transpose_b)
                     transpose_b, 1, 0, 1, 0, 0, 0, 0);
     gemmini_fence();
 }
+
+/* narrow = the square image `a`, convolved with `b`, plus `bias`; then max-pooled over squares of side `pool`, if any.
+ */
+void convolve(int side, int inputs, int outputs, int taps, int stride, int pad, int dilation, int pool)
+{
+    int reach = (taps - 1) * dilation, out = (side + 2 * pad - reach - 1) / stride + 1;
+    int far_pad = out * stride + reach - pad - side, pooled = pool ? out / pool : out;
+    int pixels = dilation == 1 && inputs <= DIM ? DIM / inputs : 1;
+    gemmini_loop_conv_ws(1, side, side, inputs, outputs, out, out, pooled, pooled, stride, pad, taps, dilation, pool,
+                         pool, 0, 1, pooled, pooled, outputs, taps, taps, inputs, pad, far_pad, pad, far_pad, 0, 0, 0,
+                         0, out, out, b, narrow, bias, a, 0, !pool, 0, 0, 0, NO_ACTIVATION, 0, 0, 0, 0, pixels, inputs,
+                         outputs, outputs, 0, 0, 0);
+}

@@ -37,7 +37,9 @@ enum GemminiFunct {
     GEMMINI_LOOP_ADDRESSES_DC = 11,
     GEMMINI_LOOP_STRIDES_AB = 12,
     GEMMINI_LOOP_STRIDES_DC = 13,
-    GEMMINI_MVIN3 = 14
+    GEMMINI_MVIN3 = 14,
+    GEMMINI_LOOP_CONV_WS = 15,
+    GEMMINI_LOOP_CONV_SETTINGS = 16 /* the first of six */
 };
 
 enum GemminiConfigKind { GEMMINI_CONFIG_EX, GEMMINI_CONFIG_LD, GEMMINI_CONFIG_ST };
@@ -87,11 +89,13 @@ static inline uint64_t gemmini_scale_field(float scale)
 #define gemmini_config_ex(dataflow, sys_act, sys_shift) \
     gemmini_extended_config_ex(dataflow, sys_act, sys_shift, 1, 0, 0)
 
-#define gemmini_extended4_config_ld(stride, scale, shrunk, block_mvin_stride, id)                    \
-    gemmini_issue(GEMMINI_CONFIG,                                                                    \
-                  GEMMINI_CONFIG_LD | GEMMINI_AT(shrunk, 2) | GEMMINI_AT(id, 3) | GEMMINI_AT(1, 8) | \
-                      GEMMINI_AT(block_mvin_stride, 16) | gemmini_scale_field(scale),                \
+#define gemmini_extended5_config_ld(stride, scale, shrunk, block_mvin_stride, pixel_repeats, id)                 \
+    gemmini_issue(GEMMINI_CONFIG,                                                                                \
+                  GEMMINI_CONFIG_LD | GEMMINI_AT(shrunk, 2) | GEMMINI_AT(id, 3) | GEMMINI_AT(pixel_repeats, 8) | \
+                      GEMMINI_AT(block_mvin_stride, 16) | gemmini_scale_field(scale),                            \
                   stride)
+#define gemmini_extended4_config_ld(stride, scale, shrunk, block_mvin_stride, id) \
+    gemmini_extended5_config_ld(stride, scale, shrunk, block_mvin_stride, 1, id)
 #define gemmini_extended3_config_ld(stride, scale, shrunk, id) \
     gemmini_extended4_config_ld(stride, scale, shrunk, DIM, id)
 #define gemmini_config_ld(stride) gemmini_extended3_config_ld(stride, MVIN_SCALE_IDENTITY, 0, 0)
@@ -139,6 +143,38 @@ static inline uint64_t gemmini_scale_field(float scale)
                       GEMMINI_AT(ex_accumulate, 0) | GEMMINI_AT(full_C, 1) | GEMMINI_AT(low_D, 2) |                    \
                           GEMMINI_AT(act, 8) | GEMMINI_AT(b_spad_id, 16) | GEMMINI_AT(a_spad_id, 18),                  \
                       GEMMINI_AT(A_transpose, 0) | GEMMINI_AT(B_transpose, 1) | GEMMINI_AT(is_resadd, 2));             \
+    } while (0)
+
+#define GEMMINI_QUARTERS(a, b, c, d) (GEMMINI_AT(a, 0) | GEMMINI_AT(b, 16) | GEMMINI_AT(c, 32) | GEMMINI_AT(d, 48))
+#define gemmini_loop_conv_ws(batch_size, in_row_dim, in_col_dim, in_channels, out_channels, out_row_dim, out_col_dim,  \
+                             pool_out_row_dim, pool_out_col_dim, stride, padding, kernel_dim, kernel_dilation,         \
+                             pool_size, pool_stride, pool_padding, batches, porows, pocols, pochs, krows, kcols, kchs, \
+                             lpad, rpad, upad, dpad, plpad, prpad, pupad, pdpad, orows, ocols, weights, output, bias,  \
+                             input, no_bias, no_pool, downsample, wrot180, input_dilated, activation,                  \
+                             trans_output_1203, trans_weight_1203, trans_weight_0132, trans_input_3120,                \
+                             max_pixels_per_row, in_stride, weight_stride, out_stride, dw, a_spad_id, b_spad_id)       \
+    do {                                                                                                               \
+        gemmini_issue(GEMMINI_LOOP_CONV_SETTINGS, GEMMINI_QUARTERS(batch_size, in_row_dim, in_channels, out_channels), \
+                      GEMMINI_QUARTERS(out_row_dim, pool_out_row_dim, out_col_dim, stride) | GEMMINI_AT(padding, 56)); \
+        gemmini_issue(GEMMINI_LOOP_CONV_SETTINGS + 1,                                                                  \
+                      GEMMINI_QUARTERS(pool_padding, pool_size, pool_out_col_dim, kernel_dim) |                        \
+                          GEMMINI_AT(pool_stride, 8),                                                                  \
+                      GEMMINI_QUARTERS(pochs, pocols, porows, batches));                                               \
+        gemmini_issue(GEMMINI_LOOP_CONV_SETTINGS + 2, GEMMINI_QUARTERS(lpad, kchs, kcols, krows),                      \
+                      GEMMINI_QUARTERS(in_col_dim, plpad, upad, rpad) | GEMMINI_AT(dpad, 24));                         \
+        gemmini_issue(GEMMINI_LOOP_CONV_SETTINGS + 3,                                                                  \
+                      GEMMINI_QUARTERS(kernel_dilation, 0, prpad, orows) | GEMMINI_AT(pdpad, 10) |                     \
+                          GEMMINI_AT(pupad, 21),                                                                       \
+                      GEMMINI_QUARTERS(ocols, out_stride, weight_stride, in_stride));                                  \
+        gemmini_issue(GEMMINI_LOOP_CONV_SETTINGS + 4, GEMMINI_MEMORY(weights), GEMMINI_MEMORY(output));                \
+        gemmini_issue(GEMMINI_LOOP_CONV_SETTINGS + 5, GEMMINI_MEMORY(bias), GEMMINI_MEMORY(input));                    \
+        gemmini_issue(GEMMINI_LOOP_CONV_WS,                                                                            \
+                      GEMMINI_AT(no_bias, 0) | GEMMINI_AT(wrot180, 1) | GEMMINI_AT(trans_output_1203, 2) |             \
+                          GEMMINI_AT(trans_weight_1203, 3) | GEMMINI_AT(trans_weight_0132, 4) |                        \
+                          GEMMINI_AT(trans_input_3120, 5) | GEMMINI_AT(dw, 6) | GEMMINI_AT(max_pixels_per_row, 8) |    \
+                          GEMMINI_AT(b_spad_id, 16) | GEMMINI_AT(a_spad_id, 18),                                       \
+                      GEMMINI_AT(no_pool, 0) | GEMMINI_AT(downsample, 1) | GEMMINI_AT(input_dilated, 2) |              \
+                          GEMMINI_AT(activation, 3));                                                                  \
     } while (0)
 
 #endif

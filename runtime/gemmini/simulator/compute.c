@@ -3,8 +3,6 @@
 
 #include <inttypes.h>
 
-enum { SHORTEST_COMPUTE_CYCLES = 4 };
-
 /* Operands are widened, and zero-filled to the array's size. */
 typedef struct Operand {
     int16_t at[DIM][DIM];
@@ -19,6 +17,11 @@ static Operand weights;
 static Sums running_sums;
 static enum { HOLDS_NOTHING, HOLDS_WEIGHTS, HOLDS_SUMS } array_state;
 
+static bool takes_whole_passes(const ExecuteConfig *config)
+{
+    return !config->weight_stationary || config->transpose_a || config->transpose_b;
+}
+
 void gemmini_run_preload(uint64_t held, uint64_t destination)
 {
     if (!gemmini_machine.execute.set)
@@ -28,7 +31,17 @@ void gemmini_run_preload(uint64_t held, uint64_t destination)
     gemmini_machine.awaits_compute = true;
     preloaded = gemmini_decode_tile(held);
     result = gemmini_decode_tile(destination);
-    gemmini_time_preload();
+
+    const ExecuteConfig *config = &gemmini_machine.execute;
+    bool transposed = config->weight_stationary && config->transpose_b;
+    gemmini_time_work(&(Work){.kind = WORK_PRELOAD,
+                              .unit = UNIT_EXECUTE,
+                              .spans = {span_of(preloaded, transposed ? preloaded.cols : preloaded.rows, false),
+                                        span_of(result, smaller(result.rows, DIM) * config->c_stride, true)},
+                              .rows = result.rows,
+                              .add = result.add,
+                              .whole = takes_whole_passes(config),
+                              .transposed = transposed});
 }
 
 static void read_operand(const char *name, Tile tile, int step, bool transposed, Operand *operand, Footprint *footprint)
@@ -115,15 +128,6 @@ static void write_result(const Sums *sums, Footprint *footprint)
     }
 }
 
-static int streaming_cycles(Tile a)
-{
-    const ExecuteConfig *config = &gemmini_machine.execute;
-    if (!config->weight_stationary || config->transpose_a || config->transpose_b || a.garbage)
-        return DIM;
-    int rows = !result.garbage && result.rows > a.rows ? result.rows : a.rows;
-    return rows < SHORTEST_COMPUTE_CYCLES ? SHORTEST_COMPUTE_CYCLES : rows;
-}
-
 static void check_compute(bool latch, Tile a)
 {
     bool weight_stationary = gemmini_machine.execute.weight_stationary;
@@ -145,22 +149,29 @@ void gemmini_run_compute(bool latch, uint64_t a_operand, uint64_t streamed_opera
     gemmini_machine.awaits_compute = false;
     array_state = config->weight_stationary ? HOLDS_WEIGHTS : HOLDS_SUMS;
 
-    Footprint latched = {0}, streamed = {0};
+    Footprint footprint = {0};
     Operand a;
-    read_operand("A", a_tile, config->a_stride, config->transpose_a, &a, &streamed);
+    read_operand("A", a_tile, config->a_stride, config->transpose_a, &a, &footprint);
     if (config->weight_stationary) {
         if (latch)
-            read_operand("B", preloaded, 1, config->transpose_b, &weights, &latched);
-        read_addend(streamed_tile, &running_sums, &streamed);
+            read_operand("B", preloaded, 1, config->transpose_b, &weights, &footprint);
+        read_addend(streamed_tile, &running_sums, &footprint);
     } else {
         if (latch)
-            read_addend(preloaded, &running_sums, &latched);
-        read_operand("B", streamed_tile, 1, config->transpose_b, &weights, &streamed);
+            read_addend(preloaded, &running_sums, &footprint);
+        read_operand("B", streamed_tile, 1, config->transpose_b, &weights, &footprint);
     }
     multiply_add(&running_sums, &a, &weights, a_tile);
     if (!result.garbage)
-        write_result(&running_sums, &streamed);
+        write_result(&running_sums, &footprint);
 
-    gemmini_time_compute(latch ? &latched : NULL, &streamed, streaming_cycles(a_tile));
+    gemmini_order(UNIT_EXECUTE, &footprint);
+    int a_rows = config->transpose_a ? a_tile.cols : a_tile.rows;
+    gemmini_time_work(&(Work){.kind = WORK_COMPUTE,
+                              .unit = UNIT_EXECUTE,
+                              .spans = {span_of(a_tile, smaller(a_rows, DIM) * config->a_stride, false),
+                                        span_of(streamed_tile, streamed_tile.rows, false)},
+                              .rows = a_tile.garbage ? 0 : a_rows,
+                              .whole = takes_whole_passes(config)});
     gemmini_counters[COUNT_MACS].value += a_tile.garbage ? 0 : (uint64_t)a_tile.rows * DIM * DIM;
 }

@@ -104,11 +104,10 @@ static void configure_load(uint64_t rs1, uint64_t rs2)
     int slot = field(rs1, 3, 2);
     if (slot > 2)
         gemmini_fault("config_ld names slot 3, but there are only 0, 1 and 2");
-    if (field(rs1, 8, 8) > 1)
-        gemmini_fault("pixel repeats are not simulated");
     gemmini_machine.load[slot] = (LoadConfig){.set = true,
                                               .shrunk = field(rs1, 2, 1),
                                               .block_stride = field(rs1, 16, 16),
+                                              .pixel_repeats = field(rs1, 8, 8) ? field(rs1, 8, 8) : 1,
                                               .scale = decode_scale(rs1),
                                               .stride_bytes = rs2};
 #ifndef HAS_MVIN_SCALE
@@ -170,6 +169,7 @@ static const char *funct_name(unsigned funct)
         [GEMMINI_COMPUTE_ACCUMULATED] = "compute_accumulated",
         [GEMMINI_FLUSH] = "flush",
         [GEMMINI_LOOP_WS] = "loop_ws",
+        [GEMMINI_LOOP_CONV_WS] = "loop_conv_ws",
     };
     return funct < sizeof names / sizeof *names ? names[funct] : NULL;
 }
@@ -186,7 +186,6 @@ void gemmini_issue(unsigned funct, uint64_t rs1, uint64_t rs2)
     if (gemmini_counters[COUNT_COMMANDS].value++ == 0)
         power_on();
     gemmini_machine.doing = funct_name(funct);
-    gemmini_time_issue();
     switch (funct) {
     case GEMMINI_CONFIG: configure(rs1, rs2); break;
     case GEMMINI_MVIN: gemmini_run_mvin(0, rs1, rs2); break;
@@ -196,14 +195,10 @@ void gemmini_issue(unsigned funct, uint64_t rs1, uint64_t rs2)
     case GEMMINI_PRELOAD: gemmini_run_preload(rs1, rs2); break;
     case GEMMINI_COMPUTE_PRELOADED: gemmini_run_compute(true, rs1, rs2); break;
     case GEMMINI_COMPUTE_ACCUMULATED: gemmini_run_compute(false, rs1, rs2); break;
-    case GEMMINI_FLUSH: break;
+    case GEMMINI_FLUSH: gemmini_time_work(&(Work){.kind = WORK_FLUSH}); break;
     case GEMMINI_LOOP_WS: gemmini_run_loop(rs1, rs2); break;
-    case GEMMINI_LOOP_BOUNDS:
-    case GEMMINI_LOOP_ADDRESSES_AB:
-    case GEMMINI_LOOP_ADDRESSES_DC:
-    case GEMMINI_LOOP_STRIDES_AB:
-    case GEMMINI_LOOP_STRIDES_DC: gemmini_set_loop(funct, rs1, rs2); break;
-    default: gemmini_fault("funct %u is not simulated", funct);
+    case GEMMINI_LOOP_CONV_WS: gemmini_run_convolution(rs1, rs2); break;
+    default: gemmini_set_loop(funct, rs1, rs2);
     }
     gemmini_machine.doing = NULL;
     gemmini_counters[COUNT_CYCLES].value = gemmini_time_now();
@@ -217,6 +212,7 @@ void gemmini_fence(void)
     if (gemmini_machine.awaits_compute)
         gemmini_fault("a fence comes between a preload and its compute");
     gemmini_memory_fence();
+    gemmini_order_fence();
     gemmini_counters[COUNT_CYCLES].value = gemmini_time_fence();
     gemmini_counters[COUNT_FENCES].value++;
     has_unfenced_work = false;

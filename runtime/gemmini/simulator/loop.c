@@ -1,10 +1,13 @@
-/* loop_ws, as the moves and computes that it stands for: the bias, then k, j and i, with each move as wide as it can be
- * and just before its first use. Successive loops take turns in the memories' halves, as they do in hardware. */
+/* loop_ws, as the moves and computes that it stands for: the bias, then k, j and i, with each move as wide as it can
+ * be. Successive loops of a kind take turns in the memories' halves, as they do in hardware. */
 #include "machine.h"
 
 #include <inttypes.h>
 
-enum { SETTING_COUNT = GEMMINI_LOOP_STRIDES_DC - GEMMINI_LOOP_BOUNDS + 1 };
+enum {
+    SETTING_COUNT = GEMMINI_LOOP_STRIDES_DC - GEMMINI_LOOP_BOUNDS + 1,
+    FUNCT_COUNT = GEMMINI_LOOP_CONV_SETTINGS + 6
+};
 enum { HALF_SCRATCHPAD = SCRATCHPAD_ROWS / 2, HALF_ACCUMULATOR = ACC_ROWS / 2 };
 
 typedef struct Axis {
@@ -17,6 +20,7 @@ typedef struct Matrix {
     Axis down, across;
     bool transposed, wide;
     uint32_t local;
+    int next_k, next_other; /* of A or B: the first block that has not been loaded */
 } Matrix;
 
 typedef struct Loop {
@@ -25,18 +29,54 @@ typedef struct Loop {
     bool accumulate;
 } Loop;
 
-static struct {
-    bool set;
-    uint64_t rs1, rs2;
-} settings[SETTING_COUNT];
-
-static int scratchpad_half, accumulator_half;
+static LoopSetting all_settings[FUNCT_COUNT];
+static const LoopSetting *const settings = &all_settings[GEMMINI_LOOP_BOUNDS];
 
 void gemmini_set_loop(unsigned funct, uint64_t rs1, uint64_t rs2)
 {
-    settings[funct - GEMMINI_LOOP_BOUNDS].set = true;
-    settings[funct - GEMMINI_LOOP_BOUNDS].rs1 = rs1;
-    settings[funct - GEMMINI_LOOP_BOUNDS].rs2 = rs2;
+    if (funct >= FUNCT_COUNT)
+        gemmini_fault("funct %u is not simulated", funct);
+    all_settings[funct] = (LoopSetting){true, rs1, rs2};
+    gemmini_time_work(&(Work){.kind = WORK_LOOP_SETTING});
+}
+
+const LoopSetting *gemmini_take_loop_settings(unsigned first_funct, unsigned count)
+{
+    for (unsigned funct = first_funct; funct < first_funct + count; funct++) {
+        if (!all_settings[funct].set)
+            gemmini_fault("funct %u, one of its settings, has not come first", funct);
+        all_settings[funct].set = false;
+    }
+    return &all_settings[first_funct];
+}
+
+static void check_fit(const char *memory, double rows, int rows_there)
+{
+    if (rows > rows_there)
+        gemmini_fault("the tile needs %.0f rows of the %s, and half of it has %d", rows, memory, rows_there);
+}
+
+void gemmini_check_loop_fits(double scratchpad_rows, double accumulator_rows)
+{
+    check_fit("scratchpad", scratchpad_rows, HALF_SCRATCHPAD);
+    check_fit("accumulator", accumulator_rows, HALF_ACCUMULATOR);
+}
+
+static int chosen_half(const Halves *halves, int id)
+{
+    if (id > 2)
+        gemmini_fault("a spad_id is 3, but can be 0, 1 or 2");
+    return id ? id - 1 : halves->scratchpad;
+}
+
+LoopRows gemmini_place_loop(Halves *halves, uint64_t rs1, bool stores)
+{
+    LoopRows rows = {(uint32_t)(chosen_half(halves, field(rs1, 18, 2)) * HALF_SCRATCHPAD),
+                     (uint32_t)((chosen_half(halves, field(rs1, 16, 2)) + 1) * HALF_SCRATCHPAD),
+                     LOCAL_ACCUMULATOR | (uint32_t)(halves->accumulator * HALF_ACCUMULATOR)};
+    halves->scratchpad ^= 1;
+    halves->accumulator ^= stores;
+    return rows;
 }
 
 static Axis decode_axis(char name, int bit)
@@ -61,41 +101,22 @@ static Matrix decode_matrix(int index, Axis rows, Axis cols, bool transposed, bo
                     .local = local};
 }
 
-static int chosen_half(int id)
-{
-    if (id > 2)
-        gemmini_fault("a spad_id is 3, but can be 0, 1 or 2");
-    return id ? id - 1 : scratchpad_half;
-}
-
-static void check_fit(const char *memory, int64_t blocks, int rows_there)
-{
-    if (blocks * DIM > rows_there)
-        gemmini_fault("the tile needs %" PRId64 " rows of the %s, and half of it has %d", blocks * DIM, memory,
-                      rows_there);
-}
-
 static Loop decode_loop(uint64_t rs1, uint64_t rs2)
 {
-    for (int setting = 0; setting < SETTING_COUNT; setting++) {
-        if (!settings[setting].set)
-            gemmini_fault("funct %d, one of its settings, has not come first", GEMMINI_LOOP_BOUNDS + setting);
-        settings[setting].set = false;
-    }
+    static Halves halves;
+    gemmini_take_loop_settings(GEMMINI_LOOP_BOUNDS, SETTING_COUNT);
     if (field(rs1, 8, 3) > RELU || field(rs2, 2, 1))
         gemmini_fault("normalisations and is_resadd are not simulated");
     Axis i = decode_axis('I', 0), j = decode_axis('J', 16), k = decode_axis('K', 32);
-    check_fit("scratchpad", (int64_t)k.blocks * (i.blocks + j.blocks), HALF_SCRATCHPAD);
-    check_fit("accumulator", (int64_t)i.blocks * j.blocks, HALF_ACCUMULATOR);
+    gemmini_check_loop_fits((double)k.blocks * (i.blocks + j.blocks) * DIM, (double)i.blocks * j.blocks * DIM);
 
-    uint32_t a_row = (uint32_t)(chosen_half(field(rs1, 18, 2)) * HALF_SCRATCHPAD);
-    uint32_t b_row = (uint32_t)((chosen_half(field(rs1, 16, 2)) + 1) * HALF_SCRATCHPAD - k.blocks * j.blocks * DIM);
-    uint32_t sums = LOCAL_ACCUMULATOR | (uint32_t)(accumulator_half * HALF_ACCUMULATOR);
+    LoopRows rows = gemmini_place_loop(&halves, rs1, all_settings[GEMMINI_LOOP_ADDRESSES_DC].rs2 != 0);
+    uint32_t b_row = rows.b_end - (uint32_t)(k.blocks * j.blocks * DIM), sums = rows.sums;
     bool full_c = field(rs1, 1, 1);
     return (Loop){.i = i,
                   .j = j,
                   .k = k,
-                  .a = decode_matrix(0, i, k, field(rs2, 0, 1), false, a_row),
+                  .a = decode_matrix(0, i, k, field(rs2, 0, 1), false, rows.a),
                   .b = decode_matrix(1, k, j, field(rs2, 1, 1), false, b_row),
                   .d = decode_matrix(2, i, j, false, !field(rs1, 2, 1), sums),
                   .c = decode_matrix(3, i, j, false, full_c, sums | (full_c ? LOCAL_FULL_WIDTH : 0)),
@@ -161,19 +182,49 @@ static uint64_t moved_tile(const Matrix *matrix, int down, int across, int block
                         extent(matrix->down, down, 1));
 }
 
-/* Loads the group of blocks that starts at this one, if one does. */
-static void load_group(int slot, const Matrix *matrix, int row, int col)
+static void load_bias(const Matrix *d)
 {
-    int down = matrix->transposed ? col : row, across = matrix->transposed ? row : col;
-    int blocks = matrix->wide ? WIDEST_FULL_MOVE_BLOCKS : WIDEST_MOVE_BLOCKS;
-    if (matrix->address && across % blocks == 0)
-        gemmini_run_mvin(slot, memory_block(matrix, down, across), moved_tile(matrix, down, across, blocks));
+    int blocks = d->wide ? WIDEST_FULL_MOVE_BLOCKS : WIDEST_MOVE_BLOCKS;
+    gemmini_time_stream(STREAM_BIAS);
+    for (int j = 0; d->address && j < d->across.blocks; j += blocks)
+        for (int i = 0; i < d->down.blocks; i++)
+            gemmini_run_mvin(2, memory_block(d, i, j), moved_tile(d, i, j, blocks));
+}
+
+static bool k_is_across(const Loop *loop, const Matrix *matrix)
+{
+    return (matrix == &loop->a) != matrix->transposed;
+}
+
+static bool is_loaded(const Loop *loop, const Matrix *matrix, int other, int k)
+{
+    int next_ks = k_is_across(loop, matrix) ? WIDEST_MOVE_BLOCKS : 1;
+    return !matrix->address || k < matrix->next_k || (k < matrix->next_k + next_ks && other < matrix->next_other);
+}
+
+/* B goes first, and then whichever is behind in k. */
+static void load_next(Loop *loop)
+{
+    const Matrix *a = &loop->a, *b = &loop->b;
+    bool a_is_done = !a->address || a->next_k >= loop->k.blocks, b_is_done = !b->address || b->next_k >= loop->k.blocks;
+    int slot = a_is_done || (!b_is_done && (a->next_k > b->next_k || (!b->next_k && !b->next_other)));
+    Matrix *matrix = slot ? &loop->b : &loop->a;
+    bool k_across = k_is_across(loop, matrix);
+    int down = k_across ? matrix->next_other : matrix->next_k, across = k_across ? matrix->next_k : matrix->next_other;
+    gemmini_time_stream(STREAM_WEIGHTS);
+    gemmini_run_mvin(slot, memory_block(matrix, down, across), moved_tile(matrix, down, across, WIDEST_MOVE_BLOCKS));
+    matrix->next_other += k_across ? 1 : WIDEST_MOVE_BLOCKS;
+    if (matrix->next_other >= (slot ? loop->j : loop->i).blocks) {
+        matrix->next_other = 0;
+        matrix->next_k += k_across ? WIDEST_MOVE_BLOCKS : 1;
+    }
 }
 
 /* Stores the group of blocks that ends at this one, if one does. */
 static void store_group(const Matrix *matrix, int i, int j)
 {
     int blocks = matrix->wide ? 1 : WIDEST_MOVE_BLOCKS, first = j - j % blocks;
+    gemmini_time_stream(STREAM_STORE);
     if (matrix->address && j == smaller(first + blocks, matrix->across.blocks) - 1)
         gemmini_run_mvout(memory_block(matrix, i, first), moved_tile(matrix, i, first, blocks));
 }
@@ -184,6 +235,7 @@ static void multiply_blocks(const Loop *loop, int i, int j, int k)
     uint32_t a = loop->a.transposed ? local_block(&loop->a, k, i) : local_block(&loop->a, i, k);
     uint32_t b = loop->b.transposed ? local_block(&loop->b, j, k) : local_block(&loop->b, k, j);
     uint32_t c = local_block(&loop->d, i, j) | (loop->accumulate || k > 0 ? LOCAL_ADD : 0);
+    gemmini_time_stream(STREAM_EXECUTE);
     gemmini_run_preload(GEMMINI_TILE(i == 0 ? b : GARBAGE_ADDR, cols, depth), GEMMINI_TILE(c, cols, rows));
     gemmini_run_compute(i == 0, GEMMINI_TILE(a, depth, rows), GEMMINI_TILE(GARBAGE_ADDR, DIM, DIM));
 }
@@ -192,21 +244,17 @@ void gemmini_run_loop(uint64_t rs1, uint64_t rs2)
 {
     Loop loop = decode_loop(rs1, rs2);
     check_configuration(&loop);
-    for (int j = 0; j < loop.j.blocks; j++)
-        for (int i = 0; i < loop.i.blocks; i++)
-            load_group(2, &loop.d, i, j);
+    load_bias(&loop.d);
     for (int k = 0; k < loop.k.blocks; k++) {
         for (int j = 0; j < loop.j.blocks; j++) {
-            load_group(1, &loop.b, k, j);
             for (int i = 0; i < loop.i.blocks; i++) {
-                if (j == 0)
-                    load_group(0, &loop.a, i, k);
+                while (!is_loaded(&loop, &loop.a, i, k) || !is_loaded(&loop, &loop.b, j, k))
+                    load_next(&loop);
                 multiply_blocks(&loop, i, j, k);
                 if (k == loop.k.blocks - 1)
                     store_group(&loop.c, i, j);
             }
         }
     }
-    scratchpad_half ^= 1;
-    accumulator_half ^= loop.c.address != 0;
+    gemmini_time_loop(false);
 }

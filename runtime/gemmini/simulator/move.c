@@ -3,8 +3,6 @@
 
 #include <math.h>
 
-enum { CYCLES_TO_SCALE_A_ROW = 4 };
-
 static int block_count(Tile tile)
 {
     return (tile.cols + DIM - 1) / DIM;
@@ -62,6 +60,41 @@ static void place_row(Tile tile, int row, int block_stride, const MovedRow *data
     }
 }
 
+/* A pixel also goes to the rows before its own, each time further along, so that a row holds several in a line. */
+static void repeat_pixel(int row, int cols, int repeats, const MovedRow *data)
+{
+    int lowest = row < SCRATCHPAD_ROWS / 2 ? 0 : SCRATCHPAD_ROWS / 2;
+    for (int back = 1; back < repeats && row - back >= lowest; back++)
+        memcpy(gemmini_machine.scratchpad[row - back] + back * cols, data->narrow, (size_t)cols);
+}
+
+static Work move_of(Unit unit, Tile tile, int block_stride, uint64_t address, uint64_t stride, int row_bytes)
+{
+    return (Work){.kind = WORK_MOVE,
+                  .unit = unit,
+                  .spans = {span_of(tile, (block_count(tile) - 1) * block_stride + tile.rows, unit == UNIT_LOAD)},
+                  .address = address,
+                  .stride = stride,
+                  .rows = tile.rows,
+                  .row_bytes = row_bytes,
+                  .blocks = block_count(tile)};
+}
+
+/* With a stride of 0, one row is read, and written many times. */
+static void time_mvin(const LoadConfig *config, Tile tile, uint64_t address, int row_bytes, bool wide)
+{
+    Work work = move_of(UNIT_LOAD, tile, config->block_stride, address, config->stride_bytes, row_bytes);
+    work.add = tile.add;
+    work.wide = wide;
+    work.scaled = !wide && config->scale != 1;
+    work.repeats = config->pixel_repeats;
+    if (address && !config->stride_bytes) {
+        work.repeats *= work.rows;
+        work.rows = 1;
+    }
+    gemmini_time_work(&work);
+}
+
 void gemmini_run_mvin(int slot, uint64_t address, uint64_t operand)
 {
     const LoadConfig *config = &gemmini_machine.load[slot];
@@ -73,11 +106,15 @@ void gemmini_run_mvin(int slot, uint64_t address, uint64_t operand)
     gemmini_check_size("the tile", tile, DIM * (wide ? WIDEST_FULL_MOVE_BLOCKS : WIDEST_MOVE_BLOCKS));
     if (tile.cols > DIM && config->block_stride < tile.rows)
         gemmini_fault("blocks of %d rows overlap at a block stride of %d", tile.rows, config->block_stride);
+    if (config->pixel_repeats > 1 && (tile.in_accumulator || config->pixel_repeats * tile.cols > DIM))
+        gemmini_fault("%d pixels of %d columns are no row of the scratchpad", config->pixel_repeats, tile.cols);
 
     int row_bytes = address ? tile.cols * (int)(wide ? sizeof(acc_t) : sizeof(elem_t)) : 0;
-    int least_cycles = tile.rows * block_count(tile) * (scaled ? CYCLES_TO_SCALE_A_ROW : !address);
     Footprint footprint = blocks_of(tile, config->block_stride, true);
-    uint64_t load = gemmini_time_move(UNIT_LOAD, &footprint, tile.rows, row_bytes, least_cycles);
+    if (!gemmini_machine.loads_in_order)
+        gemmini_check_earlier_loads(&footprint);
+    uint64_t load = gemmini_order(UNIT_LOAD, &footprint);
+    time_mvin(config, tile, address, row_bytes, wide);
     gemmini_counters[tile.in_accumulator ? COUNT_ACCUMULATOR_LOAD_BYTES : COUNT_SCRATCHPAD_LOAD_BYTES].value +=
         (uint64_t)(tile.rows * row_bytes);
 
@@ -87,6 +124,7 @@ void gemmini_run_mvin(int slot, uint64_t address, uint64_t operand)
         for (int col = 0; scaled && col < tile.cols; col++)
             data.narrow[col] = scale_to_int8(data.narrow[col], config->scale);
         place_row(tile, tile.row + row, config->block_stride, &data, wide);
+        repeat_pixel(tile.row + row, tile.cols, config->pixel_repeats, &data);
     }
 }
 
@@ -126,8 +164,13 @@ static void move_out_pooled(uint64_t address, Tile tile)
     tile.rows = config->image_rows * config->image_cols;
 
     Footprint footprint = blocks_of(tile, DIM, false);
-    int rows_read = pixels * config->pool_size * config->pool_size;
-    uint64_t after_load = gemmini_time_move(UNIT_STORE, &footprint, pixels, tile.cols, rows_read);
+    uint64_t after_load = gemmini_order(UNIT_STORE, &footprint);
+    Work work = move_of(UNIT_STORE, tile, DIM, address, config->stride_bytes, tile.cols);
+    work.rows = pixels;
+    work.blocks = config->pool_size * config->pool_size;
+    if (tile.in_accumulator) /* the station does not work out the image's size, and takes the rest of its bank */
+        work.spans[0].rows = ACC_ROWS / 2 - tile.row % (ACC_ROWS / 2);
+    gemmini_time_work(&work);
     gemmini_counters[COUNT_STORE_BYTES].value += (uint64_t)(pixels * tile.cols);
     for (int pixel = 0; pixel < pixels; pixel++) {
         int y = pixel / config->pooled_cols, x = pixel % config->pooled_cols;
@@ -144,7 +187,9 @@ static void move_out(uint64_t address, Tile tile)
     gemmini_check_size("the tile", tile, tile.full_width ? DIM : DIM * WIDEST_MOVE_BLOCKS);
     int row_bytes = tile.cols * (int)(tile.full_width ? sizeof(acc_t) : sizeof(elem_t));
     Footprint footprint = blocks_of(tile, DIM, false);
-    uint64_t after_load = gemmini_time_move(UNIT_STORE, &footprint, tile.rows, row_bytes, 0);
+    uint64_t after_load = gemmini_order(UNIT_STORE, &footprint);
+    Work work = move_of(UNIT_STORE, tile, DIM, address, gemmini_machine.store.stride_bytes, row_bytes);
+    gemmini_time_work(&work);
     gemmini_counters[COUNT_STORE_BYTES].value += (uint64_t)(tile.rows * row_bytes);
     for (int row = 0; row < tile.rows; row++) {
         MovedRow data;

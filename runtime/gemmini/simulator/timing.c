@@ -1,138 +1,267 @@
-/* The cycle model. Load, execute and store each have a clock and run in order. An instruction starts at the latest of
- * its issue, its unit being free, and the end of earlier conflicting accesses to its local rows. Issue stalls while the
- * unit's reservation entries are full.
- *
- * The same conflicts say which loads the hardware is sure to finish before a store, so that is traced here too. */
-#include "machine.h"
+/* The way from the CPU to the units. Commands pass in order to three reservation stations, so a full station holds up
+ * the commands for the others. An entry goes to its unit when earlier entries of the other two, whose ranges of rows
+ * conflict with its own, have completed. Two hardware loops run at a time, and pass over a station that is full. */
+#include "timing.h"
 
-enum { BUS_BYTES = 16, REQUESTS_IN_FLIGHT = 16, ARRAY_DEPTH = 2 * DIM, MOST_ENTRIES = 16 };
+enum { COMMANDS = 6, COMMAND_CYCLES = 3, DISPATCHED = 2, ENTRIES = 28, RING = 16 };
+enum { RUNNING_LOOPS = 2, LOOPS = 4 }; /* a third may be among the commands while a fourth is put together */
 
-static const int reservation_entries[UNIT_KINDS] = {[UNIT_LOAD] = 8, [UNIT_EXECUTE] = 16, [UNIT_STORE] = 4};
+static const struct {
+    uint32_t entries; /* as a set */
+    unsigned queue_length;
+} stations[UNIT_KINDS] = {[UNIT_LOAD] = {0xff, 8}, [UNIT_EXECUTE] = {0xffff00, 10}, [UNIT_STORE] = {0xf000000, 2}};
 
-typedef struct Moment {
-    uint64_t cycle;
-    uint64_t load; /* the last mvin that comes before it, however long anything takes */
-} Moment;
+typedef struct WorkQueue {
+    Work works[RING];
+    unsigned head, tail;
+} WorkQueue;
 
-typedef struct RowHistory {
-    Moment read[UNIT_KINDS], written[UNIT_KINDS];
-} RowHistory;
+typedef struct Entry {
+    Work work;
+    uint32_t waits_for;
+} Entry;
 
-typedef struct UnitState {
-    Moment free;
-    uint64_t done[MOST_ENTRIES]; /* a ring: when each reservation entry is given back */
-    int oldest;
-} UnitState;
+typedef struct StreamWork {
+    Work *works;
+    int count, room, sent;
+} StreamWork;
+
+typedef struct Loop {
+    StreamWork streams[STREAM_KINDS];
+    bool is_convolution;
+} Loop;
 
 void (*tenon_simulator_on_work)(int queue, uint64_t start, uint64_t end);
 const TenonCpu *tenon_simulator_cpu;
+uint64_t gemmini_cycle;
 
-static RowHistory scratchpad_history[SCRATCHPAD_ROWS], accumulator_history[ACC_ROWS];
-static UnitState units[UNIT_KINDS];
-static uint64_t cpu_cycle, all_done, last_fenced_load;
+static uint64_t cpu_cycle;
+static WorkQueue commands, dispatched;
+static Entry entries[ENTRIES];
+static uint32_t taken;
 
-/* A preload can overlap the compute before it. */
 static struct {
-    uint64_t preload_issue, compute_start, empty;
-    int preload_entry;
-    uint64_t compute_banks;
-} array;
+    int waiting[RING]; /* its entries, in order */
+    unsigned head, tail;
+    WorkQueue issued;
+    int promised; /* entries that are taken, or that dispatched commands will take */
+} units[UNIT_KINDS];
 
-static uint64_t later(uint64_t a, uint64_t b)
+static Loop loops[LOOPS];
+static unsigned loops_made, loops_started, loops_ended;
+static StreamWork *open_stream;
+
+static unsigned length(const WorkQueue *queue)
 {
-    return a > b ? a : b;
+    return queue->tail - queue->head;
 }
 
-static void follow(Moment *moment, Moment earlier)
+static void push(WorkQueue *queue, const Work *work, int cycles)
 {
-    moment->cycle = later(moment->cycle, earlier.cycle);
-    moment->load = later(moment->load, earlier.load);
+    Work *last = &queue->works[queue->tail++ % RING];
+    *last = *work;
+    last->ready = gemmini_cycle + (uint64_t)cycles;
 }
 
-void gemmini_add_rows(Footprint *footprint, Tile tile, Rows rows)
+static Work *ready_work(WorkQueue *queue, unsigned ahead)
 {
-    rows.in_accumulator = tile.in_accumulator;
-    rows.first += tile.row;
-    int last = rows.first + (rows.count - 1) * rows.step, there = tile.in_accumulator ? ACC_ROWS : SCRATCHPAD_ROWS;
-    if (last >= there)
-        gemmini_fault("it uses rows %d to %d of the %s, which has %d", rows.first, last,
-                      tile.in_accumulator ? "accumulator" : "scratchpad", there);
-    footprint->parts[footprint->count++] = rows;
+    Work *work = &queue->works[(queue->head + ahead) % RING];
+    return ahead < length(queue) && work->ready <= gemmini_cycle ? work : NULL;
 }
 
-static RowHistory *history(const Rows *rows, int index)
+const Work *gemmini_issued_work(Unit unit, unsigned ahead)
 {
-    return (rows->in_accumulator ? accumulator_history : scratchpad_history) + rows->first + index * rows->step;
+    return ready_work(&units[unit].issued, ahead);
 }
 
-/* A unit's writes do not wait for its own earlier ones. */
-static void follow_conflicts(Moment *start, Unit unit, const Footprint *footprint)
+void gemmini_take_work(Unit unit)
 {
-    for (const Rows *rows = footprint->parts; rows < footprint->parts + footprint->count; rows++) {
-        for (int index = 0; index < rows->count; index++) {
-            const RowHistory *row = history(rows, index);
-            for (Unit other = 0; other < UNIT_KINDS; other++) {
-                if (rows->written && other == unit)
-                    continue;
-                follow(start, row->written[other]);
-                if (rows->written)
-                    follow(start, row->read[other]);
-            }
+    units[unit].issued.head++;
+}
+
+void gemmini_complete(int entry)
+{
+    taken &= ~(UINT32_C(1) << entry);
+    units[entries[entry].work.unit].promised--;
+    for (int other = 0; other < ENTRIES; other++)
+        entries[other].waits_for &= taken;
+}
+
+static void issue(Unit unit)
+{
+    int entry = units[unit].waiting[units[unit].head % RING];
+    if (units[unit].head == units[unit].tail || entries[entry].waits_for ||
+        length(&units[unit].issued) == stations[unit].queue_length)
+        return;
+    units[unit].head++;
+    push(&units[unit].issued, &entries[entry].work, unit == UNIT_EXECUTE ? 2 : 1);
+    if (entries[entry].work.kind == WORK_CONFIG && unit != UNIT_EXECUTE)
+        gemmini_complete(entry);
+}
+
+static bool spans_conflict(const Span *a, const Span *b)
+{
+    return a->rows && b->rows && (a->written || b->written) && a->in_accumulator == b->in_accumulator &&
+           a->first < b->first + b->rows && b->first < a->first + a->rows;
+}
+
+static void reserve(void)
+{
+    const Work *work = ready_work(&dispatched, 0);
+    uint32_t vacant = work ? stations[work->unit].entries & ~taken : 0;
+    if (!vacant)
+        return;
+    int entry = 0;
+    while (!(vacant >> entry & 1))
+        entry++;
+    entries[entry] = (Entry){.work = *work};
+    entries[entry].work.entry = entry;
+    uint32_t others = taken & ~stations[work->unit].entries;
+    for (int other = 0; others >> other; other++)
+        for (int pair = 0; pair < 4 && (others >> other & 1); pair++)
+            if (spans_conflict(&work->spans[pair / 2], &entries[other].work.spans[pair % 2]))
+                entries[entry].waits_for |= UINT32_C(1) << other;
+    taken |= UINT32_C(1) << entry;
+    units[work->unit].waiting[units[work->unit].tail++ % RING] = entry;
+    dispatched.head++;
+}
+
+static void dispatch(const Work *work)
+{
+    push(&dispatched, work, 1);
+    units[work->unit].promised++;
+}
+
+static bool is_sent(const Loop *loop, Stream stream)
+{
+    return loop->streams[stream].sent == loop->streams[stream].count;
+}
+
+static bool loads_are_sent(const Loop *loop)
+{
+    return is_sent(loop, STREAM_BIAS) && is_sent(loop, STREAM_WEIGHTS) && is_sent(loop, STREAM_INPUT);
+}
+
+static bool may_send(const Loop *loop, const Loop *oldest, Stream stream, const Work *work)
+{
+    static const int room[UNIT_KINDS] = {[UNIT_LOAD] = 8, [UNIT_EXECUTE] = 16, [UNIT_STORE] = 4};
+    if (units[work->unit].promised >= room[work->unit])
+        return false;
+    if (stream == STREAM_STORE)
+        return loop->streams[STREAM_EXECUTE].sent >= work->after;
+    if (stream == STREAM_EXECUTE)
+        return is_sent(loop, STREAM_BIAS) && is_sent(loop, STREAM_INPUT) &&
+               loop->streams[STREAM_WEIGHTS].sent >= work->after;
+    return loop == oldest || !loop->is_convolution || loads_are_sent(oldest);
+}
+
+/* Each stream serves the older loop until it has no more for it. The first stream that can go, does. */
+static void step_loops(void)
+{
+    Loop *oldest = &loops[loops_ended % LOOPS], *newest = &loops[(loops_started - 1) % LOOPS];
+    for (Stream stream = 0; stream < STREAM_KINDS && length(&dispatched) < DISPATCHED; stream++) {
+        Loop *loop = is_sent(oldest, stream) ? newest : oldest;
+        StreamWork *from = &loop->streams[stream];
+        if (!is_sent(loop, stream) && may_send(loop, oldest, stream, &from->works[from->sent])) {
+            dispatch(&from->works[from->sent++]);
+            return;
         }
     }
+    if (loads_are_sent(oldest) && is_sent(oldest, STREAM_EXECUTE) && is_sent(oldest, STREAM_STORE))
+        loops_ended++;
 }
 
-/* Loads start in order, but memory answers them in any. One is sure to have landed once another unit has used its row.
- */
-static void check_earlier_loads(const Footprint *footprint)
+static void step_commands(void)
 {
-    for (const Rows *rows = footprint->parts; rows < footprint->parts + footprint->count; rows++) {
-        for (int index = 0; index < rows->count; index++) {
-            const RowHistory *row = history(rows, index);
-            uint64_t used = later(row->read[UNIT_EXECUTE].load, row->written[UNIT_EXECUTE].load);
-            if (row->written[UNIT_LOAD].load > later(last_fenced_load, later(used, row->read[UNIT_STORE].load)))
-                gemmini_fault("a fence is missing: it writes row %d of the %s, and an earlier mvin may do so later",
-                              rows->first + index * rows->step, rows->in_accumulator ? "accumulator" : "scratchpad");
-        }
+    unsigned running = loops_started - loops_ended;
+    if (running)
+        step_loops();
+    const Work *work = ready_work(&commands, 0);
+    if (!work)
+        return;
+    if (work->kind == WORK_LOOP_SETTING || work->kind == WORK_LOOP) {
+        bool mixed = loops[loops_ended % LOOPS].is_convolution != loops[loops_started % LOOPS].is_convolution;
+        if (running == RUNNING_LOOPS || (work->kind == WORK_LOOP && running && mixed))
+            return;
+        loops_started += work->kind == WORK_LOOP;
+    } else if (running || length(&dispatched) == DISPATCHED) {
+        return;
+    } else if (work->kind != WORK_FLUSH) {
+        dispatch(work);
     }
+    commands.head++;
 }
 
-static void record(Unit unit, const Footprint *footprint, Moment read, Moment written)
+/* From the back to the front, so that nothing passes two stages in a cycle. */
+static void step(void)
 {
-    for (const Rows *rows = footprint->parts; rows < footprint->parts + footprint->count; rows++) {
-        for (int index = 0; index < rows->count; index++) {
-            if (rows->written)
-                history(rows, index)->written[unit] = written;
-            else
-                history(rows, index)->read[unit] = read;
-        }
+    Ports ports = {NO_BANK, NO_BANK, {NO_BANK, NO_BANK}, false, false};
+    step_commands();
+    for (Unit unit = 0; unit < UNIT_KINDS; unit++)
+        issue(unit);
+    reserve();
+    gemmini_step_results(&ports);
+    gemmini_step_loaded_rows(&ports);
+    gemmini_step_array(&ports);
+    gemmini_step_moves(&ports);
+    gemmini_cycle++;
+}
+
+static bool is_idle(void)
+{
+    return !taken && !length(&commands) && !length(&dispatched) && loops_started == loops_ended &&
+           gemmini_moves_are_idle();
+}
+
+static void catch_up(void)
+{
+    while (gemmini_cycle < cpu_cycle && !is_idle())
+        step();
+    gemmini_cycle = later(gemmini_cycle, cpu_cycle);
+}
+
+static void add_to_stream(const Work *work)
+{
+    if (open_stream->count == open_stream->room) {
+        open_stream->room = 2 * open_stream->room + 64;
+        Work *works = realloc(open_stream->works, (size_t)open_stream->room * sizeof *works);
+        if (!works)
+            gemmini_fault("the host is out of memory");
+        open_stream->works = works;
     }
+    const StreamWork *streams = loops[loops_made % LOOPS].streams;
+    Work *last = &open_stream->works[open_stream->count++];
+    *last = *work;
+    last->after = streams[work->unit == UNIT_STORE ? STREAM_EXECUTE : STREAM_WEIGHTS].count;
 }
 
-/* Stalls the CPU until there is an entry, and returns it. */
-static int reserve(Unit unit)
+void gemmini_time_work(const Work *work)
 {
-    UnitState *state = &units[unit];
-    int entry = state->oldest;
-    state->oldest = (entry + 1) % reservation_entries[unit];
-    cpu_cycle = later(cpu_cycle, state->done[entry]);
-    return entry;
-}
-
-static void complete(Unit unit, int entry, uint64_t cycle)
-{
-    units[unit].done[entry] = cycle;
-    all_done = later(all_done, cycle);
-}
-
-static Moment earliest_start(Unit unit)
-{
-    return (Moment){later(cpu_cycle, units[unit].free.cycle), units[unit].free.load};
-}
-
-void gemmini_time_issue(void)
-{
+    if (open_stream) {
+        add_to_stream(work);
+        return;
+    }
     cpu_cycle += later(1, tenon_simulator_cpu_cycles(GEMMINI_ISSUE_CYCLES));
+    catch_up();
+    while (length(&commands) == COMMANDS)
+        step();
+    push(&commands, work, COMMAND_CYCLES);
+    cpu_cycle = gemmini_cycle;
+}
+
+void gemmini_time_stream(Stream stream)
+{
+    Loop *loop = &loops[loops_made % LOOPS];
+    for (Stream each = 0; !open_stream && each < STREAM_KINDS; each++)
+        loop->streams[each].count = loop->streams[each].sent = 0;
+    open_stream = &loop->streams[stream];
+}
+
+void gemmini_time_loop(bool is_convolution)
+{
+    loops[loops_made++ % LOOPS].is_convolution = is_convolution;
+    open_stream = NULL;
+    gemmini_time_work(&(Work){.kind = WORK_LOOP});
 }
 
 uint64_t gemmini_time_now(void)
@@ -140,100 +269,11 @@ uint64_t gemmini_time_now(void)
     return cpu_cycle;
 }
 
-void gemmini_time_config(Unit unit)
-{
-    int entry = reserve(unit);
-    units[unit].free = earliest_start(unit);
-    if (unit == UNIT_EXECUTE) { /* it waits for the array to empty */
-        units[unit].free.cycle = later(units[unit].free.cycle, array.empty);
-        array.compute_start = units[unit].free.cycle;
-    }
-    complete(unit, entry, units[unit].free.cycle);
-}
-
-static uint64_t divide_up(uint64_t a, uint64_t b)
-{
-    return (a + b - 1) / b;
-}
-
-uint64_t gemmini_time_move(Unit unit, const Footprint *footprint, int requests, int request_bytes, int least_cycles)
-{
-    if (unit == UNIT_LOAD)
-        check_earlier_loads(footprint);
-    int entry = reserve(unit);
-    Moment moment = earliest_start(unit);
-    follow_conflicts(&moment, unit, footprint);
-    moment.load += unit == UNIT_LOAD;
-
-    uint64_t latency = request_bytes ? GEMMINI_LATENCY : 0;
-    uint64_t on_the_bus = (uint64_t)requests * divide_up((uint64_t)request_bytes, BUS_BYTES);
-    uint64_t in_flight = divide_up((uint64_t)requests * latency, REQUESTS_IN_FLIGHT);
-    uint64_t start = moment.cycle;
-    moment.cycle += later(later(on_the_bus, in_flight), (uint64_t)least_cycles);
-    units[unit].free = moment;
-    tenon_simulator_note_work((int)unit, start, moment.cycle);
-
-    moment.cycle += latency;
-    record(unit, footprint, moment, moment);
-    complete(unit, entry, moment.cycle);
-    return moment.load;
-}
-
-void gemmini_time_preload(void)
-{
-    array.preload_entry = reserve(UNIT_EXECUTE);
-    array.preload_issue = cpu_cycle;
-}
-
-/* As a set. A bank has one port, so `shared` says that two operands take turns. */
-static uint64_t banks_read(const Footprint *footprint, bool *shared)
-{
-    uint64_t banks = 0;
-    for (const Rows *rows = footprint->parts; rows < footprint->parts + footprint->count; rows++) {
-        uint64_t bank = rows->written ? 0 : UINT64_C(1) << rows->first / BANK_ROWS % 64;
-        *shared |= (banks & bank) != 0;
-        banks |= bank;
-    }
-    return banks;
-}
-
-/* When the array holds the new operand. */
-static Moment time_latching(const Footprint *latched)
-{
-    Moment moment = {later(array.preload_issue, array.compute_start), units[UNIT_EXECUTE].free.load};
-    follow_conflicts(&moment, UNIT_EXECUTE, latched);
-    bool shared = false, overlaps = moment.cycle < units[UNIT_EXECUTE].free.cycle;
-    moment.cycle += overlaps && (banks_read(latched, &shared) & array.compute_banks) ? 2 * DIM : DIM;
-    record(UNIT_EXECUTE, latched, moment, moment);
-    return moment;
-}
-
-void gemmini_time_compute(const Footprint *latched, const Footprint *streamed, int cycles)
-{
-    int entry = reserve(UNIT_EXECUTE);
-    Moment moment = earliest_start(UNIT_EXECUTE);
-    if (latched)
-        follow(&moment, time_latching(latched));
-    follow_conflicts(&moment, UNIT_EXECUTE, streamed);
-
-    bool shared = false;
-    array.compute_banks = banks_read(streamed, &shared);
-    array.compute_start = moment.cycle;
-    moment.cycle += (uint64_t)(shared ? 2 * cycles : cycles);
-    units[UNIT_EXECUTE].free = moment;
-    tenon_simulator_note_work(UNIT_EXECUTE, array.compute_start, moment.cycle);
-
-    /* It is the preload that names the result, and so holds its entry until that is written. */
-    Moment visible = {moment.cycle + ARRAY_DEPTH, moment.load};
-    array.empty = visible.cycle;
-    record(UNIT_EXECUTE, streamed, moment, visible);
-    complete(UNIT_EXECUTE, array.preload_entry, visible.cycle);
-    complete(UNIT_EXECUTE, entry, moment.cycle);
-}
-
 uint64_t gemmini_time_fence(void)
 {
-    last_fenced_load = units[UNIT_LOAD].free.load;
-    cpu_cycle = later(cpu_cycle + tenon_simulator_cpu_cycles(0), all_done);
-    return cpu_cycle;
+    cpu_cycle += tenon_simulator_cpu_cycles(0);
+    catch_up();
+    while (!is_idle())
+        step();
+    return cpu_cycle = gemmini_cycle;
 }
