@@ -444,6 +444,8 @@ TnStatus tn_cache_read(TnSchedule *schedule, const char *buffer, const TnStaging
 TnStatus tn_cache_write(TnSchedule *schedule, const char *buffer, const TnStaging *maybe_staging);
 TnStatus tn_pack(TnSchedule *schedule, const char *buffer, const TnLoop *const *loops, int count,
                  const TnStaging *maybe_staging);
+TnStatus tn_extract(TnSchedule *schedule, const char *stage, int part, const TnLoop *const *loops, int count,
+                    const char *maybe_memory, const char *name);
 TnStatus tn_reindex(TnSchedule *schedule, const char *buffer, const char *stage, const char *name);
 TnStatus tn_set_scope(TnSchedule *schedule, const char *buffer, const char *memory);
 TnStatus tn_storage_align(TnSchedule *schedule, const char *buffer, int dimension, int64_t factor, int64_t offset);

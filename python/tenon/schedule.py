@@ -237,6 +237,9 @@ class Schedule:
     def reindex(self, buffer: str, stage: str, name: str = "") -> str:
         return self.step("reindex", [name or f"{buffer}_reindexed"], buffer, stage)[0]
 
+    def extract(self, stage: str, part: int, loops: Sequence[Place] = (), *, memory: str = "", name: str = "") -> str:
+        return self.step("extract", [name or f"{stage}_part"], stage, part, loops, memory=memory or None)[0]
+
     def make_unsigned(self, buffer: str, stage: str) -> list[str]:
         return self.step("make_unsigned", [f"{buffer}_unsigned", f"{stage}_excess"], buffer, stage)
 

@@ -299,6 +299,14 @@ TnStatus tn_pack(TnSchedule *schedule, const char *buffer, const TnLoop *const *
     return stage_copy(schedule, "pack", leading, maybe_staging);
 }
 
+TnStatus tn_extract(TnSchedule *schedule, const char *stage, int part, const TnLoop *const *loops, int count,
+                    const char *maybe_memory, const char *name)
+{
+    return apply(schedule, &(Result){.name = name}, 1, "extract(%s, %d, [%s]%s)", word(schedule, stage), part,
+                 loop_names(schedule, loops, count),
+                 keyword(schedule, "memory", maybe_memory ? word(schedule, maybe_memory) : NULL));
+}
+
 TnStatus tn_reindex(TnSchedule *schedule, const char *buffer, const char *stage, const char *name)
 {
     return apply(schedule, &(Result){.name = name}, 1, "reindex(%s, %s)", word(schedule, buffer),

@@ -19,17 +19,22 @@ bool lay_over(Context *cx, Graph *graph, const CompileOptions *options)
     return true;
 }
 
-/* Tenon places constants, so they can be aligned; other tensors may be the caller's. */
-static bool check_alignments(Context *cx, const Graph *graph)
+/* A constant gets any alignment that a kernel asks for. */
+static bool check_alignments(Context *cx, const Graph *graph, const CompileOptions *options)
 {
     vec_each (item, graph->layers) {
         const Layer *layer = *item;
         for (int i = 0; i < layer->kernel->params.count; i++) {
             const Buffer *param = layer->kernel->params.items[i];
-            if (param->alignment_bytes && !(i < layer->inputs.count && layer->inputs.items[i]->data))
-                return cx_fail_at(cx, layer->kernel->location,
-                                  "%s of %s cannot have `align`, as it is not a constant; copy it to a local buffer",
-                                  param->name, layer->kernel->name);
+            Tensor *tensor =
+                i < layer->inputs.count ? layer->inputs.items[i] : layer->outputs.items[i - layer->inputs.count];
+            int bytes = tensor_alignment_bytes(graph, options, tensor);
+            if (!tensor->data && param->alignment_bytes > bytes)
+                return cx_fail_at(
+                    cx, layer->kernel->location,
+                    "%s of %s cannot have `align %d`, as it is not a constant and is only sure to have %d; "
+                    "copy it to a local buffer",
+                    param->name, layer->kernel->name, param->alignment_bytes, bytes);
         }
     }
     return true;
@@ -46,7 +51,6 @@ bool check_user_kernels(Context *cx, Graph *graph, const CompileOptions *options
 
 bool settle_definitions(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    (void)options;
     vec_each (layer, graph->layers) {
         if (!check_iterations(cx, (*layer)->kernel))
             return blame_layer(cx, graph, *layer);
@@ -55,7 +59,7 @@ bool settle_definitions(Context *cx, Graph *graph, const CompileOptions *options
         if (!(*layer)->macs)
             (*layer)->macs = kernel_count_macs(cx, (*layer)->kernel);
     }
-    return !cx->failed && check_alignments(cx, graph);
+    return !cx->failed && check_alignments(cx, graph, options);
 }
 
 static void count_offloaded(Context *cx, Layer *layer)

@@ -137,7 +137,8 @@ static bool fit_with_strips(Fitting *fitting)
 static const RowUse *row_use_of(const Fitting *fitting, const Layer *layer)
 {
     Context *cx = fitting->cx;
-    bool stays_whole = layer->scheduled.placed || (layer->has_schedule && !layer->schedule.count);
+    bool stays_whole = (layer->scheduled.placed && !layer->scheduled.is_only_aligned) ||
+                       (layer->has_schedule && !layer->schedule.count);
     const RowUse *use = stays_whole ? NULL : rows_of(cx, layer->kernel);
     if (!use || !layer->has_schedule)
         return use;

@@ -112,6 +112,10 @@ static const char *obstacle_in_user(const Placer *placer, const Layer *user, Ten
     const CompileOptions *options = placer->options;
     if (options->keeps_all_plain || map_get_name(&options->plain_layers, user->name))
         return "the workspace would exceed its limit";
+    for (int i = 0; i < user->kernel->params.count; i++)
+        if (tensor_storage(operand_at(user, i)) == inner &&
+            user->kernel->params.items[i]->alignment_bytes > tensor_alignment_bytes(placer->graph, options, inner))
+            return cx_format(cx, "%s needs it aligned", user->name);
     for (int i = 0; !part_is_contiguous(inner->part) && i < user->kernel->params.count; i++) {
         const Buffer *param = user->kernel->params.items[i];
         const Buffer *strided =
@@ -286,7 +290,7 @@ static bool place(Context *cx, Graph *graph, const CompileOptions *options, Kind
     vec_each (layer, graph->layers)
         if (cx->failed || !place_kernel(&placer, *layer))
             return false;
-    return true;
+    return align_tensors(cx, graph, options);
 }
 
 /* The workspace of a copy of the graph; -1 if that has nothing in place although `kinds` allow it. */

@@ -18,6 +18,7 @@ Pass join_reductions, merge_rows, use_winograd, choose_padding, fold_zero_points
 Pass replace_before_fusion, fuse_layers, join_moves, replace_after_fusion;
 Pass settle_definitions;
 Pass numbers_to_operands, place_copies;
+Pass align_tensors; /* the end of `place_copies` */
 Pass schedule_layers;
 Pass hoist_constants, bound_constants;
 Pass check_lowered_layers;
@@ -26,6 +27,8 @@ Pass fit_workspace;
 int stage_last_pass(Stage stage);
 Graph *run_passes(Context *cx, Graph *graph, const CompileOptions *options, int first,
                   int last); /* NULL after an error */
+
+int tensor_alignment_bytes(const Graph *graph, const CompileOptions *options, Tensor *tensor); /* that it will have */
 
 bool lower_layer(Context *cx, Layer *layer, const LowerOptions *options);
 

@@ -7,6 +7,7 @@
 #include "plan/rules.h"
 #include "syntax/parse.h"
 #include "syntax/print.h"
+#include "target/custom.h"
 
 #include <string.h>
 
@@ -27,7 +28,7 @@ static const char *key_for_design(Context *cx, const Layer *layer, const LowerOp
 
 const char *compile_tuning_key(Context *cx, const Layer *layer, const LowerOptions *options)
 {
-    const Device *device = options->target->device;
+    const Device *device = target_memories(options->target);
     return key_for_design(cx, layer, options, device ? device->design.facts : (NameList){0});
 }
 
@@ -56,7 +57,7 @@ static bool replay_record(Schedule *schedule, const Layer *layer, const char *sc
     Context *cx = schedule->cx;
     Schedule *replay = schedule_fork(schedule);
     if (schedule_apply_all(replay, parse_commands_text(cx, script)) &&
-        (!options->target->device || lower_kernel(cx, replay->proc, options))) {
+        (!target_memories(options->target) || lower_kernel(cx, replay->proc, options))) {
         *schedule = *replay;
         return true;
     }

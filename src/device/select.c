@@ -7,6 +7,7 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 #include "syntax/print.h"
+#include "target/custom.h"
 
 typedef struct Selection {
     const Target *target;
@@ -41,7 +42,7 @@ static const Buffer *device_buffer_for_cpu(const Device *device, const Stmt *stm
     for (int i = 0; i < stmt_expr_count(stmt) && !found; i++) {
         const Expr *expr = stmt_expr(stmt, i);
         const Instr *instr = stmt->kind == STMT_CALL ? stmt->call.instr : NULL;
-        if (!instr || !instr->queue || i >= instr->meaning->params.count || instr_takes_value(instr, i))
+        if (!instr || i >= instr->meaning->params.count || instr_takes_value(instr, i))
             found = device_buffer_in(device, expr);
     }
     return found;
@@ -52,11 +53,12 @@ static void check_call(Context *cx, const Target *target, const Stmt *call)
     const Instr *instr = call->call.instr;
     if (!instr->device && !device_check_instr(cx, target, instr))
         return;
-    for (int i = 0; instr->queue && i < instr->meaning->params.count; i++) {
+    for (int i = 0; (instr->queue || target_memories(target)) && i < instr->meaning->params.count; i++) {
         const Buffer *operand = instr->meaning->params.items[i];
         const Buffer *buffer = instr_takes_value(instr, i) ? NULL : call->call.args.items[i]->buffer;
-        if (buffer && (buffer_is_on_device(target->device, operand) ? !buffer_in(buffer, operand->memory)
-                                                                    : buffer_is_on_device(target->device, buffer)))
+        if (buffer && (buffer_is_on_device(target_memories(target), operand)
+                           ? !buffer_in(buffer, operand->memory)
+                           : buffer_is_on_device(target_memories(target), buffer)))
             cx_fail_at(cx, call->location, "%s of %s must be in %s, but %s is in %s", operand->name,
                        instr->meaning->name, operand->memory ? operand->memory : "main memory", buffer->name,
                        buffer->memory ? buffer->memory : "main memory");
@@ -111,17 +113,28 @@ static const Stmt *select_for_nest(Context *cx, Selection *selection, const Scop
     const Stmt *calls = select_instrs(cx, selector, scope, nest);
     const char *difference = selection->difference ? selection->difference : selector->difference;
     if (!calls)
-        calls = select_in_steps(cx, selector, selection->target->device, scope, nest,
+        calls = select_in_steps(cx, selector, target_memories(selection->target), scope, nest,
                                 spent_after(cx, scope, selection->body, nest));
     selection->difference = calls ? NULL : difference;
     cx->blame = blame;
     return calls;
 }
 
+static bool uses_unit(Context *cx, const Target *target, const Stmt *stmt)
+{
+    BufferList used = {0};
+    if (target->unit)
+        stmt_collect_buffers(cx, stmt, &used);
+    vec_each (buffer, used)
+        if (buffer_is_on_device(target->unit, *buffer))
+            return true;
+    return false;
+}
+
 static const Stmt *select_in(Context *cx, const Scope *scope, const Stmt *stmt, void *state)
 {
     Selection *selection = state;
-    const Device *device = selection->target->device;
+    const Device *device = target_memories(selection->target);
     const Stmt *innermost = stmt;
     while (innermost->kind == STMT_FOR)
         innermost = innermost->loop.body;
@@ -142,7 +155,7 @@ static const Stmt *select_in(Context *cx, const Scope *scope, const Stmt *stmt, 
                    difference ? difference : "copy it to or from main memory with cache_read or cache_write");
     stmt = scope_map_children(cx, scope, stmt, select_in, state);
     if (stmt->kind == STMT_FOR && stmt->loop.kind != LOOP_SERIAL && stmt->loop.kind != LOOP_ROLLED &&
-        stmt_calls_device(stmt))
+        (stmt_calls_device(stmt) || uses_unit(cx, selection->target, stmt)))
         cx_fail_at(cx, stmt->location, "the loop %s cannot be %s: it drives the accelerator, which has one stream",
                    stmt->loop.var->name, loop_kind_name(stmt->loop.kind));
     return stmt;

@@ -1,9 +1,9 @@
 /* An instruction's call: its template, with the arguments filled in. */
 #include "emit/emitter.h"
 
-#include "base/embedded.h"
 #include "ir/walk.h"
 #include "syntax/parse.h"
+#include "target/custom.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -50,8 +50,7 @@ static const char *value_argument(Emitter *emitter, const Expr *arg)
 /* A user's template may call intrinsics of which the C compiler misjudges the reach. The built-in ones do not. */
 static void keep_in_order(Emitter *emitter, const Instr *instr, const char *address, Arguments *arguments)
 {
-    const Source *source = instr->meaning->location.source;
-    if (!emitter->target->hides_addresses || instr->is_hint || (source && embedded_text(source->path)))
+    if (!emitter->target->hides_addresses || instr->is_hint || instr_is_built_in(instr))
         return;
     const char *barrier = cx_format(emitter->cx, "__asm__ volatile(\"\" : : \"r\"(%s) : \"memory\");", address);
     text_line(&arguments->before, "%s", barrier);
@@ -67,7 +66,7 @@ static void add_argument(Emitter *emitter, const Stmt *call, int position, Argum
     const char *text;
     if (!operand || instr_takes_value(call->call.instr, position)) {
         text = value_argument(emitter, arg);
-    } else if (call->call.instr->queue && emit_device_address(emitter, arg)) {
+    } else if ((call->call.instr->queue || emitter->target->unit) && emit_device_address(emitter, arg)) {
         text = value_argument(emitter, emit_device_address(emitter, arg));
     } else if (buffer_in(operand, MEMORY_REGISTER)) {
         text = variable_argument(emitter, call, operand, arg, arguments);
@@ -116,15 +115,17 @@ static const char *fill_template(Context *cx, const char *template, const Argume
     return text_string(&text);
 }
 
-/* A template that declares something needs a block of its own. Calls and stores to operands do not. */
-static bool may_declare(const char *template)
+/* A template that declares something needs a block of its own. Calls and stores to operands do not, but a
+ * user's macro may. */
+static bool may_declare(const Instr *instr)
 {
-    for (const char *statement = template; statement; statement = strchr(statement, ';')) {
+    bool has_macros = !instr->queue && !instr->is_control && !instr_is_built_in(instr);
+    for (const char *statement = instr->c_template; statement; statement = strchr(statement, ';')) {
         statement += strspn(statement, "; \n");
         const char *end = statement;
         while (lexer_is_name_char(*end))
             end++;
-        if (end > statement && *end != '(')
+        if (end > statement && (*end != '(' || (has_macros && *statement >= 'A' && *statement <= 'Z')))
             return true;
     }
     return false;
@@ -143,7 +144,7 @@ void emit_call(Emitter *emitter, const Stmt *call)
         vec_push(cx, &arguments.texts, value_argument(emitter, call_evaluate(cx, call, instr->values.items[i])));
     }
     const char *template = instr->c_template;
-    bool needs_block = arguments.before.length || may_declare(template);
+    bool needs_block = arguments.before.length || may_declare(instr);
     if (needs_block)
         text_open(emitter->text, "%s", "");
     text_lines(emitter->text, text_string(&arguments.before));

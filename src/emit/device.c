@@ -5,6 +5,7 @@
 #include "device/passes.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "target/custom.h"
 #include "vta/micro_kernel.h"
 
 #include <string.h>
@@ -47,7 +48,7 @@ void cfile_replay_device(CFile *file)
 
 bool emit_device_let(Emitter *emitter, const Buffer *buffer)
 {
-    const Memory *memory = device_memory(emitter->target->device, buffer->memory);
+    const Memory *memory = device_memory(target_memories(emitter->target), buffer->memory);
     if (!memory)
         return false;
     const char *start = emitter->file->simulates ? simulated_memory(emitter, memory) : memory->pointer;
@@ -61,7 +62,7 @@ bool emit_device_let(Emitter *emitter, const Buffer *buffer)
 const Expr *emit_device_address(Emitter *emitter, const Expr *load)
 {
     Context *cx = emitter->cx;
-    const Device *device = emitter->target->device;
+    const Device *device = target_memories(emitter->target);
     const Expr *start = map_get(&emitter->device_offsets, load->buffer);
     const Memory *memory = start ? device_staging_memory(device) : device_memory(device, load->buffer->memory);
     if (!memory)

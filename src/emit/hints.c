@@ -59,7 +59,8 @@ void emit_hints(Emitter *emitter, const Buffer *buffer)
     if (emitter->speculates && buffer_in(buffer, MEMORY_STACK) && buffer_bytes(buffer) > REGISTERS_BYTES)
         text_line(emitter->text, "TENON_ANY_VALUES(%s);", name);
 
-    bool needs_words = !target->vector_bytes && !target->device && target->alignment_bytes >= WORD_BYTES;
+    bool needs_words = !target->vector_bytes && (!target->device || target->has_custom_instrs) &&
+                       target->alignment_bytes >= WORD_BYTES;
     if (!(needs_words || target->hides_addresses) || type_bytes(buffer->type) >= WORD_BYTES ||
         buffer_in(buffer, MEMORY_REGISTER))
         return;
@@ -67,7 +68,8 @@ void emit_hints(Emitter *emitter, const Buffer *buffer)
     survey(emitter, emitter->body, buffer, &found);
     /* Else an instruction's operands are loaded byte by byte, where unaligned accesses are forbidden. */
     if (needs_words && found.read_whole &&
-        (buffer_in(buffer, MEMORY_WORKSPACE) || map_get(&emitter->file->constants, buffer)))
+        (buffer_in(buffer, MEMORY_WORKSPACE) || map_get(&emitter->file->constants, buffer) ||
+         (!buffer->memory && buffer->alignment_bytes >= WORD_BYTES)))
         text_line(emitter->text, "%s = TENON_KNOWN_ALIGNED(%s, %d);", name, name, WORD_BYTES);
     /* A compiler that mistakes the size of an access must not see how far it lies from those of other kinds. */
     if (target->hides_addresses && found.read_whole && (found.stored_whole || found.stored_otherwise))

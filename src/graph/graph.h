@@ -37,6 +37,7 @@ typedef struct ScheduledLayer {
     const Proc
         *placed;      /* the kernel with its tensors' strides, and without needless copies; NULL if that is the same */
     bool is_in_place; /* it has such copies */
+    bool is_only_aligned; /* `placed` differs in nothing but the alignments of its parameters */
     CommandList steps;
     const Proc *proc;    /* what they give, shared by layers that are alike */
     int64_t strip_count; /* if not 0, it stands for a run of layers, and has `lowered` kernels but no steps */

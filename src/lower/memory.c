@@ -10,6 +10,7 @@
 #include "ir/linear.h"
 #include "ir/range.h"
 #include "ir/walk.h"
+#include "target/custom.h"
 
 enum {
     LARGEST_STACK_BYTES = 1 << 20,
@@ -61,7 +62,7 @@ static void choose_memory(const Placement *placement, const Stmt *let, Buffer *b
                                  buffer_bytes(buffer) <= TINY_BYTES
                              ? MEMORY_STACK
                              : MEMORY_WORKSPACE;
-    if (!memory_is_cpus(buffer->memory) && !device_memory(placement->target->device, buffer->memory))
+    if (!memory_is_cpus(buffer->memory) && !device_memory(target_memories(placement->target), buffer->memory))
         cx_fail_at(cx, let->location, "%s is in %s", buffer->name,
                    target_lacks_memory(cx, placement->target, buffer->memory));
     *stack_bytes += buffer_in(buffer, MEMORY_STACK) ? buffer_bytes(buffer) : 0;
@@ -122,7 +123,7 @@ static void place_at_first_fit(const Placement *placement, const Life *life, int
     for (bool moved = true; moved;) {
         moved = false;
         for (const Life *other = placement->lives.items; other < life; other++)
-            if (other->placed->offset_bytes >= 0 && must_stay_apart(placement->target->device, life, other) &&
+            if (other->placed->offset_bytes >= 0 && must_stay_apart(target_memories(placement->target), life, other) &&
                 buffer->offset_bytes < end_bytes(other->placed) && other->placed->offset_bytes < end_bytes(buffer)) {
                 buffer->offset_bytes = round_up(end_bytes(other->placed), alignment_bytes);
                 moved = true;
@@ -164,8 +165,9 @@ const Proc *lower_memory(Context *cx, const Proc *proc, const LowerOptions *opti
 {
     Placement placement = {.cx = cx, .target = options->target, .body = proc->body};
     survey(&placement, NULL, proc->body, 0, 0, false);
-    for (int i = 0; options->target->device && i < options->target->device->memories.count && !cx->failed; i++)
-        place_on_device(&placement, &options->target->device->memories.items[i]);
+    const Device *device = target_memories(options->target);
+    for (int i = 0; device && i < device->memories.count && !cx->failed; i++)
+        place_on_device(&placement, &device->memories.items[i]);
     Map placed = {0};
     vec_each (life, placement.lives) {
         if (!cx->failed && buffer_in(life->placed, MEMORY_WORKSPACE) && !life->is_outermost)

@@ -1,5 +1,5 @@
 /* A nest without a reduction: the loops that run through memory as one are fused and made vector. */
-#include "plan/planner.h"
+#include "plan/unit.h"
 
 enum { MOST_ELEMENTS_UNROLLED = 4 };
 
@@ -61,6 +61,12 @@ bool rule_elementwise(Planner *planner, const Nest *nest)
     if (shares && lane.extent >= 4096 * lanes) {
         vec_push(cx, &outer, lane);
         lane = plan_split(planner, &vec_last(outer), 256 * lanes, "outer", "inner");
+    }
+    const Stmt *store = plan_store_inside(planner, lane);
+    if (store && plan_use_elementwise_instr(planner, schedule_stage_name(planner->schedule, store))) {
+        if (shares)
+            plan_parallel(planner, outer, work);
+        return true;
     }
     bool is_short = lane.extent <= MOST_ELEMENTS_UNROLLED && gathers(nest, &lane);
     if (is_short && outer.count && interleaves(planner, nest, &vec_last(outer), &lane))

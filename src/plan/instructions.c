@@ -5,6 +5,7 @@
 #include "ir/linear.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"
+#include "plan/unit.h"
 
 #include <string.h>
 
@@ -19,10 +20,15 @@ static bool takes_cpu_operands(const Instr *instr)
     return !instr->is_hint && !instr->is_control;
 }
 
+bool instr_serves_cpu(const Planner *planner, const Instr *instr)
+{
+    return takes_cpu_operands(instr) || instr_is_custom(planner->target, instr);
+}
+
 static void remark_on(const Planner *planner, const Instr *instr, const char *why_not)
 {
     plan_remark(planner, REMARK_INSTRUCTION, instr->meaning->name, why_not);
-    if (instr->device && !why_not)
+    if (instr->queue && !why_not)
         remarks_add(planner->cx, planner->remarks, remark_on_accelerator(NULL));
 }
 
@@ -45,14 +51,20 @@ static bool try_at_loop(Planner *planner, Axis axis, const Instr *instr)
 
 typedef Vec(Tile) TileList;
 
+const char *tile_memory_of_sums(const Tile *tile)
+{
+    const char *memory = tile->product ? tile->product->operands[RESULTS]->memory : NULL;
+    return memory_is_cpus(memory) ? NULL : memory;
+}
+
 bool tile_sums_in_vector(const Tile *tile)
 {
-    return tile->lanes * tile->height > 1 && tile->product->operands[RESULTS]->memory;
+    return tile->lanes * tile->height > 1 && tile->product->operands[RESULTS]->memory && !tile_memory_of_sums(tile);
 }
 
 bool tile_sums_in_registers(const Tile *tile)
 {
-    return tile->height == 1 || tile_sums_in_vector(tile);
+    return tile->height == 1 || tile_sums_in_vector(tile) || tile_memory_of_sums(tile);
 }
 
 /* How many iterations of these loops lie `stride` apart, from the innermost out. */
@@ -101,7 +113,7 @@ static int term_to_group(const Nest *nest, const Tile *tile)
     int best = -1;
     for (int i = 0; i < nest->axes.count; i++) {
         const Axis *axis = &nest->axes.items[i];
-        if (axis->reduces && axis->strides[tile->data] > 0 &&
+        if (axis->reduces && axis->strides[tile->data] > 0 && (tile->lanes > 1 || axis->strides[tile->data] == 1) &&
             (best < 0 ||
              padding_of(axis->extent, tile->group) < padding_of(nest->axes.items[best].extent, tile->group)))
             best = i;
@@ -138,7 +150,7 @@ static double slots_for_product(const Planner *planner, const Tile *tile)
     double products = (double)(tile->lanes * tile->height * tile->group);
     if (tile->product->cost_cycles)
         return (double)(tile->product->cost_cycles * planner->target->products_per_cycle) / products;
-    if (tile->height > 1 || tile_sums_in_vector(tile))
+    if (tile->height > 1 || tile_sums_in_vector(tile) || tile_memory_of_sums(tile))
         return 1 / products;
     /* Scalar sums take an instruction each, so a wider description of them saves nothing. */
     return planner->target->vector_bytes ? 1 / (double)tile->group : 1;
@@ -180,6 +192,13 @@ static const char *difference_in_sums(Context *cx, Type own, Type wanted)
     return cx_format(cx, "for sums of %s, and these are of %s", type_name(own), type_name(wanted));
 }
 
+static bool takes_one_row(Context *cx, const Tile *tile, bool swapped)
+{
+    const int64_t wanted[DIRECTION_COUNT] = {1, tile->lanes, tile->group, 1};
+    ProductInstr least;
+    return !product_read_instr(cx, tile->product->instr, swapped, wanted, &least) && least.extents[ROWS] == 1;
+}
+
 /* Returns NULL, or what rules the instruction out. */
 static const char *fit_instr(const Planner *planner, const Nest *nest, const Instr *instr, bool swapped, Tile *tile)
 {
@@ -204,7 +223,8 @@ static const char *fit_instr(const Planner *planner, const Nest *nest, const Ins
                          type_name(operands[WEIGHTS]->type), type_name(data), type_name(weights));
     if (extents[BATCH] > 1 && extents[ROWS] * extents[COLUMNS] > 1)
         return "for several products of matrices at once, which the rules do not look for";
-    if ((extents[BATCH] > 1) != tile->data_per_lane)
+    bool has_one_sum = tile->lanes * tile->height == 1 && run_of(nest, tile->data, true, 1) > 1;
+    if ((extents[BATCH] > 1) != tile->data_per_lane && !has_one_sum)
         return tile->data_per_lane ? "for outputs that share their data, and here each channel reads its own"
                                    : "for channels that each read their own data, and here the outputs share it";
     if (tile->lanes == 1 && tile->height > 1 && swapped)
@@ -216,6 +236,9 @@ static const char *fit_instr(const Planner *planner, const Nest *nest, const Ins
     tile->group_axis = tile->data_per_lane && tile->group > 1 ? term_to_group(nest, tile) : -1;
     if (tile->packs_data ? tile->data_per_lane : !reads_data_in_place(nest, tile))
         return "the data does not have the strides that it takes";
+    if (tile_memory_of_sums(tile) && !reduction_of(nest->store))
+        return "its sums stay in the unit, and here they must start from the target";
+    tile->has_short_calls = tile->height > 1 && tile_memory_of_sums(tile) && takes_one_row(cx, tile, swapped);
     tile->cost = product_cost(planner, nest, tile, runs);
     return NULL;
 }
@@ -240,7 +263,8 @@ static TileList tiles_with_instrs(const Planner *planner, const Nest *nest, cons
     TileList tiles = {0};
     double rank = 1;
     vec_each (instr, planner->target->instrs) {
-        if (!takes_cpu_operands(*instr) || !instr_multiplies(cx, *instr))
+        if (!instr_serves_cpu(planner, *instr) || !instr_multiplies(cx, *instr) ||
+            instr_is_elementwise(planner, *instr))
             continue;
         Type written = stmt_find((*instr)->meaning->body, STMT_STORE)->store.target->type;
         const char *why_not =
@@ -331,9 +355,19 @@ void plan_move_by_instr(Planner *planner, Axis axis)
     }
 }
 
-void plan_remark_on_idle_instrs(const Planner *planner)
+void plan_remark_on_instrs(const Planner *planner)
 {
-    vec_each (instr, planner->target->instrs)
-        if (takes_cpu_operands(*instr) && !instr_multiplies(planner->cx, *instr) && !moving_store(*instr))
+    StmtList loops = {0};
+    stmt_collect(planner->cx, planner->schedule->proc->body, STMT_FOR, &loops);
+    vec_each (instr, planner->target->instrs) {
+        bool is_used = false, is_elementwise = instr_is_elementwise(planner, *instr);
+        vec_each (loop, loops)
+            is_used |= (*loop)->loop.instr == *instr;
+        if (is_elementwise)
+            remark_on(planner, *instr, is_used ? NULL : "no part of this layer is what it computes");
+        else if (takes_cpu_operands(*instr) && !instr_multiplies(planner->cx, *instr) && !moving_store(*instr))
             remark_on(planner, *instr, "the rules choose no instruction of this form; name it in `tensorize`");
+        else if (is_used && instr_is_custom(planner->target, *instr) && !instr_multiplies(planner->cx, *instr))
+            remark_on(planner, *instr, NULL);
+    }
 }

@@ -4,6 +4,7 @@
 
 #include "plan/nest.h"
 #include "plan/rules.h"
+#include "target/custom.h"
 
 typedef struct Planner {
     Context *cx;
@@ -18,8 +19,8 @@ typedef struct Planner {
 
 /* Returns false if it does not apply. */
 typedef bool Rule(Planner *planner, const Nest *nest);
-Rule rule_signed_data, rule_groups, rule_narrow_rows, rule_offload, rule_instruction, rule_tile, rule_partial_results,
-    rule_elementwise;
+Rule rule_signed_data, rule_groups, rule_narrow_rows, rule_interleaved_taps, rule_offload, rule_instruction, rule_tile,
+    rule_partial_results, rule_elementwise;
 
 void rule_straight_lines(Planner *planner); /* for the whole kernel */
 
@@ -69,7 +70,8 @@ typedef struct Copy {
 /* These return the new buffer, or NULL after a refusal. */
 const Buffer *plan_pack(Planner *planner, Copy copy, AxisList layout);
 const Buffer *plan_cache(Planner *planner, const char *primitive, Copy copy);
-const Buffer *plan_decompose(Planner *planner, Axis user);
+const Buffer *plan_decompose(Planner *planner, const Stmt *store, const char *memory); /* of the sums; may be NULL */
+const Stmt *plan_store_inside(const Planner *planner, Axis axis); /* the first; NULL after a refusal */
 
 /* A statement that a step made, with the innermost `count` of its loops. After a refusal it is NULL, and they run once.
  */
@@ -82,6 +84,7 @@ CopyNest plan_nest_emptying(Planner *planner, const Buffer *buffer, int count); 
 
 /* instructions.c */
 void plan_move_by_instr(Planner *planner, Axis axis); /* a copy, or a reduction of plain elements, if one can do it */
-void plan_remark_on_idle_instrs(const Planner *planner);
+void plan_remark_on_instrs(const Planner *planner);   /* that have no remark yet, or that are in the kernel */
+bool instr_serves_cpu(const Planner *planner, const Instr *instr); /* it is none of an accelerator's */
 
 #endif

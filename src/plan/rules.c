@@ -1,6 +1,6 @@
 /* Each nest gets the first rule that applies and whose steps are all accepted. Reductions go first, because they make
  * copies, which are then scheduled like any other nest. */
-#include "plan/planner.h"
+#include "plan/unit.h"
 
 #include "ir/reduction.h"
 #include "ir/walk.h"
@@ -69,6 +69,7 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
     static const NamedRule for_lanes[] = {
         {rule_groups, "a product for each group", REMARK_FORM, true},
         {rule_narrow_rows, "several pixels in a vector", REMARK_FORM, true},
+        {rule_interleaved_taps, "a copy with the window's rows interleaved", REMARK_FORM, true},
     };
     static const NamedRule for_reductions[] = {
         {rule_offload, REMARK_THE_ACCELERATOR, REMARK_ACCELERATOR, true},
@@ -84,6 +85,10 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
         plan_remark(&planner, REMARK_FORM, "the rules", "the kernel has marked loops, or calls, of its own");
         return remarks;
     }
+    if (threads > 1 && target->unit) {
+        plan_remark(&planner, REMARK_FORM, "threads", "the target's instructions keep state in one core");
+        planner.threads = 1;
+    }
     Location blame = cx->blame;
     cx->blame = (Location){0}; /* a refusal becomes a remark, which needs no place */
     const Stmt *only_reduction = find_only_reduction(cx, schedule->proc);
@@ -92,9 +97,10 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
     apply_to_nests(&planner, for_lanes, COUNT_OF(for_lanes), only_reduction);
     apply_to_nests(&planner, for_reductions, COUNT_OF(for_reductions), only_reduction);
     apply_to_nests(&planner, for_the_rest, COUNT_OF(for_the_rest), only_reduction);
+    rule_elementwise_instrs(&planner);
     rule_straight_lines(&planner);
     plan_share_outer_loops(&planner);
-    plan_remark_on_idle_instrs(&planner);
+    plan_remark_on_instrs(&planner);
     cx->blame = blame;
     return remarks;
 }

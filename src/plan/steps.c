@@ -1,7 +1,8 @@
 /* The steps that the rules take. After a refusal they return axes that still have true extents, as the rules divide by
  * those. */
-#include "plan/planner.h"
+#include "plan/unit.h"
 
+#include "ir/reduction.h"
 #include "ir/walk.h"
 #include "schedule/call.h"
 
@@ -36,7 +37,7 @@ static ValueList loops_of(Planner *planner, AxisList axes)
     return loops;
 }
 
-static const Stmt *store_inside(Planner *planner, Axis axis)
+const Stmt *plan_store_inside(const Planner *planner, Axis axis)
 {
     const Stmt *loop = find_loop(planner, axis.var);
     return loop ? stmt_find(loop, STMT_STORE) : NULL;
@@ -44,7 +45,7 @@ static const Stmt *store_inside(Planner *planner, Axis axis)
 
 static Value stage_inside(Planner *planner, Axis axis)
 {
-    const Stmt *store = store_inside(planner, axis);
+    const Stmt *store = plan_store_inside(planner, axis);
     return argument_word(store ? schedule_stage_name(planner->schedule, store) : NULL);
 }
 
@@ -125,11 +126,29 @@ const Buffer *plan_cache(Planner *planner, const char *primitive, Copy copy)
     return cached.buffer;
 }
 
-const Buffer *plan_decompose(Planner *planner, Axis user)
+/* Sums start from the bias, unless an instruction will add that, or none can put it into their memory. */
+static bool starts_from_zero(const Planner *planner, const Stmt *store, const char *memory)
 {
-    schedule_call(planner->schedule, NULL, "decompose_reduction", stage_inside(planner, user),
-                  argument_named("into", argument_word("tile")));
-    const Stmt *update = store_inside(planner, user);
+    if (plan_epilogue_adds_bias(planner, store, memory))
+        return true;
+    Context *cx = planner->cx;
+    Buffer *sum = buffer_new(cx, "sum", reduction_of(store)->type, 0, NULL), *bias = buffer_clone(cx, sum);
+    sum->memory = memory;
+    return memory && !plan_can_fill(planner, expr_load(cx, sum, NULL), expr_load(cx, bias, NULL));
+}
+
+const Buffer *plan_decompose(Planner *planner, const Stmt *store, const char *memory)
+{
+    if (!store || planner->cx->failed)
+        return NULL;
+    const char *stage = schedule_stage_name(planner->schedule, store);
+    schedule_call(planner->schedule, NULL, "decompose_reduction", argument_word(stage),
+                  argument_named("into", argument_word(starts_from_zero(planner, store, memory) ? "zeros" : "tile")));
+    const Stmt *update = plan_store_named(planner, stage);
+    if (update && memory)
+        schedule_call(planner->schedule, NULL, "set_scope", argument_word(update->store.target->buffer->name),
+                      argument_word(memory));
+    update = plan_store_named(planner, stage);
     return update ? update->store.target->buffer : NULL;
 }
 

@@ -141,7 +141,9 @@ static void unroll_terms(Tiling *tiling, bool prefetches_rows)
         return; /* one call does so much that the loop costs nothing beside it */
     int64_t instructions = tile->vectors * axes_iterations(tiling->rows);
     int64_t most = in_order || tile->lanes == 1 ? MOST_PRODUCTS_UNROLLED / 2 : MOST_PRODUCTS_UNROLLED;
-    if (in_order && tile->product) /* wide steps soon pass the reach of a load's offset */
+    if (tile_memory_of_sums(tile)) /* a load for each word */
+        instructions *= ceil_div((tile->data_per_lane ? tile->lanes : tile->height + tile->lanes) * tile->group, 4);
+    else if (in_order && tile->product) /* wide steps soon pass the reach of a load's offset */
         instructions *= tile->lanes * (tile->lanes * tile->group >= 64 ? 2 : 1);
     const int64_t budgets[] = {most, 2 * most, most / 2, 4 * most, 0};
     most = budgets[schedule_decide(tiling->planner->schedule, COUNT_OF(budgets))];
@@ -182,7 +184,8 @@ void tile_apply(Planner *planner, const Nest *nest, Tile tile, bool may_block)
     Tiling tiling = {planner, nest, tile, .may_block = may_block};
     classify_axes(&tiling);
     fuse_contiguous_axes(&tiling);
-    bool ragged[BATCH] = {[ROWS] = tile.height > 1 && vec_last(tiling.row_tiles).extent % tile.height,
+    bool ragged[BATCH] = {[ROWS] = tile.height > 1 && !tile.has_short_calls &&
+                                   vec_last(tiling.row_tiles).extent % tile.height,
                           [COLUMNS] = tiling.panel.extent % tile.lanes,
                           [DEPTH] = vec_last(tiling.terms).extent % tile.group};
     bool has_lone_lane = tiling.panel.extent % tile.lanes == 1;

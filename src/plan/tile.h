@@ -17,9 +17,10 @@ typedef struct Tile {
     /* An instruction takes the place of a vector's multiply-add. It takes `height` rows and `group` terms at once. */
     const ProductInstr *product; /* or NULL */
     int64_t height, group;
-    int group_axis;  /* the term that it takes `group` of; -1 for those along which the data runs */
-    bool packs_data; /* it cannot read the data where that lies, or would waste too much of itself there */
-    double cost;     /* in issue slots, for each product of the definition */
+    int group_axis;       /* the term that it takes `group` of; -1 for those along which the data runs */
+    bool packs_data;      /* it cannot read the data where that lies, or would waste too much of itself there */
+    bool has_short_calls; /* it takes fewer rows too, so the last ones need no padding */
+    double cost;          /* in issue slots, for each product of the definition */
 
     int64_t window;       /* if above 1, the length of a term along which neighbouring rows read the same data */
     int64_t pace;         /* how far the window moves from one row to the next */
@@ -39,8 +40,10 @@ const Axis *tile_innermost_row_axis(const Nest *nest, const Tile *tile); /* it r
 bool tile_can_pack(const Planner *planner, const Nest *nest, int access);
 void tile_choose_shape(const Planner *planner, int64_t vector_count, const int64_t row_extents[2], Tile *tile);
 
-bool tile_sums_in_vector(const Tile *tile);    /* those of its instruction */
-bool tile_sums_in_registers(const Tile *tile); /* as vectors or scalars; else the instruction keeps them in memory */
+const char *tile_memory_of_sums(const Tile *tile); /* NULL unless they stay in a unit of the CPU */
+bool tile_sums_in_vector(const Tile *tile);        /* those of its instruction */
+bool tile_sums_in_registers(
+    const Tile *tile); /* as vectors or scalars, or in a unit; else the instruction keeps them in memory */
 
 void tile_apply(Planner *planner, const Nest *nest, Tile tile, bool may_block);
 

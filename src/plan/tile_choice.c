@@ -2,6 +2,7 @@
 #include "plan/tile.h"
 
 #include "ir/linear.h"
+#include "plan/unit.h"
 
 #include <math.h>
 
@@ -116,6 +117,12 @@ static bool fits_in_registers(const Planner *planner, const Tile *tile)
         return false;
     const int64_t *most_sums =
         tile->product ? map_get_name(&planner->target->accumulators, tile->product->instr->meaning->name) : NULL;
+    const char *memory = tile_memory_of_sums(tile);
+    if (memory && !most_sums)
+        return accumulators * tile->lanes * tile->height * type_bytes(tile->product->operands[RESULTS]->type) <=
+                   plan_room_for(planner, tile->product->instr, memory) &&
+               (tile->height > 1 ? accumulators == 1 : rows + tile->vectors <= planner->target->registers / 2) &&
+               (!tile->data_per_lane || (tile->rows[1] == 1 && (tile->vectors == 1 || rows == 1)));
     if (most_sums || !tile_sums_in_registers(tile))
         return accumulators <= (most_sums ? *most_sums : 1);
     if (plan_counts_instructions(planner) && tile->data_per_lane &&

@@ -3,7 +3,11 @@
 #include "plan/tiling.h"
 
 #include "ir/reduction.h"
+#include "plan/unit.h"
 #include "schedule/call.h"
+#include "schedule/staging/extract.h"
+
+#include <string.h>
 
 static Direction inner_direction(const InstrLoop *loop)
 {
@@ -84,11 +88,67 @@ static void regroup_sums(Tiling *tiling, const Buffer *sums, int count)
     mark_nest(tiling, rows, true);
 }
 
+/* The sums leave the unit by an instruction that finishes them, or else as they are. */
+static void start_and_finish_in_unit(Tiling *tiling, const Buffer *sums, int count)
+{
+    enum { MOST_RESULTS_UNROLLED = 16 };
+    Planner *planner = tiling->planner;
+    Context *cx = planner->cx;
+    order_by_rows(tiling, plan_nest_emptying(planner, sums, count).loops);
+    if (cx->failed)
+        return;
+    const char *start = schedule_stage_name(planner->schedule, plan_nest_filling(planner, sums, 0).store);
+    const char *finish = schedule_stage_name(planner->schedule, plan_nest_emptying(planner, sums, 0).store);
+    const Expr *initial = plan_store_named(planner, start)->store.value;
+    plan_pad_stage(planner, start, initial->kind == EXPR_CONST ? INT32_MAX : 1);
+    plan_move_in_unit(planner, start);
+    plan_unroll_stage(planner, start, INT64_MAX);
+
+    if (!plan_use_elementwise_instr(planner, finish) && !cx->failed) {
+        ExprList parts = expr_parts(cx, plan_store_named(planner, finish)->store.value);
+        Extraction extraction = {finish, .part = 0};
+        while (parts.items[extraction.part]->kind != EXPR_LOAD || parts.items[extraction.part]->buffer != sums)
+            extraction.part++;
+        StmtList nest = plan_loops_around(planner, finish, true);
+        vec_each (loop, nest)
+            vec_push(cx, &extraction.loops, plan_axis_of(planner, *loop));
+        const char *read = plan_extract(planner, extraction);
+        plan_pad_stage(planner, read, tiling->tile.lanes > 1);
+        plan_move_in_unit(planner, read);
+        plan_unroll_stage(planner, read, INT64_MAX);
+    }
+    plan_unroll_stage(planner, finish, MOST_RESULTS_UNROLLED);
+}
+
+/* Factors that the instruction takes from the unit's memories. */
+static void hold_factors(Tiling *tiling, Axis user, const Buffer *packed_weights)
+{
+    Planner *planner = tiling->planner;
+    const ProductInstr *product = tiling->tile.product;
+    for (Role role = DATA; role < RESULTS; role++) {
+        const Stmt *update = plan_store_inside(planner, user);
+        if (!update || memory_is_cpus(product->operands[role]->memory))
+            continue;
+        Extraction extraction = {schedule_stage_name(planner->schedule, update),
+                                 .loops = tiling_inner_layout(tiling, role)};
+        ExprList parts = expr_parts(planner->cx, update->store.value);
+        for (int i = 0; i < parts.count; i++)
+            if (parts.items[i]->kind == EXPR_LOAD && memory_is_cpus(parts.items[i]->buffer->memory) &&
+                (strcmp(parts.items[i]->buffer->name, packed_weights->name) == 0) == (role == WEIGHTS))
+                extraction.part = i;
+        plan_hold_operand(planner, extraction, product->instr, product->operands[role]);
+    }
+}
+
 static void make_accumulators(Tiling *tiling, int count)
 {
     Planner *planner = tiling->planner;
     const Tile *tile = &tiling->tile;
-    const Buffer *sums = plan_decompose(planner, tiling->vector);
+    const Buffer *sums = plan_decompose(planner, plan_store_inside(planner, tiling->vector), tile_memory_of_sums(tile));
+    if (tile_memory_of_sums(tile)) {
+        start_and_finish_in_unit(tiling, sums, count);
+        return;
+    }
     bool has_vectors = planner->target->vector_bytes;
     if (has_vectors && tile->height > 1 && tile_sums_in_vector(tile)) {
         regroup_sums(tiling, sums, count);
@@ -136,5 +196,6 @@ void tiling_use_instr(Tiling *tiling, const bool ragged[BATCH], const Buffer *pa
             if (ragged[directions[i]])
                 plan_mark(planner, "pad", *axis);
     space_weights(tiling, packed_weights);
+    hold_factors(tiling, loops.items[0], packed_weights);
     plan_tensorize(planner, loops.items[0], tiling->tile.product->instr);
 }

@@ -114,9 +114,11 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
     /* The emitter writes out the fused operations that it means; any others would change the answer. */
     add_all(cx, &toolchain->command, process_split_words(cx, "-O2 -ffp-contract=off"));
     NameList own_flags = words_of_variable(cx, target, "CFLAGS", "");
-    vec_each (flag, target->compiler_flags)
-        if (!is_overridden(*flag, own_flags))
+    vec_each (flag, target->compiler_flags) {
+        NameList later = {flag + 1, .count = (int)(&vec_last(target->compiler_flags) - flag)};
+        if (!is_overridden(*flag, later) && !is_overridden(*flag, own_flags))
             vec_push(cx, &toolchain->command, *flag);
+    }
     toolchain->simulates = emit_model_simulates(&(ModelOptions){options->lower, .for_harness = for_harness});
     toolchain->has_counters = runtime_of(toolchain, ".").has_counters;
     if (toolchain->simulates) /* its memories hold data of any type */

@@ -2,6 +2,7 @@
 #include "syntax/parser.h"
 
 #include "base/text.h"
+#include "ir/device.h"
 #include "ir/verify.h"
 #include "ir/walk.h"
 
@@ -239,7 +240,10 @@ static void check_instr(Context *cx, const Instr *instr)
     vec_each (need, instr->needs)
         vec_each (arg, (*need)->call.args)
             reads_result |= reads_written_scalar(instr, *arg);
-    if (reads_result || (!instr->queue && expr_find(instr->precondition, EXPR_LOAD)))
+    bool has_state = instr->queue;
+    vec_each (param, meaning->params)
+        has_state |= !memory_is_cpus((*param)->memory);
+    if (reads_result || (!has_state && expr_find(instr->precondition, EXPR_LOAD)))
         cx_fail_at(cx, location, "`where` takes a condition on sizes and strides, such as `n <= 16`");
     if (!instr->queue && (instr->needs.count || instr->micro_op))
         cx_fail_at(cx, location, "`needs` and `micro_op` are for an accelerator; give %s a `queue`", meaning->name);

@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/text.h"
 #include "syntax/parse.h"
+#include "target/custom.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -223,10 +224,10 @@ bool device_check_instr(Context *cx, const Target *target, const Instr *instr)
         const Buffer *operand = *item;
         if (memory_is_cpus(operand->memory))
             continue;
-        if (!buffer_is_on_device(target->device, operand))
+        if (!buffer_is_on_device(target_memories(target), operand))
             return cx_fail_at(cx, meaning->location, "%s of %s is in %s", operand->name, meaning->name,
                               target_lacks_memory(cx, target, operand->memory));
-        if (!instr->queue)
+        if (!instr->queue && target_memories(target)->queues.count)
             return cx_fail_at(cx, meaning->location, "%s uses the memory %s, so it needs `queue NAME`", meaning->name,
                               operand->memory);
     }
@@ -288,6 +289,8 @@ const Instr *device_adopt(Context *cx, Target *target, const Instr *instr)
         return NULL;
     Instr *adopted = cx_copy(cx, instr, sizeof *instr);
     adopted->device = instr->queue ? target->device : NULL;
+    vec_each (operand, instr->meaning->params)
+        adopted->device = memory_is_cpus((*operand)->memory) ? adopted->device : target->device;
     return adopted;
 }
 
@@ -296,6 +299,11 @@ bool device_check_complete(Context *cx, const Target *target, Location location)
     const Device *device = target->device;
     if (!device)
         return true;
+    if (!device->queues.count) { /* its memories are the state of a unit in the CPU */
+        if (device->controls.count || device->runtime.count || device->rounding || device_staging_memory(device))
+            cx_fail_at(cx, location, "an accelerator needs a `queue`");
+        return !cx->failed;
+    }
     if (!device_control(device, CONTROL_FENCE))
         cx_fail_at(cx, location,
                    "an accelerator needs `control fence() { emit \"...\" }`, which waits until it is idle");
@@ -320,11 +328,12 @@ bool device_check_complete(Context *cx, const Target *target, Location location)
 const char *target_lacks_memory(Context *cx, const Target *target, const char *name)
 {
     NameList known = text_words(cx, MEMORY_REGISTER " " MEMORY_STACK " " MEMORY_WORKSPACE);
-    for (int i = 0; target->device && i < target->device->memories.count; i++)
-        if (!target->device->memories.items[i].pointer)
-            vec_push(cx, &known, target->device->memories.items[i].name);
+    const Device *device = target_memories(target);
+    for (int i = 0; device && i < device->memories.count; i++)
+        if (!device->memories.items[i].pointer)
+            vec_push(cx, &known, device->memories.items[i].name);
     const char *advice = text_suggest(cx, name, known);
-    if (!device_memory(target->device, name))
+    if (!device_memory(device, name))
         advice = embedded_suggest_targets(cx, cx_format(cx, " memory %s ", name), advice);
     return cx_format(cx, "`%s`, which target %s does not have%s", name, target->name, advice);
 }

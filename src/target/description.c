@@ -11,6 +11,7 @@
 #include "schedule/matching/product.h"
 #include "syntax/parse.h"
 #include "target/accelerator.h"
+#include "target/custom.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -208,6 +209,7 @@ static void parse_setting(Lexer *lexer, Target *target, Configuration *configura
     } tables[] = {{"helper", parse_helper},
                   {"accumulators", parse_accumulators},
                   {"probe", parse_probe},
+                  {"core", parse_core},
                   {"cycles_per_instruction", parse_cycles_per_instruction}};
     Context *cx = lexer->cx;
     Location location = lexer->token.location;
@@ -361,6 +363,7 @@ const Target *target_load(Context *cx, const char *name)
     if (!target)
         return NULL;
     target->origin = name;
+    target_settle_custom(cx, target);
     if (target->device && !target->cpu)
         target->cpu = can_count_instructions(target) ? target : load(cx, USUAL_CPU, "", 0);
     target->prefers_unsigned_data = prefers_unsigned_data(cx, target);

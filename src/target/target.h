@@ -46,6 +46,12 @@ typedef struct Target {
     Map parameters;             /* name -> int64_t */
     Device *device;             /* NULL without an accelerator */
 
+    /* What a description adds to the CPU: see target/custom.h. */
+    Device *unit;            /* the memories of a description that has no queue; else NULL */
+    bool queues_are_cpus;    /* its device holds nothing but sums, so the CPU's rules use it */
+    bool has_custom_instrs;  /* that gain from aligned tensors */
+    const struct Core *core; /* by which `bench` gives cycles; or NULL */
+
     /* The model of the core by which the rules compare tiles. */
     int64_t issue_width; /* with 1, a tile costs what its instructions count */
     int64_t products_per_cycle, loads_per_cycle, product_latency_cycles;

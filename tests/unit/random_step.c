@@ -339,6 +339,7 @@ static const struct {
     {"cache_read", NULL, "R|R, S|R, S, at=L|R, at=L|R, at=L, type=f64"},
     {"cache_write", NULL, "W|W, S|W, S, at=L|W, at=L"},
     {"pack", is_in_nest, "R, X|R, X, stage=S|R, I, at=L|R, X, type=f64"},
+    {"extract", NULL, "S, 0|S, 1|S, 2|S, 0, X|S, 1, X|S, 2, X|S, 3, [I]"},
     {"reindex", NULL, "R, S|W, S"},
     {"pad", is_guarded_sum, "U"},
     {"compute_at", has_consumer, "S, C"},

@@ -53,8 +53,7 @@ const Proc *apply_decompose_reduction(Step *step)
     if (obstacle)
         return step_refuse(step, "%s, so each result must be stored in its turn; choose %s", obstacle, name);
     const Arg *into = &step->args[2];
-    Accumulator accumulator = !into->value    ? ACCUMULATE_IN_BEST
-                              : into->integer ? ACCUMULATE_IN_TILE
-                                              : ACCUMULATE_IN_TARGET;
+    static const Accumulator choices[] = {ACCUMULATE_IN_TARGET, ACCUMULATE_IN_TILE, ACCUMULATE_FROM_IDENTITY};
+    Accumulator accumulator = into->value ? choices[into->integer] : ACCUMULATE_IN_BEST;
     return reduction_take_apart(cx, step->proc, store, at, accumulator, step->strict_fp);
 }

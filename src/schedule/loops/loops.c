@@ -22,7 +22,7 @@ const Primitive loop_primitives[] = {
     {"parallel", apply_parallel, 0, {LOOP}},
     {"bind", apply_bind, 0, {LOOP, {"thread", PARAM_WORD, OCCURS_ONCE, THREAD_AXES}}},
     {"decompose_reduction", apply_decompose_reduction, 0,
-     {REQUIRED("stage", PARAM_STAGE), OPTIONAL("loop", PARAM_LOOP), {"into", PARAM_WORD, OCCURS_OPTIONAL, "target tile"}}},
+     {REQUIRED("stage", PARAM_STAGE), OPTIONAL("loop", PARAM_LOOP), {"into", PARAM_WORD, OCCURS_OPTIONAL, "target tile zeros"}}},
     {"partition", apply_partition, RESULTS_VARY, {LOOP, {"lengths", PARAM_POSITIVE, OCCURS_REPEATED, NULL}}},
     {"peel", apply_peel, 1, {LOOP, OPTIONAL("last", PARAM_POSITIVE), OPTIONAL("first", PARAM_POSITIVE)}},
     {"fission", apply_fission, 1, {LOOP, REQUIRED("after", PARAM_PLACE)}},

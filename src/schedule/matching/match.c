@@ -230,7 +230,13 @@ static bool match_exprs(Search *search, Decided decided, const Goal *goal)
         return unify_indices(search, &decided, pattern, subject) ? match_goals(search, decided, goal->next)
                                                                  : differ_in(search, &decided, "index", goal);
     switch (pattern->kind) {
-    case EXPR_OP: return match_operation(search, decided, goal);
+    case EXPR_OP: {
+        Goal respelt = *goal;
+        if (pattern->op == OP_ADD || pattern->op == OP_MIN || pattern->op == OP_MAX)
+            respelt.subject = match_with_outermost(cx, decided.scope, subject, pattern->op);
+        return match_operation(search, decided, goal) ||
+               (respelt.subject != subject && match_operation(search, decided, &respelt));
+    }
     case EXPR_CAST: return match_cast(search, decided, goal);
     case EXPR_REDUCE: return match_reduction(search, decided, goal);
     case EXPR_LOAD:
@@ -376,7 +382,8 @@ const Stmt *match_instr_with(Context *cx, const Scope *scope, const Stmt *nest, 
     const Stmt *store = stmt_find(pattern, STMT_STORE);
     if (options.full_tiles && !instr->queue && store && !expr_is_op(store->store.value, OP_SELECT))
         nest = match_without_padding(cx, scope, nest);
-    Search search = {cx, instr, options, match_form(cx, scope, nest, options), .steps_left = MAX_STEPS};
+    nest = match_rounding_of(cx, scope, match_form(cx, scope, nest, options), pattern);
+    Search search = {cx, instr, options, nest, .steps_left = MAX_STEPS};
     Decided decided = {.scope = scope};
     add_loop_variables(&search, pattern);
     add_loop_variables(&search, search.subject);

@@ -63,6 +63,10 @@ const Stmt *match_form(Context *cx, const Scope *scope, const Stmt *nest, MatchO
 const Stmt *match_without_padding(Context *cx, const Scope *scope, const Stmt *nest);
 void collect_terms(Context *cx, const Expr *expr, Op op, ExprList *terms);
 
+/* match_clamps.c */
+const Expr *match_with_outermost(Context *cx, const Scope *scope, const Expr *expr, Op op); /* or as it is */
+const Stmt *match_rounding_of(Context *cx, const Scope *scope, const Stmt *nest, const Stmt *pattern);
+
 /* match_loops.c */
 bool match_nests(Search *search, Decided decided, const Goal *goal);
 

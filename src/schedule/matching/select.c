@@ -61,13 +61,14 @@ static bool is_near(Context *cx, const Instr *instr, const Stmt *store)
     BufferList used = {0}, target = {0};
     stmt_collect_buffers(cx, store, &used);
     vec_push(cx, &target, store->store.target->buffer);
-    for (int i = 0; instr->queue && i < instr->meaning->params.count; i++) {
+    bool reaches_device = instr->queue || instr->device;
+    for (int i = 0; reaches_device && i < instr->meaning->params.count; i++) {
         const Buffer *operand = instr->meaning->params.items[i];
         if (!instr_takes_value(instr, i) &&
             !has_like(stmt_writes(instr->meaning->body, operand) ? target : used, operand))
             return false;
     }
-    return instr->queue;
+    return reaches_device;
 }
 
 static bool visits_once(Context *cx, const Grid *grid, const Expr *element)

@@ -1,6 +1,7 @@
 #include "schedule/staging/staging.h"
 
 #include "ir/walk.h"
+#include "schedule/staging/extract.h"
 
 #include <string.h>
 
@@ -18,6 +19,8 @@ const Primitive staging_primitives[] = {
     {"cache_write", apply_cache_write, 1, {REQUIRED("buffer", PARAM_WORD), IN_STAGE, AT, MEMORY}},
     {"pack", apply_pack, 1, {BUFFER, {"loops", PARAM_LOOP, OCCURS_REPEATED, NULL}, IN_STAGE, AT, MEMORY, TYPE}},
     {"reindex", apply_reindex, 1, {BUFFER, STAGE}},
+    {"extract", apply_extract, 1,
+     {STAGE, REQUIRED("part", PARAM_INT), {"loops", PARAM_LOOP, OCCURS_ANY_TIMES, NULL}, MEMORY}},
     {"pad", apply_pad, 0, {LOOP}},
     {"compute_at", apply_compute_at, 0, {STAGE, LOOP}},
     {"reverse_compute_at", apply_reverse_compute_at, 0, {STAGE, LOOP}},

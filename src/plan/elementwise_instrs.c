@@ -1,0 +1,342 @@
+/* An instruction that computes a function of elements, such as a requantisation, takes that part of any assignment:
+ *
+ *     y[j] = rescale(acc[j], m[j], 7) + b[j]    =>    t[j] = rescale(acc[j], m[j], seven[j]), as the instruction
+ *                                                     y[j] = t[j] + b[j]
+ *
+ * The comparison of shapes here only finds where to cut. The unifier then proves each call. */
+#include "plan/unit.h"
+
+#include "ir/linear.h"
+#include "ir/reduction.h"
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/call.h"
+#include "schedule/matching/match.h"
+#include "schedule/matching/operand.h"
+#include "schedule/matching/product.h"
+#include "schedule/staging/extract.h"
+
+#include <string.h>
+
+enum { MOST_LANES = 64, MOST_PARTS = 200 };
+
+typedef struct Leaf {
+    const Expr *operand; /* as the instruction reads it */
+    int part;
+} Leaf;
+
+typedef struct Cut {
+    const Instr *instr;
+    StmtList loops; /* the instruction's */
+    ExprList parts; /* of the stage's value */
+    int part;
+    Vec(Leaf) leaves;
+    double saving; /* in the CPU's instructions, for each element */
+} Cut;
+typedef Vec(Cut) CutList;
+
+/* Roughly the instructions that a CPU needs for it. */
+static int work_of(const Expr *expr)
+{
+    if (expr->kind != EXPR_OP)
+        return expr->kind == EXPR_CAST ? work_of(expr->args[0]) : 0;
+    int work = op_facts[expr->op].precedence != PREC_CALL && expr->op != OP_DIV ? 1
+               : expr->op == OP_MIN || expr->op == OP_MAX || expr->op == OP_ABS ? 2
+                                                                                : 10;
+    for (int i = 0; i < expr->count; i++)
+        work += work_of(expr->args[i]);
+    return work;
+}
+
+/* The value that the instruction stores, or NULL if it is not one assignment of a function of other operands. */
+static const Expr *function_of(const Planner *planner, const Instr *instr)
+{
+    StmtList stores = {0};
+    if (instr->is_opaque || instr_is_built_in(instr) || (instr->queue && !instr_is_custom(planner->target, instr)))
+        return NULL;
+    stmt_collect(planner->cx, match_meaning(planner->cx, instr, planner->schedule->strict_fp), STMT_STORE, &stores);
+    const Store *store = stores.count == 1 ? &stores.items[0]->store : NULL;
+    return store && !store->updates && !reduction_of(stores.items[0]) && work_of(store->value) &&
+                   !expr_reads(store->value, store->target->buffer) && memory_is_cpus(store->target->buffer->memory)
+               ? store->value
+               : NULL;
+}
+
+bool instr_is_elementwise(const Planner *planner, const Instr *instr)
+{
+    return function_of(planner, instr);
+}
+
+static bool reads_unit(const Expr *expr)
+{
+    bool found = expr->kind == EXPR_LOAD && !memory_is_cpus(expr->buffer->memory);
+    for (int i = 0; i < expr->count && !found; i++)
+        found = reads_unit(expr->args[i]);
+    return found;
+}
+
+/* Which operand goes on, if this only adds a number to it or clamps it; else -1. */
+static int adjusted_side(const Expr *expr)
+{
+    if (!expr_is_op(expr, OP_ADD) && !expr_is_op(expr, OP_SUB) && !expr_is_op(expr, OP_MIN) &&
+        !expr_is_op(expr, OP_MAX))
+        return -1;
+    return !expr_reads_tensor(expr->args[1]) && expr->args[1]->height == 1   ? 0
+           : !expr_reads_tensor(expr->args[0]) && expr->args[0]->height == 1 ? 1
+                                                                             : -1;
+}
+
+static int part_of_operand(Context *cx, const Cut *cut, int part, int position)
+{
+    const Expr *expr = cut->parts.items[part++];
+    for (int i = 0; i < position; i++)
+        part += expr_parts(cx, expr->args[i]).count;
+    return part;
+}
+
+static bool bind(Context *cx, Cut *cut, const Expr *pattern, int part)
+{
+    const Expr *subject = cut->parts.items[part];
+    if (pattern->type != subject->type)
+        return false;
+    if (pattern->kind == EXPR_LOAD) {
+        vec_push(cx, &cut->leaves, (Leaf){pattern, part});
+        return !reads_unit(subject) ||
+               (subject->kind == EXPR_LOAD && buffer_in(pattern->buffer, subject->buffer->memory));
+    }
+    if (pattern->kind != EXPR_OP && pattern->kind != EXPR_CAST)
+        return pattern == subject;
+    int before = cut->leaves.count;
+    bool is_alike = pattern->kind == subject->kind && (pattern->kind == EXPR_CAST || pattern->op == subject->op ||
+                                                       (pattern->op == OP_RESCALE && subject->op == OP_RESCALE_UP) ||
+                                                       (pattern->op == OP_RESCALE_UP && subject->op == OP_RESCALE));
+    int orders = pattern->kind == EXPR_OP && op_facts[pattern->op].properties & COMMUTES ? 2 : 1;
+    for (int swapped = 0; is_alike && swapped < orders; swapped++) {
+        int bound = 0;
+        while (bound < pattern->count &&
+               bind(cx, cut, pattern->args[bound], part_of_operand(cx, cut, part, bound ^ swapped)))
+            bound++;
+        if (bound == pattern->count)
+            return true;
+        cut->leaves.count = before;
+    }
+    /* Clamps and zero points may be absent, or stand in another order. */
+    if (adjusted_side(pattern) < 0)
+        return false;
+    while (adjusted_side(pattern) >= 0)
+        pattern = pattern->args[adjusted_side(pattern)];
+    while (adjusted_side(cut->parts.items[part]) >= 0)
+        part = part_of_operand(cx, cut, part, adjusted_side(cut->parts.items[part]));
+    return bind(cx, cut, pattern, part);
+}
+
+static double saving_of(const Planner *planner, const Cut *cut)
+{
+    Context *cx = planner->cx;
+    const Expr *whole = cut->parts.items[cut->part];
+    double work = work_of(whole), lanes = 1;
+    vec_each (leaf, cut->leaves)
+        work -= work_of(cut->parts.items[leaf->part]);
+    const Scope *scope = instr_scope(cx, cut->instr);
+    vec_each (loop, cut->loops)
+        lanes *= (double)int64_min(range_of(cx, scope, (*loop)->loop.end).max, MOST_LANES);
+    double cost = cut->instr->cost_cycles ? (double)range_of(cx, scope, cut->instr->cost_cycles).min : 1;
+    return work / (double)plan_lanes(planner, TYPE_I32) - (cost > 1 ? cost : 1) / lanes;
+}
+
+/* The best first. One that reads the unit leaves nothing of the unit to the rest. */
+static CutList find_cuts(const Planner *planner, const Expr *value)
+{
+    Context *cx = planner->cx;
+    CutList cuts = {0};
+    vec_each (instr, planner->target->instrs) {
+        const Expr *pattern = value->size <= MOST_PARTS ? function_of(planner, *instr) : NULL;
+        ExprList parts = pattern ? expr_parts(cx, value) : (ExprList){0};
+        for (int part = 0; part < parts.count; part++) {
+            Cut cut = {*instr, .parts = parts, .part = part};
+            if (!bind(cx, &cut, pattern, part) || reads_unit(parts.items[part]) != reads_unit(value))
+                continue;
+            cut.loops = match_outer_loops(cx, match_meaning(cx, *instr, planner->schedule->strict_fp));
+            cut.saving = saving_of(planner, &cut);
+            if (cut.saving <= 0 && !reads_unit(value)) {
+                plan_remark(planner, REMARK_INSTRUCTION, (*instr)->meaning->name,
+                            "plain code is estimated to be as fast");
+                continue;
+            }
+            vec_push(cx, &cuts, cut);
+            for (Cut *at = &vec_last(cuts); at > cuts.items && at[-1].saving < cut.saving; at--) {
+                at[0] = at[-1];
+                at[-1] = cut;
+            }
+        }
+    }
+    return cuts;
+}
+
+bool plan_epilogue_adds_bias(const Planner *planner, const Stmt *store, const char *memory)
+{
+    Context *cx = planner->cx;
+    const Expr *reduce = reduction_of(store), *zero = expr_index(cx, 0), *one = expr_index(cx, 1);
+    Buffer *sums = buffer_new(cx, "sums", reduce->type, 1, &one);
+    sums->memory = memory;
+    const Expr *sum = expr_load(cx, sums, &zero), *value = expr_replace(cx, store->store.value, reduce, sum);
+    CutList cuts = find_cuts(planner, value);
+    for (int i = 0; cuts.count && i < cuts.items[0].leaves.count; i++)
+        if (cuts.items[0].parts.items[cuts.items[0].leaves.items[i].part] == sum)
+            return expr_is_op(expr_parent(value, sum), OP_ADD);
+    return false;
+}
+
+/* The innermost of the stage's loops that run more than once: one for each of the instruction's, if it has as many. */
+static AxisList lanes_of(const Planner *planner, const char *stage, int count)
+{
+    StmtList loops = plan_loops_around(planner, stage, false);
+    AxisList lanes = {0};
+    vec_each (loop, loops)
+        if (loop_constant_extent(planner->cx, *loop) != 1)
+            vec_push(planner->cx, &lanes, plan_axis_of(planner, *loop));
+    count = count < lanes.count ? count : lanes.count;
+    return count ? (AxisList){lanes.items + lanes.count - count, count, 0} : (AxisList){0};
+}
+
+static void place_leaf(Planner *planner, const char *stage, const Cut *cut, const Leaf *leaf, bool copies)
+{
+    Context *cx = planner->cx;
+    const Buffer *operand = leaf->operand->buffer;
+    const Stmt *store = plan_store_named(planner, stage);
+    Extraction extraction = {stage, .part = leaf->part - cut->part};
+    if (!store || !operand->rank)
+        return;
+    const Expr *part = expr_parts(cx, store->store.value).items[extraction.part];
+    AxisList lanes = lanes_of(planner, stage, cut->loops.count);
+    for (int i = 0; i < lanes.count; i++)
+        if (expr_contains(leaf->operand, cut->loops.items[cut->loops.count - lanes.count + i]->loop.var))
+            vec_push(cx, &extraction.loops, lanes.items[i]);
+    if (reads_unit(part))
+        return;
+    if (!memory_is_cpus(operand->memory)) {
+        plan_hold_operand(planner, extraction, cut->instr, operand);
+        return;
+    }
+    int64_t stride = 1;
+    if (part->kind != EXPR_LOAD || copies ||
+        (extraction.loops.count && (!linear_stride(cx, simplify_expr(cx, NULL, expr_flat_position(cx, part)),
+                                                   vec_last(extraction.loops).var, &stride) ||
+                                    stride != 1)))
+        plan_extract(planner, extraction);
+}
+
+/* Each way makes more copies than the one before: of the results, and then of the operands too. */
+typedef enum Way { IN_PLACE, THROUGH_RESULTS, THROUGH_ALL, WAY_COUNT } Way;
+
+/* Returns the stage that computes the cut and nothing more. */
+static const char *cut_out(Planner *planner, const char *stage, const Cut *cut)
+{
+    Extraction extraction = {stage, cut->part, .loops = lanes_of(planner, stage, cut->loops.count)};
+    if (reads_unit(cut->parts.items[0])) { /* the whole tile, so that the rest can stay a loop */
+        StmtList nest = plan_loops_around(planner, stage, true);
+        extraction.loops = (AxisList){0};
+        vec_each (loop, nest)
+            vec_push(planner->cx, &extraction.loops, plan_axis_of(planner, *loop));
+    } else if (extraction.loops.count == 1 && extraction.loops.items[0].extent > MOST_LANES &&
+               stmt_is_unmarked_loop(stmt_find_loop(planner->schedule->proc->body, extraction.loops.items[0].var))) {
+        Axis *lane = extraction.loops.items;
+        *lane = plan_split(planner, lane, MOST_LANES, "run", "lane");
+    }
+    return plan_extract(planner, extraction);
+}
+
+static void apply_cut(Planner *planner, const char *stage, const Cut *cut, Way way)
+{
+    Context *cx = planner->cx;
+    bool is_in_unit = reads_unit(cut->parts.items[0]);
+    stage = way == IN_PLACE ? stage : cut_out(planner, stage, cut);
+    if (is_in_unit) /* the CPU could not do a remainder */
+        plan_pad_stage(planner, stage, cut->loops.count);
+    for (int part = cut->parts.count - 1; part >= 0; part--) /* later parts first, so that the numbers stay */
+        vec_each (leaf, cut->leaves)
+            if (leaf->part == part)
+                place_leaf(planner, stage, cut, leaf, way == THROUGH_ALL);
+    AxisList lanes = lanes_of(planner, stage, cut->loops.count);
+    if (lanes.count)
+        plan_tensorize(planner, lanes.items[0], cut->instr);
+    else
+        schedule_call(planner->schedule, NULL, "tensorize", argument_word(stage),
+                      argument_word(cut->instr->meaning->name));
+    if (!cx->failed && (is_in_unit || way != IN_PLACE))
+        plan_unroll_stage(planner, stage, is_in_unit ? INT64_MAX : MOST_LANES / 4);
+}
+
+static bool use_best_cut(Planner *planner, const char *stage)
+{
+    const Stmt *store = plan_store_named(planner, stage);
+    CutList cuts = store ? find_cuts(planner, store->store.value) : (CutList){0};
+    vec_each (cut, cuts)
+        for (Way way = cut->part || store->store.updates ? THROUGH_RESULTS : IN_PLACE; way < WAY_COUNT; way++) {
+            Planner trial = plan_trial(planner);
+            apply_cut(&trial, stage, cut, way);
+            if (plan_keep(planner, &trial, REMARK_INSTRUCTION, cut->instr->meaning->name))
+                return true;
+        }
+    return false;
+}
+
+static bool is_left_to_cpu(const Planner *planner, const char *stage)
+{
+    const Stmt *store = plan_store_named(planner, stage);
+    StmtList loops = plan_loops_around(planner, stage, false);
+    vec_each (loop, loops)
+        if ((*loop)->loop.instr)
+            return false;
+    ExprList loads = {0};
+    if (store)
+        expr_collect(planner->cx, store->store.value, EXPR_LOAD, &loads);
+    vec_each (load, loads)
+        if (!plan_is_constant(planner, (*load)->buffer))
+            return true;
+    return false;
+}
+
+bool plan_use_elementwise_instr(Planner *planner, const char *stage)
+{
+    bool is_used = false;
+    while (is_left_to_cpu(planner, stage) && use_best_cut(planner, stage))
+        is_used = true;
+    return is_used;
+}
+
+static bool use_in_epilogue(Planner *planner, const Stmt *store, const char *stage)
+{
+    Context *cx = planner->cx;
+    if (!find_cuts(planner, store->store.value).count)
+        return false;
+    Planner trial = plan_trial(planner);
+    const Buffer *sums = plan_decompose(&trial, store, NULL);
+    const Stmt *epilogue = plan_nest_emptying(&trial, sums, 0).store;
+    bool is_used = epilogue && plan_use_elementwise_instr(&trial, schedule_stage_name(trial.schedule, epilogue));
+    return (is_used || cx->failed) &&
+           plan_keep(planner, &trial, REMARK_FORM, cx_format(cx, "an instruction in %s", stage));
+}
+
+void rule_elementwise_instrs(Planner *planner)
+{
+    Context *cx = planner->cx;
+    bool has_any = false;
+    vec_each (instr, planner->target->instrs)
+        has_any |= instr_is_elementwise(planner, *instr);
+    NameList seen = {0};
+    for (bool has_changed = has_any; has_changed && !cx->failed;) {
+        StmtList stores = {0};
+        stmt_collect(cx, planner->schedule->proc->body, STMT_STORE, &stores);
+        has_changed = false;
+        for (int i = 0; i < stores.count && !has_changed; i++) {
+            const char *stage = schedule_stage_name(planner->schedule, stores.items[i]);
+            if (names_find(seen, stage) >= 0 || reads_unit(stores.items[i]->store.value) ||
+                !is_left_to_cpu(planner, stage))
+                continue;
+            vec_push(cx, &seen, stage);
+            has_changed = reduction_of(stores.items[i]) ? use_in_epilogue(planner, stores.items[i], stage)
+                                                        : plan_use_elementwise_instr(planner, stage);
+        }
+    }
+}

@@ -1,0 +1,11 @@
+#ifndef TENON_SCHEDULE_EXTRACT_H
+#define TENON_SCHEDULE_EXTRACT_H
+
+#include "schedule/primitive.h"
+
+/* As `extract` numbers them: the whole value, and then the parts of each operand in turn. Subscripts are none. */
+ExprList expr_parts(Context *cx, const Expr *value);
+
+const Proc *apply_extract(Step *step);
+
+#endif
