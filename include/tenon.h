@@ -233,7 +233,8 @@ typedef struct TnLayerTime {
     const char *why_on_cpu; /* NULL, unless there is one and the layer does not use it */
     int remark_count;
     const TnRemark *remarks;
-    const char *remarks_text; /* the same as a few lines, for people */
+    const char *remarks_text;                /* the same as a few lines, for people */
+    int64_t device_cycles, cpu_instructions; /* as in TnMeasurement */
 } TnLayerTime;
 
 /* Times are the best seen. A target measures one of time, instructions and cycles, and the others are 0. */
@@ -246,9 +247,10 @@ typedef struct TnMeasurement {
     int64_t static_data_bytes;       /* writable; known if `code_bytes` is */
     bool has_accelerator;
     int64_t offloaded_macs;
-    const char *cycle_model; /* if set, `cycles` are the accelerator's alone, modelled under these assumptions */
+    const char *cycle_model; /* if set, `cycles` are those of CPU and accelerator together, under these assumptions */
     int layer_count;
     const TnLayerTime *layers;
+    int64_t device_cycles, cpu_instructions; /* with a `cycle_model`; the first is `cycles` were the CPU free */
 } TnMeasurement;
 
 TnStatus tn_model_bench(TnModel *model, const TnTensor *const *inputs, int count, double seconds,

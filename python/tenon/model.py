@@ -24,11 +24,16 @@ class LayerTime(NamedTuple):
     instructions: int
     cycles: int
     macs: int
+    device_cycles: int = 0
+    cpu_instructions: int = 0
 
 
 @dataclass(frozen=True)
 class Measurement:
-    """Times are the best seen. A target measures one of time, instructions and cycles, and the others are 0."""
+    """Times are the best seen. A target measures one of time, instructions and cycles, and the others are 0.
+
+    With a simulated accelerator, `cycles` is the whole system's, and `device_cycles` what it would be were the CPU free.
+    """
 
     latency_us: float
     instructions: int
@@ -41,6 +46,8 @@ class Measurement:
     is_emulated: bool
     offloaded_macs: int
     layers: list[LayerTime]
+    device_cycles: int = 0
+    cpu_instructions: int = 0
 
 
 class Model:
@@ -142,7 +149,18 @@ class Model:
         )
         layers = (found.layers[i] for i in range(found.layer_count))
         totals = {field.name: getattr(found, field.name) for field in fields(Measurement) if field.name != "layers"}
-        times = [LayerTime(context.string(t.name), t.latency_us, t.instructions, t.cycles, t.macs) for t in layers]
+        times = [
+            LayerTime(
+                context.string(t.name),
+                t.latency_us,
+                t.instructions,
+                t.cycles,
+                t.macs,
+                t.device_cycles,
+                t.cpu_instructions,
+            )
+            for t in layers
+        ]
         return Measurement(**totals, layers=times)
 
     def report(self, page: FilePath, *inputs: Any, seconds: float = 1.0) -> None:

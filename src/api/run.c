@@ -166,12 +166,18 @@ static const TnMeasurement *describe_timing(const Program *program, const Timing
         .cycle_model = timing->cycle_model,
         .layer_count = graph->layers.count,
         .layers = layers,
+        .device_cycles = timing->system ? timing->system->device_cycles : 0,
+        .cpu_instructions = timing->system ? timing->system->cpu_instructions : 0,
     };
     for (int i = 0; i < graph->layers.count; i++) {
         layers[i] = cost_in(timing->unit, timing->layers[i]);
         layers[i].name = graph->layers.items[i]->name;
         layers[i].macs = graph->layers.items[i]->macs;
         layers[i].offloaded_macs = graph->layers.items[i]->lowered.offloaded_macs;
+        if (timing->system) {
+            layers[i].device_cycles = timing->system->layers[i].device_cycles;
+            layers[i].cpu_instructions = timing->system->layers[i].cpu_instructions;
+        }
         describe_remarks(program->cx, graph->layers.items[i]->remarks, &layers[i]);
         measurement->macs += layers[i].macs;
         measurement->offloaded_macs += layers[i].offloaded_macs;
