@@ -20,12 +20,15 @@ static double pixel_of(const Timeline *timeline, int64_t cycle)
     return TIME_PIXELS * (double)cycle / (double)timeline->cycles;
 }
 
-/* Adds each bin to the pixels that it covers. Returns the busy cycles. */
+/* Adds each bin to the pixels that it covers. Returns the busy cycles. A queue may work on after the CPU has left the
+ * layer. */
 static int64_t add_shares(const Timeline *timeline, const Activity *activity, int queue, int64_t start, double *shares)
 {
     int64_t total = 0;
-    for (int64_t bin = 0, at = 0; bin < ACTIVITY_BINS && at < activity->cycles; bin++, at += activity->bin_cycles) {
-        int64_t cycles = activity->cycles - at < activity->bin_cycles ? activity->cycles - at : activity->bin_cycles;
+    for (int64_t bin = 0, at = 0; bin < ACTIVITY_BINS && start + at < timeline->cycles;
+         bin++, at += activity->bin_cycles) {
+        int64_t cycles = timeline->cycles - start - at;
+        cycles = cycles < activity->bin_cycles ? cycles : activity->bin_cycles;
         double share = (double)activity->busy_cycles[queue][bin] / (double)cycles;
         double left = pixel_of(timeline, start + at), right = pixel_of(timeline, start + at + cycles);
         for (int pixel = (int)left; pixel < right && pixel < TIME_PIXELS; pixel++)

@@ -38,7 +38,7 @@ typedef struct Activity {
 typedef Vec(TnCounter) CounterList;
 
 typedef struct SystemTiming {
-    int64_t device_cycles, cpu_instructions, busy_cycles[CPU_QUEUE + 1];
+    int64_t device_cycles, cpu_instructions;
     Activity *layers;
     CounterList counters;     /* the simulator's, of the run that was measured */
     const char *device_model; /* what the simulator assumed */

@@ -116,14 +116,17 @@ static void add_up(const Measuring *measuring, Timing *timing)
 {
     SystemTiming *system = measuring->system;
     *timing = (Timing){COST_CYCLES, .layers = cx_array(measuring->cx, double, measuring->parts), .system = system};
-    for (int i = 0; i < measuring->parts; i++) {
-        const Activity *layer = &system->layers[i];
-        timing->total += timing->layers[i] = (double)layer->cycles;
+    Activity *rest = &system->layers[measuring->parts - 1];
+    if (rest > system->layers) { /* it goes to the last layer, so that the layers add up to the whole */
+        rest[-1].cycles += rest->cycles;
+        rest[-1].device_cycles += rest->device_cycles;
+        rest[-1].cpu_instructions += rest->cpu_instructions;
+        rest--;
+    }
+    for (const Activity *layer = system->layers; layer <= rest; layer++) {
+        timing->total += timing->layers[layer - system->layers] = (double)layer->cycles;
         system->device_cycles += layer->device_cycles;
         system->cpu_instructions += layer->cpu_instructions;
-        for (int queue = 0; queue <= CPU_QUEUE; queue++)
-            for (int bin = 0; bin < ACTIVITY_BINS; bin++)
-                system->busy_cycles[queue] += layer->busy_cycles[queue][bin];
     }
 }
 

@@ -130,9 +130,11 @@ static void check_range(const Call *call, const TenonOperand *operand)
 {
     const TenonMemory *memory = &tenon_device.memories[operand->memory];
     long first = (long)((uintptr_t)operand->data - (uintptr_t)memory->data), bytes = span_bytes(operand);
-    if (bytes && (first < 0 || first + bytes > (long)memory->bytes))
-        device_fault("%s of %s is bytes %ld to %ld of %s, which has %lu", operand->name, call->name, first,
-                     first + bytes - 1, memory->name, (unsigned long)memory->bytes);
+    if (bytes && first < 0)
+        device_fault("%s of %s begins before %s does", operand->name, call->name, memory->name);
+    if (bytes && first + bytes > (long)memory->bytes)
+        device_fault("%s of %s is bytes %ld to %ld of %s, which has %ld", operand->name, call->name, first,
+                     first + bytes - 1, memory->name, (long)memory->bytes);
 }
 
 static bool overlaps(const Piece *piece, const Access *access)
@@ -166,14 +168,15 @@ static void report_race(const Piece *piece, const Access *access)
 {
     const TenonOperand *operand = piece->operand;
     const TenonMemory *memory = operand->memory < 0 ? NULL : &tenon_device.memories[operand->memory];
-    char place[96] = "main memory";
     const uint8_t *byte = piece->page->base + (access->from > piece->from ? access->from : piece->from);
+    const char *name = piece->call->name, *verb = operand->is_written ? "writes" : "reads";
+    const char *queue = tenon_device.queues[access->queue].name, *doing = access->writes ? "writing" : "reading";
+#define RACE(place) "a fence or a token is missing: %s %s its %s in " place ", which %s on the queue %s may still be %s"
     if (memory)
-        snprintf(place, sizeof place, "row %lu of %s",
-                 (unsigned long)((size_t)(byte - memory->data) / memory->row_bytes), memory->name);
-    device_fault("a fence or a token is missing: %s %s its %s in %s, which %s on the queue %s may still be %s",
-                 piece->call->name, operand->is_written ? "writes" : "reads", operand->name, place, access->name,
-                 tenon_device.queues[access->queue].name, access->writes ? "writing" : "reading");
+        device_fault(RACE("row %ld of %s"), name, verb, operand->name,
+                     (long)((size_t)(byte - memory->data) / memory->row_bytes), memory->name, access->name, queue,
+                     doing);
+    device_fault(RACE("main memory"), name, verb, operand->name, access->name, queue, doing);
 }
 
 static void check_unchanged(const Page *page, int at)

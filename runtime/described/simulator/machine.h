@@ -28,9 +28,12 @@ static inline void follow(Moment *moment, const Moment *earlier)
         moment->known[i] = earlier->known[i] > moment->known[i] ? earlier->known[i] : moment->known[i];
 }
 
-#define device_fault(...) tenon_simulator_fault("the device's", __VA_ARGS__)
+/* The CPU may be a microcontroller with no heap and no files, so these are the harness's. */
+void *port_allocate(size_t bytes);
+void port_fail(const char *reason);
 
-void *port_allocate(size_t bytes); /* the harness's, as a board may have no heap */
+/* Ends the program. It knows %s, and %ld for a number that is not negative. */
+__attribute__((format(printf, 1, 2))) void device_fault(const char *format, ...);
 
 /* In this order for each call; its meaning is carried out before the last two. */
 void accesses_interlock(Call *call); /* makes its start follow what the hardware would wait for */

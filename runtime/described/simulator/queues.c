@@ -39,6 +39,28 @@ static uint64_t later(uint64_t a, uint64_t b)
     return a > b ? a : b;
 }
 
+void device_fault(const char *format, ...)
+{
+    static char text[512] = "the device's simulator: ";
+    va_list arguments;
+    va_start(arguments, format);
+    for (const char *c = format; *c; c++) {
+        char digits[24] = {*c}, *first = digits + sizeof digits - 1;
+        const char *part = digits;
+        if (*c == '%' && *++c == 's') {
+            part = va_arg(arguments, const char *);
+        } else if (*digits == '%') {
+            for (long value = va_arg(arguments, long); value > 0 || !*first; value /= 10)
+                *--first = (char)('0' + value % 10);
+            part = first;
+            c++;
+        }
+        strncat(text, part, sizeof text - 1 - strlen(text));
+    }
+    va_end(arguments);
+    port_fail(text);
+}
+
 void tenon_device_control(void)
 {
     *cpu_cycle += tenon_simulator_cpu_cycles(0);
@@ -56,7 +78,7 @@ static void count_traffic(const TenonOperand *operand)
 void tenon_device_begin(const char *name, int queue, int64_t cycles, const TenonOperand *operands, int count)
 {
     if (cycles < 0)
-        device_fault("the `cost` of %s comes to %ld cycles", name, (long)cycles);
+        device_fault("the `cost` of %s comes to less than 0", name);
     call = (Call){name, queue, count, operands, .start = queues[queue].free};
     call_cycles = (uint64_t)cycles;
     accesses_interlock(&call);
@@ -103,7 +125,7 @@ void tenon_device_signal(int from, int to)
     Tokens *tokens = &queues[to].arriving[from];
     uint32_t most = tenon_device.most_tokens;
     if (most && tokens->sent >= most && tokens->items[tokens->sent - most].taken_by > queues[from].free.known[to])
-        device_fault("more than %lu tokens from the queue %s may wait for the queue %s", (unsigned long)most,
+        device_fault("more than %ld tokens from the queue %s may wait for the queue %s", (long)most,
                      tenon_device.queues[from].name, tenon_device.queues[to].name);
     if (tokens->sent == tokens->room) {
         tokens->room = 2 * tokens->room + 16;
