@@ -259,6 +259,43 @@ TnStatus tn_model_bench(TnModel *model, const TnTensor *const *inputs, int count
 /* Measures the model, and writes one HTML page with its graph, times, workspace, schedules and C. */
 TnStatus tn_model_report(TnModel *model, const TnTensor *const *inputs, int count, double seconds, const char *path);
 
+/* A sweep compiles and measures the model for each combination of values of its target's parameters. */
+typedef struct TnParameter {
+    const char *name;
+    const int64_t *values;
+    int count;
+} TnParameter;
+
+typedef struct TnSweep {
+    const TnParameter *parameters;
+    int parameter_count;
+    const TnTensor *const *inputs; /* NULL for random ones: so many `cases` (0: one) from this `seed` */
+    int input_count;
+    int64_t cases;
+    uint64_t seed;
+    double seconds;        /* for each design, where time is measured */
+    const char *page_path; /* NULL, or where to write the plot and the table as HTML */
+    TnReport *report;      /* NULL, or what receives a line as each design begins */
+    void *user;
+} TnSweep;
+
+typedef struct TnDesign {
+    const char *name, *target; /* "DIM=8", and "gemmini:DIM=8" for `tn_set_target` */
+    const int64_t *values;     /* one for each parameter */
+    const char *refusal;       /* if set, why there are no figures */
+    const char *unit;          /* of the cost: "cycles", "instructions" or "latency_us" */
+    double cost;
+    int64_t macs, offloaded_macs, workspace_bytes, constant_bytes;
+    const char *bottleneck, *costliest_layer;
+    double bottleneck_share; /* of the cost */
+    const char *cycle_model; /* as in TnMeasurement; the rest are 0 without one */
+    int64_t device_cycles, cpu_instructions, traffic_bytes;
+    double utilisation; /* the accelerator's multiply-adds, over the most that it could do in those cycles */
+} TnDesign;
+
+/* The model need only be compiled to TN_STAGE_LOOPS. */
+TnStatus tn_model_sweep(TnModel *model, const TnSweep *sweep, const TnDesign **designs, int *design_count);
+
 /* Tuning. A layer that has a record in the database takes its schedule from there. */
 TnStatus tn_set_database(TnOptions *options, const char *path);
 

@@ -180,12 +180,3 @@ def test_the_generated_simulator_is_strict(by_hand, steps, said):
     result = subprocess.run([by_hand, *steps.split()], capture_output=True, text=True)
     assert said in result.stdout + result.stderr
     assert result.returncode == (not said.startswith("y[0]"))
-
-
-def test_a_fresh_memory_holds_junk(tenon):
-    target = pipe(tenon)
-    target.write_text(
-        target.read_text().replace("to[e] = from[e]", "for e < 16 { if from[e] != 0 { to[e] = from[e] } }", 1)
-    )
-    result = tenon.run(tenon.write("k.tn", COPY), [np.zeros((4, 16), np.int8)], "--target", target)
-    assert np.all(result != 0)

@@ -32,7 +32,7 @@ class LayerTime(NamedTuple):
 class Measurement:
     """Times are the best seen. A target measures one of time, instructions and cycles, and the others are 0.
 
-    With a simulated accelerator, `cycles` is the whole system's, and `device_cycles` what it would be were the CPU free.
+    With a simulated accelerator, `cycles` is the whole system's, and `device_cycles` that were the CPU free.
     """
 
     latency_us: float

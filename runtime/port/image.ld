@@ -1,5 +1,5 @@
 /* The layout of the harness without an operating system. Tenon puts before this the regions CODE, CONSTANTS, RAM and
- * DATA_SOURCE, and the two sizes. */
+ * DATA_SOURCE, and the sizes. */
 ENTRY(cpu_reset)
 
 SECTIONS {
@@ -25,6 +25,10 @@ SECTIONS {
         . = ALIGN(64);
         image_stack_end = .;
     } > RAM
-    .arena (NOLOAD) : ALIGN(64) { image_arena = .; . += image_arena_bytes; . = ALIGN(64); } > RAM
+    .arena (NOLOAD) : ALIGN(64) {
+        image_arena = .;
+        . += image_arena_takes_all ? MAX(ORIGIN(RAM) + LENGTH(RAM) - ABSOLUTE(.), image_arena_bytes) : image_arena_bytes;
+        . = ALIGN(64);
+    } > RAM
     image_ram_end = ORIGIN(RAM) + LENGTH(RAM);
 }

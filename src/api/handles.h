@@ -70,6 +70,8 @@ const Graph *api_compile(const TnModel *model, const CompileOptions *options); /
 CompileOptions api_timing_passes(const TnOptions *options,
                                  CompileOptions compile);  /* from now on, if that was asked for */
 bool api_has_reached(const TnModel *model, TnStage stage); /* else it fails, as a bad argument */
+const TnTensor *const *api_random_inputs(TnModel *model, int64_t cases, uint64_t seed); /* NULL after an error */
+bool api_prepare_to_measure(TnModel *model, const TnTensor *const *inputs, int count, double seconds, Cases *cases);
 const char *api_copy(Context *cx, const char *string);
 const char *const *api_names(Context *cx, NameList names); /* ending with NULL */
 const TnTensor *const *api_tensors(Context *cx, TensorList tensors);

@@ -69,7 +69,7 @@ TnStatus tn_set_target(TnOptions *options, const char *name_or_path)
     if (tvm_is_target_string(name_or_path) && access(name_or_path, F_OK) != 0)
         return set_tvm_target(options, name_or_path);
     NameList names = target_builtin_names(cx);
-    if (names_find(names, name_or_path) < 0 && !strpbrk(name_or_path, "/.") && access(name_or_path, F_OK) != 0)
+    if (names_find(names, name_or_path) < 0 && !strpbrk(name_or_path, "/.:") && access(name_or_path, F_OK) != 0)
         return api_bad_argument(options->context, "unknown target `%s`%s", name_or_path,
                                 text_suggest(cx, name_or_path, names));
     const Target *target = target_load(cx, api_copy(cx, name_or_path));

@@ -11,17 +11,25 @@
 
 enum { LONGEST_BENCH_SECONDS = 86400 };
 
-TnStatus tn_model_random_inputs(TnModel *model, int64_t cases, uint64_t seed, const TnTensor *const **inputs)
+const TnTensor *const *api_random_inputs(TnModel *model, int64_t cases, uint64_t seed)
 {
     Context *cx = model->context->cx;
     if (cases < 1)
-        return api_bad_argument(model->context, "the number of cases must be at least 1, not %lld", (long long)cases);
+        cx_fail_as(cx, ERROR_BAD_ARGUMENT, "the number of cases must be at least 1, not %lld", (long long)cases);
     Cases random;
-    if (api_has_reached(model, TN_STAGE_LOWERED) && program_checks_positions(model->graph) && !model->program)
+    if (!cx->failed && api_has_reached(model, TN_STAGE_LOWERED) && program_checks_positions(model->graph) &&
+        !model->program)
         model->program = program_build(cx, model->graph, &model->build);
-    if (!cx->failed && cases_random(cx, model->graph->inputs, cases, seed, &random) &&
-        (!model->program || program_fit_positions(model->program, &random)))
-        *inputs = api_tensors(cx, random.tensors);
+    bool is_drawn = !cx->failed && cases_random(cx, model->graph->inputs, cases, seed, &random) &&
+                    (!model->program || program_fit_positions(model->program, &random));
+    return is_drawn ? api_tensors(cx, random.tensors) : NULL;
+}
+
+TnStatus tn_model_random_inputs(TnModel *model, int64_t cases, uint64_t seed, const TnTensor *const **inputs)
+{
+    const TnTensor *const *drawn = api_random_inputs(model, cases, seed);
+    if (drawn)
+        *inputs = drawn;
     return api_finish(model->context);
 }
 
@@ -185,7 +193,7 @@ static const TnMeasurement *describe_timing(const Program *program, const Timing
     return measurement;
 }
 
-static bool prepare_to_measure(TnModel *model, const TnTensor *const *inputs, int count, double seconds, Cases *cases)
+bool api_prepare_to_measure(TnModel *model, const TnTensor *const *inputs, int count, double seconds, Cases *cases)
 {
     if (!(seconds >= 0 && seconds <= LONGEST_BENCH_SECONDS))
         return cx_fail_as(model->context->cx, ERROR_BAD_ARGUMENT,
@@ -196,7 +204,7 @@ static bool prepare_to_measure(TnModel *model, const TnTensor *const *inputs, in
 TnStatus tn_model_report(TnModel *model, const TnTensor *const *inputs, int count, double seconds, const char *path)
 {
     Cases given;
-    if (!prepare_to_measure(model, inputs, count, seconds, &given))
+    if (!api_prepare_to_measure(model, inputs, count, seconds, &given))
         return api_finish(model->context);
     const char *page = report_page(model->program, &given, seconds);
     if (page)
@@ -209,7 +217,7 @@ TnStatus tn_model_bench(TnModel *model, const TnTensor *const *inputs, int count
 {
     Cases given;
     Timing timing;
-    if (prepare_to_measure(model, inputs, count, seconds, &given) &&
+    if (api_prepare_to_measure(model, inputs, count, seconds, &given) &&
         program_time(model->program, &given, seconds, &timing))
         *measurement = describe_timing(model->program, &timing);
     return api_finish(model->context);

@@ -8,7 +8,19 @@
 
 typedef enum Exit { EXIT_OK, EXIT_REFUSED, EXIT_USAGE } Exit;
 
-typedef enum CommandId { BUILD, RUN, VERIFY, BENCH, SHOW, TUNE, REPORT, TARGETS, PASSES, COMMAND_COUNT } CommandId;
+typedef enum CommandId {
+    BUILD,
+    RUN,
+    VERIFY,
+    BENCH,
+    SHOW,
+    TUNE,
+    REPORT,
+    SWEEP,
+    TARGETS,
+    PASSES,
+    COMMAND_COUNT
+} CommandId;
 
 typedef enum OptionId {
     OPTION_FOLDER,
@@ -23,6 +35,7 @@ typedef enum OptionId {
     OPTION_CASES,
     OPTION_SECONDS,
     OPTION_JSON,
+    OPTION_PARAMETER,
     OPTION_TRIALS,
     OPTION_EXPORT,
     OPTION_DATABASE,
@@ -120,12 +133,19 @@ void perform_bench(const Invocation *invocation);
 void perform_show(const Invocation *invocation);
 void perform_tune(const Invocation *invocation);
 void perform_report(const Invocation *invocation);
+void perform_sweep(const Invocation *invocation);
 void perform_targets(const Invocation *invocation);
 void perform_passes(const Invocation *invocation);
 
 /* tensor_files.c */
 /* The path that --input or --output gives each of the `declared` tensors, or NULL. */
 const char **assign_paths(const Invocation *invocation, OptionId option, const TnTensor *const *declared, int count);
+
+/* sweep.c */
+TnParameter parse_parameter(const char *word);
+const TnDesign *best_design(const TnDesign *designs, int count); /* NULL if all were refused */
+void print_sweep(const TnSweep *sweep, const TnDesign *designs, int count);
+void print_sweep_json(const TnSweep *sweep, const TnDesign *designs, int count);
 
 /* reports.c */
 void print_line(void *prefix, const char *message); /* a TnReport, to standard error */

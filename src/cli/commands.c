@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { VERIFY_CASES = 2 };
 #define BENCH_SECONDS "0.5"
@@ -42,12 +43,13 @@ static Job start_job(const Invocation *invocation)
     Job job = {.seed = option_integer(invocation, OPTION_SEED, 0)};
     job.cases =
         option_integer(invocation, OPTION_CASES, invocation->command == VERIFY && !has_files ? VERIFY_CASES : 1);
-    job.model = compile(invocation, TN_STAGE_LOWERED);
+    /* A sweep finishes the compilation, and draws random inputs, for each design. */
+    job.model = compile(invocation, invocation->command == SWEEP ? TN_STAGE_LOOPS : TN_STAGE_LOWERED);
     const TnTensor *const *declared = tn_model_inputs(job.model, &job.input_count);
     if (has_files) {
         const char **paths = assign_paths(invocation, OPTION_INPUT, declared, job.input_count);
         check(tn_model_load_cases(job.model, paths, job.input_count, job.cases, &job.inputs));
-    } else {
+    } else if (invocation->command != SWEEP) {
         check(tn_model_random_inputs(job.model, job.cases, (uint64_t)job.seed, &job.inputs));
     }
     return job;
@@ -149,6 +151,34 @@ void perform_report(const Invocation *invocation)
     double seconds = option_seconds(invocation, BENCH_SECONDS);
     Job job = start_job(invocation);
     check(tn_model_report(job.model, job.inputs, job.input_count, seconds, path));
+}
+
+void perform_sweep(const Invocation *invocation)
+{
+    Words given = invocation->values[OPTION_PARAMETER];
+    TnParameter *parameters = allocate(given.count, sizeof *parameters);
+    for (int i = 0; i < given.count; i++)
+        parameters[i] = parse_parameter(given.items[i]);
+    double seconds = option_seconds(invocation, BENCH_SECONDS);
+    Job job = start_job(invocation);
+    if (job.cases < 1)
+        fail(EXIT_USAGE, "the number of cases must be at least 1, not %lld", (long long)job.cases);
+    TnSweep sweep = {.parameters = parameters,
+                     .parameter_count = given.count,
+                     .inputs = job.inputs,
+                     .input_count = job.input_count,
+                     .cases = job.cases,
+                     .seed = (uint64_t)job.seed,
+                     .seconds = seconds,
+                     .page_path = option_text(invocation, OPTION_FOLDER, NULL),
+                     .report = isatty(STDERR_FILENO) ? print_line : NULL,
+                     .user = ""};
+    const TnDesign *designs;
+    int count;
+    check(tn_model_sweep(job.model, &sweep, &designs, &count));
+    (is_given(invocation, OPTION_JSON) ? print_sweep_json : print_sweep)(&sweep, designs, count);
+    if (!best_design(designs, count))
+        fail(EXIT_REFUSED, "every design was refused");
 }
 
 void perform_show(const Invocation *invocation)

@@ -81,6 +81,7 @@ static TnStatus apply_option(const Invocation *invocation, TnOptions *settings, 
     case OPTION_CASES:
     case OPTION_SECONDS:
     case OPTION_JSON:
+    case OPTION_PARAMETER:
     case OPTION_TRIALS:
     case OPTION_EXPORT:
     case OPTION_COUNT: break;

@@ -4,7 +4,7 @@
 #include <stdio.h>
 
 enum {
-    RUNNING = 1 << RUN | 1 << VERIFY | 1 << BENCH | 1 << REPORT,
+    RUNNING = 1 << RUN | 1 << VERIFY | 1 << BENCH | 1 << REPORT | 1 << SWEEP,
     WRITING_C = RUNNING | 1 << BUILD,
     COMPILING = WRITING_C | 1 << SHOW | 1 << TUNE,
 };
@@ -25,12 +25,13 @@ const CommandInfo commands[COMMAND_COUNT] = {
     [SHOW]    = {"show",    perform_show,    " FILE",        "Print a stage of its compilation as .tn"},
     [TUNE]    = {"tune",    perform_tune,    " FILE --db PATH", "Search for faster schedules"},
     [REPORT]  = {"report",  perform_report,  " FILE -o PAGE.html", "Write a page about the build"},
+    [SWEEP]   = {"sweep",   perform_sweep,   " FILE --param NAME=VALUES", "Measure it on each design of a target"},
     [TARGETS] = {"targets", perform_targets, "",             "List the built-in targets"},
     [PASSES]  = {"passes",  perform_passes,  "",             "List the passes of the compiler"},
 };
 
 const OptionInfo options[OPTION_COUNT] = {
-    [OPTION_FOLDER]    = {"-o",          "PATH",    ONE_VALUE, 1 << BUILD | 1 << REPORT, "The folder for NAME.c, NAME.h and NAME.json; or the page", NULL},
+    [OPTION_FOLDER]    = {"-o",          "PATH",    ONE_VALUE, 1 << BUILD | 1 << REPORT | 1 << SWEEP, "The folder for NAME.c, NAME.h and NAME.json; or the page", NULL},
     [OPTION_EMIT]      = {"--emit",      "c|static|shared|mlf|object", ONE_VALUE, 1 << BUILD, "Only the C (default), or a library as well", emit_choices},
     [OPTION_DEPFILE]   = {"--depfile",   "FILE.d",  ONE_VALUE, 1 << BUILD,  "Also write what NAME.c depends on, for make", NULL},
     [OPTION_STAGE]     = {"--stage",     "graph|loops|scheduled|lowered", ONE_VALUE, 1 << SHOW, "What to print (default: scheduled)", stage_choices},
@@ -40,8 +41,9 @@ const OptionInfo options[OPTION_COUNT] = {
     [OPTION_OUTPUT]    = {"--output",    "Y.npy",   FILE_LIST, 1 << RUN,    "Where the outputs go, given likewise (default: a summary)", NULL},
     [OPTION_SEED]      = {"--seed",      "N",       ONE_VALUE, RUNNING,     "The seed of the random inputs (default 0)", NULL},
     [OPTION_CASES]     = {"--cases",     "N",       ONE_VALUE, RUNNING,     "How many cases are drawn (default 1; 2 to verify), or are in a raw input", NULL},
-    [OPTION_SECONDS]   = {"--seconds",   "S",       ONE_VALUE, 1 << BENCH | 1 << REPORT | 1 << TUNE, "How long to measure (default 0.5) or to search (default 60)", NULL},
-    [OPTION_JSON]      = {"--json",      "",        NO_VALUE,  1 << BENCH,  "Print one JSON object", NULL},
+    [OPTION_SECONDS]   = {"--seconds",   "S",       ONE_VALUE, 1 << BENCH | 1 << REPORT | 1 << SWEEP | 1 << TUNE, "How long to measure (default 0.5) or to search (default 60)", NULL},
+    [OPTION_JSON]      = {"--json",      "",        NO_VALUE,  1 << BENCH | 1 << SWEEP, "Print one JSON object", NULL},
+    [OPTION_PARAMETER] = {"--param",     "NAME=4,8,16", REPEATS, 1 << SWEEP, "Values for a parameter of the target; 1..4 is a range", NULL},
     [OPTION_TARGET]    = {"--target",    "T",       ONE_VALUE, COMPILING,   "host (default), one of `tenon targets`, a file or a TVM string", NULL},
     [OPTION_TRIALS]    = {"--trials",    "N",       ONE_VALUE, 1 << TUNE,   "Stop after so many candidates, if that comes first", NULL},
     [OPTION_EXPORT]    = {"--export",    "FILE.tn", ONE_VALUE, 1 << TUNE,   "Also write the winners as schedules for --with", NULL},

@@ -1,5 +1,6 @@
 #include "report/html.h"
 
+#include "base/embedded.h"
 #include <math.h>
 #include <string.h>
 
@@ -105,4 +106,12 @@ const char *html_bytes(Context *cx, int64_t bytes)
 const char *html_percent(Context *cx, double share)
 {
     return share > 0 && share < 0.005 ? "&lt;1%" : cx_format(cx, "%ld%%", lround(100 * share));
+}
+
+void html_begin(Text *page, const char *title)
+{
+    text_printf(page,
+                "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+                "<meta name=\"viewport\" content=\"width=device-width\">\n<title>%s</title>\n<style>\n%s</style>\n",
+                title, embedded_text("runtime/report.css"));
 }

@@ -4,6 +4,8 @@
 
 #include "base/text.h"
 
+void html_begin(Text *page, const char *title); /* up to the body; the title is HTML */
+
 const char *html_escape(Context *cx, const char *text);
 const char *html_shortened(Context *cx, const char *text, size_t most_chars); /* escaped, and keeping its end */
 const char *html_code(Context *cx, const char *code, bool is_c);              /* escaped and coloured: C or `.tn` */

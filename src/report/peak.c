@@ -48,7 +48,7 @@ static double macs_per_cycle(Context *cx, const Instr *instr)
     return (double)kernel_count_macs(cx, bound) / (double)cycles;
 }
 
-static Peak described_peak(Context *cx, const Target *target)
+Peak described_peak(Context *cx, const Target *target)
 {
     Peak peak = {0, ""};
     vec_each (instr, target->instrs) {

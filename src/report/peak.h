@@ -15,6 +15,8 @@ static inline int64_t layer_costed_macs(const Layer *layer, const Timing *timing
     return timing->cycle_model ? layer->lowered.offloaded_macs : layer->macs;
 }
 
+Peak described_peak(Context *cx, const Target *target); /* of its accelerator */
+
 /* One for each layer; NULL where the layer has no multiply-adds or no cost. It may measure, for about so long. */
 const Peak *const *peaks_of_layers(const Program *program, const Timing *timing, double seconds);
 

@@ -1,6 +1,5 @@
 #include "report/report.h"
 
-#include "base/embedded.h"
 #include "emit/kernel.h"
 #include "memory/plan.h"
 #include "report/charts.h"
@@ -98,11 +97,7 @@ static void write_head(Report *report)
     const Program *program = report->program;
     Text *page = &report->page;
     const char *name = html_escape(cx, build_name(&program->options)), *target = html_escape(cx, report->target->name);
-    text_printf(
-        page,
-        "<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
-        "<meta name=\"viewport\" content=\"width=device-width\">\n<title>%s on %s</title>\n<style>\n%s</style>\n",
-        name, target, embedded_text("runtime/report.css"));
+    html_begin(page, cx_format(cx, "%s on %s", name, target));
     int threads = program->options.lower.threads;
     text_printf(page, "<header><h1>%s <small>on %s%s</small></h1>\n", name, target,
                 threads > 1 ? cx_format(cx, ", %d threads", threads) : "");

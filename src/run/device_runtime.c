@@ -10,10 +10,13 @@
 
 /* The runtime's header of parameters, for this design: its own header if it has one, and each number that a flag gives
  * a macro. So the runtime that `build` writes needs no flags. */
-static const char *design_header(Context *cx, const Device *device, const char *stock)
+static const char *design_header(Context *cx, const Target *target, const char *stock)
 {
+    const Device *device = target->device;
     Text text = {.cx = cx};
     text_add(&text, device->design.header ? device->design.header : stock);
+    vec_each (macro, target->set_macros)
+        text_printf(&text, "\n%s", *macro);
     vec_each (flag, device->runtime_flags) {
         const char *equals = strchr(*flag, '='), *name = *flag + strlen("-D");
         if (text_starts_with(*flag, "-D") && equals && isdigit((unsigned char)equals[1]))
@@ -24,7 +27,7 @@ static const char *design_header(Context *cx, const Device *device, const char *
 }
 
 /* The whole of a device's folder is written, for its headers and its other drivers. */
-static void add_own_folder(Context *cx, const Device *device, const char *entry, const char *folder,
+static void add_own_folder(Context *cx, const Target *target, const char *entry, const char *folder,
                            DeviceRuntime *runtime)
 {
     const char *name = entry + strlen(TOP), *root = cx_substring(cx, entry, strlen(TOP) + strcspn(name, "/") + 1);
@@ -38,7 +41,7 @@ static void add_own_folder(Context *cx, const Device *device, const char *entry,
         if (is_new && text_starts_with(file->path, root))
             vec_push(cx, &runtime->files,
                      text_file(path_join(cx, folder, file->path), text_ends_with(file->path, "_params.h")
-                                                                      ? design_header(cx, device, file->text)
+                                                                      ? design_header(cx, target, file->text)
                                                                       : file->text));
         if (text_starts_with(file->path, entry) && text_ends_with(file->path, ".c"))
             vec_push(cx, &runtime->sources, path_join(cx, folder, file->path));
@@ -53,10 +56,10 @@ DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, 
         return runtime;
     const char *const part[][2] = {{"/simulator/", replays ? "/replay/" : "/simulator/"}};
     if (simulates)
-        add_own_folder(cx, target->device, text_replace(cx, TOP "described/simulator/", part, 1), folder, &runtime);
+        add_own_folder(cx, target, text_replace(cx, TOP "described/simulator/", part, 1), folder, &runtime);
     vec_each (entry, target->device->runtime) {
         if (text_ends_with(*entry, "/") && text_starts_with(*entry, TOP)) {
-            add_own_folder(cx, target->device, text_replace(cx, *entry, part, 1), folder, &runtime);
+            add_own_folder(cx, target, text_replace(cx, *entry, part, 1), folder, &runtime);
             continue;
         }
         const char *resolved = path_resolve(cx, *entry); /* absolute, so that it cannot pass for a flag */

@@ -58,6 +58,8 @@ static const char *linker_script(const Toolchain *toolchain, const Graph *graph)
     text_line(&script, "image_stack_bytes = %lld;",
               (long long)toolchain->files.stack_bytes * STACK_FACTOR + HARNESS_STACK_BYTES);
     text_line(&script, "image_arena_bytes = %lld;", (long long)arena_bytes(graph));
+    /* A simulator allocates as it goes, and QEMU's user mode maps only what the image holds. */
+    text_line(&script, "image_arena_takes_all = %d;", toolchain->has_counters && !toolchain->replays);
     text_add(&script, embedded_text("runtime/port/image.ld"));
     return text_string(&script);
 }

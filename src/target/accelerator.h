@@ -7,13 +7,17 @@
 
 /* A design's own file of parameters: a JSON object, or a C header with `#define`s and `typedef`s. */
 typedef struct Configuration {
-    const char *path; /* NULL if there is none */
-    Map values;       /* key -> its text */
-    Design design;    /* until the description has a device to hold it */
+    const char *path;     /* NULL if there is none */
+    Map values;           /* key -> its text */
+    Design design;        /* until the description has a device to hold it */
+    NameList assignments; /* "NAME=VALUE", from the target's name; they come before the file's values */
     bool is_used;
 } Configuration;
 
 bool configuration_read(Context *cx, const char *path, Configuration *configuration);
+
+/* Takes ":NAME=VALUE,..." from the end of a target's name, if it is there. */
+NameList assignments_take(Context *cx, const char **name);
 
 /* Each parses the rest of the setting and returns true, or else adds the keys that it takes to `known`. */
 bool parse_parameter_setting(Lexer *lexer, const char *key, Target *target, Configuration *configuration,

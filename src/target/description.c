@@ -86,7 +86,7 @@ static const struct Setting {
 
 enum { UNSTATED = -1, USUAL_ISSUE_WIDTH = 4 };
 
-static Target *load(Context *cx, const char *name, const char *beside, int depth);
+static Target *load(Context *cx, const char *name, const char *beside, int depth, NameList assignments);
 
 static void parse_value_of(Lexer *lexer, const struct Setting *setting, Target *target)
 {
@@ -173,7 +173,8 @@ static void parse_cpu(Lexer *lexer, Target *target, int depth)
     Context *cx = lexer->cx;
     Location location = lexer->token.location, blame = cx->blame;
     cx->blame = location;
-    Target *cpu = load(cx, lexer_expect_string(lexer, "a target's name, in quotes"), lexer->source->path, depth + 1);
+    Target *cpu = load(cx, lexer_expect_string(lexer, "a target's name, in quotes"), lexer->source->path, depth + 1,
+                       (NameList){0});
     cx->blame = blame;
     if (!cpu)
         return;
@@ -272,10 +273,11 @@ static Target *parse_description(Context *cx, const Source *source, Configuratio
     if (lexer_accept(&lexer, "extends")) {
         Location blame = cx->blame;
         cx->blame = lexer.token.location;
-        target = load(cx, lexer_expect_string(&lexer, "a target's name, in quotes"), source->path, depth + 1);
+        target = load(cx, lexer_expect_string(&lexer, "a target's name, in quotes"), source->path, depth + 1,
+                      configuration->assignments);
         cx->blame = blame;
     } else if (!embedded_text(source->path) || strcmp(name, "defaults") != 0) {
-        target = load(cx, "parts/defaults", "", 0);
+        target = load(cx, "parts/defaults", "", 0, (NameList){0});
     }
     if (!target)
         return NULL;
@@ -310,14 +312,14 @@ static Target *load_host(Context *cx)
     Target *best = NULL;
     NameList names = target_builtin_names(cx);
     for (int i = 1; i < names.count; i++) {
-        Target *target = load(cx, names.items[i], "", 0);
+        Target *target = load(cx, names.items[i], "", 0, (NameList){0});
         if (target && target->host_rank > (best ? best->host_rank : 0) && !target_missing_on_host(target))
             best = target;
     }
     return cx->failed ? NULL : best;
 }
 
-static Target *load(Context *cx, const char *name, const char *beside, int depth)
+static Target *load(Context *cx, const char *name, const char *beside, int depth, NameList assignments)
 {
     if (depth > MAX_TARGET_ANCESTORS)
         cx_fail(cx, "target %s extends itself, or more than %d others", name, MAX_TARGET_ANCESTORS);
@@ -325,6 +327,17 @@ static Target *load(Context *cx, const char *name, const char *beside, int depth
         return NULL;
     if (strcmp(name, "host") == 0)
         return load_host(cx);
+    NameList own = access(path_beside(cx, beside, name), F_OK) ? assignments_take(cx, &name) : (NameList){0};
+    if (own.count) { /* the first for a name counts, so those from outside win */
+        NameList all = {0};
+        for (int i = 0; i < assignments.count + own.count; i++)
+            vec_push(cx, &all, i < assignments.count ? assignments.items[i] : own.items[i - assignments.count]);
+        Target *target = load(cx, name, beside, depth, all);
+        vec_each (assignment, own)
+            if (target && !target_check_settable(cx, target, cx_substring(cx, *assignment, strcspn(*assignment, "="))))
+                return NULL;
+        return target;
+    }
     Configuration configuration = {0};
     const char *colon = strchr(name, ':');
     if (colon && access(path_beside(cx, beside, name), F_OK) != 0) {
@@ -334,6 +347,7 @@ static Target *load(Context *cx, const char *name, const char *beside, int depth
         cx_fail(cx, "%s is a design's configuration, not a description; put its target first, as in `%s:%s`", name,
                 path_has_extension(name, ".h") ? "gemmini" : "vta", name);
     }
+    configuration.assignments = assignments;
     const char *path = cx_format(cx, "targets/%s.tn", name), *text = embedded_text(path);
     const Source *source = NULL;
     if (text)
@@ -359,13 +373,13 @@ static bool prefers_unsigned_data(Context *cx, const Target *target)
 
 const Target *target_load(Context *cx, const char *name)
 {
-    Target *target = load(cx, name, "", 0);
+    Target *target = load(cx, name, "", 0, (NameList){0});
     if (!target)
         return NULL;
     target->origin = name;
     target_settle_custom(cx, target);
     if (target->device && !target->cpu)
-        target->cpu = can_count_instructions(target) ? target : load(cx, USUAL_CPU, "", 0);
+        target->cpu = can_count_instructions(target) ? target : load(cx, USUAL_CPU, "", 0, (NameList){0});
     target->prefers_unsigned_data = prefers_unsigned_data(cx, target);
     /* A description that leaves these out, as those of Tenon 0.1 do, means a small core unless it gives a cache. */
     if (target->issue_width == UNSTATED)

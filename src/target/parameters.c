@@ -102,6 +102,52 @@ static int64_t configured_number(Context *cx, const Configuration *configuration
     return (int64_t)value;
 }
 
+NameList assignments_take(Context *cx, const char **name)
+{
+    const char *colon = strrchr(*name, ':');
+    if (!colon || !strchr(colon, '=') || strchr(colon, '/'))
+        return (NameList){0};
+    NameList assignments = text_split(cx, colon + 1, ","), seen = {0};
+    vec_each (assignment, assignments) {
+        size_t length = strcspn(*assignment, "=");
+        const char *digits = *assignment + length + ((*assignment)[length] != '\0'),
+                   *key = cx_substring(cx, *assignment, length);
+        if (!*digits || digits[strspn(digits, "0123456789")] || strtoll(digits, NULL, 10) > INT32_MAX)
+            cx_fail(cx, "in the target %s, expected NAME=VALUE with a whole number from 0 to %d, not `%s`", *name,
+                    INT32_MAX, *assignment);
+        if (names_find(seen, key) >= 0)
+            cx_fail(cx, "the target %s sets %s twice", *name, key);
+        vec_push(cx, &seen, key);
+    }
+    *name = cx_substring(cx, *name, (size_t)(colon - *name));
+    return assignments;
+}
+
+bool target_check_settable(Context *cx, const Target *target, const char *parameter)
+{
+    return names_find(target->settable, parameter) >= 0 ||
+           cx_fail(cx, "the target %s has no `param` or `flag` called `%s`%s", target->name, parameter,
+                   text_suggest(cx, parameter, target->settable));
+}
+
+/* The value that the target's name gives it, or else `value`. */
+static int64_t assigned(Context *cx, Target *target, const Configuration *configuration, const char *name, bool is_flag,
+                        int64_t value)
+{
+    vec_push(cx, &target->settable, name);
+    vec_each (assignment, configuration->assignments) {
+        if (!text_starts_with(*assignment, name) || (*assignment)[strlen(name)] != '=')
+            continue;
+        value = strtoll(*assignment + strlen(name) + 1, NULL, 10);
+        if (is_flag && value > 1)
+            cx_fail(cx, "%s is a flag, so it is 0 or 1", name);
+        const char *definition = is_flag && !value ? "" : cx_format(cx, "#define %s %lld\n", name, (long long)value);
+        vec_push(cx, &target->set_macros, cx_format(cx, "#undef %s\n%s", name, definition));
+        break;
+    }
+    return value;
+}
+
 static NameList parse_choices(Lexer *lexer)
 {
     NameList choices = {0};
@@ -142,6 +188,8 @@ static void parse_definition(Lexer *lexer, const char *kind, Target *target, Con
         if (is_optional ? map_get_name(&configuration->values, name) != NULL : configuration->path != NULL)
             value = configured_number(cx, configuration, name);
     }
+    if (strcmp(kind, "const") != 0)
+        value = assigned(cx, target, configuration, name, !is_param, value);
     configuration->is_used |= strcmp(kind, "const") != 0;
     map_put_name(cx, &target->parameters, name, cx_copy(cx, &value, sizeof value));
 

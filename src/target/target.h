@@ -44,6 +44,8 @@ typedef struct Target {
     InstrList instrs;
     bool prefers_unsigned_data; /* its best 8-bit dot product takes it, so activations are best kept as u8 */
     Map parameters;             /* name -> int64_t */
+    NameList settable;          /* those that are no `const` */
+    NameList set_macros;        /* C that gives them the values that the target's name has set */
     Device *device;             /* NULL without an accelerator */
 
     /* What a description adds to the CPU: see target/custom.h. */
@@ -72,10 +74,12 @@ typedef struct Target {
     double cycles_per_instruction;
 } Target;
 
-/* `name` is a built-in target, "host", or the path of a description; ":FILE" after it names a design's configuration.
- * NULL after an error. */
+/* `name` is a built-in target, "host", or the path of a description; ":FILE" after it names a design's configuration,
+ * and ":NAME=VALUE,..." sets parameters. NULL after an error. */
 const Target *target_load(Context *cx, const char *name);
 NameList target_builtin_names(Context *cx); /* "host" first */
+
+bool target_check_settable(Context *cx, const Target *target, const char *parameter);
 
 /* The first of its `cpu_features` (or its architecture) that this machine lacks, or NULL. */
 const char *target_missing_on_host(const Target *target);
