@@ -97,13 +97,13 @@ static bool schedule_layer(Context *cx, Layer *layer, InstrList instrs, const ch
     cx->blame = layer->location;
     Schedule *schedule = schedule_begin(cx, proc_named(cx, kernel, layer->name), instrs, options->lower.strict_fp);
     schedule->decisions = options->decisions;
+    schedule->constants = layer_constant_params(cx, layer, kernel);
     RemarkList remarks = {0};
     bool is_tuned = record && replay_record(schedule, layer, record, &options->lower);
     if (!is_tuned && layer->has_schedule)
         schedule_apply_all(schedule, layer->schedule);
     else if (!is_tuned && suits_rules(cx, layer, kernel))
-        remarks = rules_apply(schedule, options->lower.target, layer_constant_params(cx, layer, kernel),
-                              options->lower.threads);
+        remarks = rules_apply(schedule, options->lower.target, schedule->constants, options->lower.threads);
     layer->scheduled.proc = schedule->proc;
     layer->scheduled.steps = schedule->trace;
     if (is_tuned || layer->has_schedule)

@@ -22,7 +22,7 @@ static bool takes_cpu_operands(const Instr *instr)
 
 bool instr_serves_cpu(const Planner *planner, const Instr *instr)
 {
-    return takes_cpu_operands(instr) || instr_is_custom(planner->target, instr);
+    return (takes_cpu_operands(instr) || instr_is_custom(planner->target, instr)) && !plan_takes_layers(planner, instr);
 }
 
 static void remark_on(const Planner *planner, const Instr *instr, const char *why_not)
@@ -365,7 +365,8 @@ void plan_remark_on_instrs(const Planner *planner)
             is_used |= (*loop)->loop.instr == *instr;
         if (is_elementwise)
             remark_on(planner, *instr, is_used ? NULL : "no part of this layer is what it computes");
-        else if (takes_cpu_operands(*instr) && !instr_multiplies(planner->cx, *instr) && !moving_store(*instr))
+        else if (takes_cpu_operands(*instr) && !instr_multiplies(planner->cx, *instr) && !moving_store(*instr) &&
+                 !plan_takes_layers(planner, *instr))
             remark_on(planner, *instr, "the rules choose no instruction of this form; name it in `tensorize`");
         else if (is_used && instr_is_custom(planner->target, *instr) && !instr_multiplies(planner->cx, *instr))
             remark_on(planner, *instr, NULL);

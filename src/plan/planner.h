@@ -24,6 +24,9 @@ Rule rule_signed_data, rule_groups, rule_narrow_rows, rule_interleaved_taps, rul
 
 void rule_straight_lines(Planner *planner); /* for the whole kernel */
 
+void rule_layers(Planner *planner);
+bool plan_takes_layers(const Planner *planner, const Instr *instr); /* it is for that rule, and no other */
+
 /* Steps on a trial count only if `plan_keep` finds that none was refused. It remarks on a refusal. */
 Planner plan_trial(const Planner *planner);
 bool plan_keep(Planner *planner, const Planner *trial, RemarkKind kind, const char *subject);

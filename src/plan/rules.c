@@ -92,6 +92,7 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
     Location blame = cx->blame;
     cx->blame = (Location){0}; /* a refusal becomes a remark, which needs no place */
     const Stmt *only_reduction = find_only_reduction(cx, schedule->proc);
+    rule_layers(&planner);
     plan_choose_outer_loops(&planner);
     apply_to_nests(&planner, for_types, COUNT_OF(for_types), only_reduction);
     apply_to_nests(&planner, for_lanes, COUNT_OF(for_lanes), only_reduction);

@@ -19,6 +19,7 @@ typedef struct Schedule {
     const Proc *proc;
     CommandList trace;       /* the accepted steps; they replay on the original kernel */
     InstrList instrs;        /* what tensorize can name */
+    BufferList constants;    /* the inputs that are known when building, for estimates */
     bool strict_fp;          /* floating-point sums keep their order */
     LoopNameList loop_names; /* those that were unambiguous at the start, then results of steps; the last counts */
     ValueList numbers;       /* from `sample_*` steps, with their names as keywords */

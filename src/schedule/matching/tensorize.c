@@ -4,8 +4,10 @@
  *     for i < 1000 { c[i] = a[i] + b[i] }   =>   for io < 8 { for ii < 128 as add128 { if 128 * io + ii < 1000 { ...
  *
  * If the nest does not match as it stands, loops that are too long are tiled, and a reduction is taken apart so that
- * the instruction can take its update. Both are done by the usual, checked rewrites. */
+ * the instruction can take its update. Both are done by the usual, checked rewrites.
+ * Failing that, an instruction that is a whole layer is fitted by schedule/layers/, which leaves calls. */
 #include "schedule/call.h"
+#include "schedule/layers/layers.h"
 #include "schedule/matching/match.h"
 #include "schedule/matching/operand.h"
 #include "schedule/primitive.h"
@@ -358,6 +360,12 @@ static Candidate fit_both(Step *step, const Instr *instr, const Instr *reset, Ac
     return fit_reset(&request, candidate);
 }
 
+static const Proc *call_as_layer(Step *step, const Instr *instr)
+{
+    LayerMapping mapping = layer_map(step->schedule, step->args[0].stmt, instr);
+    return mapping.proc ? mapping.proc : step_refuse(step, "%s", mapping.difference);
+}
+
 static const Proc *apply_tensorize(Step *step)
 {
     const Stmt *place = step->args[0].stmt;
@@ -367,7 +375,11 @@ static const Proc *apply_tensorize(Step *step)
         return NULL;
     if (place->kind == STMT_FOR && place->loop.instr)
         return step_refuse(step, "it is already mapped onto %s", place->loop.instr->meaning->name);
+    if (step->args[3].value)
+        return reset ? step_refuse(step, "a whole layer has no sums to reset") : call_as_layer(step, instr);
     Candidate candidate = fit_both(step, instr, reset, ACCUMULATE_IN_TILE);
+    if (!candidate.proc && !reset && !step->cx->failed && instr_is_layer(step->cx, instr, instr->queue != NULL))
+        return call_as_layer(step, instr);
     if (!candidate.proc && reset && !step->cx->failed) /* it may store zeros, while the sum would start from a bias */
         candidate.proc = fit_both(step, instr, reset, ACCUMULATE_FROM_IDENTITY).proc;
     if (step->cx->failed)
@@ -377,7 +389,10 @@ static const Proc *apply_tensorize(Step *step)
 
 const Primitive instr_primitives[] = {
     {"tensorize", apply_tensorize,
-     .params = {REQUIRED("loop", PARAM_PLACE), REQUIRED("instr", PARAM_WORD), OPTIONAL("reset", PARAM_WORD)}},
+     .params = {REQUIRED("loop", PARAM_PLACE),
+                REQUIRED("instr", PARAM_WORD),
+                OPTIONAL("reset", PARAM_WORD),
+                {"form", PARAM_WORD, OCCURS_OPTIONAL, "layer"}}},
     {"offload", apply_offload,
      .params = {REQUIRED("stage", PARAM_STAGE),
                 {"tile", PARAM_POSITIVE, OCCURS_REPEATED, NULL},

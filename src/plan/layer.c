@@ -1,0 +1,137 @@
+/* Gives each stage to the instruction that is a whole layer and is estimated to be fastest, if that beats the CPU. What
+ * one leaves of an epilogue is a stage like any, which another may take. */
+#include "plan/planner.h"
+
+#include "ir/reduction.h"
+#include "ir/walk.h"
+#include "schedule/call.h"
+#include "schedule/layers/layers.h"
+#include "schedule/matching/product.h"
+#include "target/custom.h"
+
+#include <math.h>
+
+typedef struct Offer {
+    const Instr *instr;
+    double cycles;
+} Offer;
+
+/* The last store of a stage that computes something when running; else NULL. */
+static const Stmt *computing_store(const Planner *planner, const Stmt *stage)
+{
+    Context *cx = planner->cx;
+    StmtList stores = {0};
+    BufferList used = {0};
+    stmt_collect(cx, stage, STMT_STORE, &stores);
+    stmt_collect_buffers(cx, stage, &used);
+    bool varies = false;
+    vec_each (buffer, used)
+        varies |= !plan_is_constant(planner, *buffer) && !stmt_writes(stage, *buffer);
+    if (!stores.count || !varies || stmt_find(stage, STMT_CALL))
+        return NULL;
+    const Expr *value = vec_last(stores)->store.value;
+    while (expr_is_op(value, OP_SELECT) && value->args[2]->kind == EXPR_CONST)
+        value = value->args[1];
+    return stores.count == 1 && value->kind == EXPR_LOAD && !stores.items[0]->store.updates ? NULL : vec_last(stores);
+}
+
+/* Vectors speed up a whole layer more than they do copies. */
+static double work_per_cycle(const Planner *planner, bool of_whole_layer)
+{
+    double lanes = (double)plan_lanes(planner, TYPE_I32);
+    return lanes == 1 ? 1 : (double)planner->target->issue_width * (of_whole_layer ? lanes : sqrt(lanes));
+}
+
+static bool take_offer(Planner *planner, const Stmt *store, const Instr *instr)
+{
+    Planner trial = plan_trial(planner);
+    schedule_call(trial.schedule, NULL, "tensorize", argument_word(schedule_stage_name(trial.schedule, store)),
+                  argument_word(instr->meaning->name), argument_named("form", argument_word("layer")));
+    if (!plan_keep(planner, &trial, REMARK_INSTRUCTION, instr->meaning->name))
+        return false;
+    plan_remark(planner, REMARK_INSTRUCTION, instr->meaning->name, NULL);
+    if (instr->queue)
+        plan_remark(planner, REMARK_ACCELERATOR, REMARK_THE_ACCELERATOR, NULL);
+    return true;
+}
+
+/* Then the reason for the accelerator as a whole is that of `offload`. */
+static bool has_block_product(const Planner *planner)
+{
+    vec_each (instr, planner->target->instrs)
+        if ((*instr)->queue && instr_multiplies(planner->cx, *instr) && !plan_takes_layers(planner, *instr))
+            return true;
+    return false;
+}
+
+static void offer_stage(Planner *planner, InstrList instrs, const Stmt *store)
+{
+    Context *cx = planner->cx;
+    Vec(Offer) offers = {0};
+    Offer best = {NULL, INFINITY};
+    LayerMapping nearest = {0};
+    const char *rival = "the CPU";
+    double rival_cycles = INFINITY;
+    vec_each (instr, instrs) {
+        LayerMapping mapping = layer_map(planner->schedule, store, *instr);
+        if (!mapping.proc) {
+            if (mapping.nearness > NEAR_NOT)
+                plan_remark(planner, REMARK_INSTRUCTION, (*instr)->meaning->name, mapping.difference);
+            nearest =
+                (*instr)->queue && (!nearest.difference || mapping.nearness > nearest.nearness) ? mapping : nearest;
+            continue;
+        }
+        vec_push(cx, &offers, (Offer){*instr, layer_cycles(mapping.cost, work_per_cycle(planner, false))});
+        best = vec_last(offers).cycles < best.cycles ? vec_last(offers) : best;
+        rival_cycles = mapping.cost.cpu_work_alone / work_per_cycle(planner, true);
+    }
+    /* The tuner may turn the choice round. */
+    if (best.instr && plan_either(planner, best.cycles < rival_cycles) && take_offer(planner, store, best.instr)) {
+        rival = best.instr->meaning->name;
+        rival_cycles = best.cycles;
+    }
+    vec_each (offer, offers) {
+        nearest.difference = cx_format(cx, "it is estimated to take %.0f cycles with its copies, and %s %.0f",
+                                       offer->cycles, rival, rival_cycles);
+        plan_remark(planner, REMARK_INSTRUCTION, offer->instr->meaning->name, nearest.difference);
+    }
+    if (nearest.difference && planner->target->device && !planner->stage && !has_block_product(planner))
+        plan_remark(planner, REMARK_ACCELERATOR, REMARK_THE_ACCELERATOR, nearest.difference);
+}
+
+/* A CPU's elementwise instructions go inside the loops that other rules make. */
+bool plan_takes_layers(const Planner *planner, const Instr *instr)
+{
+    return (instr->queue || instr->cost_cycles) && !instr_is_custom(planner->target, instr) &&
+           instr_is_layer(planner->cx, instr, instr->queue != NULL);
+}
+
+void rule_layers(Planner *planner)
+{
+    Context *cx = planner->cx;
+    InstrList instrs = {0};
+    vec_each (instr, planner->target->instrs)
+        if (plan_takes_layers(planner, *instr))
+            vec_push(cx, &instrs, *instr);
+    StmtList tried = {0};
+    for (int i = 0; instrs.count && i < stmt_count(planner->schedule->proc->body) && !cx->failed; i++) {
+        const Proc *proc = planner->schedule->proc;
+        const Stmt *stage = stmt_at(proc->body, i), *store = computing_store(planner, stage);
+        if (!store || stmts_have(tried, stage))
+            continue;
+        planner->stage = tried.count ? store->label : NULL;
+        offer_stage(planner, instrs, store);
+        vec_push(cx, &tried, stage);
+        if (planner->schedule->proc == proc)
+            continue;
+        /* Of the new stages, only the rest of a reduction's epilogue is worth offering. */
+        for (i = 0; i < stmt_count(planner->schedule->proc->body); i++) {
+            const Stmt *made = stmt_at(planner->schedule->proc->body, i), *own = stmt_find(made, STMT_STORE);
+            if (own && !stmt_contains(proc->body, made) &&
+                (!reduction_of(store) || !stmt_uses(proc->body, own->store.target->buffer)))
+                vec_push(cx, &tried, made);
+        }
+        i = -1;
+    }
+    planner->stage = NULL;
+}
