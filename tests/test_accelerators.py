@@ -86,10 +86,11 @@ def test_a_model_of_odd_shapes(tenon, target):
     np.testing.assert_array_equal(tenon.run(file, [data], "--target", target, env=FAST), expected)
     report = bench(tenon, file, target)
     on_cpu = [kernel for kernel in report["kernels"] if "why_on_cpu" in kernel]
-    assert [kernel["why_on_cpu"][:38] for kernel in on_cpu] == ["each output channel reads its own data"]
-    refusal = {"kind": "accelerator", "subject": "the accelerator", "used": False, "why_not": on_cpu[0]["why_on_cpu"]}
-    assert refusal in on_cpu[0]["remarks"]
-    assert report["offloaded_macs"] == report["macs"] - on_cpu[0]["macs"] >= 0.75 * report["macs"]
+    assert len(on_cpu) <= 1  # 19 channels cannot be put in groups, unless a block holds them all
+    for kernel in on_cpu:
+        refusal = {"kind": "accelerator", "subject": "the accelerator", "used": False, "why_not": kernel["why_on_cpu"]}
+        assert refusal in kernel["remarks"] and kernel["why_on_cpu"].startswith("each output channel reads its own")
+    assert report["offloaded_macs"] == report["macs"] - sum(k["macs"] for k in on_cpu) >= 0.75 * report["macs"]
     assert ("cycles_modelled" in report) == (target != MOCKED_WREN)
 
 
@@ -165,7 +166,7 @@ def test_kinds_of_product(tenon, target):
     ]
     file = all_in_one(tenon, [(*body, None) for body in bodies])
     target = target_of(tenon, target)
-    assert tenon("show", file, "--target", target).stdout.count("  offload(") == len(bodies)
+    assert tenon("show", file, "--target", target).stdout.count("# used: the accelerator\n") == len(bodies)
     tenon("verify", file, "--target", target, env=FAST)
 
 

@@ -9,6 +9,7 @@
 #include "compile/constants.h"
 #include "compile/passes.h"
 #include "graph/interpret.h"
+#include "ir/device.h"
 #include "ir/walk.h"
 
 typedef struct Hoisting {
@@ -58,7 +59,8 @@ static bool can_hoist(Context *cx, const Stmt *body, const Buffer *buffer, Buffe
 static BufferList find_hoisted(Context *cx, const Stmt *body, BufferList constants)
 {
     BufferList hoisted = {0};
-    for (int i = 0; constants.count && i < stmt_count(body); i++) {
+    bool has_constants = constants.count || stmt_calls_device(body); /* which may be given tables of numbers */
+    for (int i = 0; has_constants && i < stmt_count(body); i++) {
         const Buffer *buffer = stmt_at(body, i)->kind == STMT_LET ? stmt_at(body, i)->buffer : NULL;
         if (buffer && (!buffer->memory || buffer_in(buffer, MEMORY_WORKSPACE) || buffer_in(buffer, MEMORY_STACK)))
             vec_push(cx, &hoisted, buffer);

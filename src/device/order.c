@@ -33,6 +33,7 @@ typedef struct Pending {
 typedef struct Ordering {
     Context *cx;
     const Device *device;
+    BufferList results;
     Map runners; /* site -> int: a queue, or CPU */
     Map cpu_touches;
     Vec(Turn) turns; /* since the last fence */
@@ -42,6 +43,29 @@ typedef struct Ordering {
     TouchList touches;
     bool cpu_has_written;
 } Ordering;
+
+/* True if the CPU reads one of the call's values from a buffer that the device writes. */
+static bool reads_result(const Ordering *ordering, const Stmt *call)
+{
+    for (int i = 0; i < call->call.instr->meaning->params.count; i++)
+        vec_each (buffer, ordering->results)
+            if (instr_takes_value(call->call.instr, i) && expr_reads(call->call.args.items[i], *buffer))
+                return true;
+    return false;
+}
+
+static BufferList written_by_device(Context *cx, const Stmt *body)
+{
+    StmtList calls = {0};
+    BufferList buffers = {0}, written = {0};
+    stmt_collect(cx, body, STMT_CALL, &calls);
+    stmt_collect_buffers(cx, body, &buffers);
+    vec_each (buffer, buffers)
+        vec_each (call, calls)
+            if ((*call)->call.instr->queue && buffers_find(written, *buffer) < 0 && stmt_writes(*call, *buffer))
+                vec_push(cx, &written, *buffer);
+    return written;
+}
 
 static void make_site(Ordering *ordering, Node *node, unsigned runners)
 {
@@ -57,7 +81,7 @@ static unsigned find_sites(Ordering *ordering, Node *node)
     const Stmt *stmt = node->stmt;
     if (stmt->kind == STMT_CALL && stmt->call.instr->queue) {
         unsigned own = 1U << device_queue(ordering->device, stmt->call.instr->queue);
-        if (!call_reads_value(stmt))
+        if (!reads_result(ordering, stmt))
             return own;
         make_site(ordering, node, own); /* alone, so that the CPU's read is ordered at each call */
         return own | 1U << CPU;
@@ -183,7 +207,7 @@ static void visit(Tracer *tracer, Node *site)
         visit_cpu(ordering, site, site->stmt);
         return;
     }
-    if (site->stmt->kind == STMT_CALL && call_reads_value(site->stmt))
+    if (site->stmt->kind == STMT_CALL && reads_result(ordering, site->stmt))
         visit_cpu(ordering, site, site->stmt);
     touches_of_calls(tracer, ordering->device, site, &ordering->touches);
     if (!ordering->touches.count || tracer->cx->failed)
@@ -230,7 +254,7 @@ const Proc *device_order(Context *cx, const Proc *proc, const Target *target)
 {
     if (!stmt_calls_device(proc->body))
         return proc;
-    Ordering ordering = {cx, target->device, .cpu_has_written = true};
+    Ordering ordering = {cx, target->device, written_by_device(cx, proc->body), .cpu_has_written = true};
     Node *root = node_tree(cx, proc->body);
     unsigned runners = find_sites(&ordering, root);
     if (!(runners & (runners - 1)))

@@ -77,7 +77,10 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
         {rule_tile, "a register tile", REMARK_FORM, true},
         {rule_partial_results, "a partial result in each lane", REMARK_FORM, true},
     };
-    static const NamedRule for_the_rest[] = {{rule_elementwise, "vectors", REMARK_VECTORS, false}};
+    static const NamedRule for_the_rest[] = {
+        {rule_offload_elementwise, REMARK_THE_ACCELERATOR, REMARK_ACCELERATOR, true},
+        {rule_elementwise, "vectors", REMARK_VECTORS, false},
+    };
     Context *cx = schedule->cx;
     RemarkList remarks = {0};
     Planner planner = {cx, schedule, target, constants, threads, .remarks = &remarks};

@@ -15,34 +15,7 @@
 
 #include <string.h>
 
-enum { LEAST_CHANNELS_TO_GATHER = 8, NATIVE_TERMS_PER_STEP = 20 };
-
-/* The device puts the padding in as it loads, unless a pixel is too short to load by itself. */
-static void drop_padded_copy(Context *cx, Layer *layer, const Expr *data)
-{
-    const Stmt *body = layer->kernel->body;
-    int position = data->kind == EXPR_LOAD ? stage_only_writer(body, data->buffer) : -1;
-    const Stmt *copy = position < 0 ? NULL : stage_elementwise_store(stmt_at(body, position));
-    if (!copy || !expr_is_op(copy->store.value, OP_SELECT))
-        return;
-    const Expr *source = copy->store.value->args[1];
-    if (source->kind != EXPR_LOAD || copy->store.value->args[2]->kind != EXPR_CONST || source->count != data->count ||
-        stmt_writes(body, source->buffer) || !source->count ||
-        source->buffer->shape[source->count - 1]->value.integer < LEAST_CHANNELS_TO_GATHER)
-        return;
-    Substitution at_data = {0};
-    for (int axis = 0; axis < data->count; axis++) {
-        int64_t stride;
-        if (!linear_stride(cx, source->args[axis], copy->store.target->args[axis], &stride) || stride != 1)
-            return;
-        substitution_add(cx, &at_data, copy->store.target->args[axis], data->args[axis]);
-    }
-    body = stmt_replace(cx, body, stmt_at(body, position), stmt_empty());
-    body = stmt_replace_expr(cx, body, data, expr_substitute(cx, copy->store.value, &at_data));
-    if (!stmt_uses(body, data->buffer))
-        layer->kernel =
-            proc_with_body(cx, layer->kernel, stmt_replace(cx, body, stmt_find_let(body, data->buffer), stmt_empty()));
-}
+enum { NATIVE_TERMS_PER_STEP = 20 };
 
 /* The constants that a rewritten kernel needs, until it is ready for them. */
 typedef struct Constants {
@@ -136,8 +109,6 @@ bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results)
     if (why_not || cx->failed)
         return false;
     round_once(cx, layer, &epilogue);
-    if (epilogue.data)
-        drop_padded_copy(cx, layer, epilogue.data);
     layer->rounding = REQUANTIZE_SCALE;
     return true;
 }

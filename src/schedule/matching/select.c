@@ -14,11 +14,12 @@
 #include "ir/walk.h"
 #include "schedule/matching/match.h"
 #include "schedule/matching/operand.h"
+#include "schedule/matching/screen.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_SIDES = 12, MOST_LOOPS_TAKEN = 6, MOST_BOXES = 4096, TRIES_FOR_EACH_LOOP = 24 };
+enum { MOST_LOOPS_TAKEN = 6, MOST_BOXES = 4096, TRIES_FOR_EACH_LOOP = 24 };
 
 /* Loops with constant extents around a store. */
 typedef struct Grid {
@@ -257,12 +258,17 @@ static const Stmt *select_for_grid(Context *cx, Selector *selector, const Scope 
     const Stmt *calls = NULL;
     Box best = {.volume = 0};
     InstrList instrs = near_instrs(cx, selector, grid.store);
+    Steps own = steps_of(cx, grid.store, grid.vars, grid.count);
     vec_each (instr, instrs) {
         Boxes boxes = boxes_for(cx, &grid, *instr);
+        Steps wanted = steps_of_instr(cx, *instr);
+        bool is_other = instr_has_other_operations(cx, *instr, grid.store);
         int tried = 0; /* the more have failed, the more of the outer loops are left alone */
         for (int i = 0; i < boxes.found.count && boxes.found.items[i].volume > best.volume && !cx->failed; i++) {
             const Box *box = &boxes.found.items[i];
-            if (first_side_taken(&grid, box) < tried / TRIES_FOR_EACH_LOOP)
+            bool is_hopeless =
+                is_other || !steps_may_fit(&own, &wanted, box->sides); /* tried only to learn what differs */
+            if (first_side_taken(&grid, box) < tried / TRIES_FOR_EACH_LOOP || (is_hopeless && selector->difference))
                 continue;
             const Stmt *found = cover(cx, selector, scope, &grid, box, *instr);
             calls = found ? found : calls;

@@ -1,104 +1,63 @@
-/* Replaces a sum of products by three stages. The CPU lays both factors out as matrices, padded with zeros to whole
- * tiles; the accelerator multiplies them; and the CPU does what is left of the epilogue.
+/* Replaces a sum of products by up to three stages. The CPU lays out those factors that the device cannot load as they
+ * lie, as matrices padded with zeros to whole tiles; the accelerator multiplies them; and the CPU does what is left of
+ * the epilogue.
  *
- *     for each panel of columns { for each row of tiles { for each column of the panel {
- *       for each tile in depth { load the data and the weights, unless they are there already; multiply }
- *       store the results } } }
- *
- * The answer stays because the padding adds only zeros, and integer sums are the same in any order. A tensor that
- * already has the matrix's layout is used where it lies. */
+ * The answer stays because the padding adds only zeros, and integer sums are the same in any order. */
 #include "schedule/offload/offload.h"
 
 #include "ir/linear.h"
-#include "ir/simplify.h"
 #include "ir/walk.h"
 #include "schedule/staging/staging.h"
 
-int64_t offload_tile_count(const Offload *offload, const Tiling *tiling, Direction direction)
-{
-    const Side *side = &offload->sides[direction];
-    return direction == BATCH ? side->extent : ceil_div(side->extent, side->block * tiling->blocks[direction]);
-}
-
-int64_t offload_slots(const Offload *offload, const Tiling *tiling, Role role)
-{
-    int64_t deep = offload_tile_count(offload, tiling, DEPTH), rows = offload_tile_count(offload, tiling, ROWS);
-    int64_t columns = offload_tile_count(offload, tiling, COLUMNS) * offload->sides[BATCH].extent;
-    int64_t results = int64_min(rows, tiling->copies) * int64_min(columns, tiling->copies);
-    if (role == DATA && tiling->panel > 1)
-        return deep * int64_min(tiling->copies, rows * ceil_div(columns, tiling->panel));
-    if (role == WEIGHTS && tiling->keeps_weights) /* several tiles are replaced one by one, and so overlap anyway */
-        return deep * tiling->panel > 1 ? deep * tiling->panel : int64_min(tiling->copies, columns);
-    return int64_min(tiling->copies, role == RESULTS ? results : int64_min(results, tiling->copies) * deep);
-}
+#include <math.h>
 
 static unsigned directions_of(const Matrix *matrix)
 {
-    return 1U << matrix->outer | 1U << matrix->inner | 1U << BATCH;
+    return 1U << matrix->outer | 1U << matrix->inner | (matrix->is_shared ? 0 : 1U << BATCH);
+}
+
+static const Expr *position_at_loops(const TileSite *site, Direction direction)
+{
+    return side_position(site->offload->cx, &site->offload->sides[direction], &site->cuts[direction]);
 }
 
 static const Expr *home_at_loops(const TileSite *site, Role role, int plane)
 {
     const Expr *at[DIRECTION_COUNT];
-    for (int i = 0; i < DIRECTION_COUNT; i++)
-        at[i] = side_position(site->offload->cx, &site->offload->sides[i]);
+    for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++)
+        at[direction] = position_at_loops(site, direction);
     return home_element(site, role, plane, at);
 }
 
-static int64_t padded_extent(const TileSite *site, Direction direction)
+static int64_t positions_of(const TileSite *site, Direction direction)
 {
-    return site->tile_counts[direction] * site->tiling.blocks[direction] * site->offload->sides[direction].block;
+    return cut_positions(&site->offload->sides[direction], &site->cuts[direction]);
 }
 
-/* Makes the kernel's own tensor the matrix's home, if that has every element in the same place. */
-static bool use_in_place(TileSite *site, Role role)
+static bool is_padded(const TileSite *site, Direction direction)
 {
-    const Offload *offload = site->offload;
-    Context *cx = offload->cx;
-    const Matrix *matrix = &offload->matrices[role];
-    const Expr *element = matrix->element;
-    if (element->kind != EXPR_LOAD || !memory_is_cpus(element->buffer->memory) ||
-        (role == RESULTS && offload->exit != EXIT_FINISHED) ||
-        padded_extent(site, matrix->outer) != offload->sides[matrix->outer].extent ||
-        padded_extent(site, matrix->inner) != offload->sides[matrix->inner].extent)
-        return false;
-    const Scope *scope = offload->scope;
-    Substitution idle = {0};
-    for (const Stmt *loop = offload->nest; loop != offload->store; loop = loop->loop.body) {
-        scope = scope_enter_loop(cx, scope, loop);
-        if (expr_is_int(loop->loop.end, 1))
-            substitution_add(cx, &idle, loop->loop.var, loop->loop.begin);
-    }
-    const Expr *distance =
-        expr_sub(cx, expr_flat_position(cx, element), expr_flat_position(cx, home_at_loops(site, role, 0)));
-    if (!expr_is_int(simplify_expr(cx, scope, expr_substitute(cx, distance, &idle)), 0))
-        return false;
-    site->homes[role].buffer = element->buffer;
-    return true;
+    return positions_of(site, direction) > site->offload->sides[direction].extent;
 }
 
-static const Stmt *loop_between(Context *cx, const Expr *var, int64_t begin, int64_t end, const Stmt *body)
-{
-    Loop loop = {.var = var, .begin = expr_index(cx, begin), .end = expr_index(cx, end), .body = body};
-    return stmt_for(cx, loop);
-}
-
-/* Zeroes the matrix past its end in the direction `beyond`. */
+/* Zeroes the matrix past its end in the direction `beyond`, or all of it if that side has gaps. */
 static const Stmt *clear_margin(const TileSite *site, Role role, Direction beyond)
 {
     const Offload *offload = site->offload;
     Context *cx = offload->cx;
     const Matrix *matrix = &offload->matrices[role];
-    if (padded_extent(site, beyond) == offload->sides[beyond].extent)
+    if (!is_padded(site, beyond) || !(directions_of(matrix) >> beyond & 1))
         return stmt_empty();
     const Expr *at[] = {expr_var(cx, "row"), expr_var(cx, "column"), expr_var(cx, "depth"), expr_var(cx, "matrix")};
     const Expr *target = home_element(site, role, 0, at);
     const Stmt *nest = stmt_store(cx, target, expr_int(cx, target->type, 0));
-    Direction order[] = {matrix->inner, matrix->outer};
-    for (int i = 0; i < COUNT_OF(order); i++)
-        nest = loop_between(cx, at[order[i]], order[i] == beyond ? offload->sides[beyond].extent : 0,
-                            padded_extent(site, order[i]), nest);
-    return loop_between(cx, at[BATCH], 0, site->tile_counts[BATCH], nest);
+    Direction order[] = {matrix->inner, matrix->outer, BATCH};
+    for (int i = 0; i < COUNT_OF(order) - matrix->is_shared; i++) {
+        const Side *side = &offload->sides[order[i]];
+        int64_t begin = order[i] == beyond && side->runs.count <= 1 ? side->extent : 0;
+        nest = stmt_for(cx, (Loop){at[order[i]], expr_index(cx, begin), expr_index(cx, positions_of(site, order[i])),
+                                   .body = nest});
+    }
+    return nest;
 }
 
 static const Stmt *pack(const TileSite *site, Role role)
@@ -106,11 +65,11 @@ static const Stmt *pack(const TileSite *site, Role role)
     const Offload *offload = site->offload;
     Context *cx = offload->cx;
     const Matrix *matrix = &offload->matrices[role];
-    const Stmt *margins =
-        stmt_then(cx, clear_margin(site, role, matrix->outer), clear_margin(site, role, matrix->inner));
+    const Stmt *stages = stmt_let(cx, site->homes[role]);
+    for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++)
+        stages = stmt_then(cx, stages, clear_margin(site, role, direction));
     const Stmt *copy = stmt_store(cx, home_at_loops(site, role, 0), matrix->element);
-    return stmt_then(cx, stmt_then(cx, stmt_let(cx, site->homes[role].buffer), margins),
-                     sides_nest(offload, directions_of(matrix), copy));
+    return stmt_then(cx, stages, sides_nest(offload, directions_of(matrix), copy));
 }
 
 /* (a + p) * (b + q) = a * b + p * b + q * a + p * q, so the offset of one factor needs the other's sum over the depth.
@@ -122,14 +81,15 @@ static const Expr *offset_term(const TileSite *site, Role role, StmtList *stages
     Type type = offload->sum->type;
     const Matrix *matrix = &offload->matrices[role];
     Direction across = role == DATA ? ROWS : COLUMNS;
-    const Expr *shape[] = {expr_index(cx, offload->sides[BATCH].extent), expr_index(cx, offload->sides[across].extent)};
-    const Expr *at[] = {side_position(cx, &offload->sides[BATCH]), side_position(cx, &offload->sides[across])};
+    int64_t shape[] = {positions_of(site, BATCH), positions_of(site, across)};
+    const Expr *at[] = {position_at_loops(site, BATCH), position_at_loops(site, across)};
     const char *name = cx_format(cx, "%s_%s_sums", site->name, role == DATA ? "row" : "column");
-    const Expr *total = expr_load(cx, buffer_new(cx, name, type, 2, shape), at);
+    const Expr *total = expr_load(cx, tile_buffer(cx, name, type, COUNT_OF(shape), shape, NULL), at);
+    unsigned directions = 1U << across | 1U << BATCH;
     vec_push(cx, stages, stmt_let(cx, total->buffer));
-    vec_push(cx, stages, sides_nest(offload, 1U << across | 1U << BATCH, stmt_store(cx, total, expr_int(cx, type, 0))));
+    vec_push(cx, stages, sides_nest(offload, directions, stmt_store(cx, total, expr_int(cx, type, 0))));
     vec_push(cx, stages,
-             sides_nest(offload, directions_of(matrix),
+             sides_nest(offload, directions | 1U << DEPTH,
                         stmt_update(cx, total, OP_ADD, expr_cast(cx, type, matrix->element))));
     return expr_with(cx, OP_MUL, total, offload->matrices[role == DATA ? WEIGHTS : DATA].offset);
 }
@@ -157,114 +117,86 @@ static const Stmt *unpack(const TileSite *site)
 {
     const Offload *offload = site->offload;
     Context *cx = offload->cx;
+    const Matrix *results = &offload->matrices[RESULTS];
     StmtList stages = {0};
-    const Expr *value = offload->exit == EXIT_FINISHED
-                            ? home_at_loops(site, RESULTS, 0)
-                            : expr_replace(cx, offload->epilogue, offload->sum, gather_sum(site, &stages));
-    const Stmt *store = stmt_labelled(cx, stmt_store(cx, offload->store->store.target, value), offload->store->label);
-    vec_push(cx, &stages, sides_nest(offload, directions_of(&offload->matrices[RESULTS]), store));
+    const Expr *value = home_at_loops(site, RESULTS, 0);
+    if (offload->exit != EXIT_FINISHED) {
+        value = expr_replace(cx, offload->epilogue, offload->sum, gather_sum(site, &stages));
+    } else if (offload->versions) {
+        const Expr **at = cx_copy(cx, value->args, sizeof *at * (size_t)value->count);
+        at[0] = expr_add(cx, at[0], expr_with(cx, OP_MUL, offload->versions->loop.var, positions_of(site, BATCH)));
+        value = expr_rebuild(cx, value, at);
+    }
+    const Stmt *store = stmt_labelled(cx, stmt_store(cx, results->element, value), offload->store->label);
+    vec_push(cx, &stages, sides_nest(offload, directions_of(results) | ALONG_VERSIONS, store));
     return stmt_seq(cx, stages);
 }
 
-typedef struct Sweep {
-    const Expr *vars[5]; /* the matrix, the panel, the row, the column within the panel, the depth */
-    int64_t extents[5];
-} Sweep;
-
-/* How many iterations of the outermost `count` loops have gone before. */
-static const Expr *steps_taken(Context *cx, const Sweep *sweep, int count)
+/* The results are held in the way that fits, and is cheapest to begin and finish. */
+static TileSite best_site(const Offload *offload, const char *name, Tiling tiling, TileCode *code)
 {
-    const Expr *steps = expr_index(cx, 0);
-    for (int i = 0; i < count; i++)
-        steps = expr_add(cx, expr_with(cx, OP_MUL, steps, sweep->extents[i]), sweep->vars[i]);
-    return steps;
+    Context *cx = offload->cx;
+    TileSite best = {0};
+    double least = INFINITY;
+    for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS; holding++) {
+        Offload *own = cx_copy(cx, offload, sizeof *own);
+        own->matrices[RESULTS].holding = holding;
+        TileSite site = tile_site(own, name, tiling);
+        int64_t bytes;
+        if (!(offload->holdings >> holding & 1) ||
+            (holding && offload_slots(own, site.cuts, &tiling, site.slots, &bytes)))
+            continue;
+        TileCode found = tile_code(&site);
+        Work work = tile_code_is_whole(&found) ? work_of(cx, stmt_then(cx, found.begin, found.finish))
+                                               : (Work){.cycles = {INFINITY}};
+        if (holding == HOLD_BLOCKS || work_cycles(&work) < least) {
+            least = work_cycles(&work);
+            best = site;
+            *code = found;
+        }
+    }
+    return best;
 }
 
-static Sweep begin_sweep(TileSite *site)
-{
-    static const char *const names[] = {"matrix", "panel", "row_tile", "column_tile", "depth_tile"};
-    Context *cx = site->offload->cx;
-    const int64_t *counts = site->tile_counts, panel = site->tiling.panel;
-    Sweep sweep = {.extents = {counts[BATCH], counts[COLUMNS] / panel, counts[ROWS], panel, counts[DEPTH]}};
-    for (int i = 0; i < COUNT_OF(names); i++) {
-        sweep.vars[i] = sweep.extents[i] > 1 ? expr_var(cx, names[i]) : expr_index(cx, 0);
-        if (sweep.extents[i] > 1)
-            site->scope = scope_bound(cx, site->scope, sweep.vars[i], (Range){0, sweep.extents[i] - 1});
-    }
-    site->tile[BATCH] = sweep.vars[0];
-    site->tile[ROWS] = sweep.vars[2];
-    site->tile[COLUMNS] = expr_add(cx, expr_with(cx, OP_MUL, sweep.vars[1], panel), sweep.vars[3]);
-    site->tile[DEPTH] = sweep.vars[4];
-
-    /* Each load takes the next slot, round and round. */
-    const Expr *row = steps_taken(cx, &sweep, 3), *step = steps_taken(cx, &sweep, 5);
-    const Expr *column = expr_add(cx, expr_with(cx, OP_MUL, steps_taken(cx, &sweep, 2), panel), sweep.vars[3]);
-    const Expr *kept[] = {panel > 1 ? row : NULL, site->tiling.keeps_weights ? column : NULL};
-    for (Role role = DATA; role < ROLE_COUNT; role++) {
-        int64_t slots = offload_slots(site->offload, &site->tiling, role);
-        const Expr *slot = expr_with(cx, OP_MOD, role == RESULTS ? steps_taken(cx, &sweep, 4) : step, slots);
-        if (role != RESULTS && kept[role])
-            slot = expr_add(
-                cx, expr_with(cx, OP_MUL, expr_with(cx, OP_MOD, kept[role], slots / counts[DEPTH]), counts[DEPTH]),
-                sweep.vars[4]);
-        site->slots[role] = simplify_expr(cx, site->scope, slot);
-    }
-    return sweep;
-}
-
-static const Stmt *sweep_tiles(Step *step, TileSite *site)
+static const Proc *offloaded(Step *step, const Offload *offload, Tiling tiling)
 {
     Context *cx = step->cx;
-    Sweep sweep = begin_sweep(site);
-    TileCode code = tile_code(site);
-    if (!code.loads[DATA] || !code.loads[WEIGHTS] || !code.begin || !code.multiply || !code.finish) {
-        step_refuse(step, "the device's instructions cannot move tiles of this shape; try others");
-        return stmt_empty();
-    }
-    const Stmt *data = stmt_guard(cx, expr_with(cx, OP_EQ, sweep.vars[3], 0), code.loads[DATA]);
-    const Stmt *weights = code.loads[WEIGHTS];
-    if (site->tiling.keeps_weights)
-        weights = stmt_guard(cx, expr_with(cx, OP_EQ, sweep.vars[2], 0), weights);
-    const Stmt *nest = stmt_then(cx, stmt_then(cx, data, weights), code.multiply);
-    for (int i = COUNT_OF(sweep.vars) - 1; i >= 0; i--) {
-        if (sweep.extents[i] > 1)
-            nest = stmt_loop(cx, sweep.vars[i], expr_index(cx, sweep.extents[i]), nest);
-        if (i == COUNT_OF(sweep.vars) - 1)
-            nest = stmt_then(cx, stmt_then(cx, code.begin, nest), stmt_then(cx, code.load_vectors, code.finish));
-    }
-    return simplify_stmt(cx, site->offload->scope, nest);
-}
-
-static const Stmt *offloaded(Step *step, const Offload *offload, Tiling tiling)
-{
-    Context *cx = step->cx;
-    int64_t counts[DIRECTION_COUNT];
-    for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++)
-        counts[direction] = offload_tile_count(offload, &tiling, direction);
-    if (counts[COLUMNS] % tiling.panel) {
-        step_refuse(step, "there are %lld tiles of columns, which `panel` must divide", (long long)counts[COLUMNS]);
-        return stmt_empty();
-    }
-    const char *name = step_fresh_name(step, cx_format(cx, "%s_device", offload->store->label));
-    TileSite site = tile_site(offload, name, tiling, counts);
+    TileCode code = {0};
+    TileSite site =
+        best_site(offload, step_fresh_name(step, cx_format(cx, "%s_device", offload->store->label)), tiling, &code);
+    if (site.cuts[COLUMNS].tiles % tiling.panel)
+        return step_refuse(step, "there are %lld tiles of columns, which `panel` must divide",
+                           (long long)site.cuts[COLUMNS].tiles);
+    if (tiling.gathers && (site.homes[DATA] || !code.loads[DATA] || !code.multiply))
+        return step_refuse(step, "the device cannot load these tiles from the data's own tensor; use data=pack");
+    if (!tile_code_is_whole(&code))
+        return step_refuse(step, "the device's instructions cannot move tiles of this shape; try others");
+    if (offload->store->store.value->kind == EXPR_LOAD && (site.homes[DATA] || site.homes[RESULTS]))
+        return step_refuse(step, "the device cannot move these rows as they lie, so the CPU would copy them anyway");
     StmtList stages = {0};
-    for (Role role = DATA; role < RESULTS; role++)
-        if (!(role == DATA && tiling.gathers) && !use_in_place(&site, role))
+    bool has_stale_elements = false;
+    for (Role role = DATA; role < RESULTS; role++) {
+        const Matrix *matrix = &offload->matrices[role];
+        if (site.homes[role])
             vec_push(cx, &stages, pack(&site, role));
-    bool writes_target = use_in_place(&site, RESULTS);
-    if (!writes_target)
-        vec_push(cx, &stages, stmt_let(cx, site.homes[RESULTS].buffer));
-    const Stmt *sweep = sweep_tiles(step, &site);
+        else
+            has_stale_elements |=
+                is_padded(&site, matrix->outer) || is_padded(&site, matrix->inner) || is_padded(&site, BATCH);
+    }
+    if (site.homes[RESULTS])
+        vec_push(cx, &stages, stmt_let(cx, site.homes[RESULTS]));
     vec_each (stage, site.preparation)
         vec_push(cx, &stages, *stage);
     for (Role role = DATA; role < ROLE_COUNT; role++)
         vec_push(cx, &stages, stmt_let(cx, site.held[role]));
     vec_each (vector, site.vectors)
         vec_push(cx, &stages, stmt_let(cx, *vector));
-    vec_push(cx, &stages, sweep);
-    if (!writes_target)
+    vec_push(cx, &stages, sweep_tiles(&site, &code));
+    if (site.homes[RESULTS])
         vec_push(cx, &stages, unpack(&site));
-    return stmt_seq(cx, stages);
+    Proc *proc = cx_copy(cx, step_replace(step, offload->nest, stmt_seq(cx, stages)), sizeof *proc);
+    proc->is_speculative |= has_stale_elements;
+    return proc;
 }
 
 const Proc *apply_offload(Step *step)
@@ -289,14 +221,8 @@ const Proc *apply_offload(Step *step)
                      .keeps_weights = args[3].value && args[3].integer,
                      .copies = args[4].value ? args[4].integer : 2,
                      .gathers = args[5].value && args[5].integer};
-    for (Direction direction = ROWS; direction < BATCH; direction++) {
-        const Side *side = &offload.sides[direction];
-        tiling.blocks[direction] =
-            int64_min(args[1].items.items[direction].integer, ceil_div(side->extent, side->block));
-    }
-    if (tiling.gathers && !offload_can_gather(&offload, &tiling))
-        return step_refuse(step,
-                           "the data cannot be gathered in these tiles: they must need no padding, and hold whole "
-                           "rows of its tensor or divide them; use data=pack");
-    return step_replace(step, offload.nest, offloaded(step, &offload, tiling));
+    for (Direction direction = ROWS; direction < BATCH; direction++)
+        tiling.blocks[direction] = args[1].items.items[direction].integer;
+    offload = offload_with_runs(&offload, tiling.gathers);
+    return offloaded(step, &offload, tiling);
 }

@@ -1,0 +1,243 @@
+#include "plan/offload_cost.h"
+
+#include "ir/linear.h"
+
+#include <math.h>
+
+/* Costs are sampled at tiles of these widths, in blocks, and interpolated. */
+static const int64_t sampled_widths[WIDTH_SAMPLES] = {1, 4, 16};
+enum { SAMPLED_ROWS = 2 };
+
+/* What the CPU takes to issue a call, and for the loops of a step in depth. */
+enum { CALL_CYCLES = 10, STEP_CYCLES = 60 };
+
+static void add_scaled(Work *total, const Work *work, double times)
+{
+    for (int queue = 0; queue < MAX_QUEUES; queue++) {
+        total->cycles[queue] += times * work->cycles[queue];
+        total->calls[queue] += times * work->calls[queue];
+    }
+}
+
+/* What moving a tile of this many rows of blocks, and this wide, takes. */
+static bool sample_tile(const Offload *offload, Role role, int64_t rows, int64_t width, bool whole_rows, Work *work,
+                        Work *vectors)
+{
+    Context *cx = offload->cx;
+    int64_t blocks[] = {1, 1, 1};
+    blocks[offload->matrices[role].outer] = rows;
+    blocks[offload->matrices[role].inner] = width;
+    TileCode code = tile_code_typical(offload, blocks, whole_rows, 1U << role);
+    if (role == RESULTS ? !code.begin || !code.finish : !code.loads[role])
+        return cx_fail(cx, "the device's instructions cannot move tiles of every shape");
+    *work = work_of(cx, role == RESULTS ? stmt_then(cx, code.begin, code.finish) : code.loads[role]);
+    if (vectors)
+        *vectors = work_of(cx, code.load_vectors);
+    return true;
+}
+
+/* Twice a tile's cost, less that of one twice as high, is the part that does not grow with the rows. */
+static bool sample_moves(const Offload *offload, Role role, bool whole_rows, MoveCosts *moves, Work *vectors)
+{
+    Work tiles[WIDTH_SAMPLES], high;
+    for (int i = 0; i < WIDTH_SAMPLES; i++)
+        if (!sample_tile(offload, role, SAMPLED_ROWS, sampled_widths[i], whole_rows, &tiles[i],
+                         vectors ? &vectors[i] : NULL))
+            return false;
+    if (!sample_tile(offload, role, 2 * SAMPLED_ROWS, sampled_widths[1], whole_rows, &high, NULL))
+        return false;
+    add_scaled(&moves->fixed, &tiles[1], 2);
+    add_scaled(&moves->fixed, &high, -1);
+    for (int i = 0; i < WIDTH_SAMPLES; i++) {
+        add_scaled(&moves->rows[i], &tiles[i], 1.0 / SAMPLED_ROWS);
+        add_scaled(&moves->rows[i], &moves->fixed, -1.0 / SAMPLED_ROWS);
+    }
+    return true;
+}
+
+/* Whole rows differ only for moves that span blocks, as they do where a block is one row. */
+static bool sample_both_ways(const Offload *offload, Role role, MoveCosts moves[2], Work *vectors)
+{
+    if (!sample_moves(offload, role, false, &moves[0], vectors))
+        return false;
+    bool may_differ =
+        offload->matrices[role].in_blocks || offload->sides[offload->matrices[role].outer].largest_block == 1;
+    moves[1] = may_differ ? (MoveCosts){0} : moves[0];
+    return !may_differ || sample_moves(offload, role, true, &moves[1], NULL);
+}
+
+static double product_cycles(const Offload *offload, const OffloadCosts *costs, int64_t rows, int64_t columns)
+{
+    TileCode code = tile_code_typical(offload, (int64_t[]){rows, columns, 1}, true, TILE_PRODUCTS);
+    return code.multiply ? work_of(offload->cx, code.multiply).cycles[costs->queue] : INFINITY;
+}
+
+bool offload_sample_costs(const Offload *offload, OffloadCosts *costs)
+{
+    const Device *device = offload->product->device;
+    *costs = (OffloadCosts){device, .queue = device_queue(device, offload->product->queue),
+                            .overlaps = device->is_interlocked};
+    for (int other = 0; other < MAX_QUEUES; other++)
+        costs->overlaps |= device->queues.items[costs->queue].has_tokens_with[other];
+    for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS; holding++) {
+        Offload own = *offload;
+        own.matrices[RESULTS].holding = holding;
+        if (offload->holdings >> holding & 1 &&
+            !sample_both_ways(&own, RESULTS, costs->results[holding], costs->vectors))
+            return false;
+    }
+    for (Role role = DATA; role < RESULTS; role++)
+        if (!sample_both_ways(offload, role, costs->factors[role], NULL))
+            return false;
+    double one = product_cycles(offload, costs, 1, 1);
+    costs->side_cycles[ROWS] = 2 * one - product_cycles(offload, costs, 1, 2);
+    costs->side_cycles[COLUMNS] = 2 * one - product_cycles(offload, costs, 2, 1);
+    costs->block_cycles = one - costs->side_cycles[ROWS] - costs->side_cycles[COLUMNS];
+    return !offload->cx->failed;
+}
+
+static void add_interpolated(Work *total, const Work samples[WIDTH_SAMPLES], int64_t width, double times)
+{
+    int low = width > sampled_widths[1];
+    double share = (double)(width - sampled_widths[low]) / (double)(sampled_widths[low + 1] - sampled_widths[low]);
+    add_scaled(total, &samples[low], (1 - share) * times);
+    add_scaled(total, &samples[low + 1], share * times);
+}
+
+static Work tile_work(const OffloadCosts *costs, const Offload *offload, const Cut *cuts, Role role)
+{
+    const Matrix *matrix = &offload->matrices[role];
+    const Side *outer = &offload->sides[matrix->outer], *inner = &offload->sides[matrix->inner];
+    bool whole_rows = !(matrix->in_place && (matrix->gaps || offload->is_diagonal)) && cuts[matrix->inner].tiles == 1;
+    const MoveCosts *moves =
+        role == RESULTS ? &costs->results[matrix->holding][whole_rows] : &costs->factors[role][whole_rows];
+    int64_t width = cuts[matrix->inner].blocks, members = matrix->is_shared ? 1 : cuts[BATCH].blocks;
+    int64_t own = matrix->gaps >> matrix->inner & 1 ? ceil_div(cuts[matrix->inner].steps[0], inner->block) : width;
+    double pieces = (double)(width * members) / (double)own, rows = (double)cuts[matrix->outer].blocks;
+    if (matrix->in_place && own == 1 && inner->runs.count && inner->runs.items[0].extent == inner->block) {
+        own = members; /* groups of channels lie side by side */
+        pieces /= (double)members;
+    }
+    if (matrix->gaps >> matrix->outer & 1) { /* a move of a few rows is taken to cost half a block's, at least */
+        int64_t run = cuts[matrix->outer].steps[0];
+        rows = floor(rows * (double)outer->block / (double)cuts[matrix->outer].places[1]) *
+               ((double)(run / outer->block) +
+                (run % outer->block ? fmax(0.5, (double)(run % outer->block) / (double)outer->block) : 0));
+    }
+    Work work = {0};
+    add_interpolated(&work, moves->rows, own, rows * pieces);
+    add_scaled(&work, &moves->fixed, pieces);
+    if (role == RESULTS)
+        add_interpolated(&work, costs->vectors, cuts[COLUMNS].blocks * members, 1);
+    return work;
+}
+
+/* From the start of this work until its results can be used, leaving out the queue that multiplies. */
+static double span_cycles(const OffloadCosts *costs, const Work *work)
+{
+    double cycles = 0;
+    for (int queue = 0; queue < costs->device->queues.count; queue++)
+        if (queue != costs->queue && work->calls[queue] > 0)
+            cycles += work->cycles[queue] + (double)costs->device->queues.items[queue].latency_cycles;
+    return cycles;
+}
+
+typedef struct Candidate {
+    const OffloadCosts *costs;
+    const Offload *offload;
+    const Tiling *tiling;
+    const Cut *cuts;
+    Slots slots[ROLE_COUNT];
+    Work moves[ROLE_COUNT];
+    double multiplying, products; /* the cycles and the blocks of a step in depth */
+} Candidate;
+
+/* A move to or from a bank that the array is using holds it up for as long. */
+static double conflict_cycles(const Candidate *candidate, Role role, double times)
+{
+    const Memory *memory = device_memory(candidate->costs->device, candidate->offload->matrices[role].operand->memory);
+    const Slots *slots = &candidate->slots[role];
+    return memory->banks > 1 && (!slots->has_own_banks || slots->copies == 1)
+               ? times * work_cycles(&candidate->moves[role])
+               : 0;
+}
+
+/* For one tile of results, each of whose steps in depth loads these factors. */
+static double result_cycles(const Candidate *candidate, const bool loads_factor[RESULTS])
+{
+    const OffloadCosts *costs = candidate->costs;
+    const Tiling *tiling = candidate->tiling;
+    const Work *results = &candidate->moves[RESULTS];
+    double steps = (double)candidate->cuts[DEPTH].tiles, multiplying = candidate->multiplying;
+    double latency = (double)costs->device->queues.items[costs->queue].latency_cycles;
+    double conflicts = conflict_cycles(candidate, RESULTS, 1);
+    Work loads = {0}, total = *results;
+    for (Role role = DATA; role < RESULTS; role++) {
+        add_scaled(&loads, &candidate->moves[role], loads_factor[role]);
+        conflicts += conflict_cycles(candidate, role, steps * loads_factor[role]);
+    }
+    add_scaled(&total, &loads, steps);
+    double loading = span_cycles(costs, &loads), storing = span_cycles(costs, results);
+    double busy = total.cycles[costs->queue] + steps * multiplying;
+    if (!costs->overlaps || tiling->copies == 1)
+        return busy + steps * (loading + latency) + storing;
+    if (offload_interleaves(candidate->offload, tiling)) {
+        double issuing = steps * (STEP_CYCLES + candidate->products * CALL_CYCLES), all = busy += conflicts;
+        for (int queue = 0; queue < MAX_QUEUES; queue++) {
+            issuing += 2 * CALL_CYCLES * total.calls[queue];
+            busy = fmax(busy, total.cycles[queue]);
+            all += total.cycles[queue];
+        }
+        busy = fmax(fmax(busy, issuing), fmax(storing + latency, steps * (loading + latency) / 2));
+        return busy + (all + issuing) / 20; /* no overlap is perfect */
+    }
+    busy += (steps + 4) * latency + fmax(0, steps - (double)tiling->copies) * fmax(0, loading - multiplying);
+    int planes = offload_planes(candidate->offload); /* each but the last must leave before the next is made */
+    busy += (planes - 1) * (storing / planes + 2 * latency);
+    if (tiling->panel == 1)
+        busy = fmax(busy, steps * (loading + multiplying + latency) / (double)tiling->copies);
+    busy = fmax(busy, (storing + latency) / (double)(tiling->copies - 1));
+    for (int other = 0; other < MAX_QUEUES; other++)
+        busy = fmax(busy, total.cycles[other]);
+    return busy;
+}
+
+/* A micro-op kernel has its addresses built in, so each pair of slots needs one, with the loop that the hardware does
+ * not run written out. */
+static bool micro_ops_fit(const Candidate *candidate)
+{
+    if (!candidate->offload->product->micro_op)
+        return true;
+    const Cut *cuts = candidate->cuts;
+    int64_t rows = cuts[ROWS].blocks, columns = cuts[COLUMNS].blocks * cuts[BATCH].blocks;
+    int64_t listed = rows * columns < 3 ? rows * columns * cuts[DEPTH].blocks : int64_min(rows, columns);
+    for (Role role = DATA; role < ROLE_COUNT; role++)
+        listed *= candidate->slots[role].copies * candidate->slots[role].tiles;
+    return listed <= candidate->costs->device->micro_ops / 4;
+}
+
+double offload_estimate(const OffloadCosts *costs, const Offload *offload, const Tiling *tiling, const Cut *cuts)
+{
+    Candidate candidate = {costs, offload, tiling, .cuts = cuts};
+    int64_t bytes;
+    if (offload_slots(offload, cuts, tiling, candidate.slots, &bytes) || !micro_ops_fit(&candidate))
+        return INFINITY;
+    double rows = (double)cuts[ROWS].blocks, columns = (double)cuts[COLUMNS].blocks;
+    double layers = (double)(cuts[BATCH].blocks * cuts[DEPTH].blocks), cycles = 0;
+    candidate.products = layers * rows * columns;
+    candidate.multiplying = candidate.products * costs->block_cycles +
+                            layers * (rows * costs->side_cycles[ROWS] + columns * costs->side_cycles[COLUMNS]);
+    const Memory *memory = device_memory(costs->device, offload->matrices[DATA].operand->memory);
+    if (memory->banks > 1 && !candidate.slots[DATA].has_own_banks)
+        candidate.multiplying *= 2; /* the factors may share a bank, and are then read in turn */
+    for (Role role = DATA; role < ROLE_COUNT; role++) {
+        candidate.moves[role] = tile_work(costs, offload, cuts, role);
+        cycles += span_cycles(costs, &candidate.moves[role]);
+    }
+    double panel = (double)tiling->panel, panels = (double)(cuts[COLUMNS].tiles * cuts[BATCH].tiles) / panel;
+    for (int first_row = 0; first_row < 2; first_row++)
+        for (int first_column = 0; first_column < 2; first_column++)
+            cycles += panels * (first_row ? 1 : (double)cuts[ROWS].tiles - 1) * (first_column ? 1 : panel - 1) *
+                      result_cycles(&candidate, (bool[]){first_column, first_row || !tiling->keeps_weights});
+    return cycles;
+}

@@ -1,0 +1,23 @@
+/* Quick tests that rule an instruction out for a store, so that the unifier, which is slow to fail, need not. */
+#ifndef TENON_SCHEDULE_SCREEN_H
+#define TENON_SCHEDULE_SCREEN_H
+
+#include "ir/stmt.h"
+
+enum { MAX_SIDES = 12 };
+
+bool instr_has_other_operations(Context *cx, const Instr *instr, const Stmt *store);
+
+/* How each loop steps through the target, and through the one other tensor if there is just one. */
+typedef struct Steps {
+    int count;
+    int64_t strides[MAX_SIDES][2]; /* -1 if unknown, or free */
+} Steps;
+
+Steps steps_of(Context *cx, const Stmt *store, const Expr *const *vars, int count);
+Steps steps_of_instr(Context *cx, const Instr *instr); /* none, unless it is loops around one store */
+
+/* For a box with these many iterations of each loop. */
+bool steps_may_fit(const Steps *own, const Steps *wanted, const int64_t *sides);
+
+#endif

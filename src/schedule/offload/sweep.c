@@ -1,0 +1,289 @@
+/* Takes a tile's code through all the tiles.
+ *
+ *     for each panel of columns { for each row of tiles { for each column of the panel {
+ *       for each tile in depth { load the data and the weights, unless they are there already; multiply }
+ *       store the results } } }
+ *
+ * Where the queues are short, the CPU cannot issue past a full one, so work overlaps only if it is mixed finely. Each
+ * step in depth is then cut into *parts*. Between the parts of its products go those of the next step's loads, of the
+ * stores of the results before, and of the next results' bias. Those use other slots, so the answer stays. */
+#include "schedule/offload/offload.h"
+
+#include "ir/linear.h"
+#include "ir/simplify.h"
+#include "ir/walk.h"
+
+#include <math.h>
+
+enum { MATRIX, PANEL, ROW, COLUMN, STEP, LEVELS };
+#define PARTS_SLACK 1.5 /* a queue still holds some calls of the part before */
+
+typedef struct Sweep {
+    const TileSite *site;
+    int64_t extents[LEVELS];
+} Sweep;
+
+static void add_work(Context *cx, const Stmt *stmt, double times, Work *work)
+{
+    if (stmt->kind == STMT_CALL) {
+        const Instr *instr = stmt->call.instr;
+        int64_t cycles = 1;
+        int queue = instr->device ? device_queue(instr->device, instr->queue) : 0;
+        if (instr->cost_cycles)
+            expr_get_int(call_evaluate(cx, stmt, instr->cost_cycles), &cycles);
+        bool is_configured = false; /* a setting that is read from data is written for each call */
+        vec_each (need, instr->needs)
+            vec_each (arg, (*need)->call.args)
+                is_configured |= !!expr_find(call_evaluate(cx, stmt, *arg), EXPR_LOAD);
+        work->cycles[queue] += times * (double)cycles;
+        work->calls[queue] += times * (1 + is_configured);
+    }
+    times *= stmt->kind == STMT_FOR ? (double)loop_constant_extent(cx, stmt) : 1;
+    for (int i = stmt->kind == STMT_IF && !stmt_is_guard(stmt); i < stmt_child_count(stmt); i++)
+        add_work(cx, stmt_child(stmt, i), times, work);
+}
+
+Work work_of(Context *cx, const Stmt *calls)
+{
+    Work work = {0};
+    add_work(cx, calls, 1, &work);
+    return work;
+}
+
+double work_cycles(const Work *work)
+{
+    double total = 0;
+    for (int queue = 0; queue < MAX_QUEUES; queue++)
+        total += work->cycles[queue];
+    return total;
+}
+
+bool offload_interleaves(const Offload *offload, const Tiling *tiling)
+{
+    const Device *device = offload->product->device;
+    return device->is_interlocked && tiling->copies > 1 &&
+           device->queues.items[device_queue(device, offload->product->queue)].depth;
+}
+
+/* How many iterations of the outermost `count` loops have gone before. */
+static const Expr *steps_taken(Context *cx, const Sweep *sweep, const Expr *const *at, int count)
+{
+    const Expr *steps = expr_index(cx, 0);
+    for (int i = 0; i < count; i++)
+        steps = expr_add(cx, expr_with(cx, OP_MUL, steps, sweep->extents[i]), at[i]);
+    return steps;
+}
+
+/* The code as it runs in this iteration of the loops. Each load takes the next slot, round and round. */
+static const Stmt *code_at(const Sweep *sweep, const Expr *const *at, const Expr *results, const Expr *step,
+                           const Stmt *code)
+{
+    const TileSite *site = sweep->site;
+    Context *cx = site->offload->cx;
+    int64_t panel = site->tiling.panel, deep = sweep->extents[STEP];
+    Substitution values = {0};
+    substitution_add(cx, &values, site->tile[BATCH], at[MATRIX]);
+    substitution_add(cx, &values, site->tile[ROWS], at[ROW]);
+    substitution_add(cx, &values, site->tile[COLUMNS],
+                     expr_add(cx, expr_with(cx, OP_MUL, at[PANEL], panel), at[COLUMN]));
+    substitution_add(cx, &values, site->tile[DEPTH], at[STEP]);
+    const Expr *zero = expr_index(cx, 0),
+               *kept_weights = expr_add(cx, expr_with(cx, OP_MUL, at[COLUMN], deep), at[STEP]);
+    const Expr *turns[] = {panel > 1 ? steps_taken(cx, sweep, at, COLUMN) : step,
+                           site->tiling.keeps_weights ? steps_taken(cx, sweep, at, ROW) : step, results};
+    const Expr *places[] = {panel > 1 ? at[STEP] : zero, site->tiling.keeps_weights ? kept_weights : zero, zero};
+    for (Role role = DATA; role < ROLE_COUNT; role++) {
+        substitution_add(cx, &values, site->sets[role], expr_with(cx, OP_MOD, turns[role], site->slots[role].copies));
+        substitution_add(cx, &values, site->places[role], places[role]);
+    }
+    return stmt_refresh(cx, stmt_substitute(cx, code, &values));
+}
+
+/* `code` for the step `step` of the results that are the `number`th in turn. */
+static const Stmt *numbered_code(const Sweep *sweep, const Expr *number, const Expr *step, const Stmt *code)
+{
+    Context *cx = sweep->site->offload->cx;
+    const Expr *at[LEVELS] = {[STEP] = step}, *left = number;
+    for (int i = COLUMN; i >= 0; i--) {
+        at[i] = expr_with(cx, OP_MOD, left, sweep->extents[i]);
+        left = expr_with(cx, OP_DIV, left, sweep->extents[i]);
+    }
+    return code_at(sweep, at, number, expr_add(cx, expr_with(cx, OP_MUL, number, sweep->extents[STEP]), step), code);
+}
+
+/* Loads are left out where the tile is there already. */
+static const Stmt *if_absent(const Sweep *sweep, Role role, const Stmt *loads)
+{
+    const TileSite *site = sweep->site;
+    Context *cx = site->offload->cx;
+    const Expr *place =
+        role == DATA ? expr_with(cx, OP_MOD, site->tile[COLUMNS], site->tiling.panel) : site->tile[ROWS];
+    return role == DATA || site->tiling.keeps_weights ? stmt_guard(cx, expr_with(cx, OP_EQ, place, 0), loads) : loads;
+}
+
+static const Stmt *sweep_in_order(const Sweep *sweep, const TileCode *code)
+{
+    static const char *const names[] = {"matrix", "panel", "row_tile", "column_tile", "depth_tile"};
+    Context *cx = sweep->site->offload->cx;
+    const Expr *at[LEVELS];
+    for (int i = 0; i < LEVELS; i++)
+        at[i] = sweep->extents[i] > 1 ? expr_var(cx, names[i]) : expr_index(cx, 0);
+    const Stmt *nest =
+        stmt_then(cx, if_absent(sweep, DATA, code->loads[DATA]), if_absent(sweep, WEIGHTS, code->loads[WEIGHTS]));
+    nest = stmt_then(cx, nest, code->multiply);
+    const Expr *results = steps_taken(cx, sweep, at, STEP), *step = steps_taken(cx, sweep, at, LEVELS);
+    nest = code_at(sweep, at, results, step, nest);
+    for (int i = STEP; i >= 0; i--) {
+        if (sweep->extents[i] > 1)
+            nest = stmt_loop(cx, at[i], expr_index(cx, sweep->extents[i]), nest);
+        if (i == STEP)
+            nest = stmt_then(cx, stmt_then(cx, code_at(sweep, at, results, step, code->begin), nest),
+                             code_at(sweep, at, results, step, stmt_then(cx, code->load_vectors, code->finish)));
+    }
+    return nest;
+}
+
+/* Interleaving */
+
+static double cycles_of(Context *cx, const Stmt *code)
+{
+    Work work = work_of(cx, code);
+    return work_cycles(&work);
+}
+
+static const Stmt *rolled_loop(Context *cx, const Expr *var, const Expr *begin, const Expr *end, const Stmt *body)
+{
+    return stmt_for(cx, (Loop){var, begin, end, LOOP_ROLLED, .body = body});
+}
+
+static const Stmt *share_of(Context *cx, const Stmt *code, const Expr *part, int64_t parts);
+
+/* The share of the parts from `first` on. */
+static const Stmt *share_within(Context *cx, const Stmt *code, const Expr *part, int64_t first, int64_t parts)
+{
+    const Expr *inside = expr_and(cx, expr_with(cx, OP_GE, part, first), expr_with(cx, OP_LT, part, first + parts));
+    return stmt_guard(cx, inside, share_of(cx, code, expr_with(cx, OP_SUB, part, first), parts));
+}
+
+/* Where the share of the parts that `done` cycles of `total` have earned ends. */
+static int64_t parts_earned(double done, double total, int64_t parts)
+{
+    return (int64_t)round(done / fmax(total, 1) * (double)parts);
+}
+
+static const Stmt *share_of_loop(Context *cx, const Stmt *loop, const Expr *part, int64_t parts)
+{
+    int64_t count = 1;
+    const Stmt *body = loop;
+    for (; body->kind == STMT_FOR && count < parts; body = body->loop.body)
+        count *= loop_constant_extent(cx, body);
+    int64_t each = ceil_div(count, parts), apart = int64_max(parts / count, 1);
+    const Expr *number = each > 1 ? expr_var(cx, "call") : expr_with(cx, OP_DIV, part, apart);
+    const Stmt *share = share_of(cx, body, expr_with(cx, OP_MOD, part, apart), apart);
+    Substitution values = {0};
+    for (int64_t below = count; loop != body; loop = loop->loop.body) {
+        int64_t extent = loop_constant_extent(cx, loop);
+        below /= extent;
+        const Expr *digit = expr_with(cx, OP_MOD, expr_with(cx, OP_DIV, number, below), extent);
+        substitution_add(cx, &values, loop->loop.var, expr_add(cx, loop->loop.begin, digit));
+    }
+    share = stmt_substitute(cx, share, &values);
+    if (each == 1)
+        return stmt_guard(cx, expr_with(cx, OP_LT, part, count * apart), share);
+    const Expr *first = expr_with(cx, OP_MUL, part, each), *end = expr_with(cx, OP_ADD, first, each);
+    return stmt_for(cx, (Loop){number, first, expr_with(cx, OP_MIN, end, count), .body = share});
+}
+
+/* What `code` does in this part of its time. The parts, in turn, make the same calls in the same order. */
+static const Stmt *share_of(Context *cx, const Stmt *code, const Expr *part, int64_t parts)
+{
+    if (parts == 1 || stmt_is_empty(code))
+        return code;
+    if (code->kind == STMT_IF)
+        return stmt_if(cx, code->branch.condition, share_of(cx, code->branch.then, part, parts),
+                       share_of(cx, code->branch.otherwise, part, parts));
+    if (code->kind == STMT_FOR)
+        return share_of_loop(cx, code, part, parts);
+    if (code->kind != STMT_SEQ)
+        return stmt_guard(cx, expr_with(cx, OP_EQ, part, 0), code);
+    StmtList shares = {0};
+    double total = cycles_of(cx, code), done = 0;
+    vec_each (child, code->seq) {
+        int64_t first = int64_min(parts_earned(done, total, parts), parts - 1);
+        done += cycles_of(cx, *child);
+        vec_push(cx, &shares,
+                 share_within(cx, *child, part, first, int64_max(parts_earned(done, total, parts) - first, 1)));
+    }
+    return stmt_seq(cx, shares);
+}
+
+/* As few parts as let each part's moves wait in their queues, and as the products divide into evenly. */
+static int64_t count_parts(const Sweep *sweep, const TileCode *code)
+{
+    const Offload *offload = sweep->site->offload;
+    Context *cx = offload->cx;
+    const Device *device = offload->product->device;
+    Work loads = work_of(cx, stmt_then(cx, code->loads[DATA], code->loads[WEIGHTS]));
+    Work ends = work_of(cx, stmt_then(cx, code->begin, code->finish)), products = work_of(cx, code->multiply);
+    int own = device_queue(device, offload->product->queue);
+    double wanted = 1;
+    for (int queue = 0; queue < device->queues.count; queue++)
+        if (queue != own && device->queues.items[queue].depth)
+            wanted = fmax(wanted, (loads.calls[queue] + ends.calls[queue] / (double)sweep->extents[STEP]) /
+                                      (double)device->queues.items[queue].depth * PARTS_SLACK);
+    int64_t calls = (int64_t)products.calls[own], parts = int64_min((int64_t)ceil(wanted), calls);
+    while (calls % parts)
+        parts++;
+    return parts;
+}
+
+static const Stmt *sweep_interleaved(const Sweep *sweep, const TileCode *code)
+{
+    Context *cx = sweep->site->offload->cx;
+    int64_t deep = sweep->extents[STEP], count = 1, parts = count_parts(sweep, code), slices = deep * parts;
+    for (int i = 0; i < STEP; i++)
+        count *= sweep->extents[i];
+    const Expr *tile = expr_var(cx, "tile"), *step = expr_var(cx, "depth_tile"), *part = expr_var(cx, "part");
+    const Expr *zero = expr_index(cx, 0), *slice = expr_add(cx, expr_with(cx, OP_MUL, step, parts), part);
+    const Expr *next = expr_with(cx, OP_ADD, expr_add(cx, expr_with(cx, OP_MUL, tile, deep), step), 1);
+    const Stmt *loads =
+        stmt_then(cx, if_absent(sweep, DATA, code->loads[DATA]), if_absent(sweep, WEIGHTS, code->loads[WEIGHTS]));
+    const Stmt *finish = stmt_then(cx, code->load_vectors, code->finish);
+
+    /* Loads end early, so that they have landed when the next step begins. */
+    StmtList body = {0};
+    for (Role role = DATA; role < RESULTS; role++) {
+        const Stmt *share = share_within(cx, code->loads[role], part, 0, parts - parts / 4);
+        vec_push(cx, &body,
+                 stmt_guard(cx, expr_with(cx, OP_LT, next, count * deep),
+                            numbered_code(sweep, expr_with(cx, OP_DIV, next, deep), expr_with(cx, OP_MOD, next, deep),
+                                          if_absent(sweep, role, share))));
+    }
+    vec_push(cx, &body, numbered_code(sweep, tile, step, share_of(cx, code->multiply, part, parts)));
+    double storing = cycles_of(cx, finish), both = storing + cycles_of(cx, code->begin);
+    int64_t stores = int64_max(parts_earned(storing, both, slices), 1), first_begin = int64_min(stores, slices - 1);
+    vec_push(cx, &body,
+             stmt_guard(cx, expr_with(cx, OP_GE, tile, 1),
+                        numbered_code(sweep, expr_with(cx, OP_SUB, tile, 1), zero,
+                                      share_within(cx, finish, slice, 0, stores))));
+    vec_push(cx, &body,
+             stmt_guard(cx, expr_with(cx, OP_LT, tile, count - 1),
+                        numbered_code(sweep, expr_with(cx, OP_ADD, tile, 1), zero,
+                                      share_within(cx, code->begin, slice, first_begin, slices - first_begin))));
+    const Stmt *nest = rolled_loop(cx, part, zero, expr_index(cx, parts), stmt_seq(cx, body));
+    nest = rolled_loop(cx, tile, zero, expr_index(cx, count), rolled_loop(cx, step, zero, expr_index(cx, deep), nest));
+    const Stmt *first = numbered_code(sweep, zero, zero, stmt_then(cx, code->begin, loads));
+    return stmt_then(cx, stmt_then(cx, first, nest), numbered_code(sweep, expr_index(cx, count - 1), zero, finish));
+}
+
+const Stmt *sweep_tiles(const TileSite *site, const TileCode *code)
+{
+    const Offload *offload = site->offload;
+    const Cut *cuts = site->cuts;
+    int64_t panel = site->tiling.panel;
+    Sweep sweep = {site, {cuts[BATCH].tiles, cuts[COLUMNS].tiles / panel, cuts[ROWS].tiles, panel, cuts[DEPTH].tiles}};
+    bool has_steps = cuts[BATCH].tiles * cuts[COLUMNS].tiles * cuts[ROWS].tiles * cuts[DEPTH].tiles > 1;
+    const Stmt *nest = has_steps && offload_interleaves(offload, &site->tiling) ? sweep_interleaved(&sweep, code)
+                                                                                : sweep_in_order(&sweep, code);
+    return simplify_stmt(offload->cx, offload->scope, nest);
+}

@@ -1,0 +1,331 @@
+/* The accelerator's code for one tile. Each piece is written as plain loops, for which instructions are then selected,
+ * so the unifier vouches for every call. */
+#include "schedule/offload/offload.h"
+
+#include "ir/linear.h"
+#include "ir/reduction.h"
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/matching/match.h"
+
+#include <math.h>
+
+enum { TYPICAL_TILES = 4 };
+
+static const char *const role_names[] = {"data", "weights", "results"};
+
+Cursor cursor_new(const TileSite *site)
+{
+    static const char *const blocks[] = {"row_block", "column_block", "depth_block", "group"};
+    static const char *const elements[] = {"row", "column", "depth", "member"};
+    Context *cx = site->offload->cx;
+    Cursor cursor;
+    for (int i = 0; i < DIRECTION_COUNT; i++) {
+        cursor.block[i] = expr_var(cx, blocks[i]);
+        cursor.element[i] = expr_var(cx, elements[i]);
+        cursor.at[i] = expr_with(cx, OP_MUL, cursor.block[i], site->offload->sides[i].block);
+        cursor.at[i] = i == BATCH ? cursor.at[i] : expr_add(cx, cursor.at[i], cursor.element[i]);
+    }
+    return cursor;
+}
+
+int offload_planes(const Offload *offload)
+{
+    if (offload->exit != EXIT_BYTES)
+        return offload->exit == EXIT_FINISHED && offload->versions
+                   ? (int)loop_constant_extent(offload->cx, offload->versions)
+                   : 1;
+    double largest = (double)offload->sides[DEPTH].extent;
+    for (int role = 0; role < RESULTS; role++) {
+        Type type = offload->matrices[role].operand->type;
+        largest *= fmax(-(double)type_min(type), (double)type_max(type));
+    }
+    int planes = 1;
+    while (planes < type_bytes(offload->sum->type) && largest >= ldexp(1, 8 * planes - 1))
+        planes++;
+    return planes;
+}
+
+const Buffer *tile_buffer(Context *cx, const char *name, Type type, int rank, const int64_t *extents,
+                          const char *memory)
+{
+    const Expr *shape[MAX_RANK];
+    for (int i = 0; i < rank; i++)
+        shape[i] = expr_index(cx, extents[i]);
+    Buffer *buffer = buffer_new(cx, name, type, rank, shape);
+    buffer->memory = memory;
+    return buffer;
+}
+
+/* Homes */
+
+static int64_t positions_of(const TileSite *site, Direction direction)
+{
+    return cut_positions(&site->offload->sides[direction], &site->cuts[direction]);
+}
+
+const Buffer *tile_home(const TileSite *site, Role role)
+{
+    const Offload *offload = site->offload;
+    const Matrix *matrix = &offload->matrices[role];
+    int64_t outer = offload->sides[matrix->outer].block, inner = offload->sides[matrix->inner].block;
+    int64_t matrices =
+        matrix->is_shared ? 1 : positions_of(site, BATCH) * (role == RESULTS ? offload_planes(offload) : 1);
+    int64_t by_rows[] = {matrices, positions_of(site, matrix->outer), positions_of(site, matrix->inner)};
+    int64_t by_blocks[] = {matrices, by_rows[1] / outer, by_rows[2] / inner, outer, inner};
+    Type exit_types[] = {
+        [EXIT_FINISHED] = offload->epilogue->type, [EXIT_SUMS] = offload->sum->type, [EXIT_BYTES] = TYPE_I8};
+    return tile_buffer(offload->cx, cx_format(offload->cx, "%s_%s", site->name, role_names[role]),
+                       role == RESULTS ? exit_types[offload->exit] : matrix->operand->type, matrix->in_blocks ? 5 : 3,
+                       matrix->in_blocks ? by_blocks : by_rows, NULL);
+}
+
+const Expr *home_element(const TileSite *site, Role role, int plane, const Expr *const *at)
+{
+    const Offload *offload = site->offload;
+    Context *cx = offload->cx;
+    const Matrix *matrix = &offload->matrices[role];
+    int64_t outer = offload->sides[matrix->outer].block, inner = offload->sides[matrix->inner].block;
+    const Expr *which =
+        matrix->is_shared ? expr_index(cx, 0) : expr_with(cx, OP_ADD, at[BATCH], plane * positions_of(site, BATCH));
+    const Expr *by_rows[] = {which, at[matrix->outer], at[matrix->inner]};
+    const Expr *by_blocks[] = {which, expr_with(cx, OP_DIV, by_rows[1], outer),
+                               expr_with(cx, OP_DIV, by_rows[2], inner), expr_with(cx, OP_MOD, by_rows[1], outer),
+                               expr_with(cx, OP_MOD, by_rows[2], inner)};
+    return expr_load(cx, site->homes[role], matrix->in_blocks ? by_blocks : by_rows);
+}
+
+const Expr *tile_position(const TileSite *site, const Expr *const *at, Direction direction)
+{
+    Context *cx = site->offload->cx;
+    int64_t length = site->cuts[direction].blocks * site->offload->sides[direction].block;
+    return expr_add(cx, expr_with(cx, OP_MUL, site->tile[direction], length), at[direction]);
+}
+
+/* Tiles */
+
+static const Expr *counter(TileSite *site, const char *name, int64_t count)
+{
+    Context *cx = site->offload->cx;
+    const Expr *var = expr_var(cx, name);
+    site->scope = scope_bound(cx, site->scope, var, (Range){0, count - 1});
+    return var;
+}
+
+TileSite tile_site(const Offload *offload, const char *name, Tiling tiling)
+{
+    Context *cx = offload->cx;
+    TileSite site = {offload, name, {.instrs = offload->instrs}, offload->scope, .tiling = tiling};
+    offload_cut(offload, &tiling, site.cuts);
+    for (int i = 0; i < DIRECTION_COUNT; i++)
+        site.tile[i] = counter(&site, "tile", site.cuts[i].tiles);
+    int64_t bytes;
+    offload_slots(offload, site.cuts, &tiling, site.slots, &bytes);
+    for (Role role = DATA; role < ROLE_COUNT; role++) {
+        site.sets[role] = counter(&site, "set", site.slots[role].copies);
+        site.places[role] = counter(&site, "place", site.slots[role].tiles);
+        site.held[role] = held_buffer(&site, role, cx_format(cx, "%s_%s_tiles", name, role_names[role]));
+        site.homes[role] = offload->matrices[role].in_place ? NULL : tile_home(&site, role);
+    }
+    return site;
+}
+
+static const Stmt *over(Context *cx, const Expr *var, int64_t extent, const Stmt *body)
+{
+    if (!body)
+        return NULL;
+    return extent == 1 || var->kind != EXPR_VAR ? stmt_replace_expr(cx, body, var, expr_index(cx, 0))
+                                                : stmt_loop(cx, var, expr_index(cx, extent), body);
+}
+
+const Stmt *tile_throughout(TileSite *site, Role role, const Cursor *cursor, const Stmt *store)
+{
+    const Offload *offload = site->offload;
+    Context *cx = offload->cx;
+    const Matrix *matrix = &offload->matrices[role];
+    const Stmt *nest = over(cx, cursor->element[matrix->inner], offload->sides[matrix->inner].block, store);
+    nest = over(cx, cursor->element[matrix->outer], offload->sides[matrix->outer].block, nest);
+    nest = over(cx, cursor->block[matrix->inner], site->cuts[matrix->inner].blocks, nest);
+    nest = over(cx, cursor->block[BATCH], matrix->is_shared ? 1 : site->cuts[BATCH].blocks, nest);
+    nest = over(cx, cursor->block[matrix->outer], site->cuts[matrix->outer].blocks, nest);
+    return select_instrs(cx, &site->selector, site->scope, stmt_refresh(cx, simplify_stmt(cx, site->scope, nest)));
+}
+
+static const Stmt *load(TileSite *site, Role role)
+{
+    const Offload *offload = site->offload;
+    const Stmt *calls =
+        site->homes[role] ? NULL : tile_move_in_place(site, role, offload->matrices[role].element, NULL, NULL);
+    if (calls || (role == DATA && site->tiling.gathers))
+        return calls;
+    site->homes[role] = site->homes[role] ? site->homes[role] : tile_home(site, role);
+    Cursor cursor = cursor_new(site);
+    const Expr *at[DIRECTION_COUNT];
+    for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++)
+        at[direction] = tile_position(site, cursor.at, direction);
+    return tile_throughout(
+        site, role, &cursor,
+        stmt_store(offload->cx, held_element(site, role, cursor.at), home_element(site, role, 0, at)));
+}
+
+/* Multiplying */
+
+static const Stmt *then(Context *cx, const Stmt *first, const Stmt *second)
+{
+    return first && second ? stmt_then(cx, first, second) : NULL;
+}
+
+static int loops_in(const Stmt *nest)
+{
+    return nest->kind == STMT_FOR ? 1 + loops_in(nest->loop.body) : 0;
+}
+
+/* A call that does the nest, or NULL. It tries the instruction that gave the blocks their shape, then those like it. */
+static const Stmt *match_product(const TileSite *site, const Scope *scope, const Stmt *nest)
+{
+    const Offload *offload = site->offload;
+    Context *cx = offload->cx;
+    const Stmt *call = NULL;
+    nest = simplify_stmt(cx, scope, nest);
+    for (int i = -1; i < offload->instrs.count && !call; i++) {
+        const Instr *instr = i < 0 ? offload->product : offload->instrs.items[i];
+        const char *difference = NULL;
+        if (!instr->queue || (i >= 0 && instr == offload->product) || !instr_multiplies(cx, instr))
+            continue;
+        const Stmt *meaning = match_meaning(cx, instr, false);
+        if ((loops_in(meaning) > BATCH) == (loops_in(nest) > BATCH) &&
+            !reduction_of(stmt_find(meaning, STMT_STORE)) == !reduction_of(stmt_find(nest, STMT_STORE)))
+            call = match_instr(cx, scope, nest, instr, false, &difference);
+    }
+    return call;
+}
+
+/* Multiplies the first `terms` of the blocks from `begin` to `end` in depth. With `overwrites`, that starts the sums.
+ * An instruction may take a whole column of blocks, and so keep one factor in the array. */
+static const Stmt *multiply_blocks(TileSite *site, int64_t begin, int64_t end, int64_t terms, bool overwrites)
+{
+    const Offload *offload = site->offload;
+    Context *cx = offload->cx;
+    if (begin >= end || !terms)
+        return stmt_empty();
+    Cursor cursor = cursor_new(site);
+    const Scope *scope = site->scope;
+    for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++)
+        scope = scope_bound(cx, scope, cursor.block[direction], (Range){0, site->cuts[direction].blocks - 1});
+    const Expr *term = expr_mul(cx, expr_cast(cx, offload->sum->type, held_element(site, DATA, cursor.at)),
+                                expr_cast(cx, offload->sum->type, held_element(site, WEIGHTS, cursor.at)));
+    const Expr *target = held_element(site, RESULTS, cursor.at);
+    const Stmt *block = overwrites ? stmt_store(cx, target, expr_reduce(cx, OP_ADD, term, &cursor.element[DEPTH], 1))
+                                   : stmt_update(cx, target, OP_ADD, term);
+    for (int i = DEPTH; i >= ROWS; i--)
+        block = stmt_loop(cx, cursor.element[i], expr_index(cx, i == DEPTH ? terms : offload->sides[i].block), block);
+    const Stmt *nest = match_product(site, scope, block);
+    Direction along = offload->matrices[RESULTS].outer, across = offload->matrices[RESULTS].inner;
+    const Stmt *all = over(cx, cursor.block[along], site->cuts[along].blocks, block);
+    const Stmt *run = nest && site->cuts[along].blocks > 1 ? match_product(site, scope, all) : NULL;
+    if (run)
+        nest = over(cx, cursor.block[across], site->cuts[across].blocks, run);
+    for (int i = COLUMNS; i >= ROWS && !run; i--)
+        nest = over(cx, cursor.block[i], site->cuts[i].blocks, nest);
+    nest = over(cx, cursor.block[BATCH], site->cuts[BATCH].blocks, nest);
+    Loop loop = {.var = cursor.block[DEPTH], .begin = expr_index(cx, begin), .end = expr_index(cx, end), .body = nest};
+    return nest ? stmt_for(cx, loop) : NULL;
+}
+
+/* The first `terms` positions in depth. With `starts`, the first tile in depth starts the sums. */
+static const Stmt *multiply_terms(TileSite *site, int64_t terms, bool starts)
+{
+    Context *cx = site->offload->cx;
+    int64_t block = site->offload->sides[DEPTH].block, whole = terms / block, head = int64_min(terms, block);
+    const Stmt *code = stmt_empty();
+    if (starts) {
+        const Stmt *first = multiply_blocks(site, 0, 1, head, true);
+        const Stmt *later = first ? multiply_blocks(site, 0, 1, head, false) : NULL;
+        code = later ? stmt_if(cx, expr_with(cx, OP_EQ, site->tile[DEPTH], 0), first, later) : NULL;
+    }
+    code = code ? then(cx, code, multiply_blocks(site, starts, whole, block, false)) : NULL;
+    return whole < starts || !code ? code
+                                   : then(cx, code, multiply_blocks(site, whole, whole + 1, terms % block, false));
+}
+
+/* Past the end of the depth, a factor that is used in place holds whatever was there before. That adds nothing to a sum
+ * of integers if the other factor has a home, which holds zeros there. Otherwise those terms must be left out. */
+static bool has_stale_terms(const TileSite *site)
+{
+    int homes = !!site->homes[DATA] + !!site->homes[WEIGHTS];
+    return positions_of(site, DEPTH) > site->offload->sides[DEPTH].extent &&
+           homes < (type_is_float(site->offload->sum->type) ? 2 : 1);
+}
+
+static const Stmt *multiply(TileSite *site, bool starts)
+{
+    Context *cx = site->offload->cx;
+    const Side *side = &site->offload->sides[DEPTH];
+    int64_t length = site->cuts[DEPTH].blocks * side->block, last = site->cuts[DEPTH].tiles - 1;
+    if (!has_stale_terms(site))
+        return multiply_terms(site, length, starts);
+    const Stmt *rest =
+        side->runs.count > 1 ? NULL : multiply_terms(site, side->extent - last * length, starts && !last);
+    const Stmt *full = rest && last ? multiply_terms(site, length, starts) : rest;
+    return full && last ? stmt_if(cx, expr_with(cx, OP_GE, site->tile[DEPTH], last), rest, full) : full;
+}
+
+/* Without a bias, the first product starts the sums if it can, and else they are cleared. */
+static void add_ends(TileSite *site, TileCode *code)
+{
+    Context *cx = site->offload->cx;
+    const Expr *done = site->offload->sum;
+    code->begin = tile_begin_with_bias(site, &done);
+    if (!code->begin && multiply_blocks(site, 0, 1, site->offload->sides[DEPTH].block, true))
+        code->begin = stmt_empty();
+    if (!code->begin) {
+        Cursor cursor = cursor_new(site);
+        const Expr *result = held_element(site, RESULTS, cursor.at);
+        code->begin = tile_throughout(site, RESULTS, &cursor, stmt_store(cx, result, expr_int(cx, result->type, 0)));
+    }
+    code->finish = tile_finish(site, done, &code->load_vectors);
+}
+
+TileCode tile_code(TileSite *site)
+{
+    TileCode code = {.load_vectors = stmt_empty()};
+    add_ends(site, &code);
+    bool starts = code.begin && stmt_is_empty(code.begin);
+    for (int role = WEIGHTS;; role--) {
+        site->selector.served = (Map){0};
+        code.loads[DATA] = load(site, DATA);
+        code.loads[WEIGHTS] = load(site, WEIGHTS);
+        code.multiply = multiply(site, starts);
+        if (code.multiply || role < (site->tiling.gathers ? WEIGHTS : DATA))
+            return code;
+        site->homes[role] = tile_home(site, (Role)role); /* whose zeros spare the products that stop short */
+    }
+}
+
+bool tile_code_is_whole(const TileCode *code)
+{
+    return code->loads[DATA] && code->loads[WEIGHTS] && code->begin && code->multiply && code->finish;
+}
+
+TileCode tile_code_typical(const Offload *offload, const int64_t *blocks, bool is_alone, unsigned parts)
+{
+    Offload plain = *offload;
+    plain.is_diagonal = false;
+    for (Role role = DATA; role < ROLE_COUNT; role++)
+        plain.matrices[role].in_place = false;
+    for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++) {
+        Side *side = &plain.sides[direction];
+        side->extent = direction == BATCH ? 1 : blocks[direction] * side->block * (is_alone ? 1 : TYPICAL_TILES);
+        side->runs = (__typeof__(side->runs)){0};
+        vec_push(offload->cx, &side->runs, (Run){side->loops, side->extent});
+    }
+    TileSite site = tile_site(&plain, "", (Tiling){{blocks[ROWS], blocks[COLUMNS], blocks[DEPTH]}, 1, .copies = 1});
+    TileCode code = {.load_vectors = stmt_empty()};
+    for (Role role = DATA; role < RESULTS; role++)
+        code.loads[role] = parts >> role & 1 ? load(&site, role) : NULL;
+    if (parts >> RESULTS & 1)
+        add_ends(&site, &code);
+    code.multiply = parts & TILE_PRODUCTS ? multiply(&site, false) : NULL;
+    code.vectors = site.vectors.count;
+    return code;
+}
