@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-enum { CPU_QUEUE = 4, BINS = 1024, MOST_COUNTERS = 32 };
+enum { CPU_QUEUE = 8, BINS = 1024, MOST_COUNTERS = 32 };
 
 /* The bins widen as the layer goes on, so that any length fits. */
 typedef struct LayerTimes {

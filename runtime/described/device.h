@@ -6,7 +6,7 @@
 
 #include "clock/clock.h"
 
-enum { TENON_MOST_QUEUES = 4 };
+enum { TENON_MOST_QUEUES = 8 };
 
 /* Where an operand is, if not in one of the device's memories. A local variable is the CPU's at once, like a register.
  */

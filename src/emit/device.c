@@ -1,5 +1,4 @@
-/* An accelerator's buffers and calls as C. When Tenon simulates the device, each memory is an array, and each call is
- * the loops of its meaning. */
+/* An accelerator's buffers and calls as C. */
 #include "emit/emitter.h"
 
 #include "device/passes.h"
@@ -10,23 +9,11 @@
 
 #include <string.h>
 
-static const char *simulated_memory(Emitter *emitter, const Memory *memory)
-{
-    CFile *file = emitter->file;
-    const char *name = map_get(&file->simulated_memories, memory);
-    if (!name) {
-        name = cfile_claim_name(file, cx_format(emitter->cx, "memory_%s", memory->name));
-        map_put(emitter->cx, &file->simulated_memories, memory, name);
-        text_line(&file->functions, "static TENON_ALIGNED(64) uint8_t %s[%lld];", name, (long long)memory->bytes);
-    }
-    return name;
-}
-
 const char *cfile_device_pointer(CFile *file)
 {
     const Memory *memory = device_staging_memory(file->options.target->device);
     if (file->simulates)
-        return simulated_memory(&(Emitter){.cx = file->cx, .file = file}, memory);
+        return map_get(&file->simulated_memories, memory);
     bool is_name = *memory->pointer && !strpbrk(memory->pointer, " ()*&+-");
     return is_name ? memory->pointer : cx_format(file->cx, "(%s)", memory->pointer);
 }
@@ -51,7 +38,8 @@ bool emit_device_let(Emitter *emitter, const Buffer *buffer)
     const Memory *memory = device_memory(target_memories(emitter->target), buffer->memory);
     if (!memory)
         return false;
-    const char *start = emitter->file->simulates ? simulated_memory(emitter, memory) : memory->pointer;
+    const char *start =
+        emitter->file->simulates ? map_get(&emitter->file->simulated_memories, memory) : memory->pointer;
     const char *type = type_c_name(buffer->type);
     if (emitter->file->simulates || (start && stmt_uses_on_cpu(emitter->body, buffer)))
         text_line(emitter->text, "%s *const %s = (%s *)(void *)(%s + %lld);", type,
@@ -70,26 +58,6 @@ const Expr *emit_device_address(Emitter *emitter, const Expr *load)
     start = start ? start : expr_index(cx, load->buffer->offset_bytes);
     const Expr *bytes = expr_with(cx, OP_MUL, emit_position(emitter, load), type_bytes(load->type));
     return simplify_expr(cx, emitter->scope, expr_with(cx, OP_DIV, expr_add(cx, bytes, start), memory->row_bytes));
-}
-
-static void emit_simulated_call(Emitter *emitter, const Stmt *call)
-{
-    Context *cx = emitter->cx;
-    const Instr *instr = call->call.instr;
-    const Stmt *meaning = lower_reductions(cx, &(Proc){.body = call_meaning(cx, call)}, &emitter->file->options)->body;
-    StmtList lets = {0};
-    stmt_collect(cx, meaning, STMT_LET, &lets);
-    vec_each (let, lets)
-        if (buffer_elements((*let)->buffer) < 0)
-            cx_fail_at(cx, call->location, "to be simulated, %s needs constant sizes here", instr->meaning->name);
-    int in_scope = emitter->in_scope.count;
-    text_open(emitter->text, "/* %s */", instr->meaning->name);
-    emit_stmt(emitter, simplify_stmt(cx, emitter->scope, meaning));
-    const Expr *cost = instr->cost_cycles ? call_evaluate(cx, call, instr->cost_cycles) : expr_index(cx, 1);
-    text_line(emitter->text, "tenon_device_spend(%d, (uint64_t)(%s));",
-              device_queue(emitter->target->device, instr->queue), emit_scalar(emitter, cost).text);
-    text_close(emitter->text);
-    emitter->in_scope.count = in_scope;
 }
 
 static void emit_micro_kernel(Emitter *emitter, const Stmt *nest, const MicroKernel *kernel)
@@ -203,13 +171,8 @@ bool emit_device_stmt(Emitter *emitter, const Stmt *stmt)
 {
     const Device *device = emitter->target->device;
     MicroKernel kernel;
-    if (!device || emitter->is_recording)
+    if (!device || emitter->is_recording || emitter->file->simulates)
         return false;
-    if (emitter->file->simulates) {
-        if (stmt->kind == STMT_CALL && stmt->call.instr->queue)
-            emit_simulated_call(emitter, stmt);
-        return stmt->kind == STMT_CALL && (stmt->call.instr->queue || stmt->call.instr->is_control);
-    }
     if (device->pin && stmt == emitter->body)
         emit_pins(emitter);
     if (emit_replayed(emitter, stmt))

@@ -5,7 +5,7 @@
 
 #include "ir/stmt.h"
 
-enum { MAX_QUEUES = 4 };
+enum { MAX_QUEUES = 8 };
 
 /* The `control`s that lowering calls by name. Any other is a piece of configuration state. */
 #define CONTROL_START "start"

@@ -6,6 +6,7 @@
 #include "run/program.h"
 
 enum { CHART_PIXELS = 1200, AXIS_PIXELS = 84, PLOT_PIXELS = CHART_PIXELS - AXIS_PIXELS, CHARACTER_PIXELS = 7 };
+enum { COLOURS = 5 }; /* in report.css */
 
 /* `costs` has one for each layer. */
 void chart_operators(Text *page, const Graph *graph, const double *costs); /* as HTML */

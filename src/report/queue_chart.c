@@ -45,7 +45,8 @@ static void draw_queue(Text *page, const Timeline *timeline, int queue, const ch
     for (int i = 0; i < timeline->count; start += timeline->activities[i++].cycles)
         busy_cycles += add_shares(timeline, &timeline->activities[i], queue, start, shares);
     int bottom = top + LANE_PIXELS, label = bottom - LANE_PIXELS / 2 + 4;
-    text_printf(page, "<g class=\"queue colour%d\"><title>%s: busy for %s of %s cycles</title>", queue,
+    text_printf(page, "<g class=\"queue %s\"><title>%s: busy for %s of %s cycles</title>",
+                queue == CPU_QUEUE ? "own" : cx_format(page->cx, "colour%d", queue % COLOURS),
                 html_escape(page->cx, name), html_count(page->cx, busy_cycles), html_count(page->cx, timeline->cycles));
     text_printf(page, "<rect x=\"%d\" y=\"%d\" width=\"%d\" height=\"%d\"/><path d=\"M%d %d", AXIS_PIXELS, top,
                 TIME_PIXELS, LANE_PIXELS, AXIS_PIXELS, bottom);

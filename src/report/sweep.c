@@ -6,7 +6,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { ROW_PIXELS = 22, BAR_PIXELS = 14, HEAD_PIXELS = 24, LABEL_PIXELS = 76, COLOURS = 5, MOST_NAME_CHARS = 44 };
+enum { ROW_PIXELS = 22, BAR_PIXELS = 14, HEAD_PIXELS = 24, LABEL_PIXELS = 76, MOST_NAME_CHARS = 44 };
 
 static void add_cause(Context *cx, CauseList *causes, const char *name, double cost)
 {

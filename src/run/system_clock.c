@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_RUNS = 2, WORD_BYTES = sizeof(int64_t) };
+enum { MOST_RUNS = 2, EMULATOR_SLOWDOWN = 20, WORD_BYTES = sizeof(int64_t) };
 
 /* What one pass says of one run, for the next pass. */
 typedef struct Stream {
@@ -145,9 +145,14 @@ bool system_clock_time(const Program *program, const Cases *inputs, Timing *timi
     BuildOptions options = program->options;
     options.replays = true;
     options.runner = NULL;
+    double limit_seconds = cx->process_limit_seconds; /* which was meant for one run beside the simulator */
+    cx->process_limit_seconds = 0;
     const Program *counted = program_build(cx, program->graph, &options);
-    if (!counted || !record(&measuring) || !replay(&measuring, counted) ||
-        !combine(&measuring, target->cycles_per_instruction))
+    cx->process_limit_seconds = EMULATOR_SLOWDOWN * limit_seconds;
+    bool is_timed = counted && record(&measuring) && replay(&measuring, counted) &&
+                    combine(&measuring, target->cycles_per_instruction);
+    cx->process_limit_seconds = limit_seconds;
+    if (!is_timed)
         return false;
     add_up(&measuring, timing);
     timing->cycle_model =

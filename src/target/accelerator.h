@@ -27,6 +27,7 @@ bool parse_device_setting(Lexer *lexer, const char *key, Target *target, const C
 
 /* Checks the instruction or control against the target's device. Returns the form to keep, or NULL. */
 const Instr *device_adopt(Context *cx, Target *target, const Instr *instr);
+bool device_join(Context *cx, Target *target, const Target *other); /* puts its accelerator beside the target's CPU */
 bool device_check_complete(Context *cx, const Target *target, Location location);
 
 #endif

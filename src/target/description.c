@@ -190,6 +190,19 @@ static void parse_cpu(Lexer *lexer, Target *target, int depth)
     cpu->summary = cpu->summary ? cpu->summary : cpu->name;
 }
 
+/* device = "device" string */
+static void parse_device(Lexer *lexer, Target *target, const Configuration *configuration, int depth)
+{
+    Context *cx = lexer->cx;
+    Location blame = cx->blame;
+    cx->blame = lexer->token.location;
+    const Target *other = load(cx, lexer_expect_string(lexer, "a target's name, in quotes"), lexer->source->path,
+                               depth + 1, configuration->assignments);
+    if (other)
+        device_join(cx, target, other);
+    cx->blame = blame;
+}
+
 /* cycles = "cycles_per_instruction" number */
 static void parse_cycles_per_instruction(Lexer *lexer, Target *target)
 {
@@ -224,7 +237,11 @@ static void parse_setting(Lexer *lexer, Target *target, Configuration *configura
         parse_cpu(lexer, target, depth);
         return;
     }
-    NameList known = text_words(cx, "cpu");
+    if (strcmp(key, "device") == 0) {
+        parse_device(lexer, target, configuration, depth);
+        return;
+    }
+    NameList known = text_words(cx, "cpu device");
     for (int i = 0; i < COUNT_OF(settings); i++) {
         if (strcmp(key, settings[i].name) == 0) {
             parse_value_of(lexer, &settings[i], target);

@@ -219,9 +219,8 @@ static void take_profile(Tuner *tuner, const Outcome *outcome)
     search->unit = outcome->unit;
     tuner->untuned_cost = outcome->untuned.total.cost;
     tasks_weigh(search->cx, tuner->tasks, &outcome->untuned);
-    vec_each (task, tuner->tasks) /* an accelerator's cycles leave out the layers that stay on the CPU */
-        task->is_left_alone =
-            !is_wanted(tuner, task) || (task->model_cost == 0 && search->compile->lower.target->device);
+    vec_each (task, tuner->tasks)
+        task->is_left_alone = !is_wanted(tuner, task);
     double seconds = tuner->options.seconds, taken = process_clock_seconds() - tuner->started;
     tuner->deadline = tuner->started + seconds -
                       fmin(CHECK_IN_PROFILES * taken + SHARE_OF_A_CHECK * seconds, MOST_KEPT_BACK * seconds);
