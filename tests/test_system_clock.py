@@ -1,6 +1,7 @@
 """One clock for a CPU and its accelerator, and the simulator that Tenon makes from a description."""
 
 import json
+import re
 import shutil
 import subprocess
 
@@ -180,3 +181,48 @@ def test_the_generated_simulator_is_strict(by_hand, steps, said):
     result = subprocess.run([by_hand, *steps.split()], capture_output=True, text=True)
     assert said in result.stdout + result.stderr
     assert result.returncode == (not said.startswith("y[0]"))
+
+
+WREN = ROOT / "examples/accelerator/wren.tn"
+TWO_PRODUCTS = """
+kernel narrow(a: i8[32, 32], b: i8[32, 32]) -> (c: i32[32, 32]) { c[i, j] = sum[k < 32](i32(a[i, k]) * i32(b[k, j])) }
+kernel wide(a: i16[32, 32], b: i16[32, 32]) -> (c: i32[32, 32]) { c[i, j] = sum[k < 32](i32(a[i, k]) * i32(b[k, j])) }
+graph g(a: i8[32, 32], b: i8[32, 32], p: i16[32, 32], q: i16[32, 32]) -> (c: i32[32, 32], r: i32[32, 32]) {
+  c = narrow(a, b)
+  r = wide(p, q)
+}"""
+
+
+def second_device(tenon):
+    """Wren under other names, for 16-bit data."""
+    names = r"\b(sram|dma|array|fetch|drain|clear|mac|dma_shape|array_depth|SCRATCHPAD_KIB)\b"
+    return tenon.write("lark.tn", re.sub(names, r"\1_2", WREN.read_text()).replace("i8[", "i16["))
+
+
+def test_a_cpu_with_two_devices_gives_each_layer_to_one_that_can_do_it(tenon):
+    target = tenon.write("two.tn", f'target "two" {{ extends "{WREN}" device "{second_device(tenon)}" }}')
+    file = tenon.write("g.tn", TWO_PRODUCTS)
+    tenon("verify", file, "--target", f"{target}:SCRATCHPAD_KIB_2=4")
+    text = tenon("show", file, "--target", target, "--stage", "lowered").stdout
+    narrow, wide = text.split("kernel wide")
+    assert " mac(" in narrow and "mac_2(" not in narrow and " mac_2(" in wide and " mac(" not in wide
+    tenon("build", file, "--target", target, "-o", "out")
+    assert re.search(
+        r"(while \(wren_read\(WREN_BUSY\)\) \{\}\s+wren_barrier\(\);\s+){2}", (tenon.folder / "out/g.c").read_text()
+    )
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "message"),
+    [
+        (WREN, WREN, "two devices have a memory called sram"),
+        ("gemmini", WREN, "the device before it has a simulator of its own"),
+        (WREN, "pipe.tn", "has `tokens`, which only the first device may"),
+        (WREN, "riscv32", "the target riscv32 has no accelerator"),
+    ],
+    ids=["names", "simulator", "tokens", "none"],
+)
+def test_devices_that_cannot_share_a_cpu(tenon, first, second, message):
+    pipe(tenon)
+    target = tenon.write("two.tn", f'target "two" {{ extends "{first}" device "{second}" }}')
+    assert message in tenon("show", DIGITS, "--target", target, status=1).stderr

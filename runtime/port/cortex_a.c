@@ -5,9 +5,6 @@ enum { CALIBRATION_INSTRUCTIONS = 200000, CALIBRATION_SLACK = 64, SECTIONS = 409
 
 void cpu_start(void);
 void cpu_report_fault(uintptr_t address);
-void *_sbrk(ptrdiff_t bytes);                          /* NOLINT(bugprone-reserved-identifier) */
-int _write(int file, const char *text, size_t length); /* NOLINT(bugprone-reserved-identifier) */
-void _exit(int status);                                /* NOLINT(bugprone-reserved-identifier) */
 
 /* clang-format off */
 __asm__(".section .start, \"ax\"\n"
@@ -76,33 +73,4 @@ Clock port_start_clock(void)
     if (port_ticks() - start - CALIBRATION_INSTRUCTIONS >= CALIBRATION_SLACK)
         port_fail("the timer does not count instructions; give QEMU `-cpu cortex-a15 -icount shift=4`");
     return (Clock){UNIT_INSTRUCTIONS, .ticks = 1, .units = 1};
-}
-
-/* What newlib needs for an accelerator's runtime to allocate, and to report an error. */
-void *_sbrk(ptrdiff_t bytes)
-{
-    enum { STEP_BYTES = 64 << 20 };
-    static uint8_t *next, *end;
-    if (bytes > end - next) {
-        size_t step_bytes = bytes > STEP_BYTES ? (size_t)bytes : STEP_BYTES;
-        next = port_allocate(step_bytes);
-        end = next + step_bytes;
-    }
-    next += bytes;
-    return next - bytes;
-}
-
-int _write(int file, const char *text, size_t length)
-{
-    enum { SYS_WRITEC = 3 };
-    (void)file;
-    for (size_t i = 0; i < length; i++)
-        cpu_semihost(SYS_WRITEC, text + i);
-    return (int)length;
-}
-
-void _exit(int status)
-{
-    for (;;)
-        port_fail(status ? "the model ended the program with an error" : "the model ended the program");
 }

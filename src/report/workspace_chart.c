@@ -8,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { TOP_PIXELS = 8, HEIGHT_PIXELS = 240, NAMES_PIXELS = 22, COLOURS = 5, TICKS = 4 };
+enum { TOP_PIXELS = 8, HEIGHT_PIXELS = 240, NAMES_PIXELS = 22, TICKS = 4 };
 
 typedef struct Life {
     const Tensor *tensor;

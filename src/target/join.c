@@ -109,6 +109,8 @@ bool device_join(Context *cx, Target *target, const Target *other)
         if ((*instr)->queue && !cx->failed)
             vec_push(cx, &target->instrs, device_adopt(cx, target, *instr));
     }
+    if (!target->cpu && !target->architecture)
+        target->cpu = other->cpu;
     add_names(cx, &target->includes, other->includes);
     add_names(cx, &target->declarations, other->declarations);
     add_names(cx, &target->settable, other->settable);
