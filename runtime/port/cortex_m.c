@@ -8,6 +8,7 @@
 #define SYSTICK_VALUE (*(volatile uint32_t *)0xe000e018)
 
 enum { SYSTICK_BITS = 24, SYSTICK_ON_CPU_CLOCK_WITH_INTERRUPT = 7, STACKED_PC = 6, UNALIGNED_FAULT = 1 << 24 };
+enum { ILLEGAL_FAULTS = 1 << 16 | 1 << 19 /* undefined, or for an absent coprocessor */ };
 enum { CALIBRATION_INSTRUCTIONS = 200000 };
 
 extern uint32_t image_stack_end[];
@@ -30,14 +31,28 @@ __attribute__((used)) void cpu_report_fault(const uint32_t *frame)
 #if __ARM_ARCH_ISA_THUMB == 1
     const char *kind = "a fault, such as an unaligned access,";
 #else
-    const char *kind = FAULT_STATUS & UNALIGNED_FAULT ? "an unaligned access" : "a fault";
+    const uint32_t status = FAULT_STATUS;
+    const char *kind = status & UNALIGNED_FAULT  ? "an unaligned access"
+                       : status & ILLEGAL_FAULTS ? "an illegal instruction"
+                                                 : "a fault";
+#ifdef TENON_SKIPS_OPCODES /* It is overwritten by a `nop` of its length, and tried again. */
+    volatile uint16_t *code = (volatile uint16_t *)frame[STACKED_PC];
+    if (status & ILLEGAL_FAULTS) {
+        FAULT_STATUS = status;
+        if (code[0] >= 0xe800)
+            code[1] = 0x8000;
+        code[0] = code[0] >= 0xe800 ? 0xf3af : 0xbf00;
+        __asm__ volatile("dsb\n isb" ::: "memory");
+        return;
+    }
+#endif
 #endif
     bare_metal_fault(kind, frame[STACKED_PC]);
 }
 
 __attribute__((naked)) static void on_fault(void)
 {
-    __asm__ volatile("mov r0, sp\n bl cpu_report_fault");
+    __asm__ volatile("mov r0, sp\n push {r0, lr}\n bl cpu_report_fault\n pop {r0, pc}");
 }
 
 static void on_systick(void)

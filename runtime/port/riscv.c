@@ -3,8 +3,17 @@
 #include "port.h"
 
 enum { SYS_ELAPSED = 0x30, SYS_TICKFREQ = 0x31, CALIBRATION_INSTRUCTIONS = 200000, CALIBRATION_SLACK = 64 };
+enum { ILLEGAL_INSTRUCTION = 2 };
 
 #define READ_CSR(name, value) __asm__ volatile(WITH_CSRS("csrr %0, " name) : "=r"(value))
+
+#if __riscv_xlen == 32
+#define SAVE "sw"
+#define RESTORE "lw"
+#else
+#define SAVE "sd"
+#define RESTORE "ld"
+#endif
 
 void cpu_report_fault(void);
 
@@ -21,6 +30,14 @@ __asm__(".section .start, \"ax\"\n"
         "    tail bare_metal_start\n"
         ".balign 4\n"
         "on_fault:\n"
+#ifdef TENON_SKIPS_OPCODES /* An illegal instruction is overwritten by a `nop` of its length, and tried again. */
+        WITH_CSRS("addi sp, sp, -16\n" SAVE " t0, 0(sp)\n" SAVE " t1, 8(sp)\n"
+                  "csrr t0, mcause\n addi t0, t0, -2\n bnez t0, 2f\n"
+                  "csrr t0, mepc\n lhu t1, 0(t0)\n andi t1, t1, 3\n addi t1, t1, -3\n"
+                  "snez t1, t1\n bnez t1, 1f\n sh zero, 2(t0)\n li t1, 0x13\n"
+                  "1: sh t1, 0(t0)\n .insn i 0x0f, 1, zero, zero, 0\n" /* fence.i */
+                  RESTORE " t0, 0(sp)\n" RESTORE " t1, 8(sp)\n addi sp, sp, 16\n mret\n 2:")
+#endif
         "    la sp, image_stack_end\n"
         "    tail cpu_report_fault\n"
         ".text\n"
@@ -39,9 +56,10 @@ __asm__(".section .start, \"ax\"\n"
 
 __attribute__((used)) void cpu_report_fault(void)
 {
-    uintptr_t address;
+    uintptr_t address, cause;
+    READ_CSR("mcause", cause);
     READ_CSR("mepc", address);
-    bare_metal_fault("a fault", address);
+    bare_metal_fault(cause == ILLEGAL_INSTRUCTION ? "an illegal instruction" : "a fault", address);
 }
 
 static uint64_t read_cycles(void)

@@ -47,6 +47,7 @@ struct TnModel {
     const TnTensor *const *inputs, *const *outputs;
     const Program *program; /* once it has been needed */
     CounterList counters;   /* of the latest run */
+    int untested_instrs;    /* by the latest verification, as the emulator lacks their opcodes */
 };
 
 struct TnSchedule {

@@ -93,8 +93,8 @@ TnStatus tn_model_verify(TnModel *model, const TnTensor *const *inputs, int coun
         return api_finish(model->context);
     /* An instruction that lies is the cause, and a kernel that differs only the symptom. */
     Context *cx = model->context->cx;
-    if (verify_instrs(cx, model->graph, &model->build) && verify_program(model->program, &given) &&
-        model->has_replacements)
+    if (verify_instrs(cx, model->graph, &model->build, &model->untested_instrs) &&
+        verify_program(model->program, &given) && model->has_replacements)
         verify_replacements(model, &given);
     return api_finish(model->context);
 }
@@ -129,7 +129,7 @@ TnStatus tn_model_compare_with_exact(TnModel *model, const TnTensor *const *inpu
 
 int tn_model_instr_count(const TnModel *model)
 {
-    return instrs_to_verify(model->context->cx, model->graph).count;
+    return instrs_to_verify(model->context->cx, model->graph).count - model->untested_instrs;
 }
 
 static TnLayerTime cost_in(CostUnit unit, double cost)

@@ -16,7 +16,7 @@ struct CFile {
     Map defined_helpers;       /* by name */
     InstrList instrs;
     Text helpers, functions;
-    bool uses_threads, uses_floats, uses_string_h;
+    bool uses_threads, uses_floats, uses_string_h, moves_words;
     bool simulates;         /* the target's accelerator */
     bool replays;           /* its calls */
     Map simulated_memories; /* -> their C names */
@@ -82,6 +82,7 @@ void emit_stmt(Emitter *emitter, const Stmt *stmt);
 void emit_scalar_stmt(Emitter *emitter, const Stmt *stmt);
 void emit_block(Emitter *emitter, const Stmt *parent, int child);
 void emit_plain_loop(Emitter *emitter, const Stmt *loop);
+bool emit_copy(Emitter *emitter, const Stmt *loop); /* false, with nothing written, unless it is one */
 void emit_call(Emitter *emitter, const Stmt *call);
 void emit_vector_loop(Emitter *emitter, const Stmt *loop);
 bool emit_vector_stmt(Emitter *emitter, const Stmt *stmt); /* false unless it is the next step of a vector loop */

@@ -19,7 +19,7 @@ static const char keywords[] =
 
 /* What the generated code takes from headers or from its compiler. */
 static const char reserved_words[] =
-    "main memcpy memmove memset offsetof scratch thread closure pool_share thread_pool "
+    "main memcpy memmove memset offsetof scratch thread closure pool_share thread_pool tenon_word tenon_copy_words tenon_fill_words "
     "ceil ceilf cos cosf erf erff exp expf fabs fabsf floor floorf fmod fmodf log logf pow powf rint rintf round roundf "
     "sin sinf sqrt sqrtf tanh tanhf math_errhandling sched_priority";
 
@@ -188,6 +188,8 @@ const char *cfile_text(CFile *file)
     vec_each (declaration, target->declarations)
         text_lines(&text, *declaration);
     text_printf(&text, "%s%s\n", embedded_text("runtime/prelude.h"), embedded_text("runtime/placement.h"));
+    if (file->moves_words)
+        text_printf(&text, "%s\n", embedded_text("runtime/words.h"));
     if (file->options.strict_fp)
         text_add(&text, forbid_contraction);
     text_printf(&text, "%s%s%s", text_string(&file->helpers), instr_declarations(file), text_string(&file->functions));

@@ -21,32 +21,6 @@ void emit_block(Emitter *emitter, const Stmt *parent, int child)
     emitter->in_scope.count = in_scope;
 }
 
-/* Compilers leave a copy as a loop over single elements where the two sides may share memory. */
-static bool emit_copy(Emitter *emitter, const Stmt *loop)
-{
-    enum { LEAST_BYTES = 32 };
-    Context *cx = emitter->cx;
-    const Stmt *store = loop->loop.body;
-    if (emitter->vectors || store->kind != STMT_STORE || store->store.updates || store->store.value->kind != EXPR_LOAD)
-        return false;
-    const Expr *sides[2] = {store->store.target, store->store.value};
-    int64_t bytes = loop_constant_extent(cx, loop) * type_bytes(sides[0]->type), stride;
-    if (bytes < LEAST_BYTES || sides[0]->buffer == sides[1]->buffer || sides[0]->type == TYPE_INDEX)
-        return false;
-    const char *addresses[2];
-    for (int i = 0; i < 2; i++) {
-        const Expr *position =
-            simplify_expr(cx, scope_enter_loop(cx, emitter->scope, loop), expr_flat_position(cx, sides[i]));
-        if (lower_variable_lanes(emitter->target, sides[i]->buffer) || expr_find(position, EXPR_LOAD) ||
-            !linear_stride(cx, position, loop->loop.var, &stride) || stride != 1)
-            return false;
-        addresses[i] = emit_address(emitter, expr_replace(cx, sides[i], loop->loop.var, loop->loop.begin));
-    }
-    emitter->file->uses_string_h = true;
-    text_line(emitter->text, "memmove(%s, %s, %" PRId64 ");", addresses[0], addresses[1], bytes);
-    return true;
-}
-
 void emit_plain_loop(Emitter *emitter, const Stmt *loop)
 {
     Context *cx = emitter->cx;

@@ -8,6 +8,7 @@
 #include "run/files.h"
 #include "run/port.h"
 #include "run/runner.h"
+#include "run/stand_in.h"
 #include "run/system_clock.h"
 
 #include <string.h>
@@ -66,6 +67,7 @@ Program *program_build(Context *cx, const Graph *graph, const BuildOptions *opti
     program->is_emulated = program->runner.count && !options->runner;
     program->has_counters = toolchain.has_counters;
     program->constant_bytes = toolchain.files.constant_bytes;
+    program->stand_in = stand_in_prepare(program);
     return program;
 }
 
@@ -128,8 +130,7 @@ static int64_t send_request(const Program *program, Text request, Response *resp
 {
     Context *cx = program->cx;
     *response = (Response){.cx = cx};
-    response->next =
-        runner_exchange(cx, program->runner, program->path, request.chars, request.length, &response->left_bytes);
+    response->next = stand_in_exchange(program, request, &response->left_bytes);
     struct {
         int64_t which_case;
         char mark[sizeof "outside"];
@@ -289,6 +290,7 @@ bool program_time(const Program *program, const Cases *inputs, double seconds, T
     Cases outputs;
     Response response;
     Program measured = *program;
+    measured.is_measured = true;
     measured.runner = runner_for_measuring(program->cx, &program->options, program->runner);
     if (!run_cases(&measured, inputs, 1 + (int64_t)(seconds * 1e9), NULL, &outputs, &response))
         return false;
@@ -303,5 +305,6 @@ bool program_time(const Program *program, const Cases *inputs, double seconds, T
     timing->layers = cx_array(program->cx, double, program->graph->layers.count);
     for (int i = 0; i < program->graph->layers.count; i++)
         timing->layers[i] = scale * (double)response_word(&response);
+    stand_in_add_costs(&measured, timing);
     return !program->cx->failed;
 }

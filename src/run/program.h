@@ -19,9 +19,11 @@ typedef struct Program {
     const char *path;
     NameList runner;
     int64_t constant_bytes;
-    ObjectSizes sizes; /* zeros if unknown */
-    bool is_emulated;  /* it runs under the target's own runner */
-    bool has_counters; /* of an accelerator's simulator */
+    ObjectSizes sizes;        /* zeros if unknown */
+    bool is_emulated;         /* it runs under the target's own runner */
+    bool has_counters;        /* of an accelerator's simulator */
+    bool is_measured;         /* and not run for its results */
+    struct StandIn *stand_in; /* NULL unless its emulator may lack an opcode */
 } Program;
 
 /* In the order of the response's codes. */

@@ -91,7 +91,7 @@ static NameList command_for(Context *cx, NameList runner, const char *const *pat
 }
 
 const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, const void *request,
-                               size_t request_bytes, size_t *response_bytes)
+                               size_t request_bytes, size_t *response_bytes, const char **log)
 {
     TemporaryFolder folder = temporary_folder_make(cx, NULL);
     if (!folder.path)
@@ -105,7 +105,10 @@ const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, 
     else
         paths[IMAGE] = image;
 
-    const char *ending = process_run(cx, command_for(cx, runner, paths), NULL);
+    const char *log_path = log ? path_join(cx, folder.path, "log") : NULL;
+    const char *ending = process_run(cx, command_for(cx, runner, paths), log_path);
+    if (log && file_size(log_path) > 0)
+        *log = file_peek(cx, log_path, 0, (size_t)file_size(log_path));
     if (ending && runner.count)
         cx_fail(cx, "the compiled model failed: its runner `%s` %s", runner.items[0], ending);
     else if (ending)

@@ -123,6 +123,8 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
     toolchain->has_counters = runtime_of(toolchain, ".").has_counters;
     if (toolchain->simulates) /* its memories hold data of any type */
         vec_push(cx, &toolchain->command, "-fno-strict-aliasing");
+    if (options->skips_opcodes)
+        vec_push(cx, &toolchain->command, "-DTENON_SKIPS_OPCODES");
     if (toolchain->files.uses_threads)
         vec_push(cx, &toolchain->command, "-pthread");
     add_all(cx, &toolchain->command, own_flags);

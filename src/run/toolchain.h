@@ -13,8 +13,9 @@ typedef struct BuildOptions {
     NameList link_paths; /* the user's own sources, objects and libraries */
     const char *runner;  /* the command that runs an image; NULL: the target's own way */
     FirmwareOptions firmware;
-    bool skips_cache; /* for a program that will not be wanted again */
-    bool replays;     /* it is for the accelerator's CPU, to count that one's instructions: see run/system_clock.h */
+    bool skips_cache;   /* for a program that will not be wanted again */
+    bool replays;       /* it is for the accelerator's CPU, to count that one's instructions: see run/system_clock.h */
+    bool skips_opcodes; /* those that the CPU lacks, so that the rest can be counted: see run/stand_in.h */
 } BuildOptions;
 
 /* One compilation of one model. */

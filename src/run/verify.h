@@ -10,7 +10,7 @@ bool verify_program(const Program *program, const Cases *inputs);
 InstrList instrs_to_verify(Context *cx, const Graph *graph);
 
 /* Fails, with the inputs and both results, unless each one's C does what its meaning says.
- * The sizes in the calls of `graph` are among those tried. */
-bool verify_instrs(Context *cx, const Graph *graph, const BuildOptions *options);
+ * The sizes in the calls of `graph` are among those tried. It counts those whose opcodes the emulator lacks. */
+bool verify_instrs(Context *cx, const Graph *graph, const BuildOptions *options, int *untested);
 
 #endif

@@ -8,6 +8,7 @@
 #include "ir/walk.h"
 #include "run/compare.h"
 #include "run/instr_harness.h"
+#include "run/stand_in.h"
 #include "syntax/print.h"
 
 #include <float.h>
@@ -21,6 +22,7 @@ typedef struct Tester {
     const InstrHarness *harness;
     Cases inputs, actual, expected;
     bool may_round_otherwise; /* its floating-point operations may be fused or reordered */
+    bool is_stood_in;         /* the emulator lacks its opcode */
 } Tester;
 
 /* Inputs */
@@ -176,11 +178,16 @@ static bool run_harness(Tester *tester, const BuildOptions *options)
     const Graph *graph = compile_source(cx, source, &(CompileOptions){.lower = options->lower}, STAGE_LOWERED);
     const Program *program = graph ? program_build(cx, graph, options) : NULL;
     study_meaning(tester);
-    return program && make_inputs(tester, graph->inputs) && program_run(program, &tester->inputs, &tester->actual) &&
-           cases_allocate(cx, graph->outputs, tester->inputs.count, true, &tester->expected);
+    void (*warn)(void *, const char *) = cx->warn;
+    cx->warn = NULL; /* of a stand-in: the model's own run will say so */
+    bool has_run =
+        program && make_inputs(tester, graph->inputs) && program_run(program, &tester->inputs, &tester->actual);
+    cx->warn = warn;
+    tester->is_stood_in = has_run && program->stand_in && program->stand_in->is_needed;
+    return has_run && cases_allocate(cx, graph->outputs, tester->inputs.count, true, &tester->expected);
 }
 
-static bool verify_instr(Context *cx, const Instr *instr, StmtList calls, const BuildOptions *options)
+static bool verify_instr(Context *cx, const Instr *instr, StmtList calls, const BuildOptions *options, int *untested)
 {
     if (instr->is_opaque)
         return instr_refuse_opaque(cx, instr, "test it");
@@ -189,7 +196,8 @@ static bool verify_instr(Context *cx, const Instr *instr, StmtList calls, const 
         const char *reason = cx_take_error(cx);
         return cx_fail(cx, "the test of the instruction `%s` failed: %s", instr->meaning->name, reason);
     }
-    for (int64_t which = 0; which < tester.inputs.count; which++) {
+    *untested += tester.is_stood_in;
+    for (int64_t which = 0; which < tester.inputs.count && !tester.is_stood_in; which++) {
         if (!check_case(&tester, which))
             return false;
     }
@@ -206,28 +214,36 @@ static StmtList calls_of(Context *cx, const Graph *graph)
     return calls;
 }
 
+/* An accelerator's cannot, nor those with state in a unit. They are tested by the kernels that call them. */
+static bool can_run_alone(const Instr *instr)
+{
+    vec_each (operand, instr->meaning->params)
+        if (!memory_is_cpus((*operand)->memory))
+            return false;
+    return !instr->queue && !instr->is_control && !instr->is_hint;
+}
+
 InstrList instrs_to_verify(Context *cx, const Graph *graph)
 {
     InstrList instrs = {0};
     StmtList calls = calls_of(cx, graph);
     vec_each (instr, graph->instrs)
-        if (!(*instr)->queue && !(*instr)->is_hint)
+        if (can_run_alone(*instr))
             vec_push(cx, &instrs, *instr);
     vec_each (call, calls) {
-        /* An accelerator's cannot run alone, and are tested by the kernels that call them. */
-        if (!(*call)->call.instr->queue && !(*call)->call.instr->is_control && !(*call)->call.instr->is_hint &&
-            !instrs_find(instrs, (*call)->call.instr->meaning->name))
+        if (can_run_alone((*call)->call.instr) && !instrs_find(instrs, (*call)->call.instr->meaning->name))
             vec_push(cx, &instrs, (*call)->call.instr);
     }
     return instrs;
 }
 
-bool verify_instrs(Context *cx, const Graph *graph, const BuildOptions *options)
+bool verify_instrs(Context *cx, const Graph *graph, const BuildOptions *options, int *untested)
 {
+    *untested = 0;
     InstrList instrs = instrs_to_verify(cx, graph);
     StmtList calls = calls_of(cx, graph);
     vec_each (instr, instrs) {
-        if (!verify_instr(cx, *instr, calls, options))
+        if (!verify_instr(cx, *instr, calls, options, untested))
             return false;
     }
     return true;

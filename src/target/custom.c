@@ -78,13 +78,13 @@ void parse_core(Lexer *lexer, Target *target)
         size_t offset;
         int64_t least, most;
     } settings[] = {
-        CYCLES(load_latency, 1),     CYCLES(multiply_latency, 1),    CYCLES(shift_latency, 1),
-        CYCLES(opcode_latency, 1),   CYCLES(opcode_after_access, 1), CYCLES(divide_cycles, 2),
-        CYCLES(store_cycles, 1),     CYCLES(jump_cycles, 1),         CYCLES(mispredicted_cycles, 1),
-        BYTES(code_cache_bytes, 0),  BYTES(data_cache_bytes, 0),     BYTES(cache_line_bytes, 4),
-        CYCLES(code_miss_cycles, 0), CYCLES(data_miss_cycles, 0),
+        CYCLES(load_latency, 1),    CYCLES(multiply_latency, 1),   CYCLES(shift_latency, 1),
+        CYCLES(opcode_latency, 1),  CYCLES(opcode_wait_cycles, 1), CYCLES(divide_cycles, 2),
+        CYCLES(reload_cycles, 0),   CYCLES(jump_cycles, 1),        CYCLES(mispredicted_cycles, 1),
+        BYTES(code_cache_bytes, 0), BYTES(data_cache_bytes, 0),    BYTES(cache_line_bytes, 4),
+        CYCLES(miss_cycles, 0),
     };
-    static const Core simplest = {1, 1, 1, 1, 1, 2, 1, 1, 1, .cache_line_bytes = 32};
+    static const Core simplest = {1, 1, 1, 1, 1, 2, 0, 1, 1, .cache_line_bytes = 32};
     Context *cx = lexer->cx;
     Core *core = cx_copy(cx, target->core ? target->core : &simplest, sizeof *core);
     NameList known = {0};

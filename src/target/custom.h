@@ -9,12 +9,12 @@
  */
 typedef struct Core {
     int64_t load_latency, multiply_latency, shift_latency, opcode_latency;
-    int64_t opcode_after_access; /* from a load or a store until a custom opcode can start */
+    int64_t opcode_wait_cycles; /* from a load, a store or a branch until a custom opcode can start */
     int64_t divide_cycles;
-    int64_t store_cycles;                     /* from one store until the next, as each goes through to memory */
+    int64_t reload_cycles; /* more, for a load of the word that one of the last two instructions stored */
     int64_t jump_cycles, mispredicted_cycles; /* a branch is expected to be taken if it goes backward */
     int64_t code_cache_bytes, data_cache_bytes, cache_line_bytes; /* direct-mapped; 0 if there is none */
-    int64_t code_miss_cycles, data_miss_cycles;
+    int64_t miss_cycles; /* of a fetch or a load; a store goes through to memory, and never waits */
 } Core;
 
 void parse_core(Lexer *lexer, Target *target);

@@ -1,0 +1,82 @@
+/* A loop that only copies or fills, as one call. */
+#include "emit/emitter.h"
+
+#include "ir/linear.h"
+#include "ir/simplify.h"
+
+#include <inttypes.h>
+
+enum { WORD_BYTES = 4 };
+
+static bool starts_on_word(Emitter *emitter, const Expr *first)
+{
+    const Buffer *buffer = first->buffer;
+    const Expr *bytes = expr_with(emitter->cx, OP_MUL, emit_position(emitter, first), type_bytes(first->type));
+    return (buffer->alignment_bytes >= WORD_BYTES || buffer_in(buffer, MEMORY_WORKSPACE)) &&
+           expr_is_int(simplify_expr(emitter->cx, emitter->scope, expr_with(emitter->cx, OP_MOD, bytes, WORD_BYTES)),
+                       0);
+}
+
+static bool steps_by_one(Emitter *emitter, const Stmt *loop, const Expr *element)
+{
+    Context *cx = emitter->cx;
+    const Expr *position =
+        simplify_expr(cx, scope_enter_loop(cx, emitter->scope, loop), expr_flat_position(cx, element));
+    int64_t stride;
+    return !lower_variable_lanes(emitter->target, element->buffer) && !expr_find(position, EXPR_LOAD) &&
+           linear_stride(cx, position, loop->loop.var, &stride) && stride == 1;
+}
+
+/* A small CPU's C library copies and fills a byte at a time. */
+static bool emit_by_words(Emitter *emitter, const Stmt *loop)
+{
+    Context *cx = emitter->cx;
+    const Store *store = &loop->loop.body->store;
+    int64_t bytes = loop_constant_extent(cx, loop), byte = 0;
+    bool fills = expr_get_int(store->value, &byte);
+    if (!emitter->target->has_custom_instrs || emitter->target->vector_bytes || type_bytes(store->target->type) != 1 ||
+        bytes < WORD_BYTES || bytes % WORD_BYTES || (!fills && store->value->kind != EXPR_LOAD))
+        return false;
+    const Expr *sides[2] = {store->target, store->value};
+    for (int i = 0; i < 2 - fills; i++) {
+        if (!steps_by_one(emitter, loop, sides[i]) || (i && sides[0]->buffer == sides[1]->buffer))
+            return false;
+        sides[i] = expr_replace(cx, sides[i], loop->loop.var, loop->loop.begin);
+        if (!starts_on_word(emitter, sides[i]))
+            return false;
+    }
+    if (fills)
+        text_line(emitter->text, "tenon_fill_words(%s, 0x%08" PRIx32 "u, %" PRId64 ");",
+                  emit_address(emitter, sides[0]), (uint32_t)(uint8_t)byte * 0x01010101U, bytes / WORD_BYTES);
+    else
+        text_line(emitter->text, "tenon_copy_words(%s, %s, %" PRId64 ");", emit_address(emitter, sides[0]),
+                  emit_address(emitter, sides[1]), bytes / WORD_BYTES);
+    return emitter->file->moves_words = true;
+}
+
+/* Compilers leave a copy as a loop over single elements where the two sides may share memory. */
+bool emit_copy(Emitter *emitter, const Stmt *loop)
+{
+    enum { LEAST_BYTES = 32 };
+    Context *cx = emitter->cx;
+    const Stmt *store = loop->loop.body;
+    if (emitter->vectors || store->kind != STMT_STORE || store->store.updates)
+        return false;
+    if (emit_by_words(emitter, loop))
+        return true;
+    if (store->store.value->kind != EXPR_LOAD)
+        return false;
+    const Expr *sides[2] = {store->store.target, store->store.value};
+    int64_t bytes = loop_constant_extent(cx, loop) * type_bytes(sides[0]->type);
+    if (bytes < LEAST_BYTES || sides[0]->buffer == sides[1]->buffer || sides[0]->type == TYPE_INDEX)
+        return false;
+    const char *addresses[2];
+    for (int i = 0; i < 2; i++) {
+        if (!steps_by_one(emitter, loop, sides[i]))
+            return false;
+        addresses[i] = emit_address(emitter, expr_replace(cx, sides[i], loop->loop.var, loop->loop.begin));
+    }
+    emitter->file->uses_string_h = true;
+    text_line(emitter->text, "memmove(%s, %s, %" PRId64 ");", addresses[0], addresses[1], bytes);
+    return true;
+}
