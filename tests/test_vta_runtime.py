@@ -137,7 +137,7 @@ FAULTS = {
     "beyond_dram": ("run_words((uint64_t[]){0x100, 0x100010001, 3, 0}, 2);", "not within one buffer"),
     # Tokens.
     "dram_race": (STORED + RELOADED + "synchronize();", "DRAM["),
-    "acc_race": (STORED + LOADED + "synchronize();", "writes ACC[0], which instruction 3 reads in the store stage"),
+    "acc_race": (STORED + LOADED + "synchronize();", "reads ACC[0], which instruction 4 writes in the compute stage"),
     "cycle": (
         "VTADepPop(cmd, 2, 1); VTADepPush(cmd, 1, 2); VTADepPop(cmd, 1, 2); VTADepPush(cmd, 2, 1); synchronize();",
         "deadlock: the load stage waits",
@@ -155,13 +155,13 @@ FAULTS = {
 
 REPEAT = "for (int n = 0; n < number; n++) {{ {} }} synchronize();"
 
-# The cycles of each further repetition, at L = 32 and P = 6 on a 64-bit bus.
+# The cycles of each further repetition, at L = 32 and P = 7 on a 64-bit bus.
 COSTS = {
-    "gemm": (REPEAT.format("GEMM(.count = 4, .loops = {{5, 4, 0, 0}, {3, 20, 0, 0}});"), 60 + 6),
-    "alu": (REPEAT.format("IMMEDIATE(ADD, 1, 50);"), 100 + 6),
-    "rows": (REPEAT.format("VTALoadBuffer2D(cmd, a, 0, 3, 2, 5, 1, 0, 0, 1, 0, INP);"), 2 * (32 + 6) + 6),
-    "overlapped": (REPEAT.format("load(b, 0, 2, 1, WGT); GEMM(.count = 100);"), 100 + 6),
-    "serial": (REPEAT.format("load(b, 0, 2, 0, WGT); pass(1, 2); GEMM(.count = 100); pass(2, 1);"), 96 + 106),
+    "gemm": (REPEAT.format("GEMM(.count = 4, .loops = {{5, 4, 0, 0}, {3, 20, 0, 0}});"), 60 + 7),
+    "alu": (REPEAT.format("IMMEDIATE(ADD, 1, 50);"), 100 + 7),
+    "rows": (REPEAT.format("VTALoadBuffer2D(cmd, a, 0, 3, 2, 5, 1, 0, 0, 1, 0, INP);"), 32 + 2 * 6 + 5),
+    "overlapped": (REPEAT.format("load(b, 0, 2, 1, WGT); GEMM(.count = 100);"), 100 + 7),
+    "serial": (REPEAT.format("load(b, 0, 2, 0, WGT); pass(1, 2); GEMM(.count = 100); pass(2, 1);"), 101 + 107),
 }
 
 DUMP = "VTASetDebugMode(cmd, 6); result_bytes = 0;"
@@ -244,7 +244,8 @@ def test_every_token_is_missed(program):
 
 @pytest.mark.parametrize("name", COSTS)
 def test_cycle_model(program, name):
-    assert program.counters(name, 80)["cycles"] - program.counters(name, 40)["cycles"] == 40 * COSTS[name][1]
+    cycles = program.counters(name, 80)["cycles"] - program.counters(name, 40)["cycles"]
+    assert 0 <= cycles / 40 - COSTS[name][1] <= 8, "fetch adds up to 2 for each instruction"
 
 
 def nibbles(values):

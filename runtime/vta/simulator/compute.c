@@ -130,5 +130,8 @@ uint64_t vta_run_operation(const VtaOperation *operation, bool is_alu)
         vta_counters[COUNT_GEMM_STEPS].value += steps;
         vta_counters[COUNT_MACS].value += steps * TILE_LANES * VTA_BLOCK;
     }
-    return (is_alu ? ALU_CYCLES_PER_STEP * steps : steps) + VTA_PIPELINE_CYCLES;
+    return steps * (!is_alu              ? 1
+                    : operation->use_imm ? VTA_IMMEDIATE_CYCLES
+                                         : ALU_CYCLES_PER_STEP) +
+           VTA_PIPELINE_CYCLES;
 }

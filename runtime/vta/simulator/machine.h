@@ -14,10 +14,16 @@
 #include <vta/instruction.h>
 
 #ifndef VTA_LATENCY
-#define VTA_LATENCY 32 /* L: cycles for DRAM to answer, for each row */
+#define VTA_LATENCY 32 /* L: cycles for DRAM to answer */
 #endif
 #ifndef VTA_PIPELINE_CYCLES
-#define VTA_PIPELINE_CYCLES 6 /* P: cycles to fill the pipeline of a GEMM or an ALU instruction */
+#define VTA_PIPELINE_CYCLES 7 /* P: cycles to fill the pipeline of a GEMM or an ALU instruction */
+#endif
+
+#ifndef VTA_IMMEDIATE_CYCLES
+#define VTA_IMMEDIATE_CYCLES                                                                \
+    2 /* for an ALU step with an immediate: 2 in the Xilinx design, and 1 in the Chisel one \
+       */
 #endif
 
 #define BUS_BYTES (1 << (VTA_LOG_BUS_WIDTH - 3))
@@ -106,6 +112,16 @@ typedef struct Memories {
 
 extern Memories vta_memories;
 
+static inline uint64_t later(uint64_t a, uint64_t b)
+{
+    return a > b ? a : b;
+}
+
+static inline uint64_t earlier(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
 static inline int32_t sign_extend(uint32_t value, int bits)
 {
     return (int32_t)(value << (32 - bits)) >> (32 - bits);
@@ -124,7 +140,12 @@ const uint8_t *vta_dram_fetch(uint64_t address, uint64_t bytes);
 uint8_t *vta_dram_access(uint64_t address, uint64_t bytes, bool writes);
 
 /* transfer.c and compute.c. Each runs an instruction and returns its cycles. */
-uint64_t vta_run_transfer(const VtaTransfer *transfer, bool is_store);
+uint64_t vta_run_transfer(const VtaTransfer *transfer, bool is_store, uint64_t start);
 uint64_t vta_run_operation(const VtaOperation *operation, bool is_alu);
+
+/* timing.c. Cycles count from the start of a run. Ask in the order of `start`; each returns the end. */
+void vta_time_run(void);
+uint64_t vta_time_read(uint64_t start, uint64_t rows, uint64_t row_bytes, bool goes_first);
+uint64_t vta_time_transfer(uint64_t start, const VtaTransfer *transfer, uint64_t padding);
 
 #endif

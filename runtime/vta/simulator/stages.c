@@ -1,11 +1,12 @@
 /* Fetch, the three stages' queues, the tokens between them, and the cycle model.
  *
  * An instruction starts at the latest of its fetch, the end of its stage's last instruction, and the pushes that it
- * pops. A token also carries what its pusher knew to have finished, and that is all that one stage knows of another. */
+ * pops; of those that can, the earliest goes first, since they share memory. A token also carries what its pusher knew
+ * to have finished, and that is all that one stage knows of another. */
 #include "machine.h"
 
 enum { QUEUE_ENTRIES = 512, MOST_TOKENS = 255, FINISH_CYCLES = 2 };
-enum { FETCH_CYCLES = (VTA_INSTRUCTION_BYTES + BUS_BYTES - 1) / BUS_BYTES };
+enum { FETCHED_AT_ONCE = 128, FETCH_CYCLES = 4 };
 
 Running vta_running;
 Memories vta_memories;
@@ -62,11 +63,6 @@ void VTADeviceFree(VTADeviceHandle device)
     free(device);
 }
 
-static uint64_t later(uint64_t a, uint64_t b)
-{
-    return a > b ? a : b;
-}
-
 static Entry *head_of(Stage *stage)
 {
     return stage->started < stage->fetched ? &stage->queue[stage->started % QUEUE_ENTRIES] : NULL;
@@ -110,7 +106,11 @@ static bool try_to_fetch(Device *device)
     if (stage->fetched - stage->started == QUEUE_ENTRIES)
         return false;
     Entry *slot = &stage->queue[stage->fetched % QUEUE_ENTRIES];
-    device->fetch_cycle += FETCH_CYCLES;
+    if (device->fetched % FETCHED_AT_ONCE == 0) {
+        uint64_t bytes_asked = earlier(device->count - device->fetched, FETCHED_AT_ONCE) * VTA_INSTRUCTION_BYTES;
+        device->fetch_cycle = vta_time_read(device->fetch_cycle, 1, bytes_asked, true) + FETCH_CYCLES;
+    }
+    device->fetch_cycle++;
     if (stage->fetched >= QUEUE_ENTRIES) {
         device->fetch_cycle = later(device->fetch_cycle, slot->cycle);
         device->vacated.of[which] = slot->place;
@@ -149,21 +149,32 @@ static void push(Device *device, const Entry *entry, VtaStage from, VtaSide side
     *token = (Token){device->stages[from].free, UINT32_MAX};
 }
 
-static uint64_t execute(const VtaInstruction *instruction)
+static uint64_t execute(const VtaInstruction *instruction, uint64_t start)
 {
     if (vta_is_transfer(instruction))
-        return vta_run_transfer(&instruction->transfer, instruction->opcode == VTA_OPCODE_STORE);
+        return vta_run_transfer(&instruction->transfer, instruction->opcode == VTA_OPCODE_STORE, start);
     if (instruction->opcode != VTA_OPCODE_FINISH)
         return vta_run_operation(&instruction->operation, instruction->opcode == VTA_OPCODE_ALU);
     return FINISH_CYCLES;
 }
 
-static bool try_to_start(Device *device, VtaStage which)
+/* UINT64_MAX if it has nothing that can start yet. */
+static uint64_t next_start(Stage *stage)
+{
+    const Entry *entry = head_of(stage);
+    if (!entry || lacks_token(stage, entry, VTA_PREVIOUS) || lacks_token(stage, entry, VTA_NEXT))
+        return UINT64_MAX;
+    uint64_t cycle = later(entry->cycle, stage->free.cycle);
+    for (VtaSide side = 0; side < VTA_SIDE_COUNT; side++)
+        if (entry->instruction.pop[side])
+            cycle = later(cycle, stage->arriving[side].ring[stage->arriving[side].pops % MOST_TOKENS].pushed.cycle);
+    return cycle;
+}
+
+static void start(Device *device, VtaStage which)
 {
     Stage *stage = &device->stages[which];
     Entry *entry = head_of(stage);
-    if (!entry || lacks_token(stage, entry, VTA_PREVIOUS) || lacks_token(stage, entry, VTA_NEXT))
-        return false;
     for (VtaSide side = 0; side < VTA_SIDE_COUNT; side++)
         if (entry->instruction.pop[side])
             pop(stage, entry, side);
@@ -171,14 +182,26 @@ static bool try_to_start(Device *device, VtaStage which)
     stage->free.known.of[which] = entry->place;
     blame(entry, stage->free.known);
     entry->cycle = later(entry->cycle, stage->free.cycle);
-    stage->free.cycle = entry->cycle + execute(&entry->instruction);
+    stage->free.cycle = entry->cycle + execute(&entry->instruction, entry->cycle);
     uint64_t run_start = vta_counters[COUNT_CYCLES].value;
     tenon_simulator_note_work((int)which, run_start + entry->cycle, run_start + stage->free.cycle);
     for (VtaSide side = 0; side < VTA_SIDE_COUNT; side++)
         if (entry->instruction.push[side])
             push(device, entry, which, side);
     vta_running.instruction = NULL;
-    return true;
+}
+
+static bool try_to_go_on(Device *device)
+{
+    VtaStage first = 0;
+    for (VtaStage which = 1; which < VTA_STAGE_COUNT; which++)
+        first = next_start(&device->stages[which]) < next_start(&device->stages[first]) ? which : first;
+    uint64_t cycle = next_start(&device->stages[first]);
+    if (device->fetch_cycle <= cycle && try_to_fetch(device))
+        return true;
+    if (cycle != UINT64_MAX)
+        start(device, first);
+    return cycle != UINT64_MAX;
 }
 
 /* Blames the earliest instruction that waits. */
@@ -224,6 +247,7 @@ static void begin_run(Device *device, vta_phy_addr_t instructions, uint32_t coun
     memset(device, 0, sizeof *device);
     device->program = vta_dram_fetch(instructions, (uint64_t)count * VTA_INSTRUCTION_BYTES);
     device->count = count;
+    vta_time_run();
 }
 
 /* It never times out: a run that would is a fault. */
@@ -233,11 +257,8 @@ int VTADeviceRun(VTADeviceHandle device, vta_phy_addr_t instructions, uint32_t c
     Device *state = device;
     vta_counters[COUNT_CYCLES].value += tenon_simulator_cpu_cycles(0); /* the start */
     begin_run(state, instructions, count);
-    for (bool moved = true; moved;) {
-        moved = try_to_fetch(state);
-        for (VtaStage which = 0; which < VTA_STAGE_COUNT; which++)
-            moved |= try_to_start(state, which);
-    }
+    while (try_to_go_on(state))
+        continue;
     check_no_deadlock(state);
     check_clean_end(state);
     uint64_t until_wait = tenon_simulator_cpu_cycles(0);

@@ -52,7 +52,7 @@ static void store_element(uint32_t index, uint8_t *element)
     vta_access(&vta_memories.acc_history[index], false, "ACC", index);
     if (!vta_memories.out_matches_acc[index])
         vta_fault("OUT[%" PRIu32 "] holds no result: on hardware, the last write before a STORE must be a GEMM without "
-                  "reset or an ALU operation (ADD 0 will do)",
+                  "reset or an ALU operation (ADD 0 will do); or a token is missing",
                   index);
     memset(element, 0, vta_element_bytes(VTA_MEM_ID_OUT));
     for (int lane = 0; lane < TILE_LANES; lane++) {
@@ -104,7 +104,7 @@ static void check_transfer(const VtaTransfer *transfer, bool is_store)
                   name, memory_facts[transfer->memory].depth);
 }
 
-uint64_t vta_run_transfer(const VtaTransfer *transfer, bool is_store)
+uint64_t vta_run_transfer(const VtaTransfer *transfer, bool is_store, uint64_t start)
 {
     if (!transfer->x_size && !transfer->y_size && !is_padded(transfer))
         return NO_OP_CYCLES;
@@ -129,5 +129,5 @@ uint64_t vta_run_transfer(const VtaTransfer *transfer, bool is_store)
 
     vta_counters[COUNT_MOVED_BYTES + memory].value += transfer->y_size * row_bytes;
     uint64_t padding = padded_size(transfer) - (uint64_t)transfer->x_size * transfer->y_size;
-    return transfer->y_size * (VTA_LATENCY + (row_bytes + BUS_BYTES - 1) / BUS_BYTES) + padding;
+    return vta_time_transfer(start, transfer, padding) - start;
 }
