@@ -79,13 +79,13 @@ __attribute__((noinline)) void tenon_clock_call(void)
 }
 
 #ifdef __riscv
-enum { ILLEGAL_INSTRUCTION = 2, CUSTOM_OPCODES = 1u << 0x02 | 1u << 0x0a | 1u << 0x16 | 1u << 0x1e };
+enum { ILLEGAL_CAUSE = 2, CUSTOM_OPCODES = 1u << 0x02 | 1u << 0x0a | 1u << 0x16 | 1u << 0x1e };
 
 __attribute__((interrupt("machine"), aligned(4))) static void on_trap(void)
 {
     uintptr_t cause, address;
     __asm__ volatile(WITH_CSRS("csrr %0, mcause\n csrr %1, mepc") : "=r"(cause), "=r"(address));
-    if (cause != ILLEGAL_INSTRUCTION || !(CUSTOM_OPCODES >> (*(const uint8_t *)address >> 2 & 31) & 1))
+    if (cause != ILLEGAL_CAUSE || !(CUSTOM_OPCODES >> (*(const uint8_t *)address >> 2 & 31) & 1))
         bare_metal_fault("a fault", address);
     tenon_clock_call();
     __asm__ volatile(WITH_CSRS("csrw mepc, %0") : : "r"(address + 4));
