@@ -15,6 +15,7 @@ from bench import (
     own_kernels,
     page,
     scaling,
+    systems,
     tuned,
     tuning_devices,
 )
@@ -38,6 +39,7 @@ SECTIONS: dict[str, Section] = {
     "build": models.cost_of_building,
     "scaling": scaling.cost_against_size,
     "firmware": firmware.against_tflite_micro,
+    "systems": systems.of_models,
     "vta": accelerators.vta_against_bound,
     "gemmini": accelerators.gemmini_against_library,
 }

@@ -86,8 +86,8 @@ GEMMINI_SHAPES = [
 
 def modelled_cycles(
     bench: Bench, target: str, source: str, inputs: list[NDArray[np.integer]], expected: NDArray[np.integer]
-) -> int:
-    """Of a kernel that must give the expected result, with all of its products on the device."""
+) -> tuple[int, int]:
+    """The system's and the device's, of a kernel that must give the expected result, with all of its products on the device."""
     kernel, output = bench.folder / "layer.tn", bench.folder / "output.npy"
     kernel.write_text(source)
     words: list[str | Path] = [kernel, "--target", target]
@@ -98,7 +98,7 @@ def modelled_cycles(
     require(np.array_equal(np.load(output), expected), f"{target} gave the wrong answer for\n{source}")
     figures = json.loads(subprocess.check_output([bench.tenon, "bench", *words, "--json"]))
     require(figures["offloaded_macs"] == figures["macs"], f"{target} left work to the CPU in\n{source}")
-    return int(figures["cycles"])
+    return int(figures["cycles"]), int(figures["device_cycles"])
 
 
 def random_int8(random: np.random.Generator, limit: int, *shape: int) -> NDArray[np.int8]:
@@ -109,16 +109,19 @@ def vta_against_bound(bench: Bench) -> None:
     note = (
         "Modelled cycles (L = 32, P = 6, a 64-bit bus), with a shift, a bias and a clip to int8. The bound is the"
         " largest of the least cycles to compute, to load each needed input and weight once, and to store."
+        " The last column has the CPU too, which here copies the weights in, as they are inputs."
     )
-    print_heading("VTA: ResNet-18's layers", note, ["", "bound", "set by", "Tenon", "times the bound"])
+    print_heading(
+        "VTA: ResNet-18's layers", note, ["", "bound", "set by", "device cycles", "times the bound", "cycles"]
+    )
     random = np.random.default_rng(0)
     for name, layer in RESNET18.items():
         x = random_int8(random, 128, layer.side, layer.side, layer.inputs)
         w = random_int8(random, 8, layer.outputs, layer.taps, layer.taps, layer.inputs)
         bias = random.integers(0, 128, layer.outputs, np.int32)
-        cycles = modelled_cycles(bench, "vta", layer.source(), [x, w, bias], layer.expected(x, w, bias))
+        cycles, device = modelled_cycles(bench, "vta", layer.source(), [x, w, bias], layer.expected(x, w, bias))
         stage, bound = max(layer.least_cycles().items(), key=lambda item: item[1])
-        print_row([name, f"{bound:,}", stage, f"{cycles:,}", f"{cycles / bound:.2f}"])
+        print_row([name, f"{bound:,}", stage, f"{device:,}", f"{device / bound:.2f}", f"{cycles:,}"])
 
 
 def matmul_source(i: int, j: int, k: int) -> str:
@@ -143,6 +146,6 @@ def gemmini_against_library(bench: Bench) -> None:
         a, b = random_int8(random, 3, i, k), random_int8(random, 2, k, j) | 1
         expected = np.clip(a.astype(np.float32) @ b, -128, 127).astype(np.int8)
         library = json.loads(subprocess.check_output([baseline, str(i), str(j), str(k)]))["cycles"]
-        ours = modelled_cycles(bench, "gemmini", matmul_source(i, j, k), [a, b], expected)
+        ours, _ = modelled_cycles(bench, "gemmini", matmul_source(i, j, k), [a, b], expected)
         cells = [cell for cycles in (library, ours) for cell in (f"{cycles:,}", f"{i * j * k / BLOCK**2 / cycles:.1%}")]
         print_row([f"{i} x {j} x {k}", *cells])

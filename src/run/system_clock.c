@@ -100,8 +100,9 @@ static bool combine(Measuring *measuring, double cycles_per_instruction)
             if (bins)
                 memcpy(layer->busy_cycles, bins, sizeof layer->busy_cycles);
             if (layer->cycles < 0 || layer->bin_cycles < 1)
-                return cx_fail(cx, "the response does not say how busy the queues were; docs/firmware.md says what it "
-                                   "must hold");
+                return cx_fail(
+                    cx, "the response does not say how busy the queues were; a runner must run the image itself to "
+                        "measure an accelerator");
         }
         system->device_model = response_text(&response);
         system->counters = (CounterList){0};
