@@ -87,7 +87,7 @@ GEMMINI_SHAPES = [
 def modelled_cycles(
     bench: Bench, target: str, source: str, inputs: list[NDArray[np.integer]], expected: NDArray[np.integer]
 ) -> tuple[int, int]:
-    """The system's and the device's, of a kernel that must give the expected result, with all of its products on the device."""
+    """The system's and the device's, of a kernel that must give the expected result, wholly on the device."""
     kernel, output = bench.folder / "layer.tn", bench.folder / "output.npy"
     kernel.write_text(source)
     words: list[str | Path] = [kernel, "--target", target]

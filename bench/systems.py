@@ -4,24 +4,16 @@ import json
 import subprocess
 from pathlib import Path
 
-import numpy as np
-
-from bench.common import Bench, print_heading, print_row, require
+from bench.common import Bench, print_heading, print_row
+from bench.firmware import checked_input
 
 CPU_ALONE = {"gemmini": "riscv64", "vta": "parts/cortex-a9"}
 
 
 def measure(bench: Bench, model: Path, target: str, requantize: str = "exact") -> dict[str, int]:
-    """On the model's own first input if it has one, after checking an exact build's answer to that."""
     words: list[str | Path] = [model, "--target", target, "--requantize", requantize]
     if model.with_suffix(".input.npy").exists():
-        given, output = bench.folder / "input.npy", bench.folder / "output.npy"
-        np.save(given, np.load(model.with_suffix(".input.npy"))[0])
-        words += ["--input", given]
-        if requantize == "exact":
-            subprocess.run([bench.tenon, "run", *words, "--output", output], check=True)
-            expected = np.load(model.with_suffix(".expected.npy"))[0]
-            require(np.array_equal(np.load(output), expected), f"{target} gave the wrong answer for {model.stem}")
+        words += ["--input", checked_input(bench, target, model)]
     figures: dict[str, int] = json.loads(subprocess.check_output([bench.tenon, "bench", *words, "--json"]))
     return figures
 
