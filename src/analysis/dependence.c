@@ -136,8 +136,11 @@ static const Expr *given_condition(Context *cx, const Question *question, const 
     if (!question->conflict.condition)
         return expr_bool(cx, true);
     Substitution merged = {0};
-    vec_each (loop, pair->second->loops)
-        if (exprs_find(pair->twins.from, (*loop)->loop.var) < 0)
+    bool ends_both = pair->first->follows && pair->first->follows == pair->second->follows &&
+                     pair->first->position == pair->second->position;
+    vec_each (loop, pair->second->loops) /* what follows a reduction happens once, not in each of its iterations */
+        if (exprs_find(pair->twins.from, (*loop)->loop.var) < 0 ||
+            (ends_both && !access_repeats_in(pair->second, *loop)))
             substitution_add(cx, &merged, var_twin(cx, (*loop)->loop.var), (*loop)->loop.var);
     return simplify_expr(cx, NULL, expr_substitute(cx, question->conflict.condition, &merged));
 }

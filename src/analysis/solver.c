@@ -3,6 +3,7 @@
  * isl passes NULL along after an error or too much work, so only final results are checked. */
 #include "analysis/solver.h"
 
+#include "analysis/products.h"
 #include "base/arena.h"
 #include "base/map.h"
 #include "ir/linear.h"
@@ -331,6 +332,9 @@ Solution solve(Context *cx, const Expr *condition)
     if (known)
         return *known;
     Solution solution = solve_except(cx, condition, (ExprList){0});
+    const Expr *sharper = solution.verdict == VERDICT_PERHAPS ? with_product_facts(cx, condition) : NULL;
+    if (sharper && solve_except(cx, sharper, (ExprList){0}).verdict == VERDICT_NEVER)
+        solution = (Solution){.verdict = VERDICT_NEVER};
     if (!cx->failed)
         map_put(cx, solutions, condition, cx_copy(cx, &solution, sizeof solution));
     return solution;

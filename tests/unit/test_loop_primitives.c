@@ -176,8 +176,6 @@ static void sizes_may_be_symbolic(void **state)
     Context *cx = *state;
     Schedule *schedule = test_begin(cx, "kernel k(x: i32[M, K]) -> (y: i32[M]) { y[i] = sum[k < K](x[i, k]) }");
     const Proc *original = schedule->proc;
-    assert_refused(schedule, "split(i, parts=2)", "not a constant");
-    assert_refused(schedule, "fuse(i, k)", "the extent of k is K");
     assert_true(schedule_applyf(schedule, "io, ii = split(i, 4) reorder(k, ii) vectorize(ii) peel(io) split(k, 3)"));
     for (int size = 1; size < 10; size++) {
         Substitution sizes = {0};

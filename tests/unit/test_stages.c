@@ -45,7 +45,8 @@ static void narrows_loops_that_are_already_split(void **state)
 
     schedule = test_begin(*state, BLUR);
     assert_accepted(schedule, "f = fuse(p, q)");
-    assert_refused(schedule, "compute_at(t, h)", "before fusing");
+    assert_accepted(schedule, "fo, fi = split(f, 5); compute_at(t, h)");
+    assert_shows(schedule, "let t: f32[3, ");
 }
 
 static void computes_inside_a_reduction_unless_its_epilogue_reads(void **state)
@@ -62,7 +63,7 @@ static void refuses_to_cut_a_recurrence(void **state)
     Schedule *schedule = test_begin(*state, "kernel k(x: i32[8]) -> (y: i32[8]) { let t: i32[8]"
                                             "  for p < 8 { t[p] = x[p] + (if p > 0 then t[p - 1] else 0) }"
                                             "  y[i] = t[i] }");
-    assert_refused(schedule, "compute_at(t, i)", "not simply a loop over that dimension");
+    assert_refused(schedule, "compute_at(t, i)", "pass values on from t[p - 1] to t[p]");
     assert_refused(schedule, "inline(t)", "written meanwhile");
 
     schedule = test_begin(*state, "kernel k(x: i32[8]) -> (y: i32[8]) { let t: i32[8]; t[p] = x[p]"
@@ -81,8 +82,8 @@ static void leaves_nothing_of_1023_uncomputed(void **state)
     schedule = test_begin(*state, "kernel k(x: i32[1023]) -> (y: i32[1024]) { let t: i32[1023]"
                                   "  t[i] = x[i] * 3; y[p] = if p < 1023 then t[p] else 0 }");
     assert_accepted(schedule, "io, ii = split(i, 32)");
-    assert_refused(schedule, "reverse_compute_at(y, io)", "left uncomputed");
     assert_refused(schedule, "reverse_inline(y)", "not known to write");
+    assert_accepted(schedule, "reverse_compute_at(y, io)");
 }
 
 static void moves_a_consumer_to_finished_tiles(void **state)

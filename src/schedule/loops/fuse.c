@@ -19,7 +19,7 @@ static bool require_fusable(Step *step, const Nest *nest, int position)
                            "the loops must be listed from the outside in, with none left out, and %s comes next; "
                            "reorder them first",
                            name);
-    if (position > 0 && loop_constant_extent(cx, loop) <= 0)
+    if (position > 0 && !has_fixed_length(step, loop))
         return step_refuse(step, "only the outermost loop may vary in length, and the extent of %s is %s", name,
                            print_expr(cx, loop_extent(cx, loop)));
     StmtList stores = {0};
@@ -52,15 +52,15 @@ const Proc *apply_fuse(Step *step)
     }
     const Expr *fused = step_result_loop(step, 0, text_join(cx, names, "_"));
     const Stmt *body = nest_guarded_body(cx, &nest);
-    const Expr *stride = expr_index(cx, 1);
+    const Expr *stride = expr_index(cx, 1), *rest = fused;
     for (int i = count - 1; i >= 0; i--) {
         const Stmt *loop = nest.loops.items[i];
-        const Expr *extent = loop_extent(cx, loop), *offset = expr_binary(cx, OP_DIV, fused, stride);
-        if (i > 0)
-            offset = expr_binary(cx, OP_MOD, offset, extent);
+        const Expr *extent = loop_extent(cx, loop), *offset = i > 0 ? expr_binary(cx, OP_MOD, rest, extent) : rest;
         body = substitute_loop(cx, body, loop->loop.var, expr_add(cx, loop->loop.begin, offset),
                                exprs_of(cx, fused, NULL));
         stride = expr_mul(cx, extent, stride);
+        rest =
+            stride->kind == EXPR_CONST ? expr_binary(cx, OP_DIV, fused, stride) : expr_binary(cx, OP_DIV, rest, extent);
     }
     const Stmt *outermost = nest.loops.items[0];
     return step_replace_simplified(step, outermost,

@@ -54,6 +54,17 @@ bool require_unmarked(Step *step, const Stmt *loop)
     return require_index_bounds(step, loop);
 }
 
+bool has_fixed_length(Step *step, const Stmt *loop)
+{
+    const Expr *extent = loop_extent(step->cx, loop);
+    ExprList vars = {0};
+    expr_collect(step->cx, extent, EXPR_VAR, &vars);
+    vec_each (var, vars)
+        if (exprs_find(step->proc->sizes, *var) < 0)
+            return false;
+    return !expr_find(extent, EXPR_LOAD) && range_of(step->cx, scope_of_proc(step->cx, step->proc), extent).min > 0;
+}
+
 bool require_stable_guard(Step *step, const Stmt *branch, const Stmt *region)
 {
     ExprList loads = {0};
@@ -90,7 +101,7 @@ bool require_nest(Step *step, const Stmt *outer, const Stmt *inner, Nest *nest)
 }
 
 /* Nothing may be read on the way in, since the condition may be what keeps that read in bounds. */
-static bool lets_guard_through(const Stmt *stmt)
+bool lets_guard_through(const Stmt *stmt)
 {
     if (!(stmt->kind == STMT_FOR && !stmt->loop.instr) && !stmt_is_guard(stmt))
         return false;

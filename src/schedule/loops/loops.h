@@ -31,6 +31,8 @@ bool require_index_bounds(Step *step, const Stmt *loop);                       /
 bool require_unmarked(Step *step, const Stmt *loop);                           /* and that too */
 bool require_stable_guard(Step *step, const Stmt *branch, const Stmt *region); /* `region` leaves its condition alone */
 
+bool has_fixed_length(Step *step, const Stmt *loop); /* a positive one, made of constants and sizes */
+
 /* Loops inside each other with nothing between them but guards. */
 typedef struct Nest {
     StmtList loops, guards;
@@ -40,6 +42,7 @@ bool require_nest(Step *step, const Stmt *outer, const Stmt *inner, Nest *nest);
 
 /* `body` under a condition on indices, which goes as far in as it can without being repeated. */
 const Stmt *guard_innermost(Context *cx, const Expr *condition, const Stmt *body);
+bool lets_guard_through(const Stmt *stmt);
 const Stmt *nest_guarded_body(Context *cx, const Nest *nest);
 
 /* `loop`, with its label, location and marks, over another variable and range. */

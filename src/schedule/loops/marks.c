@@ -12,10 +12,9 @@ static const Proc *mark(Step *step, LoopKind kind)
     if (loop->loop.kind != LOOP_SERIAL && loop->loop.kind != kind)
         return step_refuse(step, "%s is already marked as %s; split it first, and mark each half", loop->loop.var->name,
                            loop_kind_name(loop->loop.kind));
-    if (loop->loop.thread && !require_unmarked(step, loop))
-        return NULL;
     Stmt *marked = stmt_clone(step->cx, loop);
     marked->loop.kind = kind;
+    marked->loop.thread = NULL; /* an axis is only noted, so a later mark takes its place */
     return step_replace(step, loop, marked);
 }
 
@@ -114,7 +113,7 @@ const Proc *apply_bind(Step *step)
     Context *cx = step->cx;
     const Stmt *loop = step->args[0].stmt;
     const Expr *var = loop->loop.var;
-    if (!require_unmarked(step, loop))
+    if (!loop->loop.thread && !require_unmarked(step, loop))
         return NULL;
     StmtList around = stmt_enclosing_loops(cx, step->proc->body, loop);
     const char *obstacle =

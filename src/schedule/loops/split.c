@@ -13,7 +13,7 @@
 #include "syntax/print.h"
 
 /* `outer_extent` is NULL for as many as it takes. */
-static const Proc *split(Step *step, const Stmt *stmt, const Expr *outer, const Expr *inner, int64_t factor,
+static const Proc *split(Step *step, const Stmt *stmt, const Expr *outer, const Expr *inner, const Expr *length,
                          const Expr *outer_extent)
 {
     Context *cx = step->cx;
@@ -21,10 +21,11 @@ static const Proc *split(Step *step, const Stmt *stmt, const Expr *outer, const 
         return NULL;
     const Loop *loop = &stmt->loop;
     const Expr *extent = loop_extent(cx, stmt);
-    const Expr *offset = expr_add(cx, expr_with(cx, OP_MUL, outer, factor), inner);
+    const Expr *offset = expr_add(cx, expr_mul(cx, outer, length), inner);
     const Stmt *body =
         substitute_loop(cx, loop->body, loop->var, expr_add(cx, loop->begin, offset), exprs_of(cx, outer, inner));
-    bool divides = !outer_extent;
+    int64_t factor = 1;
+    bool divides = expr_get_int(length, &factor) && !outer_extent;
     Linear sum = linear_of(cx, extent);
     vec_each (term, sum.terms)
         divides &= term->coefficient % factor == 0;
@@ -32,7 +33,7 @@ static const Proc *split(Step *step, const Stmt *stmt, const Expr *outer, const 
         body = guard_innermost(cx, expr_binary(cx, OP_LT, offset, extent), body);
     if (!outer_extent)
         outer_extent = expr_with(cx, OP_DIV, expr_with(cx, OP_ADD, extent, factor - 1), factor);
-    body = stmt_loop(cx, inner, expr_index(cx, factor), body);
+    body = stmt_loop(cx, inner, length, body);
     return step_replace_simplified(step, stmt, loop_rebuilt(cx, stmt, outer, expr_index(cx, 0), outer_extent, body));
 }
 
@@ -50,13 +51,14 @@ const Proc *apply_split(Step *step)
         return step_refuse(step, "give either a factor (the inner extent) or parts=n (the outer extent)");
     const Expr *outer = new_half(step, 0, loop, "outer"), *inner = new_half(step, 1, loop, "inner");
     if (factor->value)
-        return split(step, loop, outer, inner, factor->integer, NULL);
-    int64_t extent = loop_constant_extent(cx, loop);
-    if (extent < 0)
-        return step_refuse(step, "the extent of %s, %s, is not a constant; give a factor instead", loop->loop.var->name,
+        return split(step, loop, outer, inner, expr_index(cx, factor->integer), NULL);
+    bool is_empty = loop_constant_extent(cx, loop) == 0;
+    if (!is_empty && !has_fixed_length(step, loop))
+        return step_refuse(step, "the extent of %s, %s, varies; give a factor instead", loop->loop.var->name,
                            print_expr(cx, loop_extent(cx, loop)));
-    int64_t length = extent > 0 ? ceil_div(extent, parts->integer) : 1;
-    return split(step, loop, outer, inner, length, expr_index(cx, parts->integer));
+    const Expr *length =
+        expr_with(cx, OP_DIV, expr_with(cx, OP_ADD, loop_extent(cx, loop), parts->integer - 1), parts->integer);
+    return split(step, loop, outer, inner, is_empty ? expr_index(cx, 1) : length, expr_index(cx, parts->integer));
 }
 
 const Proc *apply_tile(Step *step)
@@ -73,7 +75,8 @@ const Proc *apply_tile(Step *step)
         const Stmt *loop = stmt_find_loop(partial.proc->body, loops[i]->loop.var);
         if (!loop)
             return step_refuse(step, "%s never runs", loops[i]->loop.var->name);
-        partial.proc = split(&partial, loop, order.items[i], order.items[i + 2], step->args[i + 2].integer, NULL);
+        partial.proc =
+            split(&partial, loop, order.items[i], order.items[i + 2], expr_index(cx, step->args[i + 2].integer), NULL);
     }
     return partial.proc ? reorder_loops(&partial, order) : NULL;
 }

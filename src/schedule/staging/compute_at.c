@@ -6,8 +6,11 @@
  *       y[8*io + ii] = t[8*io + ii] + ...            for ii < 8 { y[8*io + ii] = t[ii] + ... }
  *
  * The moved stage keeps its loops, which are narrowed to the box of one iteration. */
+#include "analysis/coverage.h"
 #include "ir/simplify.h"
+#include "ir/verify.h"
 #include "ir/walk.h"
+#include "schedule/staging/inverse.h"
 #include "schedule/staging/narrow.h"
 #include "schedule/staging/staging.h"
 #include "syntax/print.h"
@@ -18,6 +21,23 @@ const Stmt *shrink_into(Context *cx, const Region *region, const Stmt *body, con
     if (cx->failed)
         return stmt_empty();
     return stmt_then(cx, stmt_let(cx, *tile), relocate_all(cx, body, region_relocation(cx, region, *tile)));
+}
+
+const Proc *privatise(Context *cx, const Proc *proc, const Buffer *buffer, const Stmt *loop)
+{
+    const Stmt *let = stmt_find_let(proc->body, buffer), *body = loop->loop.body;
+    UseList uses = uses_of(cx, body, buffer);
+    if (!let || loop->loop.kind == LOOP_VECTOR || uses.count != uses_of(cx, proc->body, buffer).count ||
+        obstacle_to_reading(cx, proc, buffer, loop, loop, loop))
+        return NULL;
+    Region region = region_of(site_at(cx, proc, body), uses);
+    const Buffer *shrunk;
+    body = stmt_find(body, STMT_CALL) ? stmt_then(cx, stmt_let(cx, buffer), body)
+                                      : shrink_into(cx, &region, body, &shrunk);
+    const Stmt *whole = stmt_replace(cx, proc->body, loop, loop_with_body(cx, loop, body));
+    proc = proc_with_body(cx, proc, stmt_replace(cx, whole, let, stmt_empty()));
+    verify_proc(cx, proc); /* a reduction's epilogue may need the buffer after the loop */
+    return cx_take_refusal(cx) ? NULL : proc;
 }
 
 typedef struct Parting {
@@ -74,6 +94,35 @@ static bool require_movable_producers(Step *step, const Buffer *buffer, const St
     return require_no_calls(step, uses_of(cx, home, buffer));
 }
 
+/* An iteration that keeps to one element can be left out if that element is not wanted. */
+static const Stmt *narrow_each(Step *step, const Stmt *at, const Stmt *producers, const Region *region)
+{
+    Context *cx = step->cx;
+    StmtList parts = {0};
+    for (int i = 0; i < stmt_count(producers); i++) {
+        const Stmt *part = stmt_at(producers, i);
+        UseList uses = uses_of(cx, part, region->buffer);
+        const Expr *element = uses.items[0].load;
+        StmtList inner = {0};
+        stmt_collect(cx, narrowable_loops(cx, part).stmt, STMT_FOR, &inner);
+        vec_each (use, uses)
+            if (use->load != element)
+                step_refuse(step, "the iterations pass values on from %s to %s, so none can be left out",
+                            print_expr(cx, element), print_expr(cx, use->load));
+        vec_each (loop, inner)
+            if (expr_contains(element, (*loop)->loop.var))
+                step_refuse(step, "other statements stand around %s, which runs over %s; fission them first",
+                            (*loop)->loop.var->name, print_expr(cx, element));
+        if (load_gathers(element))
+            step_refuse(step, "data decides which elements of %s are written", region->buffer->name);
+        if (cx->failed)
+            return NULL;
+        vec_push(cx, &parts,
+                 narrow_to_box(step, at, part, subscripts_of(element), region, region_membership(cx, region, element)));
+    }
+    return stmt_seq(cx, parts);
+}
+
 const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loop)
 {
     Context *cx = step->cx;
@@ -86,17 +135,21 @@ const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loo
     Site site = site_at(cx, step->proc, body);
     Narrowing narrowing = {.site = site, .region = region_of(site, reads)};
     Region *region = &narrowing.region;
+    bool is_plain = true;
     for (int d = 0; d < (*buffer)->rank; d++) {
         const Expr *whole = (*buffer)->shape[d];
         if (expr_is_int(region->start[d], 0) &&
             simplify_proves(cx, site.scope, expr_binary(cx, OP_GE, region->extent[d], whole)))
             region->extent[d] = whole;
-        else if (!narrowing_choose_loops(step, &narrowing, parting.producers, d,
-                                         "move a stage before fusing its loops"))
-            return NULL;
+        else
+            is_plain = is_plain && narrowing_choose_loops(&narrowing, step->proc, parting.producers, d);
     }
+    const Stmt *producers =
+        is_plain ? narrowing_apply(&narrowing, parting.producers) : narrow_each(step, loop, parting.producers, region);
+    if (!producers)
+        return NULL;
     Span span = span_of_uses(body, reads);
-    const Stmt *staged = stmt_then(cx, narrowing_apply(&narrowing, parting.producers), span_stmt(cx, span));
+    const Stmt *staged = stmt_then(cx, producers, span_stmt(cx, span));
     staged = span_replace(cx, span, shrink_into(cx, region, staged, buffer));
     return step_replace(step, home, stmt_replace(cx, parting.others, loop, loop_with_body(cx, loop, staged)));
 }
@@ -124,8 +177,6 @@ static bool find_tiling(Step *step, const Stmt *producer, const Stmt *loop, Narr
     const Buffer *buffer = tile->region.buffer;
     UseList writes = uses_that_write(cx, uses_of(cx, loop->loop.body, buffer));
     UseList all_writes = uses_that_write(cx, uses_of(cx, producer, buffer));
-    if (writes.count != all_writes.count)
-        return step_refuse(step, "%s is also written outside %s", buffer->name, loop->loop.var->name);
     Site outside = site_at(cx, step->proc, producer);
     tile->region = region_of(tile->site, writes);
     for (int i = 0; i < writes.count; i++) {
@@ -139,15 +190,13 @@ static bool find_tiling(Step *step, const Stmt *producer, const Stmt *loop, Narr
             is_final = is_final && !write->escapes;
         vec_each (var, repeats)
             is_final = is_final && stmt_find_loop(loop->loop.body, *var);
-        return is_final || step_refuse(step, "%s is not finished when an iteration of %s ends; choose an outer loop",
-                                       buffer->name, loop->loop.var->name);
+        return is_final;
     }
-    return step_refuse(step, "what an iteration of %s writes of %s is not a box", loop->loop.var->name, buffer->name);
+    return false;
 }
 
-static bool require_separable_conditions(Step *step, const Narrowing *tile, const Region *whole)
+static bool has_separable_conditions(Context *cx, const Narrowing *tile, const Region *whole)
 {
-    Context *cx = step->cx;
     const Region *region = &tile->region;
     int count = region_conditions_on(cx, region, -1).count;
     for (int d = 0; d < region->buffer->rank; d++) {
@@ -157,12 +206,11 @@ static bool require_separable_conditions(Step *step, const Narrowing *tile, cons
             count += tile->cuts[d].count || exprs_find(whole->conditions, overall) >= 0;
         }
     }
-    return count == region->conditions.count ||
-           step_refuse(step, "what an iteration writes of %s is not a box", region->buffer->name);
+    return count == region->conditions.count;
 }
 
 /* Each iteration of the consumer must belong to exactly one tile, or it would be left out. */
-static bool require_whole_consumer(Step *step, const Stmt *consumer, const Narrowing *tile, const Region *whole)
+static bool covers_consumer(Step *step, const Stmt *consumer, const Narrowing *tile, const Region *whole)
 {
     Context *cx = step->cx;
     const Buffer *buffer = whole->buffer;
@@ -177,18 +225,15 @@ static bool require_whole_consumer(Step *step, const Stmt *consumer, const Narro
         vec_each (cut, tile->cuts[d])
             vec_each (write, uses)
                 if (exprs_find(use_loop_vars(cx, write), cut->innermost) < 0)
-                    return step_refuse(step, "%s is written outside the loop %s", write->load->buffer->name,
-                                       cut->innermost->name);
+                    return false;
     UseList reads = uses_of(cx, consumer, buffer);
     vec_each (read, reads) {
         vec_push(cx, &uses, *read);
         Use always = {.loops = read->loops, .guards = uses_common_guards(cx, uses)};
         uses.count--;
-        if (!region_holds(cx, use_scope(cx, scope_at(cx, step->proc, consumer), &always), whole, read->load))
-            return step_refuse(step,
-                               "its loops reach elements of %s that the producer does not write, so part of its "
-                               "output would be left uncomputed",
-                               buffer->name);
+        ExprList claims = region_membership(cx, whole, read->load);
+        if (!expr_is_int(use_conditions_needed(site_at(cx, step->proc, consumer), &always, claims), 1))
+            return false;
     }
     return true;
 }
@@ -201,6 +246,20 @@ static bool fits_in_tile(Context *cx, const Proc *proc, const Buffer *buffer, co
         if (use->stmt->kind == STMT_CALL || !stmt_contains(use->writes ? loop : consumer, use->stmt))
             return false;
     return stmt_find_let(proc->body, buffer) != NULL;
+}
+
+static bool reads_tile_by_tile(Step *step, const Stmt *producer, const Stmt *consumer, const Stmt *loop,
+                               Narrowing *tile)
+{
+    Region whole = region_whole(step->cx, tile->region.buffer);
+    if (!find_tiling(step, producer, loop, tile, &whole))
+        return false;
+    for (int d = 0; d < whole.buffer->rank; d++) {
+        bool is_whole = tile->region.start[d] == whole.start[d] && tile->region.extent[d] == whole.extent[d];
+        if (!is_whole && !narrowing_choose_loops(tile, step->proc, consumer, d))
+            return false;
+    }
+    return has_separable_conditions(step->cx, tile, &whole) && covers_consumer(step, consumer, tile, &whole);
 }
 
 const Proc *apply_reverse_compute_at(Step *step)
@@ -221,18 +280,12 @@ const Proc *apply_reverse_compute_at(Step *step)
     if (!require_free_passage(step, home, to, from, buffer))
         return NULL;
 
-    Narrowing tile = {.site = site_at(cx, step->proc, loop->loop.body), .region = {.buffer = buffer}};
-    Region whole = region_whole(cx, buffer);
-    if (!find_tiling(step, producer, loop, &tile, &whole))
-        return NULL;
-    for (int d = 0; d < buffer->rank; d++) {
-        bool is_whole = tile.region.start[d] == whole.start[d] && tile.region.extent[d] == whole.extent[d];
-        if (!is_whole && !narrowing_choose_loops(step, &tile, consumer, d, "use compute_at on the producer instead"))
-            return NULL;
-    }
-    if (!require_separable_conditions(step, &tile, &whole) || !require_whole_consumer(step, consumer, &tile, &whole))
-        return NULL;
+    if (stmt_writes(stmt_replace(cx, producer, loop, stmt_empty()), buffer))
+        return step_refuse(step, "%s is also written outside %s", buffer->name, loop->loop.var->name);
 
+    Narrowing tile = {.site = site_at(cx, step->proc, loop->loop.body), .region = {.buffer = buffer}};
+    if (!reads_tile_by_tile(step, producer, consumer, loop, &tile))
+        return follow_producer(step, home, consumer, loop, buffer);
     const Stmt *body = stmt_then(cx, loop->loop.body, narrowing_apply(&tile, consumer));
     bool shrinks = fits_in_tile(cx, step->proc, buffer, loop, consumer);
     const Buffer *shrunk = NULL;

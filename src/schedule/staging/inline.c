@@ -11,6 +11,7 @@
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/staging/inverse.h"
 #include "schedule/staging/staging.h"
 #include "syntax/print.h"
 
@@ -60,8 +61,13 @@ const Proc *apply_inline(Step *step)
                                (*load)->buffer->name);
 
     Relocation relocation = {.from = buffer, .positions = positions_new(cx, buffer->rank)};
-    relocation.to = use_express(site_at(cx, step->proc, home), write, relocation.positions, value);
-    if (!relocation.to)
+    Site site = site_at(cx, step->proc, home);
+    relocation.to = use_express(site, write, relocation.positions, value);
+    if (!relocation.to) {
+        Substitution inverse = use_invert(site, write, subscripts_of(write->load), relocation.positions);
+        relocation.to = expr_substitute(cx, value, &inverse);
+    }
+    if (expr_contains_any(relocation.to, use_loop_vars(cx, write)))
         return step_refuse(step, "the subscripts of %s do not decide its value", print_expr(cx, write->load));
     if (!require_covered(step, home, write, uses_that_only_read(cx, uses)))
         return NULL;
@@ -93,29 +99,28 @@ static const Stmt *merge_stores(Step *step, Site site, const Use *write, const U
     Context *cx = step->cx;
     const Stmt *consumer = read->stmt;
     const Expr *target = consumer->store.target;
-    Region region = region_of(site, (UseList){(Use[]){*read}, 1, 1});
-    Use written = *read;
-    written.load = target;
-    const Expr *new_target = use_express(site, read, region.positions, target);
-    const Expr *new_value = use_express(site, read, region.positions, consumer->store.value);
-    const Expr *element = use_express(site, read, region.positions, read->load);
-    if (!new_target || !new_value || !element || !region_is_filled_by(site, &region, read, NULL) ||
-        !use_express(site, &written, positions_new(cx, target->count), read->load)) {
+    ExprList positions = positions_new(cx, read->load->count), subscripts = subscripts_of(read->load);
+    Substitution inverse = use_invert(site, read, subscripts, positions);
+    bool is_one_to_one =
+        inverse.from.count == read->loops.count &&
+        use_invert(site, read, subscripts_of(target), positions_new(cx, target->count)).from.count == read->loops.count;
+    ExprList conditions = inverse_conditions(cx, read, subscripts, positions, &inverse);
+    vec_each (condition, conditions) {
+        is_one_to_one &= !expr_find(*condition, EXPR_LOAD);
+        *condition = positions_fill(cx, *condition, positions, write->load->args);
+    }
+    if (!is_one_to_one) {
         step_refuse(step, "the elements %s and %s do not correspond one to one", print_expr(cx, target),
                     print_expr(cx, read->load));
         return NULL;
     }
-
-    const Expr *const *subscripts = write->load->args;
-    ExprList conditions = region_membership(cx, &region, write->load);
-    Substitution values = {0};
-    substitution_add(cx, &values, element, write->stmt->store.value);
-    for (int d = 0; d < region.positions.count; d++)
-        substitution_add(cx, &values, region.positions.items[d], subscripts[d]);
+    vec_each (value, inverse.to)
+        *value = positions_fill(cx, *value, positions, write->load->args);
+    substitution_add(cx, &inverse, read->load, write->stmt->store.value);
     Stmt *merged = stmt_clone(cx, write->stmt);
-    merged->store.target = positions_fill(cx, new_target, region.positions, subscripts);
-    merged->store.value = expr_substitute(cx, new_value, &values);
-    return stmt_guard(cx, conditions_needed(cx, use_scope(cx, site.scope, write), conditions), merged);
+    merged->store.target = expr_substitute(cx, target, &inverse);
+    merged->store.value = expr_substitute(cx, consumer->store.value, &inverse);
+    return stmt_guard(cx, use_conditions_needed(site, write, conditions), merged);
 }
 
 static const Use *require_sole_reader(Step *step, const Stmt *store, UseList reads)
@@ -160,7 +165,10 @@ const Proc *apply_reverse_inline(Step *step)
     Use read = uses_of(cx, consumer, store->store.target->buffer).items[0];
     read.load = first_read->load;
     Site site = site_at(cx, step->proc, home);
-    if (!use_covers(site, write, (UseList){&read, 1, 1}))
+    StmtList around = stmt_enclosing_loops(cx, step->proc->body, home);
+    if (!use_covers(site, write, (UseList){&read, 1, 1}) &&
+        (first_read->guards.count != read.guards.count ||
+         obstacle_to_reading(cx, step->proc, buffer, write->stmt, store, around.count ? vec_last(around) : NULL)))
         return step_refuse(step, "%s reaches elements of %s that its producer is not known to write", stage,
                            buffer->name);
     const Stmt *merged = merge_stores(step, site, write, &read);

@@ -11,8 +11,8 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/staging/inverse.h"
 #include "schedule/staging/staging.h"
-#include "syntax/print.h"
 
 static bool all_have_subscript(UseList uses, int dimension, const Expr *subscript)
 {
@@ -66,9 +66,8 @@ static StmtList loops_of_subscript(Context *cx, const Narrowing *narrowing, cons
     return loops;
 }
 
-static Cut cut_of(Step *step, const Expr *subscript, StmtList loops)
+static Cut cut_of(Context *cx, const Proc *proc, const Expr *subscript, StmtList loops)
 {
-    Context *cx = step->cx;
     Linear sum = linear_of(cx, subscript);
     const Stmt *innermost = vec_last(loops);
     Cut cut = {.subscript = subscript, .var = expr_poison(), .innermost = innermost->loop.var};
@@ -78,7 +77,7 @@ static Cut cut_of(Step *step, const Expr *subscript, StmtList loops)
             cut.stride = term->coefficient;
         }
     const Expr *rest = expr_sub(cx, subscript, expr_with(cx, OP_MUL, cut.var, cut.stride));
-    cut.rest = range_of(cx, scope_enter_loop(cx, scope_at(cx, step->proc, innermost), innermost), rest);
+    cut.rest = range_of(cx, scope_enter_loop(cx, scope_at(cx, proc, innermost), innermost), rest);
     return cut;
 }
 
@@ -90,9 +89,9 @@ static bool has_cut(const Narrowing *narrowing, int dimension, const Expr *subsc
     return false;
 }
 
-bool narrowing_choose_loops(Step *step, Narrowing *narrowing, const Stmt *stage, int dimension, const char *advice)
+bool narrowing_choose_loops(Narrowing *narrowing, const Proc *proc, const Stmt *stage, int dimension)
 {
-    Context *cx = step->cx;
+    Context *cx = narrowing->site.cx;
     UseList uses = uses_of(cx, stage, narrowing->region.buffer);
     vec_each (use, uses) {
         const Expr *subscript = use->load->args[dimension];
@@ -102,13 +101,9 @@ bool narrowing_choose_loops(Step *step, Narrowing *narrowing, const Stmt *stage,
         const Buffer *shared = NULL;
         for (int i = 0; i < loops.count && !shared; i++)
             shared = shared_output(cx, stage, loops.items[i], subscript);
-        if (shared && subscript->kind == EXPR_VAR)
-            return step_refuse(step, "the iterations of %s pass values on through %s, so none can be left out",
-                               subscript->name, shared->name);
-        Cut cut = loops.count && !shared ? cut_of(step, subscript, loops) : (Cut){0};
+        Cut cut = loops.count && !shared ? cut_of(cx, proc, subscript, loops) : (Cut){0};
         if (!cut.stride || !range_fits(cut.rest, TYPE_I32) || cut.rest.min > cut.rest.max)
-            return step_refuse(step, "the subscript %s in %s is not simply a loop over that dimension; %s",
-                               print_expr(cx, subscript), print_expr(cx, use->load), advice);
+            return false;
         vec_push(cx, &narrowing->cuts[dimension], cut);
     }
     return true;
@@ -181,4 +176,82 @@ const Stmt *narrowing_apply(Narrowing *narrowing, const Stmt *stage)
         conditions_needed(site.cx, site.scope, region_conditions_on(site.cx, &narrowing->region, -1));
     stage = guard_innermost(site.cx, is_needed, stmt_rewrite(site.cx, stage, narrow_loop, narrowing));
     return simplify_stmt(site.cx, site.scope, stage);
+}
+
+Use narrowable_loops(Context *cx, const Stmt *stage)
+{
+    Use outer = {.stmt = stage};
+    for (; lets_guard_through(outer.stmt); outer.stmt = stmt_child(outer.stmt, 0))
+        if (outer.stmt->kind == STMT_FOR)
+            vec_push(cx, &outer.loops, outer.stmt);
+    return outer;
+}
+
+/* The loops' variables in terms of new loops over the box. Where only `x / c` is known, `x % c` may be anything. */
+static Substitution invert_over_box(Site site, const Use *use, ExprList subscripts, const Region *box, StmtList *loops)
+{
+    Context *cx = site.cx;
+    ExprList known = {0}, values = {0};
+    for (int d = 0; d < subscripts.count; d++) {
+        vec_push(cx, loops, stmt_loop(cx, expr_var(cx, "d"), box->extent[d], stmt_empty()));
+        vec_push(cx, &known, subscripts.items[d]);
+        vec_push(cx, &values, vec_last(*loops)->loop.var);
+    }
+    Substitution inverse = use_invert(site, use, known, values);
+    ExprList parts = {0}, unsolved = {0};
+    vec_each (loop, use->loops)
+        if (exprs_find(inverse.from, (*loop)->loop.var) < 0)
+            vec_push(cx, &unsolved, (*loop)->loop.var);
+    vec_each (subscript, subscripts)
+        expr_collect(cx, *subscript, EXPR_OP, &parts);
+    vec_each (part, parts) {
+        int64_t divisor = 0;
+        if (!expr_divides_by_constant(*part, OP_DIV, &divisor) || !expr_contains_any(*part, unsolved))
+            continue;
+        vec_push(cx, loops, stmt_loop(cx, expr_var(cx, "d"), (*part)->args[1], stmt_empty()));
+        vec_push(cx, &known, expr_op(cx, OP_MOD, (*part)->args));
+        vec_push(cx, &values, vec_last(*loops)->loop.var);
+    }
+    inverse = known.count > subscripts.count ? use_invert(site, use, known, values) : inverse;
+    Substitution starts = {0};
+    for (int d = 0; d < subscripts.count; d++)
+        substitution_add(cx, &starts, values.items[d], expr_add(cx, box->start[d], values.items[d]));
+    vec_each (value, inverse.to)
+        *value = expr_substitute(cx, *value, &starts);
+    return inverse;
+}
+
+const Stmt *narrow_to_box(Step *step, const Stmt *at, const Stmt *stage, ExprList subscripts, const Region *box,
+                          ExprList conditions)
+{
+    Context *cx = step->cx;
+    Site site = site_at(cx, step->proc, at->loop.body);
+    Use outer = narrowable_loops(cx, stage);
+    outer.guards = guards_around(cx, stage, outer.stmt);
+    StmtList box_loops = {0};
+    Substitution inverse = invert_over_box(site, &outer, subscripts, box, &box_loops), shifts = {0};
+    conditions.capacity = conditions.count;
+    for (int i = 0; i < inverse.from.count && !cx->failed; i++) {
+        const Expr *var = inverse.from.items[i];
+        const Stmt *loop = stmt_find_loop(stage, var);
+        Interval values = interval_over(site, box_loops, inverse.to.items[i]);
+        int64_t extent = loop_constant_extent(cx, loop);
+        if (values.spread < 0 || (extent >= 0 && values.spread >= extent - 1))
+            continue;
+        vec_push(cx, &conditions, expr_binary(cx, OP_GE, var, loop->loop.begin));
+        vec_push(cx, &conditions, expr_binary(cx, OP_LT, var, loop->loop.end));
+        substitution_add(cx, &shifts, var, expr_add(cx, values.least, var));
+        stage = stmt_replace(
+            cx, stage, loop,
+            loop_rebuilt(cx, loop, var, expr_index(cx, 0), expr_index(cx, values.spread + 1), loop->loop.body));
+    }
+    stage = stmt_substitute(cx, stage, &shifts);
+    Use inside = {.loops = stmt_enclosing_loops(cx, step->proc->body, at->loop.body)};
+    outer = narrowable_loops(cx, stage);
+    vec_each (loop, outer.loops)
+        vec_push(cx, &inside.loops, *loop);
+    ExprList shifted = {0};
+    vec_each (condition, conditions)
+        vec_push(cx, &shifted, expr_substitute(cx, *condition, &shifts));
+    return simplify_stmt(cx, site.scope, guard_innermost(cx, use_conditions_needed(site, &inside, shifted), stage));
 }

@@ -19,8 +19,17 @@ typedef struct Narrowing {
     Vec(Cut) cuts[MAX_RANK];
 } Narrowing;
 
-/* Finds the loops of `stage` that run over this dimension, or refuses the step. Dimensions come in order. */
-bool narrowing_choose_loops(Step *step, Narrowing *narrowing, const Stmt *stage, int dimension, const char *advice);
+/* Finds the loops of `stage` that run over this dimension, if its subscripts are sums of them. Dimensions come in
+ * order. */
+bool narrowing_choose_loops(Narrowing *narrowing, const Proc *proc, const Stmt *stage, int dimension);
 const Stmt *narrowing_apply(Narrowing *narrowing, const Stmt *stage);
+
+/* For subscripts of any form. The loops that can be cut down are those around all of a stage, with their guards. */
+Use narrowable_loops(Context *cx, const Stmt *stage);
+
+/* The iterations of `stage` that meet the conditions, to stand in the loop `at`. In all of them, the subscripts must be
+ * in the box. Both may mention only narrowable loops. */
+const Stmt *narrow_to_box(Step *step, const Stmt *at, const Stmt *stage, ExprList subscripts, const Region *box,
+                          ExprList conditions);
 
 #endif

@@ -38,6 +38,12 @@ const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loo
 /* `body` with a new buffer, of the region's shape and declared in it, in place of the region's. */
 const Stmt *shrink_into(Context *cx, const Region *region, const Stmt *body, const Buffer **tile);
 
+/* Moves the buffer's `let` into the loop, and shrinks it. NULL unless each iteration reads only what it has written. */
+const Proc *privatise(Context *cx, const Proc *proc, const Buffer *buffer, const Stmt *loop);
+
+/* What reverse_compute_at does where the consumer does not read the buffer tile by tile. */
+const Proc *follow_producer(Step *step, const Stmt *home, const Stmt *consumer, const Stmt *loop, const Buffer *buffer);
+
 /* Neighbouring statements of a sequence, both ends included. It is empty if `first` is greater than `last`. */
 typedef struct Span {
     const Stmt *sequence;
