@@ -405,7 +405,6 @@ typedef struct TnStageInfo {
     const TnLoop *const *loops; /* those around it, outermost first */
     TnBuffers reads, writes;    /* in order of first use */
     bool is_reduction;          /* and not yet taken apart */
-    const char *label;          /* its name, without the number that tells namesakes apart */
 } TnStageInfo;
 
 const char *tn_kernel_name(const TnSchedule *schedule);
@@ -541,6 +540,10 @@ TnStatus tn_script_instr(TnContext *context, const char *name, const char *descr
 
 /* The kernel as it is now, as `.tn`, for a call in which this input and this output are one array. */
 TnStatus tn_print_in_place(const TnSchedule *schedule, const char *input, const char *output, const char **text);
+
+/* The kernel whose callers pass `parameter` as its `copy` is laid out, which transform_layout has just made. */
+TnStatus tn_print_with_parameter(const TnSchedule *schedule, const char *parameter, const char *copy,
+                                 const char **text);
 
 /* The kernel as it is now, as one function. The inputs in `constant_names` are written as `T.allocate_const`.
  * `maybe_order` names all the other parameters, in the order wanted, and ends with NULL. */

@@ -59,3 +59,7 @@ def print_script(schedule: Schedule, order: Sequence[str], constants: Mapping[st
 
 def print_in_place(schedule: Schedule, input: str, output: str) -> str:
     return schedule._context.get_text("tn_print_in_place", schedule._handle, input, output)
+
+
+def print_with_parameter(schedule: Schedule, parameter: str, copy: str) -> str:
+    return schedule._context.get_text("tn_print_with_parameter", schedule._handle, parameter, copy)

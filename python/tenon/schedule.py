@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -49,10 +50,12 @@ class Stage(NamedTuple):
     reads: list[Buffer]  # in order of first use
     writes: list[Buffer]
     is_reduction: bool  # and not yet taken apart
-    label: str  # its name, without the number that tells namesakes apart
 
 
 Place = Loop | str  # a loop, or the name of a loop or a stage
+
+
+IndexMap = Callable[..., Any] | str  # or as it is written in .tn
 
 
 class _Verbatim(str):
@@ -103,7 +106,7 @@ class Schedule:
             name, parent = string(stage.name), string(stage.parent) or None
             loops = [Loop(self, stage.loops[i]) for i in range(stage.loop_count)]
             reads, writes = self._buffers(stage.reads), self._buffers(stage.writes)
-            found[name] = Stage(name, parent, loops, reads, writes, stage.is_reduction, string(stage.label))
+            found[name] = Stage(name, parent, loops, reads, writes, stage.is_reduction)
         return found
 
     def loop(self, name: Place) -> Loop:
@@ -136,6 +139,8 @@ class Schedule:
             return value if is_name or isinstance(value, _Verbatim) else quote(value)
         if isinstance(value, Sequence):
             return f"[{', '.join(map(self._argument, value))}]"
+        if isinstance(value, float):
+            return repr(value)
         if not hasattr(value, "__index__"):
             raise ArgumentError(f"a step takes loops, names and integers, not {value!r}")
         return str(operator.index(value))
@@ -203,14 +208,20 @@ class Schedule:
     def add_unit_loop(self, place: Place) -> Loop:
         return self.loop_step("add_unit_loop", ["unit"], place)[0]
 
-    def blockize(self, loop: Place, name: str = "block") -> str:
-        return self.step("blockize", [name], loop)[0]
+    def pad_einsum(self, stage: str, multiples: Sequence[int]) -> None:
+        self.step("pad_einsum", [], stage, [*multiples])
+
+    def decompose_padding(self, stage: str, loop: Place) -> str:
+        return self.step("decompose_padding", [f"{stage}_pad_const"], stage, loop)[0]
+
+    def blockize(self, loop: Place, name: str = "block", last: Place | None = None) -> str:
+        return self.step("blockize", [name], loop, last=last)[0]
 
     def decompose_reduction(self, stage: str, loop: Place | None = None, *, into: str | None = None) -> None:
         self.step("decompose_reduction", [], stage, loop=loop, into=into)
 
-    def rfactor(self, loop: Place, name: str = "partial") -> str:
-        return self.step("rfactor", [name], loop)[0]
+    def rfactor(self, loop: Place, name: str = "partial", dimension: int | None = None) -> str:
+        return self.step("rfactor", [name], loop, dimension=dimension)[0]
 
     def compute_at(self, stage: str, loop: Place) -> None:
         self.step("compute_at", [], stage, loop)
@@ -234,8 +245,9 @@ class Schedule:
     def pack(self, buffer: str, loops: Sequence[Place], *, name: str = "", **where: Place | None) -> str:
         return self.step("pack", [name or f"{buffer}_packed"], buffer, loops, **where)[0]
 
-    def reindex(self, buffer: str, stage: str, name: str = "") -> str:
-        return self.step("reindex", [name or f"{buffer}_reindexed"], buffer, stage)[0]
+    def reindex(self, buffer: str, stage: str, name: str = "", index_map: IndexMap | None = None) -> str:
+        results = [name or f"{buffer}_reindexed"]
+        return self.step("reindex", results, buffer, stage, map=index_map and map_text(index_map))[0]
 
     def extract(self, stage: str, part: int, loops: Sequence[Place] = (), *, memory: str = "", name: str = "") -> str:
         return self.step("extract", [name or f"{stage}_part"], stage, part, loops, memory=memory or None)[0]
@@ -249,14 +261,17 @@ class Schedule:
     def storage_align(self, buffer: str, dimension: int, factor: int, offset: int = 0) -> None:
         self.step("storage_align", [], buffer, dimension, factor, offset)
 
-    def transform_layout(self, buffer: str, index_map: Callable[..., Sequence[Any]]) -> None:
+    def transform_layout(self, buffer: str, index_map: IndexMap, gaps: float | None = None) -> None:
         """`index_map` is such as `lambda i, j: (j // 4, i, j % 4)`."""
         known = (item for stage in self.stages.values() for item in (*stage.reads, *stage.writes))
-        rank = next((len(item.shape) for item in known if item.name == buffer), index_map.__code__.co_argcount)
-        axes: list[Axis] = axes_for([1] * rank, index_map)
-        names = Names()
-        sides = (", ".join(as_expr(index).text(names) for index in side) for side in (axes, index_map(*axes)))
-        self.step("transform_layout", [], buffer, _Verbatim("[{}] -> [{}]".format(*sides)))
+        rank = next((len(item.shape) for item in known if item.name == buffer), 0)
+        self.step("transform_layout", [], buffer, map_text(index_map, rank), gaps=gaps)
+
+    def remap(self, stage: str, index_map: IndexMap) -> None:
+        self.step("remap", [], stage, map_text(index_map))
+
+    def pipeline(self, loop: Place, phases: Sequence[int], order: Sequence[int] | None = None) -> None:
+        self.step("pipeline", [], loop, [*phases], order=order)
 
     def rolling_buffer(self, buffer: str, at: Place | None = None) -> None:
         self.step("rolling_buffer", [], buffer, at=at)
@@ -282,6 +297,20 @@ class Schedule:
         data: str = "pack",
     ) -> None:
         self.step("offload", [], stage, list(tile), panel=panel, weights=weights, copies=copies, data=data)
+
+
+def map_text(index_map: IndexMap, rank: int = 0) -> str:
+    """A function with `*indices` takes `rank` in all. Strings among its results, TVM's separators, are left out."""
+    if isinstance(index_map, str):
+        return _Verbatim(index_map)
+    signature, names = inspect.getfullargspec(index_map), Names()
+    last = {name: Axis(name, 0, 1) for name in signature.kwonlyargs}
+    count = rank - len(last) if signature.varargs else len(signature.args) - len(signature.defaults or ())
+    axes = axes_for([1] * count, index_map)
+    result = index_map(*axes, **last)
+    sides = [*axes, *last.values()], result if isinstance(result, Sequence) else [result]
+    texts = (", ".join(as_expr(getattr(index, "value", index)).text(names) for index in side if not isinstance(index, str)) for side in sides)
+    return _Verbatim("[{}] -> [{}]".format(*texts))
 
 
 def _named(loop: Place, *suffixes: str) -> list[str]:

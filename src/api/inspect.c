@@ -103,7 +103,7 @@ static TnBuffers buffers_accessed(Context *cx, const Stmt *stage, Access *access
     BufferList used = {0}, kept = {0};
     stmt_collect_buffers(cx, stage, &used);
     vec_each (buffer, used)
-        if (accesses(stage, *buffer))
+        if (accesses(stage, *buffer) && !stmt_find_let(stage, *buffer))
             vec_push(cx, &kept, *buffer);
     return describe_buffers(cx, kept.items, kept.count);
 }
@@ -113,14 +113,17 @@ typedef Vec(TnStageInfo) StageInfoList;
 static void describe_stages(const TnSchedule *schedule, const Stmt *stmt, const char *parent, StageInfoList *found)
 {
     Context *cx = schedule->schedule->cx;
-    if (stmt->label) {
+    const char *label = stage_label(cx, stmt);
+    if (label && !stmt->label && schedule_find_stage(schedule->schedule, label) != stmt)
+        label = NULL;
+    cx_take_refusal(cx);
+    if (label) {
         StmtList around = stmt_enclosing_loops(cx, schedule->schedule->proc->body, stmt);
         const TnLoop **loops = cx_array(cx, const TnLoop *, around.count);
         for (int i = 0; i < around.count; i++)
             loops[i] = api_loop(schedule, around.items[i]);
         TnStageInfo info = {
-            .name = schedule_stage_name(schedule->schedule, stmt),
-            .label = stmt->label,
+            .name = stmt->label ? schedule_stage_name(schedule->schedule, stmt) : label,
             .parent = parent,
             .loop_count = around.count,
             .loops = loops,
@@ -131,7 +134,7 @@ static void describe_stages(const TnSchedule *schedule, const Stmt *stmt, const 
         vec_push(cx, found, info);
         parent = info.name;
     }
-    for (int i = 0; i < stmt_child_count(stmt); i++)
+    for (int i = 0; i < stmt_child_count(stmt) && label == stmt->label; i++)
         describe_stages(schedule, stmt_child(stmt, i), parent, found);
 }
 

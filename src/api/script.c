@@ -107,6 +107,16 @@ TnStatus tn_print_in_place(const TnSchedule *schedule, const char *input, const 
     return api_finish(schedule->options.context);
 }
 
+TnStatus tn_print_with_parameter(const TnSchedule *schedule, const char *parameter, const char *copy, const char **text)
+{
+    Context *cx = schedule->schedule->cx;
+    const Buffer *from = schedule_find_buffer(schedule->schedule, parameter);
+    const Buffer *to = schedule_find_buffer(schedule->schedule, copy);
+    if (from && to)
+        *text = print_kernel_loops(cx, script_replace_parameter(cx, api_current_kernel(schedule), from, to));
+    return api_finish(schedule->options.context);
+}
+
 TnStatus tn_print_script(const TnSchedule *schedule, const char *const *maybe_order, const char *const *constant_names,
                          const TnTensor *const *constants, int constant_count, const char **text)
 {

@@ -1,6 +1,6 @@
 /* How a schedule names loops, stages and buffers. A loop is, in this order: a name that the schedule has bound; the
  * only loop of that name; STAGE.INDEX; or, where nothing else tells namesakes apart, `i_2` for the second `i` in the
- * text. Stages that share a label are numbered in the same way. */
+ * text. Stages that share a label are numbered in the same way, and are also one stage if they make up a sequence. */
 #include "schedule/schedule.h"
 
 #include "base/text.h"
@@ -178,6 +178,34 @@ static void add_names(Schedule *schedule, StmtList stmts, bool as_loops, NameLis
                  as_loops ? schedule_loop_name(schedule, (*stmt)->loop.var) : schedule_stage_name(schedule, *stmt));
 }
 
+const char *stage_label(Context *cx, const Stmt *stmt)
+{
+    if (stmt->kind != STMT_SEQ || stmt_find(stmt, STMT_FOR) || stmt_find(stmt, STMT_CALL))
+        return stmt->label;
+    StmtList stores = {0};
+    stmt_collect(cx, stmt, STMT_STORE, &stores);
+    const char *label = stores.count ? vec_last(stores)->label : "";
+    int count = 0;
+    vec_each (store, stores) {
+        bool is_own = strcmp((*store)->label, label) == 0;
+        if (!is_own && !stmt_find_let(stmt, (*store)->store.target->buffer) &&
+            strcmp((*store)->label, cx_format(cx, "%s_init", label)) != 0)
+            return NULL;
+        count += is_own;
+    }
+    return count > 1 ? label : NULL;
+}
+
+/* The sequence that these namesakes make up, or NULL. */
+static const Stmt *joint_stage(const Schedule *schedule, StmtList stages)
+{
+    StmtList path = stmt_path(schedule->cx, schedule->proc->body, stages.items[0]);
+    vec_each (stmt, path)
+        if ((*stmt)->kind == STMT_SEQ && stmt_contains(*stmt, vec_last(stages)) && stage_label(schedule->cx, *stmt))
+            return strcmp(stage_label(schedule->cx, *stmt), stages.items[0]->label) == 0 ? *stmt : NULL;
+    return NULL;
+}
+
 static const Stmt *find(Schedule *schedule, const char *name, bool among_loops, bool among_stages)
 {
     Context *cx = schedule->cx;
@@ -189,6 +217,8 @@ static const Stmt *find(Schedule *schedule, const char *name, bool among_loops, 
         found = stages_meant(schedule, name);
     if (found.count == 1)
         return found.items[0];
+    if (found.count > 1 && !are_loops && joint_stage(schedule, found))
+        return joint_stage(schedule, found);
     NameList choices = {0};
     const LoopName *bound = among_loops ? binding_of(schedule, name) : NULL;
     if (found.count > 1) {

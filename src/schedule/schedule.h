@@ -44,6 +44,9 @@ bool schedule_applyf(Schedule *schedule, const char *format, ...) PRINTF_LIKE(2)
 const char *schedule_loop_name(Schedule *schedule, const Expr *var);
 const char *schedule_stage_name(Schedule *schedule, const Stmt *stage);
 
+/* Its label, or the one that the stores of a sequence share, but for its scalars and its `_init`. NULL if none. */
+const char *stage_label(Context *cx, const Stmt *stmt);
+
 /* NULL, with an error that lists the choices, if the name is unknown or ambiguous. */
 const Stmt *schedule_find_loop(Schedule *schedule, const char *name);
 const Stmt *schedule_find_stage(Schedule *schedule, const char *label);

@@ -141,7 +141,7 @@ static const Stmt *fold_reduction(Reader *reader, const BlockParts *parts, const
         bool runs_once = expr_is_int(loop->begin, 0) && expr_is_int(loop->end, 1);
         if (reduces ? selects : over.count && !selects && !runs_once)
             return NULL;
-        if (!reduces)
+        if (!reduces && (selects || !over.count))
             continue;
         vec_push(cx, &over, loop->var);
         *first_iteration = expr_and(cx, *first_iteration, expr_binary(cx, OP_EQ, loop->var, loop->begin));
@@ -153,6 +153,18 @@ static const Stmt *fold_reduction(Reader *reader, const BlockParts *parts, const
     cx->blame = update->location;
     const Stmt *store = stmt_store(cx, update->store.target, is_identity ? total : expr_binary(cx, op, initial, total));
     return cx->failed ? NULL : stmt_labelled(cx, store, update->label);
+}
+
+/* `v: T.float32 = y[i] + x[k]` and then `y[i] = v`, as one update. */
+static const Stmt *without_scalar(Context *cx, const Stmt *body)
+{
+    if (stmt_count(body) != 3 || stmt_at(body, 0)->kind != STMT_LET)
+        return body;
+    const Stmt *first = stmt_at(body, 1), *second = stmt_at(body, 2);
+    if (first->kind != STMT_STORE || second->kind != STMT_STORE || first->store.updates || second->store.updates ||
+        first->store.target->buffer != stmt_at(body, 0)->buffer || second->store.value != first->store.target)
+        return body;
+    return stmt_labelled(cx, stmt_store(cx, second->store.target, first->store.value), second->label);
 }
 
 static const Stmt *with_init(Reader *reader, const BlockParts *parts)
@@ -167,7 +179,8 @@ static const Stmt *with_init(Reader *reader, const BlockParts *parts)
         vec_push(cx, &spelt_out, parts->body.items[i]);
     const Expr *first_iteration = expr_bool(cx, true);
     Candidate candidate = {.spelt_out = stmt_seq(cx, spelt_out), .starts_once = first_iteration};
-    candidate.reduction = fold_reduction(reader, parts, stmt_seq(cx, parts->body), &first_iteration);
+    candidate.reduction =
+        fold_reduction(reader, parts, without_scalar(cx, stmt_seq(cx, parts->body)), &first_iteration);
     if (!candidate.reduction)
         return candidate.spelt_out;
     if (!parts->has_plain_bindings) {
@@ -234,13 +247,10 @@ const Stmt *read_block(Reader *reader, const Node *with)
             block.reads.count ? buffers_named(reader, block.reads, NULL) : buffers_named(reader, block.loads, body);
         vec_push(cx, &reader->blocks, (ScriptBlock){block.name, reads, buffers_named(reader, block.writes, NULL)});
     }
-    if (block.name && block.has_children) {
-        StmtList lines = {0};
-        for (int i = 0; i < stmt_count(body); i++)
-            vec_push(cx, &lines, stmt_at(body, i));
-        if (lines.count && vec_last(lines)->kind == STMT_FOR && !vec_last(lines)->label)
-            vec_last(lines) = stmt_labelled(cx, vec_last(lines), block.name);
-        body = stmt_seq(cx, lines);
+    if (block.name && block.has_children && !stmt_is_empty(body)) { /* a sequence cannot keep a label */
+        bool is_nest = body->kind == STMT_FOR && !body->label;
+        body = stmt_labelled(cx, is_nest ? body : stmt_loop(cx, expr_var(cx, "unit"), expr_index(cx, 1), body),
+                             block.name);
     }
     if (outer)
         outer->has_children = true;

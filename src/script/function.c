@@ -6,6 +6,7 @@
 #include "ir/reduction.h"
 #include "ir/verify.h"
 #include "ir/walk.h"
+#include "schedule/staging/staging.h"
 #include "syntax/lexer.h"
 
 #include <string.h>
@@ -118,6 +119,29 @@ const Proc *script_in_place(Context *cx, const Proc *kernel, const Buffer *input
                     output->name, output->name);
     const Stmt *body = stmt_replace_buffer(cx, kernel->body, input, output);
     return proc_with_body(cx, kernel, stmt_then(cx, copy_whole(cx, output, input), body));
+}
+
+const Proc *script_replace_parameter(Context *cx, const Proc *kernel, const Buffer *parameter, const Buffer *copy)
+{
+    int position = buffers_find(kernel->params, parameter);
+    const Stmt *body = kernel->body, *let = stmt_find_let(body, copy);
+    StmtList stores = {0};
+    stmt_collect(cx, body, STMT_STORE, &stores);
+    vec_each (store, stores)
+        if ((*store)->store.target->buffer == (position < kernel->input_count ? copy : parameter))
+            body = stmt_remove(cx, body, *store);
+    if (position < 0 || !let || home_of(cx, kernel, copy) != kernel->body || stmt_uses(body, parameter)) {
+        cx_fail(cx, "%s is not a copy through which alone the kernel uses the parameter %s", copy->name,
+                parameter->name);
+        return kernel;
+    }
+    Buffer *renamed = buffer_clone(cx, copy);
+    renamed->name = parameter->name;
+    Proc *changed = cx_copy(cx, kernel, sizeof *kernel);
+    changed->params.items = cx_copy(cx, kernel->params.items, sizeof(Buffer *) * (size_t)kernel->params.count);
+    changed->params.items[position] = renamed;
+    changed->body = stmt_replace_buffer(cx, stmt_remove(cx, body, let), copy, renamed);
+    return changed;
 }
 
 static void add_parameter(Context *cx, ScriptKernel *kernel, Proc *proc, const Buffer *buffer, int position)

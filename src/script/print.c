@@ -1,10 +1,11 @@
 /* A kernel as a TVMScript function. Each stage is a block. A reduction is a block with `T.init` if it can accumulate in
- * its target; any other is first taken apart. A call of an instruction is written as what it does. */
+ * its target; any other is first taken apart. A tensorized loop is written as its call. */
 #include "script/script.h"
 
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/matching/match.h"
 #include "script/spelling.h"
 #include "script/tokens.h"
 #include "script/writer.h"
@@ -49,15 +50,24 @@ static bool always_starts(Context *cx, const Proc *proc, const Stmt *at, const S
            simplify_proves(cx, scope_at(cx, proc, at), expr_binary(cx, OP_LT, at->loop.begin, at->loop.end));
 }
 
-static const Stmt *expand_call(Context *cx, const Stmt *stmt, void *state)
+/* A nest that does not match is a remainder, and stays as loops. */
+static const Stmt *show_calls(Context *cx, const Scope *scope, const Stmt *stmt, void *state)
 {
-    (void)state;
-    return stmt->kind == STMT_CALL && !stmt->call.instr->is_opaque ? call_meaning(cx, stmt) : stmt;
+    if (stmt->kind != STMT_FOR || !stmt->loop.instr)
+        return scope_map_children(cx, scope, stmt, show_calls, state);
+    const char *difference;
+    const Stmt *call = match_instr(cx, scope, stmt, stmt->loop.instr, false, &difference);
+    if (!call) {
+        call = match_instr_with(cx, scope, stmt, stmt->loop.instr, (MatchOptions){.full_tiles = true}, &difference);
+        return call && call->kind == STMT_IF ? stmt_if(cx, call->branch.condition, call->branch.then, stmt) : stmt;
+    }
+    const Stmt *store = stmt_find(stmt, STMT_STORE);
+    return stmt_labelled(cx, call, stmt->label || !store ? stmt->label : store->label);
 }
 
 static const Proc *prepare(Context *cx, const Proc *proc)
 {
-    proc = proc_with_body(cx, proc, stmt_rewrite(cx, proc->body, expand_call, NULL));
+    proc = proc_with_body(cx, proc, show_calls(cx, scope_of_proc(cx, proc), proc->body, NULL));
     StmtList stores = {0};
     stmt_collect(cx, proc->body, STMT_STORE, &stores);
     vec_each (store, stores) {
@@ -111,7 +121,7 @@ static const char *bounds_text(ScriptWriter *writer, const Loop *loop, const cha
 
 static bool joins_grid(const Stmt *stmt, ExprList outer_vars)
 {
-    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.instr && !stmt->loop.thread &&
+    return stmt->kind == STMT_FOR && stmt->loop.kind == LOOP_SERIAL && !stmt->loop.thread &&
            expr_is_int(stmt->loop.begin, 0) && !expr_contains_any(stmt->loop.end, outer_vars) &&
            !expr_find(stmt->loop.end, EXPR_LOAD);
 }
@@ -138,8 +148,7 @@ static void write_loops(ScriptWriter *writer, const Stmt *stmt)
                            : stmt->loop.thread              ? "T.thread_binding"
                            : stmt->loop.kind == LOOP_SERIAL ? "range"
                                                             : cx_format(cx, "T.%s", script_loop_name(stmt->loop.kind));
-    LINE(writer, "for %s in %s(%s):%s%s", text_join(cx, names, ", "), function, text_join(cx, bounds, ", "),
-         stmt->loop.instr ? "  # tensorized with " : "", stmt->loop.instr ? stmt->loop.instr->meaning->name : "");
+    LINE(writer, "for %s in %s(%s):", text_join(cx, names, ", "), function, text_join(cx, bounds, ", "));
     write_indented(writer, stmt, 0);
     writer->loops.count = depth;
     writer->printer.in_scope.count = in_scope;
@@ -206,39 +215,6 @@ static void write_store(ScriptWriter *writer, const Stmt *stmt)
     write_assignment(writer, store->target, store->updates ? expr_binary(cx, store->op, store->target, value) : value);
 }
 
-static const char *pointer_text(ScriptWriter *writer, const Stmt *call, int position)
-{
-    Context *cx = writer->cx;
-    const Proc *meaning = call->call.instr->meaning;
-    const Buffer *operand = meaning->params.items[position];
-    const Expr *first = call->call.args.items[position], *last[MAX_RANK];
-    for (int i = 0; i < operand->rank; i++)
-        last[i] = expr_with(cx, OP_SUB, operand->shape[i], 1);
-    const Expr *extent = expr_with(cx, OP_ADD, expr_flat_position(cx, expr_load(cx, operand, last)), 1);
-    for (int i = 0; i < meaning->sizes.count; i++)
-        extent = expr_replace(cx, extent, meaning->sizes.items[i], call->call.args.items[meaning->params.count + i]);
-    const Expr *numbers[] = {expr_flat_position(cx, first), simplify_expr(cx, writer->scope, extent)};
-    return cx_format(cx, "T.tvm_access_ptr(T.type_annotation(\"%s\"), %s.data, %s, %d)",
-                     script_type_name(cx, first->type), printer_name(&writer->printer, first->buffer, ""),
-                     script_exprs_text(writer, numbers, 2),
-                     stmt_reads(meaning->body, operand) + 2 * stmt_writes(meaning->body, operand));
-}
-
-static void write_external_call(ScriptWriter *writer, const Stmt *stmt)
-{
-    Context *cx = writer->cx;
-    const Instr *instr = stmt->call.instr;
-    NameList arguments = {0};
-    vec_push(cx, &arguments, print_string(cx, cx_substring(cx, instr->c_template, strcspn(instr->c_template, "("))));
-    for (int i = 0; i < instr->meaning->params.count; i++)
-        vec_push(cx, &arguments,
-                 instr_takes_value(instr, i) ? script_expr_text(writer, stmt->call.args.items[i])
-                                             : pointer_text(writer, stmt, i));
-    vec_each (declaration, instr->declarations)
-        LINE(writer, "T.attr(0, \"pragma_import_c\", %s)", print_string(cx, *declaration));
-    LINE(writer, "T.call_extern(\"int32\", %s)", text_join(cx, arguments, ", "));
-}
-
 static void write_contents(ScriptWriter *writer, const Stmt *stmt)
 {
     switch (stmt->kind) {
@@ -264,7 +240,7 @@ static void write_contents(ScriptWriter *writer, const Stmt *stmt)
         break;
     }
     case STMT_STORE: write_store(writer, stmt); break;
-    case STMT_CALL: write_external_call(writer, stmt); break;
+    case STMT_CALL: script_write_call(writer, stmt); break;
     }
 }
 
@@ -282,7 +258,9 @@ static void write_block(ScriptWriter *writer, const Stmt *stage, const Expr *may
     if (predicate)
         LINE(writer, "T.where(%s)", predicate);
     writer->block_depth = writer->loops.count;
-    write_contents(writer, stage);
+    bool is_wrapper = stmt_is_unmarked_loop(stage) && loop_constant_extent(cx, stage) == 1 &&
+                      stage->loop.body->kind != STMT_FOR && !stmt_mentions(stage->loop.body, stage->loop.var);
+    (is_wrapper ? write_statement : write_contents)(writer, is_wrapper ? stage->loop.body : stage);
     writer->printer.text.depth--;
     writer->block_depth = outside.block_depth;
     writer->printer.in_scope.count = outside.printer.in_scope.count;

@@ -44,6 +44,9 @@ const ScriptKernel *script_read_kernel(Context *cx, const ScriptModule *module, 
  * from there. */
 const Proc *script_in_place(Context *cx, const Proc *kernel, const Buffer *input, const Buffer *output);
 
+/* The kernel with a local copy of a parameter, which transform_layout has made, as that parameter. */
+const Proc *script_replace_parameter(Context *cx, const Proc *kernel, const Buffer *parameter, const Buffer *copy);
+
 /* The two halves of a TensorIntrin. */
 const Instr *script_read_instr(Context *cx, const char *name, const ScriptModule *description,
                                const ScriptModule *implementation);

@@ -17,5 +17,6 @@ typedef struct ScriptWriter {
 const char *script_expr_text(ScriptWriter *writer, const Expr *expr);
 const char *script_exprs_text(ScriptWriter *writer, const Expr *const *exprs, int count); /* with commas */
 const char *script_number_text(Context *cx, Type type, Scalar value);                     /* without its type */
+void script_write_call(ScriptWriter *writer, const Stmt *call);
 
 #endif

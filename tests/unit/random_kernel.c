@@ -208,6 +208,32 @@ static void write_updates(Author *author, const Array *array, Axes axes)
     close_loops(author);
 }
 
+/* Loops that start in their first iteration, and then add up or choose among terms, which are often equal. */
+static void write_choice(Author *author, const Array *array, Axes axes)
+{
+    Context *cx = author->cx;
+    static const char *const tests[] = {">", ">=", "<", "<=", "!="};
+    Array best = *array;
+    best.name = cx_format(cx, "%s_best", array->name);
+    text_line(&author->body, "let %s", declaration(author, &best));
+    const char *target = element(author, array, &axes), *kept = element(author, &best, &axes);
+    const char *start = random_read(author, &axes), *label = cx_format(cx, "choice_%s", array->name);
+    add_axis(&axes, "k", random_extent(author));
+    open_loops(author, &axes, 0, axes.count);
+    const char *term = cx_format(cx, "max(min(%s, 1), 0)", random_read(author, &axes));
+    const char *wins = cx_format(cx, "%s %s %s", term, rng_pick(author->rng, tests), kept);
+    const char *payload = one_in(author, 2) ? cx_format(cx, "%s(k)", author->type) : random_read(author, &axes);
+    text_line(&author->body, "if k == 0 { %s_init: %s = -1; %s_init: %s = %s }", label, target, label, kept, start);
+    if (one_in(author, 4))
+        text_line(&author->body, "%s: %s += %s", label, target, term);
+    else if (one_in(author, 2))
+        text_line(&author->body, "if %s { %s: %s = %s; %s: %s = %s }", wins, label, target, payload, label, kept, term);
+    else
+        text_line(&author->body, "let wins = %s; %s: %s = if wins then %s else %s; %s: %s = if wins then %s else %s",
+                  wins, label, target, payload, target, label, kept, term, kept);
+    close_loops(author);
+}
+
 /* Each element is rewritten from others, in a rectangle or a triangle. */
 static void write_recurrence(Author *author, const Array *array, Axes axes)
 {
@@ -291,12 +317,36 @@ static void write_pointwise(Author *author, Array *array)
               read_of(author, &author->arrays.items[0], &axes));
 }
 
+static int elements_of(const Array *array)
+{
+    int count = 1;
+    for (int i = 0; i < array->rank; i++)
+        count *= array->shape[i];
+    return count;
+}
+
+/* The elements of the last array, which has constant sizes, in rows of another length. The last may be left out. */
+static void write_reshape(Author *author, Array *array)
+{
+    Context *cx = author->cx;
+    const Array source = vec_last(author->arrays);
+    int count = elements_of(&source), width = roll(author, 1, count < 5 ? count : 5);
+    *array = (Array){array->name, 2, {count / width < 9 ? count / width : 9, width}};
+    NameList subscripts = {0};
+    for (int i = 0; i < source.rank; i++) {
+        count /= source.shape[i];
+        vec_push(cx, &subscripts, cx_format(cx, "(h * %d + v) / %d %% %d", width, count, source.shape[i]));
+    }
+    text_line(&author->body, "%s[h, v] = %s[%s] - %s(v)", array->name, source.name, text_join(cx, subscripts, ", "),
+              author->type);
+}
+
 static Array write_stage(Author *author, const char *name)
 {
     typedef void Writer(Author *, const Array *, Axes);
-    static Writer *const writers[] = {write_definition, write_definition, write_definition,
-                                      write_reduction,  write_reduction,  write_reduction,
-                                      write_updates,    write_recurrence, write_block};
+    static Writer *const writers[] = {write_definition, write_definition, write_definition, write_reduction,
+                                      write_reduction,  write_reduction,  write_updates,    write_recurrence,
+                                      write_block,      write_choice};
     static const char *const indices[2][3] = {{"i", "j", "c"}, {"h", "v", "i"}};
     Array array = vec_last(author->arrays);
     array.name = name;
@@ -306,6 +356,10 @@ static Array write_stage(Author *author, const char *name)
     }
     if (author->arrays.count > 2 && one_in(author, 3)) {
         write_pointwise(author, &array);
+        return array;
+    }
+    if (author->arrays.count > 2 && elements_of(&array) != SYMBOLIC && one_in(author, 7)) {
+        write_reshape(author, &array);
         return array;
     }
     int kept_rank = array.rank, naming = roll(author, 0, 1);

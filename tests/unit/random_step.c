@@ -65,15 +65,10 @@ static void focus(Picker *picker, bool (*wanted)(Picker *, const Stmt *))
     picker->store = chosen ? chosen : picker->store;
 }
 
-static bool reduces(Picker *picker, const Stmt *store)
-{
-    (void)picker;
-    return reduction_of(store) != NULL;
-}
-
 static bool accumulates(Picker *picker, const Stmt *store)
 {
-    return reduces(picker, store) || store->store.updates;
+    (void)picker;
+    return reduction_of(store) || store->store.updates;
 }
 
 static bool is_in_nest(Picker *picker, const Stmt *store)
@@ -140,9 +135,19 @@ static const char *zero_or_one(Picker *picker)
     return roll(picker, 0, 1) ? "1" : "0";
 }
 
+static const char *thread_axis(Picker *picker)
+{
+    return roll(picker, 0, 1) ? "blockIdx.x" : "threadIdx.y";
+}
+
 static const char *consumer_loop(Picker *picker)
 {
     return loop_around(picker, pick(picker, related_stores(picker, picker->store, true)));
+}
+
+static const char *consumer_stage(Picker *picker)
+{
+    return name_of(picker, pick(picker, related_stores(picker, picker->store, true)));
 }
 
 static const char *producer_loop(Picker *picker)
@@ -289,6 +294,62 @@ static const char *layout(Picker *picker)
     return picker->lacks_choice ? "" : rng_pick(picker->rng, maps[rank - 1]);
 }
 
+/* Of as many indices as the store has loops, or of its innermost ones. */
+static const char *loop_map(Picker *picker)
+{
+    static const char *const maps[][4] = {
+        {"[p] -> [p / 2, p % 2]", "[p] -> [p % 3, p / 3]", "[p] -> [9 - p]", "[p] -> [p / 2]"},
+        {"[p, q] -> [q, p]", "[p, q] -> [p * 9 + q]", "[p, q] -> [p + q, q]", "[p, q] -> [q / 2, p, q % 2]"},
+        {"[p, q, r] -> [r, p, q]", "[p, q, r] -> [q * 9 + p, r]", "[p, q, r] -> [p, r * 9 + q]", "[p, q, r] -> [p, q]"},
+    };
+    int count = loops_around(picker, picker->store).count;
+    picker->lacks_choice |= !count;
+    count = count > COUNT_OF(maps) || (count && !roll(picker, 0, 3)) ? roll(picker, 1, COUNT_OF(maps)) : count;
+    return picker->lacks_choice ? "" : rng_pick(picker->rng, maps[count - 1]);
+}
+
+static const char *numbers(Picker *picker, int count, int least, int most, bool are_sorted)
+{
+    NameList items = {0};
+    for (int i = 0; i < count; i++) {
+        int number = roll(picker, least, most);
+        least = are_sorted ? number : least;
+        vec_push(picker->cx, &items, cx_format(picker->cx, "%d", number));
+    }
+    picker->lacks_choice |= !count;
+    return cx_format(picker->cx, "[%s]", text_join(picker->cx, items, ", "));
+}
+
+static const char *multiples(Picker *picker)
+{
+    int count = loops_around(picker, picker->store).count;
+    return numbers(picker, count > 1 && !roll(picker, 0, 3) ? count - 1 : count, 1, 4, false);
+}
+
+static const char *loop_and_phases(Picker *picker)
+{
+    const Stmt *chosen = pick(picker, loops_that_go_on(picker, picker->store));
+    int count = 0, turn = roll(picker, 0, 2);
+    for (int i = 0; chosen && i < stmt_count(chosen->loop.body); i++)
+        count += stmt_at(chosen->loop.body, i)->kind != STMT_LET;
+    NameList order = {0};
+    for (int i = 0; i < count; i++)
+        vec_push(picker->cx, &order, cx_format(picker->cx, "%d", (i + turn) % count));
+    return cx_format(picker->cx, "%s, %s, [%s]", name_of(picker, chosen),
+                     numbers(picker, count, 0, 2, roll(picker, 0, 3)), text_join(picker->cx, order, ", "));
+}
+
+static bool chooses(Picker *picker, const Stmt *store)
+{
+    (void)picker;
+    return expr_is_op(store->store.value, OP_SELECT);
+}
+
+static bool combines_terms(Picker *picker, const Stmt *store)
+{
+    return accumulates(picker, store) || strncmp(store->label, "choice", strlen("choice")) == 0;
+}
+
 static const char *instruction(Picker *picker)
 {
     return accumulates(picker, picker->store) ? "axpy2" : "add4";
@@ -305,11 +366,12 @@ static const struct {
     char letter;
     const char *(*choose)(Picker *);
 } placeholders[] = {
-    {'S', stage},         {'O', other_stage},        {'L', loop},           {'I', inner_loop},
-    {'P', two_loops},     {'F', few_loops},          {'X', shuffled_loops}, {'C', consumer_loop},
-    {'D', producer_loop}, {'A', neighbouring_loops}, {'W', written_buffer}, {'G', loop_that_goes_on},
-    {'R', read_buffer},   {'N', small_number},       {'Z', zero_or_one},    {'M', layout},
-    {'T', instruction},   {'U', guarded_loop},
+    {'S', stage},           {'O', other_stage},        {'L', loop},           {'I', inner_loop},
+    {'P', two_loops},       {'F', few_loops},          {'X', shuffled_loops}, {'C', consumer_loop},
+    {'D', producer_loop},   {'A', neighbouring_loops}, {'W', written_buffer}, {'G', loop_that_goes_on},
+    {'R', read_buffer},     {'N', small_number},       {'Z', zero_or_one},    {'M', layout},
+    {'T', instruction},     {'U', guarded_loop},       {'Q', loop_map},       {'E', multiples},
+    {'H', loop_and_phases}, {'K', consumer_stage},     {'V', thread_axis},
 };
 
 /* The forms of a primitive's arguments, between "|". A capital letter is a placeholder. */
@@ -325,8 +387,9 @@ static const struct {
     {"unroll", NULL, "I"},
     {"vectorize", NULL, "I"},
     {"parallel", NULL, "L"},
-    {"bind", NULL, "L, blockIdx.x|L, threadIdx.y"},
-    {"decompose_reduction", reduces, "S|S, L|S, L, into=target|S, L, into=tile"},
+    {"bind", NULL, "L, V"},
+    {"decompose_padding", chooses, "S, L"},
+    {"decompose_reduction", combines_terms, "S|S, L|S, L, into=target|S, L, into=tile"},
     {"partition", NULL, "L, N|L, 1, N"},
     {"peel", NULL, "L|L, last=N|L, first=N"},
     {"fission", is_followed_in_loop, "G, S"},
@@ -335,23 +398,26 @@ static const struct {
     {"roll", NULL, "L"},
     {"interleave", NULL, "L"},
     {"add_unit_loop", NULL, "L|S"},
-    {"blockize", NULL, "L"},
-    {"cache_read", NULL, "R|R, S|R, S, at=L|R, at=L|R, at=L, type=f64"},
-    {"cache_write", NULL, "W|W, S|W, S, at=L|W, at=L"},
+    {"blockize", NULL, "L|S|S, O"},
+    {"cache_read", NULL, "R|R, S|R, S, at=L|R, at=L|R, at=L, type=f64|W, readers=K"},
+    {"cache_write", NULL, "W|W, S|W, S, at=L|W, at=L|W, readers=K"},
     {"pack", is_in_nest, "R, X|R, X, stage=S|R, I, at=L|R, X, type=f64"},
     {"extract", NULL, "S, 0|S, 1|S, 2|S, 0, X|S, 1, X|S, 2, X|S, 3, [I]"},
-    {"reindex", NULL, "R, S|W, S"},
+    {"reindex", NULL, "R, S|W, S|R, S, Q|W, S, Q"},
+    {"remap", NULL, "S, Q"},
+    {"pad_einsum", NULL, "S, E"},
     {"pad", is_guarded_sum, "U"},
     {"compute_at", has_consumer, "S, C"},
     {"reverse_compute_at", has_producer, "S, D"},
     {"inline", has_consumer, "S"},
     {"reverse_inline", has_producer, "S"},
-    {"rfactor", accumulates, "I"},
+    {"rfactor", combines_terms, "I|I, dimension=Z|L, dimension=-1"},
     {"set_scope", writes_local, "W, stack|W, workspace|W, register"},
     {"storage_align", writes_local, "W, 0, N|W, Z, 4, Z"},
-    {"transform_layout", NULL, "W, M"},
+    {"transform_layout", NULL, "W, M|W, M, gaps=N"},
     {"rolling_buffer", feeds_stencil, "W|W, at=C|W, at=C"},
     {"double_buffer", writes_private, "W"},
+    {"pipeline", is_followed_in_loop, "H"},
     {"tensorize", suits_instruction, "I, T"},
 };
 

@@ -15,6 +15,7 @@ from .ir import IRModule
 from .nd import cpu, device, ext_dev
 from .tir.navigation import BlockRV, LoopRV
 from .tir.schedule import Schedule
+from .tir.trace import Instruction, InstructionKind, Trace
 
 __version__ = "0.18.0"
 
@@ -31,6 +32,7 @@ autotvm, auto_scheduler, relax = (absent_namespace(f"{__name__}.{n}") for n in (
 # These names refer upward, which the modules that TVM keeps them in cannot do here.
 for _module in tir, tir.schedule:
     vars(_module).update(Schedule=Schedule, ScheduleError=TVMError, BlockRV=BlockRV, LoopRV=LoopRV)
+vars(tir.schedule).update(Trace=Trace, Instruction=Instruction, InstructionKind=InstructionKind, schedule=tir.schedule)
 vars(ir).update(transform=transform, **{pool.__name__: pool for pool in ir.POOLS})
 vars(runtime).update(const=const, executor=namespace(f"{__name__}.runtime.executor", AotModule=runtime.GraphModule))
 globals().update({pool.__name__: pool for pool in ir.POOLS})

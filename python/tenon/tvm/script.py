@@ -11,6 +11,7 @@ import numpy as np
 
 from .. import _script
 from .._errors import ArgumentError, Error, place_text
+from ..expression import Const
 from ._coverage import namespace, not_covered
 from ._scopes import with_memories
 from .ir import IRModule
@@ -43,6 +44,8 @@ def _literal(value: Any) -> str | None:
         return None if None in items else f"({text})" if isinstance(value, tuple) else f"[{text}]"
     if isinstance(value, int | float | str):
         return f"({value!r})" if str(value).startswith("-") and not isinstance(value, str) else repr(value)
+    if isinstance(value, Const):
+        return f"T.{value.dtype}({value.value!r})"
     return "T" if value is tir else None
 
 

@@ -55,6 +55,7 @@ static Widening widen(Step *step, const Buffer *buffer, const Stmt *loop)
 typedef struct Halves {
     BufferList shared; /* declared inside, and used by both */
     const Stmt *first, *second;
+    bool hoists; /* the first is one statement alone, and the second keeps the loops */
 } Halves;
 
 static void cut_sequence(Context *cx, const Stmt *seq, const Stmt *inner, Halves *halves)
@@ -62,7 +63,8 @@ static void cut_sequence(Context *cx, const Stmt *seq, const Stmt *inner, Halves
     StmtList before = {0}, after = {0};
     int position = 0;
     for (; stmt_at(seq, position) != inner; position++)
-        vec_push(cx, &before, stmt_at(seq, position));
+        vec_push(cx, halves->hoists && stmt_at(seq, position)->kind != STMT_LET ? &after : &before,
+                 stmt_at(seq, position));
     vec_push(cx, &before, halves->first);
     vec_push(cx, &after, halves->second);
     while (++position < stmt_count(seq))
@@ -96,21 +98,23 @@ static bool cut_loop(Step *step, const Stmt *stmt, bool is_outermost, Halves *ha
         halves->second = stmt_rewrite_exprs(cx, halves->second, use_slot, &widening);
         *buffer = widening.to;
     }
-    halves->first = loop_with_body(cx, stmt, halves->first);
-    if (stmt_is_empty(halves->second))
+    bool swaps = halves->hoists && !stmt_is_empty(halves->second);
+    const Stmt **main = swaps ? &halves->second : &halves->first, **copy = swaps ? &halves->first : &halves->second;
+    *main = loop_with_body(cx, stmt, *main);
+    if (stmt_is_empty(*copy))
         return true;
     const Expr *var = expr_var(cx, loop->var->name);
-    if (is_outermost)
+    if (is_outermost && !halves->hoists)
         step_bind_loop(step, 0, var);
-    const Stmt *body = stmt_replace_expr(cx, halves->second, loop->var, var);
-    halves->second = stmt_labelled(cx, loop_rebuilt(cx, stmt, var, loop->begin, loop->end, body), NULL);
+    const Stmt *body = stmt_replace_expr(cx, *copy, loop->var, var);
+    *copy = stmt_labelled(cx, loop_rebuilt(cx, stmt, var, loop->begin, loop->end, body), NULL);
     return !cx->failed;
 }
 
 static bool cut_branch(Step *step, const Stmt *branch, const Stmt *loop, Halves *halves)
 {
     if (!stmt_is_guard(branch))
-        return step_refuse(step, "`%s` is in an `if` with an `else`", step->args[1].text);
+        return step_refuse(step, "the statement is in an `if` with an `else`");
     halves->first = stmt_guard(step->cx, branch->branch.condition, halves->first);
     if (stmt_is_empty(halves->second))
         return true;
@@ -134,6 +138,44 @@ static void collect_sides(Context *cx, StmtList path, StmtList *firsts, StmtList
     vec_push(cx, firsts, vec_last(path));
 }
 
+/* The `let`s of what the halves share; NULL after a refusal. */
+static const Stmt *cut_along(Step *step, StmtList path, Halves *halves)
+{
+    for (int i = path.count - 2; i >= 0; i--) {
+        const Stmt *stmt = path.items[i];
+        if (stmt->kind == STMT_SEQ)
+            cut_sequence(step->cx, stmt, path.items[i + 1], halves);
+        else if (stmt->kind == STMT_FOR ? !cut_loop(step, stmt, i == 0, halves)
+                                        : !cut_branch(step, stmt, path.items[0], halves))
+            return NULL;
+    }
+    StmtList lets = {0};
+    vec_each (buffer, halves->shared)
+        vec_push(step->cx, &lets, stmt_let(step->cx, *buffer));
+    return stmt_seq(step->cx, lets);
+}
+
+bool require_hoist(Step *step, const Stmt *loop, const Stmt *part, Hoisted *hoisted)
+{
+    Context *cx = step->cx;
+    StmtList path = stmt_path(cx, loop, part), earlier = {0}, others = {0};
+    collect_sides(cx, path, &earlier, &others);
+    const char *obstacle = NULL;
+    for (int i = 0; i + 1 < earlier.count && !obstacle; i++) {
+        obstacle = obstacle_to_exchange(cx, step->proc, earlier.items[i], part, step->strict_fp);
+        vec_push(cx, &others, earlier.items[i]);
+    }
+    if (!obstacle)
+        obstacle = obstacle_to_separating_all(cx, step->proc, loop, (StmtList){&part, 1, 1}, others, step->strict_fp);
+    if (obstacle)
+        return step_refuse(step, "%s afterwards; choose a loop further in", obstacle);
+    Halves halves = {.first = part, .second = stmt_empty(), .hoists = true};
+    hoisted->lets = cut_along(step, path, &halves);
+    hoisted->part = halves.first;
+    hoisted->rest = halves.second;
+    return hoisted->lets && !cx->failed;
+}
+
 const Proc *apply_fission(Step *step)
 {
     Context *cx = step->cx;
@@ -148,19 +190,9 @@ const Proc *apply_fission(Step *step)
     if (obstacle)
         return step_refuse(step, "%s afterwards; choose a loop inside the first one in which the two differ", obstacle);
     Halves halves = {.first = vec_last(path), .second = stmt_empty()};
-    for (int i = path.count - 2; i >= 0; i--) {
-        const Stmt *stmt = path.items[i];
-        if (stmt->kind == STMT_SEQ)
-            cut_sequence(cx, stmt, path.items[i + 1], &halves);
-        else if (stmt->kind == STMT_FOR ? !cut_loop(step, stmt, i == 0, &halves)
-                                        : !cut_branch(step, stmt, loop, &halves))
-            return NULL;
-    }
-    StmtList parts = {0};
-    vec_each (buffer, halves.shared)
-        vec_push(cx, &parts, stmt_let(cx, *buffer));
-    return step_replace_simplified(step, loop,
-                                   stmt_then(cx, stmt_seq(cx, parts), stmt_then(cx, halves.first, halves.second)));
+    const Stmt *lets = cut_along(step, path, &halves);
+    return lets ? step_replace_simplified(step, loop, stmt_then(cx, lets, stmt_then(cx, halves.first, halves.second)))
+                : NULL;
 }
 
 typedef struct Interleaving {

@@ -14,11 +14,6 @@ static bool require_fusable(Step *step, const Nest *nest, int position)
     Context *cx = step->cx;
     const Stmt *loop = nest->loops.items[position], *outermost = nest->loops.items[0];
     const char *name = loop->loop.var->name;
-    if (loop != step->args[0].items.items[position].stmt)
-        return step_refuse(step,
-                           "the loops must be listed from the outside in, with none left out, and %s comes next; "
-                           "reorder them first",
-                           name);
     if (position > 0 && !has_fixed_length(step, loop))
         return step_refuse(step, "only the outermost loop may vary in length, and the extent of %s is %s", name,
                            print_expr(cx, loop_extent(cx, loop)));
@@ -43,17 +38,24 @@ const Proc *apply_fuse(Step *step)
     if (!require_nest(step, listed[0].stmt, listed[count - 1].stmt, &nest))
         return NULL;
     NameList names = {0};
-    for (int i = 0; i < count; i++) {
-        if (i == nest.loops.count)
-            return step_refuse(step, "list each loop once, from the outside in");
+    for (int i = 0; i < nest.loops.count; i++) {
+        const Stmt *loop = nest.loops.items[i];
+        if (names.count < count && loop == listed[names.count].stmt)
+            vec_push(cx, &names, loop->loop.var->name);
+        else if (loop_constant_extent(cx, loop) != 1)
+            return step_refuse(step,
+                               "the loops must be listed from the outside in, with none left out, and %s comes next; "
+                               "reorder them first",
+                               loop->loop.var->name);
         if (!require_fusable(step, &nest, i))
             return NULL;
-        vec_push(cx, &names, nest.loops.items[i]->loop.var->name);
     }
+    if (names.count < count)
+        return step_refuse(step, "list each loop once, from the outside in");
     const Expr *fused = step_result_loop(step, 0, text_join(cx, names, "_"));
     const Stmt *body = nest_guarded_body(cx, &nest);
     const Expr *stride = expr_index(cx, 1), *rest = fused;
-    for (int i = count - 1; i >= 0; i--) {
+    for (int i = nest.loops.count - 1; i >= 0; i--) {
         const Stmt *loop = nest.loops.items[i];
         const Expr *extent = loop_extent(cx, loop), *offset = i > 0 ? expr_binary(cx, OP_MOD, rest, extent) : rest;
         body = substitute_loop(cx, body, loop->loop.var, expr_add(cx, loop->loop.begin, offset),

@@ -23,6 +23,7 @@ const Primitive loop_primitives[] = {
     {"bind", apply_bind, 0, {LOOP, {"thread", PARAM_WORD, OCCURS_ONCE, THREAD_AXES}}},
     {"decompose_reduction", apply_decompose_reduction, 0,
      {REQUIRED("stage", PARAM_STAGE), OPTIONAL("loop", PARAM_LOOP), {"into", PARAM_WORD, OCCURS_OPTIONAL, "target tile zeros"}}},
+    {"decompose_padding", apply_decompose_padding, 1, {REQUIRED("stage", PARAM_STAGE), LOOP}},
     {"partition", apply_partition, RESULTS_VARY, {LOOP, {"lengths", PARAM_POSITIVE, OCCURS_REPEATED, NULL}}},
     {"peel", apply_peel, 1, {LOOP, OPTIONAL("last", PARAM_POSITIVE), OPTIONAL("first", PARAM_POSITIVE)}},
     {"fission", apply_fission, 1, {LOOP, REQUIRED("after", PARAM_PLACE)}},
@@ -30,7 +31,7 @@ const Primitive loop_primitives[] = {
     {"move", apply_move, 0, {REQUIRED("place", PARAM_PLACE), OPTIONAL("before", PARAM_PLACE), OPTIONAL("after", PARAM_PLACE)}},
     {"interleave", apply_interleave, 0, {LOOP}},
     {"add_unit_loop", apply_add_unit_loop, 1, {REQUIRED("place", PARAM_PLACE)}},
-    {"blockize", apply_blockize, 1, {LOOP}},
+    {"blockize", apply_blockize, 1, {REQUIRED("loop", PARAM_PLACE), OPTIONAL("last", PARAM_PLACE)}},
     {0},
 };
 /* clang-format on */
@@ -144,6 +145,19 @@ const Stmt *loop_rebuilt(Context *cx, const Stmt *loop, const Expr *var, const E
     rebuilt->loop.end = end;
     rebuilt->loop.body = body;
     return rebuilt;
+}
+
+const Stmt *loops_holding(Context *cx, StmtList loops, const Stmt *body)
+{
+    for (int i = loops.count - 1; i >= 0; i--)
+        body = loop_with_body(cx, loops.items[i], body);
+    return body;
+}
+
+const Stmt *innermost_loop(Context *cx, const Proc *proc, const Stmt *stmt)
+{
+    StmtList loops = stmt_enclosing_loops(cx, proc->body, stmt);
+    return loops.count ? vec_last(loops) : NULL;
 }
 
 typedef struct Succession {

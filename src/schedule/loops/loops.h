@@ -14,6 +14,7 @@ const Proc *apply_vectorize(Step *step);
 const Proc *apply_parallel(Step *step);
 const Proc *apply_bind(Step *step);
 const Proc *apply_decompose_reduction(Step *step);
+const Proc *apply_decompose_padding(Step *step);
 const Proc *apply_partition(Step *step);
 const Proc *apply_peel(Step *step);
 const Proc *apply_fission(Step *step);
@@ -48,6 +49,20 @@ const Stmt *nest_guarded_body(Context *cx, const Nest *nest);
 /* `loop`, with its label, location and marks, over another variable and range. */
 const Stmt *loop_rebuilt(Context *cx, const Stmt *loop, const Expr *var, const Expr *begin, const Expr *end,
                          const Stmt *body);
+
+const Stmt *loops_holding(Context *cx, StmtList loops, const Stmt *body);    /* in place of their own bodies */
+const Stmt *innermost_loop(Context *cx, const Proc *proc, const Stmt *stmt); /* around it; NULL if there is none */
+
+/* Takes `part` out of `loop`, to run before it in loops of its own. */
+typedef struct Hoisted {
+    const Stmt *lets; /* of the private buffers that both use, with a slot for each iteration */
+    const Stmt *part, *rest;
+} Hoisted;
+bool require_hoist(Step *step, const Stmt *loop, const Stmt *part, Hoisted *hoisted);
+
+/* For a reduction that is spelt out, with its initial value under `if k == 0`. NULL if `stage` has none. */
+const Stmt *find_first_iteration(Context *cx, const Proc *proc, const Stmt *stage);
+const Proc *hoist_first_iteration(Step *step, const Stmt *guard, const Stmt *loop);
 
 /* Replaces a loop's variable by `value`. A reduction that ran over it runs over `successors` instead. */
 const Stmt *substitute_loop(Context *cx, const Stmt *body, const Expr *var, const Expr *value, ExprList successors);

@@ -115,10 +115,9 @@ const Proc *apply_bind(Step *step)
     const Expr *var = loop->loop.var;
     if (!loop->loop.thread && !require_unmarked(step, loop))
         return NULL;
-    StmtList around = stmt_enclosing_loops(cx, step->proc->body, loop);
     const char *obstacle =
         conflict_find(cx, step->proc,
-                      (Conflict){loop->loop.body, loop->loop.body, .within = around.count ? vec_last(around) : NULL,
+                      (Conflict){loop->loop.body, loop->loop.body, .within = innermost_loop(cx, step->proc, loop),
                                  .condition = expr_binary(cx, OP_LT, var, var_twin(cx, var)),
                                  .updates_commute = step->args[1].text[0] == 't', .strict_fp = step->strict_fp});
     if (obstacle)
@@ -134,13 +133,4 @@ const Proc *apply_add_unit_loop(Step *step)
     const Stmt *place = step->args[0].stmt;
     const Expr *var = step_result_loop(step, 0, "unit");
     return step_replace(step, place, stmt_loop(step->cx, var, expr_index(step->cx, 1), place));
-}
-
-const Proc *apply_blockize(Step *step)
-{
-    const Stmt *loop = step->args[0].stmt;
-    if (loop->label)
-        return step_refuse(step, "%s is already the stage `%s`", loop->loop.var->name, loop->label);
-    const char *label = step_result_name(step, 0, cx_format(step->cx, "%s_block", loop->loop.var->name));
-    return step_replace(step, loop, stmt_labelled(step->cx, loop, label));
 }

@@ -2,11 +2,13 @@
  *
  *     for i < n { a(i) }; for j < n { b(j) }   =>   for i < n { a(i); b(i) }
  *
- * which is legal if fission could undo it. Move takes a statement past others with which it has no conflict. */
+ * which is legal if fission could undo it. Move takes a statement past others with which it has no conflict.
+ * Blockize labels a loop, or a new one of one iteration around some neighbours. */
 #include "schedule/loops/loops.h"
 
 #include "analysis/dependence.h"
 #include "ir/walk.h"
+#include "syntax/lexer.h"
 #include "syntax/print.h"
 
 typedef struct Siblings {
@@ -42,9 +44,8 @@ static bool require_neighbours(Step *step, const Stmt *first, const Stmt *second
     const char *first_name = first->loop.var->name, *second_name = second->loop.var->name;
     if (!siblings.seq || stmt_at(siblings.seq, siblings.first) != first ||
         stmt_at(siblings.seq, siblings.second) != second || siblings.first > siblings.second)
-        return step_refuse(step,
-                           "%s does not follow %s in one block; list the loops in order, and merge outer ones first",
-                           second_name, first_name);
+        return step_refuse(step, "%s does not follow %s in one block; list loops of one depth, in order", second_name,
+                           first_name);
     for (int i = siblings.first + 1; i < siblings.second; i++)
         if (stmt_at(siblings.seq, i)->kind != STMT_LET)
             return step_refuse(step, "other statements stand between %s and %s; move them away first", first_name,
@@ -60,6 +61,16 @@ static const Proc *merge_pair(Step *step, const Stmt *first, const Stmt *second)
 {
     Context *cx = step->cx;
     Siblings siblings = siblings_of(step, first, second);
+    const Stmt *left = siblings.seq ? stmt_at(siblings.seq, siblings.first) : first;
+    const Stmt *right = siblings.seq ? stmt_at(siblings.seq, siblings.second) : second;
+    if (left != first && right != second && left->kind == STMT_FOR && right->kind == STMT_FOR) {
+        Step outer = *step;
+        outer.proc = merge_pair(step, left, right);
+        const Stmt *first_now = outer.proc ? stmt_find_loop(outer.proc->body, first->loop.var) : NULL;
+        const Stmt *second_now = outer.proc ? stmt_find_loop(outer.proc->body, second->loop.var) : NULL;
+        return first_now && second_now ? merge_pair(&outer, first_now, second_now)
+                                       : step_refuse(step, "a loop never runs");
+    }
     if (!require_neighbours(step, first, second, siblings))
         return NULL;
     const Loop *loop = &first->loop;
@@ -135,4 +146,30 @@ const Proc *apply_move(Step *step)
         return step_refuse(step, "`%s` and `%s` do not stand one after the other in any block", place->text,
                            anchor->text);
     return move_part(step, siblings.seq, siblings.first, siblings.second + (anchor == after));
+}
+
+const Proc *apply_blockize(Step *step)
+{
+    Context *cx = step->cx;
+    const Stmt *first = step->args[0].stmt, *last = step->args[1].stmt;
+    const char *stem = first->kind == STMT_FOR && !last ? first->loop.var->name : step->args[0].text;
+    const char *label = step_result_name(step, 0, cx_format(cx, "%s_block", lexer_valid_name(cx, stem)));
+    if (!last && first->kind == STMT_FOR)
+        return first->label ? step_refuse(step, "%s is already the stage `%s`", stem, first->label)
+                            : step_replace(step, first, stmt_labelled(cx, first, label));
+    Siblings siblings = last ? siblings_of(step, first, last) : (Siblings){first, 0, stmt_count(first) - 1};
+    if (!siblings.seq || siblings.first > siblings.second)
+        return step_refuse(step, "`%s` does not follow `%s` in any block", step->args[1].text, step->args[0].text);
+    StmtList parts = {0}, inside = {0}, after = {0};
+    add_parts(cx, siblings.seq, 0, siblings.first, &parts);
+    add_parts(cx, siblings.seq, siblings.second + 1, stmt_count(siblings.seq), &after);
+    const Stmt *rest = stmt_seq(cx, after);
+    for (int i = siblings.first; i <= siblings.second; i++) {
+        const Stmt *part = stmt_at(siblings.seq, i);
+        vec_push(cx, part->kind == STMT_LET && stmt_uses(rest, part->buffer) ? &parts : &inside, part);
+    }
+    const Stmt *block =
+        stmt_loop(cx, expr_var(cx, step_fresh_name(step, "unit")), expr_index(cx, 1), stmt_seq(cx, inside));
+    vec_push(cx, &parts, stmt_labelled(cx, block, label));
+    return step_replace(step, siblings.seq, stmt_then(cx, stmt_seq(cx, parts), rest));
 }

@@ -15,12 +15,15 @@
 
 #include <string.h>
 
-enum { ARG_BUFFER, ARG_STAGE, ARG_AT, ARG_MEMORY, ARG_TYPE };
+enum { ARG_BUFFER, ARG_STAGE, ARG_AT, ARG_MEMORY, ARG_TYPE, ARG_READERS, ARG_READERS_OF_WRITE = ARG_TYPE };
 
 /* The sequence in which the copy will stand. */
 static const Stmt *cache_home(Step *step, const Buffer *buffer, const Stmt *at)
 {
     const Stmt *sequence = at ? at->loop.body : step->proc->body;
+    if (at && sequence->kind == STMT_FOR && sequence->label && sequence->loop.body->kind == STMT_SEQ &&
+        stmt_is_unmarked_loop(sequence) && loop_constant_extent(step->cx, sequence) == 1)
+        sequence = sequence->loop.body; /* a block of several statements */
     const Stmt *home = home_of(step->cx, step->proc, buffer);
     if (!home || !stmt_contains(sequence, home))
         return sequence;
@@ -58,12 +61,24 @@ static const Stmt *load_cache(Step *step, Site site, const Region *region, const
     return region_copy(site, region, cache, COPY_IN, cache->name);
 }
 
+static UseList reads_in(Step *step, UseList uses, const Arg *stages)
+{
+    UseList reads = uses_that_only_read(step->cx, uses), found = {0};
+    vec_each (read, reads)
+        vec_each (stage, stages->items)
+            if (uses_in_stage(step, (UseList){read, 1, 1}, stage->text).count) {
+                vec_push(step->cx, &found, *read);
+                break;
+            }
+    return stages->items.count ? found : reads;
+}
+
 /* The reads that can share one copy: those after the last write, unless that leaves none. */
 static UseList reads_to_cache(Step *step, const Stmt *sequence, const Buffer *buffer)
 {
     Context *cx = step->cx;
     UseList all = uses_of(cx, sequence, buffer);
-    UseList reads = uses_in_stage(step, uses_that_only_read(cx, all), step->args[ARG_STAGE].text);
+    UseList reads = uses_in_stage(step, reads_in(step, all, &step->args[ARG_READERS]), step->args[ARG_STAGE].text);
     int last_write = span_of_uses(sequence, uses_that_write(cx, all)).last;
     UseList inside = {0};
     UseList late = {0};
@@ -77,7 +92,48 @@ static UseList reads_to_cache(Step *step, const Stmt *sequence, const Buffer *bu
     if (reads.count && !inside.count)
         step_refuse(step, "%s is read only after the reduction of %s has ended; choose a loop outside the reduction",
                     buffer->name, reads.items[0].stmt->label);
-    return late.count ? late : inside;
+    return late.count && !step->args[ARG_READERS].items.count ? late : inside;
+}
+
+/* For reads in the loops that write the buffer: a copy of its whole shape, which follows each run of the writes. */
+static const Proc *cache_behind_writes(Step *step, const Stmt *home, UseList reads, Type type)
+{
+    Context *cx = step->cx;
+    const Buffer *buffer = step->args[ARG_BUFFER].buffer;
+    const Stmt *sequence = home;
+    UseList writes;
+    Span span;
+    for (bool is_apart = false; !is_apart;) {
+        writes = uses_that_write(cx, uses_of(cx, sequence, buffer));
+        span = span_of_uses(sequence, writes);
+        const Stmt *writers = span_stmt(cx, span);
+        is_apart = true;
+        vec_each (read, reads)
+            is_apart &= !stmt_contains(writers, read->stmt);
+        bool escapes = false;
+        vec_each (write, writes)
+            escapes |= write->escapes;
+        if (escapes || step->args[ARG_AT].stmt || (!is_apart && writers->kind != STMT_FOR && !stmt_is_guard(writers)))
+            return step_refuse(step, "%s is written while it is being read, so a copy would go stale; use cache_write",
+                               buffer->name);
+        sequence = is_apart ? sequence : stmt_child(writers, 0);
+    }
+    Site site = site_at(cx, step->proc, sequence);
+    Region whole = region_whole(cx, buffer), written = region_of(site, writes);
+    const Buffer *cache = new_cache(step, &whole, type);
+    if (!cache)
+        return NULL;
+    const Buffer *tile = region_buffer(cx, &written, cache->name, type);
+    Relocation back = {.from = tile, .positions = written.positions};
+    const Expr *subscripts[MAX_RANK] = {0};
+    for (int d = 0; d < buffer->rank; d++)
+        subscripts[d] = expr_add(cx, written.start[d], written.positions.items[d]);
+    back.to = expr_load(cx, cache, subscripts);
+    const Stmt *copy = relocate_all(cx, region_copy(site, &written, tile, COPY_IN, cache->name), back);
+    const Stmt *all =
+        stmt_replace(cx, home, sequence, span_replace(cx, span, stmt_then(cx, span_stmt(cx, span), copy)));
+    all = relocate_uses(cx, all, reads, region_relocation(cx, &whole, cache));
+    return proc_speculating(cx, step_replace(step, home, stmt_then(cx, stmt_let(cx, cache), all)));
 }
 
 const Proc *apply_cache_read(Step *step)
@@ -96,8 +152,7 @@ const Proc *apply_cache_read(Step *step)
     Span span = span_of_uses(sequence, reads);
     const Stmt *readers = span_stmt(cx, span);
     if (stmt_writes(readers, buffer))
-        return step_refuse(step, "%s is written while it is being read, so a copy would go stale; use cache_write",
-                           buffer->name);
+        return cache_behind_writes(step, sequence, reads, type);
 
     Site site = site_at(cx, step->proc, sequence);
     Region region = region_of(site, reads);
@@ -140,6 +195,28 @@ static bool needs_old_contents(Site site, const Region *region, UseList uses)
     return false;
 }
 
+/* `later`, with the stages that the step names as `readers` reading the copy. */
+static const Stmt *read_from_cache(Step *step, Site site, const Stmt *later, const Stmt *writers, const Region *region,
+                                   const Buffer *cache)
+{
+    Context *cx = step->cx;
+    const Arg *readers = &step->args[ARG_READERS_OF_WRITE];
+    if (!readers->items.count)
+        return later;
+    UseList reads = reads_in(step, uses_of(cx, later, region->buffer), readers);
+    bool is_current = !stmt_writes(later, region->buffer);
+    vec_each (read, reads)
+        is_current &= !read->escapes && region_holds(cx, use_scope(cx, site.scope, read), region, read->load);
+    vec_each (reader, readers->items) {
+        Arg alone = {.items = {reader, 1, 1}};
+        if (!is_current || !reads_in(step, uses_of(cx, stmt_then(cx, writers, later), region->buffer), &alone).count)
+            step_refuse(step, "the copy is not known to hold what %s reads of %s", reader->text, region->buffer->name);
+    }
+    return require_no_calls(step, reads) && !cx->failed
+               ? relocate_uses(cx, later, reads, region_relocation(cx, region, cache))
+               : NULL;
+}
+
 static const Proc *cache_written(Step *step, const Buffer *buffer, const Expr *at_var)
 {
     Context *cx = step->cx;
@@ -175,7 +252,10 @@ static const Proc *cache_written(Step *step, const Buffer *buffer, const Expr *a
     staged = stmt_then(cx, staged, relocate_all(cx, writers, region_relocation(cx, &region, cache)));
     const char *label = step_fresh_name(step, cx_format(cx, "%s_store", cache->name));
     staged = stmt_then(cx, staged, region_copy(site, &region, cache, COPY_OUT, label));
-    return step_replace(step, sequence, span_replace(cx, span, staged));
+    Span rest = {sequence, span.last + 1, stmt_count(sequence) - 1};
+    const Stmt *later = read_from_cache(step, site, span_stmt(cx, rest), writers, &region, cache);
+    span.last = rest.last;
+    return later ? step_replace(step, sequence, span_replace(cx, span, stmt_then(cx, staged, later))) : NULL;
 }
 
 /* The buffer of that name, if it is written there; else what the stage of that name writes. */

@@ -147,8 +147,7 @@ const Proc *follow_producer(Step *step, const Stmt *home, const Stmt *consumer, 
     Context *cx = step->cx;
     int from = sequence_position(home, consumer), to = sequence_position(home, loop);
     Following following = {stmt_at(home, to), consumer, loop, buffer, .site = site_at(cx, step->proc, home)};
-    StmtList around = stmt_enclosing_loops(cx, step->proc->body, home);
-    const Stmt *within = around.count ? vec_last(around) : NULL, *body = loop->loop.body;
+    const Stmt *within = innermost_loop(cx, step->proc, home), *body = loop->loop.body;
     Region box = region_of(site_at(cx, step->proc, body), uses_that_write(cx, uses_of(cx, body, buffer)));
     const Stmt *moved = find_furthest(step, &following) && find_tile(step, &following, &box)
                             ? consumer_of_tile(step, &following, &box, within)

@@ -32,9 +32,8 @@ static bool require_covered(Step *step, const Stmt *home, const Use *write, UseL
     Context *cx = step->cx;
     if (use_covers(site_at(cx, step->proc, home), write, reads))
         return true;
-    StmtList around = stmt_enclosing_loops(cx, step->proc->body, home);
     const char *obstacle = obstacle_to_reading(cx, step->proc, write->load->buffer, write->stmt, home,
-                                               around.count ? vec_last(around) : NULL);
+                                               innermost_loop(cx, step->proc, home));
     return !obstacle || step_refuse(step, "%s", obstacle);
 }
 
@@ -148,8 +147,8 @@ const Proc *apply_reverse_inline(Step *step)
     const Stmt *home = home_of(cx, step->proc, buffer);
     UseList uses = uses_of(cx, home, buffer);
     const Use *write = require_definition(step, uses, buffer);
-    const Use *first_read = write ? require_sole_reader(step, store, uses_that_only_read(cx, uses)) : NULL;
-    if (!first_read)
+    const Use *sole_read = write ? require_sole_reader(step, store, uses_that_only_read(cx, uses)) : NULL;
+    if (!sole_read)
         return NULL;
     int to = sequence_position(home, write->stmt);
     int from = sequence_position(home, store);
@@ -163,12 +162,11 @@ const Proc *apply_reverse_inline(Step *step)
 
     /* The element is needed whenever the store runs, even if it is read under a condition. */
     Use read = uses_of(cx, consumer, store->store.target->buffer).items[0];
-    read.load = first_read->load;
+    read.load = sole_read->load;
     Site site = site_at(cx, step->proc, home);
-    StmtList around = stmt_enclosing_loops(cx, step->proc->body, home);
     if (!use_covers(site, write, (UseList){&read, 1, 1}) &&
-        (first_read->guards.count != read.guards.count ||
-         obstacle_to_reading(cx, step->proc, buffer, write->stmt, store, around.count ? vec_last(around) : NULL)))
+        (sole_read->guards.count != read.guards.count ||
+         obstacle_to_reading(cx, step->proc, buffer, write->stmt, store, innermost_loop(cx, step->proc, home))))
         return step_refuse(step, "%s reaches elements of %s that its producer is not known to write", stage,
                            buffer->name);
     const Stmt *merged = merge_stores(step, site, write, &read);

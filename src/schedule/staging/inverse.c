@@ -117,14 +117,13 @@ static void take_digits(Guess *guess, const Expr *number, const Expr *value, boo
 static void join_halves(Guess *guess, const Expr *half)
 {
     Context *cx = guess->cx;
-    int64_t by = 0;
-    if (!expr_divides_by_constant(half, OP_DIV, &by) && !expr_divides_by_constant(half, OP_MOD, &by))
+    if ((!expr_is_op(half, OP_DIV) && !expr_is_op(half, OP_MOD)) || expr_contains_any(half->args[1], guess->vars))
         return;
     const Expr *whole = half->args[0];
-    const Expr *quotient = known_value(guess, simplify_expr(cx, guess->scope, expr_with(cx, OP_DIV, whole, by)));
-    const Expr *rest = known_value(guess, simplify_expr(cx, guess->scope, expr_with(cx, OP_MOD, whole, by)));
+    const Expr *quotient = known_value(guess, simplify_expr(cx, guess->scope, expr_op(cx, OP_DIV, half->args)));
+    const Expr *rest = known_value(guess, simplify_expr(cx, guess->scope, expr_op(cx, OP_MOD, half->args)));
     if (quotient && rest && exprs_find(guess->equations.from, whole) < 0)
-        substitution_add(cx, &guess->equations, whole, expr_add(cx, expr_with(cx, OP_MUL, quotient, by), rest));
+        substitution_add(cx, &guess->equations, whole, expr_add(cx, expr_mul(cx, quotient, half->args[1]), rest));
 }
 
 Substitution use_invert(Site site, const Use *use, ExprList subscripts, ExprList positions)

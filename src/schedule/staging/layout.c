@@ -5,6 +5,7 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/staging/inverse.h"
 #include "schedule/staging/staging.h"
 #include "syntax/print.h"
 
@@ -141,22 +142,70 @@ static const Buffer *stage_parameter(Step *step, const Buffer *parameter)
     return copy;
 }
 
-const Proc *apply_transform_layout(Step *step)
+static bool require_layout(Step *step, const Buffer *buffer, const Value *map, ExprList *shape)
 {
-    const Buffer *buffer = step->args[0].buffer;
-    const Value *map = step->args[1].value;
     if (map->from.count != buffer->rank)
         return step_refuse(step, "%s has %d dimensions, and the map takes %d", buffer->name, buffer->rank,
                            map->from.count);
     if (map->to.count > MAX_RANK)
         return step_refuse(step, "a buffer has at most %d dimensions", MAX_RANK);
+    return find_shape(step, buffer, map, shape) && require_injective(step, buffer, map);
+}
+
+const Proc *lay_out_by(Step *step, const Buffer *buffer, ExprList from, ExprList to)
+{
     ExprList shape = {0};
-    if (!find_shape(step, buffer, map, &shape) || !require_injective(step, buffer, map))
+    return require_layout(step, buffer, &(Value){.from = from, .to = to}, &shape)
+               ? lay_out(step, buffer, from, to, shape)
+               : NULL;
+}
+
+/* Stores the value in the places that the map leaves free; where those are not known, in all. */
+static const Proc *fill_gaps(Step *step, const Buffer *old, const Value *map, const Value *gaps)
+{
+    Context *cx = step->cx;
+    Schedule now = *step->schedule;
+    now.proc = step->proc;
+    const Buffer *buffer = schedule_find_buffer(&now, old->name);
+    const Expr *value = expr_cast(cx, old->type,
+                                  gaps->kind == VALUE_INT ? expr_int(cx, TYPE_I64, gaps->integer)
+                                                          : expr_const(cx, TYPE_F64, (Scalar){.real = gaps->real}));
+    if (!buffer || (gaps->kind != VALUE_INT && (gaps->kind != VALUE_REAL || !type_is_float(old->type))) ||
+        (!type_is_float(old->type) && !expr_is_int(value, gaps->integer)))
+        return step_refuse(step, "`gaps` must be a number that %s holds", type_name(old->type));
+    Site site = site_at(cx, step->proc, step->proc->body);
+    ExprList positions = positions_new(cx, buffer->rank);
+    Use elements = {0}, places = {0};
+    for (int d = 0; d < old->rank; d++)
+        vec_push(cx, &elements.loops, stmt_loop(cx, map->from.items[d], old->shape[d], stmt_empty()));
+    for (int d = 0; d < buffer->rank; d++)
+        vec_push(cx, &places.loops, stmt_loop(cx, positions.items[d], buffer->shape[d], stmt_empty()));
+    Substitution inverse = use_invert(site, &elements, map->to, positions);
+    const Expr *is_taken =
+        inverse.from.count < old->rank
+            ? expr_bool(cx, false)
+            : use_conditions_needed(site, &places, inverse_conditions(cx, &elements, map->to, positions, &inverse));
+    if (expr_is_int(is_taken, 1))
+        return step->proc;
+    const Stmt *fill = stmt_labelled(cx, stmt_store(cx, expr_load(cx, buffer, positions.items), value),
+                                     step_fresh_name(step, cx_format(cx, "%s_gaps", buffer->name)));
+    fill = loops_holding(cx, places.loops, stmt_guard(cx, expr_unary(cx, OP_NOT, is_taken), fill));
+    const Stmt *let = stmt_find_let(step->proc->body, buffer);
+    return step_replace(step, let, stmt_then(cx, let, fill));
+}
+
+const Proc *apply_transform_layout(Step *step)
+{
+    const Buffer *buffer = step->args[0].buffer;
+    const Value *map = step->args[1].value, *gaps = step->args[2].value;
+    ExprList shape = {0};
+    if (!require_layout(step, buffer, map, &shape))
         return NULL;
     Step progress = *step;
     if (!home_of(step->cx, step->proc, buffer))
         buffer = stage_parameter(&progress, buffer);
     else if (step->command->results.count)
         return step_refuse(step, "%s is local and is changed in place, so there is no copy to name", buffer->name);
-    return buffer ? lay_out(&progress, buffer, map->from, map->to, shape) : NULL;
+    progress.proc = buffer ? lay_out(&progress, buffer, map->from, map->to, shape) : NULL;
+    return progress.proc && gaps ? fill_gaps(&progress, buffer, map, gaps) : progress.proc;
 }

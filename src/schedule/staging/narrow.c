@@ -215,7 +215,8 @@ static Substitution invert_over_box(Site site, const Use *use, ExprList subscrip
     inverse = known.count > subscripts.count ? use_invert(site, use, known, values) : inverse;
     Substitution starts = {0};
     for (int d = 0; d < subscripts.count; d++)
-        substitution_add(cx, &starts, values.items[d], expr_add(cx, box->start[d], values.items[d]));
+        substitution_add(cx, &starts, values.items[d],
+                         expr_is_int(box->extent[d], 1) ? box->start[d] : expr_add(cx, box->start[d], values.items[d]));
     vec_each (value, inverse.to)
         *value = expr_substitute(cx, *value, &starts);
     return inverse;

@@ -294,23 +294,69 @@ static const Proc *reindex_write(Step *step, Packing *packing)
     return step_replace(step, sequence, span_replace(cx, span, staged));
 }
 
-const Proc *apply_reindex(Step *step)
+static const Proc *reindex(Step *step, Packing *packing)
 {
     Context *cx = step->cx;
     const Buffer *buffer = step->args[0].buffer;
     const char *stage = step->args[1].text;
-    Packing packing = {.name = step_result_name(step, 0, cx_format(cx, "%s_reindexed", buffer->name)),
-                       .type = buffer->type};
-    packing.uses = uses_in_stage(step, uses_that_write(cx, uses_of(cx, step->proc->body, buffer)), stage);
-    if (packing.uses.count)
-        return reindex_write(step, &packing);
-    packing.uses = choose_reads(step, buffer, stage, (StmtList){0});
-    if (cx->failed || !packing.uses.count)
+    packing->uses = uses_in_stage(step, uses_that_write(cx, uses_of(cx, step->proc->body, buffer)), stage);
+    if (packing->uses.count)
+        return reindex_write(step, packing);
+    packing->uses = choose_reads(step, buffer, stage, (StmtList){0});
+    if (cx->failed || !packing->uses.count)
         return NULL;
-    const Use *read = &packing.uses.items[0];
+    const Use *read = &packing->uses.items[0];
     vec_each (loop, read->loops)
         if (expr_contains(read->load, (*loop)->loop.var) && !stmt_writes(*loop, buffer) &&
-            encloses_all(*loop, packing.uses))
-            vec_push(cx, &packing.loops, *loop);
-    return pack_uses(step, &packing);
+            encloses_all(*loop, packing->uses))
+            vec_push(cx, &packing->loops, *loop);
+    return pack_uses(step, packing);
+}
+
+/* A map that does not fit the stage's loops is of the buffer's subscripts, and lays out a plain copy. */
+static const Proc *cache_for_map(Step *step, const char *name)
+{
+    Step cache = *step;
+    Command named = *step->command;
+    named.results = (NameList){&name, 1, 1};
+    cache.command = &named;
+    cache.args[2] = (Arg){0}; /* it has no `at`, and takes the others in the same places */
+    return stmt_writes(step->args[1].stmt, step->args[0].buffer) ? apply_cache_write(&cache) : apply_cache_read(&cache);
+}
+
+const Proc *apply_reindex(Step *step)
+{
+    Context *cx = step->cx;
+    const Buffer *buffer = step->args[0].buffer;
+    const Value *map = step->args[2].value;
+    Packing packing = {.name = step_result_name(step, 0, cx_format(cx, "%s_reindexed", buffer->name)),
+                       .memory = step->args[3].text,
+                       .type = buffer->type};
+    StmtList loops = stmt_enclosing_loops(cx, step->proc->body, step->args[1].stmt);
+    if (map && step->args[1].stmt->kind == STMT_FOR)
+        return step_refuse(step, "%s holds loops, so it does not use one element at a time", step->args[1].text);
+    bool is_of_loops = !map || map->from.count == loops.count;
+    if (!is_of_loops && map->from.count != buffer->rank)
+        return step_refuse(step, "the map takes %d indices, but %s has %d loops and %s has %d dimensions",
+                           map->from.count, step->args[1].text, loops.count, buffer->name, buffer->rank);
+    Schedule copied = *step->schedule;
+    copied.proc = cx->failed ? NULL : is_of_loops ? reindex(step, &packing) : cache_for_map(step, packing.name);
+    const Buffer *copy = map && copied.proc ? schedule_find_buffer(&copied, packing.name) : NULL;
+    if (!copy)
+        return copied.proc;
+    ExprList from = is_of_loops ? (ExprList){0} : map->from;
+    vec_each (kept, packing.loops)
+        for (int i = 0; i < loops.count; i++)
+            if (loops.items[i] == *kept)
+                vec_push(cx, &from, map->from.items[i]);
+    ExprList to = {0};
+    Substitution zeros = {0}; /* for the loops that the copy does not vary with */
+    vec_each (index, map->from)
+        if (exprs_find(from, *index) < 0)
+            substitution_add(cx, &zeros, *index, expr_index(cx, 0));
+    vec_each (subscript, map->to)
+        vec_push(cx, &to, expr_substitute(cx, *subscript, &zeros));
+    Step layout = *step;
+    layout.proc = copied.proc;
+    return lay_out_by(&layout, copy, from, to);
 }

@@ -9,6 +9,7 @@
  *
  * An update such as `y += f(ko, ki)` counts as a reduction over the loops that its target does not mention, as far out
  * as nothing else stands in them. The combining stage then updates the target with the partial results. */
+#include "ir/linear.h"
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
@@ -22,6 +23,13 @@ typedef struct Factoring {
     StmtList kept;      /* the factored loop and those that the reduction does not run over, outermost first */
     ExprList guards;    /* those that mention none of `others` */
 } Factoring;
+
+int rfactor_dimension(const Step *step, int others, int usual)
+{
+    const Arg *wanted = &step->args[1];
+    return wanted->value ? (int)int64_clamp(wanted->integer + (wanted->integer < 0 ? others + 1 : 0), 0, others)
+                         : usual;
+}
 
 static void survey(Context *cx, Factoring *factoring)
 {
@@ -143,6 +151,41 @@ static bool require_regular_update(Step *step, Factoring *factoring)
     return true;
 }
 
+/* Puts the factored loop at that position among those that are kept. */
+static void place_factored(Factoring *factoring, int position)
+{
+    StmtList kept = factoring->kept;
+    int from = 0;
+    while (kept.items[from] != factoring->loop)
+        from++;
+    for (int way = position > from ? 1 : -1; from != position; from += way)
+        kept.items[from] = kept.items[from + way];
+    kept.items[position] = factoring->loop;
+}
+
+/* With a `dimension`, the partial results get a whole nest of their own. */
+static const Stmt *widest_nest(Step *step, const Stmt *nest)
+{
+    StmtList path = stmt_path(step->cx, step->proc->body, nest);
+    for (int i = path.count - 2;
+         step->args[1].value && i >= 0 && lets_guard_through(path.items[i]) && !path.items[i + 1]->label; i--)
+        nest = path.items[i]->kind == STMT_FOR ? path.items[i] : nest;
+    return nest;
+}
+
+static const Proc *rfactor_spelt_out(Step *step, const Stmt *first)
+{
+    const Expr *var = step->args[0].stmt->loop.var;
+    Step apart = *step;
+    const Stmt *nest = widest_nest(step, step->args[0].stmt);
+    apart.proc = hoist_first_iteration(step, first, step->args[1].value ? nest : NULL);
+    if (!apart.proc && cx_take_refusal(step->cx))
+        return rfactor_choice(step);
+    const Stmt *loop = apart.proc ? stmt_find_loop(apart.proc->body, var) : NULL;
+    apart.args[0].stmt = loop;
+    return loop ? apply_rfactor(&apart) : step_refuse(step, "%s never runs", var->name);
+}
+
 const Proc *apply_rfactor(Step *step)
 {
     Context *cx = step->cx;
@@ -156,8 +199,11 @@ const Proc *apply_rfactor(Step *step)
     }
     if (cx->failed)
         return NULL;
+    const Stmt *first = factoring.store ? NULL : find_first_iteration(cx, step->proc, loop);
     if (!factoring.store)
-        return step_refuse(step, "no reduction runs over %s, and no update stands alone in it", step->args[0].text);
+        return first ? rfactor_spelt_out(step, first) : rfactor_choice(step);
+    if (innermost_statement(factoring.nest) == factoring.store && !factoring.store->store.updates)
+        factoring.nest = widest_nest(step, factoring.nest);
     const Expr *reduce = factoring.reduce;
     if (step->strict_fp && type_is_float(reduce->type))
         return step_refuse(step, "it regroups a floating-point %s, which --strict-fp forbids",
@@ -165,9 +211,18 @@ const Proc *apply_rfactor(Step *step)
     survey(cx, &factoring);
     if (factoring.store->store.updates && !require_regular_update(step, &factoring))
         return NULL;
+    bool is_placed = step->args[1].value;
+    vec_each (kept, factoring.kept)
+        is_placed &= has_fixed_length(step, *kept) && (*kept)->loop.begin->kind == EXPR_CONST;
+    if (step->args[1].value && !is_placed)
+        return step_refuse(step, "with a `dimension`, the loops that are kept need fixed bounds");
+    if (is_placed)
+        place_factored(&factoring, rfactor_dimension(step, factoring.kept.count - 1, 0));
     const Expr *partial = new_partial(step, &factoring);
     if (!partial)
         return NULL;
+    if (is_placed)
+        place_factored(&factoring, factoring.kept.count - 1);
 
     const Expr *value = reduce->args[0];
     if (factoring.others.count)

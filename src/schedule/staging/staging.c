@@ -13,27 +13,32 @@
 #define AT       OPTIONAL("at", PARAM_LOOP)
 #define MEMORY   OPTIONAL("memory", PARAM_WORD)
 #define TYPE     OPTIONAL("type", PARAM_WORD)
+#define READERS  {"readers", PARAM_STAGE, OCCURS_ANY_TIMES, NULL}
 
 const Primitive staging_primitives[] = {
-    {"cache_read", apply_cache_read, 1, {BUFFER, IN_STAGE, AT, MEMORY, TYPE}},
-    {"cache_write", apply_cache_write, 1, {REQUIRED("buffer", PARAM_WORD), IN_STAGE, AT, MEMORY}},
+    {"cache_read", apply_cache_read, 1, {BUFFER, IN_STAGE, AT, MEMORY, TYPE, READERS}},
+    {"cache_write", apply_cache_write, 1, {REQUIRED("buffer", PARAM_WORD), IN_STAGE, AT, MEMORY, READERS}},
     {"pack", apply_pack, 1, {BUFFER, {"loops", PARAM_LOOP, OCCURS_REPEATED, NULL}, IN_STAGE, AT, MEMORY, TYPE}},
-    {"reindex", apply_reindex, 1, {BUFFER, STAGE}},
     {"extract", apply_extract, 1,
      {STAGE, REQUIRED("part", PARAM_INT), {"loops", PARAM_LOOP, OCCURS_ANY_TIMES, NULL}, MEMORY}},
+    {"reindex", apply_reindex, 1, {BUFFER, STAGE, OPTIONAL("map", PARAM_MAP), MEMORY}},
+    {"remap", apply_remap, RESULTS_VARY, {STAGE, REQUIRED("map", PARAM_MAP)}},
+    {"pad_einsum", apply_pad_einsum, 0, {STAGE, {"multiples", PARAM_POSITIVE, OCCURS_REPEATED, NULL}}},
     {"pad", apply_pad, 0, {LOOP}},
     {"compute_at", apply_compute_at, 0, {STAGE, LOOP}},
     {"reverse_compute_at", apply_reverse_compute_at, 0, {STAGE, LOOP}},
     {"inline", apply_inline, 0, {STAGE}},
     {"reverse_inline", apply_reverse_inline, 0, {STAGE}},
-    {"rfactor", apply_rfactor, 1, {LOOP}},
+    {"rfactor", apply_rfactor, 1, {LOOP, OPTIONAL("dimension", PARAM_INT)}},
     {"make_unsigned", apply_make_unsigned, 2, {BUFFER, REQUIRED("stage", PARAM_STAGE)}},
     {"set_scope", apply_set_scope, 0, {BUFFER, REQUIRED("memory", PARAM_WORD)}},
     {"storage_align", apply_storage_align, 0,
      {BUFFER, REQUIRED("dimension", PARAM_INT), REQUIRED("factor", PARAM_POSITIVE), OPTIONAL("offset", PARAM_INT)}},
-    {"transform_layout", apply_transform_layout, 1, {BUFFER, REQUIRED("map", PARAM_MAP)}},
+    {"transform_layout", apply_transform_layout, 1, {BUFFER, REQUIRED("map", PARAM_MAP), OPTIONAL("gaps", PARAM_ANY)}},
     {"rolling_buffer", apply_rolling_buffer, 0, {BUFFER, AT}},
     {"double_buffer", apply_double_buffer, 0, {BUFFER}},
+    {"pipeline", apply_pipeline, 0,
+     {LOOP, {"phases", PARAM_INT, OCCURS_REPEATED, NULL}, {"order", PARAM_INT, OCCURS_ANY_TIMES, NULL}}},
     {"prefetch", apply_prefetch, 0,
      {BUFFER, LOOP, OPTIONAL("ahead", PARAM_INT), OPTIONAL("spread", PARAM_LOOP), OPTIONAL("line", PARAM_POSITIVE)}},
     {0},
@@ -142,6 +147,14 @@ const Buffer *first_written(const Stmt *root, BufferList buffers, const Buffer *
     return NULL;
 }
 
+const Buffer *first_read(const Expr *expr, BufferList buffers)
+{
+    vec_each (buffer, buffers)
+        if (expr_reads(expr, *buffer))
+            return *buffer;
+    return NULL;
+}
+
 UseList uses_in_stage(Step *step, UseList uses, const char *label)
 {
     if (!label)
@@ -152,9 +165,11 @@ UseList uses_in_stage(Step *step, UseList uses, const char *label)
     vec_each (use, uses) {
         StmtList path = stmt_path(step->cx, step->proc->body, use->stmt);
         bool is_inside = false;
-        vec_each (stmt, path)
-            is_inside = is_inside || ((*stmt)->label && (strcmp((*stmt)->label, label) == 0 ||
-                                                         strcmp(schedule_stage_name(&now, *stmt), label) == 0));
+        vec_each (stmt, path) {
+            const char *own = stage_label(step->cx, *stmt);
+            is_inside = is_inside || (own && strcmp(own, label) == 0) ||
+                        ((*stmt)->label && strcmp(schedule_stage_name(&now, *stmt), label) == 0);
+        }
         if (is_inside)
             vec_push(step->cx, &found, *use);
     }

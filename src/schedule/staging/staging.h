@@ -10,6 +10,9 @@ const Proc *apply_cache_write(Step *step);
 const Proc *apply_pack(Step *step);
 const Proc *apply_reindex(Step *step);
 const Proc *apply_pad(Step *step);
+const Proc *apply_pad_einsum(Step *step);
+const Proc *apply_remap(Step *step);
+const Proc *apply_pipeline(Step *step);
 const Proc *apply_compute_at(Step *step);
 const Proc *apply_reverse_compute_at(Step *step);
 const Proc *apply_inline(Step *step);
@@ -33,7 +36,10 @@ typedef struct Packing {
     Type type;
 } Packing;
 const Proc *pack_uses(Step *step, const Packing *packing);
-const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loop); /* sets `buffer` to the new one */
+const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loop);   /* sets `buffer` to the new one */
+const Proc *lay_out_by(Step *step, const Buffer *buffer, ExprList from, ExprList to); /* transform_layout of a local */
+const Proc *rfactor_choice(Step *step);
+int rfactor_dimension(const Step *step, int others, int usual); /* the place of the factored loop among the others */
 
 /* `body` with a new buffer, of the region's shape and declared in it, in place of the region's. */
 const Stmt *shrink_into(Context *cx, const Region *region, const Stmt *body, const Buffer **tile);
@@ -64,6 +70,7 @@ ExprList guards_around(Context *cx, const Stmt *root, const Stmt *part); /* as c
 BufferList inputs_of(Context *cx, const Stmt *root);
 BufferList outputs_of(Context *cx, const Stmt *root);
 const Buffer *first_written(const Stmt *root, BufferList buffers, const Buffer *except); /* NULL if none is */
+const Buffer *first_read(const Expr *expr, BufferList buffers);                          /* likewise */
 
 UseList uses_in_stage(Step *step, UseList uses, const char *label); /* all of them if `label` is NULL */
 UseList uses_that_write(Context *cx, UseList uses);
@@ -76,6 +83,9 @@ bool is_input(const Proc *proc, const Buffer *buffer);
 /* These refuse the step, and return NULL or false, if the answer is no. */
 const Buffer *require_stage_output(Step *step, const Arg *stage);
 const Stmt *require_local(Step *step, const Buffer *buffer, const char *advice); /* gives its home */
+bool require_own_loops(Step *step, const Arg *stage, int count, Nest *nest);     /* its innermost ones, unmarked */
+/* The way into a buffer with `count` copies of this one, which successive values of `index` use in turn. */
+bool require_slots(Step *step, const Buffer *buffer, const Expr *index, int64_t count, Relocation *relocation);
 bool require_no_calls(Step *step, UseList uses);
 bool require_wider_type(Step *step, const Arg *arg, const Buffer *buffer, Type *type);
 

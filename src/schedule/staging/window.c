@@ -11,7 +11,8 @@
 typedef struct Refill {
     const Buffer *buffer;
     const Stmt *loop;
-    const Stmt *body; /* without the buffer's `let` */
+    const Stmt *home;
+    const Stmt *body; /* the same, without the buffer's `let` */
     Span span;        /* of `body`: what fills the buffer */
     const Stmt *fill;
 } Refill;
@@ -26,7 +27,7 @@ static bool require_refill(Step *step, const Buffer *buffer, Refill *refill)
     if (!loops.count || vec_last(loops)->loop.body != home)
         return step_refuse(step, "%s is not declared directly inside a loop; move it there with compute_at",
                            buffer->name);
-    *refill = (Refill){.buffer = buffer, .loop = vec_last(loops)};
+    *refill = (Refill){.buffer = buffer, .loop = vec_last(loops), .home = home};
     refill->body = stmt_remove(cx, home, stmt_find_let(home, buffer));
     const Loop *loop = &refill->loop->loop;
     if (loop_is_concurrent(refill->loop))
@@ -46,15 +47,31 @@ static bool require_refill(Step *step, const Buffer *buffer, Refill *refill)
     return require_no_calls(step, uses);
 }
 
-static const Refill *find_refill(Step *step, const Buffer *buffer)
+static Refill *find_refill(Step *step, const Buffer *buffer)
 {
     Refill *refill = cx_new(step->cx, Refill);
     return require_refill(step, buffer, refill) ? refill : NULL;
 }
 
+bool require_slots(Step *step, const Buffer *buffer, const Expr *index, int64_t count, Relocation *relocation)
+{
+    Context *cx = step->cx;
+    if (buffer->rank == MAX_RANK)
+        return step_refuse(step, "a buffer has at most %d dimensions", MAX_RANK);
+    *relocation = (Relocation){.from = buffer, .positions = positions_new(cx, buffer->rank)};
+    const Expr *shape[MAX_RANK] = {expr_index(cx, count)};
+    const Expr *subscripts[MAX_RANK] = {expr_with(cx, OP_MOD, index, count)};
+    for (int d = 0; d < buffer->rank; d++) {
+        shape[d + 1] = buffer->shape[d];
+        subscripts[d + 1] = relocation->positions.items[d];
+    }
+    relocation->to = expr_load(cx, buffer_reshaped(cx, buffer, buffer->rank + 1, shape), subscripts);
+    return !cx->failed;
+}
+
 static const Proc *replace_loop(Step *step, const Refill *refill, const Stmt *before, const Stmt *body)
 {
-    const Stmt *both = stmt_then(step->cx, before, loop_with_body(step->cx, refill->loop, body));
+    const Stmt *both = stmt_then(step->cx, before, stmt_replace(step->cx, refill->loop, refill->home, body));
     return step_replace_simplified(step, refill->loop, both);
 }
 
@@ -111,7 +128,8 @@ static int64_t find_shift(Step *step, const Refill *refill, const Use *write, in
         bounds_mention(cx, refill->fill, var) || bounds_mention(cx, refill->fill, outer))
         return 0;
     const Scope *scope = scope_at(cx, step->proc, refill->loop);
-    for (int64_t shift = 1; shift < window && shift <= MAX_SHIFT && !cx->failed; shift++)
+    bool moves = loop_constant_extent(cx, refill->loop) != 1;
+    for (int64_t shift = 1; moves && shift < window && shift <= MAX_SHIFT && !cx->failed; shift++)
         if (slides_by(cx, scope, outer, write, var, shift))
             return shift;
     return 0;
@@ -131,12 +149,34 @@ static const Proc *roll(Step *step, const Refill *refill, const Use *write, int 
     is_new = expr_binary(cx, OP_OR, expr_binary(cx, OP_EQ, loop->var, loop->begin), is_new);
     const Stmt *body = span_replace(cx, refill->span, guard_innermost(cx, is_new, refill->fill));
 
-    const Buffer *ring = buffer_clone(cx, buffer);
+    StmtList inner = stmt_enclosing_loops(cx, loop->body, refill->home);
+    const Expr *tile = expr_index(cx, 0);
+    int64_t tiles = 1;
+    vec_each (stmt, inner) {
+        tile = expr_add(cx, expr_mul(cx, tile, (*stmt)->loop.end), (*stmt)->loop.var);
+        tiles *= (*stmt)->loop.end->value.integer;
+    }
     Relocation relocation = {.from = buffer, .positions = positions_new(cx, buffer->rank)};
+    relocation.to = expr_load(cx, buffer_clone(cx, buffer), relocation.positions.items);
+    if (tiles > 1 && !require_slots(step, buffer, tile, tiles, &relocation))
+        return NULL;
     const Expr *row = relocation.positions.items[dimension];
     const Expr *slot = expr_binary(cx, OP_MOD, expr_add(cx, expr_with(cx, OP_MUL, loop->var, shift), row), window);
-    relocation.to = expr_replace(cx, expr_load(cx, ring, relocation.positions.items), row, slot);
-    return replace_loop(step, refill, stmt_let(cx, ring), relocate_all(cx, body, relocation));
+    relocation.to = expr_replace(cx, relocation.to, row, slot);
+    return replace_loop(step, refill, stmt_let(cx, relocation.to->buffer), relocate_all(cx, body, relocation));
+}
+
+/* Moves `loop` one further out, if the windows of the loops inside it can each be kept for its next iteration. */
+static bool look_outward(Step *step, Refill *refill)
+{
+    Context *cx = step->cx;
+    const Stmt *outer = innermost_loop(cx, step->proc, refill->loop);
+    if (!outer || !stmt_is_counted_loop(cx, refill->loop) || !stmt_is_unmarked_loop(outer) ||
+        !lets_guard_through(outer) || guards_around(cx, outer, refill->loop).count ||
+        first_written(outer, inputs_of(cx, refill->fill), refill->buffer))
+        return false;
+    refill->loop = outer;
+    return true;
 }
 
 const Proc *apply_rolling_buffer(Step *step)
@@ -146,7 +186,7 @@ const Proc *apply_rolling_buffer(Step *step)
     const Buffer *buffer = step->args[0].buffer;
     if (step->args[1].stmt)
         progress.proc = compute_buffer_at(step, &buffer, step->args[1].stmt);
-    const Refill *refill = cx->failed ? NULL : find_refill(&progress, buffer);
+    Refill *refill = cx->failed ? NULL : find_refill(&progress, buffer);
     if (!refill)
         return NULL;
     UseList uses = uses_of(cx, refill->fill, buffer);
@@ -156,18 +196,22 @@ const Proc *apply_rolling_buffer(Step *step)
         return step_refuse(step, "%s is not filled by a single definition", buffer->name);
     Use write = uses.items[0];
     ExprList term_guards = guards_around(cx, refill->fill, write.stmt);
-    for (int d = 0; d < buffer->rank; d++) {
-        bool terms_are_fixed = true;
-        vec_each (guard, term_guards)
-            if (exprs_find(write.guards, *guard) < 0)
-                terms_are_fixed &=
-                    !expr_contains(*guard, write.load->args[d]) && !expr_contains(*guard, refill->loop->loop.var);
-        int64_t shift = terms_are_fixed ? find_shift(&progress, refill, &write, d) : 0;
-        if (shift)
-            return roll(&progress, refill, &write, d, shift);
-    }
-    return step_refuse(step, "successive iterations of %s do not compute overlapping windows of %s",
-                       refill->loop->loop.var->name, buffer->name);
+    const char *innermost = refill->loop->loop.var->name;
+    do {
+        for (int d = 0; d < buffer->rank; d++) {
+            bool terms_are_fixed = true;
+            vec_each (guard, term_guards)
+                if (exprs_find(write.guards, *guard) < 0)
+                    terms_are_fixed &=
+                        !expr_contains(*guard, write.load->args[d]) && !expr_contains(*guard, refill->loop->loop.var);
+            int64_t shift = terms_are_fixed ? find_shift(&progress, refill, &write, d) : 0;
+            if (shift)
+                return roll(&progress, refill, &write, d, shift);
+        }
+    } while (look_outward(&progress, refill));
+    return step_refuse(
+        step, "successive iterations of %s, and of the loops around it, do not compute overlapping windows of %s",
+        innermost, buffer->name);
 }
 
 static const Stmt *relabel_store(Context *cx, const Stmt *stmt, void *state)
@@ -188,20 +232,10 @@ const Proc *apply_double_buffer(Step *step)
     const Refill *refill = find_refill(step, buffer);
     if (!refill)
         return NULL;
-    if (buffer->rank == MAX_RANK)
-        return step_refuse(step, "a buffer has at most %d dimensions", MAX_RANK);
     const Loop *loop = &refill->loop->loop;
-    Relocation relocation = {.from = buffer, .positions = positions_new(cx, buffer->rank)};
-    const Expr *shape[MAX_RANK] = {expr_index(cx, 2)};
-    const Expr *subscripts[MAX_RANK] = {expr_with(cx, OP_MOD, loop->var, 2)};
-    for (int d = 0; d < buffer->rank; d++) {
-        shape[d + 1] = buffer->shape[d];
-        subscripts[d + 1] = relocation.positions.items[d];
-    }
-    const Buffer *pair = buffer_reshaped(cx, buffer, buffer->rank + 1, shape);
-    if (cx->failed)
+    Relocation relocation;
+    if (!require_slots(step, buffer, loop->var, 2, &relocation))
         return NULL;
-    relocation.to = expr_load(cx, pair, subscripts);
 
     const Stmt *fill = relocate_all(cx, refill->fill, relocation);
     const Stmt *first = stmt_refresh(cx, stmt_replace_expr(cx, fill, loop->var, loop->begin));
@@ -211,5 +245,5 @@ const Proc *apply_double_buffer(Step *step)
     const Stmt *ahead =
         stmt_guard(cx, expr_binary(cx, OP_LT, next, loop->end), stmt_replace_expr(cx, fill, loop->var, next));
     const Stmt *body = relocate_all(cx, span_replace(cx, refill->span, ahead), relocation);
-    return replace_loop(step, refill, stmt_then(cx, stmt_let(cx, pair), first), body);
+    return replace_loop(step, refill, stmt_then(cx, stmt_let(cx, relocation.to->buffer), first), body);
 }

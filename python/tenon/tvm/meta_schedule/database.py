@@ -26,8 +26,8 @@ from ..ir import IRModule
 from ..relay.build_module import Schedules
 from ..tir.function import PrimFunc
 from ..tir.intrinsics import TensorIntrin
-from ..tir.navigation import Trace
 from ..tir.schedule import Schedule
+from ..tir.trace import Trace
 
 _KEPT = "text", "prototypes", "imports", "device", "machine"
 # Beside the library's own tables: what each `tune_tir` ended with, whether or not that beat where it began.
@@ -52,8 +52,9 @@ def _check_c_is_known(recorded: PrimFunc, given: PrimFunc) -> None:
     """A database may be a stranger's, so a record may use only C that the program has itself."""
     known = _kept_here | _c_of_function(given)
     for intrinsic in TensorIntrin._registered.values():
-        own = intrinsic.instruction
-        known |= _c_of(own.text, target_of(own.device) or "c", own.prototypes, own.imports, own.device)
+        with contextlib.suppress(Error):
+            own = intrinsic.instruction
+            known |= _c_of(own.text, target_of(own.device) or "c", own.prototypes, own.imports, own.device)
     if not _c_of_function(recorded) <= known:
         raise Error("it holds C, or a meaning for it, that is neither in the function nor in a registered intrinsic")
 
@@ -157,7 +158,8 @@ class RecordDatabase(Database):
                     function = dataclasses.replace(function, text=function.schedule().source)
                     _check_c_is_known(function, workload.function)
                     _check_is_same(function, workload.function)
-                    schedule = Schedule(function)
+                    schedule = Schedule(dataclasses.replace(function, text=function.text_of("instr", "kernel")))
+                    schedule.apply_steps(function.steps)
                 except Error as error:
                     warnings.warn(f"a record of {self.path} is stale, and was skipped: {error.reason}", stacklevel=2)
                     continue
@@ -174,10 +176,12 @@ class RecordDatabase(Database):
         return sorted(self._records(workload), key=lambda record: record.run_secs)[:top_k]
 
     def get_all_tuning_records(self) -> list[Record]:
-        trials = [_record(Trace(script), cost) for script, cost in self._rows("SELECT script, cost FROM trials")]
+        trials = [
+            _record(Trace.of_steps(script), cost) for script, cost in self._rows("SELECT script, cost FROM trials")
+        ]
         results = self._rows("SELECT function, cost FROM functions")
         functions = ((PrimFunc(parameters=(), **json.loads(kept)), cost) for kept, cost in results)
-        return trials + [_record(Trace(function.text_of("schedule")), cost) for function, cost in functions]
+        return trials + [_record(Trace.of_steps(function.steps), cost) for function, cost in functions]
 
     def __len__(self) -> int:
         return len(self.get_all_tuning_records())

@@ -154,7 +154,7 @@ class Replay:
 
     def _rfactor(self, stage: Stage, request: Request, loop: native.Loop) -> None:
         partial: Stage = request.details["partial"]
-        self.labels[partial] = self.steps.rfactor(self.labels[stage], loop, partial.op.name)
+        self.labels[partial] = self.native.rfactor(loop, partial.op.name, dimension=0)
         for (owner, axis), handle in [*self.loops.items()]:
             if owner is stage:
                 self.loops[partial, request.details["own"].get(axis, axis)] = handle

@@ -2,7 +2,7 @@
 
 from ...expression import Expr as PrimExpr
 from ...expression import as_expr, select
-from .._coverage import namespace
+from .._coverage import Record, namespace
 from .._functions import SHARED, convert, immediate, maximum, minimum, var
 from .function import PrimFunc
 from .intrinsics import TensorIntrin
@@ -12,6 +12,8 @@ from .statements import sequence as stmt_seq
 IntImm = FloatImm = immediate
 Var = SizeVar = var
 Cast, Select, Min, Max, Evaluate, StringImm, likely = convert, select, minimum, maximum, stmt_seq, str, as_expr
+IndexMap = Record(AXIS_SEPARATOR="axis_separator", from_func=lambda function, *more, **keywords: function)
+expr = namespace(f"{__name__}.expr", IntImm=IntImm, FloatImm=FloatImm, Var=Var)
 ir_builder = namespace(f"{__name__}.ir_builder", create=IRBuilder, IRBuilder=IRBuilder)
 globals().update(SHARED)
 

@@ -119,6 +119,10 @@ class PrimFunc(Covered):
     def text_of(self, *kinds: str) -> str:
         return "\n".join(part.whole() for part in self.parts() if part.kind in kinds)
 
+    @property
+    def steps(self) -> str:
+        return next((part.body for part in self.parts() if part.kind == "schedule"), "")
+
     def with_kernel(self, kernel: str) -> PrimFunc:
         """In place of its own kernel and steps."""
         return dataclasses.replace(self, text=self.text_of("instr") + kernel, source=None, specialise=None)
@@ -170,9 +174,6 @@ class PrimFunc(Covered):
         )
         schedule = self.schedule()
         text = _script.print_script(schedule, [*self.buffer_map], self.constants)
-        for part in self.parts():
-            comment = f"# tensorized with {part.name}"
-            text = text.replace(f"{comment}\n", f"{comment}: {' '.join(part.body.split())}\n")
         if not self.attrs.get("tir.noalias", True):
             text = text.replace('"tir.noalias": T.bool(True)', '"tir.noalias": T.bool(False)', 1)
         return note + text.replace(f"def {schedule.name}(", f"def {name}(", 1)
@@ -210,21 +211,6 @@ class Steps:
         for instruction in given:
             self.prototypes.update(instruction.prototypes)
             self.imports += instruction.imports
-
-    def rfactor(self, stage: str, loop: native.Loop, name: str) -> str:
-        """TVM's partial results are a nest of their own, which Tenon's are if the loop is outermost."""
-        stages = self.native.stages
-        shared = {item.name for other in stages.values() if other.name != stage for item in other.loops}
-        own = [item for item in stages[stage].loops if item.name not in shared]
-        if loop.name in shared or len(own) < 2:
-            return self.native.rfactor(loop, name)
-        self.native.reorder(loop, *(item for item in own if item.name != loop.name))
-        partial = self.native.rfactor(loop, name)
-        self.native.reorder(*own)
-        factor, *spatial = self.native.stages[stage].loops[len(stages[stage].loops) - len(own) :]
-        if spatial:
-            self.native.reorder(*spatial, factor)
-        return partial
 
     def function(self) -> PrimFunc:
         return dataclasses.replace(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import ClassVar
 
 from ... import _script
@@ -16,17 +17,21 @@ class TensorIntrin:
     _registered: ClassVar[dict[str, TensorIntrin]] = {}
 
     def __init__(self, desc: PrimFunc, impl: PrimFunc, name: str = "intrinsic"):
-        self.desc, self.impl = desc, impl
+        self.desc, self.impl, self.name = desc, impl, name
         if not isinstance(desc, PrimFunc) or not isinstance(impl, PrimFunc) or not impl.source:
             raise ArgumentError("a TensorIntrin takes two functions, the second written in TVMScript")
-        texts = desc.source or _script.Text("<description>", desc.script()), impl.source
-        text, device = with_memories(_script.read_instruction(name, *texts))
+
+    @functools.cached_property
+    def instruction(self) -> Instruction:
+        """It is read when it is first used, so that a file may register some that Tenon refuses."""
+        texts = (half.source or _script.Text("<description>", half.script()) for half in (self.desc, self.impl))
+        text, device = with_memories(_script.read_instruction(self.name, *texts))
         (part,) = parts_of(text)
         # Prototypes are set aside, since C that is imported later may declare the function in its own way.
         guarded = [c for c in part.declarations if c.startswith("#ifndef ") and c.count("\n") == 2]
         prototypes = {c.split()[1]: c.splitlines()[1] for c in guarded}
         text = part.whole(c for c in part.declarations if c not in guarded)
-        self.instruction = Instruction.named(name, text, prototypes, (), device)
+        return Instruction.named(self.name, text, prototypes, (), device)
 
     @classmethod
     def register(cls, name: str, desc: PrimFunc, impl: PrimFunc, override: bool = False) -> None:

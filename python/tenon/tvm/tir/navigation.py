@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
+import inspect
 import operator
 import random
 from collections.abc import Callable, Sequence
@@ -13,34 +15,64 @@ from ... import schedule as native
 from ..._errors import ArgumentError, Error
 from ..._library import choose, valid_name
 from ...definition import Extent
-from .._coverage import Covered, Record
+from .._coverage import Covered
 from .._scopes import memory_of
 from ..ir import IRModule
 from .function import PrimFunc, Steps
+from .trace import InstructionKind, Node, Trace
 
 
 @dataclasses.dataclass(frozen=True)
 class BlockRV:
-    function: str
-    stage: str
+    function: str = "main"
+    stage: str = ""
+    letter = "b"
 
 
+@dataclasses.dataclass(eq=False)
 class LoopRV:
     """Each copy of a schedule has its own loop for it."""
 
-    def __init__(self, function: str):
-        self.function = function
+    function: str = "main"
+    letter = "l"
 
 
-class Trace(Covered):
-    def __init__(self, text: str):
-        self._text = text
+def _plain(name: str, value: Any, schedule: Navigation) -> Any:
+    """As a trace keeps it."""
+    if callable(value):
+        return schedule._last_map if name == "index_map" else None
+    return (
+        value.name
+        if hasattr(value, "shape") and hasattr(value, "name")
+        else copy.copy(value)
+        if isinstance(value, list)
+        else value
+    )
 
-    def __repr__(self) -> str:
-        return self._text
 
-    def show(self, *style: Any, **more_style: Any) -> None:
-        print(self)
+def traced(method: Callable[..., Any]) -> Callable[..., Any]:
+    kind, signature = InstructionKind(method), inspect.signature(method)
+
+    @functools.wraps(method)
+    def call(self: Navigation, *arguments: Any, **keywords: Any) -> Any:
+        if self._is_in_call:
+            return method(self, *arguments, **keywords)
+        bound = signature.bind(self, *arguments, **keywords)
+        bound.apply_defaults()
+        for name in {"block", "block_or_loop", "scope_block"} & {*bound.arguments}:
+            if name == "block" or not isinstance(bound.arguments[name], LoopRV):
+                bound.arguments[name] = self._block(bound.arguments[name])
+        self._is_in_call, self._decision = True, None
+        try:
+            result = method(*bound.args, **bound.kwargs)
+        finally:
+            self._is_in_call = False
+        given = {name: _plain(name, value, self) for name, value in bound.arguments.items() if name != "self"}
+        given |= {"func_name": result.function} if "func_name" in given else {}
+        self._trace.append(kind.instruction(given, result), self._decision)
+        return result
+
+    return call
 
 
 class Navigation(Covered):
@@ -61,6 +93,10 @@ class Navigation(Covered):
         self._loops: dict[LoopRV, native.Loop] = {}
         self._dropped: list[LoopRV] = []  # of one iteration, which TVM would have removed
         self._aliases: dict[BlockRV, str] = {}  # TVM's names for stages, where Tenon's differ
+        self._notes: dict[tuple[Any, str], Any] = {}  # annotations, by place and key
+        self._iterators: dict[BlockRV, Sequence[int]] = {}  # their order in a block's maps, if that is not its loops'
+        self._trace, self._is_in_call, self._last_map = Trace([], {}), False, ""
+        self._decision: Any = None  # of the call that is under way
         self._random = random.Random(seed or 0)
         self._choose: Callable[[Sequence[int]], int] | None = None  # the tuner's, which answers `sample_*`
 
@@ -71,7 +107,7 @@ class Navigation(Covered):
 
     @property
     def trace(self) -> Trace:
-        return Trace("".join(steps.native.trace for steps in self._steps.values()))
+        return Trace(self._trace.insts, self._trace.decisions)
 
     def show(self, *style: Any, **more_style: Any) -> None:
         print(self.mod, self.trace, sep="\n")
@@ -79,23 +115,24 @@ class Navigation(Covered):
     def work_on(self, func_name: str) -> None:
         self._current = choose("function", func_name, self._steps)
 
-    def _restart(self, function: str, device: str) -> None:
-        """Replays the steps so far in a schedule of their own."""
-        steps = self._steps[function] = Steps(dataclasses.replace(self._steps[function].function(), device=device))
-        for handle, loop in self._loops.items():
-            if handle.function == function and loop.name:
-                self._loops[handle] = steps.native.loop(loop.name)
+    def _restart(self, function: str, start: PrimFunc) -> None:
+        """Goes on from a function with the same stages, in a schedule of its own."""
+        old, self._steps[function] = self._steps[function].native.stages, Steps(start)
+        nests = ((old[name].loops, stage.loops) for name, stage in self._steps[function].native.stages.items())
+        new = {before.name: after for nest in nests for before, after in zip(*nest, strict=True)}
+        self._loops |= {rv: new.get(loop.name, loop) for rv, loop in self._loops.items() if rv.function == function}
 
     def copy(self) -> Self:
         other = copy.copy(self)
         vars(other).update({name: copy.copy(value) for name, value in vars(self).items()})
+        other._trace = self.trace
         for function, steps in self._steps.items():
-            other._restart(function, steps.start.device)
+            other._restart(function, steps.function())
         return other
 
     def _use_device(self, function: str, device: str) -> None:
         if device and device != self._steps[function].start.device:
-            self._restart(function, device)
+            self._restart(function, dataclasses.replace(self._steps[function].function(), device=device))
 
     def _memory(self, block: BlockRV, scope: str) -> str | None:
         memory = memory_of(scope)
@@ -141,6 +178,9 @@ class Navigation(Covered):
 
     def _stem(self, loop: LoopRV) -> str:
         return str(self._loop(loop)).rpartition(".")[2]
+
+    def _name(self, block: BlockRV) -> str:
+        return self._aliases.get(block, block.stage)
 
     def get_block(self, name: str, func_name: str | None = None) -> BlockRV:
         function = choose("function", func_name or self._current, self._steps)
@@ -195,10 +235,12 @@ class Navigation(Covered):
         thing = rand_var_or_sref
         if isinstance(thing, LoopRV):
             extent = self._loop(thing).extent
-            variable = Record(name=self._stem(thing))
-            return Record(min=Extent(0), extent=extent and Extent(extent), loop_var=variable)
+            return Node(min=Extent(0), extent=extent and Extent(extent), loop_var=Node(name=self._stem(thing)))
         if not isinstance(thing, BlockRV):
             return operator.index(thing)
         stage = self._stage(thing)
-        reads, writes = ([Record(buffer=buffer) for buffer in side] for side in (stage.reads, stage.writes))
-        return Record(name_hint=self._aliases.get(thing, thing.stage), reads=reads, writes=writes)
+        reads, writes = ([Node(buffer=buffer) for buffer in side] for side in (stage.reads, stage.writes))
+        return Node(name_hint=self._name(thing), reads=reads, writes=writes)
+
+    def get_sref(self, rand_var_or_stmt: Any) -> Node:
+        return Node(stmt=self.get(rand_var_or_stmt))

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from ..._errors import ArgumentError, Error
 from .navigation import BlockRV, LoopRV, Navigation
+from .trace import ExprRV
 
 _USUAL_FACTOR = 16
 
@@ -52,10 +53,16 @@ class Sampling(Navigation):
             extent //= factors[0]
         return [extent, *factors]
 
+    def _decided(self, factors: list[int]) -> list[int]:
+        self._decision = factors
+        return [*map(ExprRV, factors)]
+
     def sample_perfect_tile(
         self, loop: LoopRV, n: int, max_innermost_factor: int = 16, decision: Sequence[int] | None = None
     ) -> list[int]:
-        return self._factors(self._extent(loop, "sample_perfect_tile"), n, max_innermost_factor, decision)
+        return self._decided(
+            self._factors(self._extent(loop, "sample_perfect_tile"), n, max_innermost_factor, decision)
+        )
 
     def sample_partitioned_tile(
         self,
@@ -72,12 +79,13 @@ class Sampling(Navigation):
                 f"{extent} has no {n} factors of which those from {partition_pos} make a multiple of {innerpart_factor}"
             )
         if partition_pos == 0:
-            return self._factors(extent, n, 0, decision)
+            return self._decided(self._factors(extent, n, 0, decision))
         outer, inner = (decision[:partition_pos], decision[partition_pos:]) if decision else (None, None)
         part = self._sample(inner_parts, math.prod(inner) if inner else None)
         if inner and part != math.prod(inner):
             outer = inner = None
-        return self._factors(extent // part, partition_pos, 0, outer) + self._factors(part, n - partition_pos, 0, inner)
+        first = self._factors(extent // part, partition_pos, 0, outer)
+        return self._decided(first + self._factors(part, n - partition_pos, 0, inner))
 
     def sample_categorical(self, candidates: Sequence[int], probs: Sequence[float], decision: int | None = None) -> int:
         if len(candidates) != len(probs) or not any(probs) or not 0 <= (decision or 0) < len(candidates):
@@ -88,7 +96,9 @@ class Sampling(Navigation):
             ((operator.index(c), p) for c, p in zip(candidates, probs, strict=True) if p), key=lambda x: -x[1]
         )
         values, weights = zip(*likely, strict=True)
-        return self._sample(values, None if decision is None else operator.index(candidates[decision]), weights)
+        value = self._sample(values, None if decision is None else operator.index(candidates[decision]), weights)
+        self._decision = [*map(operator.index, candidates)].index(value)
+        return ExprRV(value)
 
     def sample_compute_location(self, block: BlockRV | str, decision: int | None = None) -> LoopRV:
         """As in TVM, -1 is the root and -2 inlines; the others count the loops of the block's consumer."""
@@ -96,7 +106,7 @@ class Sampling(Navigation):
         consumers = self.get_consumers(block)
         loops = self.get_loops(consumers[0]) if len(consumers) == 1 else []
         can_inline = consumers and not self._stage(block).is_reduction
-        position = self._sample([-1, *range(len(loops)), *[-2] * bool(can_inline)], decision)
+        position = self._decision = self._sample([-1, *range(len(loops)), *[-2] * bool(can_inline)], decision)
         if not -2 <= position < len(loops):
             raise ArgumentError(
                 f"`decision` is {position}, but there are {len(loops)} loops to compute `{block.stage}` at"
