@@ -456,6 +456,10 @@ TnStatus tn_peel_last(TnSchedule *schedule, const TnLoop *loop, int64_t iteratio
 TnStatus tn_fission_loop(TnSchedule *schedule, const TnLoop *loop, const char *after_place, const TnLoop **second);
 TnStatus tn_add_unit_loop(TnSchedule *schedule, const char *place, const TnLoop **loop);
 TnStatus tn_blockize_loop(TnSchedule *schedule, const TnLoop *loop, const char *name);
+TnStatus tn_bind_loop(TnSchedule *schedule, const TnLoop *loop, const char *thread);
+/* One phase for each statement of the loop, and likewise one turn. */
+TnStatus tn_pipeline_loop(TnSchedule *schedule, const TnLoop *loop, const int64_t *phases, const int64_t *maybe_order,
+                          int count);
 TnStatus tn_move_before(TnSchedule *schedule, const char *place, const char *other_place);
 TnStatus tn_move_after(TnSchedule *schedule, const char *place, const char *other_place);
 
@@ -463,6 +467,8 @@ TnStatus tn_move_after(TnSchedule *schedule, const char *place, const char *othe
 TnStatus tn_decompose_reduction(TnSchedule *schedule, const char *stage, const TnLoop *maybe_loop,
                                 const char *maybe_into);
 TnStatus tn_rfactor(TnSchedule *schedule, const TnLoop *loop, const char *name);
+TnStatus tn_decompose_padding(TnSchedule *schedule, const char *stage, const TnLoop *loop, const char *name);
+TnStatus tn_pad_einsum(TnSchedule *schedule, const char *stage, const int64_t *multiples, int count);
 TnStatus tn_make_unsigned(TnSchedule *schedule, const char *buffer, const char *stage);
 TnStatus tn_compute_at(TnSchedule *schedule, const char *stage, const TnLoop *loop);
 TnStatus tn_reverse_compute_at(TnSchedule *schedule, const char *stage, const TnLoop *loop);
@@ -489,6 +495,7 @@ TnStatus tn_set_scope(TnSchedule *schedule, const char *buffer, const char *memo
 TnStatus tn_storage_align(TnSchedule *schedule, const char *buffer, int dimension, int64_t factor, int64_t offset);
 /* `map` is as in `.tn`: "[i, j] -> [j / 4, i, j % 4]". */
 TnStatus tn_transform_layout(TnSchedule *schedule, const char *buffer, const char *map, const char *name);
+TnStatus tn_remap(TnSchedule *schedule, const char *stage, const char *map);
 TnStatus tn_rolling_buffer(TnSchedule *schedule, const char *buffer, const TnLoop *maybe_at);
 TnStatus tn_double_buffer(TnSchedule *schedule, const char *buffer);
 TnStatus tn_prefetch(TnSchedule *schedule, const char *buffer, const TnLoop *loop, int64_t ahead,

@@ -277,7 +277,7 @@ def test_external_calls_on_regions(tenon):
         (MATMUL + "sch = tvm.tir.Schedule(Module)\n", "kernel.py:22:1: this line would have to be run"),
         (function(FLOATS, "while A[0] > 0:\n    B[0] = 1"), "kernel.py:3:5: `while` is outside the subset"),
         (function(FLOATS, "B[0] = T.popcount(A[0])"), "kernel.py:3:12: `T.popcount` is outside the subset"),
-        (function(FLOATS, 'for i in T.thread_binding(8, thread="x"):\n    B[i] = 0'), "`T.thread_binding` is outside"),
+        (function(FLOATS, 'with T.launch_thread("x", 8) as i:\n    B[i] = 0'), "`T.launch_thread` is outside"),
         (function(FLOATS, "B[0:8] = T.float16(0)"), "`T.float16` is outside"),
         (function(FLOATS.replace("32", "16"), "B[0] = 0"), "no type `float16`"),
         (function(FLOATS, "B[0:8] = A[0:4]"), "this has 4 lanes, but the rest of the statement has 8"),

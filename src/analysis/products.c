@@ -10,12 +10,13 @@
 
 #include <stdlib.h>
 
-enum { MOST_FACTORS = 4, MOST_TERMS = 32, LARGEST_COEFFICIENT = 1 << 28 };
+enum { MOST_FACTORS = 6, MOST_TERMS = 32, LARGEST_COEFFICIENT = 1 << 28 };
 
 typedef struct Facts {
     const Scope *scope;
     ExprList factors; /* positive ones, by which every comparison is multiplied */
     const Expr *divisions;
+    ExprList quotients;
     Substitution names;
 } Facts;
 
@@ -62,6 +63,9 @@ static bool add_factor(Context *cx, Facts *facts, const Expr *factor)
 {
     if (range_of(cx, facts->scope, factor).min < 1)
         return false;
+    Linear sum = linear_of(cx, factor);
+    factor =
+        sum.terms.count == 1 && !sum.constant && sum.terms.items[0].coefficient > 0 ? sum.terms.items[0].atom : factor;
     if (exprs_find(facts->factors, factor) < 0 && facts->factors.count < MOST_FACTORS)
         vec_push(cx, &facts->factors, factor);
     return true;
@@ -76,14 +80,17 @@ static const Expr *normalise(Context *cx, const Expr *expr, void *state)
     bool is_positive = add_factor(cx, facts, b);
     if (expr->op == OP_MUL) {
         add_factor(cx, facts, a);
+        add_factor(cx, facts, multiplied_out(cx, a, b));
         return multiplied_out(cx, a, b);
     }
-    const Expr *rest = expr_binary(cx, OP_MOD, a, b);
-    const Expr *whole = expr_add(cx, multiplied_out(cx, expr_binary(cx, OP_DIV, a, b), b), rest);
-    const Expr *fact = expr_and(cx, expr_binary(cx, OP_EQ, a, whole),
+    const Expr *quotient = expr_binary(cx, OP_DIV, a, b), *rest = expr_binary(cx, OP_MOD, a, b);
+    if (!is_positive || !is_nonlinear(quotient) || exprs_find(facts->quotients, quotient) >= 0)
+        return expr;
+    const Expr *multiple = multiplied_out(cx, quotient, b);
+    const Expr *fact = expr_and(cx, expr_binary(cx, OP_EQ, a, expr_add(cx, multiple, rest)),
                                 expr_and(cx, expr_with(cx, OP_GE, rest, 0), expr_binary(cx, OP_LT, rest, b)));
-    if (is_positive && !expr_contains(facts->divisions, fact))
-        facts->divisions = expr_and(cx, facts->divisions, fact);
+    vec_push(cx, &facts->quotients, quotient);
+    facts->divisions = expr_and(cx, facts->divisions, fact);
     return expr;
 }
 
@@ -133,7 +140,7 @@ const Expr *with_product_facts(Context *cx, const Expr *condition)
     condition = expr_rewrite(cx, condition, normalise, &facts);
     if (!facts.factors.count)
         return NULL;
-    condition = expr_and(cx, facts.divisions, strengthened(cx, &facts, condition, true));
+    condition = strengthened(cx, &facts, expr_and(cx, facts.divisions, condition), true);
     name_parts(cx, condition, &facts.names);
     return expr_substitute(cx, condition, &facts.names);
 }

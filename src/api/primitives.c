@@ -223,6 +223,44 @@ TnStatus tn_blockize_loop(TnSchedule *schedule, const TnLoop *loop, const char *
     return apply_to_loop(schedule, "blockize", loop, name);
 }
 
+TnStatus tn_bind_loop(TnSchedule *schedule, const TnLoop *loop, const char *thread)
+{
+    return apply(schedule, NULL, 0, "bind(%s, %s)", loop_name(schedule, loop), word(schedule, thread));
+}
+
+static const char *number_list(const TnSchedule *schedule, const int64_t *numbers, int count)
+{
+    Text text = {.cx = cx_of(schedule)};
+    for (int i = 0; i < count; i++)
+        text_printf(&text, "%s%" PRId64, i ? ", " : "", numbers[i]);
+    return cx_format(text.cx, "[%s]", text_string(&text));
+}
+
+TnStatus tn_pipeline_loop(TnSchedule *schedule, const TnLoop *loop, const int64_t *phases, const int64_t *maybe_order,
+                          int count)
+{
+    return apply(schedule, NULL, 0, "pipeline(%s, %s%s)", loop_name(schedule, loop),
+                 number_list(schedule, phases, count),
+                 keyword(schedule, "order", maybe_order ? number_list(schedule, maybe_order, count) : NULL));
+}
+
+TnStatus tn_pad_einsum(TnSchedule *schedule, const char *stage, const int64_t *multiples, int count)
+{
+    return apply(schedule, NULL, 0, "pad_einsum(%s, %s)", word(schedule, stage),
+                 number_list(schedule, multiples, count));
+}
+
+TnStatus tn_decompose_padding(TnSchedule *schedule, const char *stage, const TnLoop *loop, const char *name)
+{
+    return apply(schedule, &(Result){.name = name}, 1, "decompose_padding(%s, %s)", word(schedule, stage),
+                 loop_name(schedule, loop));
+}
+
+TnStatus tn_remap(TnSchedule *schedule, const char *stage, const char *map)
+{
+    return apply(schedule, NULL, 0, "remap(%s, %s)", word(schedule, stage), map);
+}
+
 TnStatus tn_move_before(TnSchedule *schedule, const char *place, const char *other_place)
 {
     return apply(schedule, NULL, 0, "move(%s, before=%s)", word(schedule, place), word(schedule, other_place));

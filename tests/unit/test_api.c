@@ -200,6 +200,15 @@ static void stages_buffers(void **state)
     assert_ok(tn_pad_loop(schedule, inner));
     assert_ok(tn_rfactor(schedule, inner, "lanes"));
     assert_trace(state, schedule, "turned = transform_layout(b, [r, s] -> [s, r])");
+
+    schedule = begin(state, matmul);
+    assert_ok(tn_pad_einsum(schedule, "c", (int64_t[]){1, 1, 7}, 3));
+    assert_ok(tn_decompose_padding(schedule, "a_pad", loop(state, schedule, "a_pad.d0"), "zeros"));
+    assert_ok(tn_remap(schedule, "c", "[i, j, k] -> [j, i, k]"));
+    assert_ok(tn_cache_read(schedule, "b_pad", &(TnStaging){.at = loop(state, schedule, "ax0")}));
+    assert_ok(tn_pipeline_loop(schedule, loop(state, schedule, "ax0"), (int64_t[]){0, 1}, (int64_t[]){1, 0}, 2));
+    assert_ok(tn_bind_loop(schedule, loop(state, schedule, "ax1"), "threadIdx.x"));
+    assert_trace(state, schedule, "pipeline(ax0, [0, 1], order=[1, 0])");
 }
 
 static void tensorizes_with_sizes_left_symbolic(void **state)

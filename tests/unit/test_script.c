@@ -164,7 +164,7 @@ static void an_intrinsic_serves_a_kernel_with_constants(void **state)
                                        kernel->constants, 1, &text));
     assert_contains(text, "def main(y: T.Buffer((4,), \"int32\"), x: T.Buffer((4, 8), \"int8\"), y_in: ");
     assert_contains(text, "T.allocate_const([5, -6], \"int32\", [2])");
-    assert_contains(text, "# tensorized with add_rows");
+    assert_contains(text, "T.call_extern(\"int32\", \"add_rows\", ");
     tn_context_destroy(context);
 }
 

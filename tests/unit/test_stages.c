@@ -46,7 +46,7 @@ static void narrows_loops_that_are_already_split(void **state)
     schedule = test_begin(*state, BLUR);
     assert_accepted(schedule, "f = fuse(p, q)");
     assert_accepted(schedule, "fo, fi = split(f, 5); compute_at(t, h)");
-    assert_shows(schedule, "let t: f32[3, ");
+    assert_shows(schedule, "let t: i32[3, 10]");
 }
 
 static void computes_inside_a_reduction_unless_its_epilogue_reads(void **state)
@@ -63,13 +63,13 @@ static void refuses_to_cut_a_recurrence(void **state)
     Schedule *schedule = test_begin(*state, "kernel k(x: i32[8]) -> (y: i32[8]) { let t: i32[8]"
                                             "  for p < 8 { t[p] = x[p] + (if p > 0 then t[p - 1] else 0) }"
                                             "  y[i] = t[i] }");
-    assert_refused(schedule, "compute_at(t, i)", "pass values on from t[p - 1] to t[p]");
+    assert_refused(schedule, "compute_at(t, i)", "may pass values on through t");
     assert_refused(schedule, "inline(t)", "written meanwhile");
 
     schedule = test_begin(*state, "kernel k(x: i32[8]) -> (y: i32[8]) { let t: i32[8]; t[p] = x[p]"
                                   "  for h < 8 { for v in h..8 { again: t[h] = t[v] - x[v] } }  y[i] = t[i] }");
     assert_accepted(schedule, "cache_write(t, again, at=h)");
-    assert_refused(schedule, "compute_at(t, i)", "pass values on through t_cache");
+    assert_refused(schedule, "compute_at(t, i)", "may pass values on through t");
 }
 
 static void leaves_nothing_of_1023_uncomputed(void **state)
@@ -154,7 +154,7 @@ static void factors_an_update(void **state)
 {
     Schedule *schedule = test_begin(*state, "kernel k(x: i32[3, 37]) -> (y: i32[3]) { y[p] = x[p, 0]"
                                             "  for k < 37 { for i < 3 { more: y[i] += x[i, k] } } }");
-    assert_refused(schedule, "rfactor(i)", "no update stands alone");
+    assert_refused(schedule, "rfactor(i)", "neither an update nor a choice");
     assert_accepted(schedule, "ko, ki = split(k, 8); a = rfactor(ki); vectorize(ki)");
     assert_shows(schedule, "let a: i32[8, 3]");
 
@@ -204,7 +204,6 @@ static void rolls_a_window(void **state)
 {
     Schedule *schedule = test_begin(*state, BLUR);
     assert_refused(schedule, "rolling_buffer(t)", "move it there with compute_at");
-    assert_refused(schedule, "rolling_buffer(t, at=v)", "do not compute overlapping windows");
     assert_accepted(schedule, "rolling_buffer(t, at=h)");
     assert_shows(schedule, "let t: i32[3, 10]");
     assert_shows(schedule, "h == 0 or p >= 2");

@@ -54,9 +54,12 @@ const Stmt *find_first_iteration(Context *cx, const Proc *proc, const Stmt *stag
         body = stmt_child(body, 0);
     for (int i = 0; i + 1 < stmt_count(body); i++) {
         const Stmt *part = stmt_at(body, i), *store = stmt_is_guard(part) ? stmt_find(part, STMT_STORE) : NULL;
-        if (store && !expr_find(part->branch.condition, EXPR_LOAD) && !stmt_contains(part, stage) &&
-            stmt_reads(stage, store->store.target->buffer) && stmt_writes(stage, store->store.target->buffer))
-            return part;
+        if (!store || expr_find(part->branch.condition, EXPR_LOAD) || stmt_contains(part, stage))
+            continue;
+        for (int j = i + 1; j < stmt_count(body); j++)
+            if (stmt_writes(stmt_at(body, j), store->store.target->buffer) &&
+                stmt_writes(stage, store->store.target->buffer))
+                return part;
     }
     return NULL;
 }

@@ -107,8 +107,8 @@ static const Stmt *narrow_each(Step *step, const Stmt *at, const Stmt *producers
         stmt_collect(cx, narrowable_loops(cx, part).stmt, STMT_FOR, &inner);
         vec_each (use, uses)
             if (use->load != element)
-                step_refuse(step, "the iterations pass values on from %s to %s, so none can be left out",
-                            print_expr(cx, element), print_expr(cx, use->load));
+                step_refuse(step, "the iterations may pass values on through %s, so none can be left out",
+                            region->buffer->name);
         vec_each (loop, inner)
             if (expr_contains(element, (*loop)->loop.var))
                 step_refuse(step, "other statements stand around %s, which runs over %s; fission them first",
