@@ -309,7 +309,10 @@ def map_text(index_map: IndexMap, rank: int = 0) -> str:
     axes = axes_for([1] * count, index_map)
     result = index_map(*axes, **last)
     sides = [*axes, *last.values()], result if isinstance(result, Sequence) else [result]
-    texts = (", ".join(as_expr(getattr(index, "value", index)).text(names) for index in side if not isinstance(index, str)) for side in sides)
+    texts = (
+        ", ".join(as_expr(getattr(index, "value", index)).text(names) for index in side if not isinstance(index, str))
+        for side in sides
+    )
     return _Verbatim("[{}] -> [{}]".format(*texts))
 
 
