@@ -87,6 +87,21 @@ def test_the_cpu_is_the_one_that_the_description_extends(tenon, cpu):
     assert both["device_cycles"] == 94000 and both["cpu_instructions"] < 400
 
 
+def test_a_custom_opcode_of_the_cpus_own_is_one_instruction_and_no_call(tenon):
+    counts = []
+    for opcodes in 1, 3:
+        asm = (
+            f'__asm__ volatile(\\".rept {opcodes}\\\\n .insn r 0x0b, 0, 0, x0, x0, x0\\\\n .endr\\"); *{{y}} = *{{x}};'
+        )
+        target = pipe(tenon, cpu="riscv32")
+        target.write_text(
+            f'{target.read_text()}instr own(y: i32[1], x: i32[1]) {{ does {{ y[0] = x[0] }} emit "{asm}" }}'
+        )
+        file = tenon.write("k.tn", "kernel k(x: i32[50]) -> (y: i32[50]) { for i < 50 { own(y[i], x[i]) } }")
+        counts.append(bench(tenon, file, target)["cpu_instructions"])
+    assert counts[1] - counts[0] == 100
+
+
 DEPENDS_ON_RESULTS = """instr spin(y: i32[1], x: i32[1]) {
   does { y[0] = x[0] }
   emit "for (int32_t left = *{x}; left > 0; left--) __asm__ volatile(\\"\\");\\n*{y} = *{x};"

@@ -14,7 +14,9 @@ static ClockWrite next_write;
 static uint64_t calls, gaps[BATCH];
 static uint64_t resumed, own_ticks, counted_instructions;
 static uint64_t overhead; /* the instructions of CALIBRATION_CALLS calls, beyond the one that each stands for */
+static uint64_t skipped;  /* custom instructions of the CPU's own, which the emulator lacks */
 static int is_calibrating;
+static volatile uint16_t trapped = 0x7b; /* the low half of the instruction */
 
 /* Most writes are short, and each request to the debugger is slow. `unread` bytes of the record are still to come. */
 static uint8_t input[INPUT_BYTES];
@@ -64,8 +66,14 @@ __attribute__((noinline)) static void take_call(uint64_t ticks)
     own_ticks += ticks;
     if (is_calibrating)
         return;
+#ifdef TENON_DESCRIBED /* whose calls are all TENON_DEVICE_CALL */
+    if (trapped != 0x7b) {
+        skipped++;
+        return;
+    }
+#endif
     uint64_t all = rate.units == rate.ticks ? own_ticks : own_ticks * rate.units / rate.ticks;
-    uint64_t known = (calls + 1) * overhead / CALIBRATION_CALLS + counted_instructions;
+    uint64_t known = (calls + skipped + 1) * overhead / CALIBRATION_CALLS + counted_instructions;
     counted_instructions += gaps[calls % BATCH] = all > known ? all - known : 0;
     apply_writes();
     if (++calls % BATCH == 0)
@@ -85,7 +93,7 @@ __attribute__((interrupt("machine"), aligned(4))) static void on_trap(void)
 {
     uintptr_t cause, address;
     __asm__ volatile(WITH_CSRS("csrr %0, mcause\n csrr %1, mepc") : "=r"(cause), "=r"(address));
-    if (cause != ILLEGAL_CAUSE || !(CUSTOM_OPCODES >> (*(const uint8_t *)address >> 2 & 31) & 1))
+    if (cause != ILLEGAL_CAUSE || !(CUSTOM_OPCODES >> ((trapped = *(const uint16_t *)address) >> 2 & 31) & 1))
         bare_metal_fault("a fault", address);
     tenon_clock_call();
     __asm__ volatile(WITH_CSRS("csrw mepc, %0") : : "r"(address + 4));
@@ -130,7 +138,7 @@ void tenon_clock_run(ClockPass pass, size_t layers, void (*model)(void))
     read_record(&next_write, sizeof next_write);
     tenon_harness_layer = end_layer;
     calibrate();
-    calls = own_ticks = counted_instructions = 0;
+    calls = skipped = own_ticks = counted_instructions = 0;
     model();
     TENON_DEVICE_CALL();
     if (next_write.bytes || next_write.call != calls)

@@ -78,7 +78,7 @@ static bool replay(Measuring *measuring, const Program *counted)
         measuring->streams[run] = (Stream){response_take(&response, bytes), bytes};
         outputs = response_take(&response, measuring->output_bytes);
     }
-    if (outputs && !has_floats(counted->graph) &&
+    if (outputs && !has_floats(counted->graph) && !measuring->program->stand_in &&
         memcmp(outputs, measuring->outputs, (size_t)measuring->output_bytes) != 0)
         cx_fail(measuring->cx, "the model's results on %s, where its instructions are counted, differ from those here",
                 counted->options.lower.target->cpu->summary);
