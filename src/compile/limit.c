@@ -92,7 +92,8 @@ Graph *compile_within_limits(Context *cx, const Graph *source, CompileOptions *o
     cx->warn = NULL; /* all has been said once */
     bool can_give_up = allows_fast_algorithms(options);
     vec_each (layer, fast->layers)
-        can_give_up |= (*layer)->as_written || (*layer)->scheduled.is_in_place;
+        can_give_up |=
+            (*layer)->as_written || (*layer)->rounding == REQUANTIZE_SCALE || (*layer)->scheduled.is_in_place;
     if (can_give_up) {
         options->keeps_all_plain = true;
         plain = attempt(cx, source, options);

@@ -51,9 +51,13 @@ static bool may_rewrite(Context *cx, Layer *layer, const CompileOptions *options
 
 static Rewriting rewriting_of(Context *cx, Layer *layer, const CompileOptions *options)
 {
-    Rewriting rewriting = {cx, layer, options->lower.target, options->lower.strict_fp,
-                           reason_for_plain_algorithms(options)};
-    if (!rewriting.why_plain && map_get_name(&options->plain_layers, layer->name))
+    Rewriting rewriting = {cx,
+                           layer,
+                           options->lower.target,
+                           options->lower.strict_fp,
+                           reason_for_plain_algorithms(options),
+                           options->keeps_all_plain || map_get_name(&options->plain_layers, layer->name)};
+    if (!rewriting.why_plain && rewriting.keeps_small)
         rewriting.why_plain = "the workspace would exceed its limit";
     if (!rewriting.why_plain && layer->op && layer->replacement)
         rewriting.why_plain = "a replacement stands for the plain sum";
@@ -153,17 +157,28 @@ bool round_on_device(Context *cx, Graph *graph, const CompileOptions *options)
     const Device *device = options->lower.target->device;
     if (!device || device->rounding != REQUANTIZE_SCALE)
         return true;
+    LayerList layers = {0};
+    Map names = {0};
+    vec_each (layer, graph->layers)
+        map_put_name(cx, &names, (*layer)->name, *layer);
     vec_each (item, graph->layers) {
-        Layer *layer = *item, before = *layer;
+        Layer *layer = *item, before = *layer, *repair = NULL;
+        vec_push(cx, &layers, layer);
         bool is_free = !layer->has_schedule || schedule_asks_for_rewrites(layer->schedule);
         if (layer->replacement || !(layer->op ? is_free : may_rewrite(cx, layer, options)))
             continue;
         Rewriting rewriting = rewriting_of(cx, layer, options);
-        if (rewrite_requantization(&rewriting, options->requantizes_natively))
+        if (rewrite_requantization(&rewriting, options->requantizes_natively, &repair))
             note_rewrite(cx, layer, &before);
         if (cx_should_stop(cx))
             return blame_layer(cx, graph, layer);
+        if (repair) {
+            repair->name = map_claim_name(cx, &names, cx_format(cx, "%s_repair", layer->name));
+            repair->kernel = proc_named(cx, repair->kernel, repair->name);
+            vec_push(cx, &layers, repair);
+        }
     }
+    graph->layers = layers;
     return true;
 }
 

@@ -16,7 +16,7 @@ struct CFile {
     Map defined_helpers;       /* by name */
     InstrList instrs;
     Text helpers, functions;
-    bool uses_threads, uses_floats, uses_string_h, moves_words;
+    bool uses_threads, uses_floats, uses_string_h, moves_words, copies_equal_bytes;
     bool simulates;         /* the target's accelerator */
     bool replays;           /* its calls */
     Map simulated_memories; /* -> their C names */

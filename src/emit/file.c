@@ -190,6 +190,8 @@ const char *cfile_text(CFile *file)
     text_printf(&text, "%s%s\n", embedded_text("runtime/prelude.h"), embedded_text("runtime/placement.h"));
     if (file->moves_words)
         text_printf(&text, "%s\n", embedded_text("runtime/words.h"));
+    if (file->copies_equal_bytes)
+        text_printf(&text, "%s\n", embedded_text("runtime/copy_equal.h"));
     if (file->options.strict_fp)
         text_add(&text, forbid_contraction);
     text_printf(&text, "%s%s%s", text_string(&file->helpers), instr_declarations(file), text_string(&file->functions));

@@ -1,5 +1,6 @@
 /* A multiply-accumulate is a product of two values from memory that is added to a sum. Guards are not looked at, so
- * taps on padding count. A loop whose extent varies counts with the middle of that extent's range. */
+ * taps on padding count. A loop whose extent varies counts with the middle of that extent's range. Of a
+ * branch on data, the first side counts. */
 #include "graph/macs.h"
 #include "ir/range.h"
 #include "ir/reduction.h"
@@ -31,6 +32,8 @@ static double count_macs(Context *cx, const Scope *scope, const Stmt *stmt)
         return is_mac(stmt);
     if (stmt->kind == STMT_CALL)
         return count_macs(cx, scope, call_meaning(cx, stmt));
+    if (stmt->kind == STMT_IF && expr_find(stmt->branch.condition, EXPR_LOAD))
+        return count_macs(cx, scope, stmt->branch.then);
     double count = 0;
     for (int i = 0; i < stmt_child_count(stmt); i++)
         count += count_macs(cx, scope_enter_child(cx, scope, stmt, i), stmt_child(stmt, i));

@@ -24,7 +24,9 @@ Rule rule_signed_data, rule_groups, rule_narrow_rows, rule_interleaved_taps, rul
 
 double plan_offload_cycles(const Planner *planner, const Nest *nest); /* estimated; INFINITY if it cannot be done */
 
-void rule_straight_lines(Planner *planner); /* for the whole kernel */
+/* For the whole kernel. */
+bool rule_repair(Planner *planner);
+void rule_straight_lines(Planner *planner);
 
 void rule_layers(Planner *planner);
 bool plan_takes_layers(const Planner *planner, const Instr *instr); /* it is for that rule, and no other */

@@ -94,6 +94,10 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
     }
     Location blame = cx->blame;
     cx->blame = (Location){0}; /* a refusal becomes a remark, which needs no place */
+    if (rule_repair(&planner)) {
+        cx->blame = blame;
+        return remarks;
+    }
     const Stmt *only_reduction = find_only_reduction(cx, schedule->proc);
     rule_layers(&planner);
     plan_choose_outer_loops(&planner);

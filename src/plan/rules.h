@@ -12,4 +12,6 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
 
 bool kernel_is_scheduled(Context *cx, const Proc *proc); /* by its author: it has marks, or calls */
 
+bool stmt_copies_if_equal(const Stmt *stmt); /* `if a[...] == b[...] { y[...] = a[...] } else ...`, on bytes */
+
 #endif

@@ -71,6 +71,8 @@ static Operation operation_of(const Reader *reader, const Expr *expr)
     double constants[3] = {0};
     for (int i = 0, count = 0; i < expr->count; i++) {
         if (!expr_contains_any(expr->args[i], reader->unknowns)) {
+            if (expr->kind == EXPR_LOAD) /* of a table */
+                continue;
             operation.operands[i] = value_of(reader, expr->args[i]);
             constants[count++] = real_of(expr->args[i]->type, operation.operands[i]);
         } else if (operation.varying < 0) {

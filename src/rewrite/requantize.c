@@ -4,42 +4,65 @@
  *
  *     y[p, o] = i8(rint(f32(bias'[o] + sum[c](...)) * scale[o]))
  *
- * The zero point goes into the bias, and the weights stay as they are. Where that changes no result it is always done.
- * Otherwise it takes `--requantize native`, and a proof that no result changes by more than a step. */
-#include "ir/linear.h"
+ * The zero point goes into the bias, and the weights stay as they are. That is all, if no result changes, or under
+ * `--requantize native` if none changes by more than a step. Otherwise the device rounds twice, with one bias that is
+ * never too large and one that is never too small, and a second layer repairs the few results that those leave open:
+ *
+ *     bounds[side, p, o] = i8(rint(f32(bias'[side, o] + sum[c](...)) * scale[o]))
+ *
+ *     if bounds[0, p, o] == bounds[1, p, o] { y[p, o] = bounds[0, p, o] } else { y[p, o] = as at first } */
+#include "ir/reduction.h"
 #include "ir/walk.h"
 #include "ops/definition.h"
 #include "rewrite/epilogue.h"
 #include "rewrite/kernel.h"
 #include "rewrite/rewrite.h"
+#include "schedule/offload/offload.h"
 
+#include <math.h>
 #include <string.h>
 
-enum { NATIVE_TERMS_PER_STEP = 20 };
+enum { SIDES = 2 };
 
-/* The constants that a rewritten kernel needs, until it is ready for them. */
-typedef struct Constants {
+/* What a step of error in an addition is worth, in terms for the device: an error costs accuracy, or else repairs. */
+enum { NATIVE_TERMS_PER_STEP = 20, EXACT_TERMS_PER_STEP = 1500 };
+
+/* The CPU's instructions, as counted on RV64GC. */
+enum { EPILOGUE_COST = 16, COMPARING_COST = 1, REPAIR_COST = 120, TERM_COST = 5, LAYER_COST = 300 };
+
+/* The new inputs that a rewritten kernel needs, until it is ready for them. */
+typedef struct Operands {
     Vec(Buffer *) params;
     TensorList tensors;
-} Constants;
+} Operands;
 
-/* The member of each channel's scaling at `offset`: a number if all are equal, and else an element. */
-static const Expr *per_channel(Context *cx, const Epilogue *epilogue, const char *name, Type type, size_t offset,
-                               Constants *constants)
+static const Buffer *add_operand(Context *cx, Operands *operands, Tensor *tensor)
 {
-    Tensor *tensor = tensor_new(cx, name, type, 1, &epilogue->channels);
+    Buffer *param = tensor_as_buffer(cx, "", tensor);
+    vec_push(cx, &operands->params, param);
+    vec_push(cx, &operands->tensors, tensor);
+    return param;
+}
+
+/* The member of each channel's scaling at `offset`, or with a `side` that or the next: a number if all are equal, and
+ * else an element. */
+static const Expr *per_channel(Context *cx, const Epilogue *epilogue, const char *name, Type type, size_t offset,
+                               const Expr *side, Operands *operands)
+{
+    int64_t channels = epilogue->channels, shape[] = {SIDES, channels};
+    const Expr *subscripts[] = {side, epilogue->channel};
+    Tensor *tensor = tensor_new(cx, name, type, (side != NULL) + (epilogue->channel != NULL), shape + !side);
     uint32_t *values = cx_alloc_data(cx, (size_t)tensor_bytes(tensor));
     bool varies = false;
-    for (int64_t o = 0; values && o < epilogue->channels; o++) {
-        memcpy(&values[o], (const char *)&epilogue->scalings[o] + offset, sizeof *values);
-        varies |= values[o] != values[0];
+    for (int64_t i = 0; values && i < tensor_elements(tensor); i++) {
+        const char *members = (const char *)&epilogue->scalings[i % channels] + offset;
+        memcpy(&values[i], members + (size_t)(i / channels) * sizeof *values, sizeof *values);
+        varies |= values[i] != values[0];
     }
     if (!varies)
         return values ? expr_const(cx, type, scalar_load(type, values, 0)) : expr_poison();
     tensor->data = values;
-    vec_push(cx, &constants->params, tensor_as_buffer(cx, "", tensor));
-    vec_push(cx, &constants->tensors, tensor);
-    return AT(cx, vec_last(constants->params), epilogue->channel);
+    return expr_load(cx, add_operand(cx, operands, tensor), subscripts + !side);
 }
 
 static const Expr *add_first(Context *cx, const Expr *first, const Expr *terms)
@@ -48,17 +71,17 @@ static const Expr *add_first(Context *cx, const Expr *first, const Expr *terms)
                                      : expr_add(cx, first, terms);
 }
 
-static const Expr *scaled_total(Context *cx, const Epilogue *epilogue, const Expr *bias, Constants *constants)
+static const Expr *scaled_total(Context *cx, const Epilogue *epilogue, const Expr *bias, Operands *operands)
 {
-    const Expr *scale = per_channel(cx, epilogue, "scale", TYPE_F32, offsetof(Scaling, scale), constants);
+    const Expr *scale = per_channel(cx, epilogue, "scale", TYPE_F32, offsetof(Scaling, scale), NULL, operands);
     const Expr *value = FORMULA(cx, "i8(rint(f32(a) * b))", add_first(cx, bias, epilogue->total), scale);
     if (epilogue->limits.min > INT8_MIN)
         value = expr_with(cx, OP_MAX, value, epilogue->limits.min);
     return epilogue->limits.max < INT8_MAX ? expr_with(cx, OP_MIN, value, epilogue->limits.max) : value;
 }
 
-/* The new constants take the places, and so the names, of those that are no longer read. */
-static void set_body(Context *cx, Layer *layer, const Stmt *body, const Constants *constants)
+/* The new inputs take the places, and so the names, of the constants that are no longer read. */
+static void set_body(Context *cx, Layer *layer, const Stmt *body, const Operands *operands, const Buffer *output)
 {
     const Proc *old = layer->kernel;
     Proc *kernel = cx_copy(cx, old, sizeof *old);
@@ -72,43 +95,206 @@ static void set_body(Context *cx, Layer *layer, const Stmt *body, const Constant
         vec_push(cx, &inputs, layer->inputs.items[i]);
     }
     Map names = kernel_names(cx, kernel);
-    for (int i = 0; i < constants->params.count; i++) {
-        Tensor *tensor = constants->tensors.items[i];
-        constants->params.items[i]->name = map_claim_name(cx, &names, tensor->name);
+    for (int i = 0; i < operands->params.count; i++) {
+        Tensor *tensor = operands->tensors.items[i];
+        operands->params.items[i]->name = map_claim_name(cx, &names, tensor->name);
         tensor->name = cx_format(cx, "%s_%s", layer->name, tensor->name);
-        vec_push(cx, &kernel->params, constants->params.items[i]);
+        vec_push(cx, &kernel->params, operands->params.items[i]);
         vec_push(cx, &inputs, tensor);
     }
     kernel->input_count = inputs.count;
-    vec_push(cx, &kernel->params, vec_last(old->params));
+    vec_push(cx, &kernel->params, output);
     layer->kernel = kernel;
     layer->inputs = inputs;
 }
 
 static void round_once(Context *cx, Layer *layer, const Epilogue *epilogue)
 {
-    Constants constants = {0};
-    const Expr *bias = per_channel(cx, epilogue, "bias", TYPE_I32, offsetof(Scaling, nearest), &constants);
+    Operands operands = {0};
+    const Expr *bias = per_channel(cx, epilogue, "bias", TYPE_I32, offsetof(Scaling, nearest), NULL, &operands);
     Stmt *store = stmt_clone(cx, epilogue->store);
-    store->store.value = scaled_total(cx, epilogue, bias, &constants);
-    set_body(cx, layer, stmt_replace(cx, layer->kernel->body, epilogue->store, store), &constants);
+    store->store.value = scaled_total(cx, epilogue, bias, &operands);
+    set_body(cx, layer, stmt_replace(cx, layer->kernel->body, epilogue->store, store), &operands,
+             store->store.target->buffer);
 }
 
-bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results)
+static const Expr *at_side(Context *cx, const Buffer *bounds, const Expr *side, const Expr *target)
+{
+    const Expr *subscripts[MAX_RANK] = {side};
+    for (int axis = 0; axis < target->count; axis++)
+        subscripts[axis + 1] = target->args[axis];
+    return expr_load(cx, bounds, subscripts);
+}
+
+static void round_twice(Context *cx, Layer *layer, const Epilogue *epilogue, Tensor *bounds)
+{
+    Operands operands = {0};
+    const Expr *side = expr_var(cx, "side"), *target = epilogue->store->store.target;
+    const Expr *bias = per_channel(cx, epilogue, "bias", TYPE_I32, offsetof(Scaling, low), side, &operands);
+    const Buffer *output = tensor_as_buffer(cx, target->buffer->name, bounds);
+    Stmt *store = stmt_clone(cx, epilogue->store);
+    store->store.target = at_side(cx, output, side, target);
+    store->store.value = scaled_total(cx, epilogue, bias, &operands);
+    const Stmt *nest = stmt_loop(cx, side, output->shape[0], stmt_replace(cx, epilogue->nest, epilogue->store, store));
+    set_body(cx, layer, stmt_replace(cx, layer->kernel->body, epilogue->nest, nest), &operands, output);
+    layer->outputs = (TensorList){0};
+    vec_push(cx, &layer->outputs, bounds);
+}
+
+/* The store, reading through the stages before it, such as a padded copy. NULL unless those are elementwise. */
+static const Stmt *store_alone(Context *cx, const Stmt *body, const Stmt *store)
+{
+    for (int i = stmt_count(body) - 2; i >= 0; i--) {
+        if (stmt_at(body, i)->kind == STMT_LET)
+            continue;
+        const Stmt *stage = stage_elementwise_store(stmt_at(body, i));
+        if (!stage || stage_only_writer(body, stage->store.target->buffer) != i)
+            return NULL;
+        ExprList loads = {0};
+        expr_collect(cx, store->store.value, EXPR_LOAD, &loads);
+        vec_each (load, loads) {
+            if ((*load)->buffer != stage->store.target->buffer)
+                continue;
+            Substitution at_load = {0};
+            for (int axis = 0; axis < (*load)->count; axis++)
+                substitution_add(cx, &at_load, stage->store.target->args[axis], (*load)->args[axis]);
+            store = stmt_replace_expr(cx, store, *load, expr_substitute(cx, stage->store.value, &at_load));
+        }
+    }
+    for (int i = 0; i < stmt_count(body); i++)
+        if (stmt_at(body, i)->kind == STMT_LET && stmt_reads(store, stmt_at(body, i)->buffer))
+            return NULL;
+    return store;
+}
+
+static Layer *repair_of(Context *cx, const Layer *layer, const Epilogue *epilogue, const Stmt *store, Tensor *bounds)
+{
+    Operands operands = {0};
+    const Buffer *param = add_operand(cx, &operands, bounds);
+    const Expr *target = store->store.target, *low = at_side(cx, param, expr_index(cx, 0), target);
+    const Expr *agree = expr_binary(cx, OP_EQ, low, at_side(cx, param, expr_index(cx, 1), target));
+    const Expr *sum = reduction_of(store);
+    StmtList loops = stmt_enclosing_loops(cx, epilogue->nest, epilogue->store);
+    const Stmt *body = store;
+    for (int is_outside = 0; is_outside < 2; is_outside++) {
+        if (is_outside)
+            body = stmt_if(cx, agree, stmt_labelled(cx, stmt_store(cx, target, low), "settled"), body);
+        for (int i = loops.count - 1; i >= 0; i--)
+            if ((sum && reduction_runs_over(sum, loops.items[i]->loop.var)) != is_outside)
+                body = loop_with_body(cx, loops.items[i], body);
+    }
+    Layer *repair = cx_new(cx, Layer);
+    *repair = (Layer){layer->name,     layer->inputs,           layer->outputs,
+                      layer->location, .kernel = layer->kernel, .rounding = REQUANTIZE_SCALE};
+    set_body(cx, repair, stmt_refresh(cx, body), &operands, target->buffer);
+    return repair;
+}
+
+static bool uses_floats(const Expr *expr)
+{
+    bool found = type_is_float(expr->type);
+    for (int i = 0; i < expr->count; i++)
+        found |= uses_floats(expr->args[i]);
+    return found;
+}
+
+/* Whether the accelerator has an instruction that stores scaled bytes in main memory, or else whole sums. */
+static bool device_stores(const Target *target, Type type)
+{
+    vec_each (instr, target->instrs) {
+        const Stmt *store = stmt_find((*instr)->meaning->body, STMT_STORE);
+        if (!(*instr)->queue || !store || expr_is_int((*instr)->precondition, 0) || store->store.target->type != type ||
+            buffer_is_on_device(target->device, store->store.target->buffer))
+            continue;
+        if (type == TYPE_I32 || uses_floats(store->store.value))
+            return true;
+    }
+    return false;
+}
+
+/* The share of the totals for which the two roundings differ, were none clamped. */
+static double share_to_repair(const Epilogue *epilogue)
+{
+    double share = 0;
+    for (const Scaling *scaling = epilogue->scalings; scaling < epilogue->scalings + epilogue->channels; scaling++)
+        share += fmin(1, ((double)scaling->high - scaling->low) * scaling->scale) / (double)epilogue->channels;
+    return share;
+}
+
+static bool bounds_repay(const Rewriting *rewriting, const Epilogue *epilogue, double share)
+{
+    double terms = epilogue->data ? (double)epilogue->terms : 0;
+    double elements = (double)buffer_elements(epilogue->store->store.target->buffer);
+    bool gives_sums = device_stores(rewriting->target, TYPE_I32);
+    double without = EPILOGUE_COST + (gives_sums ? 0 : TERM_COST * terms);
+    return COMPARING_COST + share * (REPAIR_COST + TERM_COST * terms) + LAYER_COST / elements < without;
+}
+
+static const char *why_not_offloaded(const Rewriting *rewriting, const Layer *layer)
+{
+    Context *cx = rewriting->cx;
+    Schedule *schedule = schedule_begin(cx, layer->kernel, rewriting->target->instrs, rewriting->strict_fp);
+    const Stmt *body = schedule->proc->body;
+    if (offload_read(cx, schedule, stage_store(cx, stmt_at(body, stmt_count(body) - 1)), &(Offload){0}))
+        return NULL;
+    const char *refusal = cx_format(cx, "%s", cx->error);
+    cx_take_refusal(cx);
+    return refusal;
+}
+
+static const char *try_to_bound(const Rewriting *rewriting, const Epilogue *epilogue, Layer **repair)
+{
+    Context *cx = rewriting->cx;
+    Layer *layer = rewriting->layer;
+    const Buffer *result = epilogue->store->store.target->buffer;
+    const Stmt *alone = store_alone(cx, layer->kernel->body, epilogue->store);
+    double share = share_to_repair(epilogue);
+    if (!alone || result->rank == MAX_RANK)
+        return "it is not exact, and a result cannot be worked out by itself";
+    if (rewriting->keeps_small)
+        return "it is not exact, and bounds would take the workspace over its limit";
+    if (!bounds_repay(rewriting, epilogue, share))
+        return cx_format(cx, "it is not exact, and repairing %.2g%% of the results would take longer", 100 * share);
+    Tensor *bounds = tensor_new(cx, "bounds", TYPE_I8, 1, &(int64_t){SIDES});
+    for (int axis = 0; axis < result->rank; axis++)
+        bounds->shape[bounds->rank++] = result->shape[axis]->value.integer;
+    Layer bounding = *layer;
+    round_twice(cx, &bounding, epilogue, bounds);
+    const char *refusal = why_not_offloaded(rewriting, &bounding);
+    if (refusal)
+        return cx_format(cx, "it is not exact, and the device cannot give bounds: %s", refusal);
+    *repair = repair_of(cx, layer, epilogue, alone, bounds);
+    *layer = bounding;
+    const char *work =
+        cx_format(cx, "repairs where the bounds differ (at worst %" PRId64 " results of %" PRId64 " terms)",
+                  buffer_elements(result), epilogue->terms);
+    remarks_add(cx, &(*repair)->remarks, (Remark){REMARK_FORM, work, NULL, NULL});
+    return NULL;
+}
+
+bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results, Layer **repair)
 {
     Context *cx = rewriting->cx;
     Layer *layer = rewriting->layer;
     Epilogue epilogue;
-    if (!may_change_results || !epilogue_read(cx, layer, &epilogue))
+    if (!epilogue_read(cx, layer, &epilogue))
         return false;
-    const char *why_not = epilogue_fit(cx, layer, &epilogue, NATIVE_TERMS_PER_STEP);
-    for (int64_t o = 0; !why_not && o < epilogue.channels; o++)
-        if (!epilogue.scalings[o].is_near)
-            why_not = "a result could be off by more than a step";
-    remarks_add(cx, &layer->remarks, (Remark){REMARK_FORM, "the accelerator's rounding", why_not, NULL});
-    if (why_not || cx->failed)
-        return false;
-    round_once(cx, layer, &epilogue);
-    layer->rounding = REQUANTIZE_SCALE;
-    return true;
+    const char *why_not =
+        device_stores(rewriting->target, TYPE_I8)
+            ? epilogue_fit(cx, layer, &epilogue, may_change_results ? NATIVE_TERMS_PER_STEP : EXACT_TERMS_PER_STEP)
+            : "this design cannot store scaled results";
+    bool once_will_do = true;
+    for (int64_t o = 0; !why_not && o < epilogue.channels; o++) {
+        const Scaling *scaling = &epilogue.scalings[o];
+        once_will_do &= may_change_results ? scaling->is_near : scaling->low == scaling->high;
+    }
+    if (!why_not && once_will_do)
+        round_once(cx, layer, &epilogue);
+    else if (!why_not)
+        why_not = try_to_bound(rewriting, &epilogue, repair);
+    const char *subject = *repair ? "the accelerator's rounding, as two bounds" : "the accelerator's rounding";
+    remarks_add(cx, &layer->remarks, (Remark){REMARK_FORM, subject, why_not, NULL});
+    if (!why_not)
+        layer->rounding = REQUANTIZE_SCALE;
+    return !why_not;
 }

@@ -18,6 +18,7 @@ typedef struct Rewriting {
     const Target *target;
     bool strict_fp;
     const char *why_plain; /* NULL if it may use algorithms that round differently, or need more memory or code */
+    bool keeps_small;      /* the workspace would otherwise exceed its limit */
 } Rewriting;
 
 /* Of one layer's kernel, or one sum in it; true if they changed it. */
@@ -26,8 +27,8 @@ KernelRewrite rewrite_reductions, rewrite_rows;
 typedef bool SumRewrite(const Rewriting *rewriting, const ProductSum *sum);
 SumRewrite rewrite_by_winograd, rewrite_padding, rewrite_zero_point;
 
-/* For a device that scales its sums. */
-bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results);
+/* For a device that scales its sums. It may give a layer to `repair`, which must run next. */
+bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results, Layer **repair);
 
 bool sum_wants_unsigned_data(const Rewriting *rewriting, const ProductSum *sum);
 
