@@ -22,7 +22,7 @@ static const PassRow passes[] = {
     {"check-kernels",    STAGE_GRAPH,     "Check the user's own kernels", .on_graph = check_user_kernels},
 
     {"tabulate",         STAGE_LOOPS,     "Turn functions of one byte into tables", .on_graph = tabulate_byte_functions},
-    {"unsigned",         STAGE_LOOPS,     "Keep i8 data as u8, where dot products want that", .on_graph = prefer_unsigned_data},
+    {"unsigned",         STAGE_LOOPS,     "Keep bytes unsigned or signed, as the dot products want them", .on_graph = prefer_unsigned_data},
     {"define",           STAGE_LOOPS,     "Give operators their kernels, and fold constants", .on_graph = define_layers},
     {"positions",        STAGE_LOOPS,     "Put a check before each layer that uses data as positions", .on_graph = check_positions},
     {"sums",             STAGE_LOOPS,     "Make one statement of a reduction that is spelt out in steps", .on_graph = join_reductions},
@@ -30,6 +30,7 @@ static const PassRow passes[] = {
     {"winograd",         STAGE_LOOPS,     "Use Winograd's algorithm for the convolutions that it suits", .on_graph = use_winograd},
     {"padding",          STAGE_LOOPS,     "Skip the padding of a window, or copy the data with it", .on_graph = choose_padding},
     {"zero-points",      STAGE_LOOPS,     "Fold the data's zero point into the bias", .on_graph = fold_zero_points},
+    {"input-copies",     STAGE_LOOPS,     "Beside an accelerator that scales, convert and pad the input in one pass", .on_graph = join_input_copies},
     {"requantize",       STAGE_LOOPS,     "Let an accelerator that scales its sums round them", .on_graph = round_on_device},
     {"replace",          STAGE_LOOPS,     "Fit in the user's replacements", .on_graph = replace_before_fusion},
     {"fuse",             STAGE_LOOPS,     "Fuse elementwise layers into their producers", .on_graph = fuse_layers},

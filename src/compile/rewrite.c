@@ -117,8 +117,15 @@ bool tabulate_byte_functions(Context *cx, Graph *graph, const CompileOptions *op
     return graph_tabulate(cx, graph);
 }
 
+static bool device_scales(const CompileOptions *options)
+{
+    return options->lower.target->device && options->lower.target->device->rounding == REQUANTIZE_SCALE;
+}
+
 bool prefer_unsigned_data(Context *cx, Graph *graph, const CompileOptions *options)
 {
+    if (device_scales(options))
+        return graph_make_signed(cx, graph);
     return graph_make_unsigned(cx, graph, options->lower.target);
 }
 
@@ -152,10 +159,14 @@ bool fold_zero_points(Context *cx, Graph *graph, const CompileOptions *options)
     return !cx->failed;
 }
 
+bool join_input_copies(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return !device_scales(options) || graph_join_input_copies(cx, graph);
+}
+
 bool round_on_device(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    const Device *device = options->lower.target->device;
-    if (!device || device->rounding != REQUANTIZE_SCALE)
+    if (!device_scales(options))
         return true;
     LayerList layers = {0};
     Map names = {0};

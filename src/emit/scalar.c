@@ -95,6 +95,29 @@ const char *emit_address(Emitter *emitter, const Expr *load)
     return cx_format(emitter->cx, "&%s", emit_load(emitter, load).text);
 }
 
+/* A float that is rounded and then clamped to constants, by a cast or by `min` and `max`, if the target has a helper.
+ */
+static bool emit_clamped(Emitter *emitter, const Expr *expr, Code *code)
+{
+    Context *cx = emitter->cx;
+    const Expr *cast = expr;
+    int64_t least = type_min(expr->type), most = type_max(expr->type);
+    if (expr_is_op(expr, OP_MIN) && expr_is_op(expr->args[0], OP_MAX) && expr_get_int(expr->args[1], &most) &&
+        expr_get_int(expr->args[0]->args[1], &least))
+        cast = expr->args[0]->args[0];
+    if (cast->kind != EXPR_CAST || cast->args[0]->kind != EXPR_OP || !type_is_integer(cast->type) ||
+        !type_holds_all_of(TYPE_I32, cast->type) || least > most)
+        return false;
+    Helper helper = {ACTION_CLAMPED, cast->args[0]->type, 1, .op = cast->args[0]->op};
+    if (!type_is_float(helper.type) || !helper_own_body(cx, emitter->target, helper))
+        return false;
+    Code args[] = {emit_scalar(emitter, cast->args[0]->args[0]), emit_constant(emitter, expr_int(cx, TYPE_I32, least)),
+                   emit_constant(emitter, expr_int(cx, TYPE_I32, most))};
+    *code = emit_helper_call(emitter, helper, args, COUNT_OF(args));
+    *code = expr->type == TYPE_I32 ? *code : code_cast(cx, type_c_name(expr->type), *code);
+    return true;
+}
+
 static Code emit_cast(Emitter *emitter, const Expr *expr)
 {
     Context *cx = emitter->cx;
@@ -155,6 +178,9 @@ Code emit_scalar(Emitter *emitter, const Expr *expr)
         !range_fits(range_of(emitter->cx, emitter->scope, expr), TYPE_I32))
         emitter->index_too_wide = true;
     emitter->file->uses_floats |= type_is_float(expr->type);
+    Code code;
+    if (type_is_integer(expr->type) && emit_clamped(emitter, expr, &code))
+        return code;
     switch (expr->kind) {
     case EXPR_CONST: return emit_constant(emitter, expr);
     case EXPR_VAR: return (Code){emitter_name(emitter, expr), PREC_CALL};

@@ -1,7 +1,7 @@
 /* A nest without a reduction: the loops that run through memory as one are fused and made vector. */
 #include "plan/unit.h"
 
-enum { MOST_ELEMENTS_UNROLLED = 4 };
+enum { MOST_ELEMENTS_UNROLLED = 4, UNROLLED_BESIDE_DEVICE = 24, LARGEST_UNROLLED_VALUE = 60 };
 
 static bool gathers(const Nest *nest, const Axis *lane)
 {
@@ -38,6 +38,22 @@ static void block_transposition(Planner *planner, const Nest *nest, AxisList *ou
     plan_reorder(planner, *outer);
 }
 
+/* Beside an accelerator such loops are most of the CPU's work, and there is room for code. A plain copy or fill is left
+ * to the C library. */
+static bool repays_unrolling(const Planner *planner, const Nest *nest, const Axis *lane)
+{
+    const Expr *value = nest->store->store.value;
+    if (expr_is_op(value, OP_SELECT) && value->args[2]->kind == EXPR_CONST)
+        value = value->args[1];
+    bool is_plain = (value->kind == EXPR_LOAD || value->kind == EXPR_CONST) && lane->strides[ACCESS_TARGET] == 1 &&
+                    !gathers(nest, lane) && lane->extent >= UNROLLED_BESIDE_DEVICE;
+    bool is_on_cpu = true;
+    for (int i = 0; i < nest->accesses.count; i++)
+        is_on_cpu &= !buffer_is_on_device(planner->target->device, nest_buffer(nest, i));
+    return planner->target->device && plan_counts_instructions(planner) && !planner->target->small_buffers &&
+           !planner->target->vector_bytes && is_on_cpu && !is_plain && value->size <= LARGEST_UNROLLED_VALUE;
+}
+
 bool rule_elementwise(Planner *planner, const Nest *nest)
 {
     Context *cx = planner->cx;
@@ -69,13 +85,17 @@ bool rule_elementwise(Planner *planner, const Nest *nest)
         return true;
     }
     bool is_short = lane.extent <= MOST_ELEMENTS_UNROLLED && gathers(nest, &lane);
-    if (is_short && outer.count && interleaves(planner, nest, &vec_last(outer), &lane))
+    if (!shares && repays_unrolling(planner, nest, &lane)) {
+        vec_push(cx, &outer, lane);
+        plan_unroll_inner(planner, outer, UNROLLED_BESIDE_DEVICE, true);
+    } else if (is_short && outer.count && interleaves(planner, nest, &vec_last(outer), &lane)) {
         plan_mark(planner, "vectorize",
                   plan_fuse(planner, plan_split(planner, &vec_last(outer), lanes, "run", "lane"), lane));
-    else if (is_short)
+    } else if (is_short) {
         plan_mark(planner, "unroll", lane);
-    else if (lanes > 1 && lane.strides[ACCESS_TARGET] == 1)
+    } else if (lanes > 1 && lane.strides[ACCESS_TARGET] == 1) {
         plan_mark(planner, "vectorize", lane);
+    }
     if (shares)
         plan_parallel(planner, outer, work);
     return true;

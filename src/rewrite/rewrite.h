@@ -6,11 +6,13 @@
 #include "rewrite/sum.h"
 #include "target/target.h"
 
-/* Of the whole graph; false after an error. The first two come before operators have their kernels. */
+/* Of the whole graph; false after an error. The first three come before operators have their kernels. */
 bool graph_tabulate(Context *cx, Graph *graph);
 bool graph_make_unsigned(Context *cx, Graph *graph, const Target *target);
+bool graph_make_signed(Context *cx, Graph *graph);
 bool graph_fuse(Context *cx, Graph *graph);
 bool graph_join_moves(Context *cx, Graph *graph);
+bool graph_join_input_copies(Context *cx, Graph *graph);
 
 typedef struct Rewriting {
     Context *cx;

@@ -1,4 +1,5 @@
-/* Keep i8 activations as u8, for a target whose 8-bit dot product takes unsigned data.
+/* Keep i8 activations as u8, for a target whose 8-bit dot product takes unsigned data; or u8 activations as i8, for an
+ * accelerator that stores only those.
  *
  * Adding 128 to both a value and its zero point keeps the real number that it stands for, and every operator's
  * definition gives the same number for either type. Tensors that the caller or the user's own kernels see keep their
@@ -20,9 +21,9 @@ static bool uses_unsigned_bytes(Context *cx, const Proc *kernel)
     return false;
 }
 
-static bool can_change(const Map *pinned, const Tensor *tensor)
+static bool can_change(const Map *pinned, const Tensor *tensor, Type from)
 {
-    return tensor->type == TYPE_I8 && tensor->quantization.count == 1 && !tensor->data && !map_get(pinned, tensor);
+    return tensor->type == from && tensor->quantization.count == 1 && !tensor->data && !map_get(pinned, tensor);
 }
 
 static void pin(Context *cx, Map *pinned, TensorList tensors)
@@ -32,14 +33,14 @@ static void pin(Context *cx, Map *pinned, TensorList tensors)
 }
 
 /* Both sides of a view have one type. */
-static void pin_across_views(Context *cx, const Graph *graph, Map *pinned)
+static void pin_across_views(Context *cx, const Graph *graph, Map *pinned, Type from)
 {
     for (bool changed = true; changed && !cx->failed;) {
         changed = false;
         vec_each (item, graph->layers) {
             const Layer *layer = *item;
             if (!layer->op || !(layer->op->properties & OPERATOR_IS_VIEW) ||
-                can_change(pinned, layer->inputs.items[0]) == can_change(pinned, layer->outputs.items[0]))
+                can_change(pinned, layer->inputs.items[0], from) == can_change(pinned, layer->outputs.items[0], from))
                 continue;
             pin(cx, pinned, layer->inputs);
             pin(cx, pinned, layer->outputs);
@@ -48,12 +49,23 @@ static void pin_across_views(Context *cx, const Graph *graph, Map *pinned)
     }
 }
 
-static void make_unsigned(Context *cx, Tensor *tensor)
+static void change_type(Context *cx, Tensor *tensor)
 {
-    int64_t zero_point = tensor->quantization.zero_points[0] + UNSIGNED_OFFSET;
-    tensor->type = TYPE_U8;
+    tensor->quantization.added = tensor->type == TYPE_I8 ? UNSIGNED_OFFSET : -UNSIGNED_OFFSET;
+    tensor->type = tensor->type == TYPE_I8 ? TYPE_U8 : TYPE_I8;
+    int64_t zero_point = tensor->quantization.zero_points[0] + tensor->quantization.added;
     tensor->quantization.zero_points = cx_copy(cx, &zero_point, sizeof zero_point);
-    tensor->quantization.added = UNSIGNED_OFFSET;
+}
+
+static void change_unpinned(Context *cx, Graph *graph, Map *pinned, Type from)
+{
+    pin(cx, pinned, graph_sources(cx, graph));
+    pin(cx, pinned, graph_sinks(cx, graph));
+    pin_across_views(cx, graph, pinned, from);
+    vec_each (layer, graph->layers)
+        vec_each (output, (*layer)->outputs)
+            if (can_change(pinned, *output, from))
+                change_type(cx, *output);
 }
 
 /* The folded bias depends on the choice, so a replacement gets the one that it was written for. */
@@ -76,8 +88,6 @@ bool sum_wants_unsigned_data(const Rewriting *rewriting, const ProductSum *sum)
 bool graph_make_unsigned(Context *cx, Graph *graph, const Target *target)
 {
     Map pinned = {0};
-    pin(cx, &pinned, graph_sources(cx, graph));
-    pin(cx, &pinned, graph_sinks(cx, graph));
     vec_each (item, graph->layers) {
         Layer *layer = *item;
         bool is_unsigned = layer->op && takes_unsigned(cx, layer, target);
@@ -88,10 +98,57 @@ bool graph_make_unsigned(Context *cx, Graph *graph, const Target *target)
             pin(cx, &pinned, layer->outputs);
         }
     }
-    pin_across_views(cx, graph, &pinned);
-    vec_each (layer, graph->layers)
-        vec_each (output, (*layer)->outputs)
-            if (can_change(&pinned, *output))
-                make_unsigned(cx, *output);
+    change_unpinned(cx, graph, &pinned, TYPE_I8);
+    return !cx->failed;
+}
+
+/* Gives the layer an i8 twin for its first input or its result, and returns the layer that converts between the two. */
+static Layer *convert_beside(Context *cx, Layer *layer, bool of_result, Map *names)
+{
+    TensorList *own = of_result ? &layer->outputs : &layer->inputs;
+    Tensor *tensor = own->items[0], *twin = tensor_new(cx, tensor->name, TYPE_U8, tensor->rank, tensor->shape);
+    twin->quantization = tensor->quantization;
+    change_type(cx, twin);
+    *own = (TensorList){cx_copy(cx, own->items, sizeof *own->items * (size_t)own->count), own->count, 0};
+    own->items[0] = twin;
+    Layer *conversion = cx_new(cx, Layer);
+    twin->name = map_claim_name(cx, names, cx_format(cx, "%s_%s", layer->name, of_result ? "unsigned" : "signed"));
+    *conversion = (Layer){twin->name, .location = layer->location, .op = operator_find("quantize")};
+    vec_push(cx, &conversion->inputs, of_result ? twin : tensor);
+    vec_push(cx, &conversion->outputs, of_result ? tensor : twin);
+    return conversion;
+}
+
+static bool is_free(const Layer *layer)
+{
+    return layer->op && !layer->replacement && !layer->has_schedule;
+}
+
+bool graph_make_signed(Context *cx, Graph *graph)
+{
+    Map pinned = {0}, names = {0};
+    vec_each (item, graph->layers) {
+        Layer *layer = *item;
+        map_put_name(cx, &names, layer->name, layer);
+        if (!is_free(layer) || layer->op == operator_find("bilinear")) { /* which works on u8 in floats */
+            pin(cx, &pinned, layer->inputs);
+            pin(cx, &pinned, layer->outputs);
+        } else if (layer->op->properties & OPERATOR_CONVOLUTION) {
+            map_put(cx, &pinned, layer->inputs.items[1], layer); /* its weights */
+        }
+    }
+    change_unpinned(cx, graph, &pinned, TYPE_U8);
+    LayerList layers = {0};
+    vec_each (item, graph->layers) {
+        Layer *layer = *item;
+        bool converts = is_free(layer) && layer->op->properties & OPERATOR_CONVOLUTION &&
+                        layer->inputs.items[1]->data && layer->inputs.items[1]->type == TYPE_I8;
+        if (converts && can_change(&(Map){0}, layer->inputs.items[0], TYPE_U8))
+            vec_push(cx, &layers, convert_beside(cx, layer, false, &names));
+        vec_push(cx, &layers, layer);
+        if (converts && can_change(&(Map){0}, layer->outputs.items[0], TYPE_U8))
+            vec_push(cx, &layers, convert_beside(cx, layer, true, &names));
+    }
+    graph->layers = layers;
     return !cx->failed;
 }

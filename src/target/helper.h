@@ -13,6 +13,7 @@
     X(ACTION_TYPE,              "") /* the vector type itself */ \
     X(ACTION_OP,                "_#") \
     X(ACTION_FAST,              "_fast_#") \
+    X(ACTION_CLAMPED,           "_clamped_#") \
     X(ACTION_FMA,               "_fma") \
     X(ACTION_MINIMUM,           "_minimum") \
     X(ACTION_MAXIMUM,           "_maximum") \

@@ -230,6 +230,10 @@ HelperCode helper_portable(Context *cx, Helper helper)
         return operation(cx, helper.op, helper.type, vector);
     if (helper.action == ACTION_FAST && vector && fast_bodies[helper.op])
         return (HelperCode){"$V @($V a)", fast_bodies[helper.op], false};
+    if (helper.action == ACTION_CLAMPED && !vector && type_is_float(helper.type) &&
+        (helper.op == OP_RINT || helper.op == OP_ROUND))
+        return (HelperCode){"int32_t @($T a, int32_t b, int32_t c)",
+                            "return i32_min(i32_max(i32_from_$t($=$f(a)), b), c);", false};
     for (int i = 0; i < COUNT_OF(actions); i++)
         if (actions[i].vector == vector && actions[i].action == helper.action)
             return (HelperCode){actions[i].signature, actions[i].body, vector && saturates};
