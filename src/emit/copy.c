@@ -3,10 +3,11 @@
 
 #include "ir/linear.h"
 #include "ir/simplify.h"
+#include "plan/rules.h"
 
 #include <inttypes.h>
 
-enum { WORD_BYTES = 4 };
+enum { WORD_BYTES = 4, LEAST_BYTES = 32 };
 
 static bool starts_on_word(Emitter *emitter, const Expr *first)
 {
@@ -57,7 +58,6 @@ static bool emit_by_words(Emitter *emitter, const Stmt *loop)
 /* Compilers leave a copy as a loop over single elements where the two sides may share memory. */
 bool emit_copy(Emitter *emitter, const Stmt *loop)
 {
-    enum { LEAST_BYTES = 32 };
     Context *cx = emitter->cx;
     const Stmt *store = loop->loop.body;
     if (emitter->vectors || store->kind != STMT_STORE || store->store.updates)
@@ -78,5 +78,27 @@ bool emit_copy(Emitter *emitter, const Stmt *loop)
     }
     emitter->file->uses_string_h = true;
     text_line(emitter->text, "memmove(%s, %s, %" PRId64 ");", addresses[0], addresses[1], bytes);
+    return true;
+}
+
+/* A loop that copies the bytes that are equal goes straight to the next that is not. */
+bool emit_skip(Emitter *emitter, const Stmt *loop, const char *var, Code end)
+{
+    const Stmt *branch = loop->loop.body;
+    if (emitter->vectors || !stmt_copies_if_equal(branch) || loop_constant_extent(emitter->cx, loop) < LEAST_BYTES)
+        return false;
+    const Expr *const *compared = branch->branch.condition->args, *target = branch->branch.then->store.target;
+    if (!steps_by_one(emitter, loop, target) || !steps_by_one(emitter, loop, compared[0]) ||
+        !steps_by_one(emitter, loop, compared[1]))
+        return false;
+    const Scope *scope = emitter->scope;
+    emitter->scope = scope_enter_loop(emitter->cx, scope, loop);
+    emitter->file->copies_equal_bytes = true;
+    text_line(emitter->text, "%s += (%s)tenon_copy_equal(%s, %s, %s, %s - %s);", var, type_c_name(emitter->index_type),
+              emit_address(emitter, target), emit_address(emitter, compared[0]), emit_address(emitter, compared[1]),
+              end.text, var);
+    text_line(emitter->text, "if (%s == %s) break;", var, end.text);
+    emit_block(emitter, branch, 1);
+    emitter->scope = scope;
     return true;
 }

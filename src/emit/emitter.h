@@ -83,6 +83,7 @@ void emit_scalar_stmt(Emitter *emitter, const Stmt *stmt);
 void emit_block(Emitter *emitter, const Stmt *parent, int child);
 void emit_plain_loop(Emitter *emitter, const Stmt *loop);
 bool emit_copy(Emitter *emitter, const Stmt *loop); /* false, with nothing written, unless it is one */
+bool emit_skip(Emitter *emitter, const Stmt *loop, const char *var, Code end); /* likewise, for the loop's body */
 void emit_call(Emitter *emitter, const Stmt *call);
 void emit_vector_loop(Emitter *emitter, const Stmt *loop);
 bool emit_vector_stmt(Emitter *emitter, const Stmt *stmt); /* false unless it is the next step of a vector loop */

@@ -37,7 +37,8 @@ void emit_plain_loop(Emitter *emitter, const Stmt *loop)
     }
     text_open(emitter->text, "for (%s %s = %s%s; %s; %s++)", type, var, begin, limit,
               code_operator(cx, OP_LT, (Code[]){{var, PREC_CALL}, end}).text, var);
-    emit_block(emitter, loop, 0);
+    if (!emit_skip(emitter, loop, var, end))
+        emit_block(emitter, loop, 0);
     text_close(emitter->text);
     emitter->in_scope.count = in_scope;
 }

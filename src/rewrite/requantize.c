@@ -28,7 +28,7 @@ enum { SIDES = 2 };
 enum { NATIVE_TERMS_PER_STEP = 20, EXACT_TERMS_PER_STEP = 1500 };
 
 /* The CPU's instructions, as counted on RV64GC. */
-enum { EPILOGUE_COST = 16, COMPARING_COST = 1, REPAIR_COST = 120, TERM_COST = 5, LAYER_COST = 300 };
+enum { EPILOGUE_COST = 20, COMPARING_COST = 1, REPAIR_COST = 120, TERM_COST = 5, LAYER_COST = 300 };
 
 /* The new inputs that a rewritten kernel needs, until it is ready for them. */
 typedef struct Operands {
@@ -74,8 +74,9 @@ static const Expr *add_first(Context *cx, const Expr *first, const Expr *terms)
 static const Expr *scaled_total(Context *cx, const Epilogue *epilogue, const Expr *bias, Operands *operands)
 {
     const Expr *scale = per_channel(cx, epilogue, "scale", TYPE_F32, offsetof(Scaling, scale), NULL, operands);
-    const Expr *value = FORMULA(cx, "i8(rint(f32(a) * b))", add_first(cx, bias, epilogue->total), scale);
-    if (epilogue->limits.min > INT8_MIN)
+    const char *formula = epilogue->limits.min ? "i8(rint(f32(a) * b))" : "i8(rint(f32(max(a, 0)) * b))";
+    const Expr *value = FORMULA(cx, formula, add_first(cx, bias, epilogue->total), scale);
+    if (epilogue->limits.min && epilogue->limits.min > INT8_MIN)
         value = expr_with(cx, OP_MAX, value, epilogue->limits.min);
     return epilogue->limits.max < INT8_MAX ? expr_with(cx, OP_MIN, value, epilogue->limits.max) : value;
 }
@@ -269,6 +270,7 @@ static const char *try_to_bound(const Rewriting *rewriting, const Epilogue *epil
         cx_format(cx, "repairs where the bounds differ (at worst %" PRId64 " results of %" PRId64 " terms)",
                   buffer_elements(result), epilogue->terms);
     remarks_add(cx, &(*repair)->remarks, (Remark){REMARK_FORM, work, NULL, NULL});
+    remarks_add(cx, &(*repair)->remarks, remark_on_accelerator("it makes the accelerator's results exact"));
     return NULL;
 }
 
