@@ -469,12 +469,16 @@ def test_designs_have_tuning_records_of_their_own(tenon):
             "accumulator need 131072 bytes, but gemmini has 65536",
         ),
         ("vta", matmul(99, 16, 512, steps="offload(c, [99, 1, 32])"), "inp need 50688 bytes, but vta has 32768"),
-        ("c", COPY.format("i32[8, 16]", "accumulator"), "which target c does not have; use --target gemmini"),
-        ("gemmini", COPY.format("i32[8, 16]", "acc"), "use --target vta"),
-        ("c", matmul(8, 8, 8, steps="offload(c, [1, 1, 1])"), "use --target gemmini or --target vta"),
-        ("c", matmul(8, 8, 8, steps="tensorize(i, gemm)"), "use --target vta"),
-        ("c", "kernel k(x: i8[16]) -> (y: i8[16]) { store(y[0], x[0]) }", "use --target vta"),
-        ("c", "kernel k(x: i8[16]) -> (y: i8[16]) { prefetch_i8(x[0], 0) }", "use --target aarch64-neon or"),
+        (
+            "c",
+            COPY.format("i32[8, 16]", "accumulator"),
+            "which target c does not have; that name belongs to the target gemmini",
+        ),
+        ("gemmini", COPY.format("i32[8, 16]", "acc"), "belongs to the target vta"),
+        ("c", matmul(8, 8, 8, steps="offload(c, [1, 1, 1])"), "has no accelerator that multiplies matrices"),
+        ("c", matmul(8, 8, 8, steps="tensorize(i, gemm)"), "belongs to the target vta"),
+        ("c", "kernel k(x: i8[16]) -> (y: i8[16]) { store(y[0], x[0]) }", "belongs to the target vta"),
+        ("c", "kernel k(x: i8[16]) -> (y: i8[16]) { prefetch_i8(x[0], 0) }", "the target aarch64-neon or"),
         ("vta", COPY.format("i32[8, 16]", "acc"), "t is in acc, which the CPU cannot reach"),
         (
             "vta",
@@ -576,7 +580,7 @@ def test_an_absurd_array_is_not_used(tenon):
 
 
 def test_native_requantisation_needs_a_device_that_has_it(tenon):
-    assert "use --target" in tenon("show", DIGITS, "--requantize", "native", status=1).stderr
+    assert "how it can `requantize`" in tenon("show", DIGITS, "--requantize", "native", status=1).stderr
     assert "`exact` or `native`" in tenon("show", DIGITS, "--requantize", "fast", status=2).stderr
 
 

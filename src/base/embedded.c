@@ -24,13 +24,14 @@ static void find_targets(Context *cx, const char *phrase, NameList *options)
         if (text_starts_with(name, "parts/"))
             find_targets(cx, cx_format(cx, "extends \"%s\"", name), options);
         else
-            vec_push(cx, options, cx_format(cx, "--target %s", name));
+            vec_push(cx, options, name);
     }
 }
 
-const char *embedded_suggest_targets(Context *cx, const char *phrase, const char *otherwise)
+const char *embedded_name_owners(Context *cx, const char *phrase, const char *otherwise)
 {
     NameList options = {0};
     find_targets(cx, phrase, &options);
-    return options.count ? cx_format(cx, "; use %s", text_join(cx, options, " or ")) : otherwise;
+    return options.count ? cx_format(cx, "; that name belongs to the target %s", text_join(cx, options, " or "))
+                         : otherwise;
 }

@@ -13,7 +13,7 @@ extern const EmbeddedFile embedded_files[]; /* sorted; ends with a NULL path */
 
 const char *embedded_text(const char *path); /* NULL if absent */
 
-/* "; use --target a or --target b", for the built-in descriptions whose text has this phrase; else `otherwise`. */
-const char *embedded_suggest_targets(Context *cx, const char *phrase, const char *otherwise);
+/* "; that name belongs to the target a or b", if built-in descriptions have this phrase; else `otherwise`. */
+const char *embedded_name_owners(Context *cx, const char *phrase, const char *otherwise);
 
 #endif

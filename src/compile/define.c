@@ -1,9 +1,9 @@
 /* Give each built-in operator its kernel, and drop the layers that need not run: a reshape becomes a view, and a layer
  * that reads only constants is evaluated now. Going in order lets a definition see such results as constants. */
-#include "base/embedded.h"
 #include "compile/passes.h"
 #include "graph/interpret.h"
 #include "ops/operator.h"
+#include "schedule/layers/layers.h"
 
 /* A result that is the caller's output takes over the input's bytes, unless the caller or a constant has those. */
 static bool make_view(const Graph *graph, Tensor *input, Tensor *result)
@@ -36,8 +36,10 @@ bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
     Requantizer rounding =
         options->requantizes_natively && target->device ? target->device->rounding : REQUANTIZE_EXACT;
     if (options->requantizes_natively && rounding == REQUANTIZE_EXACT)
-        return cx_fail(cx, "the target %s has no accelerator that says how it can `requantize`%s", target->name,
-                       embedded_suggest_targets(cx, "\n  requantize ", ""));
+        return cx_fail(cx, "the target %s has no accelerator that says how it can `requantize`", target->name);
+    bool keeps_rescales = false;
+    vec_each (instr, target->instrs)
+        keeps_rescales |= (*instr)->queue && instr_adds_rescaled(cx, *instr);
     LayerList kept = {0};
     vec_each (item, graph->layers) {
         Layer *layer = *item;
@@ -49,7 +51,7 @@ bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
         if (rounding == REQUANTIZE_SHIFT)
             operator_round_natively(cx, layer, rounding);
         TensorList given = layer->inputs;
-        if (layer->op && !operator_define(cx, layer))
+        if (layer->op && !operator_define_with_rescales(cx, layer, keeps_rescales))
             return blame_layer(cx, graph, layer);
         constants_release_unread(cx, graph, given); /* a definition may take one in another form */
         if (!may_drop || !can_fold(graph, layer))

@@ -84,7 +84,8 @@ struct Definition {
     TensorList inputs;
     BufferList params;
     Block *block;
-    const char *prefix; /* for the names of per-channel constants, in a definition with two sets of them */
+    bool keeps_rescales; /* an add is spelt as TFLite has it, and not in a cheaper form */
+    const char *prefix;  /* for the names of per-channel constants, in a definition with two sets of them */
 };
 
 const Buffer *define_input(Definition *definition, const char *name, Tensor *tensor);

@@ -21,6 +21,8 @@ static const Expr *aligned_addend(Definition *definition, const char *name, int 
     if (!input->quantization.count)
         return define_operand(definition, name, position);
     const Expr *value = define_centred(definition, name, position);
+    if (scale_of(input) == unit / 2 && definition->keeps_rescales) /* exactly half, as the value is even and small */
+        return FORMULA(cx, "rescale(a, 2147483647, 1)", expr_with(cx, OP_SHL, value, bits));
     if (scale_of(input) == unit / 2)
         return expr_with(cx, OP_SHL, value, bits - 1);
     return define_scaled(definition, expr_with(cx, OP_SHL, value, bits), scale_of(input) / unit);
@@ -59,7 +61,7 @@ void define_add(Definition *definition)
     bool is_plain = !y->quantization.count, squares = !strcmp(layer->op->name, "squared_difference");
     int bits = squares ? 7 : y->type == TYPE_I16 ? 15 : 20;
     double unit = is_plain ? 1 : 2 * fmax(scale_of(a), scale_of(b)), step = ldexp(unit, -bits);
-    if (!is_plain && !squares && define_linear_add(definition, unit, bits))
+    if (!is_plain && !squares && !definition->keeps_rescales && define_linear_add(definition, unit, bits))
         return;
     const Expr *first = aligned_addend(definition, "a", 0, unit, bits);
     const Expr *second = aligned_addend(definition, "b", 1, unit, bits);

@@ -59,9 +59,15 @@ Tensor *operator_infer(Context *cx, const Layer *layer, const Tensor *declared)
 
 bool operator_define(Context *cx, Layer *layer)
 {
+    return operator_define_with_rescales(cx, layer, false);
+}
+
+bool operator_define_with_rescales(Context *cx, Layer *layer, bool keeps_rescales)
+{
     Tensor *result = layer->outputs.items[0];
     Block body = {.lasts = true};
-    Definition definition = {cx, layer, result, tensor_as_buffer(cx, "y", result), .block = &body};
+    Definition definition = {
+        cx, layer, result, tensor_as_buffer(cx, "y", result), .block = &body, .keeps_rescales = keeps_rescales};
     operator_form(layer).define(&definition);
     while (definition.block != &body)
         define_end(&definition);

@@ -64,6 +64,16 @@ static bool has_block_product(const Planner *planner)
     return false;
 }
 
+static double offload_cycles(const Planner *planner, const Stmt *store)
+{
+    const Proc *proc = planner->schedule->proc;
+    StmtList loops = stmt_enclosing_loops(planner->cx, proc->body, store);
+    Nest nest;
+    return loops.count && has_block_product(planner) && nest_read(planner->cx, proc, vec_last(loops)->loop.var, &nest)
+               ? plan_offload_cycles(planner, &nest)
+               : INFINITY;
+}
+
 static void offer_stage(Planner *planner, InstrList instrs, const Stmt *store)
 {
     Context *cx = planner->cx;
@@ -85,6 +95,9 @@ static void offer_stage(Planner *planner, InstrList instrs, const Stmt *store)
         best = vec_last(offers).cycles < best.cycles ? vec_last(offers) : best;
         rival_cycles = mapping.cost.cpu_work_alone / work_per_cycle(planner, true);
     }
+    double offloaded = best.instr ? offload_cycles(planner, store) : INFINITY;
+    rival = offloaded < rival_cycles ? "`offload`" : rival;
+    rival_cycles = fmin(offloaded, rival_cycles);
     /* The tuner may turn the choice round. */
     if (best.instr && plan_either(planner, best.cycles < rival_cycles) && take_offer(planner, store, best.instr)) {
         rival = best.instr->meaning->name;
@@ -111,7 +124,9 @@ void rule_layers(Planner *planner)
     Context *cx = planner->cx;
     InstrList instrs = {0};
     vec_each (instr, planner->target->instrs)
-        if (plan_takes_layers(planner, *instr))
+        if (plan_takes_layers(planner, *instr) ||
+            (!instr_is_built_in(*instr) && !instr_is_custom(planner->target, *instr) &&
+             instr_has_finisher(cx, *instr, planner->target->instrs)))
             vec_push(cx, &instrs, *instr);
     StmtList tried = {0};
     for (int i = 0; instrs.count && i < stmt_count(planner->schedule->proc->body) && !cx->failed; i++) {

@@ -1,5 +1,6 @@
 #include "report/report.h"
 
+#include "compile/unused.h"
 #include "emit/kernel.h"
 #include "memory/plan.h"
 #include "report/charts.h"
@@ -110,6 +111,9 @@ static void write_head(Report *report)
     if (report->timing.cycle_model)
         text_printf(page, "<p>Cycles are modelled, not measured: %s.</p>\n",
                     html_escape(cx, report->timing.cycle_model));
+    NameList unused = graph_unused_instrs(cx, report->graph, &program->options.lower);
+    vec_each (sentence, unused)
+        text_printf(page, "<p class=\"remark\">%s</p>\n", html_escape(cx, *sentence));
     if (report->timing.unit == COST_MICROSECONDS && program->runner.count && !program->options.runner)
         text_add(page, "<p>These are an emulator's times, which say little about the real machine.</p>\n");
 }

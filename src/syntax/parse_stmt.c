@@ -177,8 +177,8 @@ static const Instr *parse_instr_name(Parser *parser)
         vec_each (other, parser->instrs)
             vec_push(parser->cx, &known, (*other)->meaning->name);
         const char *advice = text_suggest(parser->cx, name.text, known);
-        advice = embedded_suggest_targets(parser->cx, cx_format(parser->cx, "\ncontrol %s(", name.text), advice);
-        advice = embedded_suggest_targets(parser->cx, cx_format(parser->cx, "\ninstr %s(", name.text), advice);
+        advice = embedded_name_owners(parser->cx, cx_format(parser->cx, "\ncontrol %s(", name.text), advice);
+        advice = embedded_name_owners(parser->cx, cx_format(parser->cx, "\ninstr %s(", name.text), advice);
         cx_fail_at(parser->cx, name.location, "unknown instruction `%s`%s", name.text, advice);
     }
     return instr;

@@ -88,10 +88,10 @@ static int require_queue(Context *cx, const Device *device, const char *name, Lo
     for (int i = 0; device && i < device->queues.count; i++)
         vec_push(cx, &known, device->queues.items[i].name);
     if (names_find(known, name) < 0)
-        cx_fail_at(cx, location, "unknown queue `%s`%s", name,
-                   device ? text_suggest(cx, name, known)
-                          : embedded_suggest_targets(cx, cx_format(cx, "queue %s\n", name),
-                                                     "; this target has no accelerator"));
+        cx_fail_at(
+            cx, location, "unknown queue `%s`%s", name,
+            device ? text_suggest(cx, name, known)
+                   : embedded_name_owners(cx, cx_format(cx, "queue %s\n", name), "; this target has no accelerator"));
     return names_find(known, name);
 }
 
@@ -334,6 +334,6 @@ const char *target_lacks_memory(Context *cx, const Target *target, const char *n
             vec_push(cx, &known, device->memories.items[i].name);
     const char *advice = text_suggest(cx, name, known);
     if (!device_memory(device, name))
-        advice = embedded_suggest_targets(cx, cx_format(cx, " memory %s ", name), advice);
+        advice = embedded_name_owners(cx, cx_format(cx, " memory %s ", name), advice);
     return cx_format(cx, "`%s`, which target %s does not have%s", name, target->name, advice);
 }

@@ -54,10 +54,10 @@ void target_settle_custom(Context *cx, Target *target)
     }
     target->queues_are_cpus = holds_only_sums(cx, target);
     vec_each (instr, target->instrs) {
-        if (!instr_is_custom(target, *instr))
+        if (instr_is_built_in(*instr) || (*instr)->is_hint)
             continue;
         /* Without vectors, an instruction's C loads words, whether or not it says that they are aligned. */
-        int64_t bytes = target->vector_bytes ? 0 : WORD_BYTES;
+        int64_t bytes = target->vector_bytes || !instr_is_custom(target, *instr) ? 0 : WORD_BYTES;
         vec_each (operand, (*instr)->meaning->params)
             if (memory_is_cpus((*operand)->memory))
                 bytes = int64_max(bytes, (*operand)->alignment_bytes);

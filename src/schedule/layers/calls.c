@@ -368,6 +368,22 @@ static const Stmt *move(Writer *writer, CallNest *nest, const OperandUse *use, c
     return calls ? calls : stmt_empty();
 }
 
+/* Of whole rows. */
+static Buffer *new_tile(Writer *writer, const Buffer *operand, int64_t length)
+{
+    const Memory *memory = device_memory(writer->plan->way->match->pattern->instr->device, operand->memory);
+    Buffer *tile = new_buffer(writer, operand, "tile", 1,
+                              round_up(length, int64_max(memory->row_bytes / type_bytes(operand->type), 1)));
+    tile->memory = operand->memory;
+    return tile;
+}
+
+/* Calls that set all of the tile; NULL if there are none. */
+static const Stmt *clearing(Writer *writer, const Buffer *tile, const Expr *value)
+{
+    return select_move(writer->mapper, NULL, fill(writer, tile, value));
+}
+
 /* An operand in the device's memory is loaded in the innermost loop that changes it. */
 static const Expr *tensor_argument(Writer *writer, CallNest *nest, const OperandUse *use)
 {
@@ -390,14 +406,17 @@ static const Expr *tensor_argument(Writer *writer, CallNest *nest, const Operand
         const Expr *position = at_point(writer, &start, expr_sub(cx, use->source_position, use->position));
         return expr_load_flat(cx, use->source->buffer, simplify_expr(cx, nest->scope, position));
     }
-    Buffer *tile = new_buffer(writer, operand, "tile", 1, length);
-    tile->memory = operand->memory;
+    Buffer *tile = new_tile(writer, operand, length);
     int depth = way->groups.count;
     while (depth && !stores && !(use->varies >> plan_group_at(writer->plan, depth - 1) & 1))
         depth--;
     vec_push(cx, &nest->starts[depth], stmt_let(cx, tile));
-    if (!stores || expr_reads(way->match->pattern->formula.value, operand))
-        vec_push(cx, &nest->starts[depth], move(writer, nest, use, tile, copy, false));
+    const Expr *old = NULL; /* what the instruction adds its results to */
+    vec_each (other, way->uses)
+        old = stores && other != use && other->access->buffer == operand ? other->value : old;
+    const Stmt *start = old && old->kind == EXPR_CONST ? clearing(writer, tile, old) : NULL;
+    if (!stores || old)
+        vec_push(cx, &nest->starts[depth], start ? start : move(writer, nest, use, tile, copy, false));
     if (stores)
         vec_push(cx, &nest->ends, move(writer, nest, use, tile, copy, true));
     return element_of(cx, tile, expr_index(cx, 0), expr_index(cx, 0));
@@ -428,6 +447,41 @@ static const Expr *argument(Writer *writer, CallNest *nest, const Buffer *operan
                          : at_point(writer, &start, expr_load(cx, operand, NULL));
 }
 
+static const Stmt *call_with(Writer *writer, const Instr *instr, const Buffer *own, const Expr *sums,
+                             const Expr *const **args)
+{
+    Context *cx = writer->mapper->cx;
+    const Chain *chain = writer->plan->way->match->pattern->chain;
+    ExprList given = {0};
+    vec_each (operand, instr->meaning->params)
+        vec_push(cx, &given, *operand == own ? sums : *(*args)++);
+    vec_each (size, instr->meaning->sizes)
+        vec_push(
+            cx, &given,
+            numbers_substitute(cx, &writer->site->sizes, chain ? expr_substitute(cx, *size, &chain->sizes) : *size));
+    return stmt_call(cx, instr, given);
+}
+
+static const Stmt *call_or_chain(Writer *writer, const Expr *const *args)
+{
+    Context *cx = writer->mapper->cx;
+    const Pattern *pattern = writer->plan->way->match->pattern;
+    const Chain *chain = pattern->chain;
+    if (!chain)
+        return call_with(writer, pattern->called, NULL, NULL, &args);
+    Buffer *tile = new_tile(writer, chain->sums, site_span(writer->site, chain->sums));
+    const Expr *sums = element_of(cx, tile, expr_index(cx, 0), expr_index(cx, 0));
+    const Stmt *calls = stmt_let(cx, tile);
+    if (chain->adds) {
+        const Stmt *start = clearing(writer, tile, expr_int(cx, tile->type, 0));
+        writer->has_failed |=
+            !start && !REJECT(writer->mapper, NEAR_IN_SIZES, "no instruction sets the sums in %s to 0", tile->memory);
+        calls = start ? stmt_then(cx, calls, start) : calls;
+    }
+    calls = stmt_then(cx, calls, call_with(writer, chain->first, chain->sums, sums, &args));
+    return stmt_then(cx, calls, call_with(writer, chain->second, chain->read, sums, &args));
+}
+
 static const Stmt *site_calls(Writer *writer)
 {
     Context *cx = writer->mapper->cx;
@@ -444,9 +498,7 @@ static const Stmt *site_calls(Writer *writer)
     ExprList args = {0};
     vec_each (operand, instr->meaning->params)
         vec_push(cx, &args, simplify_expr(cx, nest.scope, argument(writer, &nest, *operand)));
-    vec_each (size, instr->meaning->sizes)
-        vec_push(cx, &args, numbers_substitute(cx, &writer->site->sizes, *size));
-    const Stmt *body = stmt_then(cx, stmt_call(cx, instr, args), stmt_seq(cx, nest.ends));
+    const Stmt *body = stmt_then(cx, call_or_chain(writer, args.items), stmt_seq(cx, nest.ends));
     for (int depth = way->groups.count; depth >= 0; depth--) {
         body = stmt_then(cx, stmt_seq(cx, nest.starts[depth]), body);
         int group = depth ? plan_group_at(writer->plan, depth - 1) : 0;

@@ -104,7 +104,7 @@ static const char *pair_atoms(Equations *equations, const Expr *pattern, const E
     bool swaps = pattern->kind == EXPR_OP && (op_facts[pattern->op].properties & COMMUTES) &&
                  data_rank(pattern->args[0], data) != data_rank(subject->args[0], data);
     const char *difference = NULL;
-    for (int i = 0; i < pattern->count; i++) {
+    for (int i = pattern->count - 1; i >= 0; i--) { /* a shift to the right decides a signed one */
         const Expr *a = pattern->args[i], *b = subject->args[swaps ? 1 - i : i];
         const char *inner =
             equations_pair(equations, arithmetic_form(cx, a, data, true), arithmetic_form(cx, b, data, true), data);

@@ -2,7 +2,6 @@
 #include "schedule/layers/formula.h"
 
 #include "schedule/layers/arithmetic.h"
-#include "schedule/matching/match.h"
 #include "schedule/matching/operand.h"
 
 static const Expr *choice_around(const Expr *expr, const Expr *element)
@@ -41,8 +40,15 @@ static bool read_factor(Context *cx, const Expr *value, Factor *factor)
 /* Moves the conditions around a product into one of its factors. Any other term comes back as it is. */
 static const Expr *as_product(Context *cx, const Expr *term)
 {
+    const Expr *inner = term->kind == EXPR_CAST && type_is_integer(term->type) ? term->args[0] : term;
+    if (inner != term && expr_is_op(inner, OP_SELECT))
+        return as_product(cx, expr_select(cx, inner->args[0], expr_cast(cx, term->type, inner->args[1]),
+                                          expr_cast(cx, term->type, inner->args[2])));
+    if (inner != term && expr_is_op(inner, OP_MUL) && type_is_integer(inner->type) &&
+        range_proves_no_wrap(cx, NULL, inner))
+        return expr_mul(cx, expr_cast(cx, term->type, inner->args[0]), expr_cast(cx, term->type, inner->args[1]));
     if (!expr_is_op(term, OP_SELECT))
-        return match_plain_product(cx, term);
+        return term;
     const Expr *condition = term->args[0], *zero = expr_int(cx, term->type, 0);
     const Expr *sides[] = {as_product(cx, term->args[1]), as_product(cx, term->args[2])};
     int full = expr_is_op(sides[0], OP_MUL) ? 0 : 1;

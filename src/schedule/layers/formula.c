@@ -317,12 +317,26 @@ static void check_iterations_apart(Reader *reader, Definitions made, const Defin
     }
 }
 
+/* Of `max(0, e)` or `min(n, e)`, the side that does not vary. The other becomes a guard. */
+static const Expr *steady_bound(Reader *reader, const Expr *bound, Op op, const Expr *var, const Stmt **body)
+{
+    Context *cx = reader->cx;
+    for (int i = 0; expr_is_op(bound, op) && i < 2; i++)
+        if (expr_contains_any(bound->args[i], reader->open) && !expr_contains_any(bound->args[!i], reader->open)) {
+            *body = stmt_guard(cx, expr_binary(cx, op == OP_MAX ? OP_GE : OP_LT, var, bound->args[i]), *body);
+            return bound->args[!i];
+        }
+    return bound;
+}
+
 static void run_loop(Reader *reader, const Stmt *stmt)
 {
     Context *cx = reader->cx;
-    const Expr *var = stmt->loop.var, *begin = stmt->loop.begin;
-    const Expr *extent = simplify_expr(cx, NULL, resolve(cx, expr_sub(cx, stmt->loop.end, begin), reader));
-    const Stmt *body = stmt_replace_expr(cx, stmt->loop.body, var, expr_add(cx, var, begin));
+    const Stmt *body = stmt->loop.body;
+    const Expr *var = stmt->loop.var, *begin = steady_bound(reader, stmt->loop.begin, OP_MAX, var, &body);
+    const Expr *end = steady_bound(reader, stmt->loop.end, OP_MIN, var, &body);
+    const Expr *extent = simplify_expr(cx, NULL, resolve(cx, expr_sub(cx, end, begin), reader));
+    body = stmt_replace_expr(cx, body, var, expr_add(cx, var, begin));
     if (expr_contains_any(extent, reader->open) || expr_reads_tensor(extent) || expr_find(begin, EXPR_LOAD))
         reader->why_not = cx_format(cx, "the bounds of the loop %s vary; use a condition instead", var->name);
     map_put(cx, &reader->extents, var, extent);
@@ -365,9 +379,11 @@ static void run(Reader *reader, const Stmt *stmt)
     }
 }
 
-/* Drops the start of a reduction that is its identity. */
+/* Gives an element one spelling, and drops the start of a reduction that is its identity. */
 static const Expr *tidy(Context *cx, const Expr *expr, void *unused)
 {
+    if (expr->kind == EXPR_LOAD)
+        return simplify_expr(cx, NULL, expr);
     for (int i = 0; expr->kind == EXPR_OP && expr->count == 2 && i < 2; i++)
         if (expr->args[i]->kind == EXPR_REDUCE && expr->args[i]->op == expr->op &&
             expr->args[!i] == expr_const(cx, expr->type, op_identity(expr->op, expr->type)))
@@ -405,6 +421,7 @@ const char *formula_read(Context *cx, const Scope *scope, const Stmt *body, cons
 Formula formula_with_value(Context *cx, Formula formula, const Expr *value)
 {
     formula.value = expr_rewrite(cx, value, tidy, NULL);
+    formula.target = simplify_expr(cx, NULL, formula.target);
     formula.reduce = expr_find(formula.value, EXPR_REDUCE);
     formula.axes = (FormulaAxes){0};
     ExprList vars = expr_variables(cx, formula.target);

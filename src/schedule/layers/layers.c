@@ -137,7 +137,7 @@ static const char *read_subject(Context *cx, const Schedule *schedule, Stages st
     Formula *formula = &subject->formula;
     const char *why_not = formula_read(cx, NULL, stmt_seq(cx, parts), stages.result, formula);
     if (why_not)
-        return cx_format(cx, "the layer is no single formula: %s", why_not);
+        return cx_format(cx, "the layer is no single formula\n%s", why_not);
     FormulaAxes given = formula->axes;
     Substitution once = {0};
     const Stmt *visits = stmt_store(cx, formula->target, formula->target);
@@ -235,7 +235,9 @@ static void try_way(Mapper *mapper, const Way *way, Best *best)
             *best = (Best){statements, plan.cost, layer_cycles(plan.cost, 1)};
             return;
         }
-        cx_take_refusal(cx);
+        const char *reason = cx->error_reason;
+        if (cx_take_refusal(cx))
+            (void)REJECT(mapper, NEAR_IN_SIZES, "%s", reason);
     }
 }
 
@@ -292,7 +294,12 @@ LayerMapping layer_map(const Schedule *schedule, const Stmt *place, const Instr 
     Subject subject;
     Stages stages;
     PatternList patterns = {0};
-    const char *why_not = patterns_read(cx, instr, &patterns);
+    const char *why_not = patterns_read(cx, instr, NULL, &patterns);
+    vec_each (second, schedule->instrs) {
+        const Chain *chain = why_not ? NULL : chain_of(cx, instr, *second);
+        if (chain)
+            patterns_read(cx, instr, chain, &patterns);
+    }
     why_not = why_not ? why_not : find_subject(cx, schedule, place, &stages, &subject);
     Mapper mapper = {cx, schedule, &subject, .difference = why_not};
     Best best = {.cycles = INFINITY};

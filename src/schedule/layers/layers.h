@@ -6,7 +6,15 @@
 #include "schedule/schedule.h"
 
 /* How far a layer came with an instruction. The further, the nearer the two are. */
-typedef enum Nearness { NEAR_NOT, NEAR_IN_KIND, NEAR_IN_TERMS, NEAR_IN_VALUES, NEAR_IN_SIZES, NEAR_IN_ALL } Nearness;
+typedef enum Nearness {
+    NEAR_NOT,
+    NEAR_IN_KIND,
+    NEAR_IN_TYPES,
+    NEAR_IN_TERMS,
+    NEAR_IN_VALUES,
+    NEAR_IN_SIZES,
+    NEAR_IN_ALL
+} Nearness;
 
 /* The CPU's work is counted in scalar operations. */
 typedef struct LayerCost {
@@ -25,6 +33,11 @@ typedef struct LayerMapping {
 
 /* False for what other steps use: copies, and instructions that only add to sums or work in place. */
 bool instr_is_layer(Context *cx, const Instr *instr, bool may_be_elementwise);
+
+bool instr_adds_rescaled(Context *cx, const Instr *instr); /* two tensors, each with a scale of its own */
+
+/* True if it leaves sums in the device's memory that one of the others can finish from there. */
+bool instr_has_finisher(Context *cx, const Instr *instr, InstrList others);
 
 /* `place` is a statement of the layer. If it is a loop, those around it stay outside the calls. The way that is
  * estimated to be fastest is proved call by call. It does not fail the context. */

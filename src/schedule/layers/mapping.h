@@ -23,9 +23,20 @@ typedef struct Window {
     const Expr *stride, *dilation, *offset;
 } Window;
 
+/* An instruction that leaves its sums in the device's memory, and one that finishes them from there. */
+typedef struct Chain {
+    const Instr *first, *second;
+    const Buffer *sums, *read; /* the operands of the two that are one buffer */
+    Substitution sizes;        /* the second's that the first's decide */
+    bool adds;                 /* the first adds to the sums, so they start from 0 */
+    const Instr *both;         /* it has the other operands and sizes of the two, in order */
+} Chain;
+
 /* An instruction, with each of its flags one way. */
 typedef struct Pattern {
-    const Instr *instr;
+    const Instr *instr; /* as it is read */
+    const Instr *called;
+    const Chain *chain; /* NULL, or what is called */
     const char *name;
     Formula formula;
     int factor_count;
@@ -62,8 +73,14 @@ typedef struct Mapper {
      mapper_note(mapper, how_near, cx_format((mapper)->cx, __VA_ARGS__)))
 bool mapper_note(Mapper *mapper, Nearness nearness, const char *difference);
 
+/* chains.c */
+const Instr *instr_unfolded(Context *cx, const Instr *instr); /* with dimensions for its flat subscripts */
+const Chain *chain_of(Context *cx, const Instr *first, const Instr *second); /* NULL if they make none */
+
 /* pattern.c */
-const char *patterns_read(Context *cx, const Instr *instr, PatternList *patterns); /* NULL, or why it is no layer */
+const Buffer *instr_result(Context *cx, const Instr *instr); /* the one operand that it writes, or NULL */
+const char *patterns_read(Context *cx, const Instr *instr, const Chain *chain,
+                          PatternList *patterns);                 /* NULL, or why it is no layer */
 bool load_spans_result(const Formula *formula, const Expr *load); /* it is another element for each result */
 const Expr *load_inside(Context *cx, const Expr *load);           /* that it is within its buffer */
 
@@ -114,7 +131,8 @@ typedef struct Group {
     IntList digits; /* outermost first */
     int main_digit; /* that takes up what the others leave; -1 without digits */
     bool reduces, may_cut, may_pad;
-    int slide; /* of which it is the position or the taps; else -1 */
+    bool is_single; /* an operand has one value for a tile, so each has one valid element */
+    int slide;      /* of which it is the position or the taps; else -1 */
 } Group;
 
 /* What one of the pattern's windows runs over. */

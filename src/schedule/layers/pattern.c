@@ -65,6 +65,15 @@ static const Expr *subscript_at(Context *cx, const Pattern *pattern, const Windo
     return window->tap < 0 ? subscript : expr_replace(cx, subscript, axes[window->tap].var, expr_index(cx, tap));
 }
 
+static bool divides(const Expr *expr, const Expr *var)
+{
+    bool found = (expr_is_op(expr, OP_DIV) || expr_is_op(expr, OP_MOD)) && expr_contains(expr->args[0], var);
+    for (int i = 0; i < expr->count; i++)
+        found = found || divides(expr->args[i], var);
+    return found;
+}
+
+/* Rows of a product's terms that lie end to end are a flat layout, and no window. */
 static void add_window(Context *cx, Pattern *pattern, int dimension)
 {
     const Expr *subscript = pattern->factors[DATA].element->args[dimension];
@@ -78,13 +87,15 @@ static void add_window(Context *cx, Pattern *pattern, int dimension)
         *role = i;
     }
     if (window.position < 0 || subscript->kind == EXPR_VAR || pattern->windows.count == MAX_WINDOWS ||
-        expr_divisor_of(subscript, pattern->formula.axes.items[window.position].var))
+        divides(subscript, pattern->formula.axes.items[window.position].var))
         return;
     const Expr *start = subscript_at(cx, pattern, &window, 0, 0);
     window.offset = simplify_expr(cx, NULL, start);
     window.stride = simplify_expr(cx, NULL, expr_sub(cx, subscript_at(cx, pattern, &window, 1, 0), start));
     window.dilation = simplify_expr(cx, NULL, expr_sub(cx, subscript_at(cx, pattern, &window, 0, 1), start));
-    if (!expr_is_int(window.stride, 0) && (window.tap >= 0 || pattern->factor_count))
+    bool is_flat = pattern->factor_count == 2 && window.tap >= 0 &&
+                   window.stride == pattern->formula.axes.items[window.tap].extent && !pattern->factors[DATA].padding;
+    if (!expr_is_int(window.stride, 0) && !is_flat)
         vec_push(cx, &pattern->windows, window);
 }
 
@@ -111,18 +122,60 @@ static Pattern with_axes(Context *cx, Pattern pattern)
     return pattern;
 }
 
+/* The first `var / size` in a factor's subscripts, unless `var % size` is there too, as in a blocked layout. */
+static const Expr *find_grouping(Context *cx, const Expr *element, const Expr *expr, const Expr *var)
+{
+    if (expr_is_op(expr, OP_DIV) && expr->args[0] == var &&
+        !expr_contains(element, expr_binary(cx, OP_MOD, var, expr->args[1])))
+        return expr;
+    const Expr *found = NULL;
+    for (int i = 0; i < expr->count && !found; i++)
+        found = find_grouping(cx, element, expr->args[i], var);
+    return found;
+}
+
+/* Channels that share their data in groups become two axes: the groups, and the channels of one. */
+static void split_groups(Context *cx, Pattern *pattern)
+{
+    Formula formula = pattern->formula;
+    vec_each (axis, formula.axes) {
+        const Expr *quotient = NULL;
+        for (int i = 0; i < pattern->factor_count && !quotient && !axis->reduces && pattern->factor_count == 2; i++)
+            quotient = find_grouping(cx, pattern->factors[i].element, pattern->factors[i].element, axis->var);
+        if (!quotient)
+            continue;
+        const Expr *size = quotient->args[1], *group = expr_var(cx, "group"), *member = expr_var(cx, axis->var->name);
+        const Expr *count = expr_is_op(size, OP_DIV) && size->args[0] == axis->extent
+                                ? size->args[1]
+                                : expr_binary(cx, OP_DIV, axis->extent, size);
+        Substitution split = {0};
+        substitution_add(cx, &split, quotient, group);
+        substitution_add(cx, &split, axis->var, expr_add(cx, expr_mul(cx, group, size), member));
+        formula.loops.capacity = formula.loops.count;
+        pattern->conditions.capacity = pattern->conditions.count;
+        vec_push(cx, &formula.loops, (FormulaAxis){group, count, false});
+        vec_push(cx, &formula.loops, (FormulaAxis){member, size, false});
+        vec_push(cx, &pattern->conditions, expr_binary(cx, OP_EQ, axis->extent, expr_mul(cx, count, size)));
+        formula.target = expr_substitute(cx, formula.target, &split);
+        pattern->formula = formula_with_value(cx, formula, expr_substitute(cx, formula.value, &split));
+        pattern->factor_count = formula_factors(cx, &pattern->formula, pattern->factors);
+        return;
+    }
+}
+
 /* Either factor may be the data, unless only one slides or is padded. */
 static const char *add_pattern(Context *cx, Pattern pattern, PatternList *patterns)
 {
     const Formula *formula = &pattern.formula;
-    if (formula->axes.count > MAX_LAYER_AXES)
-        return cx_format(cx, "it has more than %d loops", MAX_LAYER_AXES);
     if (formula->reduce &&
         (expr_find(formula->reduce->args[0], EXPR_REDUCE) ||
          expr_find(expr_replace(cx, formula->value, formula->reduce, formula->reduce->args[0]), EXPR_REDUCE)))
         return "it has more than one reduction";
     if (formula->reduce && !(pattern.factor_count = formula_factors(cx, formula, pattern.factors)))
         return "its terms are neither elements nor products of two";
+    split_groups(cx, &pattern);
+    if (formula->axes.count > MAX_LAYER_AXES)
+        return cx_format(cx, "it has more than %d loops", MAX_LAYER_AXES);
     vec_each (size, pattern.instr->meaning->sizes)
         vec_push(cx, &pattern.geometry, *size);
     add_geometry(cx, formula->value, false, &pattern.geometry);
@@ -162,25 +215,32 @@ static const char *add_settings(Context *cx, Pattern pattern, int flags, Pattern
     return patterns->count ? NULL : why_not;
 }
 
-const char *patterns_read(Context *cx, const Instr *instr, PatternList *patterns)
+const Buffer *instr_result(Context *cx, const Instr *instr)
 {
-    const Proc *meaning = instr->meaning;
     BufferList written = {0};
-    vec_each (operand, meaning->params)
-        if (stmt_writes(meaning->body, *operand))
+    vec_each (operand, instr->meaning->params)
+        if (stmt_writes(instr->meaning->body, *operand))
             vec_push(cx, &written, *operand);
-    if (instr->is_opaque || written.count != 1)
+    return written.count == 1 ? written.items[0] : NULL;
+}
+
+const char *patterns_read(Context *cx, const Instr *instr, const Chain *chain, PatternList *patterns)
+{
+    if (instr->is_opaque || !instr_result(cx, instr))
         return instr->is_opaque ? "it is opaque" : "it does not write exactly one operand";
-    Pattern pattern = {instr, .name = meaning->name};
-    expr_conjuncts(cx, instr->precondition, &pattern.conditions);
-    const char *why_not = formula_read(cx, instr_scope(cx, instr), meaning->body, written.items[0], &pattern.formula);
+    Pattern pattern = {instr_unfolded(cx, chain ? chain->both : instr), instr, .chain = chain};
+    const Proc *meaning = pattern.instr->meaning;
+    pattern.name = meaning->name;
+    expr_conjuncts(cx, pattern.instr->precondition, &pattern.conditions);
+    const char *why_not = formula_read(cx, instr_scope(cx, pattern.instr), meaning->body,
+                                       instr_result(cx, pattern.instr), &pattern.formula);
     return why_not ? why_not : add_settings(cx, pattern, 0, patterns);
 }
 
 bool instr_is_layer(Context *cx, const Instr *instr, bool may_be_elementwise)
 {
     PatternList patterns = {0};
-    if (instr->is_hint || instr->is_control || instr->micro_op || patterns_read(cx, instr, &patterns))
+    if (instr->is_hint || instr->is_control || instr->micro_op || patterns_read(cx, instr, NULL, &patterns))
         return false;
     vec_each (pattern, patterns) {
         const Expr *value = pattern->formula.value, *target = pattern->formula.target;
@@ -194,4 +254,31 @@ bool instr_is_layer(Context *cx, const Instr *instr, bool may_be_elementwise)
             return true;
     }
     return false;
+}
+
+static bool rescales(const Expr *expr)
+{
+    bool found = expr_is_op(expr, OP_RESCALE) || expr_is_op(expr, OP_RESCALE_UP) || expr_is_op(expr, OP_QMUL);
+    for (int i = 0; i < expr->count; i++)
+        found = found || rescales(expr->args[i]);
+    return found;
+}
+
+static bool adds_rescaled(const Expr *expr)
+{
+    bool found = expr_is_op(expr, OP_ADD) && rescales(expr->args[0]) && rescales(expr->args[1]);
+    for (int i = 0; i < expr->count; i++)
+        found = found || adds_rescaled(expr->args[i]);
+    return found;
+}
+
+bool instr_adds_rescaled(Context *cx, const Instr *instr)
+{
+    PatternList patterns = {0};
+    bool found = false;
+    if (instr_is_layer(cx, instr, true))
+        patterns_read(cx, instr, NULL, &patterns);
+    vec_each (pattern, patterns)
+        found |= adds_rescaled(pattern->formula.value);
+    return found;
 }

@@ -81,23 +81,6 @@ static const Expr *equal(Context *cx, const Expr *a, const Expr *b)
     return expr_with(cx, OP_EQ, expr_sub(cx, a, b), 0);
 }
 
-/* A subscript that a `let` holds is data to the solver. */
-static const Stmt *inline_indices(Context *cx, const Stmt *stmt, void *unused)
-{
-    (void)unused;
-    for (int i = 0; stmt->kind == STMT_SEQ && i + 1 < stmt->seq.count; i++) {
-        const Stmt *let = stmt_at(stmt, i), *store = stmt_at(stmt, i + 1);
-        if (let->kind != STMT_LET || let->buffer->rank || store->kind != STMT_STORE || store->store.updates ||
-            (let->buffer->type != TYPE_INDEX && let->buffer->type != TYPE_BOOL) ||
-            store->store.target->buffer != let->buffer)
-            continue;
-        const Stmt *rest = stmt_replace(cx, stmt_replace(cx, stmt, store, stmt_empty()), let, stmt_empty());
-        if (!stmt_writes(rest, let->buffer))
-            return inline_indices(cx, stmt_replace_expr(cx, rest, store->store.target, store->store.value), NULL);
-    }
-    return stmt;
-}
-
 static bool stays_inside(const Prover *prover)
 {
     Mapper *mapper = prover->mapper;
@@ -109,7 +92,7 @@ static bool stays_inside(const Prover *prover)
         substitution_add(cx, &values, sizes->names[i],
                          expr_const(cx, sizes->names[i]->type, (Scalar){sizes->values[i]}));
     const Proc *meaning = proc_bind_sizes(cx, pattern->instr->meaning, &values);
-    const Stmt *body = simplify_stmt(cx, NULL, stmt_rewrite(cx, meaning->body, inline_indices, NULL));
+    const Stmt *body = simplify_stmt(cx, NULL, meaning->body);
     if (cx->failed || check_bounds(cx, proc_with_body(cx, meaning, body)))
         return !cx->failed;
     const char *reason = cx->error_reason;

@@ -119,7 +119,7 @@ static bool find_spans(Mapper *mapper, const Way *way, const Group *group, const
 {
     int digit = group->main_digit;
     int64_t others = other_digits(group, lengths, digit), length = digit < 0 ? 1 : lengths->of[digit];
-    int64_t step = others * length, tiles = ceil_div(group->total, step);
+    int64_t step = group->is_single ? 1 : others * length, tiles = ceil_div(group->total, step);
     const Slide *slide = group->slide >= 0 && !group->reduces ? &way->slides[group->slide] : NULL;
     spans->count = 0;
     for (int64_t tile = 0; tile < tiles;) {
@@ -134,7 +134,7 @@ static bool find_spans(Mapper *mapper, const Way *way, const Group *group, const
                 last = int64_min(last, floor_div(slide->extent - span.rows - slide->begin, step * slide->stride));
             span.count = last + 1 - tile;
         }
-        if (!group->may_pad && span.main_length * others != span.valid)
+        if ((!group->may_pad && span.main_length * others != span.valid) || (!group->may_cut && tiles > 1))
             return reject_length(mapper, way, group, lengths);
         if (spans->count == MOST_SPANS || !span.main_length || (slide && span.rows < 1))
             return false;
@@ -157,6 +157,9 @@ static bool fits_memories(Mapper *mapper, const Way *way, const Site *site)
             if (buffer_in(*operand, memory->name))
                 bytes += round_up(site_span(site, *operand) * type_bytes((*operand)->type), int64_max(unit, 8));
         }
+        if (pattern->chain && buffer_in(pattern->chain->sums, memory->name))
+            bytes += round_up(site_span(site, pattern->chain->sums) * type_bytes(pattern->chain->sums->type),
+                              int64_max(memory->alignment_bytes, memory->row_bytes));
         if (bytes > memory->bytes)
             return REJECT(mapper, NEAR_IN_SIZES, "even the smallest call needs %lld bytes of %s, which has %lld",
                           (long long)bytes, memory->name, (long long)memory->bytes);
@@ -289,7 +292,7 @@ static void add_length(const Way *way, int axis, int64_t wanted, int64_t *length
 /* Even shares of the group, whole rows of its axes, divisors and powers of two. */
 static int list_lengths(const Way *way, const Group *group, const Lengths *now, int axis, int64_t *lengths)
 {
-    int64_t needed = ceil_div(group->total, other_digits(group, now, axis));
+    int64_t needed = group->is_single ? 1 : ceil_div(group->total, other_digits(group, now, axis));
     int count = 0;
     for (int64_t parts = 1; parts <= needed; parts += parts < 4 ? 1 : parts / 2)
         add_length(way, axis, ceil_div(needed, parts), lengths, &count);
@@ -334,10 +337,10 @@ static Lengths start_lengths(const Way *way, int64_t most)
         lengths.of[i] = int64_max(axis_least_length(way, i, 1), 1);
     vec_each (group, way->groups) {
         int digit = group->main_digit;
-        int64_t wanted = digit < 0
-                             ? 0
-                             : int64_min(ceil_div(int64_min(group->total, most), other_digits(group, &lengths, digit)),
-                                         way->longest[digit]);
+        int64_t wanted = digit < 0 ? 0
+                                   : int64_min(ceil_div(group->is_single ? 1 : int64_min(group->total, most),
+                                                        other_digits(group, &lengths, digit)),
+                                               way->longest[digit]);
         while (wanted > 1 && !axis_least_length(way, digit, wanted))
             wanted /= 2;
         if (wanted > 1)
@@ -389,7 +392,8 @@ bool plan_find(Mapper *mapper, const Way *way, double cycles_to_beat, bool copie
         const Buffer *operand = use->access->buffer;
         bool is_moved = buffer_is_on_device(pattern->instr->device, operand);
         search.is_moved |= is_moved;
-        if (is_moved && !mover_of(mapper, operand, use->role == RESULTS))
+        if (is_moved && (use->role == RESULTS || operand != pattern->formula.target->buffer) &&
+            !mover_of(mapper, operand, use->role == RESULTS))
             return REJECT(mapper, NEAR_IN_SIZES, "%s of %s is in %s, and no instruction copies %s %s main memory",
                           operand->name, pattern->name, operand->memory, type_name(operand->type),
                           use->role == RESULTS ? "from there to" : "there from");

@@ -82,14 +82,14 @@ static bool bind_factors(Mapper *mapper, Match *match)
     for (Role role = DATA; (int)role < pattern->factor_count; role++)
         if (!arithmetic_equal(cx, factor_at(cx, match, role, match_element(cx, match, role, given[role].element)),
                               given[role].value, role == DATA ? match->difference : 0))
-            return REJECT(mapper, NEAR_IN_TERMS, "a factor differs: the layer has %s, where %s has %s",
+            return REJECT(mapper, NEAR_IN_TYPES, "a factor differs: the layer has %s, where %s has %s",
                           print_expr(cx, given[role].value), pattern->name, print_expr(cx, own[role].value));
     const Expr *padding = given[DATA].padding;
     match->padding = padding ? element_for(cx, match, DATA, padding, match->difference) : NULL;
     if (padding && (!match->padding ||
                     (match->pads && !arithmetic_equal(cx, expr_substitute(cx, own[DATA].padding, &match->values),
                                                       padding, match->difference))))
-        return REJECT(mapper, NEAR_IN_TERMS, "the layer pads with %s, which %s cannot", print_expr(cx, padding),
+        return REJECT(mapper, NEAR_IN_TYPES, "the layer pads with %s, which %s cannot", print_expr(cx, padding),
                       pattern->name);
     if (pattern->factor_count == 2)
         match->zero_weight = element_for(cx, match, WEIGHTS, expr_int(cx, given[WEIGHTS].value->type, 0), 0);
@@ -281,6 +281,29 @@ static void add_parts(Mapper *mapper, const Match *whole, const Expr *part, int 
             add_parts(mapper, whole, part->args[i], tries, matches);
 }
 
+/* `i8(min(max(v, 0), 6))` as the same clamp of `i8(min(max(v, -128), 127))`, for an instruction that only saturates. */
+static const Expr *saturate_first(Context *cx, const Expr *expr, void *state)
+{
+    const Match *match = state;
+    Type type = expr->type;
+    if (expr->kind != EXPR_CAST || !type_is_integer(type) || type_bytes(type) > 2 || expr->args[0]->type != TYPE_I32 ||
+        !expr_contains(expr, match->total))
+        return expr;
+    const Expr *value = expr->args[0], *clamped = value, *open = NULL;
+    if ((expr_is_op(value, OP_ADD) || expr_is_op(value, OP_SUB)) && value->args[1]->kind == EXPR_CONST)
+        clamped = value->args[0];
+    for (open = clamped; (expr_is_op(open, OP_MIN) || expr_is_op(open, OP_MAX)) && open->args[1]->kind == EXPR_CONST;)
+        open = open->args[0];
+    Range range = range_of(cx, NULL, value);
+    if (!range_fits(range, type) || (range.min == type_min(type) && range.max == type_max(type)))
+        return expr;
+    open = expr_replace(cx, value, clamped, open);
+    const Expr *saturated = expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, open, type_min(type)), type_max(type));
+    const Expr *other =
+        expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, expr_cast(cx, type, saturated), range.min), range.max);
+    return arithmetic_equal_over(cx, other, expr, 0, (ExprList){(const Expr *[]){match->total}, 1, 0}) ? other : expr;
+}
+
 MatchList matches_find(Mapper *mapper, const Pattern *pattern, bool pads)
 {
     MatchList matches = {0};
@@ -288,6 +311,14 @@ MatchList matches_find(Mapper *mapper, const Pattern *pattern, bool pads)
     int tries = 0;
     if (!pattern->factor_count || (match_factors(mapper, &whole) && name_total(mapper, &whole)))
         add_parts(mapper, &whole, whole.epilogue, &tries, &matches);
+    const Expr *in_steps = whole.total && whole.epilogue && !matches.count
+                               ? expr_rewrite(mapper->cx, whole.epilogue, saturate_first, &whole)
+                               : NULL;
+    if (in_steps && in_steps != whole.epilogue) {
+        tries = 0;
+        whole.epilogue = in_steps;
+        add_parts(mapper, &whole, in_steps, &tries, &matches);
+    }
     if (!matches.count)
         (void)REJECT(mapper, NEAR_IN_KIND, "the layer has no value that fits %s, the type of the results of %s",
                      type_name(pattern->formula.target->type), pattern->name);

@@ -298,17 +298,19 @@ static void add_use(Pairing *pairing, Role role, const Expr *access, const Expr 
         use.source_position = simplify_expr(cx, scope_of_view(cx, pairing->view), expr_flat_position(cx, value));
     }
     for (int i = 0; i < way->groups.count; i++) {
-        const Group *group = &way->groups.items[i];
+        Group *group = &way->groups.items[i];
         bool varies = role == RESULTS && group->reduces && group->may_cut;
         vec_each (axis, group->axes)
             varies |= expr_contains(value, axis->var);
         use.varies |= (uint32_t)varies << i;
-        vec_each (digit, group->digits) {
-            if (expr_contains(access, axes[*digit].var))
-                use.has |= 1U << i;
-            else if (varies && !(role == RESULTS && group->reduces))
+        vec_each (digit, group->digits)
+            use.has |= (uint32_t)expr_contains(access, axes[*digit].var) << i;
+        if (!varies || (role == RESULTS && group->reduces))
+            continue;
+        group->is_single |= !(use.has >> i & 1);
+        vec_each (digit, group->digits)
+            if (use.has >> i & 1 && !expr_contains(access, axes[*digit].var))
                 way->longest[*digit] = 1;
-        }
     }
     vec_push(cx, &way->uses, use);
 }

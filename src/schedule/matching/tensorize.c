@@ -338,10 +338,9 @@ static const Instr *find_instr(Step *step, const char *name)
     NameList names = {0};
     vec_each (known, step->schedule->instrs)
         vec_push(step->cx, &names, (*known)->meaning->name);
-    step_refuse(
-        step, "there is no instruction %s%s", name,
-        embedded_suggest_targets(step->cx, cx_format(step->cx, "\ninstr %s(", name),
-                                 names.count ? text_suggest(step->cx, name, names) : "; declare it with `instr`"));
+    step_refuse(step, "there is no instruction %s%s", name,
+                embedded_name_owners(step->cx, cx_format(step->cx, "\ninstr %s(", name),
+                                     names.count ? text_suggest(step->cx, name, names) : "; declare it with `instr`"));
     return NULL;
 }
 

@@ -1,7 +1,6 @@
 /* Sees a nest as a product of matrices, and finds out by trial what the accelerator's instructions can do of it. */
 #include "schedule/offload/offload.h"
 
-#include "base/embedded.h"
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
@@ -158,8 +157,7 @@ static OffloadList list_ways(Offload *offload, const Product *product)
     if (!ways.count && reason)
         cx_fail(cx, "%s", reason);
     else if (!ways.count)
-        cx_fail(cx, "the target has no accelerator that multiplies matrices%s",
-                embedded_suggest_targets(cx, "\ncontrol " CONTROL_FENCE "(", ""));
+        cx_fail(cx, "the target has no accelerator that multiplies matrices");
     return ways;
 }
 
