@@ -25,6 +25,7 @@ DESIGNS = {
     "gemmini-small": {"DIM": 4, "BANK_NUM": 2, "BANK_ROWS": 64, "ACC_ROWS": 16},
     "gemmini-wide": {"DIM": 32, "BANK_ROWS": 512, "ACC_ROWS": 256, "MAX_BYTES": 128},
 }
+DRIVERS = ("pynq", "replay")  # that stand in the simulator's place
 EVERY_DEVICE = ["vta", "gemmini", WREN, MOCKED_WREN, *DESIGNS]
 
 
@@ -166,7 +167,8 @@ def test_kinds_of_product(tenon, target):
     ]
     file = all_in_one(tenon, [(*body, None) for body in bodies])
     target = target_of(tenon, target)
-    assert tenon("show", file, "--target", target).stdout.count("# used: the accelerator\n") == len(bodies)
+    shown = tenon("show", file, "--target", target).stdout
+    assert len(re.findall("^# used: .*the accelerator$", shown, re.MULTILINE)) == len(bodies)
     tenon("verify", file, "--target", target, env=FAST)
 
 
@@ -305,7 +307,7 @@ def test_every_token_and_fence_is_needed(tenon, target, flags, pattern):
             return countdown < 0 ? 0 : 7;
         }"""
     tenon.write("main.c", f"static int countdown;\n{source}{main}")
-    runtime = [path for path in tenon.folder.glob("runtime/*/*/*.c") if path.parent.name != "pynq"]
+    runtime = [path for path in tenon.folder.glob("runtime/*/*/*.c") if path.parent.name not in DRIVERS]
     tenon.tool("cc", "-Iruntime", *flags, "main.c", *runtime, "-lm", "-o", "program")
     for skipped in range(1000):
         result = subprocess.run([tenon.folder / "program", str(skipped)], capture_output=True, text=True)
@@ -383,7 +385,10 @@ PRODUCT_MAIN = """
 
 def runtime_in(tenon, folder):
     includes = [f"-I{folder}/runtime/{part}" for part in ("", "vta/include", "gemmini")]
-    return [*includes, *(path for path in tenon.folder.glob(f"{folder}/runtime/*/*/*.c") if path.parent.name != "pynq")]
+    return [
+        *includes,
+        *(path for path in tenon.folder.glob(f"{folder}/runtime/*/*/*.c") if path.parent.name not in DRIVERS),
+    ]
 
 
 @pytest.mark.parametrize("name", ["vta-batch", "gemmini-small"])

@@ -48,8 +48,6 @@ bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
         if (may_drop && layer->op && layer->op->properties & OPERATOR_IS_VIEW &&
             make_view(graph, layer->inputs.items[0], layer->outputs.items[0]))
             continue;
-        if (rounding == REQUANTIZE_SHIFT)
-            operator_round_natively(cx, layer, rounding);
         TensorList given = layer->inputs;
         if (layer->op && !operator_define_with_rescales(cx, layer, keeps_rescales))
             return blame_layer(cx, graph, layer);

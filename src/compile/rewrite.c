@@ -7,6 +7,7 @@
 #include "ops/operator.h"
 #include "plan/rules.h"
 #include "rewrite/kernel.h"
+#include "schedule/lines/lines.h"
 
 #include <string.h>
 
@@ -191,6 +192,51 @@ bool round_on_device(Context *cx, Graph *graph, const CompileOptions *options)
     }
     graph->layers = layers;
     return true;
+}
+
+static bool meets_addition(Context *cx, const Graph *graph, const Layer *layer)
+{
+    vec_each (other, graph->layers)
+        if ((*other == layer || tensors_find((*other)->inputs, layer->outputs.items[0]) >= 0) &&
+            layer_adds_bytes(cx, *other))
+            return true;
+    return false;
+}
+
+/* A rewritten layer takes in no others, which would bring it back to the CPU. */
+static bool shift_on_device(Context *cx, Graph *graph, const CompileOptions *options, bool is_fused)
+{
+    const Target *target = options->lower.target;
+    if (!target->device || target->device->rounding != REQUANTIZE_SHIFT)
+        return true;
+    bool adds_too = lines_product(cx, target->instrs);
+    vec_each (item, graph->layers) {
+        Layer *layer = *item, before = *layer;
+        bool is_free = layer->has_schedule
+                           ? schedule_asks_for_rewrites(layer->schedule)
+                           : !options->tuned_scripts.count ||
+                                 !map_get_name(&options->tuned_scripts, compile_tuning_key(cx, layer, &options->lower));
+        if (layer->replacement || layer->rounding != REQUANTIZE_EXACT || !layer->outputs.count ||
+            !(layer->op ? is_free : !is_fused && may_rewrite(cx, layer, options)) ||
+            (!is_fused && layer->op && adds_too && meets_addition(cx, graph, layer)))
+            continue;
+        Rewriting rewriting = rewriting_of(cx, layer, options);
+        if (rewrite_into_shifts(&rewriting, options->requantizes_natively))
+            note_rewrite(cx, layer, &before);
+        if (cx_should_stop(cx))
+            return blame_layer(cx, graph, layer);
+    }
+    return true;
+}
+
+bool shift_before_fusion(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return shift_on_device(cx, graph, options, false);
+}
+
+bool shift_after_fusion(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return shift_on_device(cx, graph, options, true);
 }
 
 bool fuse_layers(Context *cx, Graph *graph, const CompileOptions *options)

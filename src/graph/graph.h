@@ -77,8 +77,7 @@ typedef struct Layer {
     int64_t macs;                   /* its multiply-accumulates */
     const struct Layer *as_written; /* if the user's kernel has been rewritten: the layer before that */
     bool has_fused;                 /* other layers have become part of `kernel` */
-    Requantizer rounding;           /* unless exact, its weights and bias have been rewritten for this scale: */
-    double native_scale;
+    Requantizer rounding;           /* unless exact, its epilogue has been rewritten for a device that rounds so */
 
     ScheduledLayer scheduled;
     LoweredLayer lowered;

@@ -155,8 +155,6 @@ static double largest_total(const Layer *layer, int64_t channels)
 static const Expr *define_requantization(Definition *definition, const Product *product, const Expr *total)
 {
     const Tensor *x = definition->layer->inputs.items[0], *y = definition->result;
-    if (definition->layer->rounding != REQUANTIZE_EXACT)
-        return define_native_rounding(definition, total);
     const Quantization *weights = &definition->layer->inputs.items[1]->quantization;
     Multiplier *multipliers = cx_array(definition->cx, Multiplier, weights->count);
     double most_gain = 0;

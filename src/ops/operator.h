@@ -43,7 +43,4 @@ Tensor *operator_infer(Context *cx, const Layer *layer, const Tensor *declared);
 bool operator_define(Context *cx, Layer *layer);
 bool operator_define_with_rescales(Context *cx, Layer *layer, bool keeps_rescales); /* for a device that has them */
 
-/* Before it is defined. Leaves alone a layer that the device could not finish in this way. */
-void operator_round_natively(Context *cx, Layer *layer, Requantizer rounding);
-
 #endif

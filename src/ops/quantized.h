@@ -70,7 +70,4 @@ Tensor *real_values_of(Context *cx, const Tensor *tensor); /* of an 8-bit one, f
 
 int64_t quantized_limit(const Tensor *tensor, float real); /* the nearest value that the tensor can hold */
 
-/* The result, from its i32 total, for a layer whose `rounding` is an accelerator's. */
-const Expr *define_native_rounding(Definition *definition, const Expr *total);
-
 #endif

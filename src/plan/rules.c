@@ -65,6 +65,7 @@ bool kernel_is_scheduled(Context *cx, const Proc *proc)
 
 RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList constants, int threads)
 {
+    static const NamedRule for_images[] = {{rule_lines, "lines of the image on the accelerator", REMARK_FORM, false}};
     static const NamedRule for_types[] = {{rule_signed_data, "unsigned data", REMARK_FORM, true}};
     static const NamedRule for_lanes[] = {
         {rule_groups, "a product for each group", REMARK_FORM, true},
@@ -101,6 +102,7 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
     const Stmt *only_reduction = find_only_reduction(cx, schedule->proc);
     rule_layers(&planner);
     plan_choose_outer_loops(&planner);
+    apply_to_nests(&planner, for_images, COUNT_OF(for_images), only_reduction);
     apply_to_nests(&planner, for_types, COUNT_OF(for_types), only_reduction);
     apply_to_nests(&planner, for_lanes, COUNT_OF(for_lanes), only_reduction);
     apply_to_nests(&planner, for_reductions, COUNT_OF(for_reductions), only_reduction);

@@ -32,6 +32,10 @@ SumRewrite rewrite_by_winograd, rewrite_padding, rewrite_zero_point;
 /* For a device that scales its sums. It may give a layer to `repair`, which must run next. */
 bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results, Layer **repair);
 
+/* For a device that shifts them. An addition of bytes is best rewritten once it has joined the layer before it. */
+bool rewrite_into_shifts(const Rewriting *rewriting, bool may_change_results);
+bool layer_adds_bytes(Context *cx, const Layer *layer);
+
 bool sum_wants_unsigned_data(const Rewriting *rewriting, const ProductSum *sum);
 
 #endif

@@ -443,7 +443,8 @@ static const char *fill_in(Picker *picker, const char *forms)
 
 PrimitiveList random_primitives(Context *cx)
 {
-    NameList special = text_words(cx, "offload prefetch make_unsigned"); /* these need a target, or sums of bytes */
+    NameList special =
+        text_words(cx, "offload offload_lines prefetch make_unsigned"); /* these need a target, or sums of bytes */
     PrimitiveList all = primitives_all(cx), kept = {0};
     vec_each (primitive, all)
         if (names_find(special, (*primitive)->name) < 0)

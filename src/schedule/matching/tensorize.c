@@ -8,6 +8,7 @@
  * Failing that, an instruction that is a whole layer is fitted by schedule/layers/, which leaves calls. */
 #include "schedule/call.h"
 #include "schedule/layers/layers.h"
+#include "schedule/lines/lines.h"
 #include "schedule/matching/match.h"
 #include "schedule/matching/operand.h"
 #include "schedule/primitive.h"
@@ -399,5 +400,7 @@ const Primitive instr_primitives[] = {
                 {"weights", PARAM_WORD, OCCURS_OPTIONAL, "stream keep"},
                 OPTIONAL("copies", PARAM_POSITIVE),
                 {"data", PARAM_WORD, OCCURS_OPTIONAL, "pack gather"}}},
+    {"offload_lines", apply_offload_lines,
+     .params = {REQUIRED("stage", PARAM_STAGE), {"tile", PARAM_POSITIVE, OCCURS_REPEATED, NULL}}},
     {0},
 };

@@ -1,0 +1,398 @@
+/* Sees a nest as a window that slides over an image, or as none, and cuts the lines into periods. */
+#include "schedule/lines/lines.h"
+
+#include "ir/linear.h"
+#include "ir/reduction.h"
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/matching/match.h"
+
+enum { MOST_PERIOD_BLOCKS = 64 };
+
+static bool read_product(Context *cx, const Instr *instr, ProductInstr *read)
+{
+    static const int64_t wanted[DIRECTION_COUNT] = {1 << 10, 1 << 10, 1 << 10, 1};
+    if (!instr->device || !instr_multiplies(cx, instr) || product_read_instr(cx, instr, false, wanted, read))
+        return false;
+    for (Role role = DATA; role < ROLE_COUNT; role++)
+        if (!buffer_is_on_device(instr->device, read->operands[role]) ||
+            read->operands[role]->type != (role == RESULTS ? TYPE_I32 : TYPE_I8))
+            return false;
+    return read->extents[ROWS] == 1 && read->extents[BATCH] == 1 && read->extents[COLUMNS] == read->extents[DEPTH];
+}
+
+const Instr *lines_product(Context *cx, InstrList instrs)
+{
+    vec_each (instr, instrs)
+        if (read_product(cx, *instr, &(ProductInstr){0}))
+            return *instr;
+    return NULL;
+}
+
+static bool read_device(Lines *lines)
+{
+    ProductInstr read;
+    const Instr *product = lines_product(lines->cx, lines->selector.instrs);
+    if (!product || !read_product(lines->cx, product, &read))
+        return cx_fail(lines->cx, "the target has no accelerator that multiplies one row of bytes by a square block");
+    lines->device = product->device;
+    lines->block = read.extents[DEPTH];
+    for (Role role = DATA; role < ROLE_COUNT; role++)
+        lines->operands[role] = read.operands[role];
+    vec_each (loop, read.loops)
+        lines->lanes_are_outer |= loop->direction == DEPTH && loop->strides[WEIGHTS] == 1;
+    return true;
+}
+
+/* A buffer of lower rank lacks the first axes; with `has_image` it lacks the middle ones. */
+static bool read_image(Context *cx, const Expr *load, bool has_image, Image *image, const Expr *subscripts[IMAGE_AXES])
+{
+    *image = (Image){load, load->buffer, .shape = {1, 1, 1, 1}};
+    for (int axis = 0; axis < IMAGE_AXES; axis++)
+        subscripts[axis] = expr_index(cx, 0);
+    if (load->kind != EXPR_LOAD || load->type != TYPE_I8 || !memory_is_cpus(load->buffer->memory) ||
+        load->buffer->strides[0] || !load->count || load->count > IMAGE_AXES)
+        return false;
+    for (int i = 0; i < load->count; i++) {
+        int axis = has_image && i == 0 && load->count > 1 ? IMAGE : IMAGE_AXES - load->count + i;
+        subscripts[axis] = load->args[i];
+        if (!expr_get_int(load->buffer->shape[i], &image->shape[axis]))
+            return false;
+    }
+    return true;
+}
+
+bool lines_read_input(const Lines *lines, const Expr *load, Image *image)
+{
+    Context *cx = lines->cx;
+    const Expr *target = lines->results.element;
+    if (load->kind != EXPR_LOAD || load->type != TYPE_I8 || !memory_is_cpus(load->buffer->memory) ||
+        load->buffer->strides[0] || load->buffer == target->buffer ||
+        buffer_elements(load->buffer) != buffer_elements(target->buffer))
+        return false;
+    *image = lines->results;
+    image->element = load;
+    image->buffer = load->buffer;
+    const Expr *distance = expr_sub(cx, expr_flat_position(cx, load), expr_flat_position(cx, target));
+    return expr_is_int(simplify_expr(cx, lines->scope, distance), 0);
+}
+
+static const Expr *without_widening(const Expr *value)
+{
+    while (value->kind == EXPR_CAST && type_is_integer(value->type) &&
+           type_holds_all_of(value->type, value->args[0]->type))
+        value = value->args[0];
+    return value;
+}
+
+static int64_t extent_of(const Lines *lines, const Expr *var)
+{
+    return var->kind == EXPR_VAR ? loop_constant_extent(lines->cx, stmt_find_loop(lines->nest, var)) : 1;
+}
+
+/* True if the condition says only that subscripts are within the load's buffer. */
+static bool only_keeps_inside(Context *cx, const Scope *scope, const Expr *condition, const Expr *load)
+{
+    ExprList parts = {0};
+    expr_conjuncts(cx, condition, &parts);
+    for (int axis = 0; axis < load->count; axis++) {
+        scope = scope_assume(cx, scope, expr_with(cx, OP_GE, load->args[axis], 0), true);
+        scope = scope_assume(cx, scope, expr_binary(cx, OP_LT, load->args[axis], load->buffer->shape[axis]), true);
+    }
+    vec_each (part, parts)
+        if (!simplify_proves(cx, scope, *part))
+            return false;
+    return true;
+}
+
+/* The load within `if inside then x[...] else fill`; any other value comes back as it is. */
+static const Expr *without_padding(Lines *lines, const Scope *scope, const Expr *value)
+{
+    value = without_widening(value);
+    const Expr *load = expr_is_op(value, OP_SELECT) ? without_widening(value->args[1]) : NULL;
+    int64_t fill;
+    if (!load || load->kind != EXPR_LOAD || !expr_get_int(value->args[2], &fill) ||
+        !range_fits((Range){fill, fill}, TYPE_I8) || !only_keeps_inside(lines->cx, scope, value->args[0], load))
+        return value;
+    lines->fill = fill;
+    return load;
+}
+
+/* Reads through a stage that only pads a tensor for this nest. */
+static const Expr *through_padding(Lines *lines, const Proc *proc, const Expr *load)
+{
+    Context *cx = lines->cx;
+    const Stmt *stage = NULL, *body = proc->body;
+    for (int i = 0; i < stmt_count(body); i++) {
+        const Stmt *part = stmt_at(body, i);
+        if (part == lines->nest || part->kind == STMT_LET || !stmt_uses(part, load->buffer))
+            continue;
+        if (stage)
+            return load;
+        stage = part;
+    }
+    const Stmt *store = stage;
+    Substitution at = {0};
+    for (int axis = 0; store && axis < load->count && stmt_is_counted_loop(cx, store); axis++, store = store->loop.body)
+        if (store->loop.end == load->buffer->shape[axis])
+            substitution_add(cx, &at, store->loop.var, load->args[axis]);
+    if (!store || store->kind != STMT_STORE || store->store.updates || at.from.count != load->count ||
+        !stmt_find_let(body, load->buffer) || store->store.target != expr_load(cx, load->buffer, at.from.items) ||
+        expr_reads(expr_replace(cx, lines->value, lines->reduce, expr_int(cx, lines->reduce->type, 0)), load->buffer) ||
+        (lines->weights && expr_reads(lines->weights, load->buffer)))
+        return load;
+    const Expr *source = without_padding(lines, scope_at(cx, proc, store), store->store.value);
+    if (source->kind != EXPR_LOAD || source->type != load->type || stmt_writes(body, source->buffer))
+        return load;
+    lines->padding = stage;
+    return simplify_expr(cx, lines->scope, expr_substitute(cx, source, &at));
+}
+
+static bool has_pixel_variable(const Lines *lines, const Expr *value)
+{
+    for (int axis = 0; axis < CHANNEL; axis++)
+        if (lines->vars[axis]->kind == EXPR_VAR && expr_contains(value, lines->vars[axis]))
+            return true;
+    return false;
+}
+
+/* Returns the data's part of the term. */
+static const Expr *read_term(Lines *lines)
+{
+    Context *cx = lines->cx;
+    const Expr *term = match_plain_product(cx, lines->reduce->args[0]), *channel = lines->vars[CHANNEL];
+    if (lines->reduce->op != OP_ADD || !expr_is_op(term, OP_MUL))
+        return term;
+    bool swaps = has_pixel_variable(lines, term->args[1]) ||
+                 (!has_pixel_variable(lines, term->args[0]) && channel->kind == EXPR_VAR &&
+                  expr_contains(term->args[0], channel) && !expr_contains(term->args[1], channel));
+    const Expr *weights = term->args[!swaps];
+    if (has_pixel_variable(lines, weights) || !range_fits(range_of(cx, lines->scope, weights), TYPE_I8))
+        cx_fail(cx, "its weights are not bytes that all pixels share");
+    lines->weights = expr_cast(cx, TYPE_I8, without_widening(weights));
+    return term->args[swaps];
+}
+
+static bool read_slide(Lines *lines, int axis, const Expr *subscript)
+{
+    Linear sum = linear_of(lines->cx, subscript);
+    Slide *slide = &lines->slides[axis];
+    *slide = (Slide){.taps = 1, .dilation = 1, .before = -sum.constant};
+    vec_each (term, sum.terms) {
+        if (term->coefficient < 1 || term->coefficient > INT16_MAX)
+            return false;
+        if (term->atom == lines->vars[axis]) {
+            slide->stride = term->coefficient;
+            continue;
+        }
+        if (slide->tap || term->atom->kind != EXPR_VAR || !reduction_runs_over(lines->reduce, term->atom))
+            return false;
+        slide->tap = term->atom;
+        slide->taps = extent_of(lines, term->atom);
+        slide->dilation = term->coefficient;
+    }
+    if (!slide->stride && lines->vars[axis]->kind == EXPR_VAR && axis != CHANNEL)
+        return false;
+    slide->stride += !slide->stride && axis != CHANNEL;
+    return true;
+}
+
+static bool read_window(Lines *lines, const Proc *proc, const Expr *data)
+{
+    Context *cx = lines->cx;
+    const Expr *subscripts[IMAGE_AXES];
+    Op op = lines->reduce->op;
+    const Expr *load = without_padding(lines, lines->scope, data);
+    if (load == without_widening(data) && load->kind == EXPR_LOAD)
+        load = through_padding(lines, proc, load);
+    if (!read_image(cx, load, false, &lines->data, subscripts) || load->buffer == lines->results.buffer ||
+        op == OP_MUL || (op == OP_ADD && lines->reduce->type != TYPE_I32))
+        return cx_fail(cx, "it is no sum, maximum or minimum over an image of i8");
+    bool slides = true;
+    ExprList taps = {0};
+    for (int axis = 0; axis < IMAGE_AXES; axis++) {
+        slides &= read_slide(lines, axis, subscripts[axis]);
+        const Expr *tap = lines->slides[axis].tap;
+        slides &= !tap || exprs_find(taps, tap) < 0;
+        if (tap)
+            vec_push(cx, &taps, tap);
+    }
+    for (const Stmt *loop = lines->nest; loop != lines->store; loop = loop->loop.body)
+        slides &= expr_is_int(loop->loop.end, 1) || exprs_find(taps, loop->loop.var) >= 0 ||
+                  exprs_find((ExprList){lines->vars, IMAGE_AXES, 0}, loop->loop.var) >= 0;
+    const Slide *image = &lines->slides[IMAGE], *channel = &lines->slides[CHANNEL];
+    int64_t channels = lines->data.shape[CHANNEL];
+    lines->is_per_channel = channel->stride || (channels == 1 && lines->results.shape[CHANNEL] == 1);
+    slides &= image->stride == 1 && !image->tap && !image->before && !channel->before && channel->dilation == 1 &&
+              lines->data.shape[IMAGE] >= lines->results.shape[IMAGE];
+    slides &= lines->is_per_channel ? channel->stride <= 1 && !channel->tap && channels == lines->results.shape[CHANNEL]
+                                    : channel->taps == channels && lines->weights;
+    return slides || cx_fail(cx, "its window does not slide over whole pixels, channels last");
+}
+
+static bool read_nest(Lines *lines, const Proc *proc)
+{
+    Context *cx = lines->cx;
+    StmtList path = stmt_path(cx, proc->body, lines->store);
+    while (path.count > 1 && stmt_is_counted_loop(cx, path.items[path.count - 2]))
+        path.count--;
+    lines->nest = vec_last(path);
+    lines->scope = scope_at(cx, proc, lines->store);
+    if (stmt_enclosing_loops(cx, proc->body, lines->nest).count || lines->store->store.updates)
+        return cx_fail(cx, "it is not one assignment in loops of its own");
+    Substitution idle = {0};
+    for (const Stmt *loop = lines->nest; loop != lines->store; loop = loop->loop.body)
+        if (expr_is_int(loop->loop.end, 1))
+            substitution_add(cx, &idle, loop->loop.var, loop->loop.begin);
+    const Expr *reduce = reduction_of(lines->store), *value = lines->store->store.value;
+    if (reduce) { /* which stays one, even over a single term */
+        const Expr *term = simplify_expr(cx, lines->scope, expr_substitute(cx, reduce->args[0], &idle));
+        const Expr *hole = expr_load(cx, buffer_new(cx, "sum", reduce->type, 0, NULL), NULL);
+        lines->reduce = expr_reduce(cx, reduce->op, term, reduce->args + 1, reduce->count - 1);
+        value =
+            expr_replace(cx, expr_substitute(cx, expr_replace(cx, value, reduce, hole), &idle), hole, lines->reduce);
+    }
+    lines->value = reduce ? value : expr_substitute(cx, value, &idle);
+    const Expr *target = expr_substitute(cx, lines->store->store.target, &idle);
+    ExprList loads = {0};
+    expr_collect(cx, reduce ? reduce : target, EXPR_LOAD, &loads);
+    bool has_image = target->count == 2 && loads.count && loads.items[0]->count == IMAGE_AXES; /* as a global pool */
+    bool is_whole = read_image(cx, target, has_image, &lines->results, lines->vars);
+    for (int axis = 0; axis < IMAGE_AXES && is_whole; axis++) {
+        const Expr *var = lines->vars[axis];
+        is_whole = (var->kind == EXPR_VAR ? stmt_find_loop(lines->nest, var) != NULL : expr_is_int(var, 0)) &&
+                   extent_of(lines, var) == lines->results.shape[axis] &&
+                   (var->kind != EXPR_VAR || exprs_find((ExprList){lines->vars, axis, 0}, var) < 0);
+    }
+    for (const Stmt *loop = lines->nest; loop != lines->store && !reduce; loop = loop->loop.body)
+        is_whole &= expr_is_int(loop->loop.end, 1) || expr_contains(target, loop->loop.var);
+    if (!is_whole || expr_reads(lines->value, target->buffer))
+        return cx_fail(cx, "it does not write a whole tensor of i8, of at most %d axes", IMAGE_AXES);
+    const Expr *data = reduce ? read_term(lines) : NULL;
+    return !cx->failed && (!reduce || read_window(lines, proc, data));
+}
+
+/* Periods */
+
+static void set_pitch(const Lines *lines, Image *image, bool pads_pixels)
+{
+    image->pixel_bytes = pads_pixels ? round_up(image->shape[CHANNEL], lines->block) : image->shape[CHANNEL];
+    image->line_bytes = round_up(image->shape[PIXEL] * image->pixel_bytes, lines->block);
+}
+
+bool image_is_copied(const Image *image)
+{
+    return image->line_bytes != image->shape[PIXEL] * image->shape[CHANNEL];
+}
+
+/* Returns the blocks of weights that they need. */
+static int64_t find_phases(Lines *lines)
+{
+    const Slide *slide = &lines->slides[PIXEL];
+    int64_t block = lines->block, outputs = lines->results.shape[CHANNEL], inputs = lines->data.shape[CHANNEL];
+    int64_t start = floor_div(-slide->before * inputs, block), total = 0;
+    lines->along = (Slide){ceil_div(lines->period * slide->stride * inputs, block), .dilation = 1, .before = -start};
+    for (int64_t j = 0; j < lines->period_blocks; j++) {
+        int64_t first_pixel = j * block / outputs;
+        int64_t last_pixel = int64_min((j * block + block - 1) / outputs, lines->period - 1);
+        int64_t end = (last_pixel * slide->stride - slide->before + (slide->taps - 1) * slide->dilation + 1) * inputs;
+        int64_t first_tap = floor_div((first_pixel * slide->stride - slide->before) * inputs, block) - start;
+        Phase phase = {j, 1, first_tap, ceil_div(end, block) - start - first_tap};
+        if (j && vec_last(lines->phases).first_tap == first_tap && vec_last(lines->phases).taps == phase.taps)
+            vec_last(lines->phases).blocks++;
+        else
+            vec_push(lines->cx, &lines->phases, phase);
+        lines->along.taps = int64_max(lines->along.taps, first_tap + phase.taps);
+        total += phase.taps * lines->slides[ROW].taps;
+    }
+    return total;
+}
+
+/* Neighbouring pixels share blocks, and the weights have zeros where a lane does not meet a byte. */
+static bool try_phases(Lines *lines)
+{
+    int64_t block = lines->block, width = lines->results.shape[PIXEL], outputs = lines->results.shape[CHANNEL];
+    int64_t step = lines->reduce ? lines->slides[PIXEL].stride * lines->data.shape[CHANNEL] : block;
+    if (width == 1 || (lines->reduce && lines->reduce->op != OP_ADD) ||
+        (outputs % block == 0 && (!lines->reduce || lines->data.shape[CHANNEL] % block == 0)))
+        return false;
+    for (lines->period = 1; lines->period < width && (lines->period * outputs % block || lines->period * step % block);)
+        lines->period++;
+    lines->period_blocks = ceil_div(lines->period * outputs, block);
+    if (lines->period_blocks > MOST_PERIOD_BLOCKS)
+        return false;
+    const Memory *memory = device_memory(lines->device, lines->operands[WEIGHTS]->memory);
+    if (lines->reduce && find_phases(lines) * block * block > memory->bytes * 7 / 8) {
+        lines->phases.count = 0;
+        return false;
+    }
+    return true;
+}
+
+static void cut_lines(Lines *lines)
+{
+    bool shares_blocks = try_phases(lines);
+    set_pitch(lines, &lines->results, !shares_blocks);
+    set_pitch(lines, &lines->data, !shares_blocks);
+    if (!shares_blocks) {
+        lines->period = 1;
+        lines->period_blocks = lines->results.pixel_bytes / lines->block;
+        lines->along = lines->slides[PIXEL];
+    }
+    lines->periods = ceil_div(lines->results.shape[PIXEL], lines->period);
+    lines->results.line_bytes = lines->periods * lines->period_blocks * lines->block;
+    lines->data_length = shares_blocks ? lines->data.line_bytes / lines->block : lines->data.shape[PIXEL];
+    lines->data_blocks = shares_blocks ? 1 : lines->data.pixel_bytes / lines->block;
+}
+
+bool lines_read(Context *cx, const Schedule *schedule, const Stmt *store, Lines *lines)
+{
+    *lines = (Lines){.cx = cx, .store = store, .selector = {.instrs = schedule->instrs}};
+    if (!read_device(lines) || !read_nest(lines, schedule->proc))
+        return false;
+    cut_lines(lines);
+    return lines_compile(lines);
+}
+
+static int64_t box_extent(const Slide *slide, int64_t results)
+{
+    return (results - 1) * slide->stride + (slide->taps - 1) * slide->dilation + 1;
+}
+
+LinesLayout lines_layout(const Lines *lines, LinesTile tile)
+{
+    const Program *program = &lines->program;
+    const Slide *rows = &lines->slides[ROW];
+    bool has_depth = lines->reduce && !lines->is_per_channel && !lines->phases.count;
+    tile.rows = int64_min(tile.rows, lines->results.shape[ROW]);
+    tile.periods = int64_min(tile.periods, lines->periods);
+    tile.blocks = lines->phases.count ? lines->period_blocks : int64_min(tile.blocks, lines->period_blocks);
+    tile.depth = has_depth ? int64_min(tile.depth, lines->data_blocks) : 1;
+    LinesLayout layout = {tile,
+                          {ceil_div(lines->results.shape[ROW], tile.rows), ceil_div(lines->periods, tile.periods),
+                           ceil_div(lines->period_blocks, tile.blocks),
+                           has_depth ? ceil_div(lines->data_blocks, tile.depth) : 1},
+                          .tile_blocks = tile.rows * tile.periods * tile.blocks};
+    layout.steps = lines->results.shape[IMAGE] * layout.counts.rows * layout.counts.periods;
+    if (lines->reduce) {
+        layout.box_rows = rows->taps == 1 ? tile.rows : box_extent(rows, tile.rows);
+        layout.box_length = box_extent(&lines->along, tile.periods);
+        layout.box_blocks = lines->is_per_channel && !lines->phases.count ? tile.blocks : tile.depth;
+    }
+    vec_each (phase, lines->phases)
+        layout.weight_blocks += phase->blocks * phase->taps * rows->taps;
+    if (lines->weights && !lines->phases.count)
+        layout.weight_blocks = tile.blocks * rows->taps * lines->along.taps * tile.depth;
+
+    int64_t box = layout.box_rows * layout.box_length * layout.box_blocks;
+    layout.slots[RESULTS] = int64_min(layout.steps * layout.counts.blocks, 2);
+    layout.slots[WEIGHTS] = int64_min(layout.counts.blocks * layout.counts.depth, 2);
+    layout.slots[DATA] = has_depth ? int64_min(layout.steps * layout.counts.depth, 2) : layout.slots[RESULTS];
+    layout.held_blocks[DATA] =
+        layout.slots[DATA] * box + layout.slots[RESULTS] * layout.tile_blocks * program->inputs.count;
+    layout.held_blocks[WEIGHTS] = layout.slots[WEIGHTS] * layout.weight_blocks + program->diagonals.count;
+    layout.held_blocks[RESULTS] = (layout.slots[RESULTS] + program->tiles - 1) * layout.tile_blocks +
+                                  program->vectors.count * tile.blocks +
+                                  (lines->reduce && lines->reduce->op != OP_ADD ? box : 0);
+    return layout;
+}
