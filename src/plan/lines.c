@@ -15,7 +15,7 @@
 #define START_CYCLES 150.0
 
 typedef struct Transfer {
-    double burst_cycles, block_cycles;
+    double call_cycles, burst_cycles, block_cycles;
 } Transfer;
 
 typedef struct Estimator {
@@ -25,28 +25,31 @@ typedef struct Estimator {
     Shortlist best;
 } Estimator;
 
-/* From the costs of moving one block and two. */
-static Transfer sample_transfer(Lines *lines, Role role)
+/* Of moving every other run of so many blocks. */
+static double transfer_cycles(Lines *lines, Role role, int64_t runs, int64_t blocks)
 {
     Context *cx = lines->cx;
-    double cycles[2];
-    for (int i = 0; i < 2; i++) {
-        const Buffer *held = lines_buffer(lines, "held", role, i + 1);
-        Buffer *home = buffer_clone(cx, held);
-        home->memory = NULL;
-        home->type = TYPE_I8;
-        Loops loops = {0};
-        const Expr *at[] = {loops_add(cx, &loops, "block", i + 1), NULL};
-        at[1] = loops_add(cx, &loops, "element", held->shape[1]->value.integer);
-        const Expr *to = expr_load(cx, role == RESULTS ? home : held, at),
-                   *from = expr_load(cx, role == RESULTS ? held : home, at);
-        const Stmt *nest = loops_around(cx, &loops, stmt_store(cx, to, expr_cast(cx, TYPE_I8, from)));
-        const Stmt *calls = select_instrs(cx, &lines->selector, NULL, nest);
-        if (!calls)
-            cx_fail(cx, "no instruction moves bytes between main memory and %s", held->memory);
-        cycles[i] = calls ? lines_cycles(cx, calls) : 0;
-    }
-    return (Transfer){2 * cycles[0] - cycles[1], cycles[1] - cycles[0]};
+    const Buffer *held = lines_buffer(lines, "held", role, runs * blocks);
+    Buffer *home = lines_buffer(lines, "home", role, 2 * runs * blocks);
+    home->memory = NULL;
+    home->type = TYPE_I8;
+    Loops loops = {0};
+    const Expr *run = loops_add(cx, &loops, "run", runs), *block = loops_add(cx, &loops, "block", blocks);
+    const Expr *element = loops_add(cx, &loops, "element", held->shape[1]->value.integer);
+    const Expr *ends[] = {expr_load(cx, held, (const Expr *[]){index_step(cx, run, blocks, block), element}),
+                          expr_load(cx, home, (const Expr *[]){index_step(cx, run, 2 * blocks, block), element})};
+    const Stmt *store = stmt_store(cx, ends[role == RESULTS], expr_cast(cx, TYPE_I8, ends[role != RESULTS]));
+    const Stmt *calls = select_instrs(cx, &lines->selector, NULL, loops_around(cx, &loops, store));
+    if (!calls)
+        cx_fail(cx, "no instruction moves bytes between main memory and %s", held->memory);
+    return calls ? lines_cycles(cx, calls) : 0;
+}
+
+static Transfer sample_transfer(Lines *lines, Role role)
+{
+    double two = transfer_cycles(lines, role, 1, 2), four = transfer_cycles(lines, role, 1, 4);
+    double burst = transfer_cycles(lines, role, 2, 2) - four;
+    return (Transfer){2 * two - four - burst, burst, (four - two) / 2};
 }
 
 static void sample_costs(Estimator *estimator)
@@ -72,12 +75,13 @@ static void sample_costs(Estimator *estimator)
     estimator->latency_cycles = (double)lines->device->queues.items[queue].latency_cycles;
 }
 
-/* A box whose pixels are whole moves a row at a time, and all at once if its rows are. */
+/* A call moves rows of whole pixels, or else one row's pixels. */
 static double box_cycles(Transfer transfer, int64_t rows, int64_t pixels, int64_t blocks, bool whole_pixels,
                          bool whole_rows)
 {
     double bursts = !whole_pixels ? (double)(rows * pixels) : whole_rows ? 1 : (double)rows;
-    return bursts * transfer.burst_cycles + (double)(rows * pixels * blocks) * transfer.block_cycles;
+    return (whole_pixels || whole_rows ? 1 : (double)rows) * transfer.call_cycles + bursts * transfer.burst_cycles +
+           (double)(rows * pixels * blocks) * transfer.block_cycles;
 }
 
 static double estimate(const Estimator *estimator, const LinesLayout *layout)
@@ -90,7 +94,9 @@ static double estimate(const Estimator *estimator, const LinesLayout *layout)
     double data =
         box_cycles(transfers[DATA], layout->box_rows, layout->box_length, layout->box_blocks,
                    layout->box_blocks == lines->data_blocks, layout->box_length == lines->data_length && !pads) +
-        (pads ? (double)layout->box_rows * transfers[DATA].burst_cycles / (double)counts.periods : 0);
+        (pads ? (double)layout->box_rows * (transfers[DATA].call_cycles + transfers[DATA].burst_cycles) *
+                    fmin(2, 4 / (double)counts.periods)
+              : 0);
     double weights =
         layout->weight_blocks ? box_cycles(transfers[WEIGHTS], 1, 1, layout->weight_blocks, true, true) : 0;
     double inputs = lines->program.inputs.count * box_cycles(transfers[DATA], tile.rows, tile.periods, tile.blocks,

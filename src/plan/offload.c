@@ -6,6 +6,7 @@
 #include "ir/linear.h"
 #include "ir/reduction.h"
 #include "schedule/call.h"
+#include "schedule/lines/lines.h"
 
 #include <math.h>
 
@@ -231,7 +232,8 @@ bool rule_offload(Planner *planner, const Nest *nest)
 
 bool rule_offload_elementwise(Planner *planner, const Nest *nest)
 {
-    bool is_offloaded = !nest->term && offload_nest(planner, nest);
+    bool is_offloaded =
+        !nest->term && !lines_product(planner->cx, planner->schedule->instrs) && offload_nest(planner, nest);
     if (!plan_is_parameter(planner, nest_buffer(nest, ACCESS_TARGET)))
         cx_take_refusal(planner->cx); /* a stage of the rules' own needs no remark */
     return is_offloaded;

@@ -26,6 +26,11 @@ uint32_t vta_stream_add_uops(const uint32_t *uops, size_t count); /* returns the
 
 bool vta_stream_is_empty(void);
 
+/* A LOAD of micro-ops waits behind other loads, and stops the compute stage meanwhile. Once joining is asked for, this
+ * lengthens the stream's last such LOAD, if the new micro-ops follow its own; else it returns false. */
+void vta_stream_join_uop_loads(void);
+bool vta_stream_lengthen_uop_load(const VtaTransfer *transfer);
+
 #define VTA_LONGEST_WAIT (UINT32_C(1) << 31)
 
 /* Encoded instructions, where the device reads them. */

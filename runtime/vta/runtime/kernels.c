@@ -139,13 +139,14 @@ static void make_resident(Kernel *kernel)
     kernel->filling = uop_buffer.filling;
     kernel->operation.uop_begin = uop_buffer.used;
     kernel->operation.uop_end = uop_buffer.used += count;
-    vta_stream_add((VtaInstruction){.opcode = VTA_OPCODE_LOAD,
-                                    .transfer = {.memory = VTA_MEM_ID_UOP,
-                                                 .sram_base = kernel->operation.uop_begin,
-                                                 .dram_base = kernel->stream_index,
-                                                 .y_size = 1,
-                                                 .x_size = count,
-                                                 .x_stride = count}});
+    VtaTransfer load = {.memory = VTA_MEM_ID_UOP,
+                        .sram_base = kernel->operation.uop_begin,
+                        .dram_base = kernel->stream_index,
+                        .y_size = 1,
+                        .x_size = count,
+                        .x_stride = count};
+    if (!vta_stream_lengthen_uop_load(&load))
+        vta_stream_add((VtaInstruction){.opcode = VTA_OPCODE_LOAD, .transfer = load});
 }
 
 static void dump(const Kernel *kernel)

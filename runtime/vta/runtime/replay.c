@@ -42,6 +42,7 @@ int vta_runtime_rewind(void **recording)
     if (!*recording && !(*recording = calloc(1, sizeof(Recording))))
         vta_fail("out of memory");
     ((Recording *)*recording)->next = 0;
+    vta_stream_join_uop_loads();
     if (!vta_stream_is_empty()) /* what the program has left in it is not the model's to keep */
         VTASynchronize(VTATLSCommandHandle(), VTA_LONGEST_WAIT);
     return has_next(*recording);

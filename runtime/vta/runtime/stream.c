@@ -26,7 +26,8 @@ static struct {
     DeviceMemory instruction_memory, uop_memory;
     VTADeviceHandle device;
     int debug_flags;
-    bool has_run_early;
+    bool has_run_early, joins_uop_loads;
+    size_t uop_load; /* the place of the last, from 1 */
 } stream;
 
 static uint64_t run_number = 1;
@@ -158,6 +159,24 @@ void vta_stream_add(VtaInstruction instruction)
     if (vta_debugging(VTA_DEBUG_FORCE_SERIAL))
         serialise(vta_stage_of(&instruction));
     append_with_pops(instruction);
+    if (instruction.opcode == VTA_OPCODE_LOAD && instruction.transfer.memory == VTA_MEM_ID_UOP)
+        stream.uop_load = stream.count;
+}
+
+void vta_stream_join_uop_loads(void)
+{
+    stream.joins_uop_loads = true;
+}
+
+bool vta_stream_lengthen_uop_load(const VtaTransfer *transfer)
+{
+    VtaTransfer *last =
+        stream.joins_uop_loads && stream.uop_load ? &stream.instructions[stream.uop_load - 1].transfer : NULL;
+    if (!last || last->sram_base + last->x_size != transfer->sram_base ||
+        last->dram_base + last->x_size != transfer->dram_base)
+        return false;
+    last->x_stride = last->x_size += transfer->x_size;
+    return true;
 }
 
 uint32_t vta_stream_add_uops(const uint32_t *uops, size_t count)
@@ -247,7 +266,7 @@ VtaProgram vta_stream_run(void *(*find_room)(void *state, size_t bytes), void *s
     char *room = find_room && !stream.has_run_early ? find_room(state, bytes) : NULL;
     VtaProgram program = {upload_program(room), (uint32_t)stream.count};
     vta_run_program(program, wait_cycles);
-    stream.count = stream.uop_count = 0;
+    stream.count = stream.uop_count = stream.uop_load = 0;
     stream.has_run_early = false;
     run_number++;
     return room ? program : (VtaProgram){0};

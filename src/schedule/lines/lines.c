@@ -143,11 +143,18 @@ static const Stmt *load_fill(Sweep *sweep, const Expr *position, int64_t pixels)
 {
     Context *cx = sweep->cx;
     const LinesLayout *layout = &sweep->layout;
-    if (pixels && !sweep->fill)
-        sweep->fill = lines_pack_fill(sweep->lines, layout->box_rows * layout->box_length * layout->box_blocks,
-                                      name_of(sweep, "fill"), &sweep->before);
-    return copy_run(sweep, moved(cx, sweep->box, expr_with(cx, OP_MUL, position, layout->box_blocks)),
-                    (Place){sweep->fill, expr_index(cx, 0)}, pixels * layout->box_blocks, sweep->lines->block);
+    int64_t blocks = pixels * layout->box_blocks;
+    int64_t most = int64_min(layout->box_rows * layout->box_length, 2 * layout->box_length) * layout->box_blocks;
+    if (blocks && !sweep->fill)
+        sweep->fill = lines_pack_fill(sweep->lines, most, name_of(sweep, "fill"), &sweep->before);
+    const Stmt *code = stmt_empty();
+    for (int64_t done = 0; done < blocks; done += most) {
+        Place to = moved(cx, sweep->box, index_step(cx, position, layout->box_blocks, expr_index(cx, done)));
+        code = stmt_then(cx, code,
+                         copy_run(sweep, to, (Place){sweep->fill, expr_index(cx, 0)}, int64_min(most, blocks - done),
+                                  sweep->lines->block));
+    }
+    return code;
 }
 
 /* The margins of neighbouring rows meet, and are filled as one. */
