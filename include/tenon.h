@@ -85,6 +85,7 @@ TnStatus tn_add_overlay(TnOptions *options, const char *path);                 /
 TnStatus tn_add_link(TnOptions *options, const char *path); /* the user's C source, object or library */
 /* The command that runs a compiled model, in place of the target's own way: see docs/firmware.md. */
 TnStatus tn_set_runner(TnOptions *options, const char *command);
+TnStatus tn_set_compiler(TnOptions *options, const char *command); /* in place of CC, or of the target's own */
 
 /* An overlay as text, which `path` names in messages. These are laid after those that are files. */
 TnStatus tn_add_overlay_text(TnOptions *options, const char *path, const char *text);

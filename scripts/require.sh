@@ -41,6 +41,8 @@ cross   gcc-riscv64-unknown-elf       command -v riscv64-unknown-elf-gcc
 cross   picolibc-riscv64-unknown-elf  echo '#include <string.h>' | riscv64-unknown-elf-gcc --specs=picolibc.specs -E -
 cross   gcc-aarch64-linux-gnu         command -v aarch64-linux-gnu-gcc
 cross   libc6-dev-arm64-cross         echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -
+cross   gcc-arm-linux-gnueabihf       command -v arm-linux-gnueabihf-gcc
+cross   libc6-dev-armhf-cross         echo '#include <stdio.h>' | arm-linux-gnueabihf-gcc -E -
 cross   qemu-system-arm               command -v qemu-system-arm
 cross   qemu-system-misc              command -v qemu-system-riscv32
 cross   qemu-user                     command -v qemu-riscv32

@@ -106,6 +106,7 @@ def test_te_requests_are_replayed_in_tvms_order():
     s[y].reorder(y.op.reduce_axis[0], inner)
     s[staged].compute_at(s[y], y.op.reduce_axis[0])
     s[staged].double_buffer()
+    s[y].bind(y.op.axis[0], te.thread_axis("threadIdx.x"))
     s[twice].compute_inline()
     io, jo, _, _ = s[z].tile(*z.op.axis, 5, 8)
     s[y].compute_at(s[z], s[z].fuse(io, jo))
@@ -217,6 +218,15 @@ def test_tagged_global_scopes_are_main_memory():
     check_layer(tvm.build(sch.mod, target="c"))
 
 
+@pytest.mark.parametrize("last", [False, True])
+def test_topi_finds_positions(last):
+    x = te.placeholder(X.shape)
+    y = topi.argmax(x, 1, select_last_index=last) + 100 * topi.argmin(x)
+    expected = 7 - X[:, ::-1].argmax(1) if last else X.argmax(1)
+    result = call(tvm.build(te.create_schedule(y.op), [x, y]), X, shape=12, dtype="int32")
+    np.testing.assert_array_equal(result, expected + 100 * X.argmin())
+
+
 def test_topi_with_a_schedule():
     image, weights = (RNG.integers(-4, 4, shape).astype("float32") for shape in ((1, 3, 9, 8), (4, 3, 3, 2)))
     x, w = te.placeholder(image.shape), te.placeholder(weights.shape)
@@ -232,7 +242,7 @@ def test_topi_with_a_schedule():
     [
         (lambda s, y: tvm.target.Target("cuda"), '`cuda` is not covered.*"llvm"'),
         (lambda s, y: tvm.target.Target("c -mcpu=cortex-m44"), "cortex-m44"),
-        (lambda s, y: tvm.autotvm.template, "tvm.autotvm is not covered.*tenon tune"),
+        (lambda s, y: tvm.auto_scheduler.SearchTask, "tvm.auto_scheduler is not covered.*tenon tune"),
         (lambda s, y: te.compte, "did you mean `compute`"),
         (lambda s, y: tvm.topi.x86, "topi.x86 is not covered.*nearest is topi.generic"),
         (lambda s, y: tvm.relay.quantize, "relay.quantize is not covered.*nearest is relay.qnn"),
@@ -240,7 +250,6 @@ def test_topi_with_a_schedule():
         (lambda s, y: s[y].pragma(y.op.axis[0], "debug_skip_region"), "pragma `debug_skip_region`"),
         (lambda s, y: s[y].set_scope("wmma.matrix_a"), "scope `wmma.matrix_a`"),
         (lambda s, y: s[y].unroll(y.op.axis), "not one loop of `Y`"),
-        (lambda s, y: te.thread_axis("blockIdx.x"), "blockIdx.x"),
         (lambda s, y: tvm.lower(s, [y]), "`X` is read, but is not among the parameters"),
         (lambda s, y: te.compute((2,), lambda i: 1 if i > 0 else 2), "te.if_then_else"),
         (lambda s, y: tvm.transform.PassContext(config={"tir.disable_vectorise": 1}), "`tir.disable_vectorize`"),

@@ -39,6 +39,12 @@ def evaluate(expr, *inputs):
 
 
 GROUPS = windows(0).reshape(2, 2, 2, 6, 5, 3, 3), FILTERS.reshape(2, 3, 2, 3, 3)
+ROWS = np.lib.stride_tricks.sliding_window_view(np.pad(IMAGE.reshape(12, 4, 5), [(0, 0), (0, 0), (2, 0)]), 3, 2)
+PADDED = np.pad(IMAGE, [(0, 0), (0, 0), (1, 1), (1, 1)])
+BEYOND = np.lib.stride_tricks.sliding_window_view(
+    np.pad(PADDED, [(0, 0), (0, 0), (0, 1), (0, 0)], constant_values=np.nan), (3, 3), (2, 3)
+)
+LAST_POSITIVE = np.int32([np.flatnonzero(IMAGE[:, :, row] > 0)[-1] for row in range(6)])
 OPERATORS = [
     (lambda x: nn.relu(nn.bias_add(x, const(VECTOR))) * x - const(1.0), np.maximum(IMAGE + CHANNEL, 0) * IMAGE - 1),
     (lambda x: nn.dense(x, const(MATRIX), units=7), IMAGE @ MATRIX.T),
@@ -87,6 +93,35 @@ OPERATORS = [
         lambda x: nn.batch_norm(x, *[const(VECTOR)] * 3, const(VECTOR**2), epsilon=0.5)[0],
         (IMAGE - CHANNEL) / np.sqrt(CHANNEL**2 + 0.5) * CHANNEL + CHANNEL,
     ),
+    (lambda x: relay.layout_transform(relay.atan(x), "NCHW", "NHWC"), np.arctan(IMAGE).transpose(0, 2, 3, 1)),
+    (lambda x: relay.split(x, 2, 1)[1], IMAGE[:, 2:]),
+    (lambda x: relay.TupleGetItem(relay.split(x, [1, 3], -1).astuple(), 1), IMAGE[..., 1:3]),
+    (lambda x: relay.argmax(x, 1, keepdims=True), IMAGE.argmax(1, keepdims=True).astype("int32")),
+    (lambda x: relay.argmin(x), np.int32(IMAGE.argmin())),
+    (lambda x: relay.argmax((x > const(0.0)).astype("int8"), 2, exclude=True, select_last_index=True), LAST_POSITIVE),
+    (lambda x: nn.upsampling(x, 2, 3), IMAGE.repeat(2, 2).repeat(3, 3)),
+    (
+        lambda x: nn.upsampling(to_last(x), 1, 1.8, "NHWC", "bilinear", align_corners=True),
+        np.apply_along_axis(
+            lambda row: np.interp(np.arange(9) / 2, range(5), row).astype("f"), 2, IMAGE.transpose(0, 2, 3, 1)
+        ),
+    ),
+    (
+        lambda x: nn.conv1d(relay.reshape(x, (12, 4, 5)), const(FILTERS.reshape(9, 4, 3)), 2, (2, 0)),
+        np.einsum("ncws,ocs->now", ROWS, FILTERS.reshape(9, 4, 3))[..., ::2],
+    ),
+    (lambda x: nn.max_pool1d(relay.reshape(x, (12, 4, 5)), 3), ROWS[:, :, 2:].max(3)),
+    (
+        lambda x: nn.avg_pool2d(x, 3, 2, padding=1, ceil_mode=True, count_include_pad=True),
+        np.nanmean(BEYOND, (4, 5))[:, :, ::2, ::2],
+    ),
+    (lambda x: nn.pad(x, [(0, 0)] * 3 + [(2, 1)], pad_mode="reflect"), IMAGE[..., [2, 1, 0, 1, 2, 3, 4, 3]]),
+    (
+        lambda x: nn.conv2d_transpose(x, const(FILTERS[:4]), 3, groups=2),
+        np.einsum("ngchw,gcors->ngohrws", IMAGE.reshape(2, 2, 2, 6, 5), FILTERS[:4].reshape(2, 2, 2, 3, 3)).reshape(
+            2, 4, 18, 15
+        ),
+    ),
 ]
 
 
@@ -112,6 +147,59 @@ def test_quantised_operators():
     np.testing.assert_array_equal(
         evaluate(qnn.dequantize(result, const(0.5), const(1)), IMAGE).numpy(), (expected - 1) / 2
     )
+
+
+def test_the_other_quantised_operators():
+    qnn, (a, b) = relay.qnn, RNG.integers(0, 256, (2, 1, 4, 6, 2), "uint8")
+    x, y = (relay.var(name, shape=a.shape, dtype="uint8") for name in "xy")
+    first, second, result = ((const(scale), const(zero)) for scale, zero in ((0.25, 100), (0.5, 7), (1.0, 60)))
+    p, q = (a - 100.0) / 4, (b - 7.0) / 2
+    up, away = (lambda v: np.floor(v + 0.5)), (lambda v: np.trunc(v + np.copysign(0.5, v)))
+    gram = np.einsum("nik,njk->nij", 4 * p[0], 2 * q[0])
+    cases = [
+        (qnn.add(x, y, *first, *second, *result), up(p) + up(q)),
+        (qnn.subtract(x, y, *first, *second, *result), up(p) - up(q)),
+        (qnn.mul(x, y, *first, *second, *result), up(p * q)),
+        (qnn.concatenate((x, y), *zip(first, second, strict=True), *result, 1), up(np.concatenate([p, q], 1))),
+        (qnn.leaky_relu(x, 0.5, *first, *result), np.where(p < 0, up(up(p) / 2), up(p))),
+        (qnn.hardswish(x, *first, *result), away(p * (p + 3).clip(0, 6) / 6)),
+        (qnn.avg_pool2d(x, *first, *result, (4, 1), 1, 0, 1), np.floor(up(p).mean(1, keepdims=True))),
+        (qnn.requantize(x, *first, *result, rounding="TONEAREST", out_dtype="uint8"), away(p)),
+        (qnn.requantize(x, *first, *result, -1, "TONEAREST", "float32", "uint8"), away(p + 60) - 60),
+    ]
+    product = qnn.batch_matmul(relay.squeeze(x), relay.squeeze(y), first[1], second[1], first[0], second[0])
+    *results, products = evaluate(relay.Tuple([*(expr for expr, _ in cases), product]), a, b)
+    np.testing.assert_array_equal(products.numpy(), gram)
+    for actual, (_, real) in zip(results, cases, strict=True):
+        np.testing.assert_array_equal(actual.numpy(), (real + 60).clip(0, 255))
+    with qnn.requantize_config(rounding="TONEAREST"):
+        np.testing.assert_array_equal(evaluate(qnn.requantize(x, *first, *result), a).numpy(), away(p) + 60)
+
+
+def test_scalars_and_the_three_parts_of_a_build():
+    x, w = relay.var("x", "float32"), relay.var("w", shape=())
+    function = relay.Function([x, w], x * w + const(2.0) * const(3.0))
+    assert 'graph model("x": f32, "w": f32)' in function.astext()
+    graph, lib, params = relay.build(function, "c", params={"w": np.float32(4)})
+    runner = tvm.contrib.graph_executor.create(graph, lib, tvm.cpu())
+    runner.set_input(x=1.5, w=4, **params)
+    runner.run()
+    assert runner.get_output(0).numpy() == 12
+    assert relay.create_executor().evaluate(relay.sum(const(VECTOR > 0, "int32"))).numpy() == (VECTOR > 0).sum()
+
+
+def test_networks_take_their_weights_shapes_from_their_use():
+    module, params = relay.testing.mlp.get_workload(2, 3, (4, 6, 5))
+    x = IMAGE.reshape(2, -1)
+    for name in "fc1", "fc2", "fc3":
+        x = (x if name == "fc1" else x.clip(0)) @ params[f"{name}_weight"].numpy().T
+    assert_same(relay.create_executor(mod=module, target="c", params=params).evaluate()(IMAGE).numpy(), softmax(x, 1))
+    sizes = [  # as published, with four numbers for each channel of a normalisation
+        (relay.testing.resnet.get_net(num_layers=20, num_classes=10, image_shape=(28, 28, 3), layout="NHWC"), 273_000),
+        (relay.testing.mobilenet.get_net(), 4_253_864),
+    ]
+    for net, count in sizes:
+        assert sum(np.prod(type.shape) for type in net.checked_type.arg_types[1:]) == pytest.approx(count, 0.005)
 
 
 def test_results_that_are_inputs_constants_or_repeated():
@@ -188,11 +276,11 @@ def test_pools_reach_the_header(tmp_path):
     [
         (lambda x: x + const(1), r"test_tvm_relay.py:\d+: relay.add: its operands are float32 and int32"),
         (lambda x: x + 1, "needs relay.const"),
-        (lambda x: nn.dense(x, const(MATRIX), units=3), "`units` is 3"),
-        (lambda x: nn.dense(x, const(MATRIX.T)), "over 5 and 7 elements"),
-        (lambda x: nn.dense(x, relay.var("w")), "`w` needs a tensor type"),
+        (lambda x: nn.dense(x, const(MATRIX), units=3), r"is \[7, 5\], but .* call for \[3, 5\]"),
+        (lambda x: nn.dense(x, const(MATRIX.T)), r"is \[5, 7\], but .* call for \[\?, 5\]"),
+        (lambda x: nn.dense(x, relay.var("w")), "`w` has no type"),
         (lambda x: nn.relu(x, alpha=1), "alpha"),
-        (lambda x: nn.conv3d(x), "tvm.relay.nn.conv3d is not covered"),
+        (lambda x: nn.lrn(x), "tvm.relay.nn.lrn is not covered"),
         (lambda x: relay.Function([], x), "not among the function's parameters"),
         (lambda x: relay.Function([x], x, relay.TensorType((1,))), "declared as float32.1."),
     ],

@@ -49,6 +49,7 @@ class Options(TypedDict, total=False):
     overlays: Sequence[FilePath]  # a `str` is .tn text
     links: Sequence[FilePath]
     runner: str
+    compiler: str  # the command, in place of CC
     database: FilePath
     constant_section: str
     workspace_section: str

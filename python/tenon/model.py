@@ -49,6 +49,11 @@ class Measurement:
     device_cycles: int = 0
     cpu_instructions: int = 0
 
+    @property
+    def cost(self) -> float:
+        """Whichever the target measures."""
+        return self.latency_us or self.instructions or self.cycles
+
 
 class Model:
     """What `compile` and `load` return. A kernel with symbolic sizes is compiled for each set that it meets."""

@@ -18,7 +18,7 @@ struct TnOptions {
     CompileOptions compile; /* its target is NULL until one is set */
     const char *name;
     const struct PathRead *reads_before; /* its creation */
-    NameList link_paths;
+    NameList link_paths, compiler;
     const char *runner;
     FirmwareOptions firmware;
     TnProject project;

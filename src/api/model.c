@@ -75,6 +75,7 @@ static TnStatus compile_model(const TnOptions *options, const char *path, const 
         .name = options->name ? options->name : emit_model_name(cx, path_stem(cx, path)),
         .link_paths = options->link_paths,
         .runner = options->runner,
+        .compiler = options->compiler,
         .firmware = options->firmware,
     };
     model->project = options->project;

@@ -190,6 +190,15 @@ TnStatus tn_add_link(TnOptions *options, const char *path)
     return add_path(options, &options->link_paths, path);
 }
 
+TnStatus tn_set_compiler(TnOptions *options, const char *command)
+{
+    NameList words = process_split_words(options->context->cx, command);
+    if (!words.count)
+        return api_bad_argument(options->context, "the compiler's command is empty");
+    options->compiler = words;
+    return api_finish(options->context);
+}
+
 TnStatus tn_set_runner(TnOptions *options, const char *command)
 {
     if (!process_split_words(options->context->cx, command).count)

@@ -99,12 +99,9 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
                      Toolchain *toolchain)
 {
     const Target *target = build_cpu(options);
-    *toolchain = (Toolchain){cx,
-                             options->lower.target,
-                             target,
-                             build_name(options),
-                             .command = toolchain_compiler(cx, target),
-                             .replays = options->replays};
+    *toolchain = (Toolchain){cx, options->lower.target, target, build_name(options), .replays = options->replays};
+    add_all(cx, &toolchain->command,
+            options->compiler.count && !options->replays ? options->compiler : toolchain_compiler(cx, target));
     if (!toolchain_emit(cx, graph, options, for_harness, &toolchain->files))
         return false;
     if (!process_find(cx, toolchain->command.items[0]))

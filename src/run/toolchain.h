@@ -12,6 +12,7 @@ typedef struct BuildOptions {
     const char *name;    /* a C name; NULL: "model" */
     NameList link_paths; /* the user's own sources, objects and libraries */
     const char *runner;  /* the command that runs an image; NULL: the target's own way */
+    NameList compiler;   /* its command; empty: the usual one */
     FirmwareOptions firmware;
     bool skips_cache;   /* for a program that will not be wanted again */
     bool replays;       /* it is for the accelerator's CPU, to count that one's instructions: see run/system_clock.h */

@@ -78,7 +78,7 @@ static bool start(Search *search, Task *task)
     task->is_started = true;
     task->best = make_candidate(search, task, (Decisions){0}, &refusal);
     if (!task->best.script && !search->cx->failed)
-        search_report(search, "%s cannot be tuned: %s", task->layer->name, refusal);
+        search_report(search, "warning: %s cannot be tuned: %s", task->layer->name, refusal);
     task->best.script = task->untuned_script = script_of_steps(search->cx, task->layer->scheduled.steps);
     note(search->cx, &task->seen, task->untuned_script);
     note(search->cx, &task->measured, task->untuned_script);

@@ -283,7 +283,7 @@ void tuner_tell(Tuner *tuner, int64_t number, Outcome outcome)
         task->is_left_alone |= problem != NULL;
     }
     if (problem && task)
-        search_report(search, "%s cannot be tuned: %s", task->layer->name, problem);
+        search_report(search, "warning: %s cannot be tuned: %s", task->layer->name, problem);
     else if (problem)
         cx_fail(search->cx, "%s", problem);
     else if (task)

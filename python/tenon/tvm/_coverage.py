@@ -17,7 +17,7 @@ _CPU = 'the targets "llvm" and "c"'
 _IMPORTERS = "relay.frontend.from_onnx and from_tflite"
 # By the last part of TVM's name.
 NEAREST = {
-    **dict.fromkeys(["autotvm", "auto_scheduler", "dlight", "relax_integration"], _TUNE),
+    **dict.fromkeys(["auto_scheduler", "dlight", "relax_integration"], _TUNE),
     **dict.fromkeys(["cost_model", "search_strategy", "task_scheduler", "measure_callback", "mutator"], _OWN_TUNER),
     **dict.fromkeys(["schedule_rule", "postproc"], "a function of a Schedule as the `space`"),
     **dict.fromkeys(["RPCRunner", "RPCConfig"], "a concurrent.futures.Executor as the `runner`"),
@@ -28,13 +28,14 @@ NEAREST = {
     **dict.fromkeys(["call_packed", "call_llvm_intrin", "call_llvm_pure_intrin"], "tir.call_extern of a C function"),
     **dict.fromkeys(["prim_func_pass", "stmt_functor", "hybrid"], "the primitives of tir.Schedule"),
     **dict.fromkeys(["x86", "arm_cpu"], "topi.generic, or relay.build, which schedules by the target's rules"),
+    **dict.fromkeys(["register_topi_compute", "register_topi_schedule"], "autotvm.template"),
     "extern_primfunc": "call_lowered in a Relay function",
     "quantize": "relay.qnn, or a model that was quantised before it was imported",
     "relax": "relay",
     "cmsisnn": 'a target such as "c -mcpu=cortex-m4", whose own instructions Tenon uses',
     "download": "a file that you have fetched yourself",
     "create_group": "compute_at on each stage",
-    "graph_pack": 'relay.build for the target "ext_dev", which lays tensors out by itself',
+    **dict.fromkeys(["cblas", "mkl", "dnnl"], "te.compute with a schedule: Tenon calls no BLAS"),
 }
 
 
@@ -58,10 +59,19 @@ def missing(owner: str, name: str, choices: Iterable[str]) -> AttributeError:
     return MissingNameError(f"{owner}.{name} is not covered by tenon.tvm{ending}")
 
 
+def refusing(name: str) -> Any:
+    """A function that scripts import even where they do not call it."""
+
+    def refuse(*arguments: Any, **keywords: Any) -> None:
+        raise not_covered(name, NEAREST[name.rpartition(".")[2]])
+
+    return refuse
+
+
 def only_defaults(call: str, nearest: str = "the same call without it", /, **arguments: Any) -> None:
     """Refuses each argument that is neither None, false nor empty."""
     for name, value in arguments.items():
-        if value is not None and not (isinstance(value, int | str | list | tuple | dict) and not value):
+        if value is not None and not (isinstance(value, int | float | str | list | tuple | dict) and not value):
             raise not_covered(f"`{name}` of {call}", nearest)
 
 
@@ -77,6 +87,20 @@ class Record(Covered):
 
     def __init__(self, **fields: Any):
         vars(self).update(fields)
+
+
+class Settings(Covered):
+    """A part of TVM that Tenon has its own of. It takes the settings that change no result, and refuses others."""
+
+    HARMLESS: tuple[str, ...] = ()
+
+    def __init__(self, *values: Any, **named: Any):
+        others = {name: value for name, value in named.items() if name not in self.HARMLESS}
+        only_defaults(type(self).__name__, **others, **{"*args": values[len(self.HARMLESS) :]})
+
+    @staticmethod
+    def named(name: str, *harmless: str) -> Any:
+        return type(name, (Settings,), {"HARMLESS": harmless})
 
 
 def tvm_name(module_name: str) -> str:

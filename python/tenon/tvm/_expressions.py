@@ -40,8 +40,9 @@ class FuncType:
 @dataclass(frozen=True)
 class Op:
     name: str
-    define: Callable[..., Any] | None = None  # from tensors and attributes to a tensor
-    pattern: str = "opaque"  # "elementwise" ones may follow an "anchor" in one task; a "view" moves no data
+    define: Any = None  # from tensors and attributes to a tensor
+    is_elementwise: bool = False  # and so may follow another in one task
+    shapes_weights: bool = False  # its inputs after the first need no type
     by_name: ClassVar[dict[str, Op]] = {}
 
     @staticmethod
@@ -70,6 +71,7 @@ def _operator(name: str) -> tuple[Callable[[Any, Any], Call], Callable[[Any, Any
 
 
 class Expr(Covered):
+    parts: Sequence[Expr] = ()  # the expressions that it is made of
     __add__, __radd__ = _operator("add")
     __sub__, __rsub__ = _operator("subtract")
     __mul__, __rmul__ = _operator("multiply")
@@ -83,9 +85,6 @@ class Expr(Covered):
     def astype(self, dtype: str) -> Call:
         return Call(Op.get("cast"), [self], {"dtype": dtype})
 
-    def parts(self) -> Sequence[Expr]:
-        return ()
-
 
 def _checked(values: Sequence[Any]) -> list[Expr]:
     for value in values:
@@ -95,12 +94,10 @@ def _checked(values: Sequence[Any]) -> list[Expr]:
 
 
 class Var(Expr):
+    """A Let gives it its value, as its one part."""
+
     def __init__(self, name_hint: str, type_annotation: TensorType | None = None):
         self.name_hint, self.type_annotation = name_hint, type_annotation
-        self.value: Expr | None = None  # given by a Let
-
-    def parts(self) -> Sequence[Expr]:
-        return [self.value] if self.value else []
 
 
 def var(name_hint: str, type_annotation: Any = None, shape: Any = None, dtype: str = "float32") -> Var:
@@ -124,7 +121,7 @@ def const(value: Any, dtype: str | None = None) -> Constant:
 
 class Tuple(Expr):
     def __init__(self, fields: Sequence[Expr]):
-        self.fields = _checked(fields)
+        self.fields = self.parts = _checked(fields)
 
     def __getitem__(self, index: int) -> Expr:
         return self.fields[index]
@@ -132,38 +129,33 @@ class Tuple(Expr):
     def astuple(self) -> Tuple:
         return self
 
-    def parts(self) -> Sequence[Expr]:
-        return self.fields
+    def __len__(self) -> int:
+        return len(self.fields)
 
 
 class TupleGetItem(Expr):
     def __init__(self, tuple_value: Expr, index: int):
         self.tuple_value, self.index = tuple_value, index
-
-    def parts(self) -> Sequence[Expr]:
-        return [self.tuple_value]
+        self.parts = [tuple_value]
 
 
 class Call(Expr):
-    def __init__(self, op: Op | GlobalVar | Function, args: Sequence[Any], attrs: Any = None, type_args: Any = None):
+    """`keywords` has an operator's parameter for each of `args`, if those are not its first."""
+
+    def __init__(self, op: Any, args: Sequence[Any], attrs: Any = None, type_args: Any = None, keywords: Any = ()):
         if op is CALL_LOWERED:
             if len(args) != 2 or not isinstance(args[0], GlobalVar) or not isinstance(args[1], Tuple):
                 raise ArgumentError("call_lowered takes a GlobalVar and a Tuple of the inputs")
             op, args, attrs = args[0], args[1].fields, None
-        self.op, self.args, self.site = op, _checked(args), user_site()
+        self.op, self.keywords, self.site = op, keywords, user_site()
+        self.args = self.parts = _checked(args)
         self.attrs: Mapping[str, Any] = attrs if isinstance(attrs, Mapping) else vars(attrs) if attrs else {}
-
-    def parts(self) -> Sequence[Expr]:
-        return self.args
 
 
 class Let(Expr):
     def __init__(self, variable: Var, value: Expr, body: Expr):
         self.var, (self.value, self.body) = variable, _checked([value, body])
-        variable.value = value
-
-    def parts(self) -> Sequence[Expr]:
-        return [self.body]
+        variable.parts, self.parts = [value], [body]
 
 
 class Function(Expr):
@@ -196,20 +188,20 @@ class Imported(Expr):
         return super().__getattr__(name)
 
 
-def in_order(root: Expr) -> Iterator[Expr]:
-    """Each expression once, after its parts. A network can be deeper than Python's stack."""
-    seen, stack = {root}, [(root, iter(root.parts()))]
+def in_order(*roots: Any, parts: Callable[[Any], Sequence[Any]] = lambda expr: expr.parts) -> Iterator[Any]:
+    """Each node once, after its parts. A network can be deeper than Python's stack."""
+    seen, stack = set(), [(None, iter(roots))]
     while stack:
         part = next((part for part in stack[-1][1] if part not in seen), None)
-        if part is None:
-            yield stack.pop()[0]
-        else:
+        if part is not None:
             seen.add(part)
-            stack.append((part, iter(part.parts())))
+            stack.append((part, iter(parts(part))))
+        elif (node := stack.pop()[0]) is not None:
+            yield node
 
 
 def free_vars(expr: Expr) -> list[Var]:
-    return [part for part in in_order(expr) if isinstance(part, Var) and part.value is None]
+    return [part for part in in_order(expr) if isinstance(part, Var) and not part.parts]
 
 
 def as_function(expr: Any) -> Function | Imported:

@@ -1,24 +1,23 @@
-"""A Relay function becomes a graph of .tn: a kernel for each operator, which Tenon then fuses and schedules.
+"""A Relay function becomes a graph of .tn, which Tenon then fuses and schedules.
 
-Under a ScheduleFnDatabase, each operator is first offered with the elementwise ones after it, as TVM's tasks are."""
+Each Relay operator gives a tensor: the result of Tenon's operators, or a definition that becomes a kernel. Under a
+ScheduleFnDatabase, a definition is first offered with the elementwise ones after it, as TVM's tasks are."""
 
 from __future__ import annotations
 
 import collections
-import dataclasses
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from .._errors import ArgumentError, Error
 from .._library import choose
-from ..definition import Tensor, placeholder
+from ..definition import Definition, Operation, Tensor, placeholder, producers_first
 from ..expression import Names
 from . import _expressions as relay
 from ._expressions import Expr, Function, Op, TensorType
-from ._program import Program, Value, constant
-from .te.lowering import create_prim_func
+from ._program import Fixed, Layer, Program, builtin, kernel_layer
+from .te.lowering import Kernel
+from .te.operations import changed
 from .tir.function import PrimFunc, bound_to
 
 _LONGEST_PRINTED_CONSTANT = 100
@@ -34,61 +33,50 @@ class Tasks:
         return self._names.claim(f"fused_{operators}")
 
 
-@dataclasses.dataclass(eq=False)
-class Node:
-    callee: Op | PrimFunc
-    name: str
-    arguments: list[Any]  # values, or tuples of them
-    attributes: Mapping[str, Any]
-    results: list[Value]
-
-    @property
-    def pattern(self) -> str:
-        return self.callee.pattern if isinstance(self.callee, Op) else "kernel"
-
-    def define(self, tensors: Mapping[Value, Tensor]) -> Tensor:
-        assert isinstance(self.callee, Op) and self.callee.define
-        operands = ([tensors[v] for v in arg] if isinstance(arg, tuple) else tensors[arg] for arg in self.arguments)
-        result: Tensor = self.callee.define(*operands, **self.attributes)
-        return result
+class Untyped(Tensor):
+    """A parameter with no type, until an operator that takes it as a weight gives it one."""
 
 
-def _flat(thing: Any) -> Iterator[Value]:
-    if isinstance(thing, Value):
-        yield thing
-    else:
-        for part in thing:
-            yield from _flat(part)
+def _flat(thing: Any) -> Iterator[Tensor]:
+    return iter([thing]) if isinstance(thing, Tensor) else (tensor for part in thing for tensor in _flat(part))
 
 
 def _type(thing: Any) -> Any:
-    return thing.type if isinstance(thing, Value) else relay.TupleType([*map(_type, thing)])
+    return TensorType(thing.shape, thing.dtype) if isinstance(thing, Tensor) else relay.TupleType([*map(_type, thing)])
 
 
-def _placeholder(value: Value, name: str) -> Tensor:
-    return placeholder(value.type.shape, value.type.dtype, name)
+def _check_type(what: str, declared: Any, value: Any) -> None:
+    if declared is not None and declared != _type(value):
+        raise ArgumentError(f"{what} is declared as {declared}, but is {_type(value)}")
+
+
+def _parameter(parameter: relay.Var, params: Mapping[str, Any]) -> Tensor:
+    name, type = parameter.name_hint, parameter.type_annotation
+    if name in params:
+        return Fixed(params[name], name)
+    is_typed = isinstance(type, TensorType) and all(isinstance(size, int) for size in type.shape)
+    return placeholder(type.shape, type.dtype, name) if type and is_typed else Untyped(Operation(name), (), "float32")
+
+
+def _check_are_typed(values: Any) -> None:
+    for tensor in (tensor for tensor in _flat(values) if isinstance(tensor, Untyped)):
+        raise ArgumentError(f"`{tensor.name}` needs a tensor type with a constant shape, or a value in `params`")
 
 
 class Graph:
     def __init__(self, functions: Mapping[str, Any], function: Function, params: Mapping[str, Any]):
-        self._functions, self.nodes, self._under_way = functions, list[Node](), list[Function]()
+        self._functions, self._under_way = functions, list[Function]()
+        self._calls: dict[Tensor, tuple[Op, list[Tensor]]] = {}  # by result, in order
+        self._layers: dict[Tensor, Layer] = {}
         names = [parameter.name_hint for parameter in function.params]
         if len({*names}) < len(names):
             raise ArgumentError(f"the function's parameters need distinct names: {', '.join(names)}")
         for name in params.keys() - {*names}:
             raise ArgumentError(f"`params` has `{name}`, but the function's parameters are: {', '.join(names)}")
-        values = [self._parameter(parameter, params) for parameter in function.params]
-        self.inputs = [value for value in values if value.data is None]
+        values = [_parameter(parameter, params) for parameter in function.params]
+        self.inputs = [value for value in values if not isinstance(value, Fixed)]
         self.result = self._apply(function, values)
-
-    @staticmethod
-    def _parameter(parameter: relay.Var, params: Mapping[str, Any]) -> Value:
-        name, type = parameter.name_hint, parameter.type_annotation
-        if name in params:
-            return constant(name, np.asarray(params[name]))
-        if not isinstance(type, TensorType) or not all(isinstance(size, int) for size in type.shape):
-            raise ArgumentError(f"`{name}` needs a tensor type with a constant shape, or a value in `params`")
-        return Value(name, type)
+        _check_are_typed(values)
 
     def _apply(self, function: Function, arguments: Sequence[Any]) -> Any:
         if function in self._under_way or len(arguments) != len(function.params):
@@ -97,15 +85,15 @@ class Graph:
         values: dict[Expr, Any] = dict(zip(function.params, arguments, strict=True))
         for expr in relay.in_order(function.body):
             if expr not in values:
-                values[expr] = self._evaluate(expr, [values[part] for part in expr.parts()])
-            if isinstance(expr, relay.Var):
+                values[expr] = self._evaluate(expr, [values[part] for part in expr.parts])
+            if isinstance(expr, relay.Var) and not isinstance(values[expr], Untyped):
                 _check_type(f"`{expr.name_hint}`", expr.type_annotation, values[expr])
         _check_type("the function's result", function.ret_type, values[function.body])
         return values[self._under_way.pop().body]
 
     def _evaluate(self, expr: Expr, parts: list[Any]) -> Any:
         if isinstance(expr, relay.Constant):
-            return constant("constant", expr.data)
+            return Fixed(expr.data)
         if isinstance(expr, relay.Tuple):
             return tuple(parts)
         if isinstance(expr, relay.TupleGetItem):
@@ -121,6 +109,7 @@ class Graph:
             return self._call(expr, parts)
         except Error as error:
             error.site = expr.site
+            error.reason = f"relay.{expr.op.name}: {error.reason}" if isinstance(expr.op, Op) else error.reason
             raise
 
     def _call(self, call: relay.Call, arguments: list[Any]) -> Any:
@@ -130,107 +119,112 @@ class Graph:
         if isinstance(callee, Function):
             return self._apply(callee, arguments)
         if isinstance(callee, PrimFunc) and isinstance(call.op, relay.GlobalVar):
-            return self.call_kernel(call.op.name_hint, callee, [*_flat(arguments)])
-        if not isinstance(callee, Op):
+            result = _call_kernel(call.op.name_hint, callee, [*_flat(arguments)])
+            callee = relay.CALL_LOWERED
+        elif isinstance(callee, Op) and callee.define:
+            _check_are_typed(arguments[: 1 if callee.shapes_weights else None])
+            named = dict(zip(call.keywords, arguments, strict=False))
+            result = callee.define(*arguments[len(named) :], **named, **call.attrs)
+        else:
             raise ArgumentError("a graph can call operators, Relay functions, and kernels by their GlobalVar")
-        node = Node(callee, callee.name.replace(".", "_"), arguments, call.attrs, [])
-        try:
-            tensor = node.define({value: _placeholder(value, value.name) for value in _flat(arguments)})
-        except ArgumentError as error:
-            raise ArgumentError(f"relay.{callee.name}: {error.reason}") from None
-        node.results = [Value(node.name, TensorType(tensor.shape, tensor.dtype))]
-        self.nodes.append(node)
-        return node.results[0]
+        _check_are_typed(arguments)
+        for tensor in _flat(result):
+            self._calls.setdefault(tensor, (callee, [*_flat(arguments)]))
+        return result
 
-    def call_kernel(self, name: str, kernel: PrimFunc, arguments: list[Value]) -> Any:
-        inputs = kernel.inputs
-        if len(arguments) != len(inputs):
-            raise ArgumentError(f"`{name}` takes {len(inputs)} inputs, but is given {len(arguments)}")
-        kernel = bound_to(kernel, [value.type.shape for value in arguments])
-        for buffer, value in zip(kernel.inputs, arguments, strict=True):
-            if value.type != (wanted := TensorType(buffer.shape, buffer.dtype)):
-                raise ArgumentError(f"`{name}` takes {wanted} for `{buffer.name}`, but `{value.name}` is {value.type}")
-        results = [Value(buffer.name, TensorType(buffer.shape, buffer.dtype)) for buffer in kernel.signature[1]]
-        self.nodes.append(Node(kernel, name, arguments, {}, results))
-        return results[0] if len(results) == 1 else tuple(results)
-
-    def _groups(self) -> list[list[Node]]:
-        """In an order that they can run in, as each stands where its last node did."""
-        uses = collections.Counter(_flat([self.result, *(node.arguments for node in self.nodes)]))
-        ending_in: dict[Value, list[Node]] = {}
-        for node in self.nodes:
-            feeders = (v for v in _flat(node.arguments) if uses[v] == 1 and v.type.shape == node.results[0].type.shape)
-            fusable = [v for v in feeders if v in ending_in and ending_in[v][0].pattern in ("anchor", "elementwise")]
-            before = ending_in.pop(fusable[0]) if fusable and node.pattern == "elementwise" else []
-            ending_in[node.results[0]] = [*before, node]
+    def _groups(self) -> list[list[Tensor]]:
+        """In an order that they can run in, as each stands where its last call did."""
+        uses = collections.Counter(_flat([self.result, *(arguments for _, arguments in self._calls.values())]))
+        ending_in: dict[Tensor, list[Tensor]] = {}
+        for result, (op, arguments) in self._calls.items():
+            if isinstance(result.op, Definition):
+                fusable = [t for t in arguments if uses[t] == 1 and t.shape == result.shape and t in ending_in]
+                ending_in[result] = [*(ending_in.pop(fusable[0]) if fusable and op.is_elementwise else []), result]
         return [*ending_in.values()]
 
-    def _outputs(self, names: Sequence[str] | None) -> list[Value]:
-        results = [*_flat(self.result)]
-        computed = {value for node in self.nodes for value in node.results}
-        outputs: list[Value] = []
-        for number, value in enumerate(results):
-            outputs.append(value if value in computed and value not in outputs else Value("", value.type))
-            if outputs[-1] is not value:
-                self.nodes.append(Node(Op.get("reshape"), "copy", [value], {}, outputs[-1:]))
-            outputs[-1].name = names[number] if names else "output" if len(results) == 1 else f"output{number}"
-        return outputs
+    def _kernel_of(self, group: Sequence[Tensor], constant_name: str = "") -> tuple[PrimFunc, list[Tensor]]:
+        """With `constant_name`, constants are built in and are no parameters."""
+
+        def is_inner(tensor: Tensor) -> bool:
+            return isinstance(tensor.op, Definition) and (tensor in group or tensor not in self._calls)
+
+        ops = producers_first([group[-1].op], lambda op: filter(is_inner, op.input_tensors))
+        inputs = [*{tensor: None for op in ops for tensor in op.input_tensors if not is_inner(tensor)}]
+        linked = {tensor: tensor.data for tensor in inputs if constant_name and isinstance(tensor, Fixed)}
+        passed = [tensor for tensor in inputs if tensor not in linked]
+        own = {
+            t: placeholder(t.shape, t.dtype, constant_name if t in linked else f"p{n}")
+            for n, t in enumerate([*passed, *linked])
+        }
+        kernel = Kernel([*own.values(), group[-1]], {op: changed(op, own) for op in ops})
+        *names, output = kernel.parameters
+        constants = dict(zip(names[len(passed) :], linked.values(), strict=True))
+        return PrimFunc(kernel.text, (*names[: len(passed)], output), constants=constants), passed
+
+    def _name(self, tensors: Sequence[Tensor]) -> str:
+        return "_".join(self._calls[t][0].name.replace(".", "_") if t in self._calls else t.name for t in tensors)
+
+    def _layer_of(self, tensor: Tensor) -> Layer | None:
+        if tensor not in self._layers and isinstance(tensor.op, Definition | Layer):
+            source = tensor.op.attrs["builtin"]() if "builtin" in tensor.op.attrs else tensor
+            layer = (
+                source.op
+                if isinstance(source.op, Layer)
+                else Layer(self._name([tensor]), *self._kernel_of([source])[::-1])
+            )
+            layer.outputs = tensor.op.outputs
+            self._layers[tensor] = layer
+        return self._layers.get(tensor)
 
     def write(self, tasks: Tasks | None, output_names: Sequence[str] | None = None) -> tuple[str, str]:
         """The .tn text, and the accelerator that its kernels need, if any."""
-        program, outputs = Program(), self._outputs(output_names)
-        for group in self._groups() if tasks else [[node] for node in self.nodes]:
-            if tasks and group[0].pattern not in ("view", "kernel"):
-                name = tasks.name("_".join(node.name for node in group))
-                function, inputs = _kernel_of(group, f"{name}_constant" if tasks.links_constants else "")
-                if scheduled := tasks.offer(name, function):
-                    program.call(name, scheduled, inputs, group[-1].results)
-                    continue
-            for node in group:
-                if node.pattern == "view":
-                    program.reshape(node.arguments[0], node.results[0])
-                elif isinstance(node.callee, PrimFunc):
-                    program.call(node.name, node.callee, node.arguments, node.results)
-                else:
-                    program.call(node.name, *_kernel_of([node], ""), node.results)
-        return program.text(self.inputs, outputs), program.device
+        for group in self._groups() if tasks else []:
+            assert tasks
+            name = tasks.name(self._name(group))
+            function, inputs = self._kernel_of(group, f"{name}_constant" if tasks.links_constants else "")
+            if scheduled := tasks.offer(name, function):
+                self._layers[group[-1]] = Layer(name, inputs, scheduled)
+                self._layers[group[-1]].outputs = group[-1:]
+        outputs: dict[Tensor, str] = {}
+        results = [*_flat(self.result)]
+        for number, tensor in enumerate(results):
+            is_own = tensor not in outputs and self._layer_of(tensor)
+            name = output_names[number] if output_names else "output" if len(results) == 1 else f"output{number}"
+            outputs[tensor if is_own else builtin("reshape", tensor, shape=tensor.shape)] = name
+
+        def layers_of(tensors: Any) -> list[Layer]:
+            return [layer for tensor in tensors if (layer := self._layer_of(tensor))]
+
+        layers, program = relay.in_order(*layers_of(outputs), parts=lambda layer: layers_of(layer.inputs)), Program()
+        return program.text(self.inputs, [*layers], outputs), program.device
 
 
-def _kernel_of(group: Sequence[Node], constant_name: str) -> tuple[PrimFunc, list[Value]]:
-    """With `constant_name`, constants are built in and are no parameters."""
-    inner = {node.results[0] for node in group}
-    inputs = [*{value: None for node in group for value in _flat(node.arguments) if value not in inner}]
-    linked = {value: value.data for value in inputs if constant_name and value.data is not None}
-    passed = [value for value in inputs if value not in linked]
-    tensors = {
-        value: _placeholder(value, constant_name if value in linked else f"p{passed.index(value)}") for value in inputs
-    }
-    for node in group:
-        tensors[node.results[0]] = node.define(tensors)
-    function = create_prim_func([tensors[value] for value in (*passed, *linked, group[-1].results[0])])
-    *names, output = function.parameters
-    constants = dict(zip(names[len(passed) :], linked.values(), strict=True))
-    return dataclasses.replace(function, parameters=(*names[: len(passed)], output), constants=constants), passed
-
-
-def _check_type(what: str, declared: Any, value: Any) -> None:
-    if declared is not None and declared != _type(value):
-        raise ArgumentError(f"{what} is declared as {declared}, but is {_type(value)}")
+def _call_kernel(name: str, kernel: PrimFunc, arguments: list[Tensor]) -> Any:
+    if len(arguments) != len(kernel.inputs):
+        raise ArgumentError(f"`{name}` takes {len(kernel.inputs)} inputs, but is given {len(arguments)}")
+    kernel = bound_to(kernel, [value.shape for value in arguments])
+    for buffer, value in zip(kernel.inputs, arguments, strict=True):
+        if _type(value) != (wanted := TensorType(buffer.shape, buffer.dtype)):
+            raise ArgumentError(f"`{name}` takes {wanted} for `{buffer.name}`, but `{value.name}` is {_type(value)}")
+    results = kernel_layer(name, kernel, arguments).outputs
+    return results[0] if len(results) == 1 else tuple(results)
 
 
 def type_of(expr: Expr, functions: Mapping[str, Any] | None = None) -> Any:
-    if isinstance(expr, relay.Imported):
-        return relay.FuncType([parameter.type_annotation for parameter in expr.params], expr.ret_type)
-    graph = Graph(functions or {}, expr if isinstance(expr, Function) else Function(relay.free_vars(expr), expr), {})
-    return (
-        relay.FuncType([value.type for value in graph.inputs], _type(graph.result))
-        if isinstance(expr, Function)
-        else _type(graph.result)
-    )
+    """It also gives parameters the types that their uses imply."""
+    function = relay.as_function(expr)
+    if isinstance(function, Function):
+        graph = Graph(functions or {}, function, {})
+        for parameter, tensor in zip(function.params, graph.inputs, strict=True):
+            parameter.type_annotation = _type(tensor)
+        function.ret_type = _type(graph.result)
+    whole = relay.FuncType([parameter.type_annotation for parameter in function.params], function.ret_type)
+    return whole if function is expr else whole.ret_type
 
 
-def graph_text(main: Function | relay.Imported, functions: Mapping[str, Any] | None = None) -> str:
+def graph_text(expr: Expr, functions: Mapping[str, Any] | None = None) -> str:
     """As .tn, with long constants cut short."""
+    main = relay.as_function(expr)
     text = main.text if isinstance(main, relay.Imported) else Graph(functions or {}, main, {}).write(None)[0]
     return "".join(
         f"{line[:_LONGEST_PRINTED_CONSTANT]}...\n"
@@ -242,4 +236,5 @@ def graph_text(main: Function | relay.Imported, functions: Mapping[str, Any] | N
 
 # An expression knows these only from the graph that it makes.
 Expr.checked_type = property(type_of)  # type: ignore[attr-defined]
+Expr.astext = lambda expr, show_meta_data=True: graph_text(expr)  # type: ignore[attr-defined]
 Function.__repr__ = graph_text  # type: ignore[assignment]

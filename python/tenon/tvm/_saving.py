@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from .._errors import UNPLACED, Error
-from .._library import Context, FilePath
+from .._library import Context, FilePath, Options
 from ..model import Model
 from ._coverage import not_covered
 
@@ -37,19 +37,23 @@ def publish(built: Path, path: FilePath) -> None:
     context.call("tn_publish_file", context.pointer, built, path, _is_earlier_output(Path(path)))
 
 
-def _linked(folder: Path, kind: str, models: Sequence[Model]) -> Path:
-    *others, last = models or [Model(UNPLACED, _NOTHING, {"name": "tenon_no_code"})]
-    for model in others:
-        model.build(folder, "object")
-    links = [folder / f"{model.name}.o" for model in others]
-    (Model(UNPLACED, last._text, {**last._options, "links": links}) if links else last).build(folder, kind)
+def _linked(folder: Path, kind: str, models: Sequence[Model], compiler: str) -> Path:
+    """A library for another machine leaves an accelerator's runtime to that machine."""
+    nothing = Model(UNPLACED, _NOTHING, {"name": "tenon_no_code", "target": "c"})
+    *others, last = [*models, nothing] if not models or (compiler and kind == "shared") else models
+    given: Options = {"compiler": compiler} if compiler else {}
+    links: Options = {"links": [folder / f"{model.name}.o" for model in others]} if others else {}
+    for model, emit, options in [*((model, "object", given) for model in others), (last, kind, given | links)]:
+        (Model(UNPLACED, model._text, model._options | options) if options else model).build(folder, emit)
     return folder / (f"lib{last.name}.so" if kind == "shared" else f"{last.name}.o")
 
 
-def write_compiled(path: FilePath, kind: str, models: Sequence[Model], source: Mapping[str, Any]) -> None:
+def write_compiled(
+    path: FilePath, kind: str, models: Sequence[Model], source: Mapping[str, Any], compiler: str
+) -> None:
     """`kind` is "object", "shared", or "tar" for an archive of the first."""
     with tempfile.TemporaryDirectory(prefix="tenon-") as folder:
-        made = _linked(Path(folder), "shared" if kind == "shared" else "object", models)
+        made = _linked(Path(folder), "shared" if kind == "shared" else "object", models, compiler)
         made.write_bytes(made.read_bytes() + json.dumps(_HEADING | {**source}).encode())
         if kind == "tar":
             with tarfile.open(Path(folder, "lib.tar"), "w") as archive:

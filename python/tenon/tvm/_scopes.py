@@ -1,14 +1,18 @@
 """TVM's storage scopes, as memories of Tenon's targets."""
 
+import contextvars
+import functools
 import json
 import os
-from collections.abc import Callable
+import tempfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from .._library import Context
 from .._parts import parts_of
 from ._coverage import not_covered
+from .transform import Scoped
 
 
 class Memory(NamedTuple):
@@ -38,20 +42,34 @@ _STOCK_VTA: dict[str, Any] = {
     "TARGET": "sim", "HW_VER": "0.0.2", "LOG_INP_WIDTH": 3, "LOG_WGT_WIDTH": 3, "LOG_ACC_WIDTH": 5, "LOG_BATCH": 0,
     "LOG_BLOCK": 4, "LOG_UOP_BUFF_SIZE": 15, "LOG_INP_BUFF_SIZE": 15, "LOG_WGT_BUFF_SIZE": 18, "LOG_ACC_BUFF_SIZE": 17,
 }  # fmt: skip
+_folder = functools.cache(lambda: tempfile.TemporaryDirectory(prefix="tenon-"))
+
+
+class Design(Scoped):
+    """A VTA's configuration, which `with` makes that of the builds within it."""
+
+    _stack = contextvars.ContextVar("designs")
+
+    def __init__(self, cfg: Mapping[str, Any]):
+        text = json.dumps(dict(cfg))
+        self.path = Path(_folder().name, f"vta_config_{abs(hash(text))}.json")
+        self.path.write_text(text)
+        Context().options({"target": f"vta:{self.path}"})  # which refuses a bad design, by its key
 
 
 def target_of(device: str) -> str:
-    """As in TVM, VTA_HW_PATH has VTA's design."""
-    folder = os.environ.get("VTA_HW_PATH")
-    return f"vta:{Path(folder, 'config/vta_config.json').absolute()}" if device == "vta" and folder else device
+    """As in TVM, VTA's design is in VTA_HW_PATH, or else in TVM's own tree."""
+    usual = Path(os.environ.get("TVM_HOME", os.devnull), "3rdparty/vta-hw")
+    folder, design = os.environ.get("VTA_HW_PATH") or ((usual / "config").is_dir() and usual), Design.innermost()
+    path = design.path if design else folder and Path(folder, "config/vta_config.json").absolute()
+    return f"vta:{path}" if device == "vta" and path else device
 
 
 def vta_design() -> dict[str, Any]:
-    target, given = target_of("vta"), {}
-    if target != "vta":
-        Context().options({"target": target})  # which refuses a bad design, by its key
-        given = json.loads(Path(target.removeprefix("vta:")).read_bytes())
-    return {key: type(usual)(given.get(key, usual)) for key, usual in _STOCK_VTA.items()}
+    target = target_of("vta")
+    Context().options({"target": target})
+    given = json.loads(Path(target.removeprefix("vta:")).read_bytes()) if target != "vta" else {}
+    return given | {key: type(usual)(given.get(key, usual)) for key, usual in _STOCK_VTA.items()}
 
 
 def memory_of(scope: str) -> Memory | None:

@@ -95,6 +95,12 @@ def lower(
     return IRModule({name: function.with_attr("tir.noalias", config.get("tir.noalias", True))})
 
 
+def lower_for(target: Target, *arguments: Any) -> IRModule:
+    for_vta = {"vta.lower": True} if target.kind.name in ("ext_dev", "vta") else {}
+    with PassContext(config=PassContext.current().config | for_vta):
+        return lower(*arguments)
+
+
 def build(
     inputs: Any,
     args: Sequence[Any] | None = None,
@@ -110,19 +116,11 @@ def build(
         args, target = None, args
     target = chosen_target(target, target_host)
     module = IRModule()
-    with PassContext(
-        config={
-            **PassContext.current().config,
-            **({"vta.lower": True} if target.kind.name in ("ext_dev", "vta") else {}),
-        }
-    ):
-        for part in inputs if isinstance(inputs, list | tuple) else [inputs]:
-            symbol = (
-                part.attrs.get("global_symbol") if isinstance(part, PrimFunc) and name == "default_function" else None
-            )
-            lowered = lower(part, args, symbol or name, binds)
-            module.update(lowered)
-            module.attrs.update(lowered.attrs)
+    for part in inputs if isinstance(inputs, list | tuple) else [inputs]:
+        symbol = part.attrs.get("global_symbol") if isinstance(part, PrimFunc) and name == "default_function" else None
+        lowered = lower_for(target, part, args, symbol or name, binds)
+        module.update(lowered)
+        module.attrs.update(lowered.attrs)
     functions = {}
     for own_name, function in module.by_name.items():
         if not isinstance(function, PrimFunc):
@@ -131,4 +129,4 @@ def build(
         c_name = "default" if symbol in ("main", "default_function") else valid_name(symbol)
         options = build_options(target, function.device, c_name, module.attrs.get("executor"), runtime)
         functions[own_name] = functions[symbol] = Function(symbol, function, options)
-    return Module(functions, (target.host or target).attrs.get("mtriple", ""))
+    return Module(functions, target.cross_compiler(any(item.function.device for item in functions.values())))

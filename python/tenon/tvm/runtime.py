@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 import collections
+import contextlib
+import json
 import operator
-import os
-import platform
+import shlex
 import statistics
 import tempfile
 import time
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from .. import _arrays
-from .._errors import UNPLACED, ArgumentError, Error
+from .._errors import UNPLACED, ArgumentError
 from .._library import FilePath, Options, choose
 from ..model import Model
 from . import nd
 from ._coverage import Covered, not_covered, only_defaults
 from ._program import function_text
 from ._saving import read_saved, write_built, write_compiled
+from ._scopes import Design, target_of, vta_design
 from .tir.function import PrimFunc
 
 SIMULATOR_COUNTS: collections.Counter[str] = collections.Counter()  # of every call since it was cleared
@@ -74,6 +76,7 @@ class Function:
     def __init__(self, name: str, function: PrimFunc, options: Options):
         self.name, self.function, self.options = name, function, options
         self._models: dict[Any, Model] = {}
+        self._design = vta_design() if str(options["target"]).startswith("vta:") else None
         if not function.is_symbolic:
             self.model()
 
@@ -131,16 +134,21 @@ class Function:
         }
         constants = {name: [array.tolist(), array.dtype.name] for name, array in function.constants.items()}
         attrs = {"tir.noalias": bool(function.attrs.get("tir.noalias", True))}
-        return {"options": self.options, "constants": constants, "attrs": attrs, **kept}
+        design = {"design": self._design} if self._design else {}
+        return {"options": self.options, "constants": constants, "attrs": attrs, **kept, **design}
 
     @staticmethod
     def from_json(name: str, saved: dict[str, Any]) -> Function:
         options = saved.pop("options")
         constants = {name: np.array(*array) for name, array in saved.pop("constants").items()}
-        return Function(name, PrimFunc(**saved, constants=constants), options)
+        with Design(saved.pop("design")) if "design" in saved else contextlib.nullcontext() as design:
+            options |= {"target": target_of("vta")} if design else {}
+            return Function(name, PrimFunc(**saved, constants=constants), options)
 
 
 class Saveable(Covered):
+    compiler = ""  # for the target's CPU, unless that is the usual one
+
     def model(self) -> Model:
         raise NotImplementedError
 
@@ -160,17 +168,23 @@ class Saveable(Covered):
         if fmt == "c":
             write_built(file_name, self.model(), "c", ".c")
         elif fmt in ("o", "obj"):
-            write_compiled(file_name, "object", self.models(), self.as_json())
+            write_compiled(file_name, "object", self.models(), self.as_json(), self.compiler)
         else:
             raise not_covered(f"saving in the format `{fmt}`", "`c`, `o`, or export_library")
 
-    def export_library(self, file_name: FilePath, fcompile: Any = None, **options: Any) -> None:
-        only_defaults("export_library", "micro.export_model_library_format", fcompile=fcompile, **options)
-        suffix = Path(file_name).suffix
-        if suffix in (".c", ".o"):
+    def export_library(
+        self, file_name: FilePath, fcompile: Any = None, cc: str = "", options: Sequence[str] = ()
+    ) -> None:
+        """`fcompile` is a result of cc.cross_compiler, or cc.create_shared."""
+        only_defaults("export_library", "cc.cross_compiler", fcompile=fcompile and not hasattr(fcompile, "command"))
+        compiler = fcompile.command if fcompile and fcompile.command else cc or self.compiler
+        only_defaults("export_library without `cc`", "the variable CFLAGS", options=not compiler and options)
+        compiler = shlex.join([*shlex.split(compiler), *options])
+        kind = {".o": "object", ".tar": "tar"}.get(Path(file_name).suffix, "shared")
+        if Path(file_name).suffix == ".c":
             self.save(file_name)
         else:
-            write_compiled(file_name, "tar" if suffix == ".tar" else "shared", self.models(), self.as_json())
+            write_compiled(file_name, kind, self.models(), self.as_json(), compiler)
 
 
 class Module(Saveable):
@@ -178,10 +192,10 @@ class Module(Saveable):
     type_key = "c"
     imported_modules = ()
 
-    def __init__(self, functions: Mapping[str, Function], triple: str = ""):
+    def __init__(self, functions: Mapping[str, Function], compiler: str = ""):
         if not functions:
             raise ArgumentError("there is no function to build")
-        self._functions, self._triple = functions, triple
+        self._functions, self.compiler = functions, compiler
         self.entry_func = functions.get("main") or next(iter(functions.values()))
 
     def get_function(self, name: str, query_imports: bool = False) -> Function:
@@ -203,9 +217,6 @@ class Module(Saveable):
 
     def models(self) -> list[Model]:
         functions = dict.fromkeys(self._functions.values())
-        is_foreign = self._triple and not self._triple.startswith(platform.machine()) and "CC" not in os.environ
-        if is_foreign and any(item.function.device for item in functions):
-            raise Error(f"an accelerator's code is compiled with $CC; set that to a compiler for {self._triple}")
         for name in (item.name for item in functions if item.function.is_symbolic):
             warnings.warn(
                 f"`{name}` has symbolic sizes, so it is saved for load_module alone, as no code", stacklevel=2
@@ -226,8 +237,9 @@ class Module(Saveable):
 class GraphModule(Covered):
     """Both of TVM's executors, as Python sees them."""
 
-    def __init__(self, module: GraphModule | Model):
-        self._model: Model = module._model if isinstance(module, GraphModule) else module
+    def __init__(self, module: GraphModule | Factory):
+        self._factory: Factory = module._factory if isinstance(module, GraphModule) else module
+        self._model = self._factory.model()
         self._inputs, self._outputs = (
             {tensor.name: nd.array(np.zeros([*map(int, tensor.shape)], tensor.dtype)) for tensor in side}
             for side in (self._model.inputs, self._model.outputs)
@@ -241,7 +253,9 @@ class GraphModule(Covered):
         return [*self._inputs].index(name) if name in self._inputs else -1
 
     def set_input(self, key: int | str | None = None, value: Any = None, **params: Any) -> None:
-        for name, array in [*([] if key is None else [(key, value)]), *params.items()]:
+        """As in TVM, `params` may have those that the build took as constants."""
+        others = [(name, array) for name, array in params.items() if name not in self._factory.constants]
+        for name, array in [*([] if key is None else [(key, value)]), *others]:
             self.get_input(name).copyfrom(array)
 
     def run(self, **input_dict: Any) -> None:
@@ -278,25 +292,26 @@ class GraphModule(Covered):
 class Factory(Saveable):
     """What relay.build returns. Its weights are always part of the code."""
 
-    def __init__(self, text: str, options: Options, wants_graph_executor: bool = False):
-        self._text, self._options, self.wants_graph_executor = text, options, wants_graph_executor
-        self._model = Model(UNPLACED, text, options)
-        self.libmod_name = options["name"]
+    def __init__(self, text: str, options: Options, constants: Sequence[str] = ()):
+        self._text, self._options, self.wants_graph_executor = text, options, False
+        self._model, self.libmod_name, self.constants = Model(UNPLACED, text, options), options["name"], constants
 
     def model(self) -> Model:
         return self._model
 
     def as_json(self) -> dict[str, Any]:
-        return {"text": self._text, "options": self._options}
+        return {"text": self._text, "options": self._options, "constants": self.constants}
 
     def __getitem__(self, name: str) -> Callable[..., GraphModule]:
         choose("module", name, [self.libmod_name])
-        return lambda *devices: GraphModule(self._model)
+        return lambda *devices: GraphModule(self)
 
-    def __iter__(self) -> NoReturn:
-        raise not_covered(
-            "unpacking a build into a graph, a library and parameters", 'GraphModule(built["default"](device))'
-        )
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.get_graph_json(), self, self.get_params()))
+
+    def get_graph_json(self) -> str:
+        """Only names, as the graph is part of the code."""
+        return json.dumps({"inputs": [tensor.name for tensor in self._model.inputs], "module": self.libmod_name})
 
     def get_lib(self) -> Factory:
         return self
@@ -305,13 +320,13 @@ class Factory(Saveable):
         return {}
 
     lib = module = property(get_lib)
-    params = property(get_params)
+    params, graph_json = property(get_params), property(get_graph_json)
 
 
 def load_module(path: FilePath, fmt: str = "") -> Module | Factory:
     saved = read_saved(path)
     if "functions" not in saved:
-        return Factory(saved["text"], saved["options"])
+        return Factory(saved["text"], saved["options"], saved.get("constants", ()))
     return Module({name: Function.from_json(name, function) for name, function in saved["functions"].items()})
 
 

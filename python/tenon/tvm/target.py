@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextvars
+import os
+import platform
 import re
 import sys
 from collections.abc import Mapping
@@ -64,6 +66,14 @@ class Target(Scoped):
         """The name of Tenon's target."""
         context = Context()
         return context.string(context.ask("tn_target_name", context.options({"target": self.native()})))
+
+    def cross_compiler(self, has_accelerator: bool) -> str:
+        """GCC's for the triple of another machine, where neither $CC nor Tenon's target names one."""
+        cpu, *system = (self.host or self).attrs.get("mtriple", platform.machine()).split("-")
+        if "CC" in os.environ or cpu == platform.machine() or not (has_accelerator or self.machine() in ("c", "vta")):
+            return ""
+        cpu = "aarch64" if cpu == "arm64" else "arm" if cpu.startswith(("arm", "thumb")) else cpu
+        return "-".join([cpu, *system[-2:], "gcc"])
 
     @staticmethod
     def current(allow_none: bool = True) -> Target | None:

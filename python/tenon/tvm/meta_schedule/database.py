@@ -5,22 +5,19 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import json
-import re
 import shutil
 import tempfile
 import warnings
 import weakref
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from ..._compiled import Compiled
 from ..._errors import UNPLACED, ArgumentError, Error
 from ..._library import Context, FilePath, Options, choose
-from ..._parts import parts_of
 from .._coverage import Covered, Record
 from .._graph import Tasks
-from .._scopes import target_of
 from ..driver import chosen_target
 from ..ir import IRModule
 from ..relay.build_module import Schedules
@@ -35,39 +32,31 @@ _FUNCTIONS = "CREATE TABLE IF NOT EXISTS functions (workload TEXT, target TEXT, 
 _kept_here: set[str] = set()  # the C of the records that this process has made
 
 
-def _c_of(text: str, target: str, prototypes: Mapping[str, str], imports: Iterable[str], device: str) -> set[str]:
-    """In printed `.tn`, C stands only in strings. A device's description holds C too.
-
-    Whole instructions count as well, as their C is taken on trust to do what they say."""
-    instructions = (part.text for part in parts_of(text, target, "any") if part.kind == "instr")
-    strings = re.findall(r'"(?:[^"\\]|\\.)*"', text, re.S)
-    return {*instructions, *strings, *prototypes.values(), *imports, device} - {""}
-
-
-def _c_of_function(function: PrimFunc) -> set[str]:
-    return _c_of(function.schedule().source, function._target, function.prototypes, function.imports, function.device)
-
-
-def _check_c_is_known(recorded: PrimFunc, given: PrimFunc) -> None:
-    """A database may be a stranger's, so a record may use only C that the program has itself."""
-    known = _kept_here | _c_of_function(given)
-    for intrinsic in TensorIntrin._registered.values():
-        with contextlib.suppress(Error):
-            own = intrinsic.instruction
-            known |= _c_of(own.text, target_of(own.device) or "c", own.prototypes, own.imports, own.device)
-    if not _c_of_function(recorded) <= known:
-        raise Error("it holds C, or a meaning for it, that is neither in the function nor in a registered intrinsic")
+def _c_of(function: PrimFunc) -> set[str]:
+    """Whole instructions count, as their C is trusted to do what they say. A device's description holds C too."""
+    instructions = (part.whole() for part in function.parts() if part.kind == "instr")
+    return {*instructions, *function.prototypes.values(), *function.imports, function.device} - {""}
 
 
 def _kernel_of(function: PrimFunc) -> str:
     return next(part.text for part in function.parts("main") if part.kind == "kernel")
 
 
-def _check_is_same(recorded: PrimFunc, given: PrimFunc) -> None:
-    """A record's steps are checked as they are replayed, but what they start from must be the function itself."""
+def _check_record(recorded: PrimFunc, given: PrimFunc) -> None:
+    """A database may be a stranger's. A record's steps are checked as they are replayed, but they must start from the
+    function itself, and use only C that the program has."""
+    known = _kept_here | _c_of(given)
+    for intrinsic in TensorIntrin._registered.values():
+        with contextlib.suppress(Error):
+            own = intrinsic.instruction
+            known |= _c_of(
+                PrimFunc(own.text, (), prototypes=own.prototypes, imports=(*own.imports,), device=own.device)
+            )
+    if not _c_of(recorded) <= known:
+        raise Error("it holds C, or a meaning for it, that is neither in the function nor in a registered intrinsic")
     schedule = given.schedule()
     starts = dataclasses.replace(given, text=schedule.source), given.with_kernel(str(schedule))
-    if _kernel_of(recorded) not in map(_kernel_of, starts) or not _c_of_function(given) <= _c_of_function(recorded):
+    if _kernel_of(recorded) not in map(_kernel_of, starts) or not _c_of(starts[0]) <= _c_of(recorded):
         raise Error("it is of another function")
 
 
@@ -143,7 +132,7 @@ class RecordDatabase(Database):
 
     def keep(self, workload: Workload, machine: str, function: PrimFunc, cost: float) -> None:
         kept = json.dumps({field: getattr(function, field) for field in _KEPT})
-        _kept_here.update(_c_of_function(function))
+        _kept_here.update(_c_of(function))
         self._rows("INSERT INTO functions VALUES (?, ?, ?, ?)", workload.key, machine, kept, cost)
 
     def _records(self, workload: Workload, machine: str | None = None) -> list[Record]:
@@ -156,8 +145,7 @@ class RecordDatabase(Database):
                 function = dataclasses.replace(workload.function, source=None, specialise=None, **fields)
                 try:
                     function = dataclasses.replace(function, text=function.schedule().source)
-                    _check_c_is_known(function, workload.function)
-                    _check_is_same(function, workload.function)
+                    _check_record(function, workload.function)
                     schedule = Schedule(dataclasses.replace(function, text=function.text_of("instr", "kernel")))
                     schedule.apply_steps(function.steps)
                 except Error as error:

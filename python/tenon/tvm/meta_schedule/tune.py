@@ -3,32 +3,79 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import logging
 import operator
 import random
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..._errors import UNPLACED, ArgumentError, Error
-from ..._library import FilePath
-from ..._parts import Part, parts_of
+from ..._library import FilePath, choose
 from ...model import Model
 from ...tuning import LONGEST_SECONDS, Choose, Search
-from .._coverage import Covered, NotCoveredError, not_covered
+from .._coverage import Covered, NotCoveredError, Settings, not_covered, only_defaults
 from .._program import function_text
 from ..driver import build_options, chosen_target
 from ..ir import IRModule
 from ..tir.function import PrimFunc, Steps
 from ..tir.schedule import Schedule
 from .database import Database, JSONDatabase, RecordDatabase, Workload, function_of
-from .settings import check_parts, executor_of, schedule_function_of
 
 _ATTEMPTS_TO_START = 64
+# TVM's names for each part of its tuner, its default first.
+_PARTS = {
+    "cost_model": ("xgb", "mlp", "random", "none"),
+    "strategy": ("evolutionary", "replay-trace", "replay-func"),
+    "task_scheduler": ("gradient", "round-robin"),
+    "measure_callbacks": ("default",),
+    "module_equality": ("structural", "ignore-ndarray", "anchor-block"),
+}
 _logger = logging.getLogger("tvm.meta_schedule")
 
 
+def check_parts(**parts: Any) -> None:
+    for part, value in parts.items():
+        if not isinstance(value, str):
+            raise not_covered(
+                f"an object as `{choose('keyword', part, _PARTS)}`", "the default, which gives Tenon's own"
+            )
+        if choose(f"`{part}`", value, _PARTS[choose("keyword", part, _PARTS)]) != _PARTS[part][0]:
+            warnings.warn(f'`{part}="{value}"` has no effect: Tenon\'s tuner has its own', stacklevel=3)
+
+
+def executor_of(builder: Any, runner: Any) -> Any:
+    """Beyond TVM's kinds, a runner may be a concurrent.futures.Executor."""
+    if builder != "local" and not isinstance(builder, Settings):
+        raise not_covered(f"the `builder` {builder!r}", '"local"')
+    if runner != "local" and not isinstance(runner, Settings) and not hasattr(runner, "submit"):
+        raise not_covered(f"the `runner` {runner!r}", "a concurrent.futures.Executor, with tenon.use_runners")
+    return None if isinstance(runner, str | Settings) else runner
+
+
+def progress_to(logger: logging.Logger) -> Callable[[str], None]:
+    return lambda line: logger.log(logging.WARNING if line.startswith("warning: ") else logging.INFO, line)
+
+
+class ScheduleFn(Covered):
+    """Without a function, the target's rules."""
+
+    def __init__(self, sch_fn: Any, *rules: Any, **named_rules: Any):
+        given = dict(zip(("sch_rules", "postprocs", "mutator_probs"), rules, strict=False)) | named_rules
+        only_defaults(type(self).__name__, **{name: value for name, value in given.items() if value != "from-target"})
+        self.sch_fn = sch_fn
+
+
+class PostOrderApply(ScheduleFn):
+    def __init__(self, f_block_filter: Any = None, *rules: Any, **named_rules: Any):
+        super().__init__(None, *rules, f_block_filter=f_block_filter, **named_rules)
+
+
 class TuneContext(Covered):
-    """`model` is set if the task is its layer `task_name`."""
+    """If `mod` is a Model, the task is its layer `task_name`."""
+
+    SEARCH = "space", "strategy", "num_tuning_cores", "seed"
 
     def __init__(
         self,
@@ -41,20 +88,33 @@ class TuneContext(Covered):
         rand_state: int | None = -1,
         num_threads: Any = "physical",
         logger: Any = None,
-        model: Model | None = None,
     ):
         check_parts(strategy=search_strategy)
-        self.mod, self.target, self.task_name, self.model = mod, chosen_target(target), task_name, model
-        self.seed, self.space = max(rand_state or 0, 0), schedule_function_of(space_generator)
-        if model and self.space:
+        self.mod, self.target, self.task_name, self.seed = (
+            mod,
+            chosen_target(target),
+            task_name,
+            max(rand_state or 0, 0),
+        )
+        self.space = (
+            None if space_generator == "post-order-apply" else getattr(space_generator, "sch_fn", space_generator)
+        )
+        if self.space and not callable(self.space):
+            raise not_covered(f"the `space` {self.space!r}", '"post-order-apply", or a function of a Schedule')
+        if self.space and isinstance(mod, Model):
             raise not_covered("a function as the `space` of a model", "a ScheduleFnDatabase, or tune_tir of a kernel")
+
+    @staticmethod
+    def of(mod: Any, target: Any, name: str, *search: Any, **named_search: Any) -> TuneContext:
+        """With the names that the `tune_` functions have for its settings."""
+        keywords = dict(
+            zip(TuneContext.SEARCH, ("space_generator", "search_strategy", "num_threads", "rand_state"), strict=True)
+        )
+        given = dict(zip(keywords, search, strict=False)) | named_search
+        return TuneContext(mod, target=target, task_name=name, **{keywords[key]: given[key] for key in given})
 
     def clone(self) -> TuneContext:
         return self
-
-
-def _steps_of(parts: Sequence[Part]) -> str:
-    return next((part.body for part in parts if part.kind == "schedule"), "")
 
 
 def _without_schedule(function: PrimFunc) -> PrimFunc:
@@ -63,8 +123,7 @@ def _without_schedule(function: PrimFunc) -> PrimFunc:
 
 def _flattened(function: PrimFunc) -> PrimFunc:
     """The steps that it has had become part of its kernel, so that the rules go on from there."""
-    has_steps = _steps_of(function.parts())
-    return _without_schedule(function.with_kernel(str(function.schedule())) if has_steps else function)
+    return _without_schedule(function.with_kernel(str(function.schedule())) if function.steps else function)
 
 
 class _Space:
@@ -102,52 +161,23 @@ class _Space:
         return function_of(chosen.mod)
 
     def __call__(self, choose: Choose) -> str:
-        return _steps_of(self._apply(choose).parts())
+        return self._apply(choose).steps
 
 
-class _Run:
-    def __init__(self, database: RecordDatabase, search: Search):
-        self.database, self._search, self.trials = database, search, 0
-
-    def _progress(self, line: str) -> None:
-        self.trials += line.startswith("trial ")
-        _logger.log(logging.WARNING if line.startswith("warning") or "cannot be tuned" in line else logging.INFO, line)
-
-    def tune(self, model: Model, trials: int, search: Search) -> Model:
-        seconds = LONGEST_SECONDS if trials > 0 else 0
-        return model.tune(self.database.path, seconds, max(trials, 0), self._progress, **self._search | search)
-
-    def tune_function(self, task: TuneContext, trials: int) -> None:
-        given = function_of(task.mod)
-        if given.is_symbolic:
-            raise not_covered(f"tuning `{task.task_name}`, which has symbolic sizes,", "constant sizes")
-        space = _Space(given, task.space, task.seed) if task.space else None
-        start = space.start if space else _flattened(given)
-        options = build_options(task.target, start.device, "tuned")
-        search: Search = {"seed": task.seed, "space": space} if space else {"seed": task.seed}
-        tuned = self.tune(Model(UNPLACED, function_text("main", start), options), trials, search)
-        steps = Steps(dataclasses.replace(_without_schedule(start), machine=task.target.machine()))
-        steps.native.apply(_steps_of(parts_of(tuned.show("scheduled"), options["target"])))
-        cost = tuned.bench(seconds=0.1)
-        self.database.keep(
-            Workload(given),
-            task.target.machine(),
-            steps.function(),
-            cost.latency_us or cost.instructions or cost.cycles,
-        )
-
-
-def _database_of(database: Any, work_dir: FilePath) -> RecordDatabase:
-    if isinstance(database, str):
-        database = JSONDatabase(work_dir=work_dir) if database == "json" else Database.create(database)
-    if not isinstance(database, RecordDatabase):
-        raise not_covered(f"tuning into a {type(database).__name__}", 'the `database` "json" or "memory"')
-    database.path.parent.mkdir(parents=True, exist_ok=True)
-    return database
+def _tune_function(task: TuneContext, database: RecordDatabase, tune: Callable[..., Model]) -> None:
+    given = function_of(task.mod)
+    if given.is_symbolic:
+        raise not_covered(f"tuning `{task.task_name}`, which has symbolic sizes,", "constant sizes")
+    space = _Space(given, task.space, task.seed) if task.space else None
+    start = space.start if space else _flattened(given)
+    options = build_options(task.target, start.device, "tuned")
+    tuned = tune(Model(UNPLACED, function_text("main", start), options), **{"space": space} if space else {})
+    steps = Steps(dataclasses.replace(_without_schedule(start), machine=task.target.machine()))
+    steps.native.apply(dataclasses.replace(steps.start, text=tuned.show("scheduled")).steps)
+    database.keep(Workload(given), task.target.machine(), steps.function(), tuned.bench(seconds=0.1).cost)
 
 
 def tune_tasks(
-    *,
     tasks: Sequence[TuneContext],
     task_weights: Sequence[float],
     work_dir: FilePath,
@@ -157,72 +187,50 @@ def tune_tasks(
     builder: Any = "local",
     runner: Any = "local",
     database: Any = "json",
-    cost_model: Any = "xgb",
-    measure_callbacks: Any = "default",
-    task_scheduler: Any = "gradient",
-    module_equality: str = "structural",
+    **parts: Any,
 ) -> RecordDatabase:
     if not tasks or len(tasks) != len(task_weights):
         raise ArgumentError(f"there must be tasks, and a weight for each, not {len(tasks)} and {len(task_weights)}")
-    check_parts(
-        cost_model=cost_model,
-        measure_callbacks=measure_callbacks,
-        task_scheduler=task_scheduler,
-        module_equality=module_equality,
-    )
-    total = operator.index(max_trials_global)
-    each = total if max_trials_per_task is None else operator.index(max_trials_per_task)
-    if min(total, each) < 0:
+    check_parts(**parts)
+    each = max_trials_global if max_trials_per_task is None else max_trials_per_task
+    if min(max_trials_global, each) < 0:
         raise ArgumentError("`max_trials_global` and `max_trials_per_task` cannot be negative")
-    search: Search = {"executor": executor_of(builder, runner), "trials_per_layer": each}
-    run = _Run(_database_of(database, work_dir), search)
-    groups: dict[Model | TuneContext, list[TuneContext]] = {}  # a model's layers share one search
+    if isinstance(database, str):
+        database = JSONDatabase(work_dir=work_dir) if database == "json" else Database.create(database)
+    if not isinstance(database, RecordDatabase):
+        raise not_covered(f"tuning into a {type(database).__name__}", 'the `database` "json" or "memory"')
+    database.path.parent.mkdir(parents=True, exist_ok=True)
+    groups: dict[Any, list[TuneContext]] = {}  # a model's layers share one search
     for task in tasks:
-        groups.setdefault(task.model or task, []).append(task)
-    left = len(tasks)
+        groups.setdefault(task.mod if isinstance(task.mod, Model) else task, []).append(task)
+    left, costs = len(tasks), list[float]()
+    search: Search = {"executor": executor_of(builder, runner), "trials_per_layer": each}
+    search["on_trial"] = lambda picks, cost: costs.append(cost)
     for subject, group in groups.items():
-        share = -(-(total - run.trials) * len(group) // left) if each else 0
+        share = max(-(-(max_trials_global - len(costs)) * len(group) // left), 0) if each else 0
         left -= len(group)
+        limits: dict[str, Any] = {"seconds": LONGEST_SECONDS * bool(share), "trials": share, "seed": group[0].seed}
+        tune: Any = functools.partial(
+            Model.tune, database=database.path, progress=progress_to(_logger), **limits, **search
+        )
         if isinstance(subject, Model):
-            run.tune(subject, share, {"seed": group[0].seed, "layers": [task.task_name for task in group]})
+            tune(subject, layers=[task.task_name for task in group])
         else:
-            run.tune_function(subject, share)
-    return run.database
+            _tune_function(subject, database, tune)
+    return database
 
 
 def tune_tir(
-    mod: PrimFunc | IRModule,
-    target: Any,
-    work_dir: FilePath,
-    max_trials_global: int,
-    *,
-    space: Any = "post-order-apply",
-    strategy: Any = "evolutionary",
-    num_tuning_cores: Any = "physical",
-    seed: int | None = None,
-    special_space: dict[str, Any] | None = None,
-    **settings: Any,
+    mod: Any, target: Any, work_dir: FilePath, max_trials_global: int, *, special_space: Any = None, **settings: Any
 ) -> RecordDatabase:
-    """`settings` are those of `tune_tasks`."""
     functions = mod.by_name if isinstance(mod, IRModule) else {"main": mod}
-    spaces = {name: space for name in sorted(functions)} | (special_space or {})
+    search = {key: settings.pop(key) for key in TuneContext.SEARCH if key in settings}
+    spaces = dict.fromkeys(sorted(functions), search.pop("space", "post-order-apply")) | (special_space or {})
     for name in spaces.keys() - functions.keys():
         raise ArgumentError(f"`special_space` has `{name}`, but the functions are: {', '.join(functions)}")
-    tasks = [
-        TuneContext(
-            function_of(functions[name]),
-            target=target,
-            space_generator=own_space,
-            search_strategy=strategy,
-            task_name=name,
-            rand_state=seed,
-        )
-        for name, own_space in spaces.items()
-        if own_space is not None
-    ]
-    return tune_tasks(
-        tasks=tasks, task_weights=[1] * len(tasks), work_dir=work_dir, max_trials_global=max_trials_global, **settings
-    )
+    wanted = {name: space for name, space in spaces.items() if space is not None}
+    tasks = [TuneContext.of(function_of(functions[name]), target, name, wanted[name], **search) for name in wanted]
+    return tune_tasks(tasks, [1] * len(tasks), work_dir, max_trials_global, **settings)
 
 
 def compile_tir(database: Database, mod: PrimFunc | IRModule, target: Any) -> Schedule | None:

@@ -1,7 +1,7 @@
 """relay.build."""
 
 import contextvars
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import Any
 
@@ -10,12 +10,12 @@ from ..._errors import UNPLACED, ArgumentError
 from ..._library import Options
 from .. import nd
 from .._coverage import only_defaults
-from .._expressions import Imported
+from .._expressions import Function, Imported
 from .._graph import Graph, Tasks
 from .._program import Program, function_text
 from ..driver import Executor, Runtime, build_options, chosen_target
 from ..ir import IRModule, WorkspaceMemoryPools
-from ..runtime import Factory
+from ..runtime import Factory, GraphModule
 from ..tir.function import PrimFunc
 from ..transform import PassContext, Scoped
 
@@ -32,6 +32,7 @@ class Schedules(Scoped):
     """What a build asks of the current database."""
 
     _stack = contextvars.ContextVar("databases")
+    needs_setting = True
 
     def tasks(self, links_constants: bool) -> Tasks | None:
         return None
@@ -80,7 +81,8 @@ def build(
     target, executor = chosen_target(target, target_host), executor or module.attrs.get("executor")
     links_constants = executor is not None and bool(executor.options.get("link-params", executor.name == "aot"))
     database = Schedules.innermost()
-    if database is not None and not PassContext.current().config.get("relay.backend.use_meta_schedule"):
+    is_enabled = PassContext.current().config.get("relay.backend.use_meta_schedule")
+    if database is not None and database.needs_setting and not is_enabled:
         raise ArgumentError(
             f'a {type(database).__name__} needs PassContext(config={{"relay.backend.use_meta_schedule": True}})'
         )
@@ -93,7 +95,10 @@ def build(
         options["constant_pools"] = constant_memory_pools.limits()
     if database is not None:  # which the result may well outlive
         options["overlays"] = database.overlays(text, options)
-    return Factory(text, options, executor is not None and executor.name == "graph")
+    built = Factory(text, options, [*(params or {})])
+    built.compiler = target.cross_compiler(bool(device))
+    built.wants_graph_executor = executor is not None and executor.name == "graph"
+    return built
 
 
 def create_executor(
@@ -101,14 +106,21 @@ def create_executor(
 ) -> Any:
     """Every kind compiles the model."""
 
-    def evaluate(expr: Any = None) -> Callable[..., Any]:
+    def evaluate(expr: Any = None) -> Any:
         module = mod if expr is None else IRModule.from_expr(expr, mod.by_name if mod else None)
-        model = build(module, target, params=params).model()
+        runner = GraphModule(build(module, target, params=params))
 
         def call(*inputs: Any, **named: Any) -> Any:
-            results = model(*inputs, **named)
-            return [*map(nd.array, results)] if isinstance(results, tuple) else nd.array(results)
+            if len(inputs) + len(named) != runner.get_num_inputs():
+                raise ArgumentError(
+                    f"the function takes {runner.get_num_inputs()} inputs, not {len(inputs) + len(named)}"
+                )
+            for number, value in enumerate(inputs):
+                runner.set_input(number, value)
+            runner.run(**named)
+            results = [nd.array(runner.get_output(number)) for number in range(runner.get_num_outputs())]
+            return results if len(results) > 1 else results[0]
 
-        return call
+        return call if expr is None or isinstance(expr, Function) or runner.get_num_inputs() else call()
 
     return SimpleNamespace(evaluate=evaluate)

@@ -6,14 +6,15 @@ from .._coverage import namespace
 from .._functions import SHARED, var
 from .intrinsics import TensorIntrin, decl_tensor_intrin
 from .lowering import create_prim_func
-from .operations import compute, extern, placeholder, reduce_axis, scan, thread_axis
+from .operations import compute, extern, placeholder, reduce_axis, scan, tag_scope, thread_axis
 from .schedule import Schedule, Stage
 
-create_schedule, size_var = Schedule, var
+create_schedule, size_var, AXIS_SEPARATOR = Schedule, var, "axis_separator"
 tensor = namespace(f"{__name__}.tensor", Tensor=Tensor, ComputeOp=ComputeOp)
 globals().update(SHARED)
 
 __all__ = [
     "ComputeOp", "Schedule", "Stage", "Tensor", "TensorIntrin", "compute", "create_prim_func", "create_schedule",
-    "decl_tensor_intrin", "extern", "placeholder", "reduce_axis", "scan", "size_var", "thread_axis", "var", *SHARED,
+    "decl_tensor_intrin", "extern", "placeholder", "reduce_axis", "scan", "size_var", "tag_scope",
+    "thread_axis", "var", *SHARED,
 ]  # fmt: skip

@@ -19,10 +19,14 @@ from .._scopes import memory_of
 from ..tir.function import IMPORT_PRAGMAS, PrimFunc, Steps
 from .in_place import operands_to_overwrite
 from .operations import Extern, changed
-from .schedule import ACCELERATOR_PRAGMAS, Request, Schedule, Stage
+from .schedule import ACCELERATOR_PRAGMAS, ByRules, Request, Schedule, Stage
 
 _RESHAPING = "split", "fuse", "reorder", "rfactor"
-_LAST = ("storage_align", "vectorize", "unroll", "parallel"), ("tensorize", "pragma"), ("double_buffer", "interleave")
+_LAST = (
+    ("storage_align", "vectorize", "unroll", "parallel", "bind"),
+    ("tensorize", "pragma"),
+    ("double_buffer", "interleave"),
+)
 
 
 class Kernel:
@@ -69,11 +73,8 @@ class Kernel:
 
 def _with_data(op: Operation, scalar: Var, tensor: Tensor) -> Operation:
     """An integer parameter that is in no shape is data, which must be converted before it can be an index."""
-    return (
-        changed(op, {scalar: Expr("index", INDEX, tensor())})
-        if scalar.type == INDEX and not isinstance(op, Extern)
-        else op
-    )
+    converts = scalar.type == INDEX and not isinstance(op, Extern)
+    return changed(op, {scalar: Expr("index", INDEX, tensor())}) if converts else op
 
 
 def create_prim_func(ops: Sequence[Any], index_dtype_override: str | None = None) -> PrimFunc:
@@ -201,8 +202,13 @@ def lower_schedule(schedule: Schedule, args: Sequence[Any], for_vta: bool) -> Pr
     overwrites = operands_to_overwrite(frozen) if pragmas and for_vta else {}
     kernel = Kernel(args, {op: stage.op for op, stage in frozen.items()}, schedule.outputs, overwrites)
     stages = [frozen[op] for op in kernel.ops if op in frozen and not is_input(op.outputs[0])]
-    if pragmas and not for_vta:
-        device = ""
+    device = "" if pragmas and not for_vta else device or "vta" * for_vta * isinstance(schedule, ByRules)
+    # Scripts print a schedule that so far only moves data, on the way to one that computes.
+    if (
+        pragmas
+        and not for_vta
+        and any(r.primitive == "tensorize" or "alu" in pragmas for s in stages for r in s.requests)
+    ):
         warnings.warn(
             f"tvm.lower leaves the accelerator's pragmas ({', '.join(pragmas)}) in place, as plain loops for the CPU; "
             "use vta.lower or vta.build",
@@ -210,7 +216,13 @@ def lower_schedule(schedule: Schedule, args: Sequence[Any], for_vta: bool) -> Pr
         )
 
     def specialise(sizes: Mapping[str, int]) -> PrimFunc:
-        return Replay(kernel, stages, device, sizes).steps.function()
+        steps = Replay(kernel, stages, device, sizes).steps
+        if isinstance(schedule, ByRules):
+            for stage in stages[1:]:
+                with contextlib.suppress(Error):
+                    steps.native.reverse_inline(kernel.labels[stage.origin_op])
+            steps.native.apply_rules()
+        return steps.function()
 
     plain = PrimFunc(kernel.text, kernel.parameters, device=device)
     if not plain.is_symbolic:

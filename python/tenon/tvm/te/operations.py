@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ... import definition
@@ -11,7 +12,7 @@ from ..._errors import ArgumentError
 from ..._parts import Part, parts_of
 from ..._script import read_kernel
 from ...definition import Definition, Operation, Tensor, as_shape, axes_for, numbered_axes, sizes_of
-from ...expression import Axis, Load, Names, Var, as_data, cast
+from ...expression import Axis, Expr, Load, Names, Var, as_data, cast
 from .._coverage import not_covered, only_defaults
 from .._functions import Fold, as_list
 from ..tir.statements import Buffer, function_source, nest, sequence
@@ -78,15 +79,18 @@ def compute(
     axes = axes_for(as_shape(shape), fcompute)
     for axis, given in zip(reversed(axes), reversed(varargs_names or []), strict=False):
         axis.name = given
-    body = [as_data(value) for value in as_list(fcompute(*axes))]
+    results = results_of(name, axes, [as_data(value) for value in as_list(fcompute(*axes))])
+    results[0].op.tag, results[0].op.attrs = tag, dict(attrs or {})
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def results_of(name: str, axes: list[Axis], body: list[Expr]) -> list[Tensor]:
     folds = [node for value in body for node in value.walk() if isinstance(node, Fold)]
     if folds and not (all(isinstance(value, Fold) for value in body) and len(body) == len(folds) == folds[0].count):
         raise ArgumentError("a reduction by a comm_reducer must be the whole body, with all of its results")
-    op = (Folding if folds else Several if len(body) > 1 else Definition)(name, tag)
-    op.axis, op.body, op.attrs = axes, body, dict(attrs or {})
-    if len(body) == 1:
-        return Tensor(op, shape, body[0].type)
-    return tuple(Tensor(op, shape, value.type, f"{name}.v{number}") for number, value in enumerate(body))
+    op = (Folding if folds else Several if len(body) > 1 else Definition)(name)
+    op.axis, op.body, shape = axes, body, [axis.end for axis in axes]
+    return [Tensor(op, shape, value.type, name + f".v{n}" * (len(body) > 1)) for n, value in enumerate(body)]
 
 
 def changed(op: Operation, changes: Mapping[Any, Any]) -> Operation:
@@ -110,7 +114,9 @@ class Extern(Operation):
     def parts(self, names: Names) -> list[Part]:
         """An instruction for each call, and then a kernel. An output starts as zeros if its old elements matter."""
         names.given.update({buffer: names.of(tensor) for buffer, tensor in self.tensors.items()})
-        scalars = [thing for thing in names.given if type(thing) is Var and thing not in {*sizes_of(self.tensors)}]
+        scalars = [
+            thing for thing in names.given if type(thing) is Var and thing not in {*sizes_of(self.tensors.values())}
+        ]
         outputs = {buffer: numbered_axes(buffer.shape) for buffer, t in self.tensors.items() if t in self.outputs}
         for start in [], [nest(axes, buffer.vstore(axes, 0)) for buffer, axes in outputs.items()]:
             source = function_source(self.name, [*self.tensors], sequence(*start, *self.body), names.scope(), scalars)
@@ -182,12 +188,14 @@ def scan(init: Tensor, update: Tensor, state_placeholder: Tensor, inputs: Any = 
     return result
 
 
+@contextlib.contextmanager
+def tag_scope(tag: str) -> Iterator[None]:
+    yield
+
+
 class ThreadAxis(Var):
     pass
 
 
 def thread_axis(dom: Any = None, tag: str = "", name: str = "") -> ThreadAxis:
-    tag = dom if isinstance(dom, str) else tag
-    if tag not in ("cthread", "vthread"):
-        raise not_covered(f"the thread axis `{tag}`", '`parallel`, or the virtual threads "cthread" and "vthread"')
-    return ThreadAxis(name or tag)
+    return ThreadAxis(dom if isinstance(dom, str) else tag)

@@ -129,7 +129,10 @@ class Stage(Covered):
     def bind(self, ivar: Any, thread_ivar: ThreadAxis) -> None:
         if not isinstance(thread_ivar, ThreadAxis):
             raise ArgumentError("bind takes a result of te.thread_axis")
-        self.record("interleave", [ivar])
+        if thread_ivar.name.startswith(("cthread", "vthread")):
+            self.record("interleave", [ivar])
+        else:
+            self.record("bind", [ivar], thread=thread_ivar.name)
 
     def set_scope(self, scope: str) -> None:
         memory_of(scope)
@@ -147,6 +150,7 @@ class Stage(Covered):
         self.record("rolling_buffer", [])
 
     def pragma(self, var: Any, pragma_type: str, pragma_value: Any = None) -> None:
+        pragma_type = pragma_type.removeprefix("skip_")  # of VTA's `env.mock`
         check_pragma(pragma_type, pragma_value, also=ACCELERATOR_PRAGMAS)
         if pragma_type == "import_llvm":  # As when LLVM links, a function's later definition wins.
             self.requests = [old for old in self.requests if not _is_superseded(old, pragma_value)]
@@ -248,6 +252,10 @@ class Schedule(Covered):
         stage.op = Combination(stage.op, combining)
         stage.leaf_iter_vars = [*stage.op.axis, combining]
         return result
+
+
+class ByRules(Schedule):
+    """One that the target's rules finish, with each elementwise stage moved into the one that feeds it."""
 
 
 class Combination(Definition):

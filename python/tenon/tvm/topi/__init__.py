@@ -12,6 +12,7 @@ def get_const_tuple(in_tuple: tuple[int, ...]) -> tuple[int, ...]:
 
 globals().update(BY_NAME)
 utils = namespace(f"{__name__}.utils", get_const_tuple=get_const_tuple, get_const_int=int)
+tag = namespace(f"{__name__}.tag", ELEMWISE="elemwise", BROADCAST="broadcast", INJECTIVE="injective")
 _PLAIN = "injective", "reduce", "softmax", "dense", "conv2d_nchw", "conv2d_nhwc"
 generic = namespace(f"{__name__}.generic", **{f"schedule_{name}": Schedule for name in _PLAIN})
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..._errors import ArgumentError
+from ..._library import choose
 from ...definition import Tensor, defined_by, elementwise, numbered_axes
 from ...expression import Axis, Expr, reduce, select
 from .. import _functions as scalar
@@ -12,24 +13,27 @@ from .._coverage import not_covered
 from .._functions import as_list, const, maximum, minimum
 from .tensors import position, product, reshape, sum_type
 
+_AXES = {"D": "z", "H": "y", "W": "x"}
 
-def pair(value: Any) -> tuple[int, int]:
+
+def each(value: Any, count: int) -> list[Any]:
+    """One for each of a window's dimensions."""
     values = as_list(value)
-    return values[0], values[-1]
+    if len(values) not in (1, count):
+        raise ArgumentError(f"expected one number or {count}, not {value}")
+    return values * (count // len(values))
 
 
-def padding_of(padding: Any, kernel: Sequence[int]) -> tuple[int, int, int, int]:
-    """Top, left, bottom and right."""
+def padding_of(padding: Any, kernel: Sequence[int]) -> tuple[int, ...]:
+    """That before each dimension, then that after each: top, left, bottom and right."""
     if padding == "SAME":
-        return kernel[0] // 2, kernel[1] // 2, (kernel[0] - 1) // 2, (kernel[1] - 1) // 2
+        return *(size // 2 for size in kernel), *((size - 1) // 2 for size in kernel)
     values = as_list(0 if padding == "VALID" else padding)
-    if len(values) not in (1, 2, 4) or isinstance(values[0], str):
-        raise ArgumentError(f'padding is 1, 2 or 4 numbers, "SAME" or "VALID", not {padding}')
-    top, left, bottom, right = values * (4 // len(values))
-    return top, left, bottom, right
-
-
-get_pad_tuple = padding_of
+    if len(values) not in (1, len(kernel), 2 * len(kernel)) or isinstance(values[0], str):
+        raise ArgumentError(
+            f'padding is 1, {len(kernel)} or {2 * len(kernel)} numbers, "SAME" or "VALID", not {padding}'
+        )
+    return tuple(values * (2 * len(kernel) // len(values)))
 
 
 def pad(
@@ -55,7 +59,7 @@ def pad(
     return defined_by(name, axes, select(scalar.all(*tests), element, value) if tests else element)
 
 
-def _by_letter(tensor: Tensor, layout: str, letters: str) -> dict[str, Any]:
+def by_letter(tensor: Tensor, layout: str, letters: str) -> dict[str, Any]:
     if sorted(layout) != sorted(letters):
         raise not_covered(f"the layout `{layout}`", f"any order of {letters}")
     if tensor.ndim != len(layout):
@@ -64,32 +68,42 @@ def _by_letter(tensor: Tensor, layout: str, letters: str) -> dict[str, Any]:
 
 
 class _Window:
-    """A window that slides over a padded image."""
+    """A window that slides over a padded image. With `ceil_mode`, the last one may reach beyond the padding."""
 
-    def __init__(self, data: Tensor, layout: str, kernel: Sequence[int], strides: Any, padding: Any, dilation: Any):
-        self.data, self.layout, self.sizes = data, layout, _by_letter(data, layout, "NCHW")
-        self.strides, self.dilation = (dict(zip("HW", pair(value), strict=True)) for value in (strides, dilation))
-        self.taps = {
-            d: Axis(name, 0, size, is_reduction=True) for d, name, size in zip("HW", ("ry", "rx"), kernel, strict=True)
-        }
-        spans = [(size - 1) * self.dilation[d] + 1 for d, size in zip("HW", kernel, strict=True)]
-        top, left, bottom, right = padding_of(padding, spans)
-        self.before, self.after = {"H": top, "W": left}, {"H": bottom, "W": right}
+    def __init__(
+        self, data: Tensor, layout: str, kernel: Any, strides: Any, padding: Any, dilation: Any, ceil_mode: bool
+    ):
+        letters = spatial_letters(data)
+        self.data, self.layout, self.sizes = data, layout, by_letter(data, layout, f"NC{letters}")
+        self.kernel, self.strides, self.dilation = (
+            dict(zip(letters, each(value, len(letters)), strict=True)) for value in (kernel, strides, dilation)
+        )
+        self.taps = {d: Axis(f"r{_AXES[d]}", 0, size, is_reduction=True) for d, size in self.kernel.items()}
+        spans = {d: (size - 1) * self.dilation[d] + 1 for d, size in self.kernel.items()}
+        sides = padding_of(padding, [*spans.values()])
+        self.before, self.after = (dict(zip(letters, side, strict=False)) for side in (sides, sides[len(letters) :]))
         self.axes = {"N": Axis("nn", 0, self.sizes["N"]), "C": Axis("ff", 0, self.sizes["C"])}
-        for d, name, span in zip("HW", ("yy", "xx"), spans, strict=True):
-            self.axes[d] = Axis(name, 0, (self.sizes[d] + self.before[d] + self.after[d] - span) // self.strides[d] + 1)
+        self.beyond = {d: self.after[d] + (self.strides[d] - 1) * ceil_mode for d in letters}
+        for d, span in spans.items():
+            self.axes[d] = Axis(
+                _AXES[d] * 2, 0, (self.sizes[d] + self.before[d] + self.beyond[d] - span) // self.strides[d] + 1
+            )
 
     def tap(self, channel: Any, name: str, fill: Any = 0) -> Expr:
-        before, after = ([side.get(d, 0) for d in self.layout] for side in (self.before, self.after))
+        before, after = ([side.get(d, 0) for d in self.layout] for side in (self.before, self.beyond))
         padded = pad(self.data, before, after, fill, name)
-        at = {d: self.axes[d] * self.strides[d] + self.taps[d] * self.dilation[d] for d in "HW"}
+        at = {d: self.axes[d] * self.strides[d] + tap * self.dilation[d] for d, tap in self.taps.items()}
         return padded(*({"N": self.axes["N"], "C": channel, **at}[d] for d in self.layout))
 
     def define(self, name: str, value: Any) -> Tensor:
         return defined_by(name, [self.axes[d] for d in self.layout], value)
 
 
-def conv2d(
+def spatial_letters(data: Tensor) -> str:
+    return "DHW"[5 - data.ndim :]
+
+
+def conv(
     input: Tensor,
     filter: Tensor,
     strides: Any,
@@ -99,54 +113,45 @@ def conv2d(
     kernel_layout: str = "",
     out_dtype: str | None = None,
     groups: int = 1,
+    zero_point: Any = 0,
 ) -> Tensor:
+    """Of any rank."""
     kernel_layout = kernel_layout or ("OIHW" if data_layout == "NCHW" else "HWIO")
-    sizes, dtype = _by_letter(filter, kernel_layout, "OIHW"), out_dtype or input.dtype
-    window = _Window(input, data_layout, (sizes["H"], sizes["W"]), strides, padding, dilation)
+    sizes, dtype = by_letter(filter, kernel_layout, f"OI{spatial_letters(input)}"), out_dtype or input.dtype
+    window = _Window(input, data_layout, [sizes[d] for d in spatial_letters(input)], strides, padding, dilation, False)
     channels = window.sizes["C"]
     is_depthwise = groups > 1 and groups == channels == sizes["O"]  # and then "I" is the multiplier
-    if not is_depthwise and (
-        str(sizes["I"] * groups if groups > 1 else sizes["I"]) != str(channels) or (groups > 1 and sizes["O"] % groups)
-    ):
-        raise ArgumentError(
-            f"the weights {filter} ({kernel_layout}) do not suit {input} ({data_layout}) in {groups} group(s)"
-        )
+    is_grouped = groups > 1 and sizes["I"] * groups == channels and sizes["O"] % groups == 0
+    if not (is_depthwise or is_grouped or (groups == 1 and str(sizes["I"]) == str(channels))):
+        raise ArgumentError(f"the weights {filter} ({kernel_layout}) do not suit {input} in {groups} group(s)")
     out = window.axes["C"] = Axis("ff", 0, sizes["O"] * sizes["I"] if is_depthwise else sizes["O"])
     inner = Axis("rc", 0, sizes["I"], is_reduction=True)
     taps = [*window.taps.values()]
     if is_depthwise:
         name, at = "DepthwiseConv2d", {"O": out // sizes["I"], "I": out % sizes["I"]}
-        element = window.tap(at["O"], "PaddedInput")
+        element = window.tap(at["O"], "PaddedInput", zero_point)
     else:
-        name, at = f"{'group_' * (groups > 1)}conv2d_{data_layout.lower()}", {"O": out, "I": inner}
-        element = window.tap(out // (sizes["O"] // groups) * sizes["I"] + inner if groups > 1 else inner, "pad_temp")
+        name, at = f"{'group_' * is_grouped}conv{len(taps)}d_{data_layout.lower()}", {"O": out, "I": inner}
+        channel = out // (sizes["O"] // groups) * sizes["I"] + inner if is_grouped else inner
+        element = window.tap(channel, "pad_temp", zero_point)
         taps = [*taps, inner] if data_layout.endswith("C") else [inner, *taps]
     weight = filter(*({**at, **window.taps}[d] for d in kernel_layout))
-    return window.define(name, reduce("sum", element.astype(dtype) * weight.astype(dtype), taps))
+    centred = element.astype(dtype) - scalar.convert(dtype, zero_point)
+    return window.define(name, reduce("sum", centred * weight.astype(dtype), taps))
 
 
-def conv2d_nchw(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
-) -> Tensor:
-    return conv2d(Input, Filter, stride, padding, dilation, "NCHW", "OIHW", out_dtype)
+def _in_layouts(layout: str, kernel_layout: str, is_depthwise: bool = False, usual_dtype: Any = None) -> Any:
+    def define(
+        Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: Any = usual_dtype
+    ) -> Any:
+        groups = Input.shape[layout.index("C")] if is_depthwise else 1
+        return conv(Input, Filter, stride, padding, dilation, layout, kernel_layout, out_dtype, groups)
+
+    return define
 
 
-def conv2d_nhwc(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str = "float32"
-) -> Tensor:
-    return conv2d(Input, Filter, stride, padding, dilation, "NHWC", "HWIO", out_dtype)
-
-
-def depthwise_conv2d_nchw(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
-) -> Tensor:
-    return conv2d(Input, Filter, stride, padding, dilation, "NCHW", "OIHW", out_dtype, Input.shape[1])
-
-
-def depthwise_conv2d_nhwc(
-    Input: Tensor, Filter: Tensor, stride: Any, padding: Any, dilation: Any, out_dtype: str | None = None
-) -> Tensor:
-    return conv2d(Input, Filter, stride, padding, dilation, "NHWC", "HWOI", out_dtype, Input.shape[3])
+conv2d_nchw, conv2d_nhwc = _in_layouts("NCHW", "OIHW"), _in_layouts("NHWC", "HWIO", usual_dtype="float32")
+depthwise_conv2d_nchw, depthwise_conv2d_nhwc = _in_layouts("NCHW", "OIHW", True), _in_layouts("NHWC", "HWOI", True)
 
 
 def pool2d(
@@ -160,41 +165,33 @@ def pool2d(
     layout: str = "NCHW",
     count_include_pad: bool = True,
 ) -> Tensor:
-    if ceil_mode or pool_type not in ("max", "avg"):
-        raise not_covered("pooling with `ceil_mode`, or other than max and avg,", "more padding at the end")
-    window = _Window(data, layout, pair(kernel), stride, padding, dilation)
-    taps = [*window.taps.values()]
-    if pool_type == "max":
+    """Of any rank."""
+    window = _Window(data, layout, kernel, stride, padding, dilation, ceil_mode)
+    taps, channel, dtype = [*window.taps.values()], window.axes["C"], sum_type(data.dtype)
+    if choose("kind of pool", pool_type, ("max", "avg")) == "max":
         return window.define(
-            "pool_max", reduce("max", window.tap(window.axes["C"], "pad_temp", scalar.min_value(data.dtype)), taps)
+            "pool_max", reduce("max", window.tap(channel, "pad_temp", scalar.min_value(data.dtype)), taps)
         )
-    dtype = sum_type(data.dtype)
-    total = window.define("pool_sum", reduce("sum", window.tap(window.axes["C"], "pad_temp").astype(dtype), taps))
+    total = window.define("pool_sum", reduce("sum", window.tap(channel, "pad_temp").astype(dtype), taps))
     axes = numbered_axes(total.shape)
     count: Any = 1
-    for d, size in zip("HW", pair(kernel), strict=True):
-        first, step = axes[layout.index(d)] * window.strides[d] - window.before[d], window.dilation[d]
-        inside = minimum((window.sizes[d] - first + step - 1) // step, size) - maximum((step - 1 - first) // step, 0)
-        count *= size if count_include_pad or not (window.before[d] or window.after[d]) else maximum(inside, 1)
+    for d, size in window.kernel.items():
+        uncounted, step = 0 if count_include_pad else window.before[d], window.dilation[d]
+        length = window.sizes[d] + (window.before[d] + window.after[d]) * count_include_pad
+        first = axes[layout.index(d)] * window.strides[d] - uncounted
+        inside = minimum((length - first + step - 1) // step, size) - maximum((step - 1 - first) // step, 0)
+        is_whole = not ceil_mode and (count_include_pad or not (window.before[d] or window.after[d]))
+        count *= size if is_whole else maximum(inside, 1)
     return defined_by("pool_avg", axes, scalar.div(total(*axes), scalar.convert(dtype, count)).astype(data.dtype))
 
 
 def global_pool(data: Tensor, pool_type: str, layout: str = "NCHW") -> Tensor:
-    sizes = _by_letter(data, layout, "NCHW")
-    return pool2d(data, (sizes["H"], sizes["W"]), 1, 1, 0, pool_type, layout=layout)
-
-
-def along(vector: Tensor, data: Tensor, axis: int, axes: Sequence[Axis]) -> Expr:
-    """The element of a vector with one value for each position on an axis, or of a scalar."""
-    at = position(axis, data.ndim)
-    if vector.shape not in ((), (1,), (data.shape[at],)):
-        raise ArgumentError(f"{vector} does not run along axis {axis} of {data}")
-    return vector(*(axes[at] if size > 1 else 0 for size in vector.shape))
+    return pool2d(data, [by_letter(data, layout, "NCHW")[d] for d in "HW"], 1, 1, 0, pool_type, layout=layout)
 
 
 def bias_add(data: Tensor, bias: Tensor, axis: int = 1) -> Tensor:
     axes = numbered_axes(data.shape)
-    return defined_by("T_add", axes, data(*axes) + along(bias, data, axis, axes))
+    return defined_by("T_add", axes, data(*axes) + bias(axes[position(axis, data.ndim)]))
 
 
 def matmul(
@@ -221,14 +218,8 @@ def batch_matmul(
     transpose_a: bool = False,
     transpose_b: bool = True,
 ) -> Tensor:
-    return product(
-        f"T_batch_matmul_{'NT'[transpose_a]}{'NT'[transpose_b]}",
-        tensor_a,
-        tensor_b,
-        transpose_a,
-        transpose_b,
-        out_dtype,
-    )
+    name = f"T_batch_matmul_{'NT'[transpose_a]}{'NT'[transpose_b]}"
+    return product(name, tensor_a, tensor_b, transpose_a, transpose_b, out_dtype)
 
 
 def relu(x: Tensor, name: str = "compute") -> Tensor:
@@ -261,6 +252,7 @@ def _softmax(is_log: bool, x: Tensor, axis: int = -1) -> Tensor:
 
 
 softmax, log_softmax = functools.partial(_softmax, False), functools.partial(_softmax, True)
+conv2d, get_pad_tuple = conv, padding_of
 __all__ = [
     "batch_matmul", "bias_add", "conv2d", "conv2d_nchw", "conv2d_nhwc", "dense", "depthwise_conv2d_nchw",
     "depthwise_conv2d_nhwc", "flatten", "get_pad_tuple", "global_pool", "leaky_relu", "log_softmax", "matmul", "pad",

@@ -10,6 +10,7 @@ from ...definition import Tensor, defined_by, elementwise, numbered_axes
 from ...expression import Axis, Expr, as_expr, binary, reduce, select
 from .. import _functions as scalar
 from .._functions import as_list, maximum, minimum
+from ..te.operations import results_of
 
 _SYMBOLS = {
     "add": "+", "subtract": "-", "multiply": "*", "floor_divide": "//", "floor_mod": "%", "left_shift": "<<",
@@ -53,15 +54,32 @@ def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     return elementwise("T_where", select, condition, x, y)
 
 
-def _reduction(kind: str, data: Tensor, axis: Any = None, keepdims: bool = False, dtype: str = "") -> Tensor:
+def _reducing(data: Tensor, axis: Any, keepdims: bool) -> tuple[list[Axis], Expr, list[Axis]]:
+    """The result's axes, an element of the data, and the axes to reduce over."""
     reduced = range(data.ndim) if axis is None else [position(item, data.ndim) for item in as_list(axis)]
     over = {d: Axis(f"k{d}", 0, data.shape[d], is_reduction=True) for d in sorted(reduced)}
     kept = [d for d in range(data.ndim) if keepdims or d not in over]
     axes = dict(zip(kept, numbered_axes(1 if d in over else data.shape[d] for d in kept), strict=True))
-    element = data(*(over[d] if d in over else axes[d] for d in range(data.ndim))).astype(dtype or data.dtype)
-    return defined_by(
-        f"{data.name}_red", [*axes.values()], reduce(kind, element, [*over.values()]) if over else element
-    )
+    return [*axes.values()], data(*(over[d] if d in over else axes[d] for d in range(data.ndim))), [*over.values()]
+
+
+def _reduction(kind: str, data: Tensor, axis: Any = None, keepdims: bool = False, dtype: str = "") -> Tensor:
+    axes, element, over = _reducing(data, axis, keepdims)
+    element = element.astype(dtype or data.dtype)
+    return defined_by(f"{data.name}_red", axes, reduce(kind, element, over) if over else element)
+
+
+def _arg(sign: int, data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Tensor:
+    def combine(a: Any, b: Any) -> Any:
+        is_better, is_tie = binary("><"[sign < 0], a[1], b[1]), a[1] == b[1]
+        wins = (a[0] >= 0) & (is_better | (is_tie & binary("<>"[select_last_index], a[0], b[0])))
+        return select(wins, a[0], b[0]), select(wins, a[1], b[1])
+
+    axes, element, over = _reducing(data, axis, keepdims)
+    flat = functools.reduce(lambda flat, k: flat * k.end + k, over, as_expr(0))
+    folds = scalar.Reducer(combine, lambda *types: (-1, 0))((flat, element), over)
+    positions, _ = results_of(f"{data.name}_red_temp", axes, [*folds])
+    return elementwise(f"{data.name}_red", as_expr, positions)
 
 
 def sum_type(dtype: str) -> str:
@@ -166,6 +184,7 @@ BY_NAME: dict[str, Callable[..., Tensor]] = {
     **{name: functools.partial(elementwise, f"T_{name}", function) for name, function in BINARY.items()},
     **{name: functools.partial(elementwise, "compute", function) for name, function in UNARY.items()},
     **{name: functools.partial(_reduction, name) for name in ("sum", "min", "max")},
+    **{name: functools.partial(_arg, sign) for name, sign in (("argmax", 1), ("argmin", -1))},
     "prod": functools.partial(_reduction, "product"),
     **{function.__name__: function for function in _OTHERS},
 }
