@@ -55,6 +55,7 @@ build/tidy/runtime/%: TIDY_INPUT = $< -- -std=gnu11 -DTENON_SIMULATOR -DTENON_TH
 	$(addprefix -I,runtime runtime/port runtime/gemmini runtime/vta/include)
 build/tidy/runtime/tvm/%: TIDY_FLAGS = $(addprefix -include runtime/,prelude.h placement.h tvm/abi.h)
 build/tidy/runtime/port/cortex_m.c.ok: TIDY_FLAGS = --target=thumbv7em-none-eabi
+build/tidy/runtime/port/cortex_a.c.ok: TIDY_FLAGS = --target=armv7a-none-eabi
 build/tidy/runtime/port/riscv.c.ok: TIDY_FLAGS = --target=riscv32
 
 build/tidy/%.ok: % .clang-tidy $(filter %.h,$(C_FILES))

@@ -161,6 +161,15 @@ def test_a_wrong_cpu_is_refused(tenon, setting, message):
     assert message in tenon("show", DIGITS, "--target", pipe(tenon, setting), status=1).stderr
 
 
+@pytest.mark.parametrize(
+    ("cpu", "options", "message"),
+    [("aarch64", [], "code for aarch64 cannot be counted on RV64GC"), ("c", ["--threads", 2], "modelled for one core")],
+)
+def test_what_cannot_be_counted_is_refused(tenon, cpu, options, message):
+    arguments = [tenon.write("k.tn", COPY), "--target", pipe(tenon, cpu=cpu), *options]
+    assert message in tenon("bench", *arguments, status=1).stderr
+
+
 @pytest.fixture(scope="module")
 def by_hand(tmp_path_factory):
     program, runtime = tmp_path_factory.mktemp("described") / "by_hand", ROOT / "runtime"

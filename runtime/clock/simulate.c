@@ -15,7 +15,7 @@ typedef struct LayerTimes {
 
 extern void (*tenon_harness_layer)(int layer);
 
-static ClockPass pass;
+static ClockPass current_pass;
 static LayerTimes times;
 static uint64_t calls, layer_start, *device_cycles;
 static uint64_t millicycles_each, millicycles;
@@ -30,7 +30,7 @@ static size_t span_count, span_room;
 
 static void note_write(const void *data, size_t bytes)
 {
-    if (pass != CLOCK_RECORD || !bytes)
+    if (current_pass != CLOCK_RECORD || !bytes)
         return;
     if (span_count && spans[span_count - 1].data + spans[span_count - 1].bytes == data) {
         spans[span_count - 1].bytes += bytes;
@@ -93,7 +93,7 @@ static void reach_call(void)
         record_span(spans[i]);
     span_count = 0;
     calls++;
-    if (pass != CLOCK_COMBINE)
+    if (current_pass != CLOCK_COMBINE)
         return;
     uint64_t instructions, start = cpu_now();
     port_receive(&instructions, sizeof instructions);
@@ -116,7 +116,7 @@ static void end_layer(int layer)
 {
     reach_call();
     times.cycles = device_cycles[layer] = cpu_now() - layer_start;
-    if (pass == CLOCK_COMBINE)
+    if (current_pass == CLOCK_COMBINE)
         port_send(&times, sizeof times);
     layer_start = cpu_now();
     memset(&times, 0, sizeof times);
@@ -128,28 +128,28 @@ static void send_text(const char *text)
     port_send(text, strlen(text) + 1);
 }
 
-void tenon_clock_run(ClockPass which, size_t layers, void (*model)(void))
+void tenon_clock_run(ClockPass pass, size_t layers, void (*model)(void))
 {
     static const TenonCpu cpu = {cpu_cycles, note_write, tenon_clock_add_memory};
     const TenonCounter *counters = tenon_simulator_counters();
     uint64_t before[MOST_COUNTERS] = {0};
     for (int i = 0; i < MOST_COUNTERS && counters[i].name; i++)
         before[i] = counters[i].value;
-    pass = which;
+    current_pass = pass;
     calls = 0;
     times.bin_cycles = 1;
     layer_start = cpu_now();
     device_cycles = port_allocate((layers + 1) * sizeof *device_cycles);
     tenon_simulator_cpu = &cpu;
     tenon_harness_layer = end_layer;
-    if (pass == CLOCK_COMBINE) {
+    if (current_pass == CLOCK_COMBINE) {
         port_receive(&millicycles_each, sizeof millicycles_each);
         tenon_simulator_on_work = note_work;
     }
     model();
     end_layer((int)layers); /* what follows the last */
     tenon_simulator_cpu = NULL;
-    if (pass == CLOCK_RECORD) {
+    if (current_pass == CLOCK_RECORD) {
         port_send(&(ClockWrite){.call = calls}, sizeof(ClockWrite));
         port_send(device_cycles, (layers + 1) * sizeof *device_cycles);
         return;

@@ -50,5 +50,10 @@ void tenon_device_control(void); /* any other */
 
 /* Where the CPU's instructions are counted, it takes one to hand over each value of an instruction's template. */
 #define TENON_DEVICE_VALUE(value) __asm__ volatile("nop" : : "r"(value))
+#ifdef TENON_REPLAY /* what only a meaning uses */
+#pragma GCC diagnostic ignored "-Wunused-variable"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+#pragma GCC diagnostic ignored "-Wunused-function"
+#endif
 
 #endif

@@ -16,9 +16,17 @@ static const char *missing_program(Context *cx, NameList command)
 }
 
 /* Without these there would be only the device's cycles to give. */
-static bool choose_counting_runner(Context *cx, const Target *target, NameList *runner)
+static bool choose_counting_runner(Context *cx, const LowerOptions *options, NameList *runner)
 {
-    const Target *cpu = target->cpu;
+    const Target *target = options->target, *cpu = target->cpu;
+    if (target->architecture && (!cpu->architecture || strcmp(target->architecture, cpu->architecture) != 0))
+        return cx_fail(
+            cx,
+            "the cycles of the target `%s` include its CPU's, but code for %s cannot be counted on %s; to measure, let the description extend \"c\" or a microcontroller",
+            target->name, target->architecture, cpu->summary);
+    if (options->threads > 1)
+        return cx_fail(cx, "the cycles of the target `%s` are modelled for one core; leave out --threads",
+                       target->name);
     *runner = process_split_words(cx, cpu->counting_runner ? cpu->counting_runner : cpu->runner);
     const char *missing = missing_program(cx, toolchain_compiler(cx, cpu));
     missing = missing ? missing : missing_program(cx, *runner);
@@ -37,7 +45,7 @@ static bool choose_counting_runner(Context *cx, const Target *target, NameList *
 bool runner_choose(Context *cx, const BuildOptions *options, NameList *runner)
 {
     if (options->replays)
-        return choose_counting_runner(cx, options->lower.target, runner);
+        return choose_counting_runner(cx, &options->lower, runner);
     const Target *target = options->lower.target;
     const char *missing = target_missing_on_host(target);
     const char *command = options->runner ? options->runner : missing ? target->runner : NULL;
