@@ -194,6 +194,38 @@ def test_intrinsic_written_with_a_builder():
     np.testing.assert_array_equal(call(tvm.build(s, [x, y]), X, shape=X.shape), 2 * X + [-1, -1, 0, 0] * 2)
 
 
+def test_an_intrinsics_buffers_are_checked():
+    x, k = te.placeholder((4, 4)), te.reduce_axis((0, 4))
+    op = te.compute((4,), lambda i: te.sum(x[i, k], k)).op
+
+    def calls(ins, outs):
+        return [tir.call_extern("void", "sums", ins[0].data, outs[0].data)] * 3
+
+    with pytest.raises(tvm.TVMError, match="sees only its outputs"):
+        te.decl_tensor_intrin(op, calls)
+    with pytest.raises(tvm.TVMError, match="`wide` must have the type and shape"):
+        te.decl_tensor_intrin(op, calls, binds={x: tir.decl_buffer((4, 5), name="wide")})
+
+
+def test_one_part_of_an_intrinsic_may_import_the_others_c():
+    def sums(length):
+        x, k = te.placeholder((length,)), te.reduce_axis((0, length))
+        return x, te.compute((1,), lambda i: te.sum(x[k], k))
+
+    def parts(ins, outs):
+        update = tir.ir_builder.create()
+        update.scope_attr(0, "pragma_import_c", "static void clear(void *total) { *(float *)total = 0; }")
+        update.emit(outs[0].vstore(0, outs[0][0] + ins[0][0] + ins[0][1]))
+        return None, tir.call_extern("int32", "clear", outs[0].data), update.get()
+
+    x, y = sums(8)
+    s = te.create_schedule(y.op)
+    outer, _ = s[y].split(y.op.reduce_axis[0], 2)
+    s[y].reorder(outer, y.op.axis[0])
+    s[y].tensorize(y.op.axis[0], te.decl_tensor_intrin(sums(2)[1].op, parts))
+    assert call(tvm.build(s, [x, y]), X[0], shape=1) == X[0].sum()
+
+
 def test_script_sees_the_python_around_it():
     shape, amounts = X.shape, {"step": -1.5}
 

@@ -80,7 +80,7 @@ OPERATORS = [
         np.concatenate([IMAGE, 1 / (1 + np.exp(-IMAGE)), IMAGE], 2),
     ),
     (lambda x: relay.strided_slice(x, [0, 3], [1, 0], [1, -2]), IMAGE[:1, 3:0:-2]),
-    (lambda x: relay.take(x, const([[3, 0]]), 1), IMAGE.take([[3, 0]], 1)),
+    (lambda x: relay.take(x, const([[3, 0]], "uint8"), 1), IMAGE.take([[3, 0]], 1)),
     (
         lambda x: nn.pad(x, [(0, 0), (1, 0), (0, 0), (0, 2)], 5),
         np.pad(IMAGE, [(0, 0), (1, 0), (0, 0), (0, 2)], constant_values=5),

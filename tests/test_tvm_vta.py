@@ -71,7 +71,8 @@ def test_a_cpus_library_is_for_its_triple(tenon):
     relay.build(y, "llvm -mtriple=armv7l-linux-gnueabihf").export_library(tenon.folder / "triple.so")
     compiler = tvm.contrib.cc.cross_compiler("arm-linux-gnueabihf-gcc", ["-marm"])
     relay.build(y, "c").export_library(tenon.folder / "named.so", compiler)
-    for name in "triple.so", "named.so":
+    tvm.contrib.cc.create_shared(tenon.folder / "again.so", [tenon.folder / "triple.so"])
+    for name in "triple.so", "named.so", "again.so":
         assert "v7" in tenon.tool("arm-linux-gnueabihf-readelf", "-A", name)
 
 

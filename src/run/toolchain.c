@@ -104,6 +104,8 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
             options->compiler.count && !options->replays ? options->compiler : toolchain_compiler(cx, target));
     if (!toolchain_emit(cx, graph, options, for_harness, &toolchain->files))
         return false;
+    if (options->compiler.count && !options->replays && !process_find(cx, toolchain->command.items[0]))
+        return cx_fail(cx, "cannot find the C compiler `%s`", toolchain->command.items[0]);
     if (!process_find(cx, toolchain->command.items[0]))
         return cx_fail(cx, "cannot find the C compiler `%s`; install one%s or name it in %s",
                        toolchain->command.items[0], packages_text(cx, target), variable_for(cx, target, "CC"));

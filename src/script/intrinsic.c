@@ -34,7 +34,7 @@ static const Expr *described_size(const Reader *reader, const Expr *var)
     vec_each (storage, reader->params) {
         const Buffer *param = (*storage)->buffer, *operand = param ? operand_for(reader, param) : NULL;
         for (int i = 0; operand && i < param->rank && i < operand->rank; i++)
-            if (param->shape[i] == var)
+            if (param->shape[i] == var && var->kind == EXPR_VAR)
                 return operand->shape[i];
     }
     return var;

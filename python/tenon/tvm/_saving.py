@@ -54,7 +54,7 @@ def write_compiled(
     """`kind` is "object", "shared", or "tar" for an archive of the first."""
     with tempfile.TemporaryDirectory(prefix="tenon-") as folder:
         made = _linked(Path(folder), "shared" if kind == "shared" else "object", models, compiler)
-        made.write_bytes(made.read_bytes() + json.dumps(_HEADING | {**source}).encode())
+        made.write_bytes(made.read_bytes() + json.dumps(_HEADING | {**source, "compiler": compiler}).encode())
         if kind == "tar":
             with tarfile.open(Path(folder, "lib.tar"), "w") as archive:
                 archive.add(made, "lib0.o")

@@ -6,6 +6,7 @@ import collections
 import contextlib
 import json
 import operator
+import re
 import shlex
 import statistics
 import tempfile
@@ -325,9 +326,13 @@ class Factory(Saveable):
 
 def load_module(path: FilePath, fmt: str = "") -> Module | Factory:
     saved = read_saved(path)
-    if "functions" not in saved:
-        return Factory(saved["text"], saved["options"], saved.get("constants", ()))
-    return Module({name: Function.from_json(name, function) for name, function in saved["functions"].items()})
+    loaded: Module | Factory = (
+        Module({name: Function.from_json(name, function) for name, function in saved["functions"].items()})
+        if "functions" in saved
+        else Factory(saved["text"], saved["options"], saved.get("constants", ()))
+    )
+    loaded.compiler = "".join(re.findall(r"\A\w[\w.-]*-gcc\Z", saved.get("compiler", "")))  # and no other command
+    return loaded
 
 
 def enabled(target: str) -> bool:

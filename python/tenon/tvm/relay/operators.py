@@ -147,9 +147,9 @@ def split(data: Expr, indices_or_sections: Any, axis: int = 0) -> Tuple:
 
 def _take(data: Tensor, indices: Tensor, axis: int | None = None, *, mode: str = "clip") -> Tensor:
     positions = {"clip": "clamped", "fast": "from_start"}[choose("mode", mode, ("clip", "fast"))]
-    return builtin(
-        "gather", reshaped(data, [-1]) if axis is None else data, indices, axis=axis or 0, positions=positions
-    )
+    data = reshaped(data, [-1]) if axis is None else data
+    indices = indices if indices.dtype == "int32" else builtin("cast", indices, to="i64")
+    return builtin("gather", data, indices, axis=axis or 0, positions=positions)
 
 
 def _pad(data: Tensor, pad_width: Sequence[Sequence[int]], pad_value: Any = 0, pad_mode: str = "constant") -> Tensor:
@@ -209,6 +209,8 @@ def convolution(a: Arguments, zero_point: Any = 0) -> Tensor:
     result = nn.conv(
         a.data, a.weight, a.strides, a.padding, a.dilation, layout, a.kernel_layout, a.out_dtype, a.groups, zero_point
     )
+    if a.channels not in (None, result.shape[layout.index("C")]):
+        raise ArgumentError(f"`channels` is {a.channels}, but the weights give {result.shape[layout.index('C')]}")
 
     def make() -> Tensor:
         taps = moved(a.weight, a.kernel_layout, "HWOI" if is_depthwise else "OHWI")

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._errors import ArgumentError
 from ...definition import Definition, Operation, Tensor, is_input
-from ...expression import Names, Reduction
+from ...expression import Names, Reduction, as_expr
 from .. import _functions
 from .._coverage import not_covered, only_defaults
 from ..tir import intrinsics
@@ -32,6 +32,8 @@ def _instruction(name: str, op: Operation, part: str, buffers: Mapping[Tensor, B
     def function(body: Any) -> PrimFunc:
         return PrimFunc("", (), source=function_source(name, operands, body, Names()))
 
+    if part == "reset" and {*as_expr(code).walk()} & ({*buffers.values()} - {result}):
+        raise ArgumentError("the `reset` of a tensor intrinsic sees only its outputs")
     if part == "body":
         return intrinsics.TensorIntrin(create_prim_func([*buffers]), function(code), name).instruction
     if not isinstance(total, Reduction):

@@ -30,8 +30,8 @@ class TensorIntrin:
         # Prototypes are set aside, since C that is imported later may declare the function in its own way.
         guarded = [c for c in part.declarations if c.startswith("#ifndef ") and c.count("\n") == 2]
         prototypes = {c.split()[1]: c.splitlines()[1] for c in guarded}
-        text = part.whole(c for c in part.declarations if c not in guarded)
-        return Instruction.named(self.name, text, prototypes, (), device)
+        imports = [c for c in part.declarations if c not in guarded]
+        return Instruction.named(self.name, part.whole(imports), prototypes, imports, device)
 
     @classmethod
     def register(cls, name: str, desc: PrimFunc, impl: PrimFunc, override: bool = False) -> None:
