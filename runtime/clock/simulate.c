@@ -148,13 +148,14 @@ void tenon_clock_run(ClockPass pass, size_t layers, void (*model)(void))
     }
     model();
     end_layer((int)layers); /* what follows the last */
+    const char *assumptions = tenon_simulator_assumptions();
     tenon_simulator_cpu = NULL;
     if (current_pass == CLOCK_RECORD) {
         port_send(&(ClockWrite){.call = calls}, sizeof(ClockWrite));
         port_send(device_cycles, (layers + 1) * sizeof *device_cycles);
         return;
     }
-    send_text(tenon_simulator_assumptions());
+    send_text(assumptions);
     counters = tenon_simulator_counters();
     for (int i = 0; i < MOST_COUNTERS && counters[i].name; i++) {
         send_text(counters[i].name);

@@ -12,7 +12,7 @@ typedef struct Peak {
 /* Beside an accelerator the peak is that one's, so only its multiply-adds count towards it. */
 static inline int64_t layer_costed_macs(const Layer *layer, const Timing *timing)
 {
-    return timing->cycle_model ? layer->lowered.offloaded_macs : layer->macs;
+    return timing->system ? layer->lowered.offloaded_macs : layer->macs;
 }
 
 Peak described_peak(Context *cx, const Target *target); /* of its accelerator */

@@ -226,7 +226,10 @@ const TenonCounter *tenon_simulator_counters(void)
 const char *tenon_simulator_assumptions(void)
 {
     static char text[64];
-    snprintf(text, sizeof text, "L = %d, H = %d", GEMMINI_LATENCY, GEMMINI_ISSUE_CYCLES);
+    if (tenon_simulator_cpu)
+        snprintf(text, sizeof text, "a memory that answers in %d cycles", GEMMINI_LATENCY);
+    else
+        snprintf(text, sizeof text, "L = %d, H = %d", GEMMINI_LATENCY, GEMMINI_ISSUE_CYCLES);
     return text;
 }
 
