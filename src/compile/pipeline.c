@@ -37,6 +37,7 @@ static const PassRow passes[] = {
     {"fuse",             STAGE_LOOPS,     "Fuse elementwise layers into their producers", .on_graph = fuse_layers},
     {"shifts-again",     STAGE_LOOPS,     "The same for the layers that end in an addition", .on_graph = shift_after_fusion},
     {"join-moves",       STAGE_LOOPS,     "Read through layers that only move elements", .on_graph = join_moves},
+    {"layouts",          STAGE_LOOPS,     "Give tensors the planes and borders that an accelerator wants", .on_graph = choose_layouts},
     {"replace-whole",    STAGE_LOOPS,     "Fit in the replacements of whole, fused layers", .on_graph = replace_after_fusion},
     {"positions-again",  STAGE_LOOPS,     "The same for the replacements", .on_graph = check_positions},
     {"settle",           STAGE_LOOPS,     "Check the definitions, and count their work", .on_graph = settle_definitions},

@@ -249,3 +249,18 @@ bool join_moves(Context *cx, Graph *graph, const CompileOptions *options)
 {
     return !allows_fast_algorithms(options) || graph_join_moves(cx, graph);
 }
+
+bool choose_layouts(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    if (!device_scales(options))
+        return true;
+    LayerList free = {0};
+    vec_each (item, graph->layers) {
+        Layer *layer = *item;
+        bool is_free = !layer->has_schedule || schedule_asks_for_rewrites(layer->schedule);
+        bool is_ours = layer->op || layer->as_written || layer->rounding == REQUANTIZE_SCALE;
+        if (is_free && is_ours && !layer->replacement && !layer->kernel->is_whole)
+            vec_push(cx, &free, layer);
+    }
+    return graph_choose_layouts(cx, graph, free);
+}

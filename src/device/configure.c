@@ -59,6 +59,17 @@ static bool are_alike(const Stmt *a, const Stmt *b)
     return true;
 }
 
+/* A write goes inside a branch, so that it is not made for calls that are left out. */
+static void make_sites(Node *node)
+{
+    if (!node->facts)
+        return;
+    if (node->stmt->kind != STMT_IF || expr_find(node->stmt->branch.condition, EXPR_LOAD))
+        node_make_site(node);
+    for (int i = 0; i < node->child_count && !node->is_site; i++)
+        make_sites(&node->children[i]);
+}
+
 /* Sets each node's facts to the one write that serves all of it. False if there is none; its parts are then sites. */
 static bool find_sites(Context *cx, Node *node, const Instr *control)
 {
@@ -74,8 +85,7 @@ static bool find_sites(Context *cx, Node *node, const Instr *control)
         write = own;
     }
     for (Node *child = node->children; child < node->children + node->child_count && !agree; child++)
-        if (child->facts)
-            node_make_site(child);
+        make_sites(child);
     node->facts = agree ? (void *)write : NULL;
     return agree;
 }

@@ -58,7 +58,8 @@ const char *tune_export(Context *cx, const Graph *graph, const CompileOptions *c
         text_add(&text, "\n");
         const char *name = layer->has_fused && !layer->op ? add_whole_kernel(&text, layer, &names) : layer->name;
         text_open(&text, "schedule %s", name);
-        if (layer->as_written || layer->rounding != REQUANTIZE_EXACT)
+        bool has_layouts = options->target->device && options->target->device->rounding == REQUANTIZE_SCALE;
+        if (layer->as_written || layer->rounding != REQUANTIZE_EXACT || (has_layouts && layer->op))
             text_line(&text, "rewrite()");
         text_lines(&text, script);
         text_close(&text);

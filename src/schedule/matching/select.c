@@ -230,6 +230,11 @@ static const Buffer *main_buffer_of(Context *cx, const Stmt *store)
     return NULL;
 }
 
+static const void *configuration_of(const Instr *instr)
+{
+    return instr->needs.count ? instr->needs.items[0]->call.instr : instr;
+}
+
 /* Equal instructions are apt to have separate configurations, so each buffer keeps to one of its own if it can. */
 static InstrList near_instrs(Context *cx, const Selector *selector, const Stmt *store)
 {
@@ -237,7 +242,7 @@ static InstrList near_instrs(Context *cx, const Selector *selector, const Stmt *
     const Buffer *buffer = main_buffer_of(cx, store);
     for (int round = 0; round < 3; round++)
         vec_each (instr, selector->instrs) {
-            const Buffer *served = map_get(&selector->served, *instr);
+            const Buffer *served = map_get(&selector->served, configuration_of(*instr));
             int turn = served == buffer ? 0 : served ? 2 : 1;
             if (turn == round && is_near(cx, *instr, store))
                 vec_push(cx, &near, *instr);
@@ -278,7 +283,7 @@ static const Stmt *select_for_grid(Context *cx, Selector *selector, const Scope 
     }
     const Stmt *call = calls ? stmt_find(calls, STMT_CALL) : NULL;
     if (call)
-        map_put(cx, &selector->served, call->call.instr, main_buffer_of(cx, grid.store));
+        map_put(cx, &selector->served, configuration_of(call->call.instr), main_buffer_of(cx, grid.store));
     for (int i = 0; i < grid.count && calls; i++) {
         Grid rest = grid;
         rest.extents[i] = grid.extents[i] % best.sides[i];

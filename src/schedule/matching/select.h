@@ -9,7 +9,7 @@
 typedef struct Selector {
     InstrList instrs; /* those without a queue are ignored */
     bool strict_fp;
-    Map served;             /* instruction -> the buffer in main memory that it last moved */
+    Map served;             /* configuration -> the buffer in main memory that it last moved */
     const char *difference; /* after a failure: what stood against the nearest instruction, or NULL if none is near */
 } Selector;
 

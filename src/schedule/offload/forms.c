@@ -334,6 +334,8 @@ static const char *read_terms(Offload *offload, const int64_t *largest_blocks, P
             expr_select(cx, is_this, expr_int(cx, TYPE_I8, terms.factors.items[i]), product->values[WEIGHTS]);
     }
     bool is_long = reduce && extent_of(cx, product->loops[DEPTH]) >= largest_blocks[DEPTH];
+    vec_each (loop, product->loops[DEPTH])
+        is_long |= stride_of(cx, terms.sources.items[0], *loop) == 1 && !expr_is_int((*loop)->loop.end, 1);
     const Stmt *channel = is_long ? NULL : join_loops(offload, product, terms.sources);
     if (!is_long && !channel)
         return no_product;

@@ -118,6 +118,13 @@ static const char *take_instr(Offload *offload, const Product *product, const In
         offload->sides[i].block = read.extents[i];
         offload->sides[i].largest_block = largest.extents[i];
     }
+    for (Role role = DATA; role < ROLE_COUNT; role++) { /* a block's rows must be whole rows of its memory */
+        Side *inner = &offload->sides[matrices[role].inner];
+        const Buffer *operand = matrices[role].operand;
+        if (operand->strides[0] &&
+            inner->block * type_bytes(operand->type) % device_memory(instr->device, operand->memory)->row_bytes)
+            inner->block = inner->largest_block;
+    }
     return NULL;
 }
 

@@ -16,6 +16,7 @@
 #include <math.h>
 
 enum { MATRIX, PANEL, ROW, COLUMN, STEP, LEVELS };
+#define LEAST_PART_CYCLES 64.0
 #define PARTS_SLACK 1.5 /* a queue still holds some calls of the part before */
 
 typedef struct Sweep {
@@ -171,27 +172,21 @@ static int64_t parts_earned(double done, double total, int64_t parts)
     return (int64_t)round(done / fmax(total, 1) * (double)parts);
 }
 
+/* A part takes a stretch of the loop, or else an iteration takes several parts. */
 static const Stmt *share_of_loop(Context *cx, const Stmt *loop, const Expr *part, int64_t parts)
 {
-    int64_t count = 1;
-    const Stmt *body = loop;
-    for (; body->kind == STMT_FOR && count < parts; body = body->loop.body)
-        count *= loop_constant_extent(cx, body);
-    int64_t each = ceil_div(count, parts), apart = int64_max(parts / count, 1);
-    const Expr *number = each > 1 ? expr_var(cx, "call") : expr_with(cx, OP_DIV, part, apart);
-    const Stmt *share = share_of(cx, body, expr_with(cx, OP_MOD, part, apart), apart);
-    Substitution values = {0};
-    for (int64_t below = count; loop != body; loop = loop->loop.body) {
-        int64_t extent = loop_constant_extent(cx, loop);
-        below /= extent;
-        const Expr *digit = expr_with(cx, OP_MOD, expr_with(cx, OP_DIV, number, below), extent);
-        substitution_add(cx, &values, loop->loop.var, expr_add(cx, loop->loop.begin, digit));
+    int64_t extent = loop_constant_extent(cx, loop), each = ceil_div(extent, parts),
+            apart = int64_max(parts / extent, 1);
+    const Stmt *body = loop->loop.body;
+    if (each > 1) {
+        const Expr *first = expr_add(cx, loop->loop.begin, expr_with(cx, OP_MUL, part, each)),
+                   *end = expr_with(cx, OP_ADD, first, each);
+        return stmt_for(cx, (Loop){loop->loop.var, first, expr_binary(cx, OP_MIN, end, loop->loop.end), .body = body});
     }
-    share = stmt_substitute(cx, share, &values);
-    if (each == 1)
-        return stmt_guard(cx, expr_with(cx, OP_LT, part, count * apart), share);
-    const Expr *first = expr_with(cx, OP_MUL, part, each), *end = expr_with(cx, OP_ADD, first, each);
-    return stmt_for(cx, (Loop){number, first, expr_with(cx, OP_MIN, end, count), .body = share});
+    const Expr *iteration = expr_add(cx, loop->loop.begin, expr_with(cx, OP_DIV, part, apart));
+    const Stmt *share = share_of(cx, body, expr_with(cx, OP_MOD, part, apart), apart);
+    return stmt_guard(cx, expr_with(cx, OP_LT, part, extent * apart),
+                      stmt_replace_expr(cx, share, loop->loop.var, iteration));
 }
 
 /* What `code` does in this part of its time. The parts, in turn, make the same calls in the same order. */
@@ -217,23 +212,33 @@ static const Stmt *share_of(Context *cx, const Stmt *code, const Expr *part, int
     return stmt_seq(cx, shares);
 }
 
-/* As few parts as let each part's moves wait in their queues, and as the products divide into evenly. */
+/* Enough parts to let each one's moves wait in their queues, if that leaves products enough to repay its tests. They
+ * are the iterations of the products' outer loops, so that the inner ones only add to their addresses. */
 static int64_t count_parts(const Sweep *sweep, const TileCode *code)
 {
     const Offload *offload = sweep->site->offload;
     Context *cx = offload->cx;
     const Device *device = offload->product->device;
     Work loads = work_of(cx, stmt_then(cx, code->loads[DATA], code->loads[WEIGHTS]));
-    Work ends = work_of(cx, stmt_then(cx, code->begin, code->finish)), products = work_of(cx, code->multiply);
-    int own = device_queue(device, offload->product->queue);
-    double wanted = 1;
+    Work ends = work_of(cx, stmt_then(cx, code->begin, code->finish));
+    double wanted = 1, most = cycles_of(cx, code->multiply) / LEAST_PART_CYCLES;
     for (int queue = 0; queue < device->queues.count; queue++)
-        if (queue != own && device->queues.items[queue].depth)
+        if (device->queues.items[queue].depth)
             wanted = fmax(wanted, (loads.calls[queue] + ends.calls[queue] / (double)sweep->extents[STEP]) /
                                       (double)device->queues.items[queue].depth * PARTS_SLACK);
-    int64_t calls = (int64_t)products.calls[own], parts = int64_min((int64_t)ceil(wanted), calls);
-    while (calls % parts)
-        parts++;
+    const Stmt *loop = code->multiply;
+    while (loop->kind == STMT_IF || (loop->kind == STMT_SEQ && loop->seq.count))
+        loop = stmt_child(loop, loop->kind == STMT_IF ? 1 : loop->seq.count - 1);
+    int64_t parts = loop->kind == STMT_FOR && loop == code->multiply ? 1 : sweep->site->cuts[DEPTH].blocks;
+    for (loop = loop == code->multiply || loop->kind != STMT_FOR ? loop : loop->loop.body; loop->kind == STMT_FOR;
+         loop = loop->loop.body) {
+        int64_t extent = loop_constant_extent(cx, loop), factor = 1;
+        for (int64_t i = 2; i <= extent && (double)(parts * factor) < wanted && (double)(parts * i) <= most; i++)
+            factor = extent % i ? factor : i;
+        parts *= factor;
+        if (factor < extent)
+            break;
+    }
     return parts;
 }
 
