@@ -53,13 +53,21 @@ bool instr_has_other_operations(Context *cx, const Instr *instr, const Stmt *sto
 
 Steps steps_of(Context *cx, const Stmt *store, const Expr *const *vars, int count)
 {
-    ExprList loads = {0}, tensors = {0};
+    ExprList loads = {0}, tensors = {0}, on_device = {0};
     expr_collect(cx, store->store.value, EXPR_LOAD, &loads);
-    vec_each (load, loads)
-        if ((*load)->count && *load != store->store.target)
-            vec_push(cx, &tensors, *load);
-    const Expr *accesses[] = {store->store.target, tensors.count == 1 ? tensors.items[0] : NULL};
-    Steps steps = {.count = count};
+    vec_each (load, loads) {
+        if (!(*load)->count || *load == store->store.target)
+            continue;
+        vec_push(cx, &tensors, *load);
+        if (!memory_is_cpus((*load)->buffer->memory))
+            vec_push(cx, &on_device, *load);
+    }
+    const Expr *source = tensors.count == 1 ? tensors.items[0] : on_device.count == 1 ? on_device.items[0] : NULL;
+    const Expr *accesses[] = {store->store.target, source};
+    Steps steps = {count, .sources = tensors.count};
+    for (int i = 0; i < count && source; i++)
+        vec_each (other, tensors)
+            steps.moves_others[i] |= *other != source && expr_contains(*other, vars[i]);
     for (int access = 0; access < COUNT_OF(accesses); access++) {
         const Expr *position =
             accesses[access] ? simplify_expr(cx, NULL, expr_flat_position(cx, accesses[access])) : NULL;
@@ -86,6 +94,8 @@ Steps steps_of_instr(Context *cx, const Instr *instr)
 bool steps_may_fit(const Steps *own, const Steps *wanted, const int64_t *sides)
 {
     int starts = 0;
+    if (own->sources > 1 && wanted->sources != 1)
+        return true;
     for (int i = 0; i < own->count && wanted->count; i++) {
         const int64_t *strides = own->strides[i];
         bool carries_on = sides[i] == 1 || strides[0] < 0, has_partner = false;
@@ -95,6 +105,8 @@ bool steps_may_fit(const Steps *own, const Steps *wanted, const int64_t *sides)
         for (int j = 0; j < wanted->count; j++)
             has_partner |= (wanted->strides[j][0] < 0 || wanted->strides[j][0] == strides[0]) &&
                            (wanted->strides[j][1] < 0 || strides[1] < 0 || wanted->strides[j][1] == strides[1]);
+        if (sides[i] > 1 && own->moves_others[i] && wanted->sources == 1)
+            return false;
         if (!carries_on && (!has_partner || ++starts > wanted->count))
             return false;
     }

@@ -12,6 +12,8 @@ bool instr_has_other_operations(Context *cx, const Instr *instr, const Stmt *sto
 typedef struct Steps {
     int count;
     int64_t strides[MAX_SIDES][2]; /* -1 if unknown, or free */
+    int sources;                   /* the tensors that it reads. Of several, that one is the one on the device */
+    bool moves_others[MAX_SIDES];
 } Steps;
 
 Steps steps_of(Context *cx, const Stmt *store, const Expr *const *vars, int count);
