@@ -106,6 +106,14 @@ def test_a_function_is_refused_where_it_is_used(old, new, reason):
         tvm.build(function)
 
 
+def test_a_block_of_several_stores_keeps_its_name_beside_another():
+    sch = tir.Schedule(
+        tvm.script.from_source(ARGMAX + '        with T.block("last"):\n            at[i] = at[i] * 1\n')
+    )
+    assert [sch.get(block).name_hint for block in sch.get_child_blocks("root")] == ["argmax", "last"]
+    np.testing.assert_array_equal(run(sch, [A], [(6,), "int32"], [(6,)])[0], A.argmax(1))
+
+
 def test_a_function_without_outputs_is_scheduled_but_not_built():
     text = "@T.prim_func\ndef main():\n    t = T.alloc_buffer(8)\n    for i in range(8):\n        t[i] = T.float32(1)\n"
     sch = tir.Schedule(tvm.script.from_source(text))

@@ -183,6 +183,9 @@ class Schedule:
     def parallel(self, loop: Place) -> None:
         self.step("parallel", [], loop)
 
+    def bind(self, loop: Place, thread: str) -> None:
+        self.step("bind", [], loop, thread)
+
     def roll(self, loop: Place) -> None:
         self.step("roll", [], loop)
 

@@ -9,6 +9,8 @@
 #include "syntax/parse.h"
 #include "syntax/print.h"
 
+#include <string.h>
+
 const char *tn_valid_name(TnContext *context, const char *text)
 {
     const char *name = lexer_valid_name(context->cx, text);
@@ -117,7 +119,7 @@ static void describe_stages(const TnSchedule *schedule, const Stmt *stmt, const 
     if (label && !stmt->label && schedule_find_stage(schedule->schedule, label) != stmt)
         label = NULL;
     cx_take_refusal(cx);
-    if (label) {
+    if (label && !(parent && strcmp(label, parent) == 0)) {
         StmtList around = stmt_enclosing_loops(cx, schedule->schedule->proc->body, stmt);
         const TnLoop **loops = cx_array(cx, const TnLoop *, around.count);
         for (int i = 0; i < around.count; i++)

@@ -225,6 +225,12 @@ static NameList buffers_named(Reader *reader, NodeList regions, const Stmt *mayb
     return names;
 }
 
+const Stmt *block_of(Context *cx, const Stmt *body, const char *name)
+{
+    bool is_nest = body->kind == STMT_FOR && !body->label;
+    return stmt_labelled(cx, is_nest ? body : stmt_loop(cx, expr_var(cx, "unit"), expr_index(cx, 1), body), name);
+}
+
 const Stmt *read_block(Reader *reader, const Node *with)
 {
     Context *cx = reader->cx;
@@ -247,11 +253,8 @@ const Stmt *read_block(Reader *reader, const Node *with)
             block.reads.count ? buffers_named(reader, block.reads, NULL) : buffers_named(reader, block.loads, body);
         vec_push(cx, &reader->blocks, (ScriptBlock){block.name, reads, buffers_named(reader, block.writes, NULL)});
     }
-    if (block.name && block.has_children && !stmt_is_empty(body)) { /* a sequence cannot keep a label */
-        bool is_nest = body->kind == STMT_FOR && !body->label;
-        body = stmt_labelled(cx, is_nest ? body : stmt_loop(cx, expr_var(cx, "unit"), expr_index(cx, 1), body),
-                             block.name);
-    }
+    if (block.name && block.has_children && !stmt_is_empty(body))
+        body = block_of(cx, body, block.name);
     if (outer)
         outer->has_children = true;
     reader->block = outer;

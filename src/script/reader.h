@@ -135,6 +135,7 @@ const Expr *reader_keep_value(Reader *reader, const char *name, const Expr *valu
 const Stmt *read_body(Reader *reader, const Node *body);
 const Storage *region_storage(const Reader *reader, const Node *region); /* of `A[i, 0:4]` or `A`; else NULL */
 void block_note_load(Reader *reader, const Node *indexed);
+const Stmt *block_of(Context *cx, const Stmt *body, const char *name); /* a loop, as a sequence keeps no label */
 const Stmt *read_block(Reader *reader, const Node *with);
 const Proc *settle_reductions(Reader *reader, const Proc *proc);
 const Stmt *read_external_call(Reader *reader, const Node *call);

@@ -4,6 +4,7 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/schedule.h"
 #include "script/spelling.h"
 #include "syntax/lexer.h"
 #include "syntax/print.h"
@@ -387,5 +388,10 @@ const Stmt *read_body(Reader *reader, const Node *body)
     for (int i = 0; i < body->parts.count && !reader->cx->failed; i++)
         read_statement(reader, body->parts.items[i], &parts);
     reader->names.count = name_count;
+    for (int i = 0; parts.count > 1 && i < parts.count;
+         i++) /* among others, a block of several stores loses its name */
+        if (parts.items[i]->kind == STMT_SEQ && stage_label(reader->cx, parts.items[i]) &&
+            !stage_label(reader->cx, stmt_seq(reader->cx, parts)))
+            parts.items[i] = block_of(reader->cx, parts.items[i], stage_label(reader->cx, parts.items[i]));
     return stmt_seq(reader->cx, parts);
 }

@@ -57,8 +57,27 @@ static void rolls_a_window_of_tiles(void **state)
     assert_shows(schedule, "let t: i32[2, 5, 10, 2]");
 
     schedule = test_begin(*state, POOLS);
+    assert_accepted(schedule, "u = cache_read(x); ho, hi = split(h, 3); compute_at(t, ho); compute_at(u, ho)");
+    assert_refused(schedule, "rolling_buffer(t)", "roll it first");
+    assert_accepted(schedule, "rolling_buffer(u); rolling_buffer(t)");
+
+    schedule = test_begin(*state, POOLS);
     assert_accepted(schedule, "reorder(c, h, v)");
     assert_refused(schedule, "rolling_buffer(t, c)", "overlapping windows");
+}
+
+static void rolls_a_chain_in_any_tiles(void **state)
+{
+    for (int tiles = 0; tiles < 24; tiles++) {
+        Schedule *schedule = test_begin(*state, POOLS);
+        assert_accepted(schedule,
+                        cx_format(*state,
+                                  "u = cache_read(x); ho, hi = split(h, %d); vo, vi = split(v, %d);"
+                                  "co, ci = split(c, 3); reorder(%s, hi, vi, ci); compute_at(t, %s); compute_at(u, %s)",
+                                  1 + tiles % 3, 2 + tiles / 3 % 4 * 2, tiles < 12 ? "ho, vo, co" : "vo, co, ho",
+                                  tiles < 12 ? "co" : "ho", tiles < 12 ? "co" : "ho"));
+        assert_accepted(schedule, "rolling_buffer(u); rolling_buffer(t)");
+    }
 }
 
 static void makes_a_block_of_neighbours(void **state)
@@ -116,6 +135,24 @@ static void factors_an_argmax_and_keeps_its_ties(void **state)
     assert_refused(begin_choice(*state, "v > best[i] + 1"), "rfactor(k)", "nor a choice among terms");
 }
 
+static void moves_a_stage_with_two_results(void **state)
+{
+    static const char text[] =
+        "kernel k(x: i32[8, 5]) -> (y: i32[8]) { let s: i32[8]; let m: i32[8]"
+        "  for i < 8 { s[i] = x[i, 0] + x[i, 1]; m[i] = max(s[i], x[i, 2]) }; y[j] = s[j] * m[7 - j] }";
+    Schedule *schedule = test_begin(*state, text);
+    assert_refused(schedule, "reverse_compute_at(y, i)", "only afterwards");
+    assert_accepted(schedule, "jo, ji = split(j, 4); compute_at(s, jo)");
+
+    schedule = test_begin(*state, "kernel k(x: i32[8]) -> (y: i32[8]) { let s: i32[8]; let m: i32[8]"
+                                  "  for i < 8 { s[i] = x[i] * 3; m[i] = max(s[i], 0) }; y[j] = s[j] * m[j] }");
+    Schedule *other = schedule_fork(schedule);
+    assert_accepted(schedule, "compute_at(m, j)");
+    assert_shows(schedule, "let s: i32[1]");
+    assert_accepted(other, "reverse_compute_at(y, i)");
+    assert_shows(other, "for j < 1 {");
+}
+
 static void takes_out_the_first_iteration(void **state)
 {
     Schedule *schedule = begin_choice(*state, "v > best[i]");
@@ -133,10 +170,12 @@ int main(void)
                                        TEST(separates_padding_from_its_copy),
                                        TEST(pipelines_a_loop),
                                        TEST(rolls_a_window_of_tiles),
+                                       TEST(rolls_a_chain_in_any_tiles),
                                        TEST(makes_a_block_of_neighbours),
                                        TEST(binds_to_threads),
                                        TEST(copies_for_chosen_readers),
                                        TEST(factors_an_argmax_and_keeps_its_ties),
+                                       TEST(moves_a_stage_with_two_results),
                                        TEST(takes_out_the_first_iteration)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

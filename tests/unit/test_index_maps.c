@@ -42,6 +42,10 @@ static void a_consumer_follows_with_its_halo(void **state)
     schedule = test_begin(*state, "kernel k(x: i32[32]) -> (y: i32[30]) { let t: i32[32]"
                                   "  for p < 32 { t[31 - p] = x[p] }; y[i] = t[i] + t[i + 2] }");
     assert_refused(schedule, "reverse_compute_at(y, p)", "only afterwards");
+
+    schedule = test_begin(*state, "kernel k(x: i32[7]) -> (y: i32[5]) { let t: i32[7]; t[p] = x[p] * 3"
+                                  "  y[i] = t[i + 1] + sum[k < i + 1](t[i] - x[k]) }");
+    assert_accepted(schedule, "reverse_compute_at(y, p)");
 }
 
 static void a_reversed_producer_moves(void **state)

@@ -15,6 +15,8 @@
 #include "schedule/staging/staging.h"
 #include "syntax/print.h"
 
+#include <string.h>
+
 const Stmt *shrink_into(Context *cx, const Region *region, const Stmt *body, const Buffer **tile)
 {
     *tile = buffer_reshaped(cx, region->buffer, region->buffer->rank, region->extent);
@@ -46,23 +48,51 @@ typedef struct Parting {
     int first;          /* the position of the first producer */
 } Parting;
 
-static Parting part_producers(Context *cx, const Stmt *home, const Buffer *buffer)
+static Parting part_producers(Context *cx, const Stmt *home, BufferList buffers)
 {
     Parting parting = {stmt_empty(), home, -1};
     for (int i = stmt_count(home) - 1; i >= 0; i--) {
         const Stmt *part = stmt_at(home, i);
-        bool produces = stmt_writes(part, buffer);
+        bool produces = first_written(part, buffers, NULL);
         if (produces) {
             parting.producers = stmt_then(cx, part, parting.producers);
             parting.first = i;
         }
-        if (produces || (part->kind == STMT_LET && part->buffer == buffer))
+        if (produces || (part->kind == STMT_LET && buffers_find(buffers, part->buffer) >= 0))
             parting.others = stmt_replace(cx, parting.others, part, stmt_empty());
     }
     return parting;
 }
 
-static bool require_movable_producers(Step *step, const Buffer *buffer, const Stmt *home, const Stmt *loop)
+/* The buffer, and those of its shape and life that its producers write beside it, as an argmax does. */
+static BufferList with_companions(Context *cx, const Stmt *home, const Buffer *buffer)
+{
+    BufferList buffers = {0};
+    vec_push(cx, &buffers, buffer);
+    BufferList outputs = outputs_of(cx, part_producers(cx, home, buffers).producers);
+    vec_each (other, outputs)
+        if (*other != buffer && stmt_find_let(home, *other) && (*other)->rank == buffer->rank &&
+            memcmp((*other)->shape, buffer->shape, sizeof *buffer->shape * (size_t)buffer->rank) == 0)
+            vec_push(cx, &buffers, *other);
+    return buffers;
+}
+
+/* Of them all, as if they were of the first. */
+static UseList uses_of_all(Context *cx, const Stmt *root, BufferList buffers)
+{
+    UseList all = {0};
+    vec_each (buffer, buffers) {
+        UseList uses = uses_of(cx, root, *buffer);
+        vec_each (use, uses) {
+            use->load = expr_load(cx, buffers.items[0], use->load->args);
+            vec_push(cx, &all, *use);
+        }
+    }
+    return all;
+}
+
+static bool require_movable_producers(Step *step, BufferList buffers, const Buffer *buffer, const Stmt *home,
+                                      const Stmt *loop)
 {
     Context *cx = step->cx;
     const char *name = loop->loop.var->name;
@@ -72,9 +102,9 @@ static bool require_movable_producers(Step *step, const Buffer *buffer, const St
     if (stmt_writes(span_stmt(cx, (Span){home, consumer, stmt_count(home) - 1}), buffer))
         return step_refuse(step, "%s is written in or after the nest of %s; name a loop of its consumer", buffer->name,
                            name);
-    Parting parting = part_producers(cx, home, buffer);
+    Parting parting = part_producers(cx, home, buffers);
     UseList reads = uses_of(cx, parting.others, buffer);
-    if (parting.first < 0 || !reads.count)
+    if (parting.first < 0 || !uses_of_all(cx, parting.others, buffers).count)
         return step_refuse(step, "%s is not both written and then read", buffer->name);
     vec_each (read, reads)
         if (!stmt_contains(loop->loop.body, read->stmt))
@@ -84,24 +114,28 @@ static bool require_movable_producers(Step *step, const Buffer *buffer, const St
         if (read->escapes)
             return step_refuse(step, "%s reads %s after its reduction has ended; choose a loop outside the reduction",
                                read->stmt->label, buffer->name);
-    const Buffer *other = first_written(parting.producers, outputs_of(cx, parting.producers), buffer);
-    if (other)
-        return step_refuse(step, "the nest that writes %s also writes %s; fission it first", buffer->name, other->name);
-    other =
-        first_written(span_stmt(cx, (Span){home, parting.first, consumer}), inputs_of(cx, parting.producers), buffer);
-    if (other)
-        return step_refuse(step, "%s is computed from %s, which is overwritten meanwhile", buffer->name, other->name);
+    BufferList outputs = outputs_of(cx, parting.producers), inputs = inputs_of(cx, parting.producers);
+    vec_each (other, outputs)
+        if (buffers_find(buffers, *other) < 0)
+            return step_refuse(step, "the nest that writes %s also writes %s; fission it first", buffer->name,
+                               (*other)->name);
+    vec_each (other, inputs)
+        if (buffers_find(buffers, *other) < 0 &&
+            stmt_writes(span_stmt(cx, (Span){home, parting.first, consumer}), *other))
+            return step_refuse(step, "%s is computed from %s, which is overwritten meanwhile", buffer->name,
+                               (*other)->name);
     return require_no_calls(step, uses_of(cx, home, buffer));
 }
 
 /* An iteration that keeps to one element can be left out if that element is not wanted. */
-static const Stmt *narrow_each(Step *step, const Stmt *at, const Stmt *producers, const Region *region)
+static const Stmt *narrow_each(Step *step, const Stmt *at, const Stmt *producers, BufferList buffers,
+                               const Region *region)
 {
     Context *cx = step->cx;
     StmtList parts = {0};
     for (int i = 0; i < stmt_count(producers); i++) {
         const Stmt *part = stmt_at(producers, i);
-        UseList uses = uses_of(cx, part, region->buffer);
+        UseList uses = uses_of_all(cx, part, buffers);
         const Expr *element = uses.items[0].load;
         StmtList inner = {0};
         stmt_collect(cx, narrowable_loops(cx, part).stmt, STMT_FOR, &inner);
@@ -127,15 +161,19 @@ const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loo
 {
     Context *cx = step->cx;
     const Stmt *home = require_local(step, *buffer, "to move a consumer, use reverse_compute_at");
-    if (!home || !require_movable_producers(step, *buffer, home, loop))
+    if (!home)
         return NULL;
-    Parting parting = part_producers(cx, home, *buffer);
+    BufferList buffers = with_companions(cx, home, *buffer);
+    vec_each (each, buffers)
+        if (!require_movable_producers(step, buffers, *each, home, loop))
+            return NULL;
+    Parting parting = part_producers(cx, home, buffers);
     const Stmt *body = loop->loop.body;
-    UseList reads = uses_of(cx, body, *buffer);
+    UseList reads = uses_of_all(cx, body, buffers);
     Site site = site_at(cx, step->proc, body);
     Narrowing narrowing = {.site = site, .region = region_of(site, reads)};
     Region *region = &narrowing.region;
-    bool is_plain = true;
+    bool is_plain = buffers.count == 1;
     for (int d = 0; d < (*buffer)->rank; d++) {
         const Expr *whole = (*buffer)->shape[d];
         if (expr_is_int(region->start[d], 0) &&
@@ -144,19 +182,24 @@ const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loo
         else
             is_plain = is_plain && narrowing_choose_loops(&narrowing, step->proc, parting.producers, d);
     }
-    const Stmt *producers =
-        is_plain ? narrowing_apply(&narrowing, parting.producers) : narrow_each(step, loop, parting.producers, region);
+    const Stmt *producers = is_plain ? narrowing_apply(&narrowing, parting.producers)
+                                     : narrow_each(step, loop, parting.producers, buffers, region);
     if (!producers)
         return NULL;
     Span span = span_of_uses(body, reads);
     const Stmt *staged = stmt_then(cx, producers, span_stmt(cx, span));
-    staged = span_replace(cx, span, shrink_into(cx, region, staged, buffer));
+    for (int i = buffers.count - 1; i >= 0; i--) {
+        region->buffer = buffers.items[i];
+        staged = shrink_into(cx, region, staged, buffer);
+    }
+    staged = span_replace(cx, span, staged);
     return step_replace(step, home, stmt_replace(cx, parting.others, loop, loop_with_body(cx, loop, staged)));
 }
 
 const Proc *apply_compute_at(Step *step)
 {
-    const Buffer *buffer = require_stage_output(step, &step->args[0]);
+    BufferList outputs = outputs_of(step->cx, step->args[0].stmt);
+    const Buffer *buffer = outputs.count ? outputs.items[0] : require_stage_output(step, &step->args[0]);
     return buffer ? compute_buffer_at(step, &buffer, step->args[1].stmt) : NULL;
 }
 
@@ -277,14 +320,12 @@ const Proc *apply_reverse_compute_at(Step *step)
     const Buffer *buffer = first_written(loop, inputs_of(cx, consumer), NULL);
     if (!buffer)
         return step_refuse(step, "%s reads nothing that is written inside %s", stage, step->args[1].text);
-    if (!require_free_passage(step, home, to, from, buffer))
+    if (!require_free_passage(step, home, to, from, loop))
         return NULL;
 
-    if (stmt_writes(stmt_replace(cx, producer, loop, stmt_empty()), buffer))
-        return step_refuse(step, "%s is also written outside %s", buffer->name, loop->loop.var->name);
-
     Narrowing tile = {.site = site_at(cx, step->proc, loop->loop.body), .region = {.buffer = buffer}};
-    if (!reads_tile_by_tile(step, producer, consumer, loop, &tile))
+    if (first_written(loop, inputs_of(cx, consumer), buffer) ||
+        !reads_tile_by_tile(step, producer, consumer, loop, &tile))
         return follow_producer(step, home, consumer, loop, buffer);
     const Stmt *body = stmt_then(cx, loop->loop.body, narrowing_apply(&tile, consumer));
     bool shrinks = fits_in_tile(cx, step->proc, buffer, loop, consumer);

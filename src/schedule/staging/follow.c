@@ -41,6 +41,11 @@ static bool counts_results(Context *cx, const Stmt *consumer, const Stmt *loop)
 static bool find_furthest(Step *step, Following *following)
 {
     Context *cx = step->cx;
+    StmtList around = stmt_enclosing_loops(cx, step->proc->body, following->consumer);
+    vec_each (loop, around)
+        if (find_reduction_over(cx, following->consumer, (*loop)->loop.var))
+            return step_refuse(step, "its reduction over %s is under way there; use decompose_reduction first",
+                               (*loop)->loop.var->name);
     Use outer = narrowable_loops(cx, following->consumer);
     vec_each (loop, outer.loops)
         if (counts_results(cx, following->consumer, *loop))
@@ -158,7 +163,7 @@ const Proc *follow_producer(Step *step, const Stmt *home, const Stmt *consumer, 
     const Stmt *merged = merge_into_producer(cx, home, to, from, stmt_replace(cx, following.producer, loop, joint));
     const Proc *proc = step_replace(step, home, merged);
     Substitution twins = twins_of(cx, following.tiles.loops);
-    Conflict early = {.within = within, .condition = iteration_precedes(cx, twins.from, &twins), .buffer = buffer};
+    Conflict early = {.within = within, .condition = iteration_precedes(cx, twins.from, &twins)};
     for (int i = 0; proc && i < stmt_count(moved); i++) {
         early.first = stmt_at(moved, i);
         early.second = joint;

@@ -157,7 +157,7 @@ const Proc *apply_reverse_inline(Step *step)
         return step_refuse(step, "%s shares its loops with other statements; fission them first", stage);
     if (stmt_reads(consumer, store->store.target->buffer))
         return step_refuse(step, "%s reads its own output", stage);
-    if (!require_free_passage(step, home, to, from, buffer))
+    if (!require_free_passage(step, home, to, from, write->stmt))
         return NULL;
 
     /* The element is needed whenever the store runs, even if it is read under a condition. */

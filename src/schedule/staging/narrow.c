@@ -249,8 +249,9 @@ const Stmt *narrow_to_box(Step *step, const Stmt *at, const Stmt *stage, ExprLis
     stage = stmt_substitute(cx, stage, &shifts);
     Use inside = {.loops = stmt_enclosing_loops(cx, step->proc->body, at->loop.body)};
     outer = narrowable_loops(cx, stage);
-    vec_each (loop, outer.loops)
-        vec_push(cx, &inside.loops, *loop);
+    vec_each (loop, outer.loops) /* a reduction stores its result even if it has no terms */
+        if (!find_reduction_over(cx, stage, (*loop)->loop.var))
+            vec_push(cx, &inside.loops, *loop);
     ExprList shifted = {0};
     vec_each (condition, conditions)
         vec_push(cx, &shifted, expr_substitute(cx, *condition, &shifts));

@@ -249,16 +249,17 @@ bool require_wider_type(Step *step, const Arg *arg, const Buffer *buffer, Type *
     return true;
 }
 
-bool require_free_passage(Step *step, const Stmt *home, int producer, int consumer, const Buffer *link)
+bool require_free_passage(Step *step, const Stmt *home, int producer, int consumer, const Stmt *source)
 {
     Context *cx = step->cx;
     const Stmt *moved = stmt_at(home, consumer);
     const Stmt *passed = span_stmt(cx, (Span){home, producer, consumer - 1});
-    const Buffer *input = first_written(passed, inputs_of(cx, moved), link);
+    const Buffer *input = first_written(stmt_replace(cx, passed, source, stmt_empty()), inputs_of(cx, moved), NULL);
     if (input)
-        return step_refuse(step, "it also reads %s, which would not be ready yet", input->name);
-    if (stmt_writes(span_stmt(cx, (Span){home, producer + 1, consumer}), link))
-        return step_refuse(step, "%s is written again afterwards", link->name);
+        return step_refuse(step,
+                           stmt_writes(source, input) ? "%s is written again elsewhere"
+                                                      : "it also reads %s, which would not be ready yet",
+                           input->name);
     BufferList outputs = outputs_of(cx, moved);
     vec_each (output, outputs)
         if (stmt_uses(passed, *output))

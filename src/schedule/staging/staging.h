@@ -89,8 +89,8 @@ bool require_slots(Step *step, const Buffer *buffer, const Expr *index, int64_t 
 bool require_no_calls(Step *step, UseList uses);
 bool require_wider_type(Step *step, const Arg *arg, const Buffer *buffer, Type *type);
 
-/* Moves `consumer` from its place in `home` back to where `producer` is: may it pass what stands between? */
-bool require_free_passage(Step *step, const Stmt *home, int producer, int consumer, const Buffer *link);
+/* Moves `consumer` from its place in `home` back to where `producer` is: may it pass all but `source`? */
+bool require_free_passage(Step *step, const Stmt *home, int producer, int consumer, const Stmt *source);
 /* `home` without the statement at `consumer`, with `merged` at `producer`, and the `let`s between them moved ahead. */
 const Stmt *merge_into_producer(Context *cx, const Stmt *home, int producer, int consumer, const Stmt *merged);
 

@@ -1,7 +1,7 @@
 /* rolling_buffer and double_buffer: let a buffer that is filled in each iteration of a loop outlive the iteration.
  *
- * Both need what fills it to read only things that the loop does not change. Then an element's value depends on the
- * indices alone, and it may be computed an iteration early, or kept from the iteration before. */
+ * Both need the elements that it is computed from to stay as they are from one iteration to the next. Then it may be
+ * computed an iteration early, or kept from the iteration before. */
 #include "analysis/dependence.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
@@ -40,10 +40,6 @@ static bool require_refill(Step *step, const Buffer *buffer, Refill *refill)
     refill->fill = span_stmt(cx, refill->span);
     if (refill->span.last < 0 || outputs_of(cx, refill->fill).count != 1)
         return step_refuse(step, "%s is not filled by statements that do nothing else", buffer->name);
-    const Buffer *changed = first_written(refill->body, inputs_of(cx, refill->fill), buffer);
-    if (changed)
-        return step_refuse(step, "%s is computed from %s, which changes inside %s", buffer->name, changed->name,
-                           loop->var->name);
     return require_no_calls(step, uses);
 }
 
@@ -135,6 +131,41 @@ static int64_t find_shift(Step *step, const Refill *refill, const Use *write, in
     return 0;
 }
 
+static const Proc *refuse_changing_input(Step *step, const Refill *refill, const Buffer *input)
+{
+    return step_refuse(step,
+                       "%s is computed from %s, which changes in its loops; if that is a window too, roll it first",
+                       refill->buffer->name, input->name);
+}
+
+/* What the old rows are computed from may be a window too, if that has rolled: it then keeps those elements. */
+static bool require_same_inputs(Step *step, const Refill *refill, const Expr *is_new)
+{
+    Context *cx = step->cx;
+    const Expr *var = refill->loop->loop.var, *other_tile = expr_bool(cx, false);
+    StmtList inner = stmt_enclosing_loops(cx, refill->loop->loop.body, refill->home);
+    vec_each (loop, inner)
+        other_tile = expr_binary(cx, OP_OR, other_tile,
+                                 expr_binary(cx, OP_NE, (*loop)->loop.var, var_twin(cx, (*loop)->loop.var)));
+    const Expr *just_before = expr_binary(cx, OP_EQ, var_twin(cx, var), expr_with(cx, OP_SUB, var, 1));
+    const Expr *meanwhile =
+        expr_binary(cx, OP_OR, expr_binary(cx, OP_EQ, var_twin(cx, var), var), expr_and(cx, just_before, other_tile));
+    const Stmt *after = span_stmt(cx, (Span){refill->body, refill->span.first, stmt_count(refill->body) - 1});
+    const Stmt *elsewhere = stmt_replace(cx, refill->loop, refill->home, after);
+    BufferList inputs = inputs_of(cx, refill->fill);
+    vec_each (input, inputs) {
+        bool changes = stmt_writes(elsewhere, *input) || stmt_find_let(refill->loop, *input);
+        for (int i = 0; i < stmt_count(refill->fill) && !changes; i++)
+            changes = conflict_find(
+                cx, step->proc,
+                (Conflict){stmt_at(refill->fill, i), refill->loop, innermost_loop(cx, step->proc, refill->loop),
+                           expr_and(cx, expr_unary(cx, OP_NOT, is_new), meanwhile), .buffer = *input});
+        if (changes)
+            return refuse_changing_input(step, refill, *input);
+    }
+    return true;
+}
+
 /*     for h < 30 {                              let t: f32[3]
  *       let t: f32[3]                           for h < 30 {
  *       for p < 3 { t[p] = f(h + p) }     =>      for p < 3 { if h == 0 or p >= 2 { t[(h + p) % 3] = f(h + p) } }
@@ -147,6 +178,8 @@ static const Proc *roll(Step *step, const Refill *refill, const Use *write, int 
     const Expr *window = buffer->shape[dimension];
     const Expr *is_new = expr_binary(cx, OP_GE, write->load->args[dimension], expr_with(cx, OP_SUB, window, shift));
     is_new = expr_binary(cx, OP_OR, expr_binary(cx, OP_EQ, loop->var, loop->begin), is_new);
+    if (!require_same_inputs(step, refill, is_new))
+        return NULL;
     const Stmt *body = span_replace(cx, refill->span, guard_innermost(cx, is_new, refill->fill));
 
     StmtList inner = stmt_enclosing_loops(cx, loop->body, refill->home);
@@ -172,8 +205,7 @@ static bool look_outward(Step *step, Refill *refill)
     Context *cx = step->cx;
     const Stmt *outer = innermost_loop(cx, step->proc, refill->loop);
     if (!outer || !stmt_is_counted_loop(cx, refill->loop) || !stmt_is_unmarked_loop(outer) ||
-        !lets_guard_through(outer) || guards_around(cx, outer, refill->loop).count ||
-        first_written(outer, inputs_of(cx, refill->fill), refill->buffer))
+        !lets_guard_through(outer) || guards_around(cx, outer, refill->loop).count)
         return false;
     refill->loop = outer;
     return true;
@@ -209,6 +241,9 @@ const Proc *apply_rolling_buffer(Step *step)
                 return roll(&progress, refill, &write, d, shift);
         }
     } while (look_outward(&progress, refill));
+    const Buffer *changed = first_written(refill->home, inputs_of(cx, refill->fill), NULL);
+    if (changed)
+        return refuse_changing_input(step, refill, changed);
     return step_refuse(
         step, "successive iterations of %s, and of the loops around it, do not compute overlapping windows of %s",
         innermost, buffer->name);
@@ -233,6 +268,10 @@ const Proc *apply_double_buffer(Step *step)
     if (!refill)
         return NULL;
     const Loop *loop = &refill->loop->loop;
+    const Buffer *changed = first_written(refill->body, inputs_of(cx, refill->fill), buffer);
+    if (changed)
+        return step_refuse(step, "%s is computed from %s, which changes inside %s", buffer->name, changed->name,
+                           loop->var->name);
     Relocation relocation;
     if (!require_slots(step, buffer, loop->var, 2, &relocation))
         return NULL;

@@ -41,16 +41,12 @@ def _plain(name: str, value: Any, schedule: Navigation) -> Any:
     """As a trace keeps it."""
     if callable(value):
         return schedule._last_map if name == "index_map" else None
-    return (
-        value.name
-        if hasattr(value, "shape") and hasattr(value, "name")
-        else copy.copy(value)
-        if isinstance(value, list)
-        else value
-    )
+    is_buffer = hasattr(value, "shape") and hasattr(value, "name")
+    return value.name if is_buffer else [*value] if isinstance(value, list) else value
 
 
 def traced(method: Callable[..., Any]) -> Callable[..., Any]:
+    """The method gets handles where its caller names blocks, and its calls go into the trace."""
     kind, signature = InstructionKind(method), inspect.signature(method)
 
     @functools.wraps(method)
@@ -164,16 +160,16 @@ class Navigation(Covered):
         return self.get_block(block) if isinstance(block, str) else block
 
     def _place(self, handle: BlockRV | LoopRV) -> native.Place:
-        return self._loop(handle) if isinstance(handle, LoopRV) else handle.stage
+        return handle.stage if isinstance(handle, BlockRV) else self._loop(handle)
 
     def _stage(self, block: BlockRV) -> native.Stage:
         stages = self._native(block).stages
         stage, order = stages[choose("block", block.stage, stages)], self._steps[block.function].orders.get(block.stage)
         return order.of(stage) if order else stage
 
-    def _step(self, primitive: str, results: Sequence[str], *places: Any, **keywords: Any) -> list[LoopRV]:
-        handles = [place if isinstance(place, LoopRV) else self._block(place) for place in places]
-        made = self._native(handles[0]).loop_step(primitive, results, *map(self._place, handles), **keywords)
+    def _step(self, primitive: str, results: Sequence[str], *handles: Any, **keywords: Any) -> list[LoopRV]:
+        places = [*map(self._place, handles)]
+        made = self._native(handles[0]).loop_step(primitive, results, *places, **keywords)
         return [self._handle(handles[0].function, loop) for loop in made]
 
     def _stem(self, loop: LoopRV) -> str:
@@ -190,8 +186,7 @@ class Navigation(Covered):
         names |= {alias: block.stage for block, alias in self._aliases.items() if block.function == function}
         return BlockRV(function, names[choose("block", valid_name(name), names)])
 
-    def get_loops(self, block: BlockRV | str) -> list[LoopRV]:
-        block = self._block(block)
+    def get_loops(self, block: BlockRV) -> list[LoopRV]:
         if not block.stage:
             return []
         stage = self._stage(block)
@@ -202,16 +197,14 @@ class Navigation(Covered):
     def _blocks(self, like: BlockRV | LoopRV, keep: Callable[[native.Stage], Any]) -> list[BlockRV]:
         return [BlockRV(like.function, name) for name, stage in self._native(like).stages.items() if keep(stage)]
 
-    def get_child_blocks(self, block_or_loop: BlockRV | LoopRV | str) -> list[BlockRV]:
+    def get_child_blocks(self, block_or_loop: BlockRV | LoopRV) -> list[BlockRV]:
         if not isinstance(block_or_loop, LoopRV):
-            block = self._block(block_or_loop)
-            return self._blocks(block, lambda stage: (stage.parent or "") == block.stage)
+            return self._blocks(block_or_loop, lambda stage: (stage.parent or "") == block_or_loop.stage)
         name = self._loop(block_or_loop).name
         inside = self._blocks(block_or_loop, lambda stage: name in (loop.name for loop in stage.loops))
         return [block for block in inside if BlockRV(block.function, self._stage(block).parent or "") not in inside]
 
-    def _neighbours(self, block: BlockRV | str, side: int) -> list[BlockRV]:
-        block = self._block(block)
+    def _neighbours(self, block: BlockRV, side: int) -> list[BlockRV]:
         own, order = self._stage(block), [*self._native(block).stages]
 
         def is_neighbour(other: native.Stage) -> bool:
@@ -221,13 +214,13 @@ class Navigation(Covered):
 
         return self._blocks(block, is_neighbour)
 
-    def get_producers(self, block: BlockRV | str) -> list[BlockRV]:
+    def get_producers(self, block: BlockRV) -> list[BlockRV]:
         return self._neighbours(block, 1)
 
-    def get_consumers(self, block: BlockRV | str) -> list[BlockRV]:
+    def get_consumers(self, block: BlockRV) -> list[BlockRV]:
         return self._neighbours(block, -1)
 
-    def get_output_blocks(self, scope_block: BlockRV | str) -> list[BlockRV]:
+    def get_output_blocks(self, scope_block: BlockRV) -> list[BlockRV]:
         children = self.get_child_blocks(scope_block)
         return [block for block in children if {*self._stage(block).writes} & {*self._native(block).outputs}]
 

@@ -100,9 +100,8 @@ class Sampling(Navigation):
         self._decision = [*map(operator.index, candidates)].index(value)
         return ExprRV(value)
 
-    def sample_compute_location(self, block: BlockRV | str, decision: int | None = None) -> LoopRV:
+    def sample_compute_location(self, block: BlockRV, decision: int | None = None) -> LoopRV:
         """As in TVM, -1 is the root and -2 inlines; the others count the loops of the block's consumer."""
-        block = self._block(block)
         consumers = self.get_consumers(block)
         loops = self.get_loops(consumers[0]) if len(consumers) == 1 else []
         can_inline = consumers and not self._stage(block).is_reduction

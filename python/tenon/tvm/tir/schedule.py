@@ -123,21 +123,13 @@ class Schedule(Sampling):
         return BlockRV(function, stage)
 
     def cache_read(
-        self,
-        block: BlockRV,
-        read_buffer_index: Any,
-        storage_scope: str,
-        consumer_blocks: Sequence[Any] | None = None,
+        self, block: BlockRV, read_buffer_index: Any, storage_scope: str, consumer_blocks: Sequence[Any] | None = None
     ) -> BlockRV:
         readers = [self._block(consumer).stage for consumer in consumer_blocks or []]
         return self._copy("read", block, read_buffer_index, storage_scope, None, readers=readers or None)
 
     def cache_write(
-        self,
-        block: BlockRV,
-        write_buffer_index: Any,
-        storage_scope: str,
-        consumer_blocks: Sequence[Any] | None = None,
+        self, block: BlockRV, write_buffer_index: Any, storage_scope: str, consumer_blocks: Sequence[Any] | None = None
     ) -> BlockRV:
         readers = [self._block(consumer).stage for consumer in consumer_blocks or []]
         buffer = self._buffer(block, ("write", write_buffer_index))
@@ -291,9 +283,9 @@ class Schedule(Sampling):
         if isinstance(target, LoopRV):
             name = f"{self._name(self.get_child_blocks(target)[-1])}_o"
             return BlockRV(target.function, self._native(target).blockize(self._loop(target), name))
-        first, *_, last = blocks = [*map(self._block, target)] * (1 if len(target) > 1 else 2)
-        name, schedule = f"outer_{'_'.join(dict.fromkeys(map(self._name, blocks)))}_", self._native(first)
-        return BlockRV(first.function, schedule.blockize(first.stage, name, last.stage if last != first else None))
+        blocks = [*map(self._block, target)]
+        name, last = f"outer_{'_'.join(map(self._name, blocks))}_", blocks[-1].stage if blocks[1:] else None
+        return BlockRV(blocks[0].function, self._native(blocks[0]).blockize(blocks[0].stage, name, last))
 
     def tensorize(self, block_or_loop: BlockRV | LoopRV, tensor_intrin: str, preserve_unit_iters: bool = True) -> None:
         place, instruction = block_or_loop, instruction_named(tensor_intrin)
