@@ -11,6 +11,7 @@
 
 #include <isl/aff.h>
 #include <isl/ctx.h>
+#include <isl/mat.h>
 #include <isl/options.h>
 #include <isl/point.h>
 #include <isl/set.h>
@@ -222,6 +223,41 @@ static isl_set *translate_comparison(Translation *t, const Expr *comparison, boo
     return is_strict ? isl_aff_lt_set(a, b) : isl_aff_le_set(a, b);
 }
 
+/* Adds the row for `sum`, unless a term is more than a variable. */
+static bool add_row(Translation *t, isl_mat **rows, Linear sum)
+{
+    vec_each (term, sum.terms)
+        if (term->atom->kind != EXPR_VAR)
+            return false;
+    int row = isl_mat_rows(*rows);
+    *rows = isl_mat_set_element_val(isl_mat_add_zero_rows(*rows, 1), row, 0, value_of(t, sum.constant));
+    vec_each (term, sum.terms)
+        *rows = isl_mat_set_element_val(*rows, row, 1 + exprs_find(t->dimensions, term->atom),
+                                        value_of(t, term->coefficient));
+    return true;
+}
+
+/* Most parts are linear in the variables, and isl takes those several times quicker as one matrix. */
+static isl_set *translate_conjunction(Translation *t, const Expr *condition)
+{
+    ExprList parts = {0}, others = {0};
+    expr_conjuncts(t->cx, condition, &parts);
+    unsigned columns = 1 + (unsigned)isl_local_space_dim(t->space, isl_dim_set);
+    isl_mat *zeros = isl_mat_alloc(t->isl, 0, columns), *signs = isl_mat_alloc(t->isl, 0, columns);
+    vec_each (part, parts) {
+        bool is_equality = expr_is_op(*part, OP_EQ) && (*part)->args[0]->type == TYPE_INDEX;
+        Linear sum;
+        if (!linear_of_comparison(t->cx, is_equality ? expr_op(t->cx, OP_GE, (*part)->args) : *part, &sum) ||
+            !add_row(t, is_equality ? &zeros : &signs, sum))
+            vec_push(t->cx, &others, *part);
+    }
+    isl_set *set = isl_set_from_basic_set(isl_basic_set_from_constraint_matrices(
+        isl_local_space_get_space(t->space), zeros, signs, isl_dim_cst, isl_dim_param, isl_dim_set, isl_dim_div));
+    for (int i = 0; i < others.count && isl_set_plain_is_empty(set) == isl_bool_false; i++)
+        set = isl_set_intersect(set, translate_condition(t, others.items[i], true));
+    return set;
+}
+
 /* Negations are pushed down to the comparisons, because the complement of a set is dear. */
 static isl_set *translate_condition(Translation *t, const Expr *condition, bool holds)
 {
@@ -239,6 +275,8 @@ static isl_set *translate_condition(Translation *t, const Expr *condition, bool 
     }
     if (condition->op != OP_AND && condition->op != OP_OR)
         return translate_comparison(t, condition, holds);
+    if (condition->op == OP_AND && holds)
+        return translate_conjunction(t, condition);
     isl_set *a = translate_condition(t, condition->args[0], holds);
     isl_set *b = translate_condition(t, condition->args[1], holds);
     return (condition->op == OP_AND) == holds ? isl_set_intersect(a, b) : isl_set_union(a, b);
@@ -308,6 +346,8 @@ Solution solve_except(Context *cx, const Expr *condition, ExprList exceptions)
     bool exact = count_opaque(condition) == 0;
     isl_set *set = translate(cx, isl, condition, vars);
     vec_each (exception, exceptions) {
+        if (isl_set_plain_is_empty(set) != isl_bool_false)
+            break;
         if ((*exception)->size > MAX_SOLVER_NODES || count_opaque(*exception) > 0) {
             exact = false;
             continue;
