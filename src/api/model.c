@@ -2,6 +2,7 @@
 #include "api/handles.h"
 
 #include "base/file.h"
+#include "compile/unused.h"
 #include "run/build.h"
 #include "run/publish.h"
 #include "run/replacement.h"
@@ -80,6 +81,9 @@ static TnStatus compile_model(const TnOptions *options, const char *path, const 
     };
     model->project = options->project;
     warn_of_idle_device(cx, model->graph);
+    NameList unused = graph_unused_instrs(cx, model->graph, &model->compile.lower);
+    vec_each (sentence, unused)
+        cx_warn(cx, "%s", *sentence);
     model->inputs = api_tensors(cx, model->graph->inputs);
     model->outputs = api_tensors(cx, model->graph->outputs);
     *result = model;
