@@ -16,6 +16,7 @@ typedef struct Nearest {
     const Layer *layer;
     const char *difference;
     int nearness;
+    double merit; /* among those as near: the gain over the CPU if it fits, else the layer's work */
 } Nearest;
 
 static const Proc *latest_kernel(const Layer *layer)
@@ -59,21 +60,23 @@ static Nearest compare_service(Context *cx, const Layer *layer, const Buffer *op
                                has_tiles ? "other instructions do all that it needs with %s in %s"
                                          : "no instruction that it uses has %s in %s",
                                type_name(operand->type), operand->memory),
-                     has_tiles};
+                     has_tiles, (double)layer->macs};
 }
 
 static Nearest compare_meanings(Context *cx, const Layer *layer, const Instr *instr, InstrList instrs, bool strict_fp)
 {
     Schedule *schedule = schedule_begin(cx, layer->kernel, instrs, strict_fp);
     schedule->constants = layer_constant_params(cx, layer, layer->kernel);
-    Nearest nearest = {layer, "it computes nothing", -1};
+    Nearest nearest = {layer, "it only moves elements", -1, 0};
     const Stmt *body = schedule->proc->body;
     for (int i = stmt_count(body) - 1, compared = 0; i >= 0 && compared < MOST_STAGES_COMPARED; i--) {
-        const Stmt *store = stmt_find(stmt_at(body, i), STMT_STORE);
+        const Stmt *store = stage_only_copies(cx, stmt_at(body, i)) ? NULL : stmt_find(stmt_at(body, i), STMT_STORE);
         LayerMapping mapping = store ? layer_map(schedule, store, instr) : (LayerMapping){0};
         compared += store != NULL;
         if (store && (int)mapping.nearness > nearest.nearness)
-            nearest = (Nearest){layer, mapping.difference, (int)mapping.nearness};
+            nearest = (Nearest){layer, mapping.difference, (int)mapping.nearness,
+                                mapping.proc ? mapping.cost.cpu_work_alone / layer_cycles(mapping.cost, 1)
+                                             : (double)layer->macs};
     }
     return nearest;
 }
@@ -117,6 +120,10 @@ static const char *explain(Context *cx, const Graph *graph, const Instr *instr, 
     if (instr->is_opaque || instr->is_hint)
         return cx_format(cx, "the instruction %s is not used: it does %s, so no layer can match it", name,
                          instr->is_opaque ? "not say what it computes" : "nothing");
+    const char *unreadable = instr->queue && instr_multiplies(cx, instr) ? instr_why_no_formula(cx, instr) : NULL;
+    if (unreadable)
+        return cx_format(cx, "the instruction %s is not used: no layer can be compared with its `does`, as %s", name,
+                         unreadable);
     Nearest nearest = {0};
     Map seen = {0};
     vec_each (item, graph->layers) {
@@ -127,7 +134,7 @@ static const char *explain(Context *cx, const Graph *graph, const Instr *instr, 
         map_put(cx, &seen, layer->scheduled.proc ? (const void *)layer->scheduled.proc : layer, layer);
         Nearest own = compare(cx, layer, instr, graph, options);
         if (!nearest.layer || own.nearness > nearest.nearness ||
-            (own.nearness == nearest.nearness && layer->macs > nearest.layer->macs))
+            (own.nearness == nearest.nearness && own.merit > nearest.merit))
             nearest = own;
     }
     if (!nearest.layer)

@@ -27,12 +27,7 @@ static const Stmt *computing_store(const Planner *planner, const Stmt *stage)
     bool varies = false;
     vec_each (buffer, used)
         varies |= !plan_is_constant(planner, *buffer) && !stmt_writes(stage, *buffer);
-    if (!stores.count || !varies || stmt_find(stage, STMT_CALL))
-        return NULL;
-    const Expr *value = vec_last(stores)->store.value;
-    while (expr_is_op(value, OP_SELECT) && value->args[2]->kind == EXPR_CONST)
-        value = value->args[1];
-    return stores.count == 1 && value->kind == EXPR_LOAD && !stores.items[0]->store.updates ? NULL : vec_last(stores);
+    return varies && !stage_only_copies(cx, stage) && !stmt_find(stage, STMT_CALL) ? vec_last(stores) : NULL;
 }
 
 /* Vectors speed up a whole layer more than they do copies. */
@@ -55,13 +50,21 @@ static bool take_offer(Planner *planner, const Stmt *store, const Instr *instr)
     return true;
 }
 
-/* Then the reason for the accelerator as a whole is that of `offload`. */
 static bool has_block_product(const Planner *planner)
 {
     vec_each (instr, planner->target->instrs)
         if ((*instr)->queue && instr_multiplies(planner->cx, *instr) && !plan_takes_layers(planner, *instr))
             return true;
     return false;
+}
+
+/* A device whose products are all whole layers has nothing for `offload`, nor a reason from it. */
+bool rule_offload_blocks(Planner *planner, const Nest *nest)
+{
+    bool has_layers = false;
+    vec_each (instr, planner->target->instrs)
+        has_layers |= (*instr)->queue && plan_takes_layers(planner, *instr);
+    return (!has_layers || has_block_product(planner)) && rule_offload(planner, nest);
 }
 
 static double offload_cycles(const Planner *planner, const Stmt *store)

@@ -29,6 +29,7 @@ bool rule_repair(Planner *planner);
 void rule_straight_lines(Planner *planner);
 
 void rule_layers(Planner *planner);
+Rule rule_offload_blocks;
 bool plan_takes_layers(const Planner *planner, const Instr *instr); /* it is for that rule, and no other */
 
 /* Steps on a trial count only if `plan_keep` finds that none was refused. It remarks on a refusal. */

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "ir/linear.h"
 #include "ir/walk.h"
+#include "schedule/layers/layers.h"
 #include "schedule/matching/product.h"
 #include "syntax/parse.h"
 
@@ -27,6 +28,8 @@ static bool holds_only_sums(Context *cx, const Target *target)
         if (!(*instr)->queue || !instr_multiplies(cx, *instr))
             continue;
         const Proc *meaning = (*instr)->meaning;
+        if (meaning->sizes.count > 2 || instr_is_layer(cx, *instr, false))
+            return false; /* it runs whole loops by itself */
         vec_each (operand, meaning->params)
             if (memory_is_cpus((*operand)->memory) == stmt_writes(meaning->body, *operand))
                 return false;

@@ -184,8 +184,10 @@ const Chain *chain_of(Context *cx, const Instr *first, const Instr *second)
         proc_bind_sizes(cx, proc_with_body(cx, second->meaning, stmt_substitute(cx, finish, &axes)), &chain.sizes);
     const Stmt *body = stmt_let(cx, sums);
     Formula own;
-    chain.adds =
-        formula_read(cx, instr_scope(cx, first), first->meaning->body, sums, &own) || expr_reads(own.value, sums);
+    if (formula_read(cx, instr_scope(cx, first), first->meaning->body, sums, &own) || !own.reduce)
+        return NULL;
+    chain.adds = expr_reads(own.value, sums);
+    chain.only_adds = own.reduce->op == OP_ADD && own.value == expr_add(cx, own.target, own.reduce);
     if (chain.adds)
         body = stmt_then(cx, body, over_elements(cx, element, stmt_store(cx, element, expr_int(cx, sums->type, 0))));
     Proc *meaning = cx_new(cx, Proc);

@@ -217,7 +217,8 @@ static void run_branch(Reader *reader, const Stmt *stmt)
             const Expr *reduce = expr_find(definition->value, EXPR_REDUCE);
             vec_each (var, reader->open)
                 if (reduce && reduction_runs_over(reduce, *var))
-                    give_up(reader, "the reduction into %s has a guard", definition->target);
+                    give_up(reader, "the reduction into %s has a guard, as a split with a tail leaves",
+                            definition->target);
             if (side && is_shared)
                 continue;
             const Expr *values[] = {definition->value, look_up(&other, other.known.count, definition->target)};

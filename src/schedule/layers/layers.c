@@ -8,6 +8,7 @@
 #include "schedule/matching/operand.h"
 #include "schedule/matching/select.h"
 #include "schedule/primitive.h"
+#include "schedule/staging/use.h"
 
 #include <math.h>
 
@@ -43,6 +44,18 @@ static bool reduces(Context *cx, const Stmt *stage)
         if (reduction_of(*store) || (*store)->store.updates)
             return true;
     return false;
+}
+
+bool stage_only_copies(Context *cx, const Stmt *stage)
+{
+    StmtList stores = {0};
+    stmt_collect(cx, stage, STMT_STORE, &stores);
+    if (stores.count != 1 || stores.items[0]->store.updates)
+        return !stores.count;
+    const Expr *value = stores.items[0]->store.value;
+    while (expr_is_op(value, OP_SELECT) && value->args[2]->kind == EXPR_CONST && !expr_reads_tensor(value->args[0]))
+        value = value->args[1];
+    return (value->kind == EXPR_LOAD && !load_gathers(value)) || value->kind == EXPR_CONST;
 }
 
 static bool is_private(const Proc *proc, Stages stages, const Buffer *buffer)

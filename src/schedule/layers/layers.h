@@ -34,7 +34,9 @@ typedef struct LayerMapping {
 /* False for what other steps use: copies, and instructions that only add to sums or work in place. */
 bool instr_is_layer(Context *cx, const Instr *instr, bool may_be_elementwise);
 
-bool instr_adds_rescaled(Context *cx, const Instr *instr); /* two tensors, each with a scale of its own */
+const char *instr_why_no_formula(Context *cx, const Instr *instr); /* NULL if its `does` can be read as one */
+bool stage_only_copies(Context *cx, const Stmt *stage);            /* or pads */
+bool instr_adds_rescaled(Context *cx, const Instr *instr);         /* two tensors, each with a scale of its own */
 
 /* True if it leaves sums in the device's memory that one of the others can finish from there. */
 bool instr_has_finisher(Context *cx, const Instr *instr, InstrList others);

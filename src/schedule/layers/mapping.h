@@ -29,6 +29,7 @@ typedef struct Chain {
     const Buffer *sums, *read; /* the operands of the two that are one buffer */
     Substitution sizes;        /* the second's that the first's decide */
     bool adds;                 /* the first adds to the sums, so they start from 0 */
+    bool only_adds;            /* and does nothing else to them, so it may take the terms a few at a time */
     const Instr *both;         /* it has the other operands and sizes of the two, in order */
 } Chain;
 
@@ -98,6 +99,7 @@ typedef struct Match {
     const Expr *epilogue;     /* the subject's value, over those two */
     const Expr *part;         /* of the epilogue */
     int64_t result_offset;
+    bool is_table; /* the instruction looks its one byte up in a table, which is made from the part */
     ExprList data; /* the loads in `part` that are no parameters */
 } Match;
 typedef Vec(Match) MatchList;
@@ -131,8 +133,9 @@ typedef struct Group {
     IntList digits; /* outermost first */
     int main_digit; /* that takes up what the others leave; -1 without digits */
     bool reduces, may_cut, may_pad;
-    bool is_single; /* an operand has one value for a tile, so each has one valid element */
-    int slide;      /* of which it is the position or the taps; else -1 */
+    bool accumulates; /* its tiles add to the same sums in the device, which are finished after the last */
+    bool is_single;   /* an operand has one value for a tile, so each has one valid element */
+    int slide;        /* of which it is the position or the taps; else -1 */
 } Group;
 
 /* What one of the pattern's windows runs over. */

@@ -237,6 +237,11 @@ const char *patterns_read(Context *cx, const Instr *instr, const Chain *chain, P
     return why_not ? why_not : add_settings(cx, pattern, 0, patterns);
 }
 
+const char *instr_why_no_formula(Context *cx, const Instr *instr)
+{
+    return patterns_read(cx, instr, NULL, &(PatternList){0});
+}
+
 bool instr_is_layer(Context *cx, const Instr *instr, bool may_be_elementwise)
 {
     PatternList patterns = {0};
@@ -249,8 +254,8 @@ bool instr_is_layer(Context *cx, const Instr *instr, bool may_be_elementwise)
         bool is_block = value->kind == EXPR_REDUCE && buffer_is_on_device(instr->device, target->buffer);
         if (!pattern->factor_count && !may_be_elementwise)
             continue;
-        if (pattern->windows.count ||
-            (value->kind != EXPR_LOAD && expr_reads_tensor(value) && !expr_reads(value, target->buffer) && !is_block))
+        if (pattern->windows.count || ((value->kind != EXPR_LOAD || load_gathers(value)) && expr_reads_tensor(value) &&
+                                       !expr_reads(value, target->buffer) && !is_block))
             return true;
     }
     return false;

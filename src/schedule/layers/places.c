@@ -115,7 +115,7 @@ static int64_t common_run(const Site *site, const Buffer *operand, const int64_t
 static bool may_stay(const Way *way, const Site *site, const OperandUse *use, bool is_moved)
 {
     for (int i = 0; use->role == RESULTS && i < way->groups.count; i++)
-        if (way->groups.items[i].reduces && site->spans[i].valid < way->groups.items[i].total)
+        if (use->varies >> i & 1 && way->groups.items[i].reduces && site->spans[i].valid < way->groups.items[i].total)
             return false;
     return use->source &&
            (!site_pads(way, site, use->has) || (use->role == DATA && type_is_integer(use->source->type) && !is_moved));

@@ -7,7 +7,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { MOST_SPANS = 8, MOST_SITES = 64, MOST_LENGTHS = 64, MOST_ROUNDS = 3 };
+enum { MOST_SPANS = 8, MOST_SITES = 64, MOST_LENGTHS = 64, MOST_PARTS = 128, MOST_ROUNDS = 3 };
 
 /* In scalar operations. */
 enum { WORK_OF_LOOP = 2, WORK_OF_RESCALE = 8, WORK_OF_DIVISION = 6, WORK_OF_CALL = 8 };
@@ -136,7 +136,7 @@ static bool find_spans(Mapper *mapper, const Way *way, const Group *group, const
         }
         if ((!group->may_pad && span.main_length * others != span.valid) || (!group->may_cut && tiles > 1))
             return reject_length(mapper, way, group, lengths);
-        if (spans->count == MOST_SPANS || !span.main_length || (slide && span.rows < 1))
+        if (spans->count == (group->accumulates ? 1 : MOST_SPANS) || !span.main_length || (slide && span.rows < 1))
             return false;
         spans->items[spans->count++] = span;
         tile += span.count;
@@ -266,7 +266,7 @@ static double try_lengths(Search *search, Lengths lengths, double limit)
 {
     double least = INFINITY;
     for (int shortens = 1; shortens >= 0 && isinf(least); shortens--)
-        for (int reverses = 0; reverses <= search->is_moved; reverses++) {
+        for (int reverses = 0; reverses <= (search->is_moved && !search->way->match->pattern->chain); reverses++) {
             double cycles =
                 estimate(search, lengths, shortens, limit, &(Plan){search->way, .reverses = reverses}, false);
             least = fmin(least, cycles);
@@ -298,6 +298,9 @@ static int list_lengths(const Way *way, const Group *group, const Lengths *now, 
         add_length(way, axis, ceil_div(needed, parts), lengths, &count);
     for (int64_t i = group->axes.count - 1, row = 1; i >= 0; i--)
         add_length(way, axis, row *= group->axes.items[i].extent, lengths, &count);
+    for (int64_t parts = 5; group->accumulates && parts <= int64_min(needed, MOST_PARTS); parts++)
+        if (needed % parts == 0)
+            add_length(way, axis, needed / parts, lengths, &count);
     for (int64_t length = 1; length <= needed; length = length < 8 ? length + 1 : length * 2)
         if (length >= 8 || length == 1 || group->total % length == 0)
             add_length(way, axis, length, lengths, &count);

@@ -6,6 +6,7 @@
 
 #include "ir/linear.h"
 #include "ir/simplify.h"
+#include "schedule/staging/use.h"
 #include "syntax/print.h"
 
 enum { MOST_PARTS = 24 };
@@ -112,12 +113,13 @@ static bool match_factors(Mapper *mapper, Match *match)
         expr_index(cx, 0),
         expr_with(cx, OP_ADD, expr_sub(cx, offset_of(cx, own), offset_of(cx, given)), match->offsets[DATA]),
         match->pads ? expr_sub(cx, loose(cx, own->padding), loose(cx, given->padding)) : expr_index(cx, 0)};
+    Mapper trial = *mapper;
     for (int i = 0; i < COUNT_OF(differences); i++) {
         match->values = (Substitution){0};
-        if (expr_get_int(simplify_expr(cx, NULL, differences[i]), &match->difference) && bind_factors(mapper, match))
+        if (expr_get_int(simplify_expr(cx, NULL, differences[i]), &match->difference) && bind_factors(&trial, match))
             return true;
     }
-    return false;
+    return trial.difference && mapper_note(mapper, trial.nearness, trial.difference);
 }
 
 /* Gives the match its `total`, and the subject's value in terms of that. */
@@ -182,7 +184,7 @@ static ExprList spanning_loads(Context *cx, const Formula *formula, const Expr *
     ExprList loads = {0}, spanning = {0};
     expr_collect(cx, value, EXPR_LOAD, &loads);
     vec_each (load, loads)
-        if (load_spans_result(formula, *load))
+        if (load_spans_result(formula, *load) && !load_gathers(*load))
             vec_push(cx, &spanning, *load);
     return spanning;
 }
@@ -211,9 +213,29 @@ static bool bind_data(Mapper *mapper, Match *match, int count)
     return match->data.count > 0;
 }
 
+/* The table can hold any function of the byte if each has an entry of its own. */
+static bool has_entry_for_each(Context *cx, const Match *match, const Numbers *sizes)
+{
+    const Expr *position = expr_flat_position(cx, own_epilogue(cx, match)), *byte = match->data.items[0];
+    Numbers at = *sizes;
+    int64_t entries[UINT8_MAX + 1];
+    for (int i = 0; i <= UINT8_MAX; i++) {
+        numbers_set(&at, byte, type_min(byte->type) + i);
+        bool is_new = numbers_evaluate(&at, position, &entries[i]);
+        for (int j = 0; j < i; j++)
+            is_new &= entries[j] != entries[i];
+        if (!is_new)
+            return false;
+    }
+    return true;
+}
+
 bool match_prove_epilogue(Mapper *mapper, const Match *match, const Numbers *sizes)
 {
     Context *cx = mapper->cx;
+    if (match->is_table)
+        return has_entry_for_each(cx, match, sizes) ||
+               REJECT(mapper, NEAR_IN_TERMS, "the table of %s lacks an entry for each byte", match->pattern->name);
     const Expr *own = numbers_substitute(cx, sizes, own_epilogue(cx, match));
     return arithmetic_equal_over(cx, own, match->part, match->result_offset, match->data) ||
            REJECT(mapper, NEAR_IN_TERMS, "the arithmetic differs: the layer has %s, where %s has %s",
@@ -243,6 +265,14 @@ static bool match_part(Mapper *mapper, Match *match, int data_count)
     if (!find_offset(cx, match->part, pattern->formula.target->type, &match->result_offset) ||
         !bind_data(mapper, match, data_count))
         return false;
+    if (pattern->formula.value->kind == EXPR_LOAD && load_gathers(pattern->formula.value)) {
+        const Expr *byte = match->data.items[0];
+        match->is_table = true;
+        return (type_bytes(byte->type) == 1 &&
+                !expr_find(expr_replace(cx, match->part, byte, expr_int(cx, byte->type, 1)), EXPR_VAR)) ||
+               REJECT(mapper, NEAR_IN_KIND, "the layer is no function of one byte, which the table of %s could hold",
+                      pattern->name);
+    }
     Equations equations = {cx, pattern, .bound = &match->values};
     const Expr *wanted =
         plus(cx, match->result_offset ? TYPE_I32 : match->part->type, match->part, match->result_offset);
@@ -264,8 +294,9 @@ static void add_parts(Mapper *mapper, const Match *whole, const Expr *part, int 
 {
     Context *cx = mapper->cx;
     int spanning = spanning_loads(cx, &mapper->subject->formula, part).count;
-    bool is_useful = whole->total ? expr_contains(part, whole->total) : spanning && part->kind == EXPR_OP;
-    if (!is_useful && !(part->kind == EXPR_CAST && spanning && !whole->total))
+    bool is_useful =
+        whole->total ? expr_contains(part, whole->total) : spanning && (part->kind != EXPR_LOAD || load_gathers(part));
+    if (!is_useful)
         return;
     const Expr *rest = expr_replace(cx, whole->epilogue, part, expr_int(cx, part->type, 1));
     bool holds_total = !whole->total || !expr_contains(rest, whole->total), is_found = false;
@@ -320,7 +351,8 @@ MatchList matches_find(Mapper *mapper, const Pattern *pattern, bool pads)
         add_parts(mapper, &whole, in_steps, &tries, &matches);
     }
     if (!matches.count)
-        (void)REJECT(mapper, NEAR_IN_KIND, "the layer has no value that fits %s, the type of the results of %s",
+        (void)REJECT(mapper, whole.total ? NEAR_IN_TYPES : NEAR_IN_KIND,
+                     "the layer has no value that fits %s, the type of the results of %s",
                      type_name(pattern->formula.target->type), pattern->name);
     return matches;
 }

@@ -235,6 +235,9 @@ static void add_direction(Pairing *pairing, Direction direction)
     vec_each (axis, pattern->formula.axes)
         vec_push(cx, &order, axis->var);
     add_group(pairing, direction == DEPTH, -1);
+    Group *first = &vec_last(pairing->way.groups);
+    first->accumulates = direction == DEPTH && pattern->chain && pattern->chain->only_adds && !first->may_cut;
+    first->may_cut |= first->accumulates;
     vec_each (var, order)
         for (int i = 0; i < pattern->formula.axes.count; i++)
             if (pattern->formula.axes.items[i].var == *var && pattern->directions[i] == direction)
@@ -299,7 +302,7 @@ static void add_use(Pairing *pairing, Role role, const Expr *access, const Expr 
     }
     for (int i = 0; i < way->groups.count; i++) {
         Group *group = &way->groups.items[i];
-        bool varies = role == RESULTS && group->reduces && group->may_cut;
+        bool varies = role == RESULTS && group->reduces && group->may_cut && !group->accumulates;
         vec_each (axis, group->axes)
             varies |= expr_contains(value, axis->var);
         use.varies |= (uint32_t)varies << i;

@@ -363,6 +363,13 @@ static Candidate fit_both(Step *step, const Instr *instr, const Instr *reset, Ac
 static const Proc *call_as_layer(Step *step, const Instr *instr)
 {
     LayerMapping mapping = layer_map(step->schedule, step->args[0].stmt, instr);
+    StmtList stores = {0};
+    stmt_collect(step->cx, step->proc->body, STMT_STORE, &stores);
+    vec_each (store, stores) /* it may be the stage that finishes a sum */
+        if (!mapping.proc && mapping.nearness == NEAR_NOT && reduction_of(*store) &&
+            !stmt_contains(step->args[0].stmt, *store) &&
+            stmt_reads(step->args[0].stmt, (*store)->store.target->buffer))
+            mapping = layer_map(step->schedule, *store, instr);
     return mapping.proc ? mapping.proc : step_refuse(step, "%s", mapping.difference);
 }
 
