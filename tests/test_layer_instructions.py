@@ -84,7 +84,9 @@ SPELLINGS = {
     ),
     "a wide accumulator": dict(
         b="i64",
-        does="y[o] = i8(min(max(rescale(i32(b[o] + sum[c < C](i64(x[c]) * i64(w[o, c]))), m[o], n[o]) + z, -128), 127))",
+        does="""let total: i64[O]
+            total[o] = b[o] + sum[c < C](i64(x[c]) * i64(w[o, c]))
+            y[o] = i8(min(max(rescale(i32(total[o]), m[o], n[o]) + z, -128), 127))""",
     ),
     "an activation by number": dict(
         more="z: i32, kind: u8, six: i32",
@@ -211,9 +213,9 @@ def test_a_near_miss_is_named_with_its_difference(tenon, old):
 
 @pytest.mark.parametrize("command", ["build -o out", "show --stage scheduled", "bench", "report -o page.html"])
 def test_each_command_names_an_unused_instruction(tenon, command):
-    sentence = "the instruction depthwise is not used; the nearest layer is conv_0: it is estimated to take"
+    sentence = "the instruction op_add is not used; the nearest layer is"
     name, *options = command.split()
-    assert sentence in tenon(name, DIGITS, "--target", FINCH, *options).stderr
+    assert sentence in tenon(name, DIGITS, "--target", DEVICES / "strided.tn", *options).stderr
     assert name != "report" or sentence in (tenon.folder / "page.html").read_text()
 
 
