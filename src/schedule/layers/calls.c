@@ -82,13 +82,13 @@ static const Stmt *move(Writer *writer, CallNest *nest, const OperandUse *use, c
     Context *cx = writer->mapper->cx;
     const Stmt *loops = NULL;
     if (copy) {
-        loops = flat_move(cx, tile, copy, row_of_tile(writer, use, NULL, nest->tiles), stores);
+        loops = flat_move(cx, tile, copy, writer_row(writer, use, NULL, nest->tiles), stores);
     } else {
         Loops own = {.scope = nest->scope};
-        const Expr *position, *value = visit_elements(writer, &own, use, nest->tiles, &position);
+        const Expr *position, *value = writer_visit(writer, &own, use, nest->tiles, &position);
         const Expr *element = rows_element(cx, tile, expr_index(cx, 0), position);
-        loops_sort(cx, &own, position);
-        loops = loops_around(writer, &own, stores ? stmt_store(cx, value, element) : stmt_store(cx, element, value));
+        writer_sort_loops(cx, &own, position);
+        loops = writer_nest(writer, &own, stores ? stmt_store(cx, value, element) : stmt_store(cx, element, value));
     }
     const Stmt *calls = select_move(writer->mapper, nest->scope, loops);
     writer->has_failed |=
@@ -111,7 +111,7 @@ static Buffer *new_tile(Writer *writer, const Buffer *operand, int64_t length)
 /* Calls that set all of the tile; NULL if there are none. */
 static const Stmt *clearing(Writer *writer, const Buffer *tile, const Expr *value)
 {
-    return select_move(writer->mapper, NULL, buffer_filling(writer, tile, value));
+    return select_move(writer->mapper, NULL, writer_fill(writer, tile, value));
 }
 
 /* An operand in the device's memory is loaded in the innermost loop that changes it. */
@@ -128,12 +128,12 @@ static const Expr *tensor_argument(Writer *writer, CallNest *nest, const Operand
     if (memory && is_copied)
         length = round_up(length, int64_max(memory->row_bytes / type_bytes(operand->type), 1));
     int64_t alignment = memory ? mover_of(writer->mapper, operand, stores)->alignment_bytes : operand->alignment_bytes;
-    const Buffer *copy = is_copied ? operand_copy(writer, use, length, alignment > 1 ? alignment : 0) : NULL;
+    const Buffer *copy = is_copied ? writer_copy(writer, use, length, alignment > 1 ? alignment : 0) : NULL;
     if (!memory && copy)
-        return rows_element(cx, copy, row_of_tile(writer, use, NULL, nest->tiles), expr_index(cx, 0));
+        return rows_element(cx, copy, writer_row(writer, use, NULL, nest->tiles), expr_index(cx, 0));
     if (!memory) {
-        Substitution start = visit_tile(writer, &(Loops){0}, NULL, nest->tiles);
-        const Expr *position = at_point(writer, &start, expr_sub(cx, use->source_position, use->position));
+        Substitution start = writer_visit_tile(writer, &(Loops){0}, NULL, nest->tiles);
+        const Expr *position = writer_at(writer, &start, expr_sub(cx, use->source_position, use->position));
         return expr_load_flat(cx, use->source->buffer, simplify_expr(cx, nest->scope, position));
     }
     Buffer *tile = new_tile(writer, operand, length);
@@ -159,15 +159,16 @@ static const Stmt *fill_table(Writer *writer, const Buffer *table)
     const Expr *byte = match->data.items[0],
                *entry = expr_substitute(cx, match->pattern->formula.value, &match->values);
     Loops loops = {0};
-    const Expr *each = expr_cast(
-        cx, byte->type, expr_with(cx, OP_ADD, loops_add(writer, &loops, "byte", UINT8_MAX + 1), type_min(byte->type)));
+    const Expr *each =
+        expr_cast(cx, byte->type,
+                  expr_with(cx, OP_ADD, writer_loop(writer, &loops, "byte", UINT8_MAX + 1), type_min(byte->type)));
     const Expr *position = numbers_substitute(cx, &writer->site->sizes, expr_flat_position(cx, entry));
     const Expr *value = match->result_offset
                             ? expr_with(cx, OP_ADD, expr_cast(cx, TYPE_I32, match->part), match->result_offset)
                             : match->part;
     const Stmt *store =
         stmt_store(cx, rows_element(cx, table, expr_index(cx, 0), position), expr_cast(cx, table->type, value));
-    return loops_around(writer, &loops, stmt_replace_expr(cx, store, byte, each));
+    return writer_nest(writer, &loops, stmt_replace_expr(cx, store, byte, each));
 }
 
 /* An operand that the instruction does not use with these flags may be anything that is large enough; a table is made.
@@ -182,7 +183,7 @@ static const Expr *idle_argument(Writer *writer, CallNest *nest, const Buffer *o
     buffer->memory = is_on_device ? operand->memory : NULL;
     vec_push(cx, is_on_device ? &nest->starts[0] : &writer->before, stmt_let(cx, buffer));
     if (!is_on_device)
-        vec_push(cx, &writer->before, buffer_filling(writer, buffer, expr_int(cx, buffer->type, 0)));
+        vec_push(cx, &writer->before, writer_fill(writer, buffer, expr_int(cx, buffer->type, 0)));
     if (is_table)
         vec_push(cx, &writer->before, fill_table(writer, buffer));
     writer->has_failed |= is_table && is_on_device &&
@@ -193,13 +194,13 @@ static const Expr *idle_argument(Writer *writer, CallNest *nest, const Buffer *o
 static const Expr *argument(Writer *writer, CallNest *nest, const Buffer *operand)
 {
     Context *cx = writer->mapper->cx;
-    Substitution start = visit_tile(writer, &(Loops){0}, NULL, nest->tiles);
+    Substitution start = writer_visit_tile(writer, &(Loops){0}, NULL, nest->tiles);
     vec_each (use, writer->plan->way->uses)
         if (use->access->buffer == operand)
             return operand->rank || use->role == RESULTS ? tensor_argument(writer, nest, use)
-                                                         : at_point(writer, &start, use->value);
+                                                         : writer_at(writer, &start, use->value);
     return operand->rank ? idle_argument(writer, nest, operand)
-                         : at_point(writer, &start, expr_load(cx, operand, NULL));
+                         : writer_at(writer, &start, expr_load(cx, operand, NULL));
 }
 
 static const Stmt *call_with(Writer *writer, const Instr *instr, const Buffer *own, const Expr *sums,
@@ -251,7 +252,7 @@ static const Stmt *site_calls(Writer *writer)
     for (int i = 0; i < way->groups.count; i++) {
         SubjectAxes axes = way->groups.items[i].axes;
         const char *name = cx_format(cx, "%s_tile", axes.count ? vec_last(axes).var->name : "");
-        nest.tiles[i] = loops_add(writer, &loops, name, writer->site->spans[i].count);
+        nest.tiles[i] = writer_loop(writer, &loops, name, writer->site->spans[i].count);
     }
     nest.scope = loops.scope;
     ExprList args = {0};
@@ -277,9 +278,9 @@ static const Stmt *subject_stage(Writer *writer, const Expr *target, const Expr 
     vec_each (axis, writer->mapper->subject->formula.axes)
         if (expr_contains(target, axis->var) || expr_contains(value, axis->var))
             substitution_add(cx, &axes, axis->var,
-                             loops_add(writer, &loops, axis->var->name, axis->extent->value.integer));
-    return loops_around(writer, &loops,
-                        stmt_store(cx, expr_substitute(cx, target, &axes), expr_substitute(cx, value, &axes)));
+                             writer_loop(writer, &loops, axis->var->name, axis->extent->value.integer));
+    return writer_nest(writer, &loops,
+                       stmt_store(cx, expr_substitute(cx, target, &axes), expr_substitute(cx, value, &axes)));
 }
 
 static void add_correction(Writer *writer, const Match *match)

@@ -7,7 +7,7 @@
 #include "ir/walk.h"
 #include "syntax/print.h"
 
-const Expr *loops_add(Writer *writer, Loops *loops, const char *name, int64_t extent)
+const Expr *writer_loop(Writer *writer, Loops *loops, const char *name, int64_t extent)
 {
     Context *cx = writer->mapper->cx;
     if (extent == 1)
@@ -18,7 +18,7 @@ const Expr *loops_add(Writer *writer, Loops *loops, const char *name, int64_t ex
     return var;
 }
 
-const Stmt *loops_around(Writer *writer, const Loops *loops, const Stmt *store)
+const Stmt *writer_nest(Writer *writer, const Loops *loops, const Stmt *store)
 {
     Context *cx = writer->mapper->cx;
     const Stmt *nest =
@@ -29,7 +29,7 @@ const Stmt *loops_around(Writer *writer, const Loops *loops, const Stmt *store)
     return nest;
 }
 
-void loops_sort(Context *cx, Loops *loops, const Expr *position)
+void writer_sort_loops(Context *cx, Loops *loops, const Expr *position)
 {
     Counter *counters = loops->counters.items;
     position = simplify_expr(cx, loops->scope, position);
@@ -57,10 +57,10 @@ static const Expr *loops_for_digit(Writer *writer, Loops *loops, const Group *gr
             break;
     }
     const Expr *index =
-        loops_add(writer, loops, first ? group->axes.items[first - 1].var->name : "i", span->valid / inner);
+        writer_loop(writer, loops, first ? group->axes.items[first - 1].var->name : "i", span->valid / inner);
     for (int i = first; i < group->axes.count; i++)
         index = expr_add(cx, expr_with(cx, OP_MUL, index, group->axes.items[i].extent),
-                         loops_add(writer, loops, group->axes.items[i].var->name, group->axes.items[i].extent));
+                         writer_loop(writer, loops, group->axes.items[i].var->name, group->axes.items[i].extent));
     return index;
 }
 
@@ -82,7 +82,7 @@ static void visit_group(Writer *writer, Loops *loops, const OperandUse *use, int
         const Expr *var = axes[*digit].var, *index = expr_index(cx, 0);
         if (moving && site->lengths[*digit] > 1 && expr_contains(use->access, var))
             index = long_digits == 1 ? loops_for_digit(writer, loops, group, &site->spans[at])
-                                     : loops_add(writer, loops, var->name, site->lengths[*digit]);
+                                     : writer_loop(writer, loops, var->name, site->lengths[*digit]);
         substitution_add(cx, point, var, expr_with(cx, OP_ADD, index, site->shifts[*digit]));
     }
     const Expr *index = expr_substitute(cx, group_index(cx, way, site, group), point);
@@ -91,7 +91,7 @@ static void visit_group(Writer *writer, Loops *loops, const OperandUse *use, int
     group_place(cx, group, &site->spans[at], tile, index, point);
 }
 
-Substitution visit_tile(Writer *writer, Loops *loops, const OperandUse *use, const Expr *const *tiles)
+Substitution writer_visit_tile(Writer *writer, Loops *loops, const OperandUse *use, const Expr *const *tiles)
 {
     Substitution point = {0};
     for (int i = 0; i < writer->plan->way->groups.count; i++)
@@ -99,25 +99,25 @@ Substitution visit_tile(Writer *writer, Loops *loops, const OperandUse *use, con
     return point;
 }
 
-const Expr *at_point(const Writer *writer, const Substitution *point, const Expr *expr)
+const Expr *writer_at(const Writer *writer, const Substitution *point, const Expr *expr)
 {
     Context *cx = writer->mapper->cx;
     return numbers_substitute(cx, &writer->site->sizes, expr_substitute(cx, expr, point));
 }
 
-const Expr *visit_elements(Writer *writer, Loops *loops, const OperandUse *use, const Expr *const *tiles,
-                           const Expr **position)
+const Expr *writer_visit(Writer *writer, Loops *loops, const OperandUse *use, const Expr *const *tiles,
+                         const Expr **position)
 {
     Context *cx = writer->mapper->cx;
     const Way *way = writer->plan->way;
     const Match *match = way->match;
-    Substitution point = visit_tile(writer, loops, use, tiles);
-    *position = at_point(writer, &point, use->position);
+    Substitution point = writer_visit_tile(writer, loops, use, tiles);
+    *position = writer_at(writer, &point, use->position);
     if (use->role != DATA)
-        return at_point(writer, &point, use->value);
+        return writer_at(writer, &point, use->value);
     const Expr *subscripts[MAX_RANK], *rows[MAX_RANK];
     for (int i = 0; i < way->element->count; i++)
-        subscripts[i] = at_point(writer, &point, way->element->args[i]);
+        subscripts[i] = writer_at(writer, &point, way->element->args[i]);
     for (int i = 0; i < use->access->count; i++)
         rows[i] = use->access->args[i];
     for (int i = 0; i < match->pattern->windows.count; i++) {
@@ -126,14 +126,14 @@ const Expr *visit_elements(Writer *writer, Loops *loops, const OperandUse *use, 
             continue;
         const Span *span = &writer->site->spans[slide->positions];
         const Expr *row = rows[match->pattern->windows.items[i].dimension] =
-            loops_add(writer, loops, "row", span->rows);
+            writer_loop(writer, loops, "row", span->rows);
         subscripts[slide->dimension] =
             expr_add(cx, subscripts[slide->dimension], expr_with(cx, OP_ADD, row, span->before));
     }
-    *position = at_point(writer, &point, expr_flat_position(cx, expr_load(cx, use->access->buffer, rows)));
+    *position = writer_at(writer, &point, expr_flat_position(cx, expr_load(cx, use->access->buffer, rows)));
     const Expr *element = expr_load(cx, way->element->buffer, subscripts),
                *value = match_element(cx, match, DATA, element);
-    return match->padding ? expr_select(cx, load_inside(cx, element), value, at_point(writer, &point, match->padding))
+    return match->padding ? expr_select(cx, load_inside(cx, element), value, writer_at(writer, &point, match->padding))
                           : value;
 }
 
@@ -152,26 +152,26 @@ const Expr *rows_element(Context *cx, const Buffer *buffer, const Expr *row, con
     return expr_load(cx, buffer, (const Expr *[]){row, position});
 }
 
-const Expr *row_of_tile(Writer *writer, const OperandUse *use, Loops *loops, const Expr **tiles)
+const Expr *writer_row(Writer *writer, const OperandUse *use, Loops *loops, const Expr **tiles)
 {
     Context *cx = writer->mapper->cx;
     const Expr *row = expr_index(cx, 0);
     for (int i = 0; i < writer->plan->way->groups.count; i++) {
         int64_t count = use->varies >> i & 1 ? writer->site->spans[i].count : 1;
-        tiles[i] = loops ? loops_add(writer, loops, "tile", count) : tiles[i];
+        tiles[i] = loops ? writer_loop(writer, loops, "tile", count) : tiles[i];
         row = count > 1 ? expr_add(cx, expr_with(cx, OP_MUL, row, count), tiles[i]) : row;
     }
     return row;
 }
 
-const Stmt *buffer_filling(Writer *writer, const Buffer *buffer, const Expr *value)
+const Stmt *writer_fill(Writer *writer, const Buffer *buffer, const Expr *value)
 {
     Context *cx = writer->mapper->cx;
     Loops loops = {0};
     const Expr *subscripts[MAX_RANK];
     for (int i = 0; i < buffer->rank; i++)
-        subscripts[i] = loops_add(writer, &loops, "i", buffer->shape[i]->value.integer);
-    return loops_around(writer, &loops, stmt_store(cx, expr_load(cx, buffer, subscripts), value));
+        subscripts[i] = writer_loop(writer, &loops, "i", buffer->shape[i]->value.integer);
+    return writer_nest(writer, &loops, stmt_store(cx, expr_load(cx, buffer, subscripts), value));
 }
 
 bool plan_cuts_reduction(const Plan *plan)
@@ -194,18 +194,18 @@ static void fill_copy(Writer *writer, const Buffer *operand, const Buffer *copy)
         if (use->access->buffer != operand)
             continue;
         Loops loops = {0};
-        const Expr *tiles[MAX_GROUPS], *position, *row = row_of_tile(writer, use, &loops, tiles);
-        const Expr *value = visit_elements(writer, &loops, use, tiles, &position),
+        const Expr *tiles[MAX_GROUPS], *position, *row = writer_row(writer, use, &loops, tiles);
+        const Expr *value = writer_visit(writer, &loops, use, tiles, &position),
                    *element = rows_element(cx, copy, row, position);
-        loops_sort(cx, &loops, expr_flat_position(cx, use->role == RESULTS ? value : element));
+        writer_sort_loops(cx, &loops, expr_flat_position(cx, use->role == RESULTS ? value : element));
         if (use->role == RESULTS) {
             const Stmt *store = plan_cuts_reduction(writer->plan)
                                     ? stmt_update(cx, value, way->match->pattern->formula.reduce->op, element)
                                     : stmt_store(cx, value, element);
-            vec_push(cx, &writer->after, loops_around(writer, &loops, store));
+            vec_push(cx, &writer->after, writer_nest(writer, &loops, store));
             continue;
         }
-        vec_push(cx, &stages, loops_around(writer, &loops, stmt_store(cx, element, value)));
+        vec_push(cx, &stages, writer_nest(writer, &loops, stmt_store(cx, element, value)));
         double written = !stmt_find(vec_last(stages), STMT_IF);
         vec_each (counter, loops.counters)
             written *= (double)counter->extent;
@@ -214,12 +214,12 @@ static void fill_copy(Writer *writer, const Buffer *operand, const Buffer *copy)
     }
     vec_push(cx, &writer->before, stmt_let(cx, copy));
     if (stages.count && left > 0)
-        vec_push(cx, &writer->before, buffer_filling(writer, copy, blank));
+        vec_push(cx, &writer->before, writer_fill(writer, copy, blank));
     vec_each (stage, stages)
         vec_push(cx, &writer->before, *stage);
 }
 
-const Buffer *operand_copy(Writer *writer, const OperandUse *use, int64_t length, int64_t alignment_bytes)
+const Buffer *writer_copy(Writer *writer, const OperandUse *use, int64_t length, int64_t alignment_bytes)
 {
     Context *cx = writer->mapper->cx;
     const Way *way = writer->plan->way;

@@ -26,29 +26,29 @@ typedef struct Loops {
     const Expr *guard;
 } Loops;
 
-const Expr *loops_add(Writer *writer, Loops *loops, const char *name, int64_t extent);
-const Stmt *loops_around(Writer *writer, const Loops *loops, const Stmt *store);
+const Expr *writer_loop(Writer *writer, Loops *loops, const char *name, int64_t extent);
+const Stmt *writer_nest(Writer *writer, const Loops *loops, const Stmt *store);
 
 /* The loops that take the longest steps through `position` go outermost. */
-void loops_sort(Context *cx, Loops *loops, const Expr *position);
+void writer_sort_loops(Context *cx, Loops *loops, const Expr *position);
 
 /* Adds loops over the elements of one tile of the operand that are within the layer; without a use, takes the tile's
  * first point. */
-Substitution visit_tile(Writer *writer, Loops *loops, const OperandUse *use, const Expr *const *tiles);
-const Expr *at_point(const Writer *writer, const Substitution *point, const Expr *expr);
+Substitution writer_visit_tile(Writer *writer, Loops *loops, const OperandUse *use, const Expr *const *tiles);
+const Expr *writer_at(const Writer *writer, const Substitution *point, const Expr *expr);
 
 /* The value of each of those elements, and its position in the operand. Data on a slide goes row by row. */
-const Expr *visit_elements(Writer *writer, Loops *loops, const OperandUse *use, const Expr *const *tiles,
-                           const Expr **position);
+const Expr *writer_visit(Writer *writer, Loops *loops, const OperandUse *use, const Expr *const *tiles,
+                         const Expr **position);
 Buffer *rows_new(Writer *writer, const Buffer *operand, const char *suffix, int64_t rows, int64_t length);
 const Expr *rows_element(Context *cx, const Buffer *buffer, const Expr *row, const Expr *position);
 
 /* Which row of its copy a tile has. With `loops`, the tiles are new loops. */
-const Expr *row_of_tile(Writer *writer, const OperandUse *use, Loops *loops, const Expr **tiles);
-const Stmt *buffer_filling(Writer *writer, const Buffer *buffer, const Expr *value);
+const Expr *writer_row(Writer *writer, const OperandUse *use, Loops *loops, const Expr **tiles);
+const Stmt *writer_fill(Writer *writer, const Buffer *buffer, const Expr *value);
 bool plan_cuts_reduction(const Plan *plan);
 
 /* Sites share a copy if they would make the same. */
-const Buffer *operand_copy(Writer *writer, const OperandUse *use, int64_t length, int64_t alignment_bytes);
+const Buffer *writer_copy(Writer *writer, const OperandUse *use, int64_t length, int64_t alignment_bytes);
 
 #endif
