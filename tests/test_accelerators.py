@@ -86,7 +86,7 @@ def test_a_model_of_odd_shapes(tenon, target):
     assert len(np.unique(expected)) > 10
     np.testing.assert_array_equal(tenon.run(file, [data], "--target", target, env=FAST), expected)
     report = bench(tenon, file, target)
-    on_cpu = [kernel for kernel in report["kernels"] if "why_on_cpu" in kernel and "macs" in kernel]
+    on_cpu = [kernel for kernel in report["kernels"] if "why_on_cpu" in kernel and kernel["macs"]]
     assert len(on_cpu) <= 1  # 19 channels cannot be put in groups, unless a block holds them all
     for kernel in on_cpu:
         refusal = {"kind": "accelerator", "subject": "the accelerator", "used": False, "why_not": kernel["why_on_cpu"]}

@@ -174,20 +174,21 @@ bool round_on_device(Context *cx, Graph *graph, const CompileOptions *options)
     vec_each (layer, graph->layers)
         map_put_name(cx, &names, (*layer)->name, *layer);
     vec_each (item, graph->layers) {
-        Layer *layer = *item, before = *layer, *repair = NULL;
+        Layer *layer = *item, before = *layer;
+        LayerList followers = {0};
         vec_push(cx, &layers, layer);
         bool is_free = !layer->has_schedule || schedule_asks_for_rewrites(layer->schedule);
         if (layer->replacement || !(layer->op ? is_free : may_rewrite(cx, layer, options)))
             continue;
         Rewriting rewriting = rewriting_of(cx, layer, options);
-        if (rewrite_requantization(&rewriting, options->requantizes_natively, &repair))
+        if (rewrite_requantization(&rewriting, options->requantizes_natively, &followers))
             note_rewrite(cx, layer, &before);
         if (cx_should_stop(cx))
             return blame_layer(cx, graph, layer);
-        if (repair) {
-            repair->name = map_claim_name(cx, &names, cx_format(cx, "%s_repair", layer->name));
-            repair->kernel = proc_named(cx, repair->kernel, repair->name);
-            vec_push(cx, &layers, repair);
+        vec_each (follower, followers) {
+            (*follower)->name = map_claim_name(cx, &names, (*follower)->name);
+            (*follower)->kernel = proc_named(cx, (*follower)->kernel, (*follower)->name);
+            vec_push(cx, &layers, *follower);
         }
     }
     graph->layers = layers;

@@ -28,7 +28,7 @@ enum { SIDES = 2 };
 enum { NATIVE_TERMS_PER_STEP = 20, EXACT_TERMS_PER_STEP = 1500 };
 
 /* The CPU's instructions, as counted on RV64GC. */
-enum { EPILOGUE_COST = 20, COMPARING_COST = 1, REPAIR_COST = 120, TERM_COST = 5, LAYER_COST = 300 };
+enum { EPILOGUE_COST = 20, COMPARING_COST = 1, REPAIR_COST = 120, TERM_COST = 5, CLAMP_COST = 6, LAYER_COST = 300 };
 
 /* The new inputs that a rewritten kernel needs, until it is ready for them. */
 typedef struct Operands {
@@ -75,10 +75,7 @@ static const Expr *scaled_total(Context *cx, const Epilogue *epilogue, const Exp
 {
     const Expr *scale = per_channel(cx, epilogue, "scale", TYPE_F32, offsetof(Scaling, scale), NULL, operands);
     const char *formula = epilogue->limits.min ? "i8(rint(f32(a) * b))" : "i8(rint(f32(max(a, 0)) * b))";
-    const Expr *value = FORMULA(cx, formula, add_first(cx, bias, epilogue->total), scale);
-    if (epilogue->limits.min && epilogue->limits.min > INT8_MIN)
-        value = expr_with(cx, OP_MAX, value, epilogue->limits.min);
-    return epilogue->limits.max < INT8_MAX ? expr_with(cx, OP_MIN, value, epilogue->limits.max) : value;
+    return FORMULA(cx, formula, add_first(cx, bias, epilogue->total), scale);
 }
 
 /* The new inputs take the places, and so the names, of the constants that are no longer read. */
@@ -127,6 +124,11 @@ static const Expr *at_side(Context *cx, const Buffer *bounds, const Expr *side, 
     return expr_load(cx, bounds, subscripts);
 }
 
+static TensorList list_of(Context *cx, Tensor *tensor)
+{
+    return (TensorList){cx_copy(cx, &tensor, sizeof(Tensor *)), 1, 0};
+}
+
 static void round_twice(Context *cx, Layer *layer, const Epilogue *epilogue, Tensor *bounds)
 {
     Operands operands = {0};
@@ -138,8 +140,7 @@ static void round_twice(Context *cx, Layer *layer, const Epilogue *epilogue, Ten
     store->store.value = scaled_total(cx, epilogue, bias, &operands);
     const Stmt *nest = stmt_loop(cx, side, output->shape[0], stmt_replace(cx, epilogue->nest, epilogue->store, store));
     set_body(cx, layer, stmt_replace(cx, layer->kernel->body, epilogue->nest, nest), &operands, output);
-    layer->outputs = (TensorList){0};
-    vec_push(cx, &layer->outputs, bounds);
+    layer->outputs = list_of(cx, bounds);
 }
 
 /* The store, reading through the stages before it, such as a padded copy. NULL unless those are elementwise. */
@@ -185,29 +186,53 @@ static Layer *repair_of(Context *cx, const Layer *layer, const Epilogue *epilogu
                 body = loop_with_body(cx, loops.items[i], body);
     }
     Layer *repair = cx_new(cx, Layer);
-    *repair = (Layer){layer->name,     layer->inputs,           layer->outputs,
-                      layer->location, .kernel = layer->kernel, .rounding = REQUANTIZE_SCALE};
+    *repair = (Layer){cx_format(cx, "%s_repair", layer->name),
+                      layer->inputs,
+                      layer->outputs,
+                      layer->location,
+                      .kernel = layer->kernel,
+                      .rounding = REQUANTIZE_SCALE};
     set_body(cx, repair, stmt_refresh(cx, body), &operands, target->buffer);
+    const char *work =
+        cx_format(cx, "repairs where the bounds differ (at worst %" PRId64 " results of %" PRId64 " terms)",
+                  buffer_elements(target->buffer), epilogue->terms);
+    remarks_add(cx, &repair->remarks, (Remark){REMARK_FORM, work, NULL, NULL});
+    remarks_add(cx, &repair->remarks, remark_on_accelerator("it makes the accelerator's results exact"));
     return repair;
 }
 
-static bool uses_floats(const Expr *expr)
+/* The device clamps only to an i8, or at 0. */
+static bool needs_clamp(const Epilogue *epilogue)
 {
-    bool found = type_is_float(expr->type);
-    for (int i = 0; i < expr->count; i++)
-        found |= uses_floats(expr->args[i]);
-    return found;
+    return (epilogue->limits.min && epilogue->limits.min > INT8_MIN) || epilogue->limits.max < INT8_MAX;
 }
 
-/* Whether the accelerator has an instruction that stores scaled bytes in main memory, or else whole sums. */
-static bool device_stores(const Target *target, Type type)
+/* A layer that takes over the result from `layer`, which then gives it unclamped. */
+static Layer *clamp_after(Context *cx, Layer *layer, Range limits)
+{
+    const Tensor *result = layer->outputs.items[0];
+    Tensor *loose = tensor_new(cx, cx_format(cx, "%s_unclamped", layer->name), TYPE_I8, result->rank, result->shape);
+    const Buffer *x = tensor_as_buffer(cx, "x", loose), *y = tensor_as_buffer(cx, "y", result);
+    const Expr *vars[MAX_RANK];
+    for (int axis = 0; axis < y->rank; axis++)
+        vars[axis] = expr_var(cx, cx_substring(cx, &AXIS_NAMES[axis], 1));
+    const Expr *value = clamp_between(cx, expr_load(cx, x, vars), limits.min, limits.max);
+    Proc kernel = {.input_count = 1, .location = layer->kernel->location};
+    kernel.body = nest_of(cx, y->rank, vars, y->shape, stmt_store(cx, expr_load(cx, y, vars), value));
+    vec_push(cx, &kernel.params, x);
+    vec_push(cx, &kernel.params, y);
+    Layer clamp = {cx_format(cx, "%s_clamp", layer->name), list_of(cx, loose), layer->outputs, layer->location,
+                   .kernel = cx_copy(cx, &kernel, sizeof kernel)};
+    layer->outputs = clamp.inputs;
+    return cx_copy(cx, &clamp, sizeof clamp);
+}
+
+static bool device_gives_sums(const Target *target)
 {
     vec_each (instr, target->instrs) {
         const Stmt *store = stmt_find((*instr)->meaning->body, STMT_STORE);
-        if (!(*instr)->queue || !store || expr_is_int((*instr)->precondition, 0) || store->store.target->type != type ||
-            buffer_is_on_device(target->device, store->store.target->buffer))
-            continue;
-        if (type == TYPE_I32 || uses_floats(store->store.value))
+        if ((*instr)->queue && store && !expr_is_int((*instr)->precondition, 0) &&
+            store->store.target->type == TYPE_I32 && !buffer_is_on_device(target->device, store->store.target->buffer))
             return true;
     }
     return false;
@@ -222,81 +247,86 @@ static double share_to_repair(const Epilogue *epilogue)
     return share;
 }
 
-static bool bounds_repay(const Rewriting *rewriting, const Epilogue *epilogue, double share)
+static bool bounds_repay(const Target *target, const Epilogue *epilogue, double share)
 {
     double terms = epilogue->data ? (double)epilogue->terms : 0;
     double elements = (double)buffer_elements(epilogue->store->store.target->buffer);
-    bool gives_sums = device_stores(rewriting->target, TYPE_I32);
-    double without = EPILOGUE_COST + (gives_sums ? 0 : TERM_COST * terms);
-    return COMPARING_COST + share * (REPAIR_COST + TERM_COST * terms) + LAYER_COST / elements < without;
+    double with = COMPARING_COST + share * (REPAIR_COST + TERM_COST * terms) + LAYER_COST / elements +
+                  (needs_clamp(epilogue) ? CLAMP_COST : 0);
+    return with < EPILOGUE_COST + (device_gives_sums(target) ? 0 : TERM_COST * terms);
 }
 
-static const char *why_not_offloaded(const Rewriting *rewriting, const Layer *layer)
+/* Returns the layer that repairs them, or else gives the reason. */
+static Layer *give_bounds(const Rewriting *rewriting, Layer *layer, const Epilogue *epilogue, const char **why_not)
 {
     Context *cx = rewriting->cx;
-    Schedule *schedule = schedule_begin(cx, layer->kernel, rewriting->target->instrs, rewriting->strict_fp);
-    const Stmt *body = schedule->proc->body;
-    if (offload_read(cx, schedule, stage_store(cx, stmt_at(body, stmt_count(body) - 1)), &(Offload){0}))
+    const Buffer *result = epilogue->store->store.target->buffer;
+    const Stmt *alone = store_alone(cx, layer->kernel->body, epilogue->store);
+    double share = share_to_repair(epilogue);
+    if (!alone || result->rank == MAX_RANK)
+        *why_not = "it is not exact, and a result cannot be worked out by itself";
+    else if (rewriting->keeps_small)
+        *why_not = "it is not exact, and bounds would take the workspace over its limit";
+    else if (!bounds_repay(rewriting->target, epilogue, share))
+        *why_not = cx_format(cx, "it is not exact, and repairing %.3g%% of the results would take longer", 100 * share);
+    if (*why_not)
         return NULL;
+    Tensor *bounds = tensor_new(cx, "bounds", TYPE_I8, 1, &(int64_t){SIDES});
+    for (int axis = 0; axis < result->rank; axis++)
+        bounds->shape[bounds->rank++] = result->shape[axis]->value.integer;
+    Layer *repair = repair_of(cx, layer, epilogue, alone, bounds);
+    round_twice(cx, layer, epilogue, bounds);
+    return repair;
+}
+
+/* On the CPU the new form would only be slower, or less exact. */
+static const char *why_not_on_device(const Rewriting *rewriting, const Proc *kernel)
+{
+    Context *cx = rewriting->cx;
+    Schedule *schedule = schedule_begin(cx, kernel, rewriting->target->instrs, rewriting->strict_fp);
+    const Stmt *body = schedule->proc->body;
+    Offload offload;
+    if (offload_read(cx, schedule, stage_store(cx, stmt_at(body, stmt_count(body) - 1)), &offload))
+        return offload.exit == EXIT_FINISHED ? NULL : "no instruction stores the scaled results";
     const char *refusal = cx_format(cx, "%s", cx->error);
     cx_take_refusal(cx);
     return refusal;
 }
 
-static const char *try_to_bound(const Rewriting *rewriting, const Epilogue *epilogue, Layer **repair)
+static bool once_will_do(const Epilogue *epilogue, bool may_change_results)
 {
-    Context *cx = rewriting->cx;
-    Layer *layer = rewriting->layer;
-    const Buffer *result = epilogue->store->store.target->buffer;
-    const Stmt *alone = store_alone(cx, layer->kernel->body, epilogue->store);
-    double share = share_to_repair(epilogue);
-    if (!alone || result->rank == MAX_RANK)
-        return "it is not exact, and a result cannot be worked out by itself";
-    if (rewriting->keeps_small)
-        return "it is not exact, and bounds would take the workspace over its limit";
-    if (!bounds_repay(rewriting, epilogue, share))
-        return cx_format(cx, "it is not exact, and repairing %.2g%% of the results would take longer", 100 * share);
-    Tensor *bounds = tensor_new(cx, "bounds", TYPE_I8, 1, &(int64_t){SIDES});
-    for (int axis = 0; axis < result->rank; axis++)
-        bounds->shape[bounds->rank++] = result->shape[axis]->value.integer;
-    Layer bounding = *layer;
-    round_twice(cx, &bounding, epilogue, bounds);
-    const char *refusal = why_not_offloaded(rewriting, &bounding);
-    if (refusal)
-        return cx_format(cx, "it is not exact, and the device cannot give bounds: %s", refusal);
-    *repair = repair_of(cx, layer, epilogue, alone, bounds);
-    *layer = bounding;
-    const char *work =
-        cx_format(cx, "repairs where the bounds differ (at worst %" PRId64 " results of %" PRId64 " terms)",
-                  buffer_elements(result), epilogue->terms);
-    remarks_add(cx, &(*repair)->remarks, (Remark){REMARK_FORM, work, NULL, NULL});
-    remarks_add(cx, &(*repair)->remarks, remark_on_accelerator("it makes the accelerator's results exact"));
-    return NULL;
+    for (const Scaling *scaling = epilogue->scalings; scaling < epilogue->scalings + epilogue->channels; scaling++)
+        if (may_change_results ? !scaling->is_near : scaling->low != scaling->high)
+            return false;
+    return true;
 }
 
-bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results, Layer **repair)
+bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results, LayerList *followers)
 {
     Context *cx = rewriting->cx;
-    Layer *layer = rewriting->layer;
+    Layer rounded = *rewriting->layer, *repair = NULL;
     Epilogue epilogue;
-    if (!epilogue_read(cx, layer, &epilogue))
+    if (!epilogue_read(cx, &rounded, &epilogue))
         return false;
     const char *why_not =
-        device_stores(rewriting->target, TYPE_I8)
-            ? epilogue_fit(cx, layer, &epilogue, may_change_results ? NATIVE_TERMS_PER_STEP : EXACT_TERMS_PER_STEP)
-            : "this design cannot store scaled results";
-    bool once_will_do = true;
-    for (int64_t o = 0; !why_not && o < epilogue.channels; o++) {
-        const Scaling *scaling = &epilogue.scalings[o];
-        once_will_do &= may_change_results ? scaling->is_near : scaling->low == scaling->high;
-    }
-    if (!why_not && once_will_do)
-        round_once(cx, layer, &epilogue);
+        epilogue_fit(cx, &rounded, &epilogue, may_change_results ? NATIVE_TERMS_PER_STEP : EXACT_TERMS_PER_STEP);
+    Layer *clamp = !why_not && needs_clamp(&epilogue) ? clamp_after(cx, &rounded, epilogue.limits) : NULL;
+    if (!why_not && once_will_do(&epilogue, may_change_results))
+        round_once(cx, &rounded, &epilogue);
     else if (!why_not)
-        why_not = try_to_bound(rewriting, &epilogue, repair);
-    const char *subject = *repair ? "the accelerator's rounding, as two bounds" : "the accelerator's rounding";
-    remarks_add(cx, &layer->remarks, (Remark){REMARK_FORM, subject, why_not, NULL});
-    if (!why_not)
-        layer->rounding = REQUANTIZE_SCALE;
+        repair = give_bounds(rewriting, &rounded, &epilogue, &why_not);
+    if (!why_not && !cx->failed)
+        why_not = why_not_on_device(rewriting, rounded.kernel);
+    if (!why_not) {
+        *rewriting->layer = rounded;
+        rewriting->layer->rounding = REQUANTIZE_SCALE;
+    }
+    if (!why_not && repair)
+        vec_push(cx, followers, repair);
+    if (!why_not && clamp)
+        vec_push(cx, followers, clamp);
+    const char *subject =
+        repair && !why_not ? "the accelerator's rounding, as two bounds" : "the accelerator's rounding";
+    remarks_add(cx, &rewriting->layer->remarks, (Remark){REMARK_FORM, subject, why_not, NULL});
     return !why_not;
 }

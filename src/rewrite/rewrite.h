@@ -30,8 +30,8 @@ KernelRewrite rewrite_reductions, rewrite_rows;
 typedef bool SumRewrite(const Rewriting *rewriting, const ProductSum *sum);
 SumRewrite rewrite_by_winograd, rewrite_padding, rewrite_zero_point;
 
-/* For a device that scales its sums. It may give a layer to `repair`, which must run next. */
-bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results, Layer **repair);
+/* For a device that scales its sums. It adds to `followers` the layers that must run next. */
+bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results, LayerList *followers);
 
 /* For a device that shifts them. An addition of bytes is best rewritten once it has joined the layer before it. */
 bool rewrite_into_shifts(const Rewriting *rewriting, bool may_change_results);
