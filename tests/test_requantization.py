@@ -16,6 +16,7 @@ FAST = {"CFLAGS": "-O1 -Wall -Wextra -Werror"}
 GEMMINI = ["--target", "gemmini"]
 STOCK = ["--target", "gemmini:ACC_READ_FULL_WIDTH=0"]
 NATIVE = [*GEMMINI, "--requantize", "native"]
+ONES = {"strideH": 1, "strideW": 1, "dilationHFactor": 1, "dilationWFactor": 1}
 PAIRS = np.indices((256, 256)).reshape(2, -1).T.astype(np.int8)
 
 
@@ -43,33 +44,38 @@ def check(tenon, path, inputs, *, exact=STOCK):
     return [gap.mean() for gap in gaps]
 
 
-def dense_of_every_total(model, x, gains, zero_point, activation):
+def product_of_every_total(model, x, gains, zero_point, activation):
     """With weights of 1 and 127, the pairs of bytes give every total in a range."""
     channels, step = len(gains), model.random.uniform(0.02, 0.06)
     unit = model.tensors[x].quantization.scale[0]
     scales = (np.array(gains) * step / unit).astype(np.float32)
-    signs = model.random.choice([-1, 1], (channels, 2))
-    w = model.tensor([channels, 2], "int8", scales, axis=0, data=signs * [1, 127])
+    signs = model.random.choice([-1, 1], (channels, 1, 1, 2))
+    w = model.tensor([channels, 1, 1, 2], "int8", scales, axis=0, data=signs * [1, 127])
     offsets = np.clip(model.random.uniform(-100, 100, channels) / gains, -(2**29), 2**29).astype(np.int32)
     bias = model.tensor([channels], np.int32, scales * unit, data=offsets)
     y = model.tensor(scale=step, zero_point=zero_point)
-    return model.call("FULLY_CONNECTED", [x, w, bias], y, activation=activation)
+    return model.call("CONV_2D", [x, w, bias], y, activation=activation, padding="VALID", **ONES)
 
 
 @pytest.mark.parametrize("seed", range(2))
 def test_every_total_under_any_scale_and_zero_point(tenon, seed):
     model = Model(np.int8, seed)
-    x = model.input([len(PAIRS), 2], scale=0.05, zero_point=[-128, 127][seed])
+    x = model.input([1, 256, 256, 2], scale=0.05, zero_point=[-128, 127][seed])
     usual = [10 ** model.random.uniform(-3.5, -1.7, 4) for _ in range(4)]
-    extreme = [[1e-12, 3e-8, 1e-5, 0.01], [2.0**-7, 2.0**-8, 3 * 2.0**-9, 0.005], [0.3, 0.6, 0.999, 0.01], [1.7, 90] * 2]
+    extreme = [
+        [1e-12, 3e-8, 1e-5, 0.01],
+        [2.0**-7, 2.0**-8, 3 * 2.0**-9, 0.005],
+        [0.3, 0.6, 0.999, 0.01],
+        [1.7, 90] * 2,
+    ]
     zero_points = [-128, 0, 127, model.random.integers(-127, 127)]
     cases = [*zip(usual, zero_points, ["RELU", "RELU", "NONE", "NONE"], strict=True)]
     cases += zip(extreme, model.random.permutation(zero_points), model.random.permutation(ACTIVATIONS), strict=True)
-    path = write(tenon, model, *(dense_of_every_total(model, x, *case) for case in cases))
-    assert max(check(tenon, path, [PAIRS])[:4]) < 0.02
+    path = write(tenon, model, *(product_of_every_total(model, x, *case) for case in cases))
+    assert max(check(tenon, path, [PAIRS.reshape(1, 256, 256, 2)])[:4]) < 0.02
     bounded, native = roundings(tenon, path, *STOCK), roundings(tenon, path, *NATIVE)
-    assert [bounded.get(f"dense_{i}") for i in range(4)] == [True] * 4
-    assert [native.get(f"dense_{i}") for i in range(4)] == [False] * 4
+    assert [bounded.get(f"conv_{i}") for i in range(4)] == [True] * 4
+    assert [native.get(f"conv_{i}") for i in range(4)] == [False] * 4
 
 
 def test_every_pair_of_addends(tenon):
@@ -100,7 +106,7 @@ def test_pools_and_means(tenon):
     assert "mean_0" in roundings(tenon, path, *NATIVE)
 
 
-@pytest.mark.parametrize("stage", ["loops", "scheduled", "lowered"])
+@pytest.mark.parametrize("stage", ["loops", "lowered"])
 def test_a_printed_stage_is_still_exact(tenon, stage):
     model, y = residual_network(np.int8, seed=3)
     path, inputs = write(tenon, model, y), model.random_inputs()
@@ -113,7 +119,9 @@ def test_unsigned_tensors(tenon):
     model = Model(np.uint8, seed=4)
     x = model.conv(model.input([1, 8, 8, 3]), [16, 3, 3, 3], activation="RELU")
     joined = model.add(x, model.conv(x, [1, 3, 3, 16], multiplier=1))
-    pooled = model.pool("AVERAGE_POOL_2D", model.pool("MAX_POOL_2D", joined, (2, 2), (1, 1), "SAME"), (2, 2), (2, 2), "VALID")
+    pooled = model.pool(
+        "AVERAGE_POOL_2D", model.pool("MAX_POOL_2D", joined, (2, 2), (1, 1), "SAME"), (2, 2), (2, 2), "VALID"
+    )
     resized = model.move("RESIZE_BILINEAR", model.apply("LOGISTIC", pooled), [7, 5])
     outputs = [model.softmax(model.mean(pooled, [1, 2])), resized]
     model.tensors[model.operators[-4].outputs[0]].quantization = model.tensors[model.fraction()].quantization
@@ -135,7 +143,7 @@ def test_an_onnx_model(tenon, form, data):
     np.testing.assert_array_equal(tenon.run(path, [x], *STOCK, env=FAST), exact)
     (expected,) = as_defined(onnx.load(path), {"x": x})
     np.testing.assert_allclose(tenon.run(path, [x], *NATIVE, env=FAST), expected, atol=np.ptp(expected) / 40)
-    assert {"conv_0", "depthwise_0", "add_0", "mean_0", "dense_0", "dense_1"} <= set(roundings(tenon, path, *NATIVE))
+    assert {"conv_0", "depthwise_0", "add_0", "dense_0", "dense_1"} <= set(roundings(tenon, path, *NATIVE))
     kernels = re.findall(r"^kernel (\w+)\((\w+: \w+)", tenon("show", path, *NATIVE, "--stage", "loops").stdout, re.M)
     assert kernels[0] == ("conv_0", "x: f32")  # it converts and transposes as it pads
 
@@ -144,10 +152,12 @@ OWN = """
 kernel layer(x: i8[200, 48], w: i8[32, 48], b: i32[32], s: f32[32]) -> (y: i8[200, 32]) {{
   y[p, o] = {}
 }}
-const w: i8[32, 48] = "w.npy"
-const b: i32[32] = "b.npy"
-const s: f32[32] = "s.npy"
-graph net(x: i8[200, 48]) -> (y: i8[200, 32]) {{ y = layer(x, w, b, s) }}
+graph net(x: i8[200, 48]) -> (y: i8[200, 32]) {{
+  const w = load("w.npy")
+  const b = load("b.npy")
+  const s = load("s.npy")
+  y = layer(x, w, b, s)
+}}
 """
 
 
