@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find bench include src runtime tests examples -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(shell find src runtime tests/unit -name '*.c'))
 
-.PHONY: all install deb demo test lint lint-python tidy format figures bench campaign test-build python clean
+.PHONY: all install deb demo cfu test lint lint-python tidy format figures bench campaign test-build python clean
 
 all:
 	@scripts/require.sh build
@@ -28,6 +28,13 @@ deb: all
 demo: all
 	@examples/digits/demo.sh build/tenon build/demo
 
+# For other models: make cfu MODELS="a.tflite b.onnx"
+MODELS ?= examples/digits/digits.tflite
+cfu: all python
+	@scripts/require.sh cross rtl
+	examples/cfu/build.sh $(VENV)/bin/python build/cfu
+	@examples/cfu/demo.sh build/tenon build/cfu/vexriscv $(MODELS)
+
 test: lint
 	cd build && ctest --parallel $(JOBS) --output-on-failure
 	cmake -S . -B build-sanitize -DTENON_TESTS=ON -DTENON_SANITIZE=ON -DCMAKE_BUILD_TYPE=Debug
@@ -37,7 +44,7 @@ test: lint
 
 # The packages come first, because apt serves one caller at a time.
 lint:
-	@scripts/require.sh build python test cross deb
+	@scripts/require.sh build python test cross rtl deb
 	@$(MAKE) --jobs $(JOBS) test-build python
 	@clang-format --dry-run --Werror $(C_FILES)
 	@$(MAKE) --jobs $(JOBS) --keep-going lint-python tidy

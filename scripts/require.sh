@@ -46,6 +46,8 @@ cross   libc6-dev-armhf-cross         echo '#include <stdio.h>' | arm-linux-gnue
 cross   qemu-system-arm               command -v qemu-system-arm
 cross   qemu-system-misc              command -v qemu-system-riscv32
 cross   qemu-user                     command -v qemu-riscv32
+rtl     verilator         command -v verilator
+rtl     g++               command -v c++
 deb     dpkg-dev          command -v dpkg-shlibdeps
 deb     file              command -v file
 bench   clang             command -v clang

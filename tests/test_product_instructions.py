@@ -172,7 +172,7 @@ def test_data_is_copied_to_where_it_is_aligned(tenon):
         ("c: i32[4], a: i8[8], b: i8[4, 8]", "c[n] = sum[k < 8](i32(a[k]) * i32(b[n, k]))", "stores finished results"),
         ("c: i32[4], a: i8[4], b: i8[4]", "c[n] += (i32(a[0]) + 1) * i32(b[n])", "more than an element"),
         ("c: i32[4], a: i8[4], b: i8[4]", "c[n] += i32(i8(a[0] * b[n]))", "no product of matrices"),
-        ("c: i8[4], a: i8[4], b: i8[4]", "c[n] = a[n] + b[n]", "name it in `tensorize`"),
+        ("c: i8[4], a: i8[4], b: i8[4]", "c[n] = a[n] + b[n]", "no part of this layer is what it computes"),
     ],
 )
 def test_an_instruction_that_is_not_used_has_a_reason(tenon, operands, does, reason):

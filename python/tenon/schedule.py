@@ -252,8 +252,8 @@ class Schedule:
         results = [name or f"{buffer}_reindexed"]
         return self.step("reindex", results, buffer, stage, map=index_map and map_text(index_map))[0]
 
-    def extract(self, stage: str, part: int, loops: Sequence[Place] = (), *, memory: str = "", name: str = "") -> str:
-        return self.step("extract", [name or f"{stage}_part"], stage, part, loops, memory=memory or None)[0]
+    def extract(self, stage: str, part: int, loops: Sequence[Place] = (), *, name: str = "", **how: str) -> str:
+        return self.step("extract", [name or f"{stage}_part"], stage, part, loops, **how)[0]
 
     def make_unsigned(self, buffer: str, stage: str) -> list[str]:
         return self.step("make_unsigned", [f"{buffer}_unsigned", f"{stage}_excess"], buffer, stage)

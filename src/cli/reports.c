@@ -42,7 +42,7 @@ static Unit unit_of(const TnMeasurement *measurement)
     if (measurement->instructions)
         return (Unit){"instructions", "instructions", "MACs each", 0, 1, false};
     if (measurement->cycles || measurement->cycle_model)
-        return (Unit){"cycles", "cycles", "MACs each", 0, 1, measurement->cycle_model != NULL};
+        return (Unit){"cycles", "cycles", "MACs each", 0, 1, measurement->cycle_model && measurement->has_accelerator};
     return (Unit){"latency_us", "time (us)", "GOP/s", 2, 2e-3, false};
 }
 

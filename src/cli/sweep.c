@@ -32,7 +32,7 @@ TnParameter parse_parameter(const char *word)
 static void print_design(const TnDesign *design)
 {
     printf(" %12.*f", strcmp(design->unit, "latency_us") ? 0 : 2, design->cost);
-    if (design->cycle_model)
+    if (design->cpu_instructions)
         printf(" %13lld %16lld %8.1f%% %10.1f%% %13lld", (long long)design->device_cycles,
                (long long)design->cpu_instructions,
                design->macs ? 100 * (double)design->offloaded_macs / (double)design->macs : 0,
@@ -64,7 +64,8 @@ void print_sweep(const TnSweep *sweep, const TnDesign *designs, int count)
     }
     if (best)
         printf(" %12s %s  bottleneck", best->unit,
-               best->cycle_model ? "device cycles CPU instructions offloaded utilisation traffic bytes" : "MACs each");
+               best->cpu_instructions ? "device cycles CPU instructions offloaded utilisation traffic bytes"
+                                      : "MACs each");
     puts("");
     for (const TnDesign *design = designs; design < designs + count; design++) {
         for (int p = 0; p < sweep->parameter_count; p++)
@@ -89,11 +90,13 @@ static json_t *figures_json(const TnDesign *design)
         (json_int_t)design->workspace_bytes, "constant_bytes", (json_int_t)design->constant_bytes, "bottleneck",
         design->bottleneck, "bottleneck_share", design->bottleneck_share, "costliest_layer", design->costliest_layer);
     if (design->cycle_model)
+        json_object_set_new(figures, "cycles_modelled", json_string(design->cycle_model));
+    if (design->cpu_instructions)
         json_object_update_new(
-            figures, json_pack("{s:I, s:I, s:I, s:f, s:I, s:s}", "device_cycles", (json_int_t)design->device_cycles,
+            figures, json_pack("{s:I, s:I, s:I, s:f, s:I}", "device_cycles", (json_int_t)design->device_cycles,
                                "cpu_instructions", (json_int_t)design->cpu_instructions, "offloaded_macs",
                                (json_int_t)design->offloaded_macs, "utilisation", design->utilisation, "traffic_bytes",
-                               (json_int_t)design->traffic_bytes, "cycles_modelled", design->cycle_model));
+                               (json_int_t)design->traffic_bytes));
     return figures;
 }
 

@@ -90,6 +90,30 @@ static void remark_on_marks(Context *cx, Layer *layer)
                         (Remark){REMARK_INSTRUCTION, .subject = (*loop)->loop.instr->meaning->name});
 }
 
+/* The CPU cannot do a remainder whose operands are in a unit, and only lowering shows whether one is left. */
+static RemarkList apply_rules(Schedule *schedule, const LowerOptions *options)
+{
+    Context *cx = schedule->cx;
+    Schedule *trial = schedule_fork(schedule);
+    Target target = *options->target;
+    RemarkList remarks = rules_apply(trial, &target, schedule->constants, options->threads);
+    if (cx->failed || !target.unit || lower_kernel(cx, trial->proc, options)) {
+        *schedule = *trial;
+        return remarks;
+    }
+    const char *refusal = cx->error;
+    cx_take_refusal(cx);
+    remarks = (RemarkList){0};
+    target.instrs = (InstrList){0};
+    vec_each (instr, options->target->instrs)
+        if ((*instr)->device)
+            remarks_add(cx, &remarks, (Remark){REMARK_INSTRUCTION, (*instr)->meaning->name, refusal, NULL});
+        else
+            vec_push(cx, &target.instrs, *instr);
+    remarks_add_all(cx, &remarks, rules_apply(schedule, &target, schedule->constants, options->threads));
+    return remarks;
+}
+
 static bool schedule_layer(Context *cx, Layer *layer, InstrList instrs, const char *record,
                            const CompileOptions *options)
 {
@@ -103,7 +127,7 @@ static bool schedule_layer(Context *cx, Layer *layer, InstrList instrs, const ch
     if (!is_tuned && layer->has_schedule)
         schedule_apply_all(schedule, layer->schedule);
     else if (!is_tuned && suits_rules(cx, layer, kernel))
-        remarks = rules_apply(schedule, options->lower.target, schedule->constants, options->lower.threads);
+        remarks = apply_rules(schedule, &options->lower);
     layer->scheduled.proc = schedule->proc;
     layer->scheduled.steps = schedule->trace;
     if (is_tuned || layer->has_schedule)

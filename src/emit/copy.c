@@ -28,15 +28,20 @@ static bool steps_by_one(Emitter *emitter, const Stmt *loop, const Expr *element
            linear_stride(cx, position, loop->loop.var, &stride) && stride == 1;
 }
 
-/* A small CPU's C library copies and fills a byte at a time. */
+/* Its C library copies and fills a byte at a time, which beside custom instructions is much of the work. */
+static bool lacks_fast_library(const Target *target)
+{
+    return target->has_custom_instrs && target->platform == PLATFORM_RISCV;
+}
+
 static bool emit_by_words(Emitter *emitter, const Stmt *loop)
 {
     Context *cx = emitter->cx;
     const Store *store = &loop->loop.body->store;
     int64_t bytes = loop_constant_extent(cx, loop), byte = 0;
     bool fills = expr_get_int(store->value, &byte);
-    if (!emitter->target->has_custom_instrs || emitter->target->vector_bytes || type_bytes(store->target->type) != 1 ||
-        bytes < WORD_BYTES || bytes % WORD_BYTES || (!fills && store->value->kind != EXPR_LOAD))
+    if (!lacks_fast_library(emitter->target) || type_bytes(store->target->type) != 1 || bytes < WORD_BYTES ||
+        bytes % WORD_BYTES || (!fills && store->value->kind != EXPR_LOAD))
         return false;
     const Expr *sides[2] = {store->target, store->value};
     for (int i = 0; i < 2 - fills; i++) {
@@ -76,8 +81,9 @@ bool emit_copy(Emitter *emitter, const Stmt *loop)
             return false;
         addresses[i] = emit_address(emitter, expr_replace(cx, sides[i], loop->loop.var, loop->loop.begin));
     }
-    emitter->file->uses_string_h = true;
-    text_line(emitter->text, "memmove(%s, %s, %" PRId64 ");", addresses[0], addresses[1], bytes);
+    *(lacks_fast_library(emitter->target) ? &emitter->file->moves_words : &emitter->file->uses_string_h) = true;
+    text_line(emitter->text, "%s(%s, %s, %" PRId64 ");",
+              lacks_fast_library(emitter->target) ? "tenon_copy_bytes" : "memmove", addresses[0], addresses[1], bytes);
     return true;
 }
 

@@ -30,6 +30,7 @@ typedef struct Cut {
     StmtList loops; /* the instruction's */
     ExprList parts; /* of the stage's value */
     int part;
+    const char *narrow_type; /* of the results, where the part lacks the instruction's last cast and needs none */
     Vec(Leaf) leaves;
     double saving; /* in the CPU's instructions, for each element */
 } Cut;
@@ -52,7 +53,8 @@ static int work_of(const Expr *expr)
 static const Expr *function_of(const Planner *planner, const Instr *instr)
 {
     StmtList stores = {0};
-    if (instr->is_opaque || instr_is_built_in(instr) || (instr->queue && !instr_is_custom(planner->target, instr)))
+    if (instr->is_opaque || expr_is_int(instr->precondition, 0) || instr_is_built_in(instr) ||
+        (instr->queue && !instr_is_custom(planner->target, instr)))
         return NULL;
     stmt_collect(planner->cx, match_meaning(planner->cx, instr, planner->schedule->strict_fp), STMT_STORE, &stores);
     const Store *store = stores.count == 1 ? &stores.items[0]->store : NULL;
@@ -144,6 +146,16 @@ static double saving_of(const Planner *planner, const Cut *cut)
     return work / (double)plan_lanes(planner, TYPE_I32) - (cost > 1 ? cost : 1) / lanes;
 }
 
+/* One of its operands is in a memory that nothing but a product fills. */
+static bool takes_sums(const Planner *planner, const Cut *cut)
+{
+    bool found = false;
+    vec_each (leaf, cut->leaves)
+        found |= !memory_is_cpus(leaf->operand->buffer->memory) &&
+                 !plan_can_copy_into(planner, leaf->operand->buffer->memory);
+    return found;
+}
+
 /* The best first. One that reads the unit leaves nothing of the unit to the rest. */
 static CutList find_cuts(const Planner *planner, const Expr *value)
 {
@@ -154,7 +166,12 @@ static CutList find_cuts(const Planner *planner, const Expr *value)
         ExprList parts = pattern ? expr_parts(cx, value) : (ExprList){0};
         for (int part = 0; part < parts.count; part++) {
             Cut cut = {*instr, .parts = parts, .part = part};
-            if (!bind(cx, &cut, pattern, part) || reads_unit(parts.items[part]) != reads_unit(value))
+            if (pattern->kind == EXPR_CAST && pattern->type != parts.items[part]->type &&
+                expr_fits_type(cx, NULL, parts.items[part], pattern->type))
+                cut.narrow_type = type_name(pattern->type);
+            if (!bind(cx, &cut, cut.narrow_type ? pattern->args[0] : pattern, part) ||
+                reads_unit(expr_replace(cx, value, parts.items[part], expr_int(cx, parts.items[part]->type, 1))) ||
+                (!reads_unit(value) && takes_sums(planner, &cut)))
                 continue;
             cut.loops = match_outer_loops(cx, match_meaning(cx, *instr, planner->schedule->strict_fp));
             cut.saving = saving_of(planner, &cut);
@@ -190,25 +207,23 @@ bool plan_epilogue_adds_bias(const Planner *planner, const Stmt *store, const ch
 /* The innermost of the stage's loops that run more than once: one for each of the instruction's, if it has as many. */
 static AxisList lanes_of(const Planner *planner, const char *stage, int count)
 {
-    StmtList loops = plan_loops_around(planner, stage, false);
-    AxisList lanes = {0};
-    vec_each (loop, loops)
-        if (loop_constant_extent(planner->cx, *loop) != 1)
-            vec_push(planner->cx, &lanes, plan_axis_of(planner, *loop));
+    AxisList axes = plan_axes_of_nest(planner, stage), lanes = {0};
+    vec_each (axis, axes)
+        if (axis->extent != 1)
+            vec_push(planner->cx, &lanes, *axis);
     count = count < lanes.count ? count : lanes.count;
     return count ? (AxisList){lanes.items + lanes.count - count, count, 0} : (AxisList){0};
 }
 
-static void place_leaf(Planner *planner, const char *stage, const Cut *cut, const Leaf *leaf, bool copies)
+static void place_leaf(Planner *planner, const char *stage, const Cut *cut, AxisList lanes, const Leaf *leaf,
+                       bool copies)
 {
     Context *cx = planner->cx;
     const Buffer *operand = leaf->operand->buffer;
-    const Stmt *store = plan_store_named(planner, stage);
-    Extraction extraction = {stage, .part = leaf->part - cut->part};
-    if (!store || !operand->rank)
+    Extraction extraction = {stage, .part = leaf->part - cut->part + (cut->narrow_type != NULL)};
+    const Expr *part = plan_part_of(planner, extraction);
+    if (!part || !operand->rank)
         return;
-    const Expr *part = expr_parts(cx, store->store.value).items[extraction.part];
-    AxisList lanes = lanes_of(planner, stage, cut->loops.count);
     for (int i = 0; i < lanes.count; i++)
         if (expr_contains(leaf->operand, cut->loops.items[cut->loops.count - lanes.count + i]->loop.var))
             vec_push(cx, &extraction.loops, lanes.items[i]);
@@ -229,21 +244,38 @@ static void place_leaf(Planner *planner, const char *stage, const Cut *cut, cons
 /* Each way makes more copies than the one before: of the results, and then of the operands too. */
 typedef enum Way { IN_PLACE, THROUGH_RESULTS, THROUGH_ALL, WAY_COUNT } Way;
 
+static int64_t least_extent(Context *cx, const Cut *cut, int loop)
+{
+    return range_of(cx, instr_scope(cx, cut->instr), cut->loops.items[loop]->loop.end).min;
+}
+
 /* Returns the stage that computes the cut and nothing more. */
 static const char *cut_out(Planner *planner, const char *stage, const Cut *cut)
 {
-    Extraction extraction = {stage, cut->part, .loops = lanes_of(planner, stage, cut->loops.count)};
+    Context *cx = planner->cx;
+    AxisList all = lanes_of(planner, stage, INT32_MAX), lanes = lanes_of(planner, stage, cut->loops.count);
+    Extraction extraction = {stage, cut->part, lanes, .type = cut->narrow_type};
     if (reads_unit(cut->parts.items[0])) { /* the whole tile, so that the rest can stay a loop */
-        StmtList nest = plan_loops_around(planner, stage, true);
-        extraction.loops = (AxisList){0};
-        vec_each (loop, nest)
-            vec_push(planner->cx, &extraction.loops, plan_axis_of(planner, *loop));
-    } else if (extraction.loops.count == 1 && extraction.loops.items[0].extent > MOST_LANES &&
-               stmt_is_unmarked_loop(stmt_find_loop(planner->schedule->proc->body, extraction.loops.items[0].var))) {
-        Axis *lane = extraction.loops.items;
-        *lane = plan_split(planner, lane, MOST_LANES, "run", "lane");
+        extraction.loops = plan_axes_of_nest(planner, stage);
+        return plan_extract(planner, extraction);
     }
-    return plan_extract(planner, extraction);
+    if (cut->loops.count != 1 || !lanes.count)
+        return plan_extract(planner, extraction);
+    if (lanes.items[0].extent > MOST_LANES &&
+        stmt_is_unmarked_loop(stmt_find_loop(planner->schedule->proc->body, lanes.items[0].var))) {
+        lanes.items[0] = plan_split(planner, lanes.items, MOST_LANES, "run", "lane");
+        return plan_extract(planner, extraction);
+    }
+    /* Short loops, such as those of a tile, fill the lanes together. */
+    int count = 1;
+    for (int64_t results = lanes.items[0].extent; count < all.count && results % least_extent(cx, cut, 0) &&
+                                                  (results *= all.items[all.count - 1 - count].extent) <= MOST_LANES;)
+        count++;
+    extraction.loops = lanes_of(planner, stage, count);
+    stage = plan_extract(planner, extraction);
+    for (lanes = lanes_of(planner, stage, count); lanes.count > 1;)
+        plan_fuse_last_two(planner, &lanes);
+    return stage;
 }
 
 static void apply_cut(Planner *planner, const char *stage, const Cut *cut, Way way)
@@ -251,13 +283,13 @@ static void apply_cut(Planner *planner, const char *stage, const Cut *cut, Way w
     Context *cx = planner->cx;
     bool is_in_unit = reads_unit(cut->parts.items[0]);
     stage = way == IN_PLACE ? stage : cut_out(planner, stage, cut);
-    if (is_in_unit) /* the CPU could not do a remainder */
-        plan_pad_stage(planner, stage, cut->loops.count);
+    if (is_in_unit && cut->loops.count) /* the CPU could not do a remainder */
+        plan_pad_stage(planner, stage, least_extent(cx, cut, 0) <= 1 ? 1 : cut->loops.count);
+    AxisList lanes = lanes_of(planner, stage, cut->loops.count);
     for (int part = cut->parts.count - 1; part >= 0; part--) /* later parts first, so that the numbers stay */
         vec_each (leaf, cut->leaves)
             if (leaf->part == part)
-                place_leaf(planner, stage, cut, leaf, way == THROUGH_ALL);
-    AxisList lanes = lanes_of(planner, stage, cut->loops.count);
+                place_leaf(planner, stage, cut, lanes, leaf, way == THROUGH_ALL);
     if (lanes.count)
         plan_tensorize(planner, lanes.items[0], cut->instr);
     else
@@ -267,17 +299,27 @@ static void apply_cut(Planner *planner, const char *stage, const Cut *cut, Way w
         plan_unroll_stage(planner, stage, is_in_unit ? INT64_MAX : MOST_LANES / 4);
 }
 
+static bool try_cut(Planner *planner, const char *stage, Cut cut, Way way)
+{
+    Planner trial = plan_trial(planner);
+    apply_cut(&trial, stage, &cut, way);
+    if (plan_keep(planner, &trial, REMARK_INSTRUCTION, cut.instr->meaning->name))
+        return true;
+    if (cut.loops.count < 2 || planner->cx->failed || least_extent(planner->cx, &cut, 0) > 1)
+        return false;
+    cut.loops = (StmtList){cut.loops.items + 1, cut.loops.count - 1, 0};
+    return try_cut(planner, stage, cut, way);
+}
+
 static bool use_best_cut(Planner *planner, const char *stage)
 {
     const Stmt *store = plan_store_named(planner, stage);
-    CutList cuts = store ? find_cuts(planner, store->store.value) : (CutList){0};
+    CutList cuts = store && !reduction_of(store) ? find_cuts(planner, store->store.value) : (CutList){0};
     vec_each (cut, cuts)
-        for (Way way = cut->part || store->store.updates ? THROUGH_RESULTS : IN_PLACE; way < WAY_COUNT; way++) {
-            Planner trial = plan_trial(planner);
-            apply_cut(&trial, stage, cut, way);
-            if (plan_keep(planner, &trial, REMARK_INSTRUCTION, cut->instr->meaning->name))
+        for (Way way = cut->part || cut->narrow_type || store->store.updates ? THROUGH_RESULTS : IN_PLACE;
+             way < WAY_COUNT; way++)
+            if (try_cut(planner, stage, *cut, way))
                 return true;
-        }
     return false;
 }
 

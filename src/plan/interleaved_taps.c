@@ -115,5 +115,8 @@ bool rule_interleaved_taps(Planner *planner, const Nest *nest)
     plan_unroll_inner(planner, order, MOST_ELEMENTS_COPIED_UNROLLED, true);
     schedule_call(planner->schedule, NULL, "transform_layout", argument_word(taps->name),
                   move_last(cx, taps->rank, dimension));
-    return true;
+    Nest inner;
+    return (!cx->failed && nest_read(cx, planner->schedule->proc, vec_last(nest->axes).var, &inner) &&
+            rule_instruction(planner, &inner)) ||
+           cx_fail(cx, "%s does not take it", dot.instr->meaning->name);
 }

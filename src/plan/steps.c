@@ -129,12 +129,7 @@ const Buffer *plan_cache(Planner *planner, const char *primitive, Copy copy)
 /* Sums start from the bias, unless an instruction will add that, or none can put it into their memory. */
 static bool starts_from_zero(const Planner *planner, const Stmt *store, const char *memory)
 {
-    if (plan_epilogue_adds_bias(planner, store, memory))
-        return true;
-    Context *cx = planner->cx;
-    Buffer *sum = buffer_new(cx, "sum", reduction_of(store)->type, 0, NULL), *bias = buffer_clone(cx, sum);
-    sum->memory = memory;
-    return memory && !plan_can_fill(planner, expr_load(cx, sum, NULL), expr_load(cx, bias, NULL));
+    return plan_epilogue_adds_bias(planner, store, memory) || (memory && !plan_can_copy_into(planner, memory));
 }
 
 const Buffer *plan_decompose(Planner *planner, const Stmt *store, const char *memory)

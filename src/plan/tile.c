@@ -66,8 +66,8 @@ static void fuse_contiguous_axes(Tiling *tiling)
     /* Short runs of terms would each fill only part of an instruction. */
     int64_t count = axes_iterations(*terms);
     int64_t steps = count / vec_last(*terms).extent * ceil_div(vec_last(*terms).extent, tile->group);
-    tiling->gathers_terms =
-        planner->target->small_buffers && count <= MOST_TERMS_GATHERED && 4 * ceil_div(count, tile->group) <= 3 * steps;
+    tiling->gathers_terms = planner->target->small_buffers && !tile->data_per_lane && count <= MOST_TERMS_GATHERED &&
+                            4 * ceil_div(count, tile->group) <= 3 * steps;
     while (tiling->gathers_terms && terms->count > 1)
         plan_fuse_last_two(planner, terms);
 }
@@ -84,8 +84,9 @@ static void choose_window(Tiling *tiling)
     tile->holds_window = !tile->data_per_lane || tile->product || tile->lanes == 1 || registers > FEW_REGISTERS;
     int64_t longest =
         tile->holds_window ? int64_min(LONGEST_WINDOW, (registers - SPARE_REGISTERS) / 2) : LONGEST_WINDOW;
-    if (!is_limit || !tile->weights || !tiling->row_tiles.count || plan_counts_instructions(tiling->planner) ||
-        tile->height > 1 || tile->packs_data)
+    if (plan_counts_instructions(tiling->planner))
+        is_limit = tile_takes_plain_words(tiling->planner, tile);
+    if (!is_limit || !tile->weights || !tiling->row_tiles.count || tile->height > 1 || tile->packs_data)
         return;
     int64_t row_stride = vec_last(tiling->row_tiles).strides[tile->data];
     for (int i = tiling->skips_terms; i < tiling->terms.count - (tile->group > 1); i++) {
@@ -190,7 +191,10 @@ void tile_apply(Planner *planner, const Nest *nest, Tile tile, bool may_block)
                           [DEPTH] = vec_last(tiling.terms).extent % tile.group};
     bool has_lone_lane = tiling.panel.extent % tile.lanes == 1;
     bool copies_data = tiling_needs_data_copy(&tiling, ragged[DEPTH] || ragged[tile.data_per_lane ? COLUMNS : ROWS]);
-    bool copies_by_tile = tile.packs_data || (planner->target->small_buffers && tile.group * tile.height > 1);
+    bool copies_by_tile =
+        tile.packs_data ||
+        (planner->target->small_buffers && tile.group * tile.height > 1 &&
+         !(tile.data_per_lane && tile.product && instr_is_custom(planner->target, tile.product->instr)));
     if (copies_data && !copies_by_tile)
         tiling_copy_whole_data(&tiling);
     tiling.skips_terms = tiling.terms.count > 1 && tiling.terms.items[0].used_as_value &&

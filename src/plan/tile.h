@@ -40,8 +40,9 @@ const Axis *tile_innermost_row_axis(const Nest *nest, const Tile *tile); /* it r
 bool tile_can_pack(const Planner *planner, const Nest *nest, int access);
 void tile_choose_shape(const Planner *planner, int64_t vector_count, const int64_t row_extents[2], Tile *tile);
 
-const char *tile_memory_of_sums(const Tile *tile); /* NULL unless they stay in a unit of the CPU */
-bool tile_sums_in_vector(const Tile *tile);        /* those of its instruction */
+bool tile_takes_plain_words(const Planner *planner, const Tile *tile); /* as a small CPU's custom dot product does */
+const char *tile_memory_of_sums(const Tile *tile);                     /* NULL unless they stay in a unit of the CPU */
+bool tile_sums_in_vector(const Tile *tile);                            /* those of its instruction */
 bool tile_sums_in_registers(
     const Tile *tile); /* as vectors or scalars, or in a unit; else the instruction keeps them in memory */
 

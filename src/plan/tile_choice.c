@@ -13,6 +13,13 @@ bool tile_can_pack(const Planner *planner, const Nest *nest, int access)
     return plan_is_constant(planner, nest_buffer(nest, access)) || nest_reuse(nest, access) >= LEAST_REUSE_TO_PACK;
 }
 
+bool tile_takes_plain_words(const Planner *planner, const Tile *tile)
+{
+    return plan_counts_instructions(planner) && tile->product &&
+           instr_is_custom(planner->target, tile->product->instr) && tile->lanes * tile->height == 1 &&
+           !tile->data_per_lane && !tile_memory_of_sums(tile);
+}
+
 static Tile with_lane_axis(const Planner *planner, const Nest *nest, int lane_axis)
 {
     const int64_t *strides = nest->axes.items[lane_axis].strides;
@@ -77,11 +84,11 @@ static double step_cost(const Planner *planner, const Tile *tile, const int64_t 
     const Target *target = planner->target;
     int64_t vectors = shape[0], rows = shape[1] * shape[2];
     double products = (double)(vectors * rows), fetches = (double)rows;
-    if (plan_counts_instructions(planner)) /* weights have to be unpacked or read at several offsets */
-        return products * 2 + (double)(3 * vectors + rows) + 1;
     if (tile->window > 1)
         fetches = (double)(shape[2] * ((shape[1] - 1) * tile->pace + tile->window)) / (double)tile->window;
-    else if (tile->data_per_lane)
+    if (plan_counts_instructions(planner)) /* other weights have to be unpacked or read at several offsets */
+        return products * 2 + (double)((tile_takes_plain_words(planner, tile) ? 1 : 3) * vectors) + fetches + 1;
+    if (tile->window == 1 && tile->data_per_lane)
         fetches /= 2;
     if (tile->rows_crowd && !tile->holds_window && vectors == 1) /* half of each line is wasted */
         fetches *= 2;
@@ -129,6 +136,10 @@ static bool fits_in_registers(const Planner *planner, const Tile *tile)
         tile->weights) /* beside three weights and their data */
         return tile->rows[1] == 1 && (tile->vectors == 1 || rows == 1) &&
                accumulators <= planner->target->registers - 5;
+    if (tile_takes_plain_words(planner, tile)) /* it needs none of the registers that are left for unpacking */
+        return tile->window > 1
+                   ? accumulators + tile->window * (tile->vectors + 1) + 1 <= planner->target->registers * 4 / 3
+                   : accumulators + (rows > 1 ? tile->vectors : 1) <= planner->target->registers;
     if (tile->window > 1 && !tile->holds_window)
         return tile->vectors <= 1 + tile->rows_crowd && rows <= sums_to_hide_latency(planner->target) &&
                accumulators + 6 <= planner->target->registers;

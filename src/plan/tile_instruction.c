@@ -106,12 +106,9 @@ static void start_and_finish_in_unit(Tiling *tiling, const Buffer *sums, int cou
 
     if (!plan_use_elementwise_instr(planner, finish) && !cx->failed) {
         ExprList parts = expr_parts(cx, plan_store_named(planner, finish)->store.value);
-        Extraction extraction = {finish, .part = 0};
+        Extraction extraction = {finish, .loops = plan_axes_of_nest(planner, finish)};
         while (parts.items[extraction.part]->kind != EXPR_LOAD || parts.items[extraction.part]->buffer != sums)
             extraction.part++;
-        StmtList nest = plan_loops_around(planner, finish, true);
-        vec_each (loop, nest)
-            vec_push(cx, &extraction.loops, plan_axis_of(planner, *loop));
         const char *read = plan_extract(planner, extraction);
         plan_pad_stage(planner, read, tiling->tile.lanes > 1);
         plan_move_in_unit(planner, read);

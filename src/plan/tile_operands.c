@@ -91,12 +91,20 @@ const Buffer *tiling_pack_weights(Tiling *tiling)
     return packed;
 }
 
+/* Other products have `packs_data` for this. */
+static bool lacks_alignment(const Tiling *tiling, const Buffer *data)
+{
+    int needed = tiling->tile.product->operands[DATA]->alignment_bytes;
+    return tiling->tile.data_per_lane && needed > type_bytes(data->type) && needed > data->alignment_bytes;
+}
+
 /* An instruction may want wider data, or read past the end of a row, which only a local buffer can allow. */
 bool tiling_needs_data_copy(const Tiling *tiling, bool reads_past_end)
 {
     Copy copy = copy_of(tiling, DATA, "");
-    return tiling->tile.product && (copy.type != copy.of->type || tiling->tile.packs_data || tiling->gathers_terms ||
-                                    (reads_past_end && plan_is_parameter(tiling->planner, copy.of)));
+    return tiling->tile.product &&
+           (copy.type != copy.of->type || tiling->tile.packs_data || tiling->gathers_terms ||
+            ((reads_past_end || lacks_alignment(tiling, copy.of)) && plan_is_parameter(tiling->planner, copy.of)));
 }
 
 void tiling_copy_whole_data(Tiling *tiling)

@@ -32,38 +32,62 @@ StmtList plan_loops_around(const Planner *planner, const char *stage, bool of_ne
     return loops;
 }
 
-Axis plan_axis_of(const Planner *planner, const Stmt *loop)
+static Axis axis_of(const Planner *planner, const Stmt *loop)
 {
     return (Axis){.var = loop->loop.var, .extent = loop_constant_extent(planner->cx, loop)};
+}
+
+AxisList plan_axes_of_nest(const Planner *planner, const char *stage)
+{
+    StmtList loops = plan_loops_around(planner, stage, true);
+    AxisList axes = {0};
+    vec_each (loop, loops)
+        vec_push(planner->cx, &axes, axis_of(planner, *loop));
+    return axes;
 }
 
 const char *plan_extract(Planner *planner, Extraction extraction)
 {
     Context *cx = planner->cx;
-    const Stmt *store = plan_store_named(planner, extraction.stage);
-    if (!store)
+    const Expr *part = plan_part_of(planner, extraction);
+    if (!part)
         return NULL;
     ValueList loops = {0};
     vec_each (axis, extraction.loops)
         vec_push(cx, &loops, argument_loop(planner->schedule, axis->var));
-    const Expr *part = expr_parts(cx, store->store.value).items[extraction.part];
-    const char *stem = part->kind == EXPR_LOAD ? part->buffer->name : store->label;
+    const char *stem = part->kind == EXPR_LOAD ? part->buffer->name : extraction.stage;
     Results result = {.wanted = {cx_format(cx, "%s_%s", stem, extraction.memory ? "held" : "part")}};
     schedule_call(planner->schedule, &result, "extract", argument_word(extraction.stage), argument_int(extraction.part),
-                  argument_list(loops), argument_named("memory", argument_word(extraction.memory)));
+                  argument_list(loops), argument_named("memory", argument_word(extraction.memory)),
+                  argument_named("type", argument_word(extraction.type)));
     return result.buffer ? result.buffer->name : NULL;
+}
+
+static bool is_guarded(Context *cx, const Stmt *loop, const Expr *var)
+{
+    StmtList branches = {0};
+    stmt_collect(cx, loop, STMT_IF, &branches);
+    vec_each (branch, branches)
+        if (expr_contains((*branch)->branch.condition, var))
+            return true;
+    return false;
+}
+
+const Expr *plan_part_of(const Planner *planner, Extraction extraction)
+{
+    const Stmt *store = plan_store_named(planner, extraction.stage);
+    ExprList parts = store ? expr_parts(planner->cx, store->store.value) : (ExprList){0};
+    return extraction.part < parts.count ? parts.items[extraction.part] : NULL;
 }
 
 void plan_pad_stage(Planner *planner, const char *stage, int inner_loops)
 {
-    StmtList loops = plan_loops_around(planner, stage, true);
-    for (int i = loops.count - 1; i >= 0 && inner_loops; i--) {
-        const Stmt *loop =
-            planner->cx->failed ? NULL : stmt_find_loop(planner->schedule->proc->body, loops.items[i]->loop.var);
-        const Stmt *guard = loop ? stmt_find(loop, STMT_IF) : NULL;
-        if (guard && expr_contains(guard->branch.condition, loop->loop.var))
-            plan_mark(planner, "pad", plan_axis_of(planner, loop));
-        inner_loops -= loop_constant_extent(planner->cx, loops.items[i]) > 1;
+    AxisList axes = plan_axes_of_nest(planner, stage);
+    for (; axes.count && inner_loops && !planner->cx->failed; axes.count--) {
+        const Stmt *loop = stmt_find_loop(planner->schedule->proc->body, vec_last(axes).var);
+        if (loop && is_guarded(planner->cx, loop, vec_last(axes).var))
+            plan_mark(planner, "pad", vec_last(axes));
+        inner_loops -= vec_last(axes).extent > 1;
     }
 }
 
@@ -85,10 +109,14 @@ static bool may_move(Context *cx, const Instr *instr, const Store *wanted)
     return own->value->kind == EXPR_LOAD || own->value == wanted->value;
 }
 
-bool plan_can_fill(const Planner *planner, const Expr *target, const Expr *value)
+bool plan_can_copy_into(const Planner *planner, const char *memory)
 {
+    Context *cx = planner->cx;
+    Buffer *from = buffer_new(cx, "from", TYPE_I32, 0, NULL), *to = buffer_clone(cx, from);
+    to->memory = memory;
+    const Store copy = {expr_load(cx, to, NULL), expr_load(cx, from, NULL), .updates = false};
     vec_each (instr, planner->target->instrs)
-        if (may_move(planner->cx, *instr, &(Store){target, value, .updates = false}))
+        if (!cx->failed && may_move(cx, *instr, &copy))
             return true;
     return false;
 }
@@ -132,10 +160,9 @@ int64_t plan_room_for(const Planner *planner, const Instr *instr, const char *me
 void plan_hold_operand(Planner *planner, Extraction extraction, const Instr *instr, const Buffer *operand)
 {
     Context *cx = planner->cx;
-    const Stmt *store = plan_store_named(planner, extraction.stage);
-    if (!store)
+    const Expr *part = plan_part_of(planner, extraction);
+    if (!part)
         return;
-    const Expr *part = expr_parts(cx, store->store.value).items[extraction.part];
     StmtList around = plan_loops_around(planner, extraction.stage, false);
     AxisList inner = extraction.loops, outer = {0};
     int64_t bytes = axes_iterations(inner) * type_bytes(part->type),
@@ -143,7 +170,7 @@ void plan_hold_operand(Planner *planner, Extraction extraction, const Instr *ins
     ExprList loads = {0};
     expr_collect(cx, part, EXPR_LOAD, &loads);
     for (int i = around.count - 1; i >= 0 && outer.count + inner.count < MAX_RANK; i--) {
-        Axis axis = plan_axis_of(planner, around.items[i]);
+        Axis axis = axis_of(planner, around.items[i]);
         bool is_wanted = expr_contains(part, axis.var), is_fixed = axis.extent > 0;
         vec_each (listed, inner)
             is_wanted &= listed->var != axis.var;
@@ -184,6 +211,6 @@ void plan_unroll_stage(Planner *planner, const char *stage, int64_t budget)
     AxisList axes = {0};
     vec_each (loop, loops)
         if (loop_constant_extent(planner->cx, *loop) > 0)
-            vec_push(planner->cx, &axes, plan_axis_of(planner, *loop));
+            vec_push(planner->cx, &axes, axis_of(planner, *loop));
     plan_unroll_inner(planner, axes, budget, false);
 }

@@ -7,20 +7,21 @@
 /* After a refusal these find nothing, and do nothing. */
 const Stmt *plan_store_named(const Planner *planner, const char *stage);
 StmtList plan_loops_around(const Planner *planner, const char *stage, bool of_nest); /* all, or those with no other */
-Axis plan_axis_of(const Planner *planner, const Stmt *loop);
+AxisList plan_axes_of_nest(const Planner *planner, const char *stage);
 
 typedef struct Extraction {
     const char *stage;
     int part;
     AxisList loops;
-    const char *memory;
+    const char *memory, *type; /* either may be NULL */
 } Extraction;
+const Expr *plan_part_of(const Planner *planner, Extraction extraction);
 const char *plan_extract(Planner *planner, Extraction extraction); /* returns the new stage */
 
 void plan_pad_stage(Planner *planner, const char *stage, int inner_loops);
 void plan_unroll_stage(Planner *planner, const char *stage, int64_t budget); /* what is outside its instruction */
 
-bool plan_can_fill(const Planner *planner, const Expr *target, const Expr *value);
+bool plan_can_copy_into(const Planner *planner, const char *memory); /* from main memory */
 void plan_move_in_unit(Planner *planner, const char *stage); /* a copy or a constant; refused if nothing does it */
 
 /* In bytes: each of the instruction's operands in that memory gets an equal share. */

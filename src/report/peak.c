@@ -115,8 +115,8 @@ const Peak *const *peaks_of_layers(const Program *program, const Timing *timing,
         type = type_is_float(type) ? type : TYPE_I8;
         Peak *peak = &by_type[type];
         if (!peak->source)
-            *peak = timing->cycle_model ? described_peak(cx, program->options.lower.target)
-                                        : measured_peak(program, type, seconds);
+            *peak = timing->system ? described_peak(cx, program->options.lower.target)
+                                   : measured_peak(program, type, seconds);
         double rate = (double)layer_costed_macs(layer, timing) / timing->layers[i];
         if (rate > peak->macs_per_unit && peak->macs_per_unit > 0)
             *peak = (Peak){rate, cx_format(cx, "what %s reaches", layer->name)};

@@ -273,7 +273,7 @@ static bool measure(Report *report, const Cases *inputs, double seconds)
             report->costliest = i;
     }
     report->peaks = peaks_of_layers(report->program, &report->timing, seconds / 4);
-    if (report->timing.cycle_model && report->layers_cost > 0)
+    if (report->timing.system && report->layers_cost > 0)
         report->activities = report->timing.system->layers;
     return !report->cx->failed;
 }

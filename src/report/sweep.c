@@ -66,9 +66,9 @@ CauseList design_describe(Context *cx, const Program *program, const Timing *tim
     design->costliest_layer = cx_format(cx, "%s", layers.count ? layers.items[costliest]->name : "");
     design->bottleneck = causes.count ? causes.items[0].name : "";
     design->bottleneck_share = causes.count && timing->total > 0 ? fmin(causes.items[0].cost / timing->total, 1) : 0;
+    design->cycle_model = timing->cycle_model ? cx_format(cx, "%s", timing->cycle_model) : NULL;
     if (!system)
         return causes;
-    design->cycle_model = cx_format(cx, "%s", timing->cycle_model);
     design->device_cycles = system->device_cycles;
     design->cpu_instructions = system->cpu_instructions;
     design->utilisation = peak > 0 && timing->total > 0 ? (double)design->offloaded_macs / peak / timing->total : 0;
@@ -93,7 +93,7 @@ static double figure_of(const TnDesign *design, Figure figure)
     switch (figure) {
     case FIGURE_COST: return design->cost;
     case FIGURE_RATE:
-        return design->cycle_model ? design->utilisation : (double)design->macs / fmax(design->cost, 1e-9);
+        return design->cpu_instructions ? design->utilisation : (double)design->macs / fmax(design->cost, 1e-9);
     case FIGURE_TRAFFIC: break;
     }
     return (double)design->traffic_bytes;
@@ -103,7 +103,7 @@ static const char *figure_text(Context *cx, const TnDesign *design, Figure figur
 {
     double value = figure_of(design, figure);
     if (figure == FIGURE_RATE)
-        return design->cycle_model ? cx_format(cx, "%s%%", html_tenths(cx, 100 * value)) : html_tenths(cx, value);
+        return design->cpu_instructions ? cx_format(cx, "%s%%", html_tenths(cx, 100 * value)) : html_tenths(cx, value);
     return figure == FIGURE_COST ? html_count(cx, llround(value)) : html_bytes(cx, design->traffic_bytes);
 }
 
@@ -169,7 +169,7 @@ static void draw_plot(Plot *plot, const TnDesign *sample)
         text_printf(page, "<text class=\"axis\" x=\"%d\" y=\"%d\">%s</text>\n", left - 8,
                     HEAD_PIXELS + i * ROW_PIXELS + BAR_PIXELS - 3,
                     html_shortened(cx, plot->designs[i].name, name_chars));
-    bool has_device = sample->cycle_model != NULL;
+    bool has_device = sample->cpu_instructions != 0;
     draw_panel(plot, FIGURE_COST, cx_format(cx, "%s, by cause", sample->unit), left, (3 - has_device) * quarter);
     draw_panel(plot, FIGURE_RATE, has_device ? "utilisation" : "multiply-adds for each",
                left + (3 - has_device) * quarter, quarter);
@@ -186,10 +186,10 @@ static void write_table(const Plot *plot, const TnDesign *sample)
     text_printf(page,
                 "<table>\n<thead><tr><th>Design<th class=\"number\">%s%s<th>Bottleneck<th>Costliest layer\n<tbody>\n",
                 sample->unit,
-                sample->cycle_model ? "<th class=\"number\">Device cycles<th class=\"number\">CPU instructions"
-                                      "<th class=\"number\">On the accelerator<th class=\"number\">Traffic"
-                                      "<th class=\"number\">Utilisation"
-                                    : "<th class=\"number\">Multiply-adds for each");
+                sample->cpu_instructions ? "<th class=\"number\">Device cycles<th class=\"number\">CPU instructions"
+                                           "<th class=\"number\">On the accelerator<th class=\"number\">Traffic"
+                                           "<th class=\"number\">Utilisation"
+                                         : "<th class=\"number\">Multiply-adds for each");
     for (const TnDesign *design = plot->designs; design < plot->designs + plot->count; design++) {
         text_printf(page, "<tr><td>%s", html_escape(cx, design->name));
         if (design->refusal) {
@@ -197,7 +197,7 @@ static void write_table(const Plot *plot, const TnDesign *sample)
             continue;
         }
         text_printf(page, "%s%s", number, figure_text(cx, design, FIGURE_COST));
-        if (sample->cycle_model)
+        if (sample->cpu_instructions)
             text_printf(page, "%s%s%s%s%s%s%s%s", number, html_count(cx, design->device_cycles), number,
                         html_count(cx, design->cpu_instructions), number,
                         html_percent(cx, (double)design->offloaded_macs / fmax((double)design->macs, 1)), number,

@@ -27,6 +27,9 @@ const Stmt *match_meaning(Context *cx, const Instr *instr, bool strict_fp);
 /* `i32(i16(a) * i16(b))` as `i32(a) * i32(b)`, if it cannot wrap. Anything else comes back as it is. */
 const Expr *match_plain_product(Context *cx, const Expr *term);
 
+/* With `rescale` wherever the simplifier may have put `rescale_up` for it. */
+const Expr *match_rounding_away(Context *cx, const Expr *expr);
+
 /* `a = a + e` as `a += e`, and likewise for `max` and the others. Any other statement comes back as it is. */
 const Stmt *match_plain_update(Context *cx, const Stmt *stmt);
 

@@ -54,6 +54,11 @@ static const Expr *round_away(Context *cx, const Expr *expr, void *scope)
     return expr;
 }
 
+const Expr *match_rounding_away(Context *cx, const Expr *expr)
+{
+    return expr_rewrite(cx, expr, round_away, NULL);
+}
+
 static const Expr *note_rounding(Context *cx, const Expr *expr, void *rounds_away)
 {
     (void)cx;

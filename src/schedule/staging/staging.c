@@ -20,7 +20,7 @@ const Primitive staging_primitives[] = {
     {"cache_write", apply_cache_write, 1, {REQUIRED("buffer", PARAM_WORD), IN_STAGE, AT, MEMORY, READERS}},
     {"pack", apply_pack, 1, {BUFFER, {"loops", PARAM_LOOP, OCCURS_REPEATED, NULL}, IN_STAGE, AT, MEMORY, TYPE}},
     {"extract", apply_extract, 1,
-     {STAGE, REQUIRED("part", PARAM_INT), {"loops", PARAM_LOOP, OCCURS_ANY_TIMES, NULL}, MEMORY}},
+     {STAGE, REQUIRED("part", PARAM_INT), {"loops", PARAM_LOOP, OCCURS_ANY_TIMES, NULL}, MEMORY, TYPE}},
     {"reindex", apply_reindex, 1, {BUFFER, STAGE, OPTIONAL("map", PARAM_MAP), MEMORY}},
     {"remap", apply_remap, RESULTS_VARY, {STAGE, REQUIRED("map", PARAM_MAP)}},
     {"pad_einsum", apply_pad_einsum, 0, {STAGE, {"multiples", PARAM_POSITIVE, OCCURS_REPEATED, NULL}}},
