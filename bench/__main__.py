@@ -41,6 +41,7 @@ SECTIONS: dict[str, Section] = {
     "firmware": firmware.against_tflite_micro,
     "systems": systems.of_models,
     "vta": accelerators.vta_against_bound,
+    "vta-models": accelerators.vta_models_against_bound,
     "gemmini": accelerators.gemmini_against_library,
 }
 # These take many minutes, so they run only when named.

@@ -1,6 +1,8 @@
 """VTA and Gemmini, in their simulators' cycle models: nothing here is measured on hardware."""
 
 import json
+import math
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,7 +109,7 @@ def random_int8(random: np.random.Generator, limit: int, *shape: int) -> NDArray
 
 def vta_against_bound(bench: Bench) -> None:
     note = (
-        "Modelled cycles (L = 32, P = 6, a 64-bit bus), with a shift, a bias and a clip to int8. The bound is the"
+        "Modelled cycles (L = 32, P = 7, a 64-bit bus), with a shift, a bias and a clip to int8. The bound is the"
         " largest of the least cycles to compute, to load each needed input and weight once, and to store."
         " The last column has the CPU too, which here copies the weights in, as they are inputs."
     )
@@ -122,6 +124,41 @@ def vta_against_bound(bench: Bench) -> None:
         cycles, device = modelled_cycles(bench, "vta", layer.source(), [x, w, bias], layer.expected(x, w, bias))
         stage, bound = max(layer.least_cycles().items(), key=lambda item: item[1])
         print_row([name, f"{bound:,}", stage, f"{device:,}", f"{device / bound:.2f}", f"{cycles:,}"])
+
+
+def least_layer_cycles(signature: str, macs: int) -> int:
+    """The same bound for a layer of a model, from its kernel's tensors. A layer of floats, or one that only moves
+    elements, is the CPU's, and gets none."""
+    name = signature.partition("(")[0]
+    shapes = [[*map(int, sizes.split(", "))] for sizes in re.findall(r"\bi8\[([\d, ]+)\]", signature)]
+    if not re.match("conv|depthwise|dense|add|mean|(max|average)_pool", name) or not shapes:
+        return 0
+    *inputs, outputs = map(math.prod, shapes)
+    blocks, terms = math.ceil(outputs / BLOCK), macs // outputs
+    if macs:
+        steps = terms if name.startswith("depthwise") else math.ceil(terms / BLOCK)
+        additions = len(inputs) - 2  # each takes a product, a shift and a clip
+        compute = blocks * (steps + 1 + VTA_EPILOGUE_CYCLES + 7 * additions)
+        inputs[0] = min(inputs[0], outputs // shapes[-1][-1] * terms) if name.startswith("conv") else inputs[0]
+    else:
+        compute = sum(inputs) // BLOCK * (4 if name.startswith("max") else 1) + blocks * (1 + VTA_EPILOGUE_CYCLES)
+    return max(compute, sum(inputs) // VTA_BUS_BYTES, outputs // VTA_BUS_BYTES)
+
+
+def vta_models_against_bound(bench: Bench) -> None:
+    note = "System cycles with `--requantize native`, against the sum of the layers' bounds."
+    print_heading(
+        "VTA: whole models", note, ["", "bound", "cycles", "times the bound", "MACs for each CPU instruction"]
+    )
+    for model in bench.models:
+        words: list[str | Path] = [model, "--target", "vta", "--requantize", "native"]
+        figures = json.loads(subprocess.check_output([bench.tenon, "bench", *words, "--json"]))
+        macs = {kernel["name"]: kernel.get("macs", 0) for kernel in figures["kernels"]}
+        loops = subprocess.check_output([bench.tenon, "show", *words, "--stage", "loops"], text=True)
+        kernels = re.findall(r"^kernel ((\w+)\(.*)", loops, re.MULTILINE)
+        bound, cycles = sum(least_layer_cycles(line, macs[name]) for line, name in kernels), figures["cycles"]
+        ratios = f"{cycles / bound:.2f}", f"{figures['macs'] / figures['cpu_instructions']:,.0f}"
+        print_row([model.stem, f"{bound:,}", f"{cycles:,}", *ratios])
 
 
 def matmul_source(i: int, j: int, k: int) -> str:

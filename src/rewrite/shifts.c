@@ -200,8 +200,9 @@ static bool read_lanes(Rescaling *rescaling, int64_t terms)
     const Expr *node = expr_parent(value, total);
     if (node && expr_is_op(node, OP_MUL) && expr_is_int(node->args[node->args[0] == total], 2))
         return expr_parent(value, node) && read_mean(rescaling, node, terms);
-    if (node && expr_is_op(node, OP_ADD)) {
-        bias = node->args[node->args[0] == total];
+    if (node && (expr_is_op(node, OP_ADD) || (expr_is_op(node, OP_SUB) && node->args[0] == total))) {
+        bias =
+            node->op == OP_SUB ? expr_unary(rescaling->cx, OP_NEG, node->args[1]) : node->args[node->args[0] == total];
         node = expr_parent(value, total = node);
     }
     if (!node || !(expr_is_op(node, OP_RESCALE) || expr_is_op(node, OP_RESCALE_UP)) || node->args[0] != total)
@@ -271,7 +272,9 @@ static bool read_rescaling(Rescaling *rescaling, const Stmt *nest)
 /* Those with which each result within the limits begins at the same total. */
 static Range equal_multipliers(const Rescaling *rescaling, const Lane *lane)
 {
-    Range equal = {1 << TOP_BIT, INT32_MAX};
+    Range equal = {1, INT32_MAX};
+    if (rescaling->limits.max > LARGEST_RESULT)
+        return (Range){lane->multiplier, lane->multiplier};
     for (int64_t result = rescaling->limits.min + 1; result <= rescaling->limits.max; result++) {
         int64_t high = (2 * result - 1) * (INT64_C(1) << (lane->shift - 1)) + (rescaling->ties_away && result <= 0);
         int64_t least = high * (INT64_C(1) << 31) - (1 << 30), first = ceil_div(least, lane->multiplier);
@@ -291,7 +294,7 @@ static Range equal_multipliers(const Rescaling *rescaling, const Lane *lane)
 static int powers_of(const Rescaling *rescaling, const Lane *lane, int8_t powers[MOST_TERMS])
 {
     Range equal = equal_multipliers(rescaling, lane);
-    int64_t multiplier = equal.min;
+    int64_t multiplier = int64_max(equal.min, lane->multiplier / 2 + 1);
     while (multiplier + (multiplier & -multiplier) <= equal.max)
         multiplier += multiplier & -multiplier;
     int count = 0;
@@ -305,7 +308,8 @@ static int powers_of(const Rescaling *rescaling, const Lane *lane, int8_t powers
     return count;
 }
 
-static const Expr *exact_chain(Rescaling *rescaling)
+/* What the rescaling gives, or NULL. */
+static const Expr *chain_for(Rescaling *rescaling)
 {
     Context *cx = rescaling->cx;
     size_t channels = (size_t)rescaling->channels;
@@ -314,8 +318,8 @@ static const Expr *exact_chain(Rescaling *rescaling)
             *values = cx_alloc_data(cx, sizeof *values * channels), terms = 0;
     for (size_t o = 0; o < channels && !cx->failed; o++) {
         const Lane *lane = &rescaling->lanes[o];
-        if (lane->multiplier < 1 << TOP_BIT || lane->shift > LARGEST_SHIFT ||
-            int64_max(-lane->sums.min - lane->bias, lane->sums.max + lane->bias) >= 1 << (TOP_BIT - 2))
+        if (!lane->multiplier || lane->shift > LARGEST_SHIFT ||
+            int64_max(-lane->sums.min - lane->bias, lane->sums.max + lane->bias) >= 1 << (TOP_BIT - 1))
             return NULL;
         terms = int64_max(terms, counts[o] = powers_of(rescaling, lane, powers[o]));
         values[o] = lane->bias;
@@ -345,8 +349,31 @@ static const Expr *exact_chain(Rescaling *rescaling)
     chain = expr_add(cx, chain, rescaling_constant(rescaling, "half", TYPE_I32, values));
     for (size_t o = 0; o < channels; o++)
         values[o] = rescaling->lanes[o].shift + 1;
-    return expr_replace(cx, rescaling->store->store.value, rescaling->node,
-                        rescaling_shift_right(rescaling, chain, values));
+    return rescaling_shift_right(rescaling, chain, values);
+}
+
+/* For one by numbers, anywhere in an elementwise layer. */
+static const Expr *expand_rescaling(Context *cx, const Expr *expr, void *state)
+{
+    Lane lane = {0};
+    (void)state;
+    if (!(expr_is_op(expr, OP_RESCALE) || expr_is_op(expr, OP_RESCALE_UP)) ||
+        !expr_get_int(expr->args[1], &lane.multiplier) || !expr_get_int(expr->args[2], &lane.shift) ||
+        lane.multiplier < 1 || lane.shift < 1 || expr->size > LARGEST_FUSED_VALUE)
+        return expr;
+    lane.sums = range_of(cx, NULL, expr->args[0]);
+    const Expr *chain = chain_for(&(Rescaling){cx, .reduce = expr->args[0], .channels = 1, .gain = 1, .lanes = &lane,
+                                               .limits = {INT32_MIN, INT32_MAX}, .ties_away = expr->op == OP_RESCALE});
+    return chain ? chain : expr;
+}
+
+static const Expr *exact_value(Rescaling *rescaling)
+{
+    const Expr *value = rescaling->store->store.value, *chain = rescaling->reduce ? chain_for(rescaling) : NULL;
+    if (rescaling->reduce)
+        return chain ? expr_replace(rescaling->cx, value, rescaling->node, chain) : NULL;
+    chain = expr_rewrite(rescaling->cx, value, expand_rescaling, NULL);
+    return chain == value ? NULL : chain;
 }
 
 /* Keeping */
@@ -431,9 +458,9 @@ bool rewrite_into_shifts(const Rewriting *rewriting, bool may_change_results)
     const Stmt *nest = stmt_at(layer->kernel->body, stmt_count(layer->kernel->body) - 1);
     for (int way = !may_change_results; way < 1 + by_lines; way++) {
         Rescaling rescaling = {cx, layer, store, .reduce = reduction_of(store), .channels = 1, .gain = 1};
-        if (rescaling.reduce ? !read_rescaling(&rescaling, nest) : way)
+        if (rescaling.reduce && !read_rescaling(&rescaling, nest))
             return false;
-        if (keep(rewriting, &rescaling, way ? exact_chain(&rescaling) : shifts_native(&rescaling, by_lines),
+        if (keep(rewriting, &rescaling, way ? exact_value(&rescaling) : shifts_native(&rescaling, by_lines),
                  by_lines)) {
             const char *subject = way ? "exact rounding by shifts and additions" : "the accelerator's rounding";
             remarks_add(cx, &layer->remarks, (Remark){REMARK_FORM, .subject = subject});

@@ -22,7 +22,8 @@ typedef struct Sweep {
     StmtList before, after, lets;
     const Scope *scope;
     const Expr *block_tile, *image, *row_tile, *period_tile, *depth_tile;
-    const Expr *slots[ROLE_COUNT];
+    const Expr *step;                       /* counts the tiles within one of blocks */
+    Place packed;                           /* the weights, in main memory */
     Place box, weights, diagonals, vectors; /* on the device, as are the next two */
     Place *inputs, *tiles;
     const Buffer *fill;
@@ -287,6 +288,15 @@ static const Stmt *slide(Sweep *sweep, Phase phase, Place weights, Place from, O
     return needed(sweep, loops_around(cx, &loops, calls));
 }
 
+static const Stmt *load_weights(Sweep *sweep, int64_t first, int64_t blocks)
+{
+    Context *cx = sweep->cx;
+    const Expr *offset = expr_index(cx, first);
+    const Stmt *load = copy_run(sweep, moved(cx, sweep->weights, offset), moved(cx, sweep->packed, offset), blocks,
+                                sweep->lines->block * sweep->lines->block);
+    return sweep->layout.counts.depth > 1 ? load : stmt_guard(cx, expr_with(cx, OP_EQ, sweep->step, 0), load);
+}
+
 /* Sums start at 0. A maximum starts at its first tap, and reads a copy of the box. */
 static const Stmt *reduce_box(Sweep *sweep)
 {
@@ -306,10 +316,13 @@ static const Stmt *reduce_box(Sweep *sweep)
     if (!lines->phases.count)
         return slide(sweep, all, layout->weight_blocks ? sweep->weights : sweep->diagonals, sweep->box, op);
     const Stmt *code = stmt_empty();
-    Place weights = sweep->weights;
-    vec_each (phase, lines->phases) {
-        code = stmt_then(cx, code, slide(sweep, *phase, weights, sweep->box, op));
-        weights = moved(cx, weights, expr_index(cx, phase->blocks * phase->taps * lines->slides[ROW].taps));
+    int64_t first = 0;
+    vec_each (phase, lines->phases) { /* each phase's weights load while the last is multiplied */
+        int64_t blocks = phase->blocks * phase->taps * lines->slides[ROW].taps;
+        code = stmt_then(cx, code, load_weights(sweep, first, blocks));
+        code =
+            stmt_then(cx, code, slide(sweep, *phase, moved(cx, sweep->weights, expr_index(cx, first)), sweep->box, op));
+        first += blocks;
     }
     return code;
 }
@@ -338,14 +351,14 @@ static const Stmt *tile_loop(Context *cx, const Expr *var, int64_t extent, const
     return stmt_for(cx, (Loop){var, expr_index(cx, 0), expr_index(cx, extent), LOOP_ROLLED, .body = body});
 }
 
-static const Stmt *reduce_tile(Sweep *sweep, const Expr *step)
+static const Stmt *reduce_tile(Sweep *sweep)
 {
     Context *cx = sweep->cx;
     const Lines *lines = sweep->lines;
     const LinesLayout *layout = &sweep->layout;
     int64_t depths = layout->counts.depth, blocks = layout->weight_blocks;
     const Expr *turn =
-        index_step(cx, index_step(cx, sweep->block_tile, layout->steps, step), depths, sweep->depth_tile);
+        index_step(cx, index_step(cx, sweep->block_tile, layout->steps, sweep->step), depths, sweep->depth_tile);
     sweep->box =
         hold(sweep, "box", DATA, layout->box_rows * layout->box_length * layout->box_blocks, turn, layout->slots[DATA]);
     sweep->weights =
@@ -354,12 +367,12 @@ static const Stmt *reduce_tile(Sweep *sweep, const Expr *step)
     const Stmt *code = load_data(sweep, data, ROW, 0, (Range[2]){0});
     if (layout->slots[DATA] == 1)
         code = stmt_guard(cx, expr_with(cx, OP_EQ, sweep->block_tile, 0), code);
-    if (blocks) {
-        Place packed = {lines_pack_weights(lines, layout, name_of(sweep, "weights"), &sweep->before),
-                        expr_with(cx, OP_MUL, index_step(cx, sweep->block_tile, depths, sweep->depth_tile), blocks)};
-        const Stmt *load = copy_run(sweep, sweep->weights, packed, blocks, lines->block * lines->block);
-        code = stmt_then(cx, depths > 1 ? load : stmt_guard(cx, expr_with(cx, OP_EQ, step, 0), load), code);
-    }
+    if (blocks)
+        sweep->packed =
+            (Place){lines_pack_weights(lines, layout, name_of(sweep, "weights"), &sweep->before),
+                    expr_with(cx, OP_MUL, index_step(cx, sweep->block_tile, depths, sweep->depth_tile), blocks)};
+    if (blocks && !lines->phases.count)
+        code = stmt_then(cx, load_weights(sweep, 0, blocks), code);
     code = tile_loop(cx, sweep->depth_tile, depths, stmt_then(cx, code, reduce_box(sweep)));
     return stmt_then(cx, apply(sweep, (Operation){0}, sweep->tiles[0], (Place){0}, layout->tile_blocks), code);
 }
@@ -370,15 +383,15 @@ static const Stmt *compute_tile(Sweep *sweep)
     const Lines *lines = sweep->lines;
     const Program *program = &lines->program;
     const LinesLayout *layout = &sweep->layout;
-    const Expr *step = index_step(cx, index_step(cx, sweep->image, layout->counts.rows, sweep->row_tile),
-                                  layout->counts.periods, sweep->period_tile);
-    const Expr *turn = index_step(cx, sweep->block_tile, layout->steps, step);
+    sweep->step = index_step(cx, index_step(cx, sweep->image, layout->counts.rows, sweep->row_tile),
+                             layout->counts.periods, sweep->period_tile);
+    const Expr *turn = index_step(cx, sweep->block_tile, layout->steps, sweep->step);
     sweep->tiles = cx_array(cx, Place, program->tiles);
     sweep->inputs = cx_array(cx, Place, program->inputs.count);
     for (int i = 0; i < program->tiles; i++)
         sweep->tiles[i] = hold(sweep, cx_format(cx, "sums_%d", i), RESULTS, layout->tile_blocks, turn,
                                i == program->result ? layout->slots[RESULTS] : 1);
-    const Stmt *code = lines->reduce ? reduce_tile(sweep, step) : stmt_empty();
+    const Stmt *code = lines->reduce ? reduce_tile(sweep) : stmt_empty();
     for (int i = 0; i < program->inputs.count; i++) {
         const char *suffix = cx_format(cx, "input_%d", i);
         const Buffer *home = lines_copy_in(lines, &program->inputs.items[i], name_of(sweep, suffix), &sweep->before);

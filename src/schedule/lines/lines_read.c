@@ -95,12 +95,17 @@ static bool only_keeps_inside(Context *cx, const Scope *scope, const Expr *condi
 {
     ExprList parts = {0};
     expr_conjuncts(cx, condition, &parts);
-    for (int axis = 0; axis < load->count; axis++) {
-        scope = scope_assume(cx, scope, expr_with(cx, OP_GE, load->args[axis], 0), true);
-        scope = scope_assume(cx, scope, expr_binary(cx, OP_LT, load->args[axis], load->buffer->shape[axis]), true);
+    ExprList bounds = {0};
+    const Scope *inside = scope;
+    for (int axis = 0; axis < 2 * load->count; axis++) {
+        const Expr *subscript = load->args[axis / 2];
+        const Expr *bound = axis % 2 ? expr_with(cx, OP_GE, subscript, 0)
+                                     : expr_binary(cx, OP_LT, subscript, load->buffer->shape[axis / 2]);
+        vec_push(cx, &bounds, simplify_expr(cx, scope, bound));
+        inside = scope_assume(cx, inside, bound, true);
     }
     vec_each (part, parts)
-        if (!simplify_proves(cx, scope, *part))
+        if (exprs_find(bounds, simplify_expr(cx, scope, *part)) < 0 && !simplify_proves(cx, inside, *part))
             return false;
     return true;
 }
