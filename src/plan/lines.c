@@ -14,6 +14,9 @@
 #define COPY_CYCLES 2.0
 #define START_CYCLES 150.0
 
+/* What fetching an instruction takes from the loads of a device with micro-ops. */
+#define FETCH_CYCLES 2.0
+
 typedef struct Transfer {
     double call_cycles, burst_cycles, block_cycles;
 } Transfer;
@@ -107,6 +110,8 @@ static double estimate(const Estimator *estimator, const LinesLayout *layout)
     double products =
         layout->weight_blocks ? (double)(layout->weight_blocks * tile.rows * tile.periods) : taps * blocks;
     double reducing = products * estimator->compare_cycles + latency * (double)int64_max(lines->phases.count, 1);
+    if (lines->device->micro_ops && layout->tile_blocks < 3) /* each term is then an instruction */
+        reducing += products / blocks * latency * 1.5;
     if (lines->reduce && lines->reduce->op != OP_ADD)
         reducing += (2.0 * (double)(layout->box_rows * layout->box_length * layout->box_blocks) + blocks) *
                     estimator->product_cycles;
@@ -123,7 +128,12 @@ static double estimate(const Estimator *estimator, const LinesLayout *layout)
     /* New weights can load only while the last two tiles of the old ones are worked on. */
     double slack = layout->steps > 1 ? 2 * each - loading - inputs - fmin(loading, reducing) : each - loading - inputs;
     double stall = counts.depth > 1 ? 0 : fmax(0, weights - slack);
-    return data + weights + (double)counts.blocks * (panel + stall) - stall + store;
+    double fetching =
+        lines->device->micro_ops
+            ? FETCH_CYCLES * (double)(counts.blocks * layout->steps) *
+                  (lines->program.operations.count + depths * (layout->tile_blocks < 3 ? products / blocks : 4))
+            : 0;
+    return fetching + data + weights + (double)counts.blocks * (panel + stall) - stall + store;
 }
 
 /* The hardware runs two of a nest's loops, and the rest are listed. Writes to one row must be three steps apart. */

@@ -17,7 +17,7 @@ typedef struct Image {
     const Expr *element; /* as the kernel has it */
     const Buffer *buffer;
     int64_t shape[IMAGE_AXES];
-    int64_t pixel_bytes, line_bytes;
+    int64_t pixel_bytes, line_bytes, margin_bytes; /* the last are before each line's pixels */
 } Image;
 
 /* Result `i` reads the data at `i * stride + tap * dilation - before`. */

@@ -282,7 +282,7 @@ static bool read_nest(Lines *lines, const Proc *proc)
 static void set_pitch(const Lines *lines, Image *image, bool pads_pixels)
 {
     image->pixel_bytes = pads_pixels ? round_up(image->shape[CHANNEL], lines->block) : image->shape[CHANNEL];
-    image->line_bytes = round_up(image->shape[PIXEL] * image->pixel_bytes, lines->block);
+    image->line_bytes = round_up(image->margin_bytes + image->shape[PIXEL] * image->pixel_bytes, lines->block);
 }
 
 bool image_is_copied(const Image *image)
@@ -327,8 +327,14 @@ static bool try_phases(Lines *lines)
     if (lines->period_blocks > MOST_PERIOD_BLOCKS)
         return false;
     const Memory *memory = device_memory(lines->device, lines->operands[WEIGHTS]->memory);
+    Slide *slide = &lines->slides[PIXEL], own = *slide;
+    if (lines->data.shape[PIXEL] * lines->data.shape[CHANNEL] % block && slide->before > 0) {
+        lines->data.margin_bytes = slide->before * lines->data.shape[CHANNEL]; /* it is copied anyway */
+        slide->before = 0;
+    }
     if (lines->reduce && find_phases(lines) * block * block > memory->bytes * 7 / 8) {
-        lines->phases.count = 0;
+        *slide = own;
+        lines->data.margin_bytes = lines->phases.count = 0;
         return false;
     }
     return true;

@@ -58,7 +58,8 @@ static Loops over_image(Context *cx, const Image *image, const Buffer *copy, con
     const Expr *byte = loops_add(cx, &loops, "byte", pads_pixels ? image->shape[CHANNEL] : line_elems);
     *own = expr_load_flat(cx, image->buffer,
                           index_step(cx, line, line_elems, index_step(cx, pixel, image->shape[CHANNEL], byte)));
-    *copied = entry(cx, copy, line, index_step(cx, pixel, image->pixel_bytes, byte));
+    *copied = entry(cx, copy, line,
+                    index_step(cx, pixel, image->pixel_bytes, expr_with(cx, OP_ADD, byte, image->margin_bytes)));
     return loops;
 }
 
@@ -69,15 +70,10 @@ const Buffer *lines_copy_in(const Lines *lines, const Image *image, const char *
         return image->buffer;
     int64_t count = image->shape[IMAGE] * image->shape[ROW];
     const Buffer *copy = new_table(cx, name, TYPE_I8, count, image->line_bytes, stages);
-    bool pads_pixels = image->pixel_bytes != image->shape[CHANNEL];
-    int64_t used = image->shape[CHANNEL] * (pads_pixels ? 1 : image->shape[PIXEL]);
-    Loops margin = {0};
-    const Expr *line = loops_add(cx, &margin, "line", count), *own, *copied;
-    const Expr *pixel = loops_add(cx, &margin, "pixel", pads_pixels ? image->shape[PIXEL] : 1);
-    const Expr *byte = loops_add(cx, &margin, "byte", (pads_pixels ? image->pixel_bytes : image->line_bytes) - used);
-    add_stage(cx, &margin,
-              entry(cx, copy, line, index_step(cx, pixel, image->pixel_bytes, expr_with(cx, OP_ADD, byte, used))),
-              expr_int(cx, TYPE_I8, lines->fill), stages);
+    Loops whole = {0};
+    const Expr *line = loops_add(cx, &whole, "line", count), *byte = loops_add(cx, &whole, "byte", image->line_bytes);
+    const Expr *own, *copied;
+    add_stage(cx, &whole, entry(cx, copy, line, byte), expr_int(cx, TYPE_I8, lines->fill), stages);
     Loops loops = over_image(cx, image, copy, &own, &copied);
     add_stage(cx, &loops, copied, own, stages);
     return copy;
