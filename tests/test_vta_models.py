@@ -97,7 +97,7 @@ def test_random_tiles_of_lines(tenon):
         element = f"(if {inside} then x[{row}, {pixel}, {{}}] else {generator.randint(-128, 127)})"
         window = f"r < {taps}, s < {taps}"
         value = [
-            f"i8((sum[{window}, c < 64](i32({element.format('c')}) * i32(w[o, r, s, c])) >> 9) * 5 - i32(w[o, 0, 0, 0]))",
+            f"i8((sum[{window}, c < 64](i32({element.format('c')}) * i32(w[o, r, s, c])) >> 9) * 5 - i32(x[0, 0, o]))",
             f"i8(sum[{window}](i32({element.format('o')}) * i32(w[0, r, s, o])) >> 7)",
             f"max(min[{window}]({element.format('o')}), -100)",
         ][number % 3]
