@@ -254,6 +254,7 @@ static const char *fit_sum(Reader *reader, Epilogue *epilogue)
             if (!reach || !range_fits(reach[o], TYPE_I32))
                 return "its sum could overflow";
             reader->channel = o;
+            epilogue->weights[o] = (int32_t) - (reach[o].min + reach[o].max);
             Chain chain = {.ends = {{.integer = reach[o].min}, {.integer = reach[o].max}}};
             if (!chain_read(reader, value, &chain))
                 return NO_LINE;
@@ -363,7 +364,8 @@ const char *epilogue_fit(Context *cx, const Layer *layer, Epilogue *epilogue, do
     Reader reader = {cx, layer, epilogue, .unknowns = {&epilogue->total, 1, 0}};
     epilogue->limits = (Range){INT8_MIN, INT8_MAX};
     epilogue->scalings = cx_try_array(cx, Scaling, epilogue->channels);
-    if (!epilogue->scalings)
+    epilogue->weights = cx_try_array(cx, int32_t, epilogue->channels);
+    if (!epilogue->scalings || !epilogue->weights)
         return "there is not enough memory";
     if (epilogue->data)
         return fit_sum(&reader, epilogue);

@@ -15,6 +15,7 @@ typedef struct Epilogue {
     int64_t channels, terms;
     Range limits;      /* narrower than an i8, if the kernel clamps its result so */
     Scaling *scalings; /* for each channel */
+    int32_t *weights;  /* likewise: the sum of its weights */
 } Epilogue;
 
 /* False if the layer's kernel has no such form. */

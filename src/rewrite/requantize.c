@@ -169,9 +169,33 @@ static const Stmt *store_alone(Context *cx, const Stmt *body, const Stmt *store)
     return store;
 }
 
+/* The sum then skips its padding, a whole tap at a time, and starts from what all padding would give. */
+static const Stmt *skip_padding(Context *cx, const Stmt *store, const Epilogue *epilogue, Operands *operands)
+{
+    const Expr *sum = reduction_of(store);
+    int64_t padding;
+    for (int side = 0; sum && side < 2 && expr_is_op(sum->args[0], OP_MUL); side++) {
+        const Expr *factor = sum->args[0]->args[side], *choice = factor->args[0];
+        if (!expr_is_op(choice, OP_SELECT) || !expr_get_int(choice->args[2], &padding))
+            continue;
+        const Expr *term =
+            FORMULA(cx, "if a then b * c else 0", choice->args[0],
+                    expr_plus(cx, expr_cast(cx, TYPE_I32, choice->args[1]), -padding), sum->args[0]->args[!side]);
+        const Expr *total = expr_reduce(cx, OP_ADD, term, sum->args + 1, sum->count - 1);
+        Tensor *weights = tensor_new(cx, "weight_sums", TYPE_I32, epilogue->channel != NULL, &epilogue->channels);
+        weights->data = epilogue->weights;
+        if (padding)
+            total = FORMULA(cx, "a * b + c", i32_number(cx, padding),
+                            AT(cx, add_operand(cx, operands, weights), epilogue->channel), total);
+        return stmt_replace_expr(cx, store, sum, total);
+    }
+    return store;
+}
+
 static Layer *repair_of(Context *cx, const Layer *layer, const Epilogue *epilogue, const Stmt *store, Tensor *bounds)
 {
     Operands operands = {0};
+    store = skip_padding(cx, store, epilogue, &operands);
     const Buffer *param = add_operand(cx, &operands, bounds);
     const Expr *target = store->store.target, *low = at_side(cx, param, expr_index(cx, 0), target);
     const Expr *agree = expr_binary(cx, OP_EQ, low, at_side(cx, param, expr_index(cx, 1), target));
