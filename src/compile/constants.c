@@ -12,6 +12,7 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "plan/rules.h"
 #include "rewrite/kernel.h"
 
 #include <inttypes.h>
@@ -84,13 +85,29 @@ static Substitution guess_iteration(Context *cx, StmtList loops, const Expr *loa
     return iteration;
 }
 
-/* NULL unless the packing's one store is proved to copy every element of one constant. */
-static const PackedLayout *invert(Context *cx, const Packing *packing, Tensor **source)
+/* Whether reading `value` from the packed copy gives every `element` of the source. */
+static bool gives_back(Context *cx, const PackedLayout *layout, const Tensor *source)
+{
+    const Buffer *table = layout->element->buffer;
+    const Stmt *copy = stmt_store(cx, layout->element, layout->value);
+    Proc unpack = {"unpack",
+                   {(const Buffer *[]){layout->buffer, table}, 2, 0},
+                   1,
+                   .body = nest_of(cx, table->rank, layout->element->args, table->shape, copy)};
+    Tensor *packed = layout->tensor, *unpacked = tensor_for_buffer(cx, "unpacked", table);
+    bool is_same = constants_evaluate(cx, &unpack, (TensorList){&packed, 1, 0}, (TensorList){&unpacked, 1, 0}) &&
+                   !memcmp(unpacked->data, source->data, (size_t)tensor_bytes(unpacked));
+    cx_take_refusal(cx);
+    constants_release_unread(cx, &(Graph){0}, (TensorList){&unpacked, 1, 0});
+    return is_same;
+}
+
+/* NULL unless this store of the packing is shown to copy every element of one constant: by proof, if it is all there
+ * is, and else by reading them back. */
+static const PackedLayout *invert(Context *cx, const Packing *packing, const Stmt *store, Tensor **source)
 {
     const Proc *kernel = packing->kernel;
-    const Stmt *store = packing->outputs.count == 1 ? kernel_elementwise_store(cx, kernel) : NULL;
-    if (!store)
-        return NULL;
+    int output = buffers_find(kernel->params, store->store.target->buffer) - kernel->input_count;
     const Expr *load = store->store.value, *copies = expr_bool(cx, true), *target = store->store.target;
     while (expr_is_op(load, OP_SELECT) ||
            (load->kind == EXPR_CAST && type_holds_all_of(load->type, load->args[0]->type))) {
@@ -98,7 +115,7 @@ static const PackedLayout *invert(Context *cx, const Packing *packing, Tensor **
         load = load->args[load->kind == EXPR_CAST ? 0 : 1];
     }
     int input = load->kind == EXPR_LOAD ? buffers_find(kernel->params, load->buffer) : -1;
-    if (input < 0 || input >= kernel->input_count || buffer_bytes(load->buffer) < LEAST_TABLE_BYTES)
+    if (output < 0 || input < 0 || input >= kernel->input_count || buffer_bytes(load->buffer) < LEAST_TABLE_BYTES)
         return NULL;
 
     const Expr *vars[MAX_RANK];
@@ -112,12 +129,15 @@ static const PackedLayout *invert(Context *cx, const Packing *packing, Tensor **
         copies = expr_and(cx, copies, expr_binary(cx, OP_EQ, load->args[axis], vars[axis]));
         nest = stmt_loop(cx, vars[axis], load->buffer->shape[axis], nest);
     }
-    if (cx->failed ||
-        counterexample_at(cx, proc_with_body(cx, kernel, nest), probe, expr_substitute(cx, copies, &iteration)))
-        return NULL;
+    PackedLayout layout = {element, value, target->buffer, packing->outputs.items[output]};
     *source = tensor_storage(packing->inputs.items[input]);
-    return cx_copy(cx, &(PackedLayout){element, value, target->buffer, packing->outputs.items[0]},
-                   sizeof(PackedLayout));
+    if (cx->failed || !(*source)->data)
+        return NULL;
+    bool is_whole =
+        store == kernel_elementwise_store(cx, kernel)
+            ? !counterexample_at(cx, proc_with_body(cx, kernel, nest), probe, expr_substitute(cx, copies, &iteration))
+            : gives_back(cx, &layout, *source);
+    return is_whole ? cx_copy(cx, &layout, sizeof layout) : NULL;
 }
 
 typedef struct Redirection {
@@ -168,6 +188,9 @@ static bool only_looks_up(Context *cx, const Layer *layer, const Tensor *table)
     bool is_plain = !layer->has_schedule && !stmt_find(layer->lowered.hoisted->body, STMT_CALL);
     vec_each (loop, loops)
         is_plain &= !(*loop)->loop.instr;
+    const Stmt *branch = stmt_find(layer->kernel->body, STMT_IF);
+    if (branch && stmt_copies_if_equal(branch)) /* it works out few of its results */
+        return is_plain;
     return is_plain && kernel_elementwise_store(cx, layer->kernel) &&
            tensor_elements(layer->outputs.items[0]) * LEAST_ELEMENTS_PER_READ <= tensor_elements(table);
 }
@@ -183,10 +206,15 @@ void constants_read_packed(Context *cx, Graph *graph, PackingList packings)
         bool is_wanted = false;
         vec_each (input, packing->inputs)
             is_wanted |= map_get(&looked_up, tensor_storage(*input)) && !map_get(&needed, tensor_storage(*input));
-        Tensor *source = NULL;
-        const PackedLayout *layout = is_wanted ? invert(cx, packing, &source) : NULL;
-        if (layout && !map_get(&needed, source))
-            map_put(cx, &layouts, source, layout);
+        StmtList stores = {0};
+        if (is_wanted)
+            stmt_collect(cx, packing->kernel->body, STMT_STORE, &stores);
+        vec_each (store, stores) {
+            Tensor *source = NULL;
+            const PackedLayout *layout = invert(cx, packing, *store, &source);
+            if (layout && !map_get(&needed, source))
+                map_put(cx, &layouts, source, layout);
+        }
     }
     for (int i = 0; layouts.count && i < graph->layers.count && !cx->failed; i++) {
         Layer *layer = graph->layers.items[i];
