@@ -45,6 +45,7 @@ typedef struct Context {
     uint32_t next_serial;    /* identity for hashing and ordering, so that output never depends on addresses */
     struct ExprTable *exprs; /* ir/expr.c */
     struct Map *formulas;    /* ops/definition.c */
+    struct Map *tile_costs;  /* schedule/offload/samples.c */
     struct Solver *solver;   /* analysis/ */
     struct Arena *arena;
     int64_t allocations;

@@ -27,12 +27,12 @@ static bool sample_tile(const Offload *offload, Role role, int64_t rows, int64_t
     int64_t blocks[] = {1, 1, 1};
     blocks[offload->matrices[role].outer] = rows;
     blocks[offload->matrices[role].inner] = width;
-    TileCode code = tile_code_typical(offload, blocks, whole_rows, 1U << role);
-    if (role == RESULTS ? !code.begin || !code.finish : !code.loads[role])
+    Sample sample = tile_sample(offload, blocks, whole_rows, (TilePart)role);
+    if (!sample.is_possible || !sample.can_begin)
         return cx_fail(cx, "the device's instructions cannot move tiles of every shape");
-    *work = work_of(cx, role == RESULTS ? stmt_then(cx, code.begin, code.finish) : code.loads[role]);
+    *work = sample.work;
     if (vectors)
-        *vectors = work_of(cx, code.load_vectors);
+        *vectors = sample.vectors;
     return true;
 }
 
@@ -68,8 +68,7 @@ static bool sample_both_ways(const Offload *offload, Role role, MoveCosts moves[
 
 static double product_cycles(const Offload *offload, const OffloadCosts *costs, int64_t rows, int64_t columns)
 {
-    TileCode code = tile_code_typical(offload, (int64_t[]){rows, columns, 1}, true, TILE_PRODUCTS);
-    return code.multiply ? work_of(offload->cx, code.multiply).cycles[costs->queue] : INFINITY;
+    return tile_sample(offload, (int64_t[]){rows, columns, 1}, true, PART_PRODUCTS).work.cycles[costs->queue];
 }
 
 bool offload_sample_costs(const Offload *offload, OffloadCosts *costs)

@@ -132,7 +132,6 @@ typedef struct TileSite {
 typedef struct TileCode {
     const Stmt *loads[RESULTS], *begin, *multiply, *finish;
     const Stmt *load_vectors; /* before `finish`: what the epilogue needs for each column. Never NULL */
-    int vectors;              /* how many those are, in typical code */
 } TileCode;
 
 /* A place within a tile. */
@@ -145,10 +144,8 @@ TileSite tile_site(const Offload *offload, const char *name, Tiling tiling);
 TileCode tile_code(TileSite *site); /* it gives a home to each matrix that needs one */
 bool tile_code_is_whole(const TileCode *code);
 
-/* The code for one of several tiles in each direction, or for the only one, to tell what it costs. `parts` has a bit
- * for each role whose moves are wanted. */
-enum { TILE_PRODUCTS = 1U << ROLE_COUNT };
-TileCode tile_code_typical(const Offload *offload, const int64_t *blocks, bool is_alone, unsigned parts);
+typedef enum TilePart { PART_DATA = DATA, PART_WEIGHTS = WEIGHTS, PART_RESULTS = RESULTS, PART_PRODUCTS } TilePart;
+TileCode tile_code_part(TileSite *site, TilePart part);
 
 Cursor cursor_new(const TileSite *site);
 const Buffer *tile_buffer(Context *cx, const char *name, Type type, int rank, const int64_t *extents,
@@ -179,10 +176,20 @@ const Stmt *tile_finish(TileSite *site, const Expr *done, const Stmt **load_vect
 bool offload_interleaves(const Offload *offload, const Tiling *tiling);
 const Stmt *sweep_tiles(const TileSite *site, const TileCode *code);
 
+/* samples.c */
 typedef struct Work {
     double cycles[MAX_QUEUES], calls[MAX_QUEUES];
 } Work;
 Work work_of(Context *cx, const Stmt *calls); /* by the instructions' costs; a branch counts as its second side */
 double work_cycles(const Work *work);
+
+typedef struct Sample {
+    bool can_begin, is_possible; /* the first is false only for results whose sums nothing can start */
+    Work work, vectors;          /* the second is for the epilogue's vectors, of which there are */
+    int vector_count;
+} Sample;
+
+/* What a part takes for a tile of these blocks, from homes: one of several tiles in each direction, or the only one. */
+Sample tile_sample(const Offload *offload, const int64_t *blocks, bool is_alone, TilePart part);
 
 #endif

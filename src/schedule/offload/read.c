@@ -5,8 +5,6 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 
-#include <math.h>
-
 enum { WIDER_THAN_ANY = 1 << 20 };
 
 static bool read_sides(Offload *offload, const Product *product)
@@ -168,29 +166,22 @@ static OffloadList list_ways(Offload *offload, const Product *product)
     return ways;
 }
 
-static TileCode typical_code(const Offload *offload, unsigned parts)
+static Sample typical(const Offload *offload, TilePart part)
 {
     static const int64_t blocks[BATCH] = {2, 4, 4};
-    return tile_code_typical(offload, blocks, false, parts);
+    return tile_sample(offload, blocks, false, part);
 }
 
-static double cycles_of(Context *cx, const TileCode *code, Role role)
+/* Whole rows may spare the CPU a copy, so blocks must be clearly cheaper to move. */
+static Sample choose_home(Offload *offload, Role role)
 {
-    const Stmt *moves = role == RESULTS ? code->finish : code->loads[role];
-    Work work = moves ? work_of(cx, moves) : (Work){.cycles = {INFINITY}};
-    return work_cycles(&work);
-}
-
-/* Whole rows may spare the CPU a copy, so blocks must be clearly cheaper to move. Returns the code that it settled on.
- */
-static TileCode choose_home(Offload *offload, Role role)
-{
-    Context *cx = offload->cx;
-    TileCode by_rows = typical_code(offload, 1U << role);
-    offload->matrices[role].in_blocks = true;
-    TileCode by_blocks = typical_code(offload, 1U << role);
-    offload->matrices[role].in_blocks = 1.5 * cycles_of(cx, &by_blocks, role) < cycles_of(cx, &by_rows, role);
-    return offload->matrices[role].in_blocks ? by_blocks : by_rows;
+    Matrix *matrix = &offload->matrices[role];
+    Sample by_rows = typical(offload, (TilePart)role);
+    matrix->in_blocks = true;
+    Sample by_blocks = typical(offload, (TilePart)role);
+    matrix->in_blocks = by_blocks.is_possible &&
+                        (!by_rows.is_possible || 1.5 * work_cycles(&by_blocks.work) < work_cycles(&by_rows.work));
+    return matrix->in_blocks ? by_blocks : by_rows;
 }
 
 static void find_holdings(Offload *offload)
@@ -201,8 +192,9 @@ static void find_holdings(Offload *offload)
         Offload other = *offload;
         other.matrices[RESULTS].holding = holding;
         bool differs = holding == HOLD_ROWS ? outer == &offload->sides[COLUMNS] : outer->block < outer->largest_block;
-        TileCode code = differs ? typical_code(&other, 1U << RESULTS | TILE_PRODUCTS) : (TileCode){0};
-        offload->holdings |= (unsigned)(code.begin && code.multiply && code.finish) << holding;
+        Sample ends = differs ? typical(&other, PART_RESULTS) : (Sample){0};
+        offload->holdings |=
+            (unsigned)(ends.is_possible && ends.can_begin && typical(&other, PART_PRODUCTS).is_possible) << holding;
     }
 }
 
@@ -223,19 +215,19 @@ static const char *try_way(Offload *offload, Exit exit)
     Context *cx = offload->cx;
     const Matrix *matrices = offload->matrices;
     offload->exit = exit;
-    TileCode ends = choose_home(offload, RESULTS);
-    if (!ends.finish)
+    Sample ends = choose_home(offload, RESULTS);
+    if (!ends.is_possible)
         return cx_format(cx, "no instruction copies whole %s sums from %s to main memory",
                          type_name(offload->sum->type), matrices[RESULTS].operand->memory);
-    if (!typical_code(offload, TILE_PRODUCTS).multiply)
+    if (!typical(offload, PART_PRODUCTS).is_possible)
         return cx_format(cx, "%s cannot multiply blocks that lie one after another", offload->product->meaning->name);
     for (Role role = DATA; role < RESULTS; role++)
-        if (!choose_home(offload, role).loads[role])
+        if (!choose_home(offload, role).is_possible)
             return cx_format(cx, "no instruction copies %s from main memory to %s",
                              type_name(matrices[role].operand->type), matrices[role].operand->memory);
-    if (!ends.begin)
+    if (!ends.can_begin)
         return cx_format(cx, "no instruction sets sums in %s to 0", matrices[RESULTS].operand->memory);
-    offload->column_vectors = ends.vectors;
+    offload->column_vectors = ends.vector_count;
     find_holdings(offload);
     return NULL;
 }

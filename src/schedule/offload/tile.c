@@ -10,8 +10,6 @@
 
 #include <math.h>
 
-enum { TYPICAL_TILES = 4 };
-
 static const char *const role_names[] = {"data", "weights", "results"};
 
 Cursor cursor_new(const TileSite *site)
@@ -307,25 +305,14 @@ bool tile_code_is_whole(const TileCode *code)
     return code->loads[DATA] && code->loads[WEIGHTS] && code->begin && code->multiply && code->finish;
 }
 
-TileCode tile_code_typical(const Offload *offload, const int64_t *blocks, bool is_alone, unsigned parts)
+TileCode tile_code_part(TileSite *site, TilePart part)
 {
-    Offload plain = *offload;
-    plain.is_diagonal = false;
-    for (Role role = DATA; role < ROLE_COUNT; role++)
-        plain.matrices[role].in_place = false;
-    for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++) {
-        Side *side = &plain.sides[direction];
-        side->extent = direction == BATCH ? 1 : blocks[direction] * side->block * (is_alone ? 1 : TYPICAL_TILES);
-        side->runs = (__typeof__(side->runs)){0};
-        vec_push(offload->cx, &side->runs, (Run){side->loops, side->extent});
-    }
-    TileSite site = tile_site(&plain, "", (Tiling){{blocks[ROWS], blocks[COLUMNS], blocks[DEPTH]}, 1, .copies = 1});
     TileCode code = {.load_vectors = stmt_empty()};
-    for (Role role = DATA; role < RESULTS; role++)
-        code.loads[role] = parts >> role & 1 ? load(&site, role) : NULL;
-    if (parts >> RESULTS & 1)
-        add_ends(&site, &code);
-    code.multiply = parts & TILE_PRODUCTS ? multiply(&site, false) : NULL;
-    code.vectors = site.vectors.count;
+    if (part == PART_PRODUCTS)
+        code.multiply = multiply(site, false);
+    else if (part == PART_RESULTS)
+        add_ends(site, &code);
+    else
+        code.loads[part] = load(site, (Role)part);
     return code;
 }
