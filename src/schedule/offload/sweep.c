@@ -16,7 +16,7 @@
 #include <math.h>
 
 enum { MATRIX, PANEL, ROW, COLUMN, STEP, LEVELS };
-#define LEAST_PART_CYCLES 64.0
+#define LEAST_PART_CYCLES 96.0
 #define PARTS_SLACK 1.5 /* a queue still holds some calls of the part before */
 
 typedef struct Sweep {
@@ -240,7 +240,7 @@ static const Stmt *sweep_interleaved(const Sweep *sweep, const TileCode *code)
              stmt_guard(cx, expr_with(cx, OP_LT, tile, count - 1),
                         numbered_code(sweep, expr_with(cx, OP_ADD, tile, 1), zero,
                                       share_within(cx, code->begin, slice, first_begin, slices - first_begin))));
-    const Stmt *nest = rolled_loop(cx, part, zero, expr_index(cx, parts), stmt_seq(cx, body));
+    const Stmt *nest = stmt_loop(cx, part, expr_index(cx, parts), stmt_seq(cx, body));
     nest = rolled_loop(cx, tile, zero, expr_index(cx, count), rolled_loop(cx, step, zero, expr_index(cx, deep), nest));
     const Stmt *first = numbered_code(sweep, zero, zero, stmt_then(cx, code->begin, loads));
     return stmt_then(cx, stmt_then(cx, first, nest), numbered_code(sweep, expr_index(cx, count - 1), zero, finish));

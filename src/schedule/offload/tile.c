@@ -185,7 +185,7 @@ static const Stmt *match_product(const TileSite *site, const Scope *scope, const
     Context *cx = offload->cx;
     const Stmt *call = NULL;
     nest = simplify_stmt(cx, scope, nest);
-    for (int i = -1; i < offload->instrs.count && !call; i++) {
+    for (int i = -1; i < offload->instrs.count && !call && !cx->failed; i++) {
         const Instr *instr = i < 0 ? offload->product : offload->instrs.items[i];
         const char *difference = NULL;
         if (!instr->queue || (i >= 0 && instr == offload->product) || !instr_multiplies(cx, instr))
