@@ -10,10 +10,10 @@
 
 #include <math.h>
 
-/* What the CPU takes: to copy an element; for a term of a sum; and for each node of an epilogue. */
-#define COPY_CYCLES 3.0
-#define TERM_CYCLES 4.0
-#define NODE_CYCLES 0.5
+/* The instructions that the CPU takes: to copy an element; for a term of a sum; and for each node of an epilogue. */
+#define COPY_WORK 3.0
+#define TERM_WORK 4.0
+#define NODE_WORK 0.5
 
 typedef struct Search {
     OffloadCosts costs;
@@ -31,9 +31,9 @@ static double elements_of(const Offload *offload, Role role)
            (double)offload->sides[BATCH].extent;
 }
 
-static double epilogue_cycles(const Offload *offload)
+static double epilogue_work(const Offload *offload)
 {
-    return elements_of(offload, RESULTS) * (COPY_CYCLES + NODE_CYCLES * offload->epilogue->size);
+    return elements_of(offload, RESULTS) * (COPY_WORK + NODE_WORK * offload->epilogue->size);
 }
 
 static bool is_constant(const Planner *planner, const Expr *element)
@@ -46,14 +46,14 @@ static bool is_constant(const Planner *planner, const Expr *element)
     return true;
 }
 
-static double packing_cycles(const Planner *planner, const Offload *offload)
+static double packing_work(const Planner *planner, const Offload *offload)
 {
-    double cycles = offload->exit == EXIT_FINISHED ? 0 : epilogue_cycles(offload);
+    double work = offload->exit == EXIT_FINISHED ? 0 : epilogue_work(offload);
     for (Role role = DATA; role < ROLE_COUNT; role++)
         if (!offload->matrices[role].in_place &&
             (role == RESULTS ? offload->exit == EXIT_FINISHED : !is_constant(planner, offload->matrices[role].element)))
-            cycles += COPY_CYCLES * elements_of(offload, role);
-    return cycles;
+            work += COPY_WORK * elements_of(offload, role);
+    return work;
 }
 
 static void consider_tile(Search *search, Tiling tiling, const Cut *cuts)
@@ -124,7 +124,7 @@ static bool list_tilings(const Planner *planner, const Offload *offload, bool ma
     bool gathers = may_gather && !search->offload.matrices[DATA].in_place &&
                    offload_with_runs(offload, true).matrices[DATA].in_place;
     search->offload = offload_with_runs(offload, gathers);
-    search->cpu_cycles = packing_cycles(planner, &search->offload);
+    search->cpu_cycles = packing_work(planner, &search->offload) * planner->target->cycles_per_instruction;
     for (int64_t copies = 2; copies > 0 && !search->best.count; copies--)
         search_tiles(search, copies, gathers);
     if (search->best.count)
@@ -184,8 +184,9 @@ static bool apply_best(Schedule *schedule, const Search *search)
 static bool repays(const Planner *planner, const Nest *nest, const Search *search)
 {
     const Offload *offload = &search->offload;
-    double terms = nest->term ? TERM_CYCLES * (double)axes_iterations(nest->axes) : 0;
-    double on_cpu = (terms + epilogue_cycles(offload)) / (double)int64_max(plan_lanes(planner, TYPE_I32), 1);
+    double terms = nest->term ? TERM_WORK * (double)axes_iterations(nest->axes) : 0;
+    double on_cpu = (terms + epilogue_work(offload)) * planner->target->cycles_per_instruction /
+                    (double)int64_max(plan_lanes(planner, TYPE_I32), 1);
     if (!offload->is_diagonal && nest->term && expr_multiplies(nest->term))
         return true;
     return search->best.options[0].estimate < on_cpu ||
@@ -196,7 +197,8 @@ static bool repays(const Planner *planner, const Nest *nest, const Search *searc
 static bool begin_search(const Planner *planner, const Nest *nest, Offload *offload, Search *search)
 {
     return offload_read(planner->cx, planner->schedule, nest->store, offload) &&
-           offload_sample_costs(offload, &search->costs) && list_tilings(planner, offload, true, search);
+           offload_sample_costs(offload, planner->target->cycles_per_instruction, &search->costs) &&
+           list_tilings(planner, offload, true, search);
 }
 
 double plan_offload_cycles(const Planner *planner, const Nest *nest)

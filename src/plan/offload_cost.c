@@ -9,7 +9,7 @@ static const int64_t sampled_widths[WIDTH_SAMPLES] = {1, 4, 16};
 enum { SAMPLED_ROWS = 2 };
 
 /* What the CPU takes to issue a call, and for the loops of a step in depth. */
-enum { CALL_CYCLES = 10, STEP_CYCLES = 60 };
+enum { CALL_INSTRUCTIONS = 10, STEP_INSTRUCTIONS = 60 };
 
 static void add_scaled(Work *total, const Work *work, double times)
 {
@@ -71,11 +71,11 @@ static double product_cycles(const Offload *offload, const OffloadCosts *costs, 
     return tile_sample(offload, (int64_t[]){rows, columns, 1}, true, PART_PRODUCTS).work.cycles[costs->queue];
 }
 
-bool offload_sample_costs(const Offload *offload, OffloadCosts *costs)
+bool offload_sample_costs(const Offload *offload, double instruction_cycles, OffloadCosts *costs)
 {
     const Device *device = offload->product->device;
-    *costs = (OffloadCosts){device, .queue = device_queue(device, offload->product->queue),
-                            .overlaps = device->is_interlocked};
+    *costs = (OffloadCosts){device, .instruction_cycles = instruction_cycles,
+                            .queue = device_queue(device, offload->product->queue), .overlaps = device->is_interlocked};
     for (int other = 0; other < MAX_QUEUES; other++)
         costs->overlaps |= device->queues.items[costs->queue].has_tokens_with[other];
     for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS; holding++) {
@@ -181,12 +181,13 @@ static double result_cycles(const Candidate *candidate, const bool loads_factor[
     if (!costs->overlaps || tiling->copies == 1)
         return busy + steps * (loading + latency) + storing;
     if (offload_interleaves(candidate->offload, tiling)) {
-        double issuing = steps * (STEP_CYCLES + candidate->products * CALL_CYCLES), all = busy += conflicts;
+        double issuing = steps * (STEP_INSTRUCTIONS + candidate->products * CALL_INSTRUCTIONS), all = busy += conflicts;
         for (int queue = 0; queue < MAX_QUEUES; queue++) {
-            issuing += 2 * CALL_CYCLES * total.calls[queue];
+            issuing += 2 * CALL_INSTRUCTIONS * total.calls[queue];
             busy = fmax(busy, total.cycles[queue]);
             all += total.cycles[queue];
         }
+        issuing *= costs->instruction_cycles;
         busy = fmax(fmax(busy, issuing), fmax(storing + latency, steps * (loading + latency) / 2));
         return busy + (all + issuing) / 20; /* no overlap is perfect */
     }

@@ -20,11 +20,12 @@ typedef struct OffloadCosts {
     Work vectors[WIDTH_SAMPLES]; /* for the epilogue of one tile */
     double block_cycles;         /* to multiply one */
     double side_cycles[DEPTH];   /* more for each block of a tile's rows, or columns, in each block of depth */
+    double instruction_cycles;   /* of the CPU */
     int queue;                   /* that multiplies */
     bool overlaps;               /* without tokens or interlocks, a queue waits for another by a fence */
 } OffloadCosts;
 
-bool offload_sample_costs(const Offload *offload, OffloadCosts *costs);
+bool offload_sample_costs(const Offload *offload, double instruction_cycles, OffloadCosts *costs);
 
 /* INFINITY if the tiles do not fit. It leaves out the CPU's packing and unpacking. */
 double offload_estimate(const OffloadCosts *costs, const Offload *offload, const Tiling *tiling, const Cut *cuts);
