@@ -64,10 +64,12 @@ bool settle_definitions(Context *cx, Graph *graph, const CompileOptions *options
 
 static void count_offloaded(Context *cx, Layer *layer)
 {
-    if (stmt_calls_device(layer->lowered.proc->body)) {
+    if (!stmt_calls_device(layer->lowered.proc->body))
+        return;
+    layer->lowered.offloaded_macs = kernel_count_offloaded_macs(cx, layer->lowered.proc, layer->macs);
+    bool only_moves = layer->macs && !layer->lowered.offloaded_macs && !layer->has_schedule;
+    if (!only_moves)
         remarks_add(cx, &layer->remarks, remark_on_accelerator(NULL));
-        layer->lowered.offloaded_macs = kernel_count_offloaded_macs(cx, layer->lowered.proc, layer->macs);
-    }
 }
 
 bool lower_layer(Context *cx, Layer *layer, const LowerOptions *options)

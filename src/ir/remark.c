@@ -38,12 +38,16 @@ Remark remark_on_accelerator(const char *why_not)
 const char *remarks_why_on_cpu(RemarkList remarks)
 {
     const char *why = NULL;
+    bool is_used = false;
     vec_each (remark, remarks) {
-        if (remark->kind == REMARK_ACCELERATOR && !remark->why_not)
-            return NULL;
-        why = why || remark->kind != REMARK_ACCELERATOR ? why : remark->why_not;
+        if (remark->kind != REMARK_ACCELERATOR)
+            continue;
+        if (!remark->stage)
+            return remark->why_not;
+        is_used |= !remark->why_not;
+        why = why ? why : remark->why_not;
     }
-    return why;
+    return is_used ? NULL : why;
 }
 
 const char *remark_kind_name(RemarkKind kind)
