@@ -280,7 +280,7 @@ def test_topi_with_a_schedule():
         (lambda s, y: tvm.relay.quantize, "relay.quantize is not covered.*nearest is relay.qnn"),
         (lambda s, y: s.create_group, "create_group is not covered.*compute_at"),
         (lambda s, y: s[y].pragma(y.op.axis[0], "debug_skip_region"), "pragma `debug_skip_region`"),
-        (lambda s, y: s[y].set_scope("wmma.matrix_a"), "scope `wmma.matrix_a`"),
+        (lambda s, y: s[y].set_scope("texture"), "scope `texture`"),
         (lambda s, y: s[y].unroll(y.op.axis), "not one loop of `Y`"),
         (lambda s, y: tvm.lower(s, [y]), "`X` is read, but is not among the parameters"),
         (lambda s, y: te.compute((2,), lambda i: 1 if i > 0 else 2), "te.if_then_else"),

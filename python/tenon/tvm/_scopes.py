@@ -74,7 +74,7 @@ def vta_design() -> dict[str, Any]:
 
 def memory_of(scope: str) -> Memory | None:
     """None for the CPU's memory, where Tenon chooses between registers, the stack and the workspace."""
-    if scope in ("", "global", "local", "shared") or scope.startswith("global."):
+    if scope in ("", "global", "local", "shared", "shared.dyn", "warp") or scope.startswith(("global.", "wmma.")):
         return None
     tag = scope.rpartition(".")[2]
     if tag not in _MEMORIES:

@@ -221,8 +221,9 @@ class Navigation(Covered):
         return self._neighbours(block, -1)
 
     def get_output_blocks(self, scope_block: BlockRV) -> list[BlockRV]:
-        children = self.get_child_blocks(scope_block)
-        return [block for block in children if {*self._stage(block).writes} & {*self._native(block).outputs}]
+        outputs = {*self._native(scope_block).outputs}
+        children = [block for block in self.get_child_blocks(scope_block) if outputs & {*self._stage(block).writes}]
+        return [block for child in children for block in (child, *self.get_output_blocks(child))]
 
     def get(self, rand_var_or_sref: Any) -> Any:
         thing = rand_var_or_sref
