@@ -272,7 +272,7 @@ const Proc *apply_double_buffer(Step *step)
     if (changed)
         return step_refuse(step, "%s is computed from %s, which changes inside %s", buffer->name, changed->name,
                            loop->var->name);
-    Relocation relocation;
+    Relocation relocation = {0};
     if (!require_slots(step, buffer, loop->var, 2, &relocation))
         return NULL;
 
