@@ -172,11 +172,12 @@ class Description:
             *(f"where {limit}" for limit in limits),
             f'does {{\n{does}\n}} queue unit cost 10 emit "" }}',
         ]
+        burst = self.pick("", "where n <= 255", "where n % 8 == 0")
         for dtype in ["i8", "u8", "i16", "i32"] * self.is_local:
             for name, to, source in ("get", " in sram", ""), ("put", "", " in sram"):
                 lines.append(
                     f"instr {name}_{dtype}(to: {dtype}[n]{to}, from: {dtype}[n]{source}) "
-                    '{ does { to[i] = from[i] } queue unit cost n / 8 emit "" }'
+                    f'{{ {burst} does {{ to[i] = from[i] }} queue unit cost n / 8 emit "" }}'
                 )
         return "\n".join(lines) + "\n"
 

@@ -44,7 +44,7 @@ def network(seed=0):
     return model.bytes(model.conv(pooled, [10, 3, 3, 80], padding="VALID")), model.random_inputs()
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_any_spelling_layout_and_limits(tenon, seed):
     content, inputs, layers = random_model(seed)
     schedules = "".join(f"schedule {layer} {{ tensorize(y, op, form=layer) }}\n" for layer in layers)

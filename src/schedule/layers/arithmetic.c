@@ -195,6 +195,26 @@ static Clamped shifted(const Former *former, const Expr *expr)
     return opaque(former, expr);
 }
 
+/* A cast from a float saturates. A clamp on either side of 0 may come after it, since NaN gives 0. */
+static Clamped from_float(const Former *former, const Expr *cast)
+{
+    Context *cx = former->cx;
+    const Expr *value = cast->args[0];
+    Range range = {type_min(cast->type), type_max(cast->type)};
+    for (; (expr_is_op(value, OP_MIN) || expr_is_op(value, OP_MAX)) && value->args[1]->kind == EXPR_CONST;
+         value = value->args[0]) {
+        int64_t bound = scalar_cast(TYPE_I32, value->type, value->args[1]->value).integer;
+        if (!(value->op == OP_MIN ? value->args[1]->value.real >= 0 : value->args[1]->value.real <= 0))
+            break;
+        range = value->op == OP_MIN ? (Range){range.min, int64_min(range.max, bound)}
+                                    : (Range){int64_max(range.min, bound), range.max};
+    }
+    Clamped form = opaque(former, expr_cast(cx, TYPE_I32, value));
+    form.least = range.min > INT32_MIN ? expr_index(cx, range.min) : NULL;
+    form.most = range.max < INT32_MAX ? expr_index(cx, range.max) : NULL;
+    return form;
+}
+
 static Clamped form_of(const Former *former, const Expr *expr)
 {
     Context *cx = former->cx;
@@ -204,6 +224,9 @@ static Clamped form_of(const Former *former, const Expr *expr)
     Op op = expr->op;
     if (expr->kind == EXPR_OP && (op == OP_MIN || op == OP_MAX))
         return clamp(former, op, form_of(former, expr->args[0]), form_of(former, expr->args[1]));
+    if (expr->kind == EXPR_CAST && type_is_float(from) && type_is_integer(expr->type) && type_bytes(expr->type) <= 4 &&
+        expr->type != TYPE_U32)
+        return from_float(former, expr);
     if (!type_is_integer(expr->type) || !type_is_integer(from) || expr->type == TYPE_U64 || from == TYPE_U64)
         return opaque(former, expr);
     if (expr->kind == EXPR_CAST)

@@ -9,64 +9,6 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/matching/select.h"
-
-/* Moves */
-
-static const Stmt *select_move(Mapper *mapper, const Scope *scope, const Stmt *nest)
-{
-    Selector selector = {.instrs = mapper->schedule->instrs, .strict_fp = true};
-    return select_instrs(mapper->cx, &selector, scope, nest);
-}
-
-static const Stmt *flat_move(Context *cx, const Buffer *tile, const Buffer *copy, const Expr *row, bool stores)
-{
-    const Expr *var = expr_var(cx, "moved");
-    const Expr *ends[] = {rows_element(cx, tile, expr_index(cx, 0), var), rows_element(cx, copy, row, var)};
-    return stmt_loop(cx, var, tile->shape[1], stmt_store(cx, ends[stores], ends[!stores]));
-}
-
-static double cycles_of(Context *cx, const Stmt *stmt)
-{
-    const Expr *cost = stmt->kind == STMT_CALL ? stmt->call.instr->cost_cycles : NULL;
-    double cycles =
-        cost ? (double)numbers_value(&(Numbers){0}, call_evaluate(cx, stmt, cost)) : stmt->kind == STMT_CALL;
-    for (int i = 0; i < stmt_child_count(stmt); i++)
-        cycles += cycles_of(cx, stmt_child(stmt, i));
-    return stmt->kind == STMT_FOR ? cycles * (double)loop_constant_extent(cx, stmt) : cycles;
-}
-
-/* It is timed on a short copy and a long one. */
-const Mover *mover_of(Mapper *mapper, const Buffer *operand, bool stores)
-{
-    static const int64_t lengths[] = {64, 1024};
-    Context *cx = mapper->cx;
-    const void *key = stores ? (const void *)&operand->shape : operand;
-    Mover *mover = map_get(&mapper->movers, key);
-    if (mover)
-        return mover->alignment_bytes ? mover : NULL;
-    map_put(cx, &mapper->movers, key, mover = cx_new(cx, Mover));
-    double cycles[COUNT_OF(lengths)];
-    const Stmt *calls = NULL;
-    for (int i = 0; i < COUNT_OF(lengths); i++) {
-        Writer writer = {mapper, .names = &(Map){0}};
-        Buffer *tile = rows_new(&writer, operand, "tile", 1, lengths[i]), *copy = buffer_clone(cx, tile);
-        tile->memory = operand->memory;
-        calls = select_move(mapper, NULL, flat_move(cx, tile, copy, expr_index(cx, 0), stores));
-        if (!calls)
-            return NULL;
-        cycles[i] = cycles_of(cx, calls);
-    }
-    mover->cycles_per_element = (cycles[1] - cycles[0]) / (double)(lengths[1] - lengths[0]);
-    mover->cycles_per_call = cycles[0] - mover->cycles_per_element * (double)lengths[0];
-    mover->alignment_bytes = 1;
-    vec_each (param, stmt_find(calls, STMT_CALL)->call.instr->meaning->params)
-        if (!(*param)->memory)
-            mover->alignment_bytes = int64_max(mover->alignment_bytes, (*param)->alignment_bytes);
-    return mover;
-}
-
-/* Calls */
 
 typedef struct CallNest {
     const Expr *tiles[MAX_GROUPS];
@@ -75,44 +17,6 @@ typedef struct CallNest {
     int depth;                       /* of the loops that give other results; those inside add to the same */
     StmtList ends;                   /* what comes last within those */
 } CallNest;
-
-static const Stmt *move(Writer *writer, CallNest *nest, const OperandUse *use, const Buffer *tile, const Buffer *copy,
-                        bool stores)
-{
-    Context *cx = writer->mapper->cx;
-    const Stmt *loops = NULL;
-    if (copy) {
-        loops = flat_move(cx, tile, copy, writer_row(writer, use, NULL, nest->tiles), stores);
-    } else {
-        Loops own = {.scope = nest->scope};
-        const Expr *position, *value = writer_visit(writer, &own, use, nest->tiles, &position);
-        const Expr *element = rows_element(cx, tile, expr_index(cx, 0), position);
-        writer_sort_loops(cx, &own, position);
-        loops = writer_nest(writer, &own, stores ? stmt_store(cx, value, element) : stmt_store(cx, element, value));
-    }
-    const Stmt *calls = select_move(writer->mapper, nest->scope, loops);
-    writer->has_failed |=
-        !calls &&
-        !REJECT(writer->mapper, NEAR_IN_SIZES, "no instruction moves the %lld elements of %s %s %s",
-                (long long)buffer_elements(tile), use->access->buffer->name, stores ? "from" : "to", tile->memory);
-    return calls ? calls : stmt_empty();
-}
-
-/* Of whole rows. */
-static Buffer *new_tile(Writer *writer, const Buffer *operand, int64_t length)
-{
-    const Memory *memory = device_memory(writer->plan->way->match->pattern->instr->device, operand->memory);
-    Buffer *tile = rows_new(writer, operand, "tile", 1,
-                            round_up(length, int64_max(memory->row_bytes / type_bytes(operand->type), 1)));
-    tile->memory = operand->memory;
-    return tile;
-}
-
-/* Calls that set all of the tile; NULL if there are none. */
-static const Stmt *clearing(Writer *writer, const Buffer *tile, const Expr *value)
-{
-    return select_move(writer->mapper, NULL, writer_fill(writer, tile, value));
-}
 
 /* An operand in the device's memory is loaded in the innermost loop that changes it. */
 static const Expr *tensor_argument(Writer *writer, CallNest *nest, const OperandUse *use)
@@ -125,9 +29,9 @@ static const Expr *tensor_argument(Writer *writer, CallNest *nest, const Operand
         buffer_is_on_device(instr->device, operand) ? device_memory(instr->device, operand->memory) : NULL;
     bool is_copied = writer->site->is_copied[use - way->uses.items], stores = use->role == RESULTS;
     int64_t length = site_span(writer->site, operand);
-    if (memory && is_copied)
-        length = round_up(length, int64_max(memory->row_bytes / type_bytes(operand->type), 1));
-    int64_t alignment = memory ? mover_of(writer->mapper, operand, stores)->alignment_bytes : operand->alignment_bytes;
+    const Mover *mover = memory ? mover_of(writer->mapper, instr->device, operand, stores) : NULL;
+    length = mover ? round_up(length, mover->unit) : length;
+    int64_t alignment = mover ? mover->alignment_bytes : operand->alignment_bytes;
     const Buffer *copy = is_copied ? writer_copy(writer, use, length, alignment > 1 ? alignment : 0) : NULL;
     if (!memory && copy)
         return rows_element(cx, copy, writer_row(writer, use, NULL, nest->tiles), expr_index(cx, 0));
@@ -136,7 +40,7 @@ static const Expr *tensor_argument(Writer *writer, CallNest *nest, const Operand
         const Expr *position = writer_at(writer, &start, expr_sub(cx, use->source_position, use->position));
         return expr_load_flat(cx, use->source->buffer, simplify_expr(cx, nest->scope, position));
     }
-    Buffer *tile = new_tile(writer, operand, length);
+    Buffer *tile = writer_tile(writer, operand, length);
     int depth = stores ? nest->depth : way->groups.count;
     while (depth && !stores && !(use->varies >> plan_group_at(writer->plan, depth - 1) & 1))
         depth--;
@@ -144,11 +48,12 @@ static const Expr *tensor_argument(Writer *writer, CallNest *nest, const Operand
     const Expr *old = NULL; /* what the instruction adds its results to */
     vec_each (other, way->uses)
         old = stores && other != use && other->access->buffer == operand ? other->value : old;
-    const Stmt *start = old && old->kind == EXPR_CONST ? clearing(writer, tile, old) : NULL;
+    const Stmt *start = old && old->kind == EXPR_CONST ? writer_clear(writer, tile, old) : NULL;
     if (!stores || old)
-        vec_push(cx, &nest->starts[depth], start ? start : move(writer, nest, use, tile, copy, false));
+        vec_push(cx, &nest->starts[depth],
+                 start ? start : writer_move(writer, nest->scope, nest->tiles, use, tile, copy, false));
     if (stores)
-        vec_push(cx, &nest->ends, move(writer, nest, use, tile, copy, true));
+        vec_push(cx, &nest->ends, writer_move(writer, nest->scope, nest->tiles, use, tile, copy, true));
     return rows_element(cx, tile, expr_index(cx, 0), expr_index(cx, 0));
 }
 
@@ -225,10 +130,10 @@ static const Stmt *call_or_chain(Writer *writer, CallNest *nest, const Expr *con
     const Chain *chain = pattern->chain;
     if (!chain)
         return call_with(writer, pattern->called, NULL, NULL, &args);
-    Buffer *tile = new_tile(writer, chain->sums, site_span(writer->site, chain->sums));
+    Buffer *tile = writer_tile(writer, chain->sums, site_span(writer->site, chain->sums));
     const Expr *sums = rows_element(cx, tile, expr_index(cx, 0), expr_index(cx, 0));
     vec_push(cx, &nest->starts[nest->depth], stmt_let(cx, tile));
-    const Stmt *start = chain->adds ? clearing(writer, tile, expr_int(cx, tile->type, 0)) : stmt_empty();
+    const Stmt *start = chain->adds ? writer_clear(writer, tile, expr_int(cx, tile->type, 0)) : stmt_empty();
     writer->has_failed |=
         !start && !REJECT(writer->mapper, NEAR_IN_SIZES, "no instruction sets the sums in %s to 0", tile->memory);
     vec_push(cx, &nest->starts[nest->depth], start ? start : stmt_empty());

@@ -178,6 +178,12 @@ static const char *read_subject(Context *cx, const Schedule *schedule, Stages st
     if (!nest_visits_once(cx, visits, formula->target) || !memory_is_cpus(stages.result->memory))
         return "the layer does not write each result once to main memory";
     why_not = formula->reduce ? read_factors(cx, subject, &once) : NULL;
+    const Expr *padded = subject->factors[DATA].padding ? subject->factors[DATA].element : NULL;
+    vec_each (load, loads) {
+        const Expr *element = simplify_expr(cx, subject->scope, expr_substitute(cx, *load, &once));
+        if (!why_not && element != padded && !simplify_proves(cx, subject->scope, load_inside(cx, element)))
+            why_not = cx_format(cx, "the layer reads %s under a condition", element->buffer->name);
+    }
     /* The reduction stays as it is, to be found in the value. */
     if (formula->reduce)
         substitution_add(cx, &once, formula->reduce, formula->reduce);

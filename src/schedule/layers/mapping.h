@@ -212,6 +212,8 @@ typedef struct Plan {
 typedef struct Mover {
     double cycles_per_call, cycles_per_element;
     int64_t alignment_bytes; /* in main memory */
+    int64_t unit;            /* the fewest elements that it moves, in whole rows */
+    bool moves_any;          /* or any number at all */
 } Mover;
 
 bool plan_find(Mapper *mapper, const Way *way, double cycles_to_beat, bool copies_all, Plan *plan);
@@ -226,8 +228,9 @@ void group_place(Context *cx, const Group *group, const Span *span, const Expr *
                  Substitution *axes);
 const Expr *group_index(Context *cx, const Way *way, const Site *site, const Group *group); /* from its digits */
 
-/* calls.c */
-const Mover *mover_of(Mapper *mapper, const Buffer *operand, bool stores); /* NULL if there is none */
+/* moves.c and calls.c */
+const Mover *mover_of(Mapper *mapper, const Device *device, const Buffer *operand,
+                      bool stores);                                        /* NULL if there is none */
 const Stmt *plan_statements(Mapper *mapper, const Plan *plan, Map *names); /* NULL if a tile cannot be moved */
 
 #endif

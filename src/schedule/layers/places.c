@@ -136,12 +136,11 @@ static void place_operand(Mapper *mapper, const Way *way, Site *site, int index,
     sizes_solve_strides(pattern, &site->sizes, operand, is_moved ? none : strides);
     site->runs[index] = site_span(site, operand);
     if (stays && is_moved) {
-        const Mover *mover = mover_of(mapper, operand, use->role == RESULTS);
-        int64_t run = common_run(site, operand, strides), bytes = run * type_bytes(operand->type);
+        const Mover *mover = mover_of(mapper, device, operand, use->role == RESULTS);
+        int64_t run = common_run(site, operand, strides);
         stays = mover && mover->alignment_bytes <= type_bytes(operand->type) &&
-                (run == site->runs[index] ? lies_alike(way, site, use)
-                                          : !use->is_constant && run >= SHORTEST_RUN &&
-                                                bytes % device_memory(device, operand->memory)->row_bytes == 0);
+                (run == site->runs[index] ? lies_alike(way, site, use) && (run % mover->unit == 0 || mover->moves_any)
+                                          : !use->is_constant && run >= SHORTEST_RUN && run % mover->unit == 0);
         site->runs[index] = stays ? run : site->runs[index];
     } else if (stays && (sizes_broken_condition(pattern, &site->sizes) || !lies_alike(way, site, use))) {
         stays = false;

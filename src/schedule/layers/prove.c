@@ -165,6 +165,26 @@ static bool has_own_elements(const Prover *prover, const OperandUse *use)
            implies(prover, expr_bool(cx, true), operand_is_spread_out(cx, access->buffer));
 }
 
+/* An operand has an element for each value that it is bound to, and a weight of 0 for each term beyond the layer's. */
+static bool tells_points_apart(const Prover *prover, const OperandUse *use, bool is_copied)
+{
+    const Way *way = prover->way;
+    for (int i = 0; i < way->groups.count; i++) {
+        const Group *group = &way->groups.items[i];
+        bool has_zeros = group->reduces && site_pads(way, prover->site, 1U << i),
+             is_needed = has_zeros && use->role == WEIGHTS;
+        if ((has_zeros && !way->match->zero_weight) || (is_needed && !is_copied))
+            return false;
+        vec_each (axis, group->axes)
+            is_needed |= prover->site->spans[i].valid > 1 && expr_contains(use->value, axis->var);
+        vec_each (digit, group->digits)
+            if (is_needed && prover->site->lengths[*digit] > 1 &&
+                !expr_contains(use->access, way->match->pattern->formula.axes.items[*digit].var))
+                return false;
+    }
+    return true;
+}
+
 static bool pads_alike(const Prover *prover)
 {
     Context *cx = prover->mapper->cx;
@@ -225,12 +245,12 @@ bool site_prove(Mapper *mapper, const Way *way, const Site *site)
     for (int i = 0; i < way->uses.count; i++) {
         const OperandUse *use = &way->uses.items[i];
         const Buffer *operand = use->access->buffer;
-        if (!operand->rank && use->role != RESULTS)
-            continue;
-        if (!has_own_elements(&prover, use))
+        bool is_value = !operand->rank && use->role != RESULTS;
+        if (!tells_points_apart(&prover, use, is_value || site->is_copied[i]) ||
+            (!is_value && !has_own_elements(&prover, use)))
             return REJECT(mapper, NEAR_IN_SIZES, "%s of %s has one element where the layer has several", operand->name,
                           pattern->name);
-        if (!site->is_copied[i] && !buffer_is_on_device(pattern->instr->device, operand) &&
+        if (!is_value && !site->is_copied[i] && !buffer_is_on_device(pattern->instr->device, operand) &&
             !lies_in_source(&prover, use))
             return REJECT(mapper, NEAR_IN_SIZES, "%s is not laid out as %s of %s", use->source->buffer->name,
                           operand->name, pattern->name);

@@ -154,6 +154,10 @@ static bool fits_memories(Mapper *mapper, const Way *way, const Site *site)
         vec_each (operand, pattern->instr->meaning->params) {
             int64_t unit =
                 int64_max(int64_max(memory->alignment_bytes, memory->row_bytes), (*operand)->alignment_bytes);
+            const Mover *mover = buffer_in(*operand, memory->name) && !memory->pointer
+                                     ? mover_of(mapper, device, *operand, *operand == pattern->formula.target->buffer)
+                                     : NULL;
+            unit = mover ? int64_max(unit, mover->unit * type_bytes((*operand)->type)) : unit;
             if (buffer_in(*operand, memory->name))
                 bytes += round_up(site_span(site, *operand) * type_bytes((*operand)->type), int64_max(unit, 8));
         }
@@ -189,9 +193,10 @@ static void add_operand_cost(Search *search, const Plan *plan, const Site *site,
         cost->added_bytes += (double)type_bytes(operand->type) * elements * copies;
     else
         cost->cpu_work += elements * copies * work;
-    const Mover *mover = buffer_is_on_device(way->match->pattern->instr->device, operand)
-                             ? mover_of(search->mapper, operand, use->role == RESULTS)
-                             : NULL;
+    const Mover *mover =
+        buffer_is_on_device(way->match->pattern->instr->device, operand)
+            ? mover_of(search->mapper, way->match->pattern->instr->device, operand, use->role == RESULTS)
+            : NULL;
     if (mover) {
         double calls = loads * elements / (double)site->runs[index];
         cost->device_cycles += loads * elements * mover->cycles_per_element + calls * mover->cycles_per_call;
@@ -298,6 +303,9 @@ static int list_lengths(const Way *way, const Group *group, const Lengths *now, 
         add_length(way, axis, ceil_div(needed, parts), lengths, &count);
     for (int64_t i = group->axes.count - 1, row = 1; i >= 0; i--)
         add_length(way, axis, row *= group->axes.items[i].extent, lengths, &count);
+    /* `where` cannot round up a length that is made of several sizes. */
+    for (int64_t unit = 2; way->match->pattern->formula.axes.items[axis].extent->count && unit <= 64; unit *= 2)
+        add_length(way, axis, round_up(needed, unit), lengths, &count);
     for (int64_t parts = 5; group->accumulates && parts <= int64_min(needed, MOST_PARTS); parts++)
         if (needed % parts == 0)
             add_length(way, axis, needed / parts, lengths, &count);
@@ -396,7 +404,7 @@ bool plan_find(Mapper *mapper, const Way *way, double cycles_to_beat, bool copie
         bool is_moved = buffer_is_on_device(pattern->instr->device, operand);
         search.is_moved |= is_moved;
         if (is_moved && (use->role == RESULTS || operand != pattern->formula.target->buffer) &&
-            !mover_of(mapper, operand, use->role == RESULTS))
+            !mover_of(mapper, pattern->instr->device, operand, use->role == RESULTS))
             return REJECT(mapper, NEAR_IN_SIZES, "%s of %s is in %s, and no instruction copies %s %s main memory",
                           operand->name, pattern->name, operand->memory, type_name(operand->type),
                           use->role == RESULTS ? "from there to" : "there from");

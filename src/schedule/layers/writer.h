@@ -1,4 +1,4 @@
-/* What calls.c and copies.c share. */
+/* What calls.c, copies.c and moves.c share. */
 #ifndef TENON_SCHEDULE_LAYERS_WRITER_H
 #define TENON_SCHEDULE_LAYERS_WRITER_H
 
@@ -50,5 +50,13 @@ bool plan_cuts_reduction(const Plan *plan);
 
 /* Sites share a copy if they would make the same. */
 const Buffer *writer_copy(Writer *writer, const OperandUse *use, int64_t length, int64_t alignment_bytes);
+
+/* moves.c */
+Buffer *writer_tile(Writer *writer, const Buffer *operand, int64_t length);      /* in the device, of whole rows */
+const Stmt *writer_clear(Writer *writer, const Buffer *tile, const Expr *value); /* NULL if no instruction can */
+
+/* Without a copy, straight from or to the operand's source. */
+const Stmt *writer_move(Writer *writer, const Scope *scope, const Expr **tiles, const OperandUse *use,
+                        const Buffer *tile, const Buffer *copy, bool stores);
 
 #endif

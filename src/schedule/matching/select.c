@@ -165,6 +165,18 @@ static int compare_boxes(const void *first, const void *second)
     return a->volume != b->volume ? (a->volume < b->volume ? 1 : -1) : a->rank - b->rank;
 }
 
+/* The elements of which each call must take a multiple, for the next to start at a row of the device's memory. */
+static int64_t row_elements(const Instr *instr)
+{
+    int64_t elements = 1;
+    vec_each (operand, instr->meaning->params) {
+        const Memory *memory = device_memory(instr->device, (*operand)->memory);
+        if (memory && (*operand)->rank == 1)
+            elements = int64_max(elements, memory->row_bytes / type_bytes((*operand)->type));
+    }
+    return elements;
+}
+
 /* Largest first. */
 static Boxes boxes_for(Context *cx, const Grid *grid, const Instr *instr)
 {
@@ -174,6 +186,8 @@ static Boxes boxes_for(Context *cx, const Grid *grid, const Instr *instr)
     double inner = 1;
     vec_each (loop, loops) {
         Range extent = range_of(cx, scope, loop_extent(cx, *loop));
+        if (loops.count == 1 && extent.min < extent.max && extent.max > row_elements(instr))
+            extent.max -= extent.max % row_elements(instr);
         add_length(cx, &boxes, (double)extent.max);
         add_length(cx, &boxes, (double)extent.max * inner);
         inner = (double)extent.max;
