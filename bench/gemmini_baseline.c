@@ -83,14 +83,22 @@ static Axis axis_of(const char *text)
     return (Axis){size, (size + DIM - 1) / DIM, 0};
 }
 
+/* Zeros, aligned as the library's own programs align theirs or better. */
+static elem_t *matrix(Axis rows, Axis cols)
+{
+    size_t bytes = ((size_t)rows.size * (size_t)cols.size + MAX_BYTES - 1) / MAX_BYTES * MAX_BYTES;
+    elem_t *elements = aligned_alloc(MAX_BYTES, bytes);
+    if (!elements)
+        exit(1);
+    return memset(elements, 0, bytes);
+}
+
 int main(int count, char **arguments)
 {
     if (count != 4)
         return 2;
     Axis i = axis_of(arguments[1]), j = axis_of(arguments[2]), k = axis_of(arguments[3]);
-    elem_t *a = calloc(i.size, k.size), *b = calloc(k.size, j.size), *c = calloc(i.size, j.size);
-    if (!a || !b || !c)
-        exit(1);
+    elem_t *a = matrix(i, k), *b = matrix(k, j), *c = matrix(i, j);
     choose_tiles(&i, &j, &k);
     multiply(i, j, k, a, b, c);
 

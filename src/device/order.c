@@ -67,6 +67,49 @@ static BufferList written_by_device(Context *cx, const Stmt *body)
     return written;
 }
 
+static bool is_unrolled(const Ordering *ordering, const Stmt *call)
+{
+    int queue = call->call.instr->queue ? device_queue(ordering->device, call->call.instr->queue) : -1;
+    return queue >= 0 && ordering->device->queues.items[queue].is_unrolled;
+}
+
+/* An unrolled call that comes between two uses of a buffer, or NULL. */
+static const Stmt *interruption(const Ordering *ordering, const Stmt *body, StmtList calls, const Stmt *let)
+{
+    const Stmt *use = NULL, *since = NULL;
+    vec_each (call, calls) {
+        since = use && is_unrolled(ordering, *call) ? *call : since;
+        use = stmt_uses(*call, let->buffer) ? *call : use;
+        if (use == *call && since)
+            return since;
+    }
+    StmtList loops = use ? stmt_enclosing_loops(ordering->cx, body, use) : (StmtList){0};
+    vec_each (loop, loops)
+        vec_each (call, calls)
+            if (is_unrolled(ordering, *call) && stmt_contains(*loop, *call) && !stmt_contains(*loop, let))
+                return *call;
+    return NULL;
+}
+
+static void check_nothing_stays(const Ordering *ordering, const Stmt *body)
+{
+    StmtList lets = {0}, calls = {0};
+    stmt_collect(ordering->cx, body, STMT_CALL, &calls);
+    bool unrolls = false;
+    vec_each (call, calls)
+        unrolls |= is_unrolled(ordering, *call);
+    if (unrolls)
+        stmt_collect(ordering->cx, body, STMT_LET, &lets);
+    vec_each (let, lets) {
+        const Buffer *buffer = (*let)->buffer;
+        const Stmt *call =
+            buffer_is_on_device(ordering->device, buffer) ? interruption(ordering, body, calls, *let) : NULL;
+        if (call)
+            cx_fail_at(ordering->cx, call->location, "%s overwrites %s, where %s is still in use",
+                       call->call.instr->meaning->name, buffer->memory, buffer->name);
+    }
+}
+
 static void make_site(Ordering *ordering, Node *node, unsigned runners)
 {
     int runner = __builtin_ctz(runners);
@@ -81,9 +124,9 @@ static unsigned find_sites(Ordering *ordering, Node *node)
     const Stmt *stmt = node->stmt;
     if (stmt->kind == STMT_CALL && stmt->call.instr->queue) {
         unsigned own = 1U << device_queue(ordering->device, stmt->call.instr->queue);
-        if (!reads_result(ordering, stmt))
+        if (!reads_result(ordering, stmt) && !is_unrolled(ordering, stmt))
             return own;
-        make_site(ordering, node, own); /* alone, so that the CPU's read is ordered at each call */
+        make_site(ordering, node, own); /* alone, so that each call is ordered */
         return own | 1U << CPU;
     }
     unsigned *parts = cx_array(ordering->cx, unsigned, node->child_count);
@@ -163,12 +206,22 @@ static bool plan_tokens(const Ordering *ordering, int queue, Clock *awaited, Clo
     }
 }
 
+/* Unrolled calls overlap each other, though their stores are in order; and they disturb the other queues' work. */
+static bool must_wait(const Ordering *ordering, int queue, const Touch *touch, const Pending *other)
+{
+    const Queue *queues = ordering->device->queues.items;
+    if (other->queue != queue)
+        return queues[queue].is_unrolled || queues[other->queue].is_unrolled || conflict(touch, &other->touch);
+    return queues[queue].is_unrolled && touch->writes != other->touch.writes && conflict(touch, &other->touch);
+}
+
 static void wait_for_conflicts(Ordering *ordering, Node *site, int queue)
 {
     Clock awaited = {0}, clock = ordering->clocks[queue];
+    clock.finished[queue] = 0; /* its own turns have only begun */
     vec_each (touch, ordering->touches)
         vec_each (other, ordering->pending)
-            if (other->queue != queue && conflict(touch, &other->touch) && other->turn > awaited.finished[other->queue])
+            if (must_wait(ordering, queue, touch, other) && other->turn > awaited.finished[other->queue])
                 awaited.finished[other->queue] = other->turn;
     if (!plan_tokens(ordering, queue, &awaited, &clock)) {
         fence(ordering, site);
@@ -255,6 +308,7 @@ const Proc *device_order(Context *cx, const Proc *proc, const Target *target)
     if (!stmt_calls_device(proc->body))
         return proc;
     Ordering ordering = {cx, target->device, written_by_device(cx, proc->body), .cpu_has_written = true};
+    check_nothing_stays(&ordering, proc->body);
     Node *root = node_tree(cx, proc->body);
     unsigned runners = find_sites(&ordering, root);
     if (!(runners & (runners - 1)))

@@ -36,6 +36,7 @@ typedef struct Queue {
     int64_t latency_cycles; /* from the end of a run of calls until another queue can use their results */
     bool has_tokens_with[MAX_QUEUES];
     bool is_unordered; /* a call's writes to the device's memories may land after those of later calls */
+    bool is_unrolled;  /* a call is a loop that the hardware unrolls onto the other queues, using its memories freely */
 } Queue;
 
 /* How a device turns sums into 8-bit results by itself: not at all, by a right shift, or by a float scale. */

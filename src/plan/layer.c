@@ -85,10 +85,11 @@ static void offer_stage(Planner *planner, InstrList instrs, const Stmt *store)
     LayerMapping nearest = {0};
     const char *rival = "the CPU";
     double rival_cycles = INFINITY;
+    bool has_offload = has_block_product(planner); /* then, of those built in, only the best is of note */
     vec_each (instr, instrs) {
         LayerMapping mapping = layer_map(planner->schedule, store, *instr);
         if (!mapping.proc) {
-            if (mapping.nearness > NEAR_NOT)
+            if (mapping.nearness > NEAR_NOT && !(has_offload && instr_is_built_in(*instr)))
                 plan_remark(planner, REMARK_INSTRUCTION, (*instr)->meaning->name, mapping.difference);
             nearest =
                 (*instr)->queue && (!nearest.difference || mapping.nearness > nearest.nearness) ? mapping : nearest;
@@ -107,11 +108,13 @@ static void offer_stage(Planner *planner, InstrList instrs, const Stmt *store)
         rival_cycles = best.cycles;
     }
     vec_each (offer, offers) {
+        if (has_offload && offer->instr != best.instr && instr_is_built_in(offer->instr))
+            continue;
         nearest.difference = cx_format(cx, "it is estimated to take %.0f cycles with its copies, and %s %.0f",
                                        offer->cycles, rival, rival_cycles);
         plan_remark(planner, REMARK_INSTRUCTION, offer->instr->meaning->name, nearest.difference);
     }
-    if (nearest.difference && planner->target->device && !planner->stage && !has_block_product(planner))
+    if (nearest.difference && planner->target->device && !planner->stage && !has_offload)
         plan_remark(planner, REMARK_ACCELERATOR, REMARK_THE_ACCELERATOR, nearest.difference);
 }
 

@@ -87,11 +87,15 @@ void chart_queues(Text *page, const Program *program, const Activity *activities
     Timeline timeline = {activities + first, program->graph->layers.items + first, count, 0};
     for (int i = 0; i < count; i++)
         timeline.cycles += timeline.activities[i].cycles;
-    int top = count > 1 ? NAMES_PIXELS : 0, bottom = top + (device->queues.count + 1) * LANE_STEP_PIXELS;
+    int lanes = 1;
+    vec_each (queue, device->queues)
+        lanes += !queue->is_unrolled; /* its work is that of the others */
+    int top = count > 1 ? NAMES_PIXELS : 0, bottom = top + lanes * LANE_STEP_PIXELS;
     chart_begin(page, "queues", bottom + TICKS_PIXELS);
     draw_queue(page, &timeline, CPU_QUEUE, "CPU", top);
-    for (int queue = 0; queue < device->queues.count; queue++)
-        draw_queue(page, &timeline, queue, device->queues.items[queue].name, top + (queue + 1) * LANE_STEP_PIXELS);
+    for (int queue = 0, lane = 1; queue < device->queues.count; queue++)
+        if (!device->queues.items[queue].is_unrolled)
+            draw_queue(page, &timeline, queue, device->queues.items[queue].name, top + lane++ * LANE_STEP_PIXELS);
     if (count > 1)
         draw_layer_names(page, &timeline, bottom - (LANE_STEP_PIXELS - LANE_PIXELS));
     for (int tick = 0; tick <= TICKS; tick++)

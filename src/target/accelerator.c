@@ -58,7 +58,7 @@ static void read_memory(const Reader *reader)
                            (long long)memory.row_bytes));
 }
 
-/* queue = "queue" name { "depth" n | "latency" n | "unordered" } */
+/* queue = "queue" name { "depth" n | "latency" n | "unordered" | "unrolled" } */
 static void read_queue(const Reader *reader)
 {
     Lexer *lexer = reader->lexer;
@@ -71,6 +71,8 @@ static void read_queue(const Reader *reader)
             queue.latency_cycles = parse_bounded(lexer, "latency", 0, INT32_MAX);
         else if (lexer_accept(lexer, "unordered"))
             queue.is_unordered = true;
+        else if (lexer_accept(lexer, "unrolled"))
+            queue.is_unrolled = true;
         else
             break;
     }

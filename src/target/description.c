@@ -1,6 +1,6 @@
 /* Reads a target's description:
  *
- *     description = "target" string "{" setting... "}" instruction...
+ *     description = "target" string "{" setting... "}" { instruction | "instructions" string }
  *     setting     = "extends" string | "helper" name string | name value...
  */
 #include "target/target.h"
@@ -259,12 +259,32 @@ static void parse_setting(Lexer *lexer, Target *target, Configuration *configura
     cx_fail_at(cx, location, "unknown setting `%s`%s", key, text_suggest(cx, key, known));
 }
 
-/* A description's own instructions come first, so they win over, and may replace, those that it inherits. */
-static void parse_instrs(Lexer *lexer, Target *target)
+/* A built-in file, or else one at this path; NULL if the name is no path either. */
+static const Source *find_source(Context *cx, const char *name, const char *beside)
 {
-    InstrList inherited = target->instrs;
-    target->instrs = (InstrList){0};
+    const char *path = cx_format(cx, "targets/%s.tn", name), *text = embedded_text(path);
+    if (text)
+        return source_from_bytes(cx, path, text, strlen(text));
+    return strpbrk(name, "/.") ? source_read(cx, path_beside(cx, beside, name)) : NULL;
+}
+
+static void parse_instrs(Lexer *lexer, Target *target, const char *path, int depth)
+{
     while (lexer->token.kind != TOKEN_END && !lexer->cx->failed) {
+        Location location = lexer->token.location;
+        if (lexer_accept(lexer, "instructions")) {
+            const char *name = lexer_expect_string(lexer, "a file's path, in quotes");
+            const Source *source = lexer->cx->failed ? NULL : find_source(lexer->cx, name, path);
+            if (!source || depth >= MAX_TARGET_ANCESTORS) {
+                cx_fail_at(lexer->cx, location, source ? "%s takes itself in" : "there is no file of instructions %s",
+                           name);
+                return;
+            }
+            Lexer part = lexer_start(lexer->cx, source);
+            part.constants = lexer->constants;
+            parse_instrs(&part, target, source->path, depth + 1);
+            continue;
+        }
         const Instr *instr = parse_instr(lexer, target->device ? target->device->controls : (InstrList){0});
         instr = instr ? device_adopt(lexer->cx, target, instr) : NULL;
         if (instr && instrs_find(target->instrs, instr->meaning->name))
@@ -273,9 +293,6 @@ static void parse_instrs(Lexer *lexer, Target *target)
         if (instr)
             vec_push(lexer->cx, &target->instrs, instr);
     }
-    vec_each (instr, inherited)
-        if (!instrs_find(target->instrs, (*instr)->meaning->name))
-            vec_push(lexer->cx, &target->instrs, *instr);
 }
 
 static Target *parse_description(Context *cx, const Source *source, Configuration *configuration, int depth)
@@ -310,7 +327,13 @@ static Target *parse_description(Context *cx, const Source *source, Configuratio
             Probe unknown = {cx_format(cx, "a `probe` that would find %s", *feature), .bit = -1};
             map_put_name(cx, &target->probes, *feature, cx_copy(cx, &unknown, sizeof unknown));
         }
-    parse_instrs(&lexer, target);
+    /* Its own instructions come first, so they win over, and may replace, those that it inherits. */
+    InstrList inherited = target->instrs;
+    target->instrs = (InstrList){0};
+    parse_instrs(&lexer, target, source->path, 0);
+    vec_each (instr, inherited)
+        if (!instrs_find(target->instrs, (*instr)->meaning->name))
+            vec_push(cx, &target->instrs, *instr);
     vec_each (instr, target->accumulator_names)
         if (!instrs_find(target->instrs, *instr))
             cx_fail(cx, "%s: `accumulators` names %s, which is not an instruction of this target", source->path,
@@ -365,13 +388,8 @@ static Target *load(Context *cx, const char *name, const char *beside, int depth
                 path_has_extension(name, ".h") ? "gemmini" : "vta", name);
     }
     configuration.assignments = assignments;
-    const char *path = cx_format(cx, "targets/%s.tn", name), *text = embedded_text(path);
-    const Source *source = NULL;
-    if (text)
-        source = source_from_bytes(cx, path, text, strlen(text));
-    else if (strpbrk(name, "/."))
-        source = source_read(cx, path_beside(cx, beside, name));
-    else
+    const Source *source = find_source(cx, name, beside);
+    if (!source)
         cx_fail(cx, "unknown target `%s`%s", name, text_suggest(cx, name, target_builtin_names(cx)));
     return source ? parse_description(cx, source, &configuration, depth) : NULL;
 }

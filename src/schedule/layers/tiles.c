@@ -210,6 +210,16 @@ static double call_cycles(const Instr *instr, const Site *site)
     return fmax(cycles, 1);
 }
 
+/* An unrolled call's loads and stores overlap its neighbours' work, which the first and the last lack. */
+static double unhidden_calls(const Way *way, const Site *site)
+{
+    const Instr *instr = way->match->pattern->instr;
+    for (int i = 0; i < way->groups.count; i++)
+        if (site->spans[i].first)
+            return 0;
+    return instr->queue && instr->device->queues.items[device_queue(instr->device, instr->queue)].is_unrolled ? 0.5 : 0;
+}
+
 static bool add_site(Search *search, Plan *plan, Site *site, double limit)
 {
     const Way *way = search->way;
@@ -219,11 +229,13 @@ static bool add_site(Search *search, Plan *plan, Site *site, double limit)
         calls *= (double)site->spans[i].count;
     if (!site_solve(search->mapper, way, site))
         return false;
-    plan->cost.device_cycles += calls * call_cycles(instr, site);
+    double timed_calls = calls + unhidden_calls(way, site), cycles = call_cycles(instr, site);
+    plan->cost.device_cycles += timed_calls * cycles;
     plan->cost.cpu_work += calls * (WORK_OF_CALL + instr->meaning->params.count + instr->meaning->sizes.count);
     if (layer_cycles(plan->cost, 1) >= limit || !site_place(search->mapper, way, site, search->copies_all) ||
         !fits_memories(search->mapper, way, site))
         return false;
+    plan->cost.device_cycles += timed_calls * (call_cycles(instr, site) - cycles); /* a cost may need the strides */
     for (int i = 0; i < way->uses.count; i++) {
         const OperandUse *use = &way->uses.items[i];
         if (use->access->count || use->role == RESULTS)
@@ -294,7 +306,8 @@ static void add_length(const Way *way, int axis, int64_t wanted, int64_t *length
         lengths[(*count)++] = length;
 }
 
-/* Even shares of the group, whole rows of its axes, divisors and powers of two. */
+/* Even shares of the group, whole rows of its axes, divisors, powers of two, and finer steps near the present length.
+ */
 static int list_lengths(const Way *way, const Group *group, const Lengths *now, int axis, int64_t *lengths)
 {
     int64_t needed = group->is_single ? 1 : ceil_div(group->total, other_digits(group, now, axis));
@@ -312,6 +325,9 @@ static int list_lengths(const Way *way, const Group *group, const Lengths *now, 
     for (int64_t length = 1; length <= needed; length = length < 8 ? length + 1 : length * 2)
         if (length >= 8 || length == 1 || group->total % length == 0)
             add_length(way, axis, length, lengths, &count);
+    for (int64_t length = 32; length <= needed && now->of[axis] > length / 2; length *= 2)
+        for (int64_t quarters = 5; quarters < 8 && now->of[axis] <= 2 * length; quarters++)
+            add_length(way, axis, length * quarters / 4, lengths, &count);
     return count;
 }
 
