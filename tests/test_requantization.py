@@ -112,6 +112,7 @@ def test_a_printed_stage_is_still_exact(tenon, stage):
     path, inputs = write(tenon, model, y), model.random_inputs()
     printed = tenon.write("printed.tn", tenon("show", path, *STOCK, "--stage", stage).stdout)
     assert "conv_1_repair" in printed.read_text()
+    assert "_clear" not in tenon("show", printed, *STOCK, "--stage", "loops").stdout
     np.testing.assert_array_equal(tenon.run(printed, inputs, *STOCK, env=FAST), reference(path.read_bytes(), inputs)[0])
 
 
@@ -191,6 +192,14 @@ def test_your_own_kernel(tenon, formula, function, remark):
     np.testing.assert_array_equal(tenon.run(path, [x], *GEMMINI, env=FAST), expected)
     assert remark in tenon("show", path, *GEMMINI, "--stage", "loops").stdout
     tenon("verify", path, *GEMMINI, env=FAST)
+
+
+def test_a_product_that_depends_on_data_stays_on_the_cpu(tenon):
+    kernel = """kernel maybe(on: i8[1], a: i8[64, 64], b: i8[64, 64]) -> (y: i32[64, 64]) {
+      if on[0] > 0 { y[i, j] = sum[k < 64](i32(a[i, k]) * i32(b[k, j])) } else { y[i, j] = 0 }
+    }"""
+    lowered = tenon("show", tenon.write("maybe.tn", kernel), *GEMMINI, "--stage", "lowered").stdout
+    assert "whether it runs depends on data" in lowered
 
 
 def test_bounds_give_way_to_a_limit_on_the_workspace(tenon):

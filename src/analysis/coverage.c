@@ -186,6 +186,14 @@ static AccessList doubtful_reads(Context *cx, const Proc *proc, AccessList acces
     return doubtful;
 }
 
+/* Without the loops that surely run, as those of a sum do. */
+static const Stmt *within_loops(Context *cx, const Stmt *stmt)
+{
+    while (stmt_is_counted_loop(cx, stmt))
+        stmt = stmt->loop.body;
+    return stmt;
+}
+
 /* What both sides of a branch store is stored whichever way data sends it. For the solver, this stores it again. */
 static const Stmt *with_common_stores(Context *cx, const Stmt *stmt, void *state)
 {
@@ -195,7 +203,8 @@ static const Stmt *with_common_stores(Context *cx, const Stmt *stmt, void *state
     const Stmt *result = stmt;
     for (int i = 0; i < stmt_count(stmt->branch.then); i++) {
         for (int j = 0; j < stmt_count(stmt->branch.otherwise); j++) {
-            const Stmt *a = stmt_at(stmt->branch.then, i), *b = stmt_at(stmt->branch.otherwise, j);
+            const Stmt *a = within_loops(cx, stmt_at(stmt->branch.then, i));
+            const Stmt *b = within_loops(cx, stmt_at(stmt->branch.otherwise, j));
             if (a->kind == STMT_STORE && b->kind == STMT_STORE && a->store.target == b->store.target)
                 result = stmt_then(cx, result, stmt_store(cx, a->store.target, expr_int(cx, a->store.target->type, 0)));
         }

@@ -33,6 +33,10 @@ static bool read_sum(Offload *offload, const Schedule *schedule, Product *produc
     StmtList path = stmt_path(cx, schedule->proc->body, offload->store);
     while (path.count > 1 && stmt_is_counted_loop(cx, path.items[path.count - 2]))
         path.count--;
+    vec_each (around, path)
+        for (int i = 0; *around != offload->store && i < stmt_expr_count(*around); i++)
+            if (expr_find(stmt_expr(*around, i), EXPR_LOAD))
+                return cx_fail(cx, "whether it runs depends on data");
     offload->nest = vec_last(path);
     offload->scope = scope_at(cx, schedule->proc, offload->nest);
     int64_t largest[BATCH] = {1, 1, 1};
