@@ -42,12 +42,8 @@ def _assert_allclose(actual: Any, desired: Any, rtol: float = 1e-7, atol: float 
     np.testing.assert_allclose(actual, desired, rtol=rtol, atol=atol)
 
 
-testing = namespace(
-    f"{__name__}.testing",
-    assert_allclose=_assert_allclose,
-    device_enabled=runtime.enabled,
-    enabled_targets=lambda: [("llvm", cpu())],
-)
+testing = namespace(f"{__name__}.testing", assert_allclose=_assert_allclose, device_enabled=runtime.enabled)
+testing.enabled_targets = lambda: [("llvm", cpu())]
 error = namespace(f"{__name__}.error", TVMError=TVMError)
 auto_scheduler, relax = (absent_namespace(f"{__name__}.{name}") for name in ("auto_scheduler", "relax"))
 
@@ -56,11 +52,7 @@ for _module in tir, tir.schedule:
     vars(_module).update(Schedule=Schedule, ScheduleError=TVMError, BlockRV=BlockRV, LoopRV=LoopRV)
 vars(tir.schedule).update(Trace=Trace, Instruction=Instruction, InstructionKind=InstructionKind, schedule=tir.schedule)
 vars(ir).update(transform=transform, **{pool.__name__: pool for pool in ir.POOLS})
-vars(runtime).update(
-    const=const,
-    convert=lambda value: value,
-    executor=namespace(f"{__name__}.runtime.executor", AotModule=runtime.GraphModule),
-)
+vars(runtime).update(const=const, convert=lambda value: value)
 globals().update({pool.__name__: pool for pool in ir.POOLS})
 
 __all__ = [

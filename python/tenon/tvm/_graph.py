@@ -3,8 +3,6 @@
 Each Relay operator gives a tensor: the result of Tenon's operators, or a definition that becomes a kernel. Under a
 ScheduleFnDatabase, a definition is first offered with the elementwise ones after it, as TVM's tasks are."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -167,11 +165,10 @@ class Graph:
     def _layer_of(self, tensor: Tensor) -> Layer | None:
         if tensor not in self._layers and isinstance(tensor.op, Definition | Layer):
             source = tensor.op.attrs["builtin"]() if "builtin" in tensor.op.attrs else tensor
-            layer = (
-                source.op
-                if isinstance(source.op, Layer)
-                else Layer(self._name([tensor]), *self._kernel_of([source])[::-1])
-            )
+            layer = source.op
+            if not isinstance(layer, Layer):
+                function, inputs = self._kernel_of([source])
+                layer = Layer(self._name([tensor]), inputs, function)
             layer.outputs = tensor.op.outputs
             self._layers[tensor] = layer
         return self._layers.get(tensor)
@@ -226,12 +223,8 @@ def graph_text(expr: Expr, functions: Mapping[str, Any] | None = None) -> str:
     """As .tn, with long constants cut short."""
     main = relay.as_function(expr)
     text = main.text if isinstance(main, relay.Imported) else Graph(functions or {}, main, {}).write(None)[0]
-    return "".join(
-        f"{line[:_LONGEST_PRINTED_CONSTANT]}...\n"
-        if len(line) > _LONGEST_PRINTED_CONSTANT and line.startswith("  const ")
-        else line
-        for line in text.splitlines(True)
-    )
+    lines, most = text.splitlines(True), _LONGEST_PRINTED_CONSTANT
+    return "".join(f"{line[:most]}...\n" if line.startswith("  const ") and line[most:] else line for line in lines)
 
 
 # An expression knows these only from the graph that it makes.

@@ -55,11 +55,8 @@ def create_llvm(inputs: str, output: Any = None, options: Any = None) -> str:
 
 
 utils = namespace(f"{__name__}.utils", tempdir=TempDirectory, TempDirectory=TempDirectory)
-graph_executor = graph_runtime = namespace(
-    f"{__name__}.graph_executor",
-    GraphModule=GraphModule,
-    create=lambda graph_json_str, libmod, device: GraphModule(libmod),
-)
+graph_executor = graph_runtime = namespace(f"{__name__}.graph_executor", GraphModule=GraphModule)
+graph_executor.create = lambda graph_json_str, libmod, device: GraphModule(libmod)
 cc = namespace(f"{__name__}.cc", create_shared=CrossCompiler(), cross_compiler=CrossCompiler)
 clang = namespace(f"{__name__}.clang", create_llvm=create_llvm)
 pickle_memoize = namespace(f"{__name__}.pickle_memoize", memoize=lambda key, save_at_exit=False: lambda define: define)

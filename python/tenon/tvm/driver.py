@@ -1,7 +1,5 @@
 """tvm.lower and tvm.build."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any

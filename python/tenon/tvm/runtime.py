@@ -23,7 +23,7 @@ from .._errors import UNPLACED, ArgumentError
 from .._library import FilePath, Options, choose
 from ..model import Model
 from . import nd
-from ._coverage import Covered, not_covered, only_defaults
+from ._coverage import Covered, namespace, not_covered, only_defaults
 from ._program import function_text
 from ._saving import read_saved, write_built, write_compiled
 from ._scopes import Design, target_of, vta_design
@@ -326,11 +326,8 @@ class Factory(Saveable):
 
 def load_module(path: FilePath, fmt: str = "") -> Module | Factory:
     saved = read_saved(path)
-    loaded: Module | Factory = (
-        Module({name: Function.from_json(name, function) for name, function in saved["functions"].items()})
-        if "functions" in saved
-        else Factory(saved["text"], saved["options"], saved.get("constants", ()))
-    )
+    functions = {name: Function.from_json(name, function) for name, function in saved.get("functions", {}).items()}
+    loaded = Module(functions) if functions else Factory(saved["text"], saved["options"], saved.get("constants", ()))
     loaded.compiler = "".join(re.findall(r"\A\w[\w.-]*-gcc\Z", saved.get("compiler", "")))  # and no other command
     return loaded
 
@@ -340,4 +337,5 @@ def enabled(target: str) -> bool:
 
 
 NDArray, Device, cpu, device, ndarray = nd.NDArray, nd.Device, nd.cpu, nd.device, nd
+executor = namespace(f"{__name__}.executor", AotModule=GraphModule)
 __all__ = ["Device", "Module", "NDArray", "cpu", "device", "enabled", "load_module", "ndarray"]

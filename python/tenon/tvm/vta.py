@@ -111,12 +111,9 @@ def _packed(data: Tensor, weight: Tensor, strides: Any, out_dtype: str, groups: 
     """Each tensor is an image of any rank, between blocks of its two other dimensions and the places in a block."""
     window = zip(data.shape[2:-2], weight.shape[2:-2], strides, strict=True)
     sizes = [(size - taps) // stride + 1 for size, taps, stride in window]
-    n, o, *at, n_inner, o_inner = axes = numbered_axes(
-        [data.shape[0], weight.shape[0], *sizes, data.shape[-2], weight.shape[-2]]
-    )
-    c, *taps, c_inner = over = [
-        Axis(f"k{d}", 0, size, True) for d, size in enumerate([*weight.shape[1:-2], weight.shape[-1]])
-    ]
+    axes = numbered_axes([data.shape[0], weight.shape[0], *sizes, data.shape[-2], weight.shape[-2]])
+    over = [Axis(f"k{d}", 0, size, True) for d, size in enumerate([*weight.shape[1:-2], weight.shape[-1]])]
+    (n, o, *at, n_inner, o_inner), (c, *taps, c_inner) = axes, over
     place = (position * stride + tap for position, stride, tap in zip(at, strides, taps, strict=True))
     element = data(n, o // (weight.shape[0] // groups) * weight.shape[1] + c, *place, n_inner, c_inner)
     term = element.astype(out_dtype) * weight(o, c, *taps, o_inner, c_inner).astype(out_dtype)

@@ -62,9 +62,7 @@ class History(RecordDatabase):
     def config(self, target: Any, name: str, args: Any) -> Config:
         found = self.best.get(_key(target, name, args))
         if not found:
-            warnings.warn(
-                f"the log has nothing for `{name}` with {args}, so each knob has its first value", stacklevel=3
-            )
+            warnings.warn(f"the log has nothing for `{name}` with {args}; each knob has its first value", stacklevel=3)
         return Config(found and {name: KINDS[kind](value) for name, kind, value in found["config"]["entity"]})
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -103,9 +104,8 @@ class Config(Scoped):
 
     def fallback_split(self, name: str, constraints: Sequence[int]) -> None:
         """The largest factors within these limits, from the innermost. A limit of -1 is none."""
-        fitting = (
-            e for e in self.space_map[name] if all(c < 0 or f <= c for f, c in zip(e.size, constraints, strict=True))
-        )
+        limits = [math.inf if limit < 0 else limit for limit in constraints]
+        fitting = (entity for entity in self.space_map[name] if all(map(operator.le, entity.size, limits)))
         self[name] = max(fitting, key=lambda entity: entity.size[::-1])
 
     def add_flop(self, flop: int) -> None:

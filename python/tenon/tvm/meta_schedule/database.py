@@ -49,9 +49,7 @@ def _check_record(recorded: PrimFunc, given: PrimFunc) -> None:
     for intrinsic in TensorIntrin._registered.values():
         with contextlib.suppress(Error):
             own = intrinsic.instruction
-            known |= _c_of(
-                PrimFunc(own.text, (), prototypes=own.prototypes, imports=(*own.imports,), device=own.device)
-            )
+            known |= _c_of(PrimFunc(own.text, (), prototypes=own.prototypes, device=own.device)) | {*own.imports}
     if not _c_of(recorded) <= known:
         raise Error("it holds C, or a meaning for it, that is neither in the function nor in a registered intrinsic")
     schedule = given.schedule()
@@ -228,9 +226,7 @@ class ScheduleFnDatabase(Database):
         schedule = Schedule(IRModule({"main": function_of(mod)}, {"task_name": workload_name}))
         answer = self.schedule_fn(schedule)
         if not isinstance(answer, bool):
-            raise ArgumentError(
-                f"the schedule function must return True or False, but for {workload_name} it returned {answer}"
-            )
+            raise ArgumentError(f"the schedule function must return True or False, not {answer} for {workload_name}")
         return schedule if answer else None
 
 

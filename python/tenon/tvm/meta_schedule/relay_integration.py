@@ -10,7 +10,7 @@ from ..relay import build
 from ..runtime import Factory
 from ..transform import PassContext
 from .database import Database, RecordDatabase
-from .tune import TuneContext, check_parts, tune_tasks
+from .tune import SEARCH, TuneContext, check_parts, tune_tasks
 
 _USES_DATABASE = "relay.backend.use_meta_schedule"
 
@@ -47,7 +47,7 @@ def tune_relay(
     mod: Any, params: Any, target: Any, work_dir: FilePath, max_trials_global: int, **settings: Any
 ) -> RecordDatabase:
     passes = {key: settings.pop(key) for key in ("opt_level", "disabled_pass", "instruments") if key in settings}
-    search = {key: settings.pop(key) for key in TuneContext.SEARCH if key in settings}
+    search = {key: settings.pop(key) for key in SEARCH if key in settings}
     tasks, weights = extracted_tasks_to_tune_contexts(extract_tasks(mod, target, params, **passes), work_dir, **search)
     return tune_tasks(tasks, weights, work_dir, max_trials_global, **settings)
 

@@ -32,16 +32,17 @@ _PARTS = {
     "measure_callbacks": ("default",),
     "module_equality": ("structural", "ignore-ndarray", "anchor-block"),
 }
+# The keywords of the `tune_` functions that are for a TuneContext, and its own names for them.
+SEARCH = dict(space="space_generator", strategy="search_strategy", num_tuning_cores="num_threads", seed="rand_state")
 _logger = logging.getLogger("tvm.meta_schedule")
 
 
 def check_parts(**parts: Any) -> None:
     for part, value in parts.items():
+        names = _PARTS[choose("keyword", part, _PARTS)]
         if not isinstance(value, str):
-            raise not_covered(
-                f"an object as `{choose('keyword', part, _PARTS)}`", "the default, which gives Tenon's own"
-            )
-        if choose(f"`{part}`", value, _PARTS[choose("keyword", part, _PARTS)]) != _PARTS[part][0]:
+            raise not_covered(f"an object as `{part}`", f'"{names[0]}", which gives Tenon\'s own')
+        if choose(f"`{part}`", value, names) != names[0]:
             warnings.warn(f'`{part}="{value}"` has no effect: Tenon\'s tuner has its own', stacklevel=3)
 
 
@@ -75,8 +76,6 @@ class PostOrderApply(ScheduleFn):
 class TuneContext(Covered):
     """If `mod` is a Model, the task is its layer `task_name`."""
 
-    SEARCH = "space", "strategy", "num_tuning_cores", "seed"
-
     def __init__(
         self,
         mod: Any = None,
@@ -90,15 +89,9 @@ class TuneContext(Covered):
         logger: Any = None,
     ):
         check_parts(strategy=search_strategy)
-        self.mod, self.target, self.task_name, self.seed = (
-            mod,
-            chosen_target(target),
-            task_name,
-            max(rand_state or 0, 0),
-        )
-        self.space = (
-            None if space_generator == "post-order-apply" else getattr(space_generator, "sch_fn", space_generator)
-        )
+        self.mod, self.target, self.task_name = mod, chosen_target(target), task_name
+        self.seed, space = max(rand_state or 0, 0), getattr(space_generator, "sch_fn", space_generator)
+        self.space = None if space == "post-order-apply" else space
         if self.space and not callable(self.space):
             raise not_covered(f"the `space` {self.space!r}", '"post-order-apply", or a function of a Schedule')
         if self.space and isinstance(mod, Model):
@@ -106,12 +99,8 @@ class TuneContext(Covered):
 
     @staticmethod
     def of(mod: Any, target: Any, name: str, *search: Any, **named_search: Any) -> TuneContext:
-        """With the names that the `tune_` functions have for its settings."""
-        keywords = dict(
-            zip(TuneContext.SEARCH, ("space_generator", "search_strategy", "num_threads", "rand_state"), strict=True)
-        )
-        given = dict(zip(keywords, search, strict=False)) | named_search
-        return TuneContext(mod, target=target, task_name=name, **{keywords[key]: given[key] for key in given})
+        given = dict(zip(SEARCH, search, strict=False)) | named_search
+        return TuneContext(mod, target=target, task_name=name, **{SEARCH[key]: given[key] for key in given})
 
     def clone(self) -> TuneContext:
         return self
@@ -224,7 +213,7 @@ def tune_tir(
     mod: Any, target: Any, work_dir: FilePath, max_trials_global: int, *, special_space: Any = None, **settings: Any
 ) -> RecordDatabase:
     functions = mod.by_name if isinstance(mod, IRModule) else {"main": mod}
-    search = {key: settings.pop(key) for key in TuneContext.SEARCH if key in settings}
+    search = {key: settings.pop(key) for key in SEARCH if key in settings}
     spaces = dict.fromkeys(sorted(functions), search.pop("space", "post-order-apply")) | (special_space or {})
     for name in spaces.keys() - functions.keys():
         raise ArgumentError(f"`special_space` has `{name}`, but the functions are: {', '.join(functions)}")

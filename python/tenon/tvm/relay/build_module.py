@@ -112,9 +112,7 @@ def create_executor(
 
         def call(*inputs: Any, **named: Any) -> Any:
             if len(inputs) + len(named) != runner.get_num_inputs():
-                raise ArgumentError(
-                    f"the function takes {runner.get_num_inputs()} inputs, not {len(inputs) + len(named)}"
-                )
+                raise ArgumentError(f"the function takes {runner.get_num_inputs()} inputs")
             for number, value in enumerate(inputs):
                 runner.set_input(number, value)
             runner.run(**named)

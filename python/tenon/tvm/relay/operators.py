@@ -231,10 +231,8 @@ def conv2d_transpose(a: Arguments) -> Tensor:
     spread = np.subtract([image["H"], image["W"]], 1) * a.strides + np.subtract(w.shape[1:3], 1) * a.dilation + 1
     window = {"stride": a.strides, "dilation": a.dilation, "size": spread - sides.sum(0) + a.output_padding}
     x, w = (builtin("cast", t, to=TYPES[dtype if dtype.startswith("float") else "float64"]) for t in (a.data, w))
-    result = builtin(
-        "cast", _on_images("conv_transpose", x, a.data_layout, w, crop=sides[0], **window), to=TYPES[dtype]
-    )
-    return moved(result, a.data_layout, a.out_layout or a.data_layout)
+    total = _on_images("conv_transpose", x, a.data_layout, w, crop=sides[0], **window)
+    return moved(builtin("cast", total, to=TYPES[dtype]), a.data_layout, a.out_layout or a.data_layout)
 
 
 def _bias_add(data: Tensor, bias: Tensor, axis: int = 1) -> Tensor:
@@ -261,7 +259,8 @@ def _softmax(data: Tensor, axis: int = -1) -> Tensor:
 
 
 WINDOW = "strides=1, padding=0, dilation=1, groups=1"
-TRANSPOSED = f"{WINDOW}, channels=None, kernel_size=None, data_layout='NCHW', kernel_layout='IOHW', out_layout=''"
+_SIZED = f"{WINDOW}, channels=None, kernel_size=None"
+TRANSPOSED = f"{_SIZED}, data_layout='NCHW', kernel_layout='IOHW', out_layout=''"
 _REDUCTION = "data, axis=None, keepdims=False, exclude=False"
 pointwise = functools.partial(operator, is_elementwise=True)
 with_weights = functools.partial(operator, shapes_weights=True)
@@ -281,9 +280,7 @@ for _name in "max", "min":
     operator(f"arg{_name}", functools.partial(_arg, f"arg_{_name}"), f"{_REDUCTION}, select_last_index=False")
 for _image in "W", "HW", "DHW":
     _layouts = f"data_layout='NC{_image}', kernel_layout='OI{_image}', out_layout='', out_dtype=''"
-    with_weights(
-        f"nn.conv{len(_image)}d", convolution, f"data, weight, {WINDOW}, channels=None, kernel_size=None, {_layouts}"
-    )
+    with_weights(f"nn.conv{len(_image)}d", convolution, f"data, weight, {_SIZED}, {_layouts}")
 
 pointwise("cast", lambda data, dtype: tensors.cast(data, dtype))
 pointwise("clip", lambda a, a_min, a_max: tensors.clip(a, a_min, a_max))
@@ -291,13 +288,8 @@ pointwise("where", tensors.where)
 pointwise("nn.relu", lambda data: nn.relu(data, "T_relu"))
 pointwise("nn.leaky_relu", lambda data, alpha=0.01: nn.leaky_relu(data, alpha))
 pointwise("nn.bias_add", _bias_add, shapes_weights=True)
-_VECTORS = "gamma, beta, moving_mean, moving_var"
-pointwise(
-    "nn.batch_norm",
-    _batch_norm,
-    f"data, {_VECTORS}, axis=1, epsilon=1e-5, center=True, scale=True",
-    shapes_weights=True,
-)
+_VECTORS = "gamma, beta, moving_mean, moving_var, axis=1, epsilon=1e-5"
+with_weights("nn.batch_norm", _batch_norm, f"data, {_VECTORS}, center=True, scale=True", is_elementwise=True)
 with_weights("nn.dense", dense)
 with_weights("nn.matmul", _matmul, "tensor_a, tensor_b, units=None, out_dtype='', transpose_a=False, transpose_b=False")
 with_weights("nn.conv2d_transpose", conv2d_transpose, f"data, weight, {TRANSPOSED}, output_padding=0, out_dtype=''")
@@ -318,9 +310,7 @@ operator("nn.softmax", _softmax)
 operator("nn.log_softmax", lambda data, axis=-1: nn.log_softmax(data, axis))
 operator("nn.batch_matmul", nn.batch_matmul)
 operator("nn.pad", _pad)
-_SCALES = "scale_h=1, scale_w=1"
-operator(
-    "nn.upsampling", _upsampling, f"data, {_SCALES}, layout='NCHW', method='nearest_neighbor', align_corners=False"
-)
+_SCALES = "scale_h=1, scale_w=1, layout='NCHW'"
+operator("nn.upsampling", _upsampling, f"data, {_SCALES}, method='nearest_neighbor', align_corners=False")
 _normalised = BY_NAME["nn.batch_norm"]
 BY_NAME |= {"split": split, "nn.batch_norm": _with_statistics, "nn.dropout": lambda data, rate=0.5: data}

@@ -3,8 +3,6 @@
 Stages are taken consumers first. Each is moved to where it is attached, which settles its extents, and only then are
 its own loops transformed. Marks, pragmas and tensorize come last, when every loop has its final shape."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import warnings

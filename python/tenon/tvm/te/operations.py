@@ -1,7 +1,5 @@
 """TVM's ways to define a tensor."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -114,9 +112,8 @@ class Extern(Operation):
     def parts(self, names: Names) -> list[Part]:
         """An instruction for each call, and then a kernel. An output starts as zeros if its old elements matter."""
         names.given.update({buffer: names.of(tensor) for buffer, tensor in self.tensors.items()})
-        scalars = [
-            thing for thing in names.given if type(thing) is Var and thing not in {*sizes_of(self.tensors.values())}
-        ]
+        sizes = {*sizes_of(self.tensors.values())}
+        scalars = [thing for thing in names.given if type(thing) is Var and thing not in sizes]
         outputs = {buffer: numbered_axes(buffer.shape) for buffer, t in self.tensors.items() if t in self.outputs}
         for start in [], [nest(axes, buffer.vstore(axes, 0)) for buffer, axes in outputs.items()]:
             source = function_source(self.name, [*self.tensors], sequence(*start, *self.body), names.scope(), scalars)

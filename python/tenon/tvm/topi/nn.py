@@ -85,9 +85,8 @@ class _Window:
         self.axes = {"N": Axis("nn", 0, self.sizes["N"]), "C": Axis("ff", 0, self.sizes["C"])}
         self.beyond = {d: self.after[d] + (self.strides[d] - 1) * ceil_mode for d in letters}
         for d, span in spans.items():
-            self.axes[d] = Axis(
-                _AXES[d] * 2, 0, (self.sizes[d] + self.before[d] + self.beyond[d] - span) // self.strides[d] + 1
-            )
+            length = self.sizes[d] + self.before[d] + self.beyond[d]
+            self.axes[d] = Axis(_AXES[d] * 2, 0, (length - span) // self.strides[d] + 1)
 
     def tap(self, channel: Any, name: str, fill: Any = 0) -> Expr:
         before, after = ([side.get(d, 0) for d in self.layout] for side in (self.before, self.beyond))
@@ -169,9 +168,8 @@ def pool2d(
     window = _Window(data, layout, kernel, stride, padding, dilation, ceil_mode)
     taps, channel, dtype = [*window.taps.values()], window.axes["C"], sum_type(data.dtype)
     if choose("kind of pool", pool_type, ("max", "avg")) == "max":
-        return window.define(
-            "pool_max", reduce("max", window.tap(channel, "pad_temp", scalar.min_value(data.dtype)), taps)
-        )
+        element = window.tap(channel, "pad_temp", scalar.min_value(data.dtype))
+        return window.define("pool_max", reduce("max", element, taps))
     total = window.define("pool_sum", reduce("sum", window.tap(channel, "pad_temp").astype(dtype), taps))
     axes = numbered_axes(total.shape)
     count: Any = 1

@@ -17,9 +17,8 @@ def conv2d_nchw_python(a_np: Array, w_np: Array, stride: Any, padding: Any) -> A
 
 
 def conv2d_nhwc_python(a_np: Array, w_np: Array, stride: Any, padding: Any) -> Array:
-    return conv2d_nchw_python(a_np.transpose(0, 3, 1, 2), w_np.transpose(3, 2, 0, 1), stride, padding).transpose(
-        0, 2, 3, 1
-    )
+    planar = conv2d_nchw_python(a_np.transpose(0, 3, 1, 2), w_np.transpose(3, 2, 0, 1), stride, padding)
+    return planar.transpose(0, 2, 3, 1)
 
 
 __all__ = ["conv2d_nchw_python", "conv2d_nhwc_python"]
