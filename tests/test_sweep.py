@@ -89,7 +89,7 @@ def test_a_cpu_alone(tenon):
         ("--param LOAD_CYCLES=4..1", 2, "ranges that go upwards"),
         ("--param LOAD_CYCLES=1 --param LOAD_CYCLES=2", 2, "given twice"),
         ("--param LOAD_CYCLES=1..100 --param STORE_CYCLES=1..100", 2, "at most 4096 designs"),
-        ("--param LOAD_CYCLES=1 -o mover.tn", 1, "mover.tn"),
+        ("--param LOAD_CYCLES=1 -o mover.tn", 2, "would overwrite the input"),
         ("--param LOAD_CYCLES=1 -o no/page.html", 1, "there is no such folder"),
         ("--param LOAD_CYCLES=0", 1, "every design was refused"),
     ],
