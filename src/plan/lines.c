@@ -109,7 +109,8 @@ static double estimate(const Estimator *estimator, const LinesLayout *layout)
     double taps = (double)(lines->slides[ROW].taps * lines->along.taps);
     double products =
         layout->weight_blocks ? (double)(layout->weight_blocks * tile.rows * tile.periods) : taps * blocks;
-    double reducing = products * estimator->compare_cycles + latency * (double)int64_max(lines->phases.count, 1);
+    double reducing =
+        products * estimator->compare_cycles + latency * (double)int64_max(lines->phases.count, layout->parts);
     if (lines->device->micro_ops && layout->tile_blocks < 3) /* each term is then an instruction */
         reducing += products / blocks * latency * 1.5;
     if (lines->reduce && lines->reduce->op != OP_ADD)
@@ -133,7 +134,8 @@ static double estimate(const Estimator *estimator, const LinesLayout *layout)
             ? FETCH_CYCLES * (double)(counts.blocks * layout->steps) *
                   (lines->program.operations.count + depths * (layout->tile_blocks < 3 ? products / blocks : 4))
             : 0;
-    return fetching + data + weights + (double)counts.blocks * (panel + stall) - stall + store;
+    double hidden = fmin(weights, reducing) * (1 - 1 / (double)int64_max(lines->phases.count, layout->parts));
+    return fetching + data + weights - hidden + (double)counts.blocks * (panel + stall) - stall + store;
 }
 
 /* The hardware runs two of a nest's loops, and the rest are listed. Writes to one row must be three steps apart. */
@@ -162,8 +164,9 @@ static bool micro_ops_fit(const Lines *lines, const LinesLayout *layout)
         listed +=
             listed_micro_ops((int64_t[]){rows, phase->taps, 1}, (int64_t[]){tile.rows, tile.periods, phase->blocks});
     if (lines->reduce && !lines->phases.count)
-        listed = listed_micro_ops((int64_t[]){rows, joins ? 1 : taps, joins ? taps * tile.depth : tile.depth},
-                                  (int64_t[]){tile.rows, tile.periods, tile.blocks});
+        listed = layout->parts *
+                 listed_micro_ops((int64_t[]){rows, joins ? 1 : taps, joins ? taps * tile.depth : tile.depth},
+                                  (int64_t[]){tile.rows, tile.periods, tile.blocks / layout->parts});
     if (lines->reduce && lines->reduce->op != OP_ADD)
         listed += int64_min(tile.rows, tile.blocks) + 2;
     int64_t variants = layout->slots[RESULTS] * (layout->counts.depth > 1 ? 2

@@ -274,7 +274,8 @@ static const Stmt *slide(Sweep *sweep, Phase phase, Place weights, Place from, O
     const Expr *pixel =
         index_step(cx, period, along->stride, index_step(cx, tap, along->dilation, expr_index(cx, phase.first_tap)));
     from = moved(cx, from,
-                 index_step(cx, index_step(cx, line, layout->box_length, pixel), blocks, by_channel ? block : deep));
+                 index_step(cx, index_step(cx, line, layout->box_length, pixel), blocks,
+                            by_channel ? expr_with(cx, OP_ADD, block, phase.first) : deep));
     if (layout->weight_blocks)
         weights = moved(
             cx, weights,
@@ -313,15 +314,17 @@ static const Stmt *reduce_box(Sweep *sweep)
         code = stmt_then(cx, code, slide(sweep, (Phase){0, all.blocks, 0, 1}, sweep->diagonals, sweep->box, op));
         return stmt_then(cx, code, slide(sweep, all, sweep->diagonals, wide, op));
     }
-    if (!lines->phases.count)
-        return slide(sweep, all, layout->weight_blocks ? sweep->weights : sweep->diagonals, sweep->box, op);
+    if (!layout->weight_blocks)
+        return slide(sweep, all, sweep->diagonals, sweep->box, op);
     const Stmt *code = stmt_empty();
-    int64_t first = 0;
-    vec_each (phase, lines->phases) { /* each phase's weights load while the last is multiplied */
-        int64_t blocks = phase->blocks * phase->taps * lines->slides[ROW].taps;
+    all.blocks /= layout->parts;
+    for (int64_t i = 0, first = 0; i < (lines->phases.count ? lines->phases.count : layout->parts); i++) {
+        all.first = i * all.blocks;
+        Phase phase = lines->phases.count ? lines->phases.items[i] : all;
+        int64_t blocks = phase.blocks * phase.taps * lines->slides[ROW].taps * layout->tile.depth;
         code = stmt_then(cx, code, load_weights(sweep, first, blocks));
         code =
-            stmt_then(cx, code, slide(sweep, *phase, moved(cx, sweep->weights, expr_index(cx, first)), sweep->box, op));
+            stmt_then(cx, code, slide(sweep, phase, moved(cx, sweep->weights, expr_index(cx, first)), sweep->box, op));
         first += blocks;
     }
     return code;
@@ -371,8 +374,6 @@ static const Stmt *reduce_tile(Sweep *sweep)
         sweep->packed =
             (Place){lines_pack_weights(lines, layout, name_of(sweep, "weights"), &sweep->before),
                     expr_with(cx, OP_MUL, index_step(cx, sweep->block_tile, depths, sweep->depth_tile), blocks)};
-    if (blocks && !lines->phases.count)
-        code = stmt_then(cx, load_weights(sweep, 0, blocks), code);
     code = tile_loop(cx, sweep->depth_tile, depths, stmt_then(cx, code, reduce_box(sweep)));
     return stmt_then(cx, apply(sweep, (Operation){0}, sweep->tiles[0], (Place){0}, layout->tile_blocks), code);
 }

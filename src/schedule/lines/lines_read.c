@@ -7,7 +7,7 @@
 #include "ir/walk.h"
 #include "schedule/matching/match.h"
 
-enum { MOST_PERIOD_BLOCKS = 64 };
+enum { MOST_PERIOD_BLOCKS = 64, MOST_PARTS = 8, MOST_STEPS_FOR_PARTS = 8 };
 
 static bool read_product(Context *cx, const Instr *instr, ProductInstr *read)
 {
@@ -394,6 +394,10 @@ LinesLayout lines_layout(const Lines *lines, LinesTile tile)
         layout.weight_blocks += phase->blocks * phase->taps * rows->taps;
     if (lines->weights && !lines->phases.count)
         layout.weight_blocks = tile.blocks * rows->taps * lines->along.taps * tile.depth;
+    bool starts_early = lines->weights && !lines->phases.count && layout.counts.depth == 1 &&
+                        layout.steps <= MOST_STEPS_FOR_PARTS && tile.rows * tile.periods >= 3;
+    for (layout.parts = starts_early ? MOST_PARTS : 1; tile.blocks % layout.parts;)
+        layout.parts--;
 
     int64_t box = layout.box_rows * layout.box_length * layout.box_blocks;
     layout.slots[RESULTS] = int64_min(layout.steps * layout.counts.blocks, 2);
