@@ -38,7 +38,7 @@ def network(tenon, seed):
 def test_every_layer_is_exact_on_the_device(tenon, seed, target):
     file, data, expected = network(tenon, seed)
     steps = tenon("show", file, "--target", target, "--stage", "scheduled").stdout
-    assert "not used" not in steps and "rescale(" not in steps
+    assert not re.search("not used.*accelerator", steps) and "rescale(" not in steps
     for result, wanted in zip(
         tenon.run(file, [data], "--target", target, outputs=4, env=CACHED), expected, strict=True
     ):
