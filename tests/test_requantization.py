@@ -116,6 +116,31 @@ def test_a_printed_stage_is_still_exact(tenon, stage):
     np.testing.assert_array_equal(tenon.run(printed, inputs, *STOCK, env=FAST), reference(path.read_bytes(), inputs)[0])
 
 
+@pytest.mark.parametrize("options", [GEMMINI, NATIVE], ids=["exact", "native"])
+def test_kernels_that_are_copied_from_show_replace_their_layers(tenon, options):
+    model = Model(np.int8, seed=8)
+    x = model.conv(model.conv(model.input([1, 6, 6, 16]), [16, 1, 1, 16]), [16, 1, 1, 16], per_channel=False)
+    path, inputs = write(tenon, model, x), model.random_inputs()
+    shown = tenon("show", path, *options, "--stage", "loops").stdout
+    copies = re.findall(r"^kernel (conv_\d)(\(.*?^})", shown, re.M | re.S)
+    own = tenon.write("own.tn", "".join(f"kernel my_{n}{rest}\nreplace {n} with my_{n}\n" for n, rest in copies))
+    assert len(copies) == 2 and all("rint" in rest for _, rest in copies)
+    expected = tenon.run(path, inputs, *options, env=FAST)
+    np.testing.assert_array_equal(tenon.run(path, inputs, *options, "--with", own, env=FAST), expected)
+
+
+def test_narrow_clamps_are_on_the_device(tenon):
+    model = Model(np.int8, seed=9)
+    x = model.input([1, 8, 8, 16])
+    outputs = [model.conv(x, [16, 1, 1, 16], activation=kind, gain=3) for kind in ["RELU", "RELU_N1_TO_1", "RELU6"]]
+    for y, zero_point in zip(outputs, [-31, 17, 0], strict=True):
+        model.tensors[y].quantization = model.tensors[model.tensor(scale=0.06, zero_point=zero_point)].quantization
+    path = write(tenon, model, *outputs)
+    check(tenon, path, model.random_inputs())
+    schedules = re.findall(r"^schedule (\w+) {\s+offload", tenon("show", path, *NATIVE).stdout, re.M)
+    assert {"conv_0_clamp", "conv_1_clamp", "conv_2_clamp"} <= set(schedules)
+
+
 def test_unsigned_tensors(tenon):
     model = Model(np.uint8, seed=4)
     x = model.conv(model.input([1, 8, 8, 3]), [16, 3, 3, 3], activation="RELU")

@@ -160,9 +160,10 @@ bool fold_zero_points(Context *cx, Graph *graph, const CompileOptions *options)
     return !cx->failed;
 }
 
+/* Exact results keep the converted input, which their repair reads again. */
 bool join_input_copies(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    return !device_scales(options) || graph_join_input_copies(cx, graph);
+    return !device_scales(options) || graph_join_input_copies(cx, graph, options->requantizes_natively);
 }
 
 bool round_on_device(Context *cx, Graph *graph, const CompileOptions *options)
@@ -178,7 +179,8 @@ bool round_on_device(Context *cx, Graph *graph, const CompileOptions *options)
         LayerList followers = {0};
         vec_push(cx, &layers, layer);
         bool is_free = !layer->has_schedule || schedule_asks_for_rewrites(layer->schedule);
-        if (layer->replacement || !(layer->op ? is_free : may_rewrite(cx, layer, options)))
+        if (layer->replacement ? !layer->op || !layer_awaits_rewritten_kernel(cx, layer)
+                               : !(layer->op ? is_free : may_rewrite(cx, layer, options)))
             continue;
         Rewriting rewriting = rewriting_of(cx, layer, options);
         if (rewrite_requantization(&rewriting, options->requantizes_natively, &followers))
@@ -260,7 +262,11 @@ bool choose_layouts(Context *cx, Graph *graph, const CompileOptions *options)
         Layer *layer = *item;
         bool is_free = !layer->has_schedule || schedule_asks_for_rewrites(layer->schedule);
         bool is_ours = layer->op || layer->as_written || layer->rounding == REQUANTIZE_SCALE;
-        if (is_free && is_ours && !layer->replacement && !layer->kernel->is_whole)
+        const char *mismatch;
+        if (layer->replacement) /* one that is copied from `show` has the layouts that are chosen here */
+            is_free =
+                !kernel_fits(cx, layer->replacement, layer->inputs, layer->outputs, &(Substitution){0}, &mismatch);
+        if (is_free && is_ours && !layer->kernel->is_whole)
             vec_push(cx, &free, layer);
     }
     return graph_choose_layouts(cx, graph, free);

@@ -34,7 +34,7 @@ static const Expr *copied_element(Context *cx, const Layer *layer)
     const Stmt *body = layer->kernel->body,
                *stage = stmt_at(body, stmt_count(body) > 1 && stmt_at(body, 0)->kind == STMT_LET);
     const Stmt *store = stage_elementwise_store(stage);
-    if (!layer->op || layer->replacement || !store)
+    if (!layer->op || !store || (layer->replacement && !layer_awaits_rewritten_kernel(cx, layer)))
         return NULL;
     const Expr *value = store->store.value, *load = expr_is_op(value, OP_SELECT) ? value->args[1] : value;
     const Buffer *input = layer->kernel->params.items[0];
@@ -76,7 +76,7 @@ static bool read_through(Context *cx, const Layer *producer, Layer *reader)
     return true;
 }
 
-bool graph_join_input_copies(Context *cx, Graph *graph)
+bool graph_join_input_copies(Context *cx, Graph *graph, bool into_products)
 {
     Map readers = {0}; /* of each storage: its only reader, or else the graph */
     vec_each (layer, graph->layers)
@@ -88,6 +88,7 @@ bool graph_join_input_copies(Context *cx, Graph *graph)
         Tensor *result = (*layer)->outputs.items[0];
         void *reader = map_get(&readers, tensor_storage(result));
         if (cx->failed || !reader || reader == graph || graph_is_edge(graph, result) ||
+            (!into_products && !kernel_elementwise_store(cx, ((Layer *)reader)->kernel)) ||
             !read_through(cx, *layer, reader))
             vec_push(cx, &kept, *layer);
     }

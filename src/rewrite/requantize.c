@@ -225,14 +225,24 @@ static Layer *repair_of(Context *cx, const Layer *layer, const Epilogue *epilogu
     return repair;
 }
 
-/* The device clamps only to an i8, or at 0. */
-static bool needs_clamp(const Epilogue *epilogue)
+/* On the CPU the new form would only be slower, or less exact. */
+static const char *why_not_on_device(const Rewriting *rewriting, const Proc *kernel)
 {
-    return (epilogue->limits.min && epilogue->limits.min > INT8_MIN) || epilogue->limits.max < INT8_MAX;
+    Context *cx = rewriting->cx;
+    Schedule *schedule = schedule_begin(cx, kernel, rewriting->target->instrs, rewriting->strict_fp);
+    if (cx->failed)
+        return cx->error;
+    const Stmt *body = schedule->proc->body;
+    Offload offload;
+    if (offload_read(cx, schedule, stage_store(cx, stmt_at(body, stmt_count(body) - 1)), &offload))
+        return offload.exit == EXIT_FINISHED ? NULL : "no instruction stores the scaled results";
+    const char *refusal = cx_format(cx, "%s", cx->error);
+    cx_take_refusal(cx);
+    return refusal;
 }
 
-/* A layer that takes over the result from `layer`, which then gives it unclamped. */
-static Layer *clamp_after(Context *cx, Layer *layer, Range limits)
+/* A layer that takes over the result from `layer`, and makes it by a formula from what that gives. */
+static Layer *append_layer(Context *cx, Layer *layer, const char *formula, Type type, int64_t b, int64_t c)
 {
     const Tensor *result = layer->outputs.items[0];
     Tensor *loose = tensor_new(cx, cx_format(cx, "%s_unclamped", layer->name), TYPE_I8, result->rank, result->shape);
@@ -240,15 +250,40 @@ static Layer *clamp_after(Context *cx, Layer *layer, Range limits)
     const Expr *vars[MAX_RANK];
     for (int axis = 0; axis < y->rank; axis++)
         vars[axis] = expr_var(cx, cx_substring(cx, &AXIS_NAMES[axis], 1));
-    const Expr *value = clamp_between(cx, expr_load(cx, x, vars), limits.min, limits.max);
-    Proc kernel = {.input_count = 1, .location = layer->kernel->location};
+    const Expr *value = FORMULA(cx, formula, expr_load(cx, x, vars), expr_int(cx, type, b), expr_int(cx, type, c));
+    Proc kernel = {layer->name, .input_count = 1, .location = layer->kernel->location};
     kernel.body = nest_of(cx, y->rank, vars, y->shape, stmt_store(cx, expr_load(cx, y, vars), value));
     vec_push(cx, &kernel.params, x);
     vec_push(cx, &kernel.params, y);
-    Layer clamp = {cx_format(cx, "%s_clamp", layer->name), list_of(cx, loose), layer->outputs, layer->location,
-                   .kernel = cx_copy(cx, &kernel, sizeof kernel)};
+    Layer clamp = {
+        cx_format(cx, "%s_clamp", layer->name),        list_of(cx, loose),          layer->outputs, layer->location,
+        .kernel = cx_copy(cx, &kernel, sizeof kernel), .rounding = REQUANTIZE_SCALE};
     layer->outputs = clamp.inputs;
     return cx_copy(cx, &clamp, sizeof clamp);
+}
+
+/* The layers that clamp the result, last first. The device moves each limit to the end of an i8, and then back. */
+static LayerList clamp_after(const Rewriting *rewriting, Layer *layer, Range limits)
+{
+    Context *cx = rewriting->cx;
+    int64_t places[] = {0, INT8_MAX - limits.max, limits.min ? INT8_MIN - limits.min : 0, 0};
+    Layer moved = *layer;
+    LayerList clamps = {0};
+    for (int i = 1, place = 0; i < COUNT_OF(places); i++) {
+        if (places[i] == place || (!places[i] && i + 1 < COUNT_OF(places)))
+            continue;
+        vec_push(cx, &clamps,
+                 append_layer(cx, &moved, "i8(rint(f32(b + i32(a) * c) * 0.5))", TYPE_I32, 2 * (place - places[i]), 2));
+        place = (int)places[i];
+    }
+    if (!clamps.count || (tensor_elements(layer->outputs.items[0]) * CLAMP_COST > clamps.count * LAYER_COST &&
+                          !why_not_on_device(rewriting, clamps.items[0]->kernel))) {
+        *layer = moved;
+        return clamps;
+    }
+    clamps.count = 0;
+    vec_push(cx, &clamps, append_layer(cx, layer, "min(max(a, b), c)", TYPE_I8, limits.min, limits.max));
+    return clamps;
 }
 
 static bool device_gives_sums(const Target *target)
@@ -275,8 +310,7 @@ static bool bounds_repay(const Target *target, const Epilogue *epilogue, double 
 {
     double terms = epilogue->data ? (double)epilogue->terms : 0;
     double elements = (double)buffer_elements(epilogue->store->store.target->buffer);
-    double with = COMPARING_COST + share * (REPAIR_COST + TERM_COST * terms) + LAYER_COST / elements +
-                  (needs_clamp(epilogue) ? CLAMP_COST : 0);
+    double with = COMPARING_COST + share * (REPAIR_COST + TERM_COST * terms) + LAYER_COST / elements;
     return with < EPILOGUE_COST + (device_gives_sums(target) ? 0 : TERM_COST * terms);
 }
 
@@ -303,20 +337,33 @@ static Layer *give_bounds(const Rewriting *rewriting, Layer *layer, const Epilog
     return repair;
 }
 
-/* On the CPU the new form would only be slower, or less exact. */
-static const char *why_not_on_device(const Rewriting *rewriting, const Proc *kernel)
+static const Expr *note_float(Context *cx, const Expr *expr, void *found)
 {
-    Context *cx = rewriting->cx;
-    Schedule *schedule = schedule_begin(cx, kernel, rewriting->target->instrs, rewriting->strict_fp);
-    if (cx->failed)
-        return cx->error;
-    const Stmt *body = schedule->proc->body;
-    Offload offload;
-    if (offload_read(cx, schedule, stage_store(cx, stmt_at(body, stmt_count(body) - 1)), &offload))
-        return offload.exit == EXIT_FINISHED ? NULL : "no instruction stores the scaled results";
-    const char *refusal = cx_format(cx, "%s", cx->error);
-    cx_take_refusal(cx);
-    return refusal;
+    (void)cx;
+    *(bool *)found |= type_is_float(expr->type);
+    return expr;
+}
+
+static bool uses_floats(Context *cx, const Proc *kernel)
+{
+    bool found = false;
+    stmt_rewrite_exprs(cx, kernel->body, note_float, &found);
+    return found;
+}
+
+/* Fusion only adds inputs. With one scale the signature stays, but the bias is another. */
+bool layer_awaits_rewritten_kernel(Context *cx, const Layer *layer)
+{
+    const Proc *given = layer->replacement, *own = layer->kernel;
+    if (!given || !given->is_whole || given->sizes.count)
+        return false;
+    const Buffer *output = vec_last(given->params);
+    bool differs = given->input_count < own->input_count || output->rank != vec_last(own->params)->rank ||
+                   (output->type == TYPE_I8 && uses_floats(cx, given) && !uses_floats(cx, own));
+    for (int i = 0; i < own->input_count && !differs; i++)
+        differs = given->params.items[i]->type != own->params.items[i]->type ||
+                  !tensor_same_shape(tensor_for_buffer(cx, "", given->params.items[i]), layer->inputs.items[i]);
+    return differs;
 }
 
 static bool once_will_do(const Epilogue *epilogue, bool may_change_results)
@@ -336,7 +383,7 @@ bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results,
         return false;
     const char *why_not =
         epilogue_fit(cx, &rounded, &epilogue, may_change_results ? NATIVE_TERMS_PER_STEP : EXACT_TERMS_PER_STEP);
-    Layer *clamp = !why_not && needs_clamp(&epilogue) ? clamp_after(cx, &rounded, epilogue.limits) : NULL;
+    LayerList clamps = why_not ? (LayerList){0} : clamp_after(rewriting, &rounded, epilogue.limits);
     if (!why_not && once_will_do(&epilogue, may_change_results))
         round_once(cx, &rounded, &epilogue);
     else if (!why_not)
@@ -349,8 +396,8 @@ bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results,
     }
     if (!why_not && repair)
         vec_push(cx, followers, repair);
-    if (!why_not && clamp)
-        vec_push(cx, followers, clamp);
+    for (int i = clamps.count - 1; !why_not && i >= 0; i--)
+        vec_push(cx, followers, clamps.items[i]);
     const char *subject =
         repair && !why_not ? "the accelerator's rounding, as two bounds" : "the accelerator's rounding";
     remarks_add(cx, &rewriting->layer->remarks, (Remark){REMARK_FORM, subject, why_not, NULL});

@@ -13,7 +13,7 @@ bool graph_make_signed(Context *cx, Graph *graph);
 bool graph_fuse(Context *cx, Graph *graph);
 bool graph_join_moves(Context *cx, Graph *graph);
 bool graph_choose_layouts(Context *cx, Graph *graph, LayerList free); /* only those layers change */
-bool graph_join_input_copies(Context *cx, Graph *graph);
+bool graph_join_input_copies(Context *cx, Graph *graph, bool into_products);
 
 typedef struct Rewriting {
     Context *cx;
@@ -36,6 +36,9 @@ bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results,
 /* For a device that shifts them. An addition of bytes is best rewritten once it has joined the layer before it. */
 bool rewrite_into_shifts(const Rewriting *rewriting, bool may_change_results);
 bool layer_adds_bytes(Context *cx, const Layer *layer);
+
+/* Its replacement is `whole`, and was not written for the layer as it stands, so it must be for what it will become. */
+bool layer_awaits_rewritten_kernel(Context *cx, const Layer *layer);
 
 bool sum_wants_unsigned_data(const Rewriting *rewriting, const ProductSum *sum);
 

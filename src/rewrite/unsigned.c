@@ -11,6 +11,8 @@
 #include "rewrite/rewrite.h"
 #include "schedule/staging/make_unsigned.h"
 
+#include <string.h>
+
 static bool uses_unsigned_bytes(Context *cx, const Proc *kernel)
 {
     BufferList buffers = {0};
@@ -119,9 +121,11 @@ static Layer *convert_beside(Context *cx, Layer *layer, bool of_result, Map *nam
     return conversion;
 }
 
-static bool is_free(const Layer *layer)
+static bool is_free(Context *cx, const Layer *layer)
 {
-    return layer->op && !layer->replacement && !layer->has_schedule;
+    const Proc *given = layer->replacement;
+    bool asks = layer->schedule.count && !strcmp(layer->schedule.items[0].name, "rewrite");
+    return layer->op && (given ? given->is_whole && !uses_unsigned_bytes(cx, given) : !layer->has_schedule || asks);
 }
 
 bool graph_make_signed(Context *cx, Graph *graph)
@@ -130,7 +134,7 @@ bool graph_make_signed(Context *cx, Graph *graph)
     vec_each (item, graph->layers) {
         Layer *layer = *item;
         map_put_name(cx, &names, layer->name, layer);
-        if (!is_free(layer) || layer->op == operator_find("bilinear")) { /* which works on u8 in floats */
+        if (!is_free(cx, layer) || layer->op == operator_find("bilinear")) { /* which works on u8 in floats */
             pin(cx, &pinned, layer->inputs);
             pin(cx, &pinned, layer->outputs);
         } else if (layer->op->properties & OPERATOR_CONVOLUTION) {
@@ -141,7 +145,7 @@ bool graph_make_signed(Context *cx, Graph *graph)
     LayerList layers = {0};
     vec_each (item, graph->layers) {
         Layer *layer = *item;
-        bool converts = is_free(layer) && layer->op->properties & OPERATOR_CONVOLUTION &&
+        bool converts = is_free(cx, layer) && layer->op->properties & OPERATOR_CONVOLUTION &&
                         layer->inputs.items[1]->data && layer->inputs.items[1]->type == TYPE_I8;
         if (converts && can_change(&(Map){0}, layer->inputs.items[0], TYPE_U8))
             vec_push(cx, &layers, convert_beside(cx, layer, false, &names));

@@ -55,6 +55,10 @@ const char *tune_export(Context *cx, const Graph *graph, const CompileOptions *c
         }
         if (!script || (is_tuned && strcmp(script, script_of_steps(cx, layer->scheduled.steps)) != 0))
             continue;
+        if (!layer->op && !layer->as_written && layer->rounding == REQUANTIZE_SCALE) {
+            cx_warn(cx, "%s is made by a rewrite, so its schedule is not exported; build with --db", layer->name);
+            continue;
+        }
         text_add(&text, "\n");
         const char *name = layer->has_fused && !layer->op ? add_whole_kernel(&text, layer, &names) : layer->name;
         text_open(&text, "schedule %s", name);
