@@ -11,7 +11,7 @@
 
 #include <math.h>
 
-enum { MOST_UNKNOWNS = 2, MOST_OPERATIONS = 32, MOST_TERMS_EACH = 8 };
+enum { MOST_UNKNOWNS = 2, MOST_OPERATIONS = 32, MOST_TERMS = 8 /* that `offload` takes */ };
 
 static const char *const NO_LINE = "its result is not a rounded multiple of its sum";
 static const char *const OVERFLOWS = "the zero point, in units of the sum, would overflow the bias";
@@ -288,12 +288,12 @@ static const char *fit_sum(Reader *reader, Epilogue *epilogue)
 static double choose_weights(Line line, double terms_per_step, int64_t *weights)
 {
     double largest = fmax(fabs(line.terms[0]), fabs(line.terms[1])), least_cost = INFINITY, best = 0;
-    for (int most = 1; most <= MOST_TERMS_EACH * INT8_MAX; most++) {
+    for (int most = 1; most <= MOST_TERMS * INT8_MAX; most++) {
         double a = rint(line.terms[0] / largest * most), b = rint(line.terms[1] / largest * most);
         double scale = (fabs(line.terms[0]) + fabs(line.terms[1])) / (fabs(a) + fabs(b));
         double error = -INT8_MIN * (fabs(a * scale - line.terms[0]) + fabs(b * scale - line.terms[1])) + scale / 2;
-        double cost = ceil(fabs(a) / INT8_MAX) + ceil(fabs(b) / INT8_MAX) + terms_per_step * error;
-        if (cost < least_cost) {
+        double terms = ceil(fabs(a) / INT8_MAX) + ceil(fabs(b) / INT8_MAX), cost = terms + terms_per_step * error;
+        if (terms <= MOST_TERMS && cost < least_cost) {
             least_cost = cost;
             best = scale;
             weights[0] = (int64_t)a;
