@@ -27,11 +27,16 @@ def row_name(row):
     return " ".join([Path(row["model"]).stem, row["target"], *row["options"].split()])
 
 
+def path_of(cell):
+    top, _, rest = cell.partition("/")
+    return SHARED / rest if top == "shared" else ROOT / cell
+
+
 def measure(row, folder):
     """Machines that are timed by a clock are only built for."""
-    top, _, rest = row["model"].partition("/")
-    model = with_weights(SHARED / rest if top == "shared" else ROOT / row["model"], folder)
-    arguments = [model, "--target", row["target"], *row["options"].split()]
+    model = with_weights(path_of(row["model"]), folder)
+    target = path_of(row["target"]) if row["target"].endswith(".tn") else row["target"]
+    arguments = [model, "--target", target, *row["options"].split()]
     if row["target"].startswith(("x86", "aarch64")):
         subprocess.run([COMMAND, "build", *arguments, "--name", "model", "-o", folder / "model"], check=True)
         report = json.loads((folder / "model/model.json").read_text())

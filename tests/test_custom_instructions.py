@@ -15,9 +15,9 @@ ALIGNED = 'declare "#define AT(p, n) ((uintptr_t)(p) % (n) ? __builtin_trap(), (
 
 # Each has C that runs here, and traps where an operand is less aligned than it asks. Then the instructions to be used.
 UNITS = {
-    "eight terms, weights first": (
+    "eight terms of unsigned data, weights first": (
         "",
-        """instr dot8(w: i8[8] align 8, x: i8[8] align 8, total: i32) {
+        """instr dot8(w: i8[8] align 8, x: u8[8] align 8, total: i32) {
           does { total += sum[k < 8](i32(w[k]) * i32(x[k])) }
           emit "for (int k = 0; k < 8; k++) *{total} += AT({w}, 8)[k] * AT({x}, 8)[k];" }""",
         {"dot8"},
@@ -55,9 +55,9 @@ UNITS = {
     ),
     "one sum in the unit, which finishes it": (
         'memory acc bytes 4 row 4  declare "static int32_t acc;"',
-        """instr mac(s: i32[1] in acc, x: i8[4], w: i8[4]) {
-          does { for k < 4 { s[0] += i32(x[k]) * i32(w[k]) } }
-          emit "for (int k = 0; k < 4; k++) acc += ({x})[k] * ({w})[k];" }
+        """instr mac(s: i32[1] in acc, x: i8[4], w: i8[4], offset: i32, point: i32) {
+          does { for k < 4 { s[0] += (offset + i32(x[k])) * (i32(w[k]) - point) } }
+          emit "for (int k = 0; k < 4; k++) acc += ({offset} + ({x})[k]) * (({w})[k] - {point});" }
         instr zero(s: i32[1] in acc) { does { s[0] = 0 } emit "acc = 0;" }
         instr result(y: i32, s: i32[1] in acc, bias: i32, m: i32, n: i32) {
           does { y = rescale(s[0] + bias, m, n) } emit "*{y} = SCALE(i32_add(acc, {bias}), {m}, {n});" }""",
@@ -117,7 +117,7 @@ def test_a_printed_stage_keeps_its_alignments(tenon, network):
 
 
 def test_a_depthwise_layer_gets_a_dot_product_where_that_wins(tenon, network):
-    described = describe("eight terms, weights first")
+    described = describe("eight terms of unsigned data, weights first").replace("u8", "i8")
     assert calls(tenon, "network.tflite", "--target", tenon.write("unit.tn", described))["depthwise_0"] == {"dot8"}
     slow = tenon.write("slow.tn", described.replace("emit", "cost 9 emit"))
     assert not calls(tenon, "network.tflite", "--target", slow)["depthwise_0"]

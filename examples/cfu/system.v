@@ -1,7 +1,8 @@
 // VexRiscv with the unit. runner.cpp is the memory on its two Wishbone buses, and answers in the cycle of the request.
 module system #(
     parameter COLUMNS = 8,
-    parameter CHANNELS = 256
+    parameter CHANNELS = 256,
+    parameter WEIGHTS_KIB = 16
 ) (
     input clk,
     input reset,
@@ -21,7 +22,7 @@ module system #(
   wire cmd_valid, cmd_ready, rsp_valid, rsp_ready;
   wire [9:0] function_id;
   wire [31:0] a, b, result;
-  unit #(COLUMNS, CHANNELS) unit (.*);
+  unit #(COLUMNS, CHANNELS, WEIGHTS_KIB) unit (.*);
 
   VexRiscv cpu (
       .clk,

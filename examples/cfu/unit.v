@@ -4,19 +4,22 @@
 // products of a requantisation's 32 x 32 bit product. The low 3 bits of the function choose the operation, and the other
 // 7 are its number `n`.
 //
-//   WEIGHTS    Latches words 2n and 2n + 1 of the next tile's weights: four terms for each of two columns
+//   WEIGHTS    Latches words 2n and 2n + 1 of the next tile's weights: four terms for each of two columns. If n is 64,
+//              it latches them all from row `a` of the weights that it holds
 //   DATA       The same for its rows
 //   MULTIPLY   Latches the last rows and starts the tile, while the CPU goes on. n is {rows - 1, first row of sums}
 //   LANES      Adds the four products of the operands' bytes to row n of the sums
 //   CLEAR      Zeroes `a` rows of the sums, from row n
-//   HOLD       Writes the first four latched weights to row `a` of the biases (n = 0), multipliers (1) or shifts (2)
+//   HOLD       Writes the first four latched weights to row `a` of the biases (n = 0), multipliers (1) or shifts (2);
+//              or all of them to row `a` of the weights (3)
 //   FINISH     Starts to requantise the sums from row n, while the CPU goes on. `a` is {count of sums, first rows of the
 //              shifts, multipliers, biases} in bytes, and `b` is {rows of those - 1, zero point, greatest, least} in 2,
 //              8, 10 and 10 bits
 //   READ       Returns sum n; or if n is 64, the next four requantised bytes
 module unit #(
     parameter COLUMNS = 8,   // of a tile: 4, 8 or 16
-    parameter CHANNELS = 256 // whose bias, multiplier and shift it holds
+    parameter CHANNELS = 256,  // whose bias, multiplier and shift it holds
+    parameter WEIGHTS_KIB = 16
 ) (
     input clk,
     input reset,
@@ -30,7 +33,7 @@ module unit #(
     output reg [31:0] result
 );
   localparam WEIGHTS = 0, DATA = 1, MULTIPLY = 2, LANES = 3, CLEAR = 4, HOLD = 5, FINISH = 6, READ = 7;
-  localparam GROUPS = COLUMNS / 4, TABLE_ROWS = CHANNELS / 4;
+  localparam GROUPS = COLUMNS / 4, TABLE_ROWS = CHANNELS / 4, WEIGHT_ROWS = 256 * WEIGHTS_KIB / COLUMNS;
 
   wire [2:0] operation = function_id[2:0];
   wire [6:0] n = function_id[9:3];
@@ -38,6 +41,7 @@ module unit #(
   reg [127:0] sums[16];
   reg [15:0] is_zero;
   reg [127:0] biases[TABLE_ROWS], multipliers[TABLE_ROWS];
+  reg [31:0] held_weights[WEIGHT_ROWS][COLUMNS];
   reg [19:0] shifts[TABLE_ROWS];
 
   // One tile is latched while the one before is multiplied.
@@ -142,7 +146,9 @@ module unit #(
       rsp_valid <= 1;
       result <= takes ? finished[taken[5:2]] : old_sums[32*n[1:0]+:32];
       case (operation)
-        WEIGHTS: {next_weights[2*n%COLUMNS], next_weights[2*n%COLUMNS+1]} <= {a, b};
+        WEIGHTS:
+        if (n[6]) for (int i = 0; i < COLUMNS; i++) next_weights[i] <= held_weights[a%WEIGHT_ROWS][i];
+        else {next_weights[2*n%COLUMNS], next_weights[2*n%COLUMNS+1]} <= {a, b};
         DATA: {next_data[2*n[1:0]], next_data[2*n[1:0]+1]} <= {a, b};
         MULTIPLY: begin
           for (int i = 0; i < COLUMNS; i++) weights[i] <= next_weights[i];
@@ -154,7 +160,8 @@ module unit #(
         case (n[1:0])
           0: biases[a%TABLE_ROWS] <= {next_weights[3], next_weights[2], next_weights[1], next_weights[0]};
           1: multipliers[a%TABLE_ROWS] <= {next_weights[3], next_weights[2], next_weights[1], next_weights[0]};
-          default: for (int i = 0; i < 4; i++) shifts[a%TABLE_ROWS][5*i+:5] <= shift_of(next_weights[i]);
+          2: for (int i = 0; i < 4; i++) shifts[a%TABLE_ROWS][5*i+:5] <= shift_of(next_weights[i]);
+          3: for (int i = 0; i < COLUMNS; i++) held_weights[a%WEIGHT_ROWS][i] <= next_weights[i];
         endcase
         FINISH: begin
           {count, shift_row, multiplier_row, bias_row} <= a[30:0];

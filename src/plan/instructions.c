@@ -144,14 +144,36 @@ static bool reads_data_in_place(const Nest *nest, const Tile *tile)
     return true;
 }
 
+/* The CPU loads each word of a factor for every call; or, to put it into the unit, once for all its uses if it fits. */
+static double loads_for_unit(const Planner *planner, const Nest *nest, const Tile *tile, Role role)
+{
+    enum { WORD_BYTES = 4, SLOTS_TO_HOLD_WORD = 3 };
+    const Buffer *operand = tile->product->operands[role];
+    int access = role == DATA ? tile->data : tile->weights;
+    int64_t across = role == WEIGHTS || tile->data_per_lane ? tile->lanes : tile->height;
+    double words = (double)ceil_div(across * tile->group * type_bytes(operand->type), WORD_BYTES);
+    if (memory_is_cpus(operand->memory))
+        return words;
+    bool fits = buffer_elements(nest_buffer(nest, access)) * type_bytes(operand->type) <=
+                plan_room_for(planner, tile->product->instr, operand->memory);
+    int64_t uses = fits ? ceil_div(nest_reuse(nest, access), role == DATA ? tile->lanes : tile->height) : 1;
+    return SLOTS_TO_HOLD_WORD * words / (double)uses;
+}
+
 /* The slots that a call takes, for each of its products. */
-static double slots_for_product(const Planner *planner, const Tile *tile)
+static double slots_for_product(const Planner *planner, const Nest *nest, const Tile *tile)
 {
     double products = (double)(tile->lanes * tile->height * tile->group);
+    if (tile_memory_of_sums(tile))
+        return ((double)int64_max(tile->product->cost_cycles, 1) + loads_for_unit(planner, nest, tile, DATA) +
+                loads_for_unit(planner, nest, tile, WEIGHTS)) /
+               products;
     if (tile->product->cost_cycles)
         return (double)(tile->product->cost_cycles * planner->target->products_per_cycle) / products;
-    if (tile->height > 1 || tile_sums_in_vector(tile) || tile_memory_of_sums(tile))
+    if (tile->height > 1 || tile_sums_in_vector(tile))
         return 1 / products;
+    if (plan_counts_instructions(planner) && instr_is_custom(planner->target, tile->product->instr))
+        return (double)planner->target->products_per_cycle / products; /* as if its `cost` were 1 */
     /* Scalar sums take an instruction each, so a wider description of them saves nothing. */
     return planner->target->vector_bytes ? 1 / (double)tile->group : 1;
 }
@@ -162,7 +184,7 @@ static double product_cost(const Planner *planner, const Nest *nest, const Tile 
     const Buffer *data = nest_buffer(nest, tile->data);
     const Buffer *const *operands = tile->product->operands;
     int64_t terms = tile->group_axis < 0 ? runs[DEPTH] : nest->axes.items[tile->group_axis].extent;
-    double cost = slots_for_product(planner, tile) * padding_of(terms, tile->group) *
+    double cost = slots_for_product(planner, nest, tile) * padding_of(terms, tile->group) *
                   padding_of(runs[COLUMNS], tile->lanes) * padding_of(runs[ROWS], tile->height);
     bool widens = operands[DATA]->type != data->type, is_parameter = plan_is_parameter(planner, data);
     if (tile->group_axis >= 0) /* the rows must be interleaved */

@@ -160,6 +160,12 @@ static bool match_operation(Search *search, Decided decided, const Goal *goal)
         if (has_value || expr_is_op(subject, op))
             return match_goals(search, decided, &terms);
     }
+    if (op == OP_SUB && !expr_is_op(subject, op) && type_is_integer(pattern->type) &&
+        is_value_operand(search, pattern->args[1])) {
+        const Goal *zero =
+            exprs_goal(search, pattern->args[1], expr_int(search->cx, pattern->type, 0), goal->conditional, goal->next);
+        return match_goals(search, decided, exprs_goal(search, pattern->args[0], subject, goal->conditional, zero));
+    }
     if (subject->kind == EXPR_OP && are_mirrored(op, subject->op))
         return match_arguments(search, decided, goal, true);
     if (!expr_is_op(subject, op))

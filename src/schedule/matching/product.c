@@ -209,6 +209,16 @@ static bool add_loop(InstrReader *reader, const Expr *var, int64_t extent)
     return true;
 }
 
+/* An offset that is passed by value will be 0, as zero points have gone into the bias. */
+static const Expr *without_offset(const Expr *factor)
+{
+    for (int side = expr_is_op(factor, OP_SUB); side < 2 && (expr_is_op(factor, OP_ADD) || expr_is_op(factor, OP_SUB));
+         side++)
+        if (factor->args[side]->kind == EXPR_LOAD && !factor->args[side]->count)
+            return without_exact_casts(factor->args[!side]);
+    return factor;
+}
+
 const char *product_read_instr(Context *cx, const Instr *instr, bool swapped, const int64_t wanted[DIRECTION_COUNT],
                                ProductInstr *result)
 {
@@ -223,6 +233,7 @@ const char *product_read_instr(Context *cx, const Instr *instr, bool swapped, co
         return "it stores finished results, and the rules use only instructions that add to sums";
     *result = (ProductInstr){.instr = instr, .extents = {1, 1, 1, 1}};
     for (Role role = DATA; role < ROLE_COUNT; role++) {
+        product.values[role] = instr->queue ? product.values[role] : without_offset(product.values[role]);
         if (product.values[role]->kind != EXPR_LOAD)
             return "one of its factors is more than an element of an operand";
         result->operands[role] = product.values[role]->buffer;
