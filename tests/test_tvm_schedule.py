@@ -106,6 +106,13 @@ def test_a_function_is_refused_where_it_is_used(old, new, reason):
         tvm.build(function)
 
 
+def test_a_reducer_with_two_results_is_one_block():
+    x = te.placeholder(A.shape, name="x")
+    sch = tir.Schedule(te.create_prim_func([x, tvm.topi.argmax(x, axis=1)]))
+    sch.rfactor(sch.split(sch.get_loops("x_red_temp")[1], [None, 4])[1], 1)
+    np.testing.assert_array_equal(run(sch, [A], [(6,), "int32"])[0], A.argmax(1))
+
+
 def test_a_block_of_several_stores_keeps_its_name_beside_another():
     sch = tir.Schedule(
         tvm.script.from_source(ARGMAX + '        with T.block("last"):\n            at[i] = at[i] * 1\n')

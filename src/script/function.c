@@ -196,7 +196,7 @@ const ScriptKernel *script_read_kernel(Context *cx, const ScriptModule *module, 
         vec_push(cx, &kernel->instrs, *instr);
     }
     cx->blame = (Location){0};
-    if (verify_proc(cx, proc))
+    if (verify_proc(cx, proc) && proc->params.count > proc->input_count) /* or else its buffers are its results */
         kernel->proc = place_buffers(&reader, proc);
     cx->blame = blame;
     return cx->failed ? NULL : kernel;

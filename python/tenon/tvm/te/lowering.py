@@ -55,6 +55,8 @@ class Kernel:
             if op.outputs[0] in self.overwrites:
                 self.names.given[op.outputs[0]] = self.names.of(self.overwrites[op.outputs[0]])
                 self.labels[op] = self.names.claim(op.name)
+            elif len(op.outputs) > 1 and not outputs:  # In a PrimFunc, a reduction's results are one block.
+                self.names.given[op] = f"{self.names.claim(op.name)}: "
         body = body_text(tensors, self.ops, self.names, self._statements)
         self.text = "".join(self._instructions) + kernel_heading("main", tensors, self.names) + body
         self.parameters = tuple(self.names.of(arg) for arg in args)

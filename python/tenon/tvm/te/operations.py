@@ -53,13 +53,13 @@ class Folding(Several):
         terms, starts, where = fold.args[: fold.count], fold.args[fold.count : -1], fold.args[-1]
         targets, so_far = self._targets(names), [Load(tensor, self.axis) for tensor in self.outputs]
         results = as_list(fold.reducer.combine(*((so_far, terms) if fold.count > 1 else (so_far[0], terms[0]))))
-        nexts = [names.claim("next") for _ in targets]
+        nexts, block = [names.claim("next") for _ in targets], names.given.get(self, "")
         labels = [names.claim(f"{tensor.name}_init") for tensor in self.outputs]
 
         def update() -> str:
             values = (cast(as_data(result), term.type).text(names) for result, term in zip(results, terms, strict=True))
             lets = [f"let {name} = {value}" for name, value in zip(nexts, values, strict=True)]
-            stores = [f"{target} = {name}" for target, name in zip(targets, nexts, strict=True)]
+            stores = [f"{block}{target} = {name}" for target, name in zip(targets, nexts, strict=True)]
             return f"if {where.text(names)} {{ {'; '.join([*lets, *stores])} }}"
 
         inits = (f"{label}: {t} = {s.text(names)}; " for label, t, s in zip(labels, targets, starts, strict=True))

@@ -19,18 +19,18 @@ from .._coverage import Covered
 from .._scopes import memory_of
 from ..ir import IRModule
 from .function import PrimFunc, Steps
-from .trace import InstructionKind, Node, Trace
+from .trace import Handle, InstructionKind, Node, Trace
 
 
 @dataclasses.dataclass(frozen=True)
-class BlockRV:
+class BlockRV(Handle):
     function: str = "main"
     stage: str = ""
     letter = "b"
 
 
 @dataclasses.dataclass(eq=False)
-class LoopRV:
+class LoopRV(Handle):
     """Each copy of a schedule has its own loop for it."""
 
     function: str = "main"

@@ -23,6 +23,11 @@ class Node(Record):
     same_as = __eq__
 
 
+class Handle:
+    def same_as(self, other: object) -> bool:
+        return self is other
+
+
 class ExprRV(int):
     """A sampled number, which a trace follows by its identity."""
 
@@ -77,14 +82,11 @@ def _literal(value: Any) -> str:
 
 
 @dataclasses.dataclass(eq=False)
-class Instruction:
+class Instruction(Handle):
     kind: InstructionKind
     inputs: Sequence[Any]
     attrs: Sequence[Any]
     outputs: Sequence[Any]
-
-    def same_as(self, other: object) -> bool:
-        return self is other
 
     def __repr__(self) -> str:
         return self.text({id(x): _Name("_") for x in (*self.inputs, *self.outputs) if hasattr(x, "letter")})

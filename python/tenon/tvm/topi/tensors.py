@@ -72,12 +72,17 @@ def _reduction(kind: str, data: Tensor, axis: Any = None, keepdims: bool = False
 def _arg(sign: int, data: Tensor, axis: Any = None, keepdims: bool = False, select_last_index: bool = False) -> Tensor:
     def combine(a: Any, b: Any) -> Any:
         is_better, is_tie = binary("><"[sign < 0], a[1], b[1]), a[1] == b[1]
-        wins = (a[0] >= 0) & (is_better | (is_tie & binary("<>"[select_last_index], a[0], b[0])))
+        wins = is_better | (is_tie & binary("<>"[select_last_index], a[0], b[0]))
         return select(wins, a[0], b[0]), select(wins, a[1], b[1])
 
     axes, element, over = _reducing(data, axis, keepdims)
     flat = functools.reduce(lambda flat, k: flat * k.end + k, over, as_expr(0))
-    folds = scalar.Reducer(combine, lambda *types: (-1, 0))((flat, element), over)
+    worst = (
+        -sign * math.inf if "float" in data.dtype else (scalar.min_value if sign > 0 else scalar.max_value)(data.dtype)
+    )
+    folds = scalar.Reducer(combine, lambda *types: (-1 if select_last_index else 2**31 - 1, worst))(
+        (flat, element), over
+    )
     positions, _ = results_of(f"{data.name}_red_temp", axes, [*folds])
     return elementwise(f"{data.name}_red", as_expr, positions)
 
