@@ -121,8 +121,26 @@ static void offer_stage(Planner *planner, InstrList instrs, const Stmt *store)
 /* A CPU's elementwise instructions go inside the loops that other rules make. */
 bool plan_takes_layers(const Planner *planner, const Instr *instr)
 {
-    return (instr->queue || instr->cost_cycles) && !instr_is_custom(planner->target, instr) &&
-           instr_is_layer(planner->cx, instr, instr->queue != NULL);
+    return (instr->queue || (instr->cost_cycles && !instr_is_built_in(instr))) &&
+           !instr_is_custom(planner->target, instr) && instr_is_layer(planner->cx, instr, instr->queue != NULL);
+}
+
+static bool has_operand_in_device(const Instr *instr)
+{
+    vec_each (operand, instr->meaning->params)
+        if (!memory_is_cpus((*operand)->memory))
+            return true;
+    return false;
+}
+
+/* Beside a product of blocks, what works on the device's memories is there to finish its sums. */
+static bool is_offered(const Planner *planner, const Instr *instr)
+{
+    Context *cx = planner->cx;
+    if (!plan_takes_layers(planner, instr))
+        return !instr_is_built_in(instr) && !instr_is_custom(planner->target, instr) &&
+               instr_has_finisher(cx, instr, planner->target->instrs);
+    return !has_operand_in_device(instr) || instr_is_layer(cx, instr, false) || !has_block_product(planner);
 }
 
 void rule_layers(Planner *planner)
@@ -130,9 +148,7 @@ void rule_layers(Planner *planner)
     Context *cx = planner->cx;
     InstrList instrs = {0};
     vec_each (instr, planner->target->instrs)
-        if (plan_takes_layers(planner, *instr) ||
-            (!instr_is_built_in(*instr) && !instr_is_custom(planner->target, *instr) &&
-             instr_has_finisher(cx, *instr, planner->target->instrs)))
+        if (is_offered(planner, *instr))
             vec_push(cx, &instrs, *instr);
     StmtList tried = {0};
     for (int i = 0; instrs.count && i < stmt_count(planner->schedule->proc->body) && !cx->failed; i++) {

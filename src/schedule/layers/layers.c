@@ -8,7 +8,6 @@
 #include "schedule/matching/operand.h"
 #include "schedule/matching/select.h"
 #include "schedule/primitive.h"
-#include "schedule/staging/use.h"
 
 #include <math.h>
 
@@ -55,7 +54,7 @@ bool stage_only_copies(Context *cx, const Stmt *stage)
     const Expr *value = stores.items[0]->store.value;
     while (expr_is_op(value, OP_SELECT) && value->args[2]->kind == EXPR_CONST && !expr_reads_tensor(value->args[0]))
         value = value->args[1];
-    return (value->kind == EXPR_LOAD && !load_gathers(value)) || value->kind == EXPR_CONST;
+    return (value->kind == EXPR_LOAD && !load_looks_up(value)) || value->kind == EXPR_CONST;
 }
 
 static bool is_private(const Proc *proc, Stages stages, const Buffer *buffer)

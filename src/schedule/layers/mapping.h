@@ -83,6 +83,7 @@ const Buffer *instr_result(Context *cx, const Instr *instr); /* the one operand 
 const char *patterns_read(Context *cx, const Instr *instr, const Chain *chain,
                           PatternList *patterns);                 /* NULL, or why it is no layer */
 bool load_spans_result(const Formula *formula, const Expr *load); /* it is another element for each result */
+bool load_looks_up(const Expr *load);                             /* at a position that a tensor gives */
 const Expr *load_inside(Context *cx, const Expr *load);           /* that it is within its buffer */
 
 /* values.c. The instruction's result is `part + result_offset`. */

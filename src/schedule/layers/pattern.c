@@ -16,6 +16,14 @@ bool load_spans_result(const Formula *formula, const Expr *load)
     return load->count > 0;
 }
 
+bool load_looks_up(const Expr *load)
+{
+    bool found = false;
+    for (int i = 0; i < load->count; i++)
+        found |= expr_reads_tensor(load->args[i]);
+    return found;
+}
+
 const Expr *load_inside(Context *cx, const Expr *load)
 {
     const Expr *inside = expr_bool(cx, true);
@@ -254,7 +262,7 @@ bool instr_is_layer(Context *cx, const Instr *instr, bool may_be_elementwise)
         bool is_block = value->kind == EXPR_REDUCE && buffer_is_on_device(instr->device, target->buffer);
         if (!pattern->factor_count && !may_be_elementwise)
             continue;
-        if (pattern->windows.count || ((value->kind != EXPR_LOAD || load_gathers(value)) && expr_reads_tensor(value) &&
+        if (pattern->windows.count || ((value->kind != EXPR_LOAD || load_looks_up(value)) && expr_reads_tensor(value) &&
                                        !expr_reads(value, target->buffer) && !is_block))
             return true;
     }

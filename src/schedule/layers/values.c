@@ -6,7 +6,6 @@
 
 #include "ir/linear.h"
 #include "ir/simplify.h"
-#include "schedule/staging/use.h"
 #include "syntax/print.h"
 
 enum { MOST_PARTS = 24 };
@@ -184,7 +183,7 @@ static ExprList spanning_loads(Context *cx, const Formula *formula, const Expr *
     ExprList loads = {0}, spanning = {0};
     expr_collect(cx, value, EXPR_LOAD, &loads);
     vec_each (load, loads)
-        if (load_spans_result(formula, *load) && !load_gathers(*load))
+        if (load_spans_result(formula, *load) && !load_looks_up(*load))
             vec_push(cx, &spanning, *load);
     return spanning;
 }
@@ -265,7 +264,7 @@ static bool match_part(Mapper *mapper, Match *match, int data_count)
     if (!find_offset(cx, match->part, pattern->formula.target->type, &match->result_offset) ||
         !bind_data(mapper, match, data_count))
         return false;
-    if (pattern->formula.value->kind == EXPR_LOAD && load_gathers(pattern->formula.value)) {
+    if (pattern->formula.value->kind == EXPR_LOAD && load_looks_up(pattern->formula.value)) {
         const Expr *byte = match->data.items[0];
         match->is_table = true;
         return (type_bytes(byte->type) == 1 &&
@@ -295,7 +294,7 @@ static void add_parts(Mapper *mapper, const Match *whole, const Expr *part, int 
     Context *cx = mapper->cx;
     int spanning = spanning_loads(cx, &mapper->subject->formula, part).count;
     bool is_useful =
-        whole->total ? expr_contains(part, whole->total) : spanning && (part->kind != EXPR_LOAD || load_gathers(part));
+        whole->total ? expr_contains(part, whole->total) : spanning && (part->kind != EXPR_LOAD || load_looks_up(part));
     if (!is_useful)
         return;
     const Expr *rest = expr_replace(cx, whole->epilogue, part, expr_int(cx, part->type, 1));
