@@ -37,18 +37,23 @@ def finish(rng, total, channels, terms, stages):
 def window_layer(rng):
     height, width = rng.choice([(1, 1), (3, 3), (7, 7), (5, 9), (2, 37), (14, 6)])
     rows, columns, stride = rng.randint(1, 3), rng.randint(1, 3), rng.randint(1, 2)
-    form = rng.choice(["dense", "dense", "depthwise", "depthwise", "pool"])
+    form = rng.choice(["dense", "dense", "depthwise", "depthwise", "grouped", "pool"])
     channels = rng.choice([3, 8, 16, 24, 32, 48, 70])
     outputs = rng.choice([5, 16, 24, 40]) if form == "dense" else channels
+    inputs = {"dense": channels, "grouped": rng.choice([1, 4, 16])}.get(form)
+    if form == "grouped":
+        groups, each = rng.randint(2, 6), rng.choice([2, 4, 16, 24])
+        channels, outputs = groups * inputs, groups * each
     image, planar = [2, stride * height + rows, stride * width + columns], rng.random() < 0.3
     stages = [tensor("x", [channels, *image] if planar else [*image, channels], rng)]
     pixel, channel = f"n, {stride} * h + r, {stride} * v + s", "c" if form == "dense" else "o"
+    channel = f"o / {each} * {inputs} + c" if form == "grouped" else channel
     term = f"i32(x[{channel}, {pixel}])" if planar else f"i32(x[{pixel}, {channel}])"
     if form != "pool":
-        stages.append(tensor("w", [outputs, rows, columns, *[channels] * (form == "dense")], rng))
-        term += f" * i32(w[o, r, s{', c' * (form == 'dense')}])"
-    total = f"sum[r < {rows}, s < {columns}{f', c < {channels}' * (form == 'dense')}]({term})"
-    type, extra, value = finish(rng, total, outputs, rows * columns * (channels if form == "dense" else 1), stages)
+        stages.append(tensor("w", [outputs, rows, columns, *[inputs] * bool(inputs)], rng))
+        term += f" * i32(w[o, r, s{', c' * bool(inputs)}])"
+    total = f"sum[r < {rows}, s < {columns}{f', c < {inputs}' * bool(inputs)}]({term})"
+    type, extra, value = finish(rng, total, outputs, rows * columns * (inputs or 1), stages)
     axes = [("n", 2), ("h", height), ("v", width)]
     axes.insert(rng.choice([0, 3, 3]), ("o", outputs))
     names, shape = [name for name, _ in axes], [extent for _, extent in axes]

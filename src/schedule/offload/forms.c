@@ -129,23 +129,44 @@ static bool join_channels(Offload *offload, const int64_t *largest_blocks, Produ
     int64_t count = largest_divisor(loop_constant_extent(cx, channel), most);
     if (inputs == stride && count > 1)
         make_diagonal(offload, product, channel, count, inner);
+    offload->is_diagonal |= inputs == stride && most == 1; /* each group has a block to itself already */
     return offload->is_diagonal;
+}
+
+/* A grouped convolution reads its data at `o / 8 * 8 + c`. Returns the store, with such a loop split there. */
+static const Stmt *split_groups(Offload *offload, const Stmt *store)
+{
+    Context *cx = offload->cx;
+    const Expr *reduce = reduction_of(store);
+    for (int i = 0; reduce && i < offload->loops.count; i++) {
+        const Stmt *loop = offload->loops.items[i];
+        const Expr *var = loop->loop.var;
+        int64_t width = expr_divisor_of(reduce->args[0], var), extent = loop_constant_extent(cx, loop);
+        if (width < 2 || extent % width || reduction_runs_over(reduce, var))
+            continue;
+        offload->loops = without(cx, offload->loops, loop);
+        const Expr *group = new_loop(offload, "group", extent / width)->loop.var;
+        const Expr *within = new_loop(offload, var->name, width)->loop.var;
+        store = stmt_replace_expr(cx, store, var, expr_add(cx, expr_with(cx, OP_MUL, group, width), within));
+        return simplify_stmt(cx, scope_bound(cx, offload->scope, within, (Range){0, width - 1}), store);
+    }
+    return store;
 }
 
 static const char *read_product(Offload *offload, const int64_t *largest_blocks, Product *product)
 {
     Context *cx = offload->cx;
-    const Stmt *nest = offload->store;
+    const Stmt *store = split_groups(offload, offload->store), *nest = store;
     for (int i = offload->loops.count - 1; i >= 0; i--)
         if (offload->loops.items[i] != offload->versions)
             offload->loops.items[i] = nest = loop_with_body(cx, offload->loops.items[i], nest);
     const char *why_not = product_read(cx, nest, false, product);
     if (why_not)
         return why_not;
-    const Expr *reduce = reduction_of(offload->store), *target = product->values[RESULTS];
+    const Expr *reduce = reduction_of(store), *target = product->values[RESULTS];
     offload->sum = expr_load(cx, buffer_new(cx, "sum", product->type, 0, NULL), NULL);
-    offload->epilogue = reduce ? expr_replace(cx, offload->store->store.value, reduce, offload->sum)
-                               : expr_add(cx, target, offload->sum);
+    offload->epilogue =
+        reduce ? expr_replace(cx, store->store.value, reduce, offload->sum) : expr_add(cx, target, offload->sum);
     Product swapped;
     product_read(cx, nest, true, &swapped);
     /* The weights are the factor that has a bias or a scale for each of its outputs, or that does not slide. */
