@@ -170,11 +170,11 @@ def matmul_source(i: int, j: int, k: int) -> str:
 
 def gemmini_against_library(bench: Bench) -> None:
     note = (
-        "Modelled cycles (L = 32, H = 4) of int8 matmuls with an int8 result. The library's are those of"
-        " `tiled_matmul_auto`'s tiling, with `loop_ws` costed as its instructions, in order and without H;"
-        " hardware overlaps those loops more."
+        "Modelled cycles (L = 32) of int8 matmuls with an int8 result. The library's are those of `tiled_matmul_auto`'s"
+        " calls, without the CPU's time to choose its tiles. The last column has Tenon's CPU too."
     )
-    print_heading("Gemmini: matmuls", note, ["I x J x K", "library", "utilisation", "Tenon", "utilisation"])
+    columns = ["I x J x K", "library", "utilisation", "device cycles", "utilisation", "cycles"]
+    print_heading("Gemmini: matmuls", note, columns)
     runtime, baseline = HERE.parent / "runtime", bench.folder / "gemmini_baseline"
     sources = [HERE / "gemmini_baseline.c", *sorted(runtime.glob("gemmini/simulator/*.c"))]
     subprocess.run(["cc", "-O2", "-I", runtime, "-I", runtime / "gemmini", *sources, "-o", baseline], check=True)
@@ -183,6 +183,6 @@ def gemmini_against_library(bench: Bench) -> None:
         a, b = random_int8(random, 3, i, k), random_int8(random, 2, k, j) | 1
         expected = np.clip(a.astype(np.float32) @ b, -128, 127).astype(np.int8)
         library = json.loads(subprocess.check_output([baseline, str(i), str(j), str(k)]))["cycles"]
-        ours, _ = modelled_cycles(bench, "gemmini", matmul_source(i, j, k), [a, b], expected)
+        system, ours = modelled_cycles(bench, "gemmini", matmul_source(i, j, k), [a, b], expected)
         cells = [cell for cycles in (library, ours) for cell in (f"{cycles:,}", f"{i * j * k / BLOCK**2 / cycles:.1%}")]
-        print_row([f"{i} x {j} x {k}", *cells])
+        print_row([f"{i} x {j} x {k}", *cells, f"{system:,}"])
