@@ -183,6 +183,11 @@ FAULTS = {
     "normalisation_bits": (WS + "gemmini_mvin(bias, ACC | 1 << 26);", "bits that must be 0"),
     "compute_alone": (WS + "multiply(ACC); gemmini_compute_accumulated(0, NONE);", "needs a preload of its own"),
     "preload_alone": (WS + "gemmini_preload(0, ACC); multiply(ACC);", "has had no compute"),
+    "deadlock": (
+        WS
+        + "gemmini_config_st(DIM); gemmini_preload(0, ACC); for (int n = 0; n < 16; n++) gemmini_mvout(narrow, ACC);",
+        "deadlock",
+    ),
     "no_weights": (WS + "gemmini_preload(NONE, ACC); gemmini_compute_accumulated(0, NONE);", "put weights in"),
     "weights_not_latched": (
         WS + "multiply(ACC); gemmini_preload(0, ACC); gemmini_compute_accumulated(0, NONE);",

@@ -4,6 +4,7 @@
 #include "timing.h"
 
 enum { COMMANDS = 6, COMMAND_CYCLES = 3, DISPATCHED = 2, ENTRIES = 28, RING = 16 };
+enum { LONGEST_WAIT = (1 << 21) + 4 * DIM * GEMMINI_LATENCY };
 enum { RUNNING_LOOPS = 2, LOOPS = 4 }; /* a third may be among the commands while a fourth is put together */
 
 static const struct {
@@ -35,7 +36,7 @@ void (*tenon_simulator_on_work)(int queue, uint64_t start, uint64_t end);
 const TenonCpu *tenon_simulator_cpu;
 uint64_t gemmini_cycle;
 
-static uint64_t cpu_cycle;
+static uint64_t cpu_cycle, stuck_cycles; /* that the CPU has waited since an entry completed */
 static WorkQueue commands, dispatched;
 static Entry entries[ENTRIES];
 static uint32_t taken;
@@ -81,6 +82,7 @@ void gemmini_take_work(Unit unit)
 
 void gemmini_complete(int entry)
 {
+    stuck_cycles = 0;
     taken &= ~(UINT32_C(1) << entry);
     units[entries[entry].work.unit].promised--;
     for (int other = 0; other < ENTRIES; other++)
@@ -220,6 +222,13 @@ static void catch_up(void)
     gemmini_cycle = later(gemmini_cycle, cpu_cycle);
 }
 
+static void wait_a_cycle(void)
+{
+    if (++stuck_cycles > LONGEST_WAIT)
+        gemmini_fault("deadlock: a preload waits for its compute, which is behind moves that wait for the preload");
+    step();
+}
+
 static void add_to_stream(const Work *work)
 {
     if (open_stream->count == open_stream->room) {
@@ -244,7 +253,7 @@ void gemmini_time_work(const Work *work)
     cpu_cycle += later(1, tenon_simulator_cpu_cycles(GEMMINI_ISSUE_CYCLES));
     catch_up();
     while (length(&commands) == COMMANDS)
-        step();
+        wait_a_cycle();
     push(&commands, work, COMMAND_CYCLES);
     cpu_cycle = gemmini_cycle;
 }
@@ -274,6 +283,6 @@ uint64_t gemmini_time_fence(void)
     cpu_cycle += tenon_simulator_cpu_cycles(0);
     catch_up();
     while (!is_idle())
-        step();
+        wait_a_cycle();
     return cpu_cycle = gemmini_cycle;
 }
