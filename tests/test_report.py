@@ -122,7 +122,7 @@ def test_an_accelerators_queues(tenon, target, queues, peak):
     titles = [re.fullmatch(r"(\w+): busy for (\S+) of (\S+) cycles", queue["title"]) for queue in page["queues"]]
     assert [title[1] for title in titles] == ["CPU", *queues]
     busy, cycles = [number(title[2]) for title in titles], number(titles[0][3])
-    offloaded = [row for row in page["rows"] if row[2] == "accelerator"]
+    offloaded = [row for row in page["rows"] if row[2] == "accelerator" and row[3]]
     assert cycles == pytest.approx(sum(number(row[6]) for row in page["rows"]), abs=100)
     assert busy[0] == pytest.approx(sum(number(row[5]) for row in page["rows"]), abs=100)
     assert min(busy) > 0 and max(busy) <= cycles

@@ -21,6 +21,11 @@ static inline void chart_begin(Text *page, const char *kind, int height_pixels)
     text_printf(page, "<svg class=\"%s\" viewBox=\"0 0 %d %d\">\n", kind, CHART_PIXELS, height_pixels);
 }
 
+static inline bool layer_uses_device(const Layer *layer)
+{
+    return stmt_calls_device(layer->lowered.proc->body);
+}
+
 /* The layer whose kernel the page shows for this one. Its name, like any layer's, is safe in HTML as it is. */
 static inline const Layer *layer_shown_for(const Layer *layer)
 {

@@ -170,7 +170,7 @@ static void draw_node(Text *page, const Node *node, double largest_share)
     Context *cx = page->cx;
     const Layer *layer = node->layer;
     const char *name = layer ? layer->name : node->result->name, *type = tensor_type_text(cx, node->result);
-    const char *kind = !layer ? "port" : layer->lowered.offloaded_macs ? "device" : "cpu";
+    const char *kind = !layer ? "port" : layer_uses_device(layer) ? "device" : "cpu";
     if (layer)
         text_printf(page, "<a href=\"#kernel-%s\">", layer_shown_for(layer)->name);
     text_printf(page, "<g class=\"%s\" transform=\"translate(%d %d)\"><title>%s: %s", kind, left_of(node->column),

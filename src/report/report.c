@@ -126,7 +126,7 @@ static void begin_section(Report *report, const char *anchor, const char *title,
 static void write_place(Report *report, const Layer *layer)
 {
     Text *page = &report->page;
-    text_printf(page, "<td class=\"place\"><span>%s</span> ", layer->lowered.offloaded_macs ? "accelerator" : "CPU");
+    text_printf(page, "<td class=\"place\"><span>%s</span> ", layer_uses_device(layer) ? "accelerator" : "CPU");
     if (layer->lowered.offloaded_macs && layer->lowered.offloaded_macs < layer->macs)
         text_printf(page, "for %s of its multiply-adds",
                     html_percent(report->cx, (double)layer->lowered.offloaded_macs / (double)layer->macs));
@@ -142,7 +142,7 @@ static void write_row(Report *report, int position)
     const Layer *layer = report->graph->layers.items[position];
     double cost = report->timing.layers[position], most = report->timing.layers[report->costliest];
     text_printf(page, "<tr class=\"%s\"><td><a href=\"#kernel-%s\">%s</a><td>%s",
-                layer->lowered.offloaded_macs ? "device" : "cpu", layer_shown_for(layer)->name, layer->name,
+                layer_uses_device(layer) ? "device" : "cpu", layer_shown_for(layer)->name, layer->name,
                 tensor_type_text(cx, layer->outputs.items[0]));
     write_place(report, layer);
     text_printf(page, "<td class=\"number\">%s", layer->macs ? html_count(cx, layer->macs) : "");
