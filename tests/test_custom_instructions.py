@@ -185,11 +185,34 @@ def test_the_usual_designs_work_as_written(tenon, shared):
         assert_same(found, np.load(DIGITS.with_suffix(".expected.npy"))[:2])
 
 
+def check_roundings(tenon, target, runner):
+    """Ties of both signs, the extreme multipliers, and shifts at and beyond their limits."""
+    kernel = tenon.write(
+        "round.tn",
+        """kernel k(x: i8[8, 4], w: i8[64, 4], b: i32[64], m: i32[64], n: i32[64]) -> (y: i8[8, 64]) {
+          y[i, j] = i8(min(max(rescale(b[j] + sum[k < 4](i32(x[i, k]) * i32(w[j, k])), m[j], n[j]), -120), 130) - 3)
+        }""",
+    )
+    assert "finish" in calls(tenon, kernel, *target)["k"]
+    random, least = np.random.default_rng(0), -(2**31)
+    arrays = [random.integers(-4, 5, (8, *shape), "i1") for shape in ((8, 4), (64, 4))]
+    for choices in (
+        [0, 0, -3, least, ~least],
+        [2**30, 2**30, 2**30 + 1, -(2**30), least, ~least],
+        [0, 1, 2, 3, 24, 31, 40],
+    ):
+        arrays.append(random.choice(choices, (8, 64)).astype("i4"))
+    for number, array in enumerate(arrays):
+        np.save(tenon.folder / f"{number}.npy", array)
+    tenon("verify", kernel, *target, *runner, *(f"--input={number}.npy" for number in range(len(arrays))))
+
+
 def test_the_example_is_exact_on_its_rtl_and_takes_the_cycles_that_are_estimated(tenon, network):
     tenon.tool(EXAMPLE / "build.sh", sys.executable, "rtl")
     target, runner = ["--target", EXAMPLE / "unit.tn"], ["--runner", tenon.folder / "rtl/vexriscv"]
     network(*target, *runner)
     network(*target)
+    check_roundings(tenon, target, runner)
     found = tenon.run(DIGITS, [np.load(DIGITS.with_suffix(".input.npy"))[:4]], *target, *runner)
     assert_same(found, np.load(DIGITS.with_suffix(".expected.npy"))[:4])
     estimated, measured = (json.loads(tenon("bench", DIGITS, "--json", *target, *more).stdout) for more in ([], runner))
