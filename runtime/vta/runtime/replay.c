@@ -37,15 +37,16 @@ static int has_next(const Recording *recording)
     return recording->next < recording->count && recording->programs[recording->next].count && !vta_debugging(~0);
 }
 
-int vta_runtime_rewind(void **recording)
+int vta_runtime_rewind(void **state)
 {
-    if (!*recording && !(*recording = calloc(1, sizeof(Recording))))
+    if (!*state && !(*state = calloc(1, sizeof(Recording))))
         vta_fail("out of memory");
-    ((Recording *)*recording)->next = 0;
+    Recording *recording = *state;
+    recording->next = 0;
     vta_stream_join_uop_loads();
     if (!vta_stream_is_empty()) /* what the program has left in it is not the model's to keep */
         VTASynchronize(VTATLSCommandHandle(), VTA_LONGEST_WAIT);
-    return has_next(*recording);
+    return has_next(recording);
 }
 
 int vta_runtime_run_next(void *state)

@@ -66,11 +66,11 @@ void vta_runtime_expect_idle(void);
 void vta_runtime_expect_design(const int design[7]);
 
 /* Nor are these, which are for a caller that issues the same streams again and again. It rewinds before the first, with
- * `*recording` NULL at first, and ends each with vta_runtime_run_next in place of VTASynchronize. If either returns 1,
+ * `*state` NULL at first, and ends each with vta_runtime_run_next in place of VTASynchronize. If either returns 1,
  * the next stream has been kept, and the caller must leave out its calls. */
-int vta_runtime_rewind(void **recording);
-int vta_runtime_run_next(void *recording);
-void vta_runtime_forget(void *recording);
+int vta_runtime_rewind(void **state);
+int vta_runtime_run_next(void *state);
+void vta_runtime_forget(void *state);
 
 #ifdef __cplusplus
 }
