@@ -188,6 +188,7 @@ FAULTS = {
         + "gemmini_config_st(DIM); gemmini_preload(0, ACC); for (int n = 0; n < 16; n++) gemmini_mvout(narrow, ACC);",
         "deadlock",
     ),
+    "shared_adders": (WS + "multiply(ADD); gemmini_mvin(bias, ADD + 512);", "add to different banks"),
     "no_weights": (WS + "gemmini_preload(NONE, ACC); gemmini_compute_accumulated(0, NONE);", "put weights in"),
     "weights_not_latched": (
         WS + "multiply(ACC); gemmini_preload(0, ACC); gemmini_compute_accumulated(0, NONE);",

@@ -115,6 +115,7 @@ static void write_result(const Sums *sums, Footprint *footprint)
     if (config->c_stride == 0 && result.rows > 1)
         gemmini_fault("C's row stride is 0, so its rows overwrite each other");
     gemmini_add_rows(footprint, result, (Rows){.written = true, .count = result.rows, .step = config->c_stride});
+    gemmini_check_adding(UNIT_EXECUTE, result, result.row + (result.rows - 1) * config->c_stride);
     for (int i = 0, row = result.row; i < result.rows; i++, row += config->c_stride) {
         for (int j = 0; j < result.cols; j++) {
             int32_t sum = leaving_sum(sums->at[i][j]);

@@ -113,6 +113,7 @@ void gemmini_run_mvin(int slot, uint64_t address, uint64_t operand)
     Footprint footprint = blocks_of(tile, config->block_stride, true);
     if (!gemmini_machine.loads_in_order)
         gemmini_check_earlier_loads(&footprint);
+    gemmini_check_adding(UNIT_LOAD, tile, tile.row + (block_count(tile) - 1) * config->block_stride + tile.rows - 1);
     uint64_t load = gemmini_order(UNIT_LOAD, &footprint);
     time_mvin(config, tile, address, row_bytes, wide);
     gemmini_counters[tile.in_accumulator ? COUNT_ACCUMULATOR_LOAD_BYTES : COUNT_SCRATCHPAD_LOAD_BYTES].value +=

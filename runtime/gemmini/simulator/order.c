@@ -9,6 +9,7 @@ typedef struct RowHistory {
 
 static RowHistory scratchpad_history[SCRATCHPAD_ROWS], accumulator_history[ACC_ROWS];
 static uint64_t last_load[UNIT_KINDS], last_fenced_load;
+static unsigned banks_added_to[UNIT_KINDS]; /* since the last fence */
 
 void gemmini_add_rows(Footprint *footprint, Tile tile, Rows rows)
 {
@@ -58,7 +59,20 @@ uint64_t gemmini_order(Unit unit, const Footprint *footprint)
     return last_load[unit] = load;
 }
 
+/* The accumulator's two banks share one set of adders, and nothing makes them take turns. */
+void gemmini_check_adding(Unit unit, Tile tile, int last_row)
+{
+    if (!tile.in_accumulator || !tile.add)
+        return;
+    banks_added_to[unit] |= 1U << tile.row * 2 / ACC_ROWS | 1U << last_row * 2 / ACC_ROWS;
+    unsigned loads = banks_added_to[UNIT_LOAD], products = banks_added_to[UNIT_EXECUTE];
+    if ((loads & products >> 1) | (products & loads >> 1))
+        gemmini_fault("a fence is missing: a mvin and the array may add to different banks of the accumulator at once, "
+                      "which spoils both sums");
+}
+
 void gemmini_order_fence(void)
 {
+    memset(banks_added_to, 0, sizeof banks_added_to);
     last_fenced_load = last_load[UNIT_LOAD];
 }

@@ -63,6 +63,14 @@ static int64_t bytes_in(const Offload *offload, const Cut *cuts, const Slots *sl
     return total + (memory_of(offload, RESULTS) == memory ? offload->column_vectors * round_up(vector, unit) : 0);
 }
 
+/* Between versions, loads add to the sums while the next tile is multiplied. Banks may share their adders, as Gemmini's
+ * do, and take turns with them only within one bank. */
+static bool needs_one_bank(const Offload *offload, const Memory *memory)
+{
+    return memory == memory_of(offload, RESULTS) && memory->banks > 1 && offload->exit == EXIT_FINISHED &&
+           offload->versions;
+}
+
 const Memory *offload_slots(const Offload *offload, const Cut *cuts, const Tiling *tiling, Slots slots[ROLE_COUNT],
                             int64_t *bytes)
 {
@@ -75,10 +83,10 @@ const Memory *offload_slots(const Offload *offload, const Cut *cuts, const Tilin
     for (Role role = DATA; role < ROLE_COUNT; role++) {
         const Memory *memory = memory_of(offload, role);
         *bytes = bytes_in(offload, cuts, slots, memory, memory->alignment_bytes);
-        if (*bytes > memory->bytes)
-            return memory;
         int64_t bank = memory->bytes / int64_max(memory->banks, 1), packed = slots[role].set_bytes;
-        if (memory->banks < 2 || bank % row_bytes(offload, role))
+        if (*bytes > (needs_one_bank(offload, memory) ? bank : memory->bytes))
+            return memory;
+        if (memory->banks < 2 || needs_one_bank(offload, memory) || bank % row_bytes(offload, role))
             continue;
         slots[role].set_bytes = slots[role].copies > 1 ? round_up(packed, bank) : packed;
         slots[role].has_own_banks = bytes_in(offload, cuts, slots, memory, bank) <= memory->bytes;
