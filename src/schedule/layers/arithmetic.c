@@ -81,7 +81,7 @@ static const Expr *as_atom(const Former *former, const Expr *expr)
 /* The same operation on the forms of its operands. */
 static Clamped opaque(const Former *former, const Expr *expr)
 {
-    const Expr *args[3];
+    const Expr *args[] = {expr, expr, expr};
     for (int i = 0; i < expr->count; i++)
         args[i] = typed_form(former, expr->args[i], expr->args[i]->type);
     bool commutes = expr->kind == EXPR_OP && (op_facts[expr->op].properties & COMMUTES);

@@ -194,7 +194,7 @@ static void fill_copy(Writer *writer, const Buffer *operand, const Buffer *copy)
         if (use->access->buffer != operand)
             continue;
         Loops loops = {0};
-        const Expr *tiles[MAX_GROUPS], *position, *row = writer_row(writer, use, &loops, tiles);
+        const Expr *tiles[MAX_GROUPS] = {0}, *position, *row = writer_row(writer, use, &loops, tiles);
         const Expr *value = writer_visit(writer, &loops, use, tiles, &position),
                    *element = rows_element(cx, copy, row, position);
         writer_sort_loops(cx, &loops, expr_flat_position(cx, use->role == RESULTS ? value : element));
