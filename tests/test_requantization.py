@@ -245,6 +245,13 @@ def test_repairs_cost_the_cpu_little_on_the_stock_design(tenon):
     assert repair["cpu_instructions"] < 8 * 16 * 16 * 32
 
 
+def test_many_repairs_repay_only_where_the_device_gives_no_sums(tenon):
+    model = Model(np.int8, seed=10)
+    path = write(tenon, model, model.conv(model.input([1, 4, 4, 128]), [32, 1, 1, 128], gain=100))
+    assert roundings(tenon, path, *STOCK) == {"conv_0": True}
+    assert "of the results would take longer" in tenon("show", path, *GEMMINI, "--stage", "loops").stdout
+
+
 @pytest.mark.parametrize("start", [0, 3, 8])
 def test_equal_bytes_are_skipped_at_any_alignment(tenon, start):
     kernel = f"""kernel pick(a: u8[1100], b: u8[1100]) -> (y: u8[1001]) {{

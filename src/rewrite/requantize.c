@@ -225,17 +225,15 @@ static Layer *repair_of(Context *cx, const Layer *layer, const Epilogue *epilogu
     return repair;
 }
 
-/* On the CPU the new form would only be slower, or less exact. */
-static const char *why_not_on_device(const Rewriting *rewriting, const Proc *kernel)
+/* NULL if the device can do the kernel's last stage: all of it, or at least its sum. */
+static const char *why_not_on_device(const Rewriting *rewriting, const Proc *kernel, bool all_of_it)
 {
     Context *cx = rewriting->cx;
     Schedule *schedule = schedule_begin(cx, kernel, rewriting->target->instrs, rewriting->strict_fp);
-    if (cx->failed)
-        return cx->error;
     const Stmt *body = schedule->proc->body;
     Offload offload;
     if (offload_read(cx, schedule, stage_store(cx, stmt_at(body, stmt_count(body) - 1)), &offload))
-        return offload.exit == EXIT_FINISHED ? NULL : "no instruction stores the scaled results";
+        return !all_of_it || offload.exit == EXIT_FINISHED ? NULL : "no instruction stores the scaled results";
     const char *refusal = cx_format(cx, "%s", cx->error);
     cx_take_refusal(cx);
     return refusal;
@@ -277,24 +275,13 @@ static LayerList clamp_after(const Rewriting *rewriting, Layer *layer, Range lim
         place = (int)places[i];
     }
     if (!clamps.count || (tensor_elements(layer->outputs.items[0]) * CLAMP_COST > clamps.count * LAYER_COST &&
-                          !why_not_on_device(rewriting, clamps.items[0]->kernel))) {
+                          !why_not_on_device(rewriting, clamps.items[0]->kernel, true))) {
         *layer = moved;
         return clamps;
     }
     clamps.count = 0;
     vec_push(cx, &clamps, append_layer(cx, layer, "min(max(a, b), c)", TYPE_I8, limits.min, limits.max));
     return clamps;
-}
-
-static bool device_gives_sums(const Target *target)
-{
-    vec_each (instr, target->instrs) {
-        const Stmt *store = stmt_find((*instr)->meaning->body, STMT_STORE);
-        if ((*instr)->queue && store && !expr_is_int((*instr)->precondition, 0) &&
-            store->store.target->type == TYPE_I32 && !buffer_is_on_device(target->device, store->store.target->buffer))
-            return true;
-    }
-    return false;
 }
 
 /* The share of the totals for which the two roundings differ, were none clamped. */
@@ -306,12 +293,13 @@ static double share_to_repair(const Epilogue *epilogue)
     return share;
 }
 
-static bool bounds_repay(const Target *target, const Epilogue *epilogue, double share)
+static bool bounds_repay(const Rewriting *rewriting, const Epilogue *epilogue, double share)
 {
     double terms = epilogue->data ? (double)epilogue->terms : 0;
     double elements = (double)buffer_elements(epilogue->store->store.target->buffer);
     double with = COMPARING_COST + share * (REPAIR_COST + TERM_COST * terms) + LAYER_COST / elements;
-    return with < EPILOGUE_COST + (device_gives_sums(target) ? 0 : TERM_COST * terms);
+    return with < EPILOGUE_COST ||
+           (with < EPILOGUE_COST + TERM_COST * terms && why_not_on_device(rewriting, rewriting->layer->kernel, false));
 }
 
 /* Returns the layer that repairs them, or else gives the reason. */
@@ -325,7 +313,7 @@ static Layer *give_bounds(const Rewriting *rewriting, Layer *layer, const Epilog
         *why_not = "it is not exact, and a result cannot be worked out by itself";
     else if (rewriting->keeps_small)
         *why_not = "it is not exact, and bounds would take the workspace over its limit";
-    else if (!bounds_repay(rewriting->target, epilogue, share))
+    else if (!bounds_repay(rewriting, epilogue, share))
         *why_not = cx_format(cx, "it is not exact, and repairing %.3g%% of the results would take longer", 100 * share);
     if (*why_not)
         return NULL;
@@ -388,8 +376,8 @@ bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results,
         round_once(cx, &rounded, &epilogue);
     else if (!why_not)
         repair = give_bounds(rewriting, &rounded, &epilogue, &why_not);
-    if (!why_not && !cx->failed)
-        why_not = why_not_on_device(rewriting, rounded.kernel);
+    if (!why_not && !cx->failed) /* on the CPU the new form would only be slower, or less exact */
+        why_not = why_not_on_device(rewriting, rounded.kernel, true);
     if (!why_not) {
         *rewriting->layer = rounded;
         rewriting->layer->rounding = REQUANTIZE_SCALE;
