@@ -189,6 +189,11 @@ FAULTS = {
         "deadlock",
     ),
     "shared_adders": (WS + "multiply(ADD); gemmini_mvin(bias, ADD + 512);", "add to different banks"),
+    "pooling_overtakes_load": (
+        WS + "gemmini_mvin(a, 16); gemmini_extended2_config_st(DIM, 0, 1, 2, 2, 2, 2, 2, 5, 5, 0, 0);"
+        "gemmini_extended_mvout(narrow, 0, DIM, 0);",
+        "waits only for the mvin of row 0",
+    ),
     "no_weights": (WS + "gemmini_preload(NONE, ACC); gemmini_compute_accumulated(0, NONE);", "put weights in"),
     "weights_not_latched": (
         WS + "multiply(ACC); gemmini_preload(0, ACC); gemmini_compute_accumulated(0, NONE);",

@@ -161,6 +161,7 @@ typedef struct Footprint {
 void gemmini_add_rows(Footprint *footprint, Tile tile, Rows rows); /* from the tile's row on; a fault if out of range */
 void gemmini_check_earlier_loads(const Footprint *footprint);
 void gemmini_check_adding(Unit unit, Tile tile, int last_row);
+void gemmini_check_pooled_rows(Tile tile);
 void gemmini_order_fence(void);
 
 /* Returns the last mvin, counting from 1, that the hardware is sure to finish first; of a mvin, its own number. */

@@ -165,6 +165,7 @@ static void move_out_pooled(uint64_t address, Tile tile)
     tile.rows = config->image_rows * config->image_cols;
 
     Footprint footprint = blocks_of(tile, DIM, false);
+    gemmini_check_pooled_rows(tile);
     uint64_t after_load = gemmini_order(UNIT_STORE, &footprint);
     Work work = move_of(UNIT_STORE, tile, DIM, address, config->stride_bytes, tile.cols);
     work.rows = pixels;

@@ -59,6 +59,17 @@ uint64_t gemmini_order(Unit unit, const Footprint *footprint)
     return last_load[unit] = load;
 }
 
+/* A station works out a pooling mvout's rows as if they were the accumulator's. Of the scratchpad it sees the first. */
+void gemmini_check_pooled_rows(Tile tile)
+{
+    const RowHistory *rows = scratchpad_history + tile.row;
+    for (int row = 1; row < tile.rows && !tile.in_accumulator; row++)
+        if (rows[row].written[UNIT_LOAD] > last_fenced_load && rows[row].written[UNIT_LOAD] != rows->written[UNIT_LOAD])
+            gemmini_fault(
+                "a fence is missing: it pools row %d of the scratchpad, and waits only for the mvin of row %d",
+                tile.row + row, tile.row);
+}
+
 /* The accumulator's two banks share one set of adders, and nothing makes them take turns. */
 void gemmini_check_adding(Unit unit, Tile tile, int last_row)
 {

@@ -32,7 +32,7 @@ typedef struct Ports {
 typedef struct Item {
     uint64_t ready, address;
     int entry;         /* of the reservation station */
-    int bank;          /* that it is written to */
+    int bank;          /* that it is written to, or read from */
     int cycles, count; /* what they count is the queue's own matter */
     bool add, slow, last;
 } Item;

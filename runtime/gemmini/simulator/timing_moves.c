@@ -12,6 +12,7 @@ enum {
     READ_CYCLES = 3,
     ROWS_BEING_READ = 4,
     SCALE_CYCLES = 8,
+    SCRATCHPAD_CYCLES = 5, /* in their place, for its rows */
     ROWS_BEING_SCALED = 5
 };
 
@@ -169,7 +170,7 @@ static void step_store(const Ports *ports)
 {
     Item *read = queue_ready(&store.reading);
     if (read && queue_length(&store.scaling) < ROWS_BEING_SCALED) {
-        read->ready = gemmini_cycle + SCALE_CYCLES;
+        read->ready = gemmini_cycle + (read->bank < BANK_NUM ? SCRATCHPAD_CYCLES : SCALE_CYCLES);
         queue_push(&store.scaling, *read);
         store.reading.head++;
     }
@@ -185,6 +186,7 @@ static void step_store(const Ports *ports)
     int row = store.step++ / work->blocks;
     queue_push(&store.reading, (Item){.ready = gemmini_cycle + READ_CYCLES,
                                       .address = work->address + (uint64_t)row * work->stride,
+                                      .bank = bank_of(work->spans[0], 0),
                                       .count = store.step % work->blocks ? 0 : work->row_bytes});
     if (store.step == work->rows * work->blocks) {
         store.rests = store.step == 1; /* none takes under two cycles */
