@@ -211,6 +211,48 @@ def test_a_near_miss_is_named_with_its_difference(tenon, old):
     assert "--target" not in message
 
 
+@pytest.mark.parametrize("term, is_used", [("0", True), ("i32(i)", False)])
+def test_one_value_cannot_make_up_for_a_term_that_varies_within_a_call(tenon, term, is_used):
+    target = device(tenon, f"op(y: i32[16], a: i32[16], z: i32) {{ does {{ y[i] = (a[i] >> 1) + z + {term} }}")
+    file = tenon.write("own.tn", "kernel own(a: i32[640]) -> (y: i32[640]) { y[i] = (a[i] >> 1) + 3 }")
+    tenon("verify", file, "--target", target)
+    assert ("op" in calls(tenon, file, target)) == is_used
+
+
+@pytest.mark.parametrize("terms, is_used", [(64, True), (61, False)])
+def test_weights_with_a_zero_point_for_each_channel_are_not_padded(tenon, terms, is_used):
+    target = device(
+        tenon,
+        """op(y: i32[M, N], x: i8[M, K], w: u8[N, K], z: u8[N]) { where K % 8 == 0
+        does { y[i, j] = sum[k < K](i32(x[i, k]) * (i32(w[j, k]) - i32(z[j]))) }""",
+    )
+    file = tenon.write(
+        "own.tn",
+        f"""kernel own(x: i8[9, {terms}], w: u8[7, {terms}], z: u8[7]) -> (y: i32[9, 7]) {{
+          y[i, j] = sum[k < {terms}](i32(x[i, k]) * (i32(w[j, k]) - i32(z[j]))) }}""",
+    )
+    message = tenon("verify", file, "--target", target).stderr
+    assert ("op is not used" not in message) == is_used
+    assert "outside its loop" not in message
+
+
+def test_the_copy_of_a_layers_results_gets_no_remark(tenon):
+    shown = tenon("show", DIGITS, "--target", DEVICES / "planar.tn", "--stage", "scheduled").stdout
+    assert "used: layer" in shown and "multiplies blocks" not in shown
+
+
+SCALAR_SUM = "op(t: i32, x: i8[4], w: i8[4]) { does { for k < 4 { t += i32(x[k]) * i32(w[3 - k]) } }"
+
+
+def test_a_sum_that_is_a_scalar_operand(tenon):
+    kernel = """kernel own(x: i8[5, 9], w: i8[3, 9]) -> (y: i32[5, 3]) {
+      y[i, j] = sum[k < 9](i32(x[i, k]) * i32(w[j, k])) }"""
+    file = tenon.write("own.tn", kernel + "schedule own { tensorize(y, op, form=layer) }")
+    tenon("verify", file, "--target", device(tenon, SCALAR_SUM))
+    custom = tenon.write("custom.tn", f'target "custom" {{ extends "c" }} instr {SCALAR_SUM} emit "" }}')
+    assert "op is not used" in tenon("build", DIGITS, "--target", custom, "-o", "out").stderr
+
+
 @pytest.mark.parametrize("command", ["build -o out", "show --stage scheduled", "bench", "report -o page.html"])
 def test_each_command_names_an_unused_instruction(tenon, command):
     sentence = "the instruction op_add is not used; the nearest layer is"

@@ -81,11 +81,11 @@ static Nearest compare_meanings(Context *cx, const Layer *layer, const Instr *in
     return nearest;
 }
 
-static const char *remark_against(const Layer *layer, const Instr *instr)
+static const char *remark_against(Context *cx, const Layer *layer, const Instr *instr)
 {
     vec_each (remark, layer->remarks)
         if (remark->kind == REMARK_INSTRUCTION && remark->why_not && !strcmp(remark->subject, instr->meaning->name))
-            return remark->why_not;
+            return strncmp(remark->why_not, "for ", 4) ? remark->why_not : cx_format(cx, "it is %s", remark->why_not);
     return NULL;
 }
 
@@ -93,7 +93,7 @@ static const char *remark_against(const Layer *layer, const Instr *instr)
 static Nearest compare(Context *cx, const Layer *layer, const Instr *instr, const Graph *graph,
                        const LowerOptions *options)
 {
-    const char *remark = remark_against(layer, instr);
+    const char *remark = remark_against(cx, layer, instr);
     const Buffer *operand = operand_in_device(instr);
     if (operand && !remark && !instr_multiplies(cx, instr) && !instr_is_layer(cx, instr, true))
         return compare_service(cx, layer, operand);
@@ -129,7 +129,7 @@ static const char *explain(Context *cx, const Graph *graph, const Instr *instr, 
     vec_each (item, graph->layers) {
         const Layer *layer = *item;
         if (!layer->kernel || !latest_kernel(layer) || map_get(&seen, layer->scheduled.proc) || cx_should_stop(cx) ||
-            (seen.count >= MOST_LAYERS_COMPARED && !remark_against(layer, instr)))
+            (seen.count >= MOST_LAYERS_COMPARED && !remark_against(cx, layer, instr)))
             continue;
         map_put(cx, &seen, layer->scheduled.proc ? (const void *)layer->scheduled.proc : layer, layer);
         Nearest own = compare(cx, layer, instr, graph, options);

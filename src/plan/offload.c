@@ -5,6 +5,7 @@
 
 #include "ir/linear.h"
 #include "ir/reduction.h"
+#include "ir/walk.h"
 #include "schedule/call.h"
 #include "schedule/lines/lines.h"
 
@@ -236,7 +237,9 @@ bool rule_offload_elementwise(Planner *planner, const Nest *nest)
 {
     bool is_offloaded =
         !nest->term && !lines_product(planner->cx, planner->schedule->instrs) && offload_nest(planner, nest);
-    if (!plan_is_parameter(planner, nest_buffer(nest, ACCESS_TARGET)))
-        cx_take_refusal(planner->cx); /* a stage of the rules' own needs no remark */
+    /* A stage of the rules' own needs no remark, nor does what a layer's calls have left. */
+    if (!plan_is_parameter(planner, nest_buffer(nest, ACCESS_TARGET)) ||
+        stmt_find(planner->schedule->proc->body, STMT_CALL))
+        cx_take_refusal(planner->cx);
     return is_offloaded;
 }

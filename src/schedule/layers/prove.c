@@ -177,10 +177,13 @@ static bool tells_points_apart(const Prover *prover, const OperandUse *use, bool
             return false;
         vec_each (axis, group->axes)
             is_needed |= prover->site->spans[i].valid > 1 && expr_contains(use->value, axis->var);
-        vec_each (digit, group->digits)
-            if (is_needed && prover->site->lengths[*digit] > 1 &&
-                !expr_contains(use->access, way->match->pattern->formula.axes.items[*digit].var))
+        vec_each (digit, group->digits) {
+            /* A value has the instruction's own axis if it makes up for a term in that. */
+            const Expr *var = way->match->pattern->formula.axes.items[*digit].var;
+            if ((is_needed || expr_contains(use->value, var)) && prover->site->lengths[*digit] > 1 &&
+                !expr_contains(use->access, var))
                 return false;
+        }
     }
     return true;
 }

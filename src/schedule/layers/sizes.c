@@ -221,7 +221,7 @@ static void solve_sizes(const Way *way, Site *site)
     System system;
     system.count = numbers->count = 0;
     vec_each (use, way->uses)
-        if (!use->access->count && use->value->kind == EXPR_CONST)
+        if (!use->access->count && use->access != pattern->formula.target && use->value->kind == EXPR_CONST)
             numbers_set(numbers, use->access, use->value->value.integer);
     for (int i = 0; i < axes.count; i++)
         add_equation(&system, axes.items[i].extent, site->lengths[i], true);

@@ -77,6 +77,10 @@ static bool reject_length(Mapper *mapper, const Way *way, const Group *group, co
     const Pattern *pattern = way->match->pattern;
     int digit = group->main_digit;
     const char *name = group->axes.count ? vec_last(group->axes).var->name : "a tap";
+    if (digit >= 0 && !lengths->of[digit] && way->longest[digit] >= group->total &&
+        pattern->formula.axes.items[digit].extent->kind != EXPR_CONST)
+        return REJECT(mapper, NEAR_IN_VALUES, "a result has %lld terms along %s, which the `where` of %s rules out",
+                      (long long)group->total, name, pattern->name);
     int64_t length = other_digits(group, lengths, digit) * (digit < 0            ? 1
                                                             : lengths->of[digit] ? lengths->of[digit]
                                                                                  : way->longest[digit]);

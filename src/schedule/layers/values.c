@@ -93,6 +93,8 @@ static bool bind_factors(Mapper *mapper, Match *match)
                       pattern->name);
     if (pattern->factor_count == 2)
         match->zero_weight = element_for(cx, match, WEIGHTS, expr_int(cx, given[WEIGHTS].value->type, 0), 0);
+    if (match->zero_weight && expr_find(match->zero_weight, EXPR_VAR)) /* a copy is filled with one value */
+        match->zero_weight = NULL;
     return !cx->failed;
 }
 
