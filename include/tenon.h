@@ -508,6 +508,9 @@ TnStatus tn_tensorize(TnSchedule *schedule, const TnLoop *loop, const char *inst
 TnStatus tn_offload(TnSchedule *schedule, const char *stage, const int64_t tile[3], int64_t panel, bool keep_weights,
                     int64_t copies, bool gather_data);
 
+/* `tile` is rows, periods, blocks and depth: see docs/vta.md. */
+TnStatus tn_offload_lines(TnSchedule *schedule, const char *stage, const int64_t tile[4]);
+
 /* TVMScript, which is parsed and never executed: see docs/tvmscript.md. The functions above take it wherever they take
  * a `.tn` kernel; these translate it. `text` may be indented as a whole. A name that a function does not bind is looked
  * for among the assignments at the top level (`M = 128`, `shape = (4, M)`, `dtype = "int8"`), before or after it. */

@@ -301,6 +301,9 @@ class Schedule:
     ) -> None:
         self.step("offload", [], stage, list(tile), panel=panel, weights=weights, copies=copies, data=data)
 
+    def offload_lines(self, stage: str, tile: Sequence[int]) -> None:
+        self.step("offload_lines", [], stage, list(tile))
+
 
 def map_text(index_map: IndexMap, rank: int = 0) -> str:
     """A function with `*indices` takes `rank` in all. Strings among its results, TVM's separators, are left out."""

@@ -399,3 +399,9 @@ TnStatus tn_offload(TnSchedule *schedule, const char *stage, const int64_t tile[
                  word(schedule, stage), (long long)tile[0], (long long)tile[1], (long long)tile[2], (long long)panel,
                  keep_weights ? "keep" : "stream", (long long)copies, gather_data ? "gather" : "pack");
 }
+
+TnStatus tn_offload_lines(TnSchedule *schedule, const char *stage, const int64_t tile[4])
+{
+    return apply(schedule, NULL, 0, "offload_lines(%s, [%lld, %lld, %lld, %lld])", word(schedule, stage),
+                 (long long)tile[0], (long long)tile[1], (long long)tile[2], (long long)tile[3]);
+}

@@ -230,6 +230,8 @@ static const char *why_not_on_device(const Rewriting *rewriting, const Proc *ker
 {
     Context *cx = rewriting->cx;
     Schedule *schedule = schedule_begin(cx, kernel, rewriting->target->instrs, rewriting->strict_fp);
+    if (cx->failed)
+        return cx->error;
     const Stmt *body = schedule->proc->body;
     Offload offload;
     if (offload_read(cx, schedule, stage_store(cx, stmt_at(body, stmt_count(body) - 1)), &offload))

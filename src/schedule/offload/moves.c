@@ -45,6 +45,8 @@ static const Expr *add_loop(Context *cx, Piece *piece, LoopList *loops, const ch
 /* `tensor` with a run's index for each of its loops. An index may go on past its run, where the tensor does. */
 static const Expr *element_at(Context *cx, const Expr *tensor, const Substitution *indices)
 {
+    if (cx->failed)
+        return expr_poison();
     if (tensor->kind == EXPR_LOAD)
         return expr_load_flat(cx, tensor->buffer,
                               expr_substitute(cx, simplify_expr(cx, NULL, expr_flat_position(cx, tensor)), indices));
@@ -56,6 +58,8 @@ static const Expr *element_at(Context *cx, const Expr *tensor, const Substitutio
 static const Stmt *select_moves(TileSite *site, const Scope *scope, LoopList loops, const Stmt *store)
 {
     Context *cx = site->offload->cx;
+    if (cx->failed)
+        return NULL;
     const Expr *value = store->store.value;
     if (!expr_is_op(value, OP_SELECT) || expr_find(value->args[0], EXPR_LOAD)) {
         for (int i = loops.count - 1; i >= 0; i--)

@@ -138,7 +138,7 @@ static TileSite best_site(const Offload *offload, const char *name, Tiling tilin
     Context *cx = offload->cx;
     TileSite best = {0};
     double least = INFINITY;
-    for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS; holding++) {
+    for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS && !cx->failed; holding++) {
         Offload *own = cx_copy(cx, offload, sizeof *own);
         own->matrices[RESULTS].holding = holding;
         TileSite site = tile_site(own, name, tiling);
@@ -164,6 +164,8 @@ static const Proc *offloaded(Step *step, const Offload *offload, Tiling tiling)
     TileCode code = {0};
     TileSite site =
         best_site(offload, step_fresh_name(step, cx_format(cx, "%s_device", offload->store->label)), tiling, &code);
+    if (cx->failed)
+        return NULL;
     if (site.cuts[COLUMNS].tiles % tiling.panel)
         return step_refuse(step, "there are %lld tiles of columns, which `panel` must divide",
                            (long long)site.cuts[COLUMNS].tiles);
@@ -194,7 +196,10 @@ static const Proc *offloaded(Step *step, const Offload *offload, Tiling tiling)
     vec_push(cx, &stages, sweep_tiles(&site, &code));
     if (site.homes[RESULTS])
         vec_push(cx, &stages, unpack(&site));
-    Proc *proc = cx_copy(cx, step_replace(step, offload->nest, stmt_seq(cx, stages)), sizeof *proc);
+    const Proc *replaced = step_replace(step, offload->nest, stmt_seq(cx, stages));
+    if (cx->failed)
+        return NULL;
+    Proc *proc = cx_copy(cx, replaced, sizeof *proc);
     proc->is_speculative |= has_stale_elements;
     return proc;
 }

@@ -287,6 +287,8 @@ static void add_ends(TileSite *site, TileCode *code)
 TileCode tile_code(TileSite *site)
 {
     TileCode code = {.load_vectors = stmt_empty()};
+    if (site->offload->cx->failed)
+        return code;
     add_ends(site, &code);
     bool starts = code.begin && stmt_is_empty(code.begin);
     for (int role = WEIGHTS;; role--) {

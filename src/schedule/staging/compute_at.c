@@ -165,7 +165,7 @@ const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loo
         return NULL;
     BufferList buffers = with_companions(cx, home, *buffer);
     vec_each (each, buffers)
-        if (!require_movable_producers(step, buffers, *each, home, loop))
+        if (!require_movable_producers(step, buffers, *each, home, loop) || cx->failed)
             return NULL;
     Parting parting = part_producers(cx, home, buffers);
     const Stmt *body = loop->loop.body;
