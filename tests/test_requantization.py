@@ -128,6 +128,21 @@ def test_kernels_that_are_copied_from_show_replace_their_layers(tenon, options):
     np.testing.assert_array_equal(tenon.run(path, inputs, *options, "--with", own, env=FAST), expected)
 
 
+@pytest.mark.parametrize("rounding", ["exact", "native"])
+@pytest.mark.parametrize("target", ["gemmini", "vta"])
+def test_a_copied_kernel_is_not_taken_for_a_plain_one_of_the_same_signature(tenon, target, rounding):
+    """A square tensor could have its own shape in planes, and a layer with one scale has no more constants on VTA."""
+    model, options = Model(np.int8, seed=1), ["--target", target, "--requantize", rounding]
+    x = model.dense(model.dense(model.input([32, 32]), [32, 32]), [32, 32], per_channel=False)
+    path, inputs = write(tenon, model, x), model.random_inputs()
+    shown = tenon("show", path, *options, "--stage", "loops").stdout
+    copies = re.findall(r"^kernel (dense_\d)(\(.*?^})", shown, re.M | re.S)
+    own = tenon.write("own.tn", "".join(f"kernel my_{n}{rest}\nreplace {n} with my_{n}\n" for n, rest in copies))
+    assert len(copies) == 2 and not any("rescale" in rest for _, rest in copies)
+    expected = tenon.run(path, inputs, *options, env=FAST)
+    np.testing.assert_array_equal(tenon.run(path, inputs, *options, "--with", own, env=FAST), expected)
+
+
 def test_narrow_clamps_are_on_the_device(tenon):
     model = Model(np.int8, seed=9)
     x = model.input([1, 8, 8, 16])

@@ -206,6 +206,33 @@ static bool meets_addition(Context *cx, const Graph *graph, const Layer *layer)
     return false;
 }
 
+static bool replacement_fits(Context *cx, const Layer *layer)
+{
+    const char *mismatch;
+    return kernel_fits(cx, layer->replacement, layer->inputs, layer->outputs, &(Substitution){0}, &mismatch);
+}
+
+static const Expr *note_rescale(Context *cx, const Expr *expr, void *found)
+{
+    (void)cx;
+    *(bool *)found |= expr_is_op(expr, OP_RESCALE) || expr_is_op(expr, OP_RESCALE_UP);
+    return expr;
+}
+
+/* True if it began as a copy of that kernel from `show`. With one scale both forms have one signature, but not the same
+ * weights and bias. */
+static bool replacement_shifts(Context *cx, const Layer *shifting, const Layer *plain)
+{
+    const Proc *given = plain->replacement;
+    if (!replacement_fits(cx, shifting))
+        return false;
+    bool differs = false;
+    stmt_rewrite_exprs(cx, given->body, note_rescale, &differs);
+    for (int i = 0; i < given->input_count; i++)
+        differs |= strcmp(given->params.items[i]->name, shifting->kernel->params.items[i]->name) != 0;
+    return !differs || !replacement_fits(cx, plain);
+}
+
 /* A rewritten layer takes in no others, which would bring it back to the CPU. */
 static bool shift_on_device(Context *cx, Graph *graph, const CompileOptions *options, bool is_fused)
 {
@@ -219,13 +246,19 @@ static bool shift_on_device(Context *cx, Graph *graph, const CompileOptions *opt
                            ? schedule_asks_for_rewrites(layer->schedule)
                            : !options->tuned_scripts.count ||
                                  !map_get_name(&options->tuned_scripts, compile_tuning_key(cx, layer, &options->lower));
-        if (layer->replacement || layer->rounding != REQUANTIZE_EXACT || !layer->outputs.count ||
+        if (layer->replacement)
+            is_free = layer->replacement->is_whole;
+        if ((layer->replacement && !layer->op) || layer->rounding != REQUANTIZE_EXACT || !layer->outputs.count ||
             !(layer->op ? is_free : !is_fused && may_rewrite(cx, layer, options)) ||
             (!is_fused && layer->op && adds_too && meets_addition(cx, graph, layer)))
             continue;
-        Rewriting rewriting = rewriting_of(cx, layer, options);
-        if (rewrite_into_shifts(&rewriting, options->requantizes_natively))
+        Layer shifting = *layer;
+        Rewriting rewriting = rewriting_of(cx, &shifting, options);
+        if (rewrite_into_shifts(&rewriting, options->requantizes_natively) &&
+            (!layer->replacement || replacement_shifts(cx, &shifting, layer))) {
+            *layer = shifting;
             note_rewrite(cx, layer, &before);
+        }
         if (cx_should_stop(cx))
             return blame_layer(cx, graph, layer);
     }
@@ -262,10 +295,8 @@ bool choose_layouts(Context *cx, Graph *graph, const CompileOptions *options)
         Layer *layer = *item;
         bool is_free = !layer->has_schedule || schedule_asks_for_rewrites(layer->schedule);
         bool is_ours = layer->op || layer->as_written || layer->rounding == REQUANTIZE_SCALE;
-        const char *mismatch;
         if (layer->replacement) /* one that is copied from `show` has the layouts that are chosen here */
-            is_free =
-                !kernel_fits(cx, layer->replacement, layer->inputs, layer->outputs, &(Substitution){0}, &mismatch);
+            is_free = !replacement_fits(cx, layer);
         if (is_free && is_ours && !layer->kernel->is_whole)
             vec_push(cx, &free, layer);
     }

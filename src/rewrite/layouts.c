@@ -21,6 +21,7 @@
 typedef struct Layout {
     bool in_planes;
     int leading_axes; /* that stay before the channels */
+    bool adds_axis;   /* a last one, of one element */
     int64_t before[MAX_RANK], after[MAX_RANK];
     const Expr *border; /* what the borders hold; NULL if there are none */
 } Layout;
@@ -72,8 +73,9 @@ static int axis_in(const Layout *layout, int rank, int axis)
 static const Expr *element_in(Context *cx, const Buffer *laid, const Layout *layout, const Expr *const *subscripts)
 {
     const Expr *moved[MAX_RANK];
-    for (int axis = 0; axis < laid->rank; axis++)
-        moved[axis_in(layout, laid->rank, axis)] = expr_plus(cx, subscripts[axis], layout->before[axis]);
+    moved[laid->rank - 1] = expr_index(cx, 0);
+    for (int axis = 0, rank = laid->rank - layout->adds_axis; axis < rank; axis++)
+        moved[axis_in(layout, rank, axis)] = expr_plus(cx, subscripts[axis], layout->before[axis]);
     return expr_load(cx, laid, moved);
 }
 
@@ -82,10 +84,12 @@ static Tensor *tensor_in(Context *cx, Tensor *tensor, const Layout *layout)
     if (same_layout(layout, &plain))
         return tensor;
     int64_t shape[MAX_RANK];
+    int rank = tensor->rank + layout->adds_axis;
+    shape[rank - 1] = 1;
     for (int axis = 0; axis < tensor->rank; axis++)
         shape[axis_in(layout, tensor->rank, axis)] = layout->before[axis] + tensor->shape[axis] + layout->after[axis];
     const char *name = cx_format(cx, "%s_%s", tensor->name, layout->in_planes ? "planes" : "padded");
-    Tensor *laid = tensor_new(cx, name, tensor->type, tensor->rank, shape);
+    Tensor *laid = tensor_new(cx, name, tensor->type, rank, shape);
     laid->quantization = tensor->quantization.count == 1 ? tensor->quantization : laid->quantization;
     return laid;
 }
@@ -354,6 +358,15 @@ static bool lay_inputs(const Chooser *chooser, Layer *layer)
     return in_planes;
 }
 
+/* Their shape must differ from the tensor's: only that tells which layout a replacement was written for. */
+static Layout planes_of(const Tensor *tensor, int leading_axes)
+{
+    Layout layout = {true, leading_axes, .adds_axis = true};
+    for (int axis = leading_axes; axis < tensor->rank; axis++)
+        layout.adds_axis &= tensor->shape[axis] == tensor->shape[leading_axes];
+    return tensor->rank + layout.adds_axis <= MAX_RANK ? layout : plain;
+}
+
 static Layout choose_layout(const Chooser *chooser, const Layer *layer, bool reads_planes)
 {
     Context *cx = chooser->cx;
@@ -362,7 +375,7 @@ static Layout choose_layout(const Chooser *chooser, const Layer *layer, bool rea
     if (!map_get(&chooser->free, layer) || !readings || has_taste(chooser, tensor, PLAIN_ONLY))
         return plain;
     if (bounds_of(cx, layer))
-        return (Layout){.in_planes = reads_planes};
+        return reads_planes ? planes_of(tensor, 0) : plain;
     const Stmt *store = kernel_sole_store(cx, layer->kernel);
     vec_each (reading, *readings)
         if (store && reading->taste == BORDERED)
@@ -371,7 +384,7 @@ static Layout choose_layout(const Chooser *chooser, const Layer *layer, bool rea
     bool has_pixels = tensor_elements(tensor) > tensor->shape[tensor->rank - 1] * (leading ? tensor->shape[0] : 1);
     bool gives_planes = store && (scales_each_channel(cx, layer, store) || (reads_planes && !reduction_of(store)));
     return gives_planes && has_pixels && (leading || has_taste(chooser, tensor, ANY_LAYOUT))
-               ? (Layout){true, .leading_axes = leading}
+               ? planes_of(tensor, leading)
                : plain;
 }
 

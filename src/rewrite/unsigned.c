@@ -13,10 +13,17 @@
 
 #include <string.h>
 
+/* The pass `shifts` keeps its distances in u8 too, but they are no data. */
+static const Expr *without_distance(Context *cx, const Expr *expr, void *state)
+{
+    (void)cx, (void)state;
+    return expr_is_op(expr, OP_SHR) ? expr->args[0] : expr;
+}
+
 static bool uses_unsigned_bytes(Context *cx, const Proc *kernel)
 {
     BufferList buffers = {0};
-    stmt_collect_buffers(cx, kernel->body, &buffers);
+    stmt_collect_buffers(cx, stmt_rewrite_exprs(cx, kernel->body, without_distance, NULL), &buffers);
     vec_each (buffer, buffers)
         if ((*buffer)->type == TYPE_U8)
             return true;
