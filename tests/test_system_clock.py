@@ -128,6 +128,15 @@ def test_the_cpu_is_counted_on_the_devices_real_results(tenon, target):
     assert counts[1][1] - counts[0][1] == 2 * 256 * (192 - 64)  # a turn of that loop is two instructions
 
 
+def test_vta_is_counted_alike_without_coherent_caches(tenon):
+    file = tenon.write("g.tn", DEPENDS_ON_RESULTS)
+    shown = [
+        tenon("bench", file, "--target", "vta", "--json", env={"CFLAGS": f"-O1 -DVTA_COHERENT={coherent}"}).stdout
+        for coherent in (0, 1)
+    ]
+    assert json.loads(shown[0])["cycles"] == json.loads(shown[1])["cycles"]
+
+
 def test_a_command_to_gemmini_counts_as_one_instruction(tenon):
     counts = []
     for commands in 1, 301:

@@ -46,7 +46,7 @@ void *VTAMemAlloc(size_t bytes, int cached)
     *block = (Block){*link,  address, bytes, memset(data, NEVER_WRITTEN, bytes * COPIES), data + bytes * (COPIES - 1),
                      history};
     *link = block;
-    tenon_simulator_note_memory(data, bytes);
+    tenon_simulator_note_memory(block->dram, bytes);
     return data;
 }
 
@@ -128,6 +128,6 @@ uint8_t *vta_dram_access(uint64_t address, uint64_t bytes, bool writes)
     for (uint64_t index = offset / HISTORY_BYTES; index * HISTORY_BYTES < offset + bytes; index++)
         vta_access(&block->history[index], writes, "DRAM", block->address + index * HISTORY_BYTES);
     if (writes)
-        tenon_simulator_note_write(block->data + offset, (size_t)bytes);
+        tenon_simulator_note_write(block->dram + offset, (size_t)bytes);
     return block->dram + offset;
 }
