@@ -100,3 +100,24 @@ def check_layers(tenon, target, seed, count):
 )
 def test_random_layers(tenon, target, count):
     check_layers(tenon, target_of(tenon, target), 0, count)
+
+
+@pytest.mark.parametrize(("target", "blocks"), [("gemmini:DIM=8", 12), ("gemmini", 6)])
+def test_a_transposition_loads_whole_blocks_across_the_rows_of_its_planes(tenon, target, blocks):
+    """A tile takes two loads, and the second starts within a row."""
+    text = f"""
+        kernel k(x: i8[3, 3, 7, 18]) -> (y: i8[3, 7, 18, 3]) {{ y[n, h, v, c] = x[c, n, h, v] }}
+        schedule k {{ offload(y, [{blocks}, 1, 1]) }}"""
+    file = tenon.write("k.tn", text)
+    assert "in workspace" not in tenon("show", file, "--target", target, "--stage", "lowered").stdout
+    tenon("verify", file, "--target", target, env=FAST)
+
+
+def test_the_device_copies_the_rows_that_strips_keep(tenon):
+    text = """
+        kernel widen(x: i8[18, 16]) -> (y: i8[18, 16, 32]) { y[h, v, c] = x[h, v] * i8(c) }
+        kernel narrow(x: i8[18, 16, 32]) -> (y: i8[16, 16]) { y[h, v] = max[r < 3, c < 32](x[h + r, v, c] >> i8(r)) }
+        graph g(x: i8[18, 16]) -> (y: i8[16, 16]) { t = widen(x); y = narrow(t) }"""
+    words = [tenon.write("g.tn", text), "--target", "gemmini", "--workspace-limit", 4096]
+    assert "mvout" in tenon("show", *words, "--stage", "lowered").stdout
+    tenon("verify", *words, env=FAST)

@@ -121,7 +121,7 @@ static const Layer *schedule_alone(const StripBuilder *builder, const Proc *kern
                                                                                                           : NULL;
 }
 
-static const Stmt *copy_rows(const StripBuilder *builder, RowWindow from, RowWindow to, int64_t rows)
+static const Stmt *copy_rows(StripBuilder *builder, RowWindow from, RowWindow to, int64_t rows)
 {
     Context *cx = builder->cx;
     Buffer *source = buffer_with_rows(cx, from.whole, rows), *copy = buffer_clone(cx, source);
@@ -133,7 +133,19 @@ static const Stmt *copy_rows(const StripBuilder *builder, RowWindow from, RowWin
     vec_push(cx, &kernel.params, copy);
     kernel.body = region_copy((Site){.cx = cx}, &all, copy, COPY_IN, copy->name);
     const Layer *layer = schedule_alone(builder, &kernel, (TensorList){0}, (CommandList){0});
-    return layer ? inline_kernel(cx, layer->lowered.hoisted, (RowWindow[]){from, to}) : stmt_empty();
+    if (!layer)
+        return stmt_empty();
+    const Proc *hoisted = layer->lowered.hoisted;
+    RowWindow *bindings = cx_array(cx, RowWindow, hoisted->params.count);
+    for (int i = 0; i < hoisted->input_count; i++) { /* an accelerator's copy is a product with constant weights */
+        Tensor *tensor = layer->lowered.inputs.items[i];
+        bindings[i] = from;
+        if (tensor->data)
+            bindings[i] =
+                (RowWindow){.buffer = add_input(cx, &builder->assembly, layer, hoisted->params.items[i], tensor)};
+    }
+    bindings[hoisted->input_count] = to;
+    return inline_kernel(cx, hoisted, bindings);
 }
 
 static const Expr *lies_within(Context *cx, const Expr *index, int64_t least, int64_t most)

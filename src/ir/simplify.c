@@ -95,13 +95,20 @@ static Linear divide(Context *cx, const Scope *scope, Op op, Linear dividend, in
 static Linear rejoin_divisions(Context *cx, const Scope *scope, Linear sum)
 {
     vec_each (term, sum.terms) {
-        int64_t divisor, scaled;
+        int64_t divisor, inner, scaled;
         bool is_quotient = expr_divides_by_constant(term->atom, OP_DIV, &divisor);
         if (!is_quotient && !expr_divides_by_constant(term->atom, OP_MOD, &divisor))
             continue;
         /* The other half may have been simplified, so either may be the one that still shows `x`. */
         Linear whole = linear_of(cx, term->atom->args[0]), own = linear_of(cx, term->atom);
         Linear other = divide(cx, scope, is_quotient ? OP_MOD : OP_DIV, whole, divisor);
+        if (!is_quotient && !linear_coefficient(sum, sole_atom(other)) &&
+            expr_divides_by_constant(sole_atom(whole), OP_DIV, &inner) && inner < INT32_MAX / divisor) {
+            /* (x / a + c) / b = (x + a*c) / (a*b) */
+            Linear x = linear_of(cx, sole_atom(whole)->args[0]);
+            other = divide(cx, scope, OP_DIV, linear_add(cx, x, (Linear){.constant = whole.constant}, inner),
+                           inner * divisor);
+        }
         int64_t other_times = linear_coefficient(sum, sole_atom(other));
         int64_t times = is_quotient ? other_times : term->coefficient;
         if (__builtin_mul_overflow(times, divisor, &scaled) ||

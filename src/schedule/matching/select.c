@@ -210,6 +210,20 @@ static const Stmt *match(Context *cx, Selector *selector, const Scope *scope, co
     return call ? simplify_stmt(cx, scope, call) : NULL;
 }
 
+/* True if the calls of successive iterations would start within a row of the device's memory. */
+static bool steps_within_rows(Context *cx, const Stmt *call, const Expr *var)
+{
+    vec_each (arg, call->call.args) {
+        const Memory *memory =
+            (*arg)->kind == EXPR_LOAD ? device_memory(call->call.instr->device, (*arg)->buffer->memory) : NULL;
+        int64_t stride;
+        if (memory && linear_stride(cx, simplify_expr(cx, NULL, expr_flat_position(cx, *arg)), var, &stride) &&
+            stride * type_bytes((*arg)->type) % memory->row_bytes)
+            return true;
+    }
+    return false;
+}
+
 /* A call for each whole box of the grid. */
 static const Stmt *cover(Context *cx, Selector *selector, const Scope *scope, const Grid *grid, const Box *box,
                          const Instr *instr)
@@ -228,6 +242,9 @@ static const Stmt *cover(Context *cx, Selector *selector, const Scope *scope, co
     for (int i = grid->count - 1; i >= 0; i--)
         nest = box->sides[i] > 1 ? stmt_loop(cx, inner[i], expr_index(cx, box->sides[i]), nest) : nest;
     nest = match(cx, selector, scope, nest, instr);
+    for (int i = 0; i < grid->count && nest && nest->kind == STMT_CALL; i++)
+        if (outer[i]->kind == EXPR_VAR && steps_within_rows(cx, nest, outer[i]))
+            return NULL;
     for (int i = grid->count - 1; i >= 0 && nest; i--)
         if (outer[i]->kind == EXPR_VAR)
             nest = stmt_loop(cx, outer[i], expr_index(cx, grid->extents[i] / box->sides[i]), nest);
