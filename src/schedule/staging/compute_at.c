@@ -170,6 +170,8 @@ const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loo
     Parting parting = part_producers(cx, home, buffers);
     const Stmt *body = loop->loop.body;
     UseList reads = uses_of_all(cx, body, buffers);
+    if (cx->failed)
+        return NULL;
     Site site = site_at(cx, step->proc, body);
     Narrowing narrowing = {.site = site, .region = region_of(site, reads)};
     Region *region = &narrowing.region;
