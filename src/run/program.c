@@ -41,6 +41,7 @@ static const char *find_or_compile(Toolchain *toolchain, const Graph *graph, boo
     const char *entry = cache_find(&cache);
     if (entry || cx->failed)
         return entry;
+    toolchain->cache = cx_copy(cx, &cache, sizeof cache);
     TemporaryFolder folder = temporary_folder_make(cx, cache.folder);
     const char *made = folder.path ? path_join(cx, folder.path, "entry") : NULL;
     if (made && compile_into(toolchain, graph, made))

@@ -286,6 +286,44 @@ static const char *data_path_flag(const Toolchain *toolchain)
     return text_string(&flag);
 }
 
+/* A built-in runtime is the same for every model, and takes longer to compile than most. An entry has the object in
+ * the place of the program, and the headers that it took in the place of the sizes. */
+static void compile_once(Toolchain *toolchain, NameList command, const char *source, NameList flags, const char *job)
+{
+    Context *cx = toolchain->cx;
+    Cache cache = {cx, toolchain->cache->folder, digest_start(), .opened = toolchain->cache->opened};
+    DeviceRuntime runtime = runtime_of(toolchain, ".");
+    digest_add_text(&cache.key, source + strlen(toolchain->folder));
+    vec_each (file, runtime.files)
+        digest_add_text(&cache.key, cx_format(cx, "%s %s", file->path, output_file_digest(cx, *file)));
+    describe_command(&cache, command);
+    describe_command(&cache, runtime.flags);
+    describe_variables(&cache);
+    const char *entry = cache_find(&cache);
+    if (entry) {
+        const char *list = path_join(cx, entry, CACHED_SIZES);
+        NameList headers = text_split(cx, file_peek(cx, list, 0, (size_t)file_size(list)), "\n");
+        vec_each (header, headers)
+            names_add(cx, &toolchain->dependencies, *header);
+        const char *object = path_join(cx, toolchain->folder, cx_format(cx, "kept-%d.o", toolchain->objects.count));
+        file_write(cx, (OutputFile){object, .copy = path_join(cx, entry, CACHED_PROGRAM)});
+        vec_push(cx, &toolchain->objects, object);
+        return;
+    }
+    Toolchain own = *toolchain;
+    own.dependencies = (NameList){0};
+    TemporaryFolder folder = temporary_folder_make(cx, cache.folder);
+    const char *made = folder.path ? path_join(cx, folder.path, "entry") : NULL;
+    if (made && compile(&own, source, flags, job) && folder_make(cx, made) &&
+        file_write(cx, (OutputFile){path_join(cx, made, CACHED_PROGRAM), .copy = vec_last(own.objects)}) &&
+        file_write(cx, text_file(path_join(cx, made, CACHED_SIZES), text_join(cx, own.dependencies, "\n"))))
+        cache_add(&cache, own.dependencies, made);
+    temporary_folder_remove(folder);
+    toolchain->objects = own.objects;
+    vec_each (header, own.dependencies)
+        names_add(cx, &toolchain->dependencies, *header);
+}
+
 bool toolchain_compile(Toolchain *toolchain, const char *folder, bool position_independent)
 {
     Context *cx = toolchain->cx;
@@ -298,6 +336,7 @@ bool toolchain_compile(Toolchain *toolchain, const char *folder, bool position_i
     DeviceRuntime runtime = runtime_of(toolchain, folder);
     if (!files_write(cx, sources) || !files_write(cx, runtime.files))
         return false;
+    NameList command = toolchain->command;
     add_all(cx, &toolchain->command, runtime.flags);
     NameList model_flags = process_split_words(cx, "-Werror=implicit-function-declaration");
     add_all(cx, &model_flags, flags);
@@ -315,8 +354,13 @@ bool toolchain_compile(Toolchain *toolchain, const char *folder, bool position_i
         else
             vec_push(cx, &toolchain->libraries, *path);
     }
-    for (int i = 0; i < runtime.sources.count && !toolchain->is_archived && !cx->failed; i++)
-        compile(toolchain, runtime.sources.items[i], flags, "compile the accelerator's runtime");
+    for (int i = 0; i < runtime.sources.count && !toolchain->is_archived && !cx->failed; i++) {
+        const char *source = runtime.sources.items[i], *job = "compile the accelerator's runtime";
+        if (toolchain->cache && text_starts_with(source, folder))
+            compile_once(toolchain, command, source, flags, job);
+        else
+            compile(toolchain, source, flags, job);
+    }
     return !cx->failed;
 }
 

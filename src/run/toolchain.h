@@ -32,6 +32,7 @@ typedef struct Toolchain {
     bool has_counters; /* a simulator's will be linked */
     bool is_archived;  /* set it to leave the accelerator's runtime to the user's link */
 
+    const Cache *cache;    /* if it is set, the objects of a built-in runtime are kept beside its entries */
     const char *folder;    /* the caller's, for everything that is written */
     NameList objects;      /* the model's, then those of the linked sources */
     NameList libraries;    /* the linked files that are no sources */
