@@ -13,6 +13,7 @@ typedef struct Buffer {
 } Buffer;
 
 static Buffer *buffers; /* the most recently used first */
+static VtaSpan written = {UINT64_MAX, 0};
 
 static Buffer *find_buffer(const void *handle)
 {
@@ -67,8 +68,20 @@ void *VTABufferCPUPtr(VTACommandHandle cmd, void *buffer)
     return found ? found->data : buffer;
 }
 
+VtaSpan vta_take_written(void)
+{
+    VtaSpan span = written;
+    written = (VtaSpan){UINT64_MAX, 0};
+    return span;
+}
+
 static void show_to_device(const Buffer *buffer, size_t offset, size_t bytes)
 {
+    uint64_t first = (uint64_t)buffer->address + offset;
+    if (first < written.first)
+        written.first = first;
+    if (first + bytes > written.end)
+        written.end = first + bytes;
     VTAFlushCache(buffer->data + offset, buffer->address + (vta_phy_addr_t)offset, (int)bytes);
 }
 

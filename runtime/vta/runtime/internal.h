@@ -1,4 +1,4 @@
-/* The parts of the VTA runtime: buffers.c, kernels.c, stream.c, which both of those add to, and replay.c. */
+/* The parts of the VTA runtime: buffers.c, kernels.c, stream.c, which both of those add to, replay.c and overlap.c. */
 #ifndef TENON_VTA_INTERNAL_H
 #define TENON_VTA_INTERNAL_H
 
@@ -37,7 +37,23 @@ bool vta_stream_lengthen_uop_load(const VtaTransfer *transfer);
 typedef struct VtaProgram {
     vta_phy_addr_t address;
     uint32_t count;
+    char *room; /* as the CPU reaches them, if they are kept */
 } VtaProgram;
+
+enum { VTA_SPARE_INSTRUCTIONS = 64 }; /* that a kept program has room to grow by */
+
+VtaInstruction vta_no_op(VtaStage stage);
+vta_phy_addr_t vta_upload_instructions(void *place, VtaInstruction *instructions, size_t count);
+
+typedef struct VtaSpan {
+    uint64_t first, end;
+} VtaSpan;
+
+/* Physical addresses that hold all that the CPU has written for the device since the last call. */
+VtaSpan vta_take_written(void);
+
+/* For kept programs that always run one after the other, while the CPU has `written` between them. */
+void vta_overlap(VtaProgram *first, VtaProgram *second, VtaSpan written);
 
 void vta_run_program(VtaProgram program, uint32_t wait_cycles);
 

@@ -11,6 +11,7 @@ typedef struct Recording {
     char **chunks;
     size_t count, capacity, next, chunk_count, chunk_capacity;
     size_t used_bytes, chunk_bytes; /* of the last chunk */
+    uint64_t run_number;            /* once the last program had run */
 } Recording;
 
 static void *find_room(void *state, size_t bytes)
@@ -43,10 +44,23 @@ int vta_runtime_rewind(void **state)
         vta_fail("out of memory");
     Recording *recording = *state;
     recording->next = 0;
+    recording->run_number = 0;
     vta_stream_join_uop_loads();
     if (!vta_stream_is_empty()) /* what the program has left in it is not the model's to keep */
         VTASynchronize(VTATLSCommandHandle(), VTA_LONGEST_WAIT);
     return has_next(recording);
+}
+
+static void record(Recording *recording)
+{
+    bool follows = recording->run_number == vta_stream_run_number(); /* nothing else has used the device */
+    VtaSpan written = vta_take_written();
+    recording->programs = vta_grow(recording->programs, &recording->capacity, recording->count + 1, sizeof(VtaProgram));
+    VtaProgram *program = &recording->programs[recording->count++];
+    *program = vta_stream_run(vta_debugging(~0) ? NULL : find_room, recording, VTA_LONGEST_WAIT);
+    recording->run_number = vta_stream_run_number();
+    if (follows && program[-1].count && program->count)
+        vta_overlap(program - 1, program, written);
 }
 
 int vta_runtime_run_next(void *state)
@@ -57,10 +71,7 @@ int vta_runtime_run_next(void *state)
     } else if (recording->next < recording->count) {
         VTASynchronize(VTATLSCommandHandle(), VTA_LONGEST_WAIT);
     } else {
-        recording->programs =
-            vta_grow(recording->programs, &recording->capacity, recording->count + 1, sizeof(VtaProgram));
-        recording->programs[recording->count++] =
-            vta_stream_run(vta_debugging(~0) ? NULL : find_room, recording, VTA_LONGEST_WAIT);
+        record(recording);
     }
     recording->next++;
     return has_next(recording);

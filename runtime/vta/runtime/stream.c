@@ -100,7 +100,7 @@ static void append_with_pops(VtaInstruction instruction)
     append(instruction);
 }
 
-static VtaInstruction no_op(VtaStage stage)
+VtaInstruction vta_no_op(VtaStage stage)
 {
     return (VtaInstruction){.opcode = stage == VTA_STAGE_STORE ? VTA_OPCODE_STORE : VTA_OPCODE_LOAD,
                             .transfer.memory = stage == VTA_STAGE_LOAD ? VTA_MEM_ID_INP : VTA_MEM_ID_UOP};
@@ -109,7 +109,7 @@ static VtaInstruction no_op(VtaStage stage)
 static void flush_pops(VtaStage stage)
 {
     if (stream.pending_pop[stage][VTA_PREVIOUS] || stream.pending_pop[stage][VTA_NEXT])
-        append_with_pops(no_op(stage));
+        append_with_pops(vta_no_op(stage));
 }
 
 static VtaSide side_of(VtaStage stage, VtaStage neighbour)
@@ -123,7 +123,7 @@ static void push_token(VtaStage from, VtaStage to)
     VtaSide side = side_of(from, to);
     const VtaInstruction *last = stream.count ? &stream.instructions[stream.count - 1] : NULL;
     if (!last || vta_is_no_op(last) || vta_stage_of(last) != from || last->push[side])
-        append(no_op(from));
+        append(vta_no_op(from));
     stream.instructions[stream.count - 1].push[side] = 1;
     stream.unclaimed[to][side_of(to, from)]++;
 }
@@ -222,26 +222,35 @@ static void dump(size_t index, VtaInstruction *instruction, const uint64_t *word
     putchar('\n');
 }
 
-/* `room` is NULL, or has space for the instructions and then the micro-ops. */
-static vta_phy_addr_t upload_program(char *room)
+vta_phy_addr_t vta_upload_instructions(void *place, VtaInstruction *instructions, size_t count)
 {
-    size_t bytes = stream.count * VTA_INSTRUCTION_BYTES, uop_bytes = stream.uop_count * VTA_UOP_BYTES;
+    uint64_t *words = vta_grow(NULL, &(size_t){0}, count, VTA_INSTRUCTION_BYTES);
+    for (size_t index = 0; index < count; index++) {
+        VtaWalk packed = pack(&instructions[index]);
+        memcpy(words + 2 * index, packed.words, VTA_INSTRUCTION_BYTES);
+        if (vta_debugging(VTA_DEBUG_DUMP_INSN))
+            dump(index, &instructions[index], packed.words);
+    }
+    vta_phy_addr_t address = upload(place, words, count * VTA_INSTRUCTION_BYTES);
+    free(words);
+    return address;
+}
+
+/* `room` is NULL, or has `bytes` for the instructions and then space for the micro-ops. */
+static vta_phy_addr_t upload_program(char *room, size_t bytes)
+{
+    size_t uop_bytes = stream.uop_count * VTA_UOP_BYTES;
     vta_phy_addr_t uops =
         uop_bytes ? upload(room ? room + bytes : reserve(&stream.uop_memory, uop_bytes), stream.uops, uop_bytes) : 0;
-    uint64_t *words = vta_grow(NULL, &(size_t){0}, stream.count, VTA_INSTRUCTION_BYTES);
     for (size_t index = 0; index < stream.count; index++) {
         VtaInstruction *instruction = &stream.instructions[index];
         bool loads_uops = instruction->opcode == VTA_OPCODE_LOAD && instruction->transfer.memory == VTA_MEM_ID_UOP;
         if (loads_uops && !vta_is_no_op(instruction))
             instruction->transfer.dram_base += (uint32_t)(uops / VTA_UOP_BYTES);
-        VtaWalk packed = pack(instruction);
-        memcpy(words + 2 * index, packed.words, VTA_INSTRUCTION_BYTES);
-        if (vta_debugging(VTA_DEBUG_DUMP_INSN))
-            dump(index, instruction, packed.words);
     }
-    vta_phy_addr_t address = upload(room ? room : reserve(&stream.instruction_memory, bytes), words, bytes);
-    free(words);
-    return address;
+    return vta_upload_instructions(room ? room
+                                        : reserve(&stream.instruction_memory, stream.count * VTA_INSTRUCTION_BYTES),
+                                   stream.instructions, stream.count);
 }
 
 void vta_run_program(VtaProgram program, uint32_t wait_cycles)
@@ -262,9 +271,9 @@ VtaProgram vta_stream_run(void *(*find_room)(void *state, size_t bytes), void *s
     flush_pops(VTA_STAGE_COMPUTE);
     append((VtaInstruction){.opcode = VTA_OPCODE_FINISH});
 
-    size_t bytes = stream.count * VTA_INSTRUCTION_BYTES + stream.uop_count * VTA_UOP_BYTES;
-    char *room = find_room && !stream.has_run_early ? find_room(state, bytes) : NULL;
-    VtaProgram program = {upload_program(room), (uint32_t)stream.count};
+    size_t bytes = (stream.count + VTA_SPARE_INSTRUCTIONS) * VTA_INSTRUCTION_BYTES;
+    char *room = find_room && !stream.has_run_early ? find_room(state, bytes + stream.uop_count * VTA_UOP_BYTES) : NULL;
+    VtaProgram program = {upload_program(room, bytes), (uint32_t)stream.count, room};
     vta_run_program(program, wait_cycles);
     stream.count = stream.uop_count = stream.uop_load = 0;
     stream.has_run_early = false;

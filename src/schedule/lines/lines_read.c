@@ -8,6 +8,7 @@
 #include "schedule/matching/match.h"
 
 enum { MOST_PERIOD_BLOCKS = 64, MOST_PARTS = 8, MOST_STEPS_FOR_PARTS = 8 };
+enum { PART_WEIGHT_BLOCKS = 32 }; /* a phase ends there, so that its product need not wait for more */
 
 static bool read_product(Context *cx, const Instr *instr, ProductInstr *read)
 {
@@ -303,7 +304,8 @@ static int64_t find_phases(Lines *lines)
         int64_t end = (last_pixel * slide->stride - slide->before + (slide->taps - 1) * slide->dilation + 1) * inputs;
         int64_t first_tap = floor_div((first_pixel * slide->stride - slide->before) * inputs, block) - start;
         Phase phase = {j, 1, first_tap, ceil_div(end, block) - start - first_tap};
-        if (j && vec_last(lines->phases).first_tap == first_tap && vec_last(lines->phases).taps == phase.taps)
+        if (j && vec_last(lines->phases).first_tap == first_tap && vec_last(lines->phases).taps == phase.taps &&
+            vec_last(lines->phases).blocks * phase.taps * lines->slides[ROW].taps < PART_WEIGHT_BLOCKS)
             vec_last(lines->phases).blocks++;
         else
             vec_push(lines->cx, &lines->phases, phase);
