@@ -29,6 +29,16 @@ UNITS = {
           emit "*{y} = (int8_t)i32_max(i32_min(i32_add(SCALE({a}, {m}, {n}), {zero}), {hi}), {lo});" }""",
         {"narrow"},
     ),
+    "an offset, clamps and a zero point in narrow fields": (
+        "",
+        """instr dot4(total: i32, x: i8[4], w: i8[4], offset: i16) {
+          does { for k < 4 { total += (i32(x[k]) + i32(offset)) * i32(w[k]) } }
+          emit "for (int k = 0; k < 4; k++) *{total} += (({x})[k] + {offset}) * ({w})[k];" }
+        instr narrow(y: i8, a: i32, m: i32, n: i32, zero: i8, lo: i8, hi: i8) {
+          does { y = i8(min(max(rescale(a, m, n) + i32(zero), i32(lo)), i32(hi))) }
+          emit "*{y} = (int8_t)i32_min(i32_max(i32_add(SCALE({a}, {m}, {n}), {zero}), {lo}), {hi});" }""",
+        {"dot4", "narrow"},
+    ),
     "two sums, and four rescalings": (
         "",
         """instr dot2(x: i16[2] align 4, w: i16[2, 2] align 4, s: i32[2]) {

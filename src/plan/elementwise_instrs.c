@@ -77,15 +77,19 @@ static bool reads_unit(const Expr *expr)
     return found;
 }
 
+/* A constant or a scalar, which may be widened. */
+static bool is_number(const Expr *expr)
+{
+    return !expr_reads_tensor(expr) && (expr->kind == EXPR_CAST ? expr->args[0] : expr)->height == 1;
+}
+
 /* Which operand goes on, if this only adds a number to it or clamps it; else -1. */
 static int adjusted_side(const Expr *expr)
 {
     if (!expr_is_op(expr, OP_ADD) && !expr_is_op(expr, OP_SUB) && !expr_is_op(expr, OP_MIN) &&
         !expr_is_op(expr, OP_MAX))
         return -1;
-    return !expr_reads_tensor(expr->args[1]) && expr->args[1]->height == 1   ? 0
-           : !expr_reads_tensor(expr->args[0]) && expr->args[0]->height == 1 ? 1
-                                                                             : -1;
+    return is_number(expr->args[1]) ? 0 : is_number(expr->args[0]) ? 1 : -1;
 }
 
 static int part_of_operand(Context *cx, const Cut *cut, int part, int position)

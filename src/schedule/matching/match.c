@@ -59,6 +59,13 @@ static bool is_value_operand(const Search *search, const Expr *pattern)
     return operand >= 0 && instr_takes_value(search->instr, operand);
 }
 
+/* Such an operand, which may be narrower than the arithmetic around it. */
+static bool is_value_term(const Search *search, const Expr *pattern)
+{
+    return is_value_operand(search,
+                            pattern->kind == EXPR_CAST && type_is_integer(pattern->type) ? pattern->args[0] : pattern);
+}
+
 static const char *describe(Context *cx, const Expr *expr)
 {
     switch (expr->kind) {
@@ -107,10 +114,10 @@ static bool match_terms(Search *search, Decided decided, const Goal *goal)
         return subjects.count ? differ_in(search, &decided, "number of terms", goal)
                               : match_goals(search, decided, goal->next);
     int chosen = 0;
-    while (chosen + 1 < patterns.count && is_value_operand(search, patterns.items[chosen]))
+    while (chosen + 1 < patterns.count && is_value_term(search, patterns.items[chosen]))
         chosen++;
     const Expr *pattern = patterns.items[chosen];
-    if (patterns.count == 1 && is_value_operand(search, pattern)) {
+    if (patterns.count == 1 && is_value_term(search, pattern)) {
         const Expr *all =
             subjects.count ? subjects.items[0] : expr_const(cx, pattern->type, op_identity(goal->op, pattern->type));
         for (int i = 1; i < subjects.count; i++)
@@ -156,12 +163,12 @@ static bool match_operation(Search *search, Decided decided, const Goal *goal)
         collect_terms(search->cx, subject, op, &terms.subject_terms);
         bool has_value = false;
         vec_each (term, terms.pattern_terms)
-            has_value = has_value || is_value_operand(search, *term);
+            has_value = has_value || is_value_term(search, *term);
         if (has_value || expr_is_op(subject, op))
             return match_goals(search, decided, &terms);
     }
     if (op == OP_SUB && !expr_is_op(subject, op) && type_is_integer(pattern->type) &&
-        is_value_operand(search, pattern->args[1])) {
+        is_value_term(search, pattern->args[1])) {
         const Goal *zero =
             exprs_goal(search, pattern->args[1], expr_int(search->cx, pattern->type, 0), goal->conditional, goal->next);
         return match_goals(search, decided, exprs_goal(search, pattern->args[0], subject, goal->conditional, zero));

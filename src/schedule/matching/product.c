@@ -214,7 +214,7 @@ static const Expr *without_offset(const Expr *factor)
 {
     for (int side = expr_is_op(factor, OP_SUB); side < 2 && (expr_is_op(factor, OP_ADD) || expr_is_op(factor, OP_SUB));
          side++)
-        if (factor->args[side]->kind == EXPR_LOAD && !factor->args[side]->count)
+        if (without_exact_casts(factor->args[side])->kind == EXPR_LOAD && !expr_reads_tensor(factor->args[side]))
             return without_exact_casts(factor->args[!side]);
     return factor;
 }
