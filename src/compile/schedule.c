@@ -114,6 +114,19 @@ static RemarkList apply_rules(Schedule *schedule, const LowerOptions *options)
     return remarks;
 }
 
+static void apply_own_steps(Schedule *schedule, const Layer *layer, const Device *device)
+{
+    Context *cx = schedule->cx;
+    if (schedule_apply_all(schedule, layer->schedule) || cx->interrupted || !layer->op || !device ||
+        device->rounding == REQUANTIZE_EXACT || schedule_asks_for_rewrites(layer->schedule))
+        return;
+    const char *error = cx_take_error(cx);
+    cx->blame = (Location){0};
+    cx_fail(cx,
+            "%s\nSteps that are copied from `show` need rewrite() first, for the accelerator's rounding and layouts",
+            error);
+}
+
 static bool schedule_layer(Context *cx, Layer *layer, InstrList instrs, const char *record,
                            const CompileOptions *options)
 {
@@ -125,7 +138,7 @@ static bool schedule_layer(Context *cx, Layer *layer, InstrList instrs, const ch
     RemarkList remarks = {0};
     bool is_tuned = record && replay_record(schedule, layer, record, &options->lower);
     if (!is_tuned && layer->has_schedule)
-        schedule_apply_all(schedule, layer->schedule);
+        apply_own_steps(schedule, layer, options->lower.target->device);
     else if (!is_tuned && suits_rules(cx, layer, kernel))
         remarks = apply_rules(schedule, &options->lower);
     layer->scheduled.proc = schedule->proc;
