@@ -146,6 +146,27 @@ def test_what_does_not_fit_visits_the_devices_memory(tenon):
         np.testing.assert_array_equal(result, wanted)
 
 
+def test_a_concatenation_keeps_the_part_that_the_device_put_in_place(tenon):
+    model = Model(np.int8, seed=5)
+    x = model.input([1, 4, 8, 16])
+    part = model.conv(x, [16, 1, 1, 16])
+    model.tensors[part].quantization = model.tensors[x].quantization
+    joined = model.call("CONCATENATION", [x, part], model.like(x), axis=1)
+    file = tenon.folder / "net.tflite"
+    file.write_bytes(model.bytes(model.conv(joined, [16, 3, 3, 16])))
+    options = ["--target", "vta"]
+    assert "# used: x1 in place" in tenon("show", file, *options).stdout
+    data = model.random_inputs()
+    np.testing.assert_array_equal(tenon.run(file, data, *options, env=CACHED), reference(file.read_bytes(), data)[0])
+
+
+def test_a_schedule_that_is_copied_from_show_is_told_to_ask_for_the_rewrites(tenon):
+    steps = re.search(r"^schedule conv_0 {(.*?^})", tenon("show", DIGITS, "--target", "vta").stdout, re.M | re.S)[1]
+    words = ["show", DIGITS, "--target", "vta", "--with"]
+    assert "need rewrite() first" in tenon(*words, tenon.write("a.tn", "schedule conv_0 {" + steps), status=1).stderr
+    tenon(*words, tenon.write("b.tn", "schedule conv_0 { rewrite()" + steps))
+
+
 def test_two_models_keep_their_weights_and_streams_until_they_are_closed(tenon):
     for name in "a", "b":
         tenon("build", DIGITS, "--target", "vta", "--name", name, "-o", ".")

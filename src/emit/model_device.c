@@ -61,19 +61,28 @@ void model_device_show_to_cpu(const DeviceWriter *writer, Tensor *tensor)
         control(writer, CONTROL_INVALIDATE, device_plan_offset(writer->plan, home), tensor_bytes(home));
 }
 
+/* True if some of the output is there before the layer runs, as the parts of a concatenation may be. */
+static bool holds_an_input(const Layer *layer, Tensor *output)
+{
+    vec_each (input, layer->inputs)
+        if (tensor_part(*input) && tensor_home(*input) == tensor_home(output))
+            return true;
+    return false;
+}
+
 void model_device_around_layer(const DeviceWriter *writer, const Layer *layer, NameList addresses, bool is_before)
 {
     const Proc *kernel = layer->lowered.proc;
     const DeviceOperand *operands = map_get(&writer->plan->operands, layer);
     for (int i = 0; i < addresses.count; i++) {
         const DeviceOperand *operand = &operands[i];
-        bool is_input = i < kernel->input_count;
+        bool is_input = i < kernel->input_count, comes_in = is_input || holds_an_input(layer, operand->tensor);
         bool cpu_uses = operand->visits || stmt_uses_on_cpu(kernel->body, kernel->params.items[i]);
         const char *visitor = operand->visits ? model_device_address(writer, operand->offset_bytes) : NULL;
         int64_t bytes = tensor_bytes(operand->tensor), own = device_plan_offset(writer->plan, operand->tensor);
-        if (cpu_uses && (is_input ? is_before : is_before != operand->visits && tensor_part(operand->tensor)))
+        if (cpu_uses && (comes_in ? is_before : is_before != operand->visits && tensor_part(operand->tensor)))
             model_device_show_to_cpu(writer, operand->tensor);
-        if (visitor && is_before && is_input) {
+        if (visitor && is_before && comes_in) {
             copy(writer, visitor, addresses.items[i], operand->tensor);
             control(writer, CONTROL_FLUSH, operand->offset_bytes, bytes);
         } else if (visitor && !is_before && !is_input) {
