@@ -296,7 +296,7 @@ static const Stmt *fill_borders(Context *cx, const Buffer *laid, const Layout *l
 /* A stage that copies the tensor from one layout to another. */
 static const Stmt *copy_stage(Context *cx, const Buffer *shape, const Relaying *from, const Relaying *to)
 {
-    const Expr *vars[MAX_RANK];
+    const Expr *vars[MAX_RANK] = {0};
     for (int axis = 0; axis < shape->rank; axis++)
         vars[axis] = expr_var(cx, cx_format(cx, "%s_%c", to->to->name, 'i' + axis));
     const Stmt *store =
