@@ -138,12 +138,17 @@ def test_random_networks_in_strips(tenon, seed):
     assert_same(tenon.run(net.path, net.inputs, *options), net.expected)
 
 
-@pytest.mark.parametrize("options", [["--threads", 2], ["--target", "vta"], ["--target", "gemmini"]])
+@pytest.mark.parametrize("options", [["--threads", 2], ["--target", "gemmini"]])
 def test_verify_checks_strips_against_the_layers_that_they_replace(tenon, options):
     net = Network(tenon, bottleneck_network)
     least = least_bytes(tenon, net.path, *options)
     assert "rolled for step" in tenon("show", net.path, "--workspace-limit", least, *options).stdout
     tenon("verify", net.path, "--workspace-limit", least, *options)
+
+
+def test_tensors_in_a_devices_memory_need_no_workspace(tenon):
+    net = Network(tenon, bottleneck_network)
+    assert_same(tenon.run(net.path, net.inputs, "--target", "vta", "--workspace-limit", 0), net.expected)
 
 
 @pytest.mark.parametrize(

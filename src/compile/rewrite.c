@@ -288,7 +288,7 @@ bool join_moves(Context *cx, Graph *graph, const CompileOptions *options)
 
 bool choose_layouts(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    if (!device_scales(options))
+    if (!device_scales(options) || options->keeps_all_plain) /* strips need plain rows */
         return true;
     LayerList free = {0};
     vec_each (item, graph->layers) {
@@ -297,7 +297,7 @@ bool choose_layouts(Context *cx, Graph *graph, const CompileOptions *options)
         bool is_ours = layer->op || layer->as_written || layer->rounding == REQUANTIZE_SCALE;
         if (layer->replacement) /* one that is copied from `show` has the layouts that are chosen here */
             is_free = !replacement_fits(cx, layer);
-        if (is_free && is_ours && !layer->kernel->is_whole)
+        if (is_free && is_ours && !layer->kernel->is_whole && !map_get_name(&options->plain_layers, layer->name))
             vec_push(cx, &free, layer);
     }
     return graph_choose_layouts(cx, graph, free);
