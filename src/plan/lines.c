@@ -135,6 +135,7 @@ static double estimate(const Estimator *estimator, const LinesLayout *layout)
                   (lines->program.operations.count + depths * (layout->tile_blocks < 3 ? products / blocks : 4))
             : 0;
     double hidden = fmin(weights, reducing) * (1 - 1 / (double)int64_max(lines->phases.count, layout->parts));
+    store *= layout->late_rows ? (double)layout->late_rows / (double)tile.rows : 1;
     return fetching + data + weights - hidden + (double)counts.blocks * (panel + stall) - stall + store;
 }
 

@@ -218,19 +218,21 @@ static const Stmt *load_data(Sweep *sweep, const Buffer *data, int axis, int64_t
                    load_data(sweep, data, axis, end, inside));
 }
 
-/* Between a tile and a tensor of the results' shape. */
-static const Stmt *copy_tile(Sweep *sweep, Place held, const Buffer *home, bool stores)
+/* Between rows of a tile and a tensor of the results' shape. */
+static const Stmt *copy_tile(Sweep *sweep, Place held, const Buffer *home, Range rows, bool stores)
 {
     Context *cx = sweep->cx;
     const Lines *lines = sweep->lines;
     LinesTile tile = sweep->layout.tile;
     const Expr *line = index_step(cx, sweep->image, lines->results.shape[ROW], first_result(sweep, cut_of(sweep, ROW)));
-    const Expr *period = index_step(cx, line, lines->periods, first_result(sweep, cut_of(sweep, PIXEL)));
+    const Expr *period = index_step(cx, expr_with(cx, OP_ADD, line, rows.min), lines->periods,
+                                    first_result(sweep, cut_of(sweep, PIXEL)));
     const Expr *block =
         index_step(cx, period, lines->period_blocks, expr_with(cx, OP_MUL, sweep->block_tile, tile.blocks));
-    Box box = {{tile.rows, tile.periods, tile.blocks},
+    Box box = {{rows.max - rows.min + 1, tile.periods, tile.blocks},
                {tile.periods * tile.blocks, tile.blocks, 1},
                {lines->periods * lines->period_blocks, lines->period_blocks, 1}};
+    held = moved(cx, held, expr_index(cx, rows.min * tile.periods * tile.blocks));
     return copy_box(sweep, box, held, (Place){home, block}, stores);
 }
 
@@ -330,20 +332,25 @@ static const Stmt *reduce_box(Sweep *sweep)
     return code;
 }
 
-static const Stmt *run_program(Sweep *sweep)
+/* Runs the program on rows of the tile, and stores them. */
+static const Stmt *finish_rows(Sweep *sweep, const Buffer *results, Range rows)
 {
     Context *cx = sweep->cx;
+    int64_t row_blocks = sweep->layout.tile.periods * sweep->layout.tile.blocks;
+    const Expr *first = expr_index(cx, rows.min * row_blocks);
     const Stmt *code = stmt_empty();
     vec_each (operation, sweep->lines->program.operations) {
         Place other = {0};
         if (operation->kind == OPERAND_VECTOR)
             other = moved(cx, sweep->vectors, expr_index(cx, operation->operand * sweep->layout.tile.blocks));
         else if (operation->kind > OPERAND_NUMBER)
-            other = (operation->kind == OPERAND_TILE ? sweep->tiles : sweep->inputs)[operation->operand];
+            other =
+                moved(cx, (operation->kind == OPERAND_TILE ? sweep->tiles : sweep->inputs)[operation->operand], first);
         code = stmt_then(cx, code,
-                         apply(sweep, *operation, sweep->tiles[operation->to], other, sweep->layout.tile_blocks));
+                         apply(sweep, *operation, moved(cx, sweep->tiles[operation->to], first), other,
+                               (rows.max - rows.min + 1) * row_blocks));
     }
-    return code;
+    return stmt_then(cx, code, copy_tile(sweep, sweep->tiles[sweep->lines->program.result], results, rows, true));
 }
 
 /* Cutting these loops would repeat the code within, and so its micro-ops. */
@@ -398,11 +405,13 @@ static const Stmt *compute_tile(Sweep *sweep)
         const Buffer *home = lines_copy_in(lines, &program->inputs.items[i], name_of(sweep, suffix), &sweep->before);
         sweep->inputs[i] =
             hold(sweep, cx_format(cx, "%s_tiles", suffix), DATA, layout->tile_blocks, turn, layout->slots[RESULTS]);
-        code = stmt_then(cx, code, copy_tile(sweep, sweep->inputs[i], home, false));
+        code = stmt_then(cx, code, copy_tile(sweep, sweep->inputs[i], home, (Range){0, layout->tile.rows - 1}, false));
     }
-    code = stmt_then(cx, code, run_program(sweep));
     const Buffer *results = lines_copy_out(lines, name_of(sweep, "results"), &sweep->before, &sweep->after);
-    return stmt_then(cx, code, copy_tile(sweep, sweep->tiles[program->result], results, true));
+    int64_t early = layout->tile.rows - layout->late_rows;
+    code = stmt_then(cx, code, finish_rows(sweep, results, (Range){0, early - 1}));
+    return layout->late_rows ? stmt_then(cx, code, finish_rows(sweep, results, (Range){early, layout->tile.rows - 1}))
+                             : code;
 }
 
 static const Stmt *sweep_tiles(Sweep *sweep)

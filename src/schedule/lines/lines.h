@@ -89,6 +89,7 @@ typedef struct LinesLayout {
     int64_t box_rows, box_length, box_blocks; /* of the data */
     int64_t tile_blocks, weight_blocks;       /* the second is 0 if the diagonals serve */
     int64_t parts;                            /* of a tile's blocks, each multiplied as soon as its weights are there */
+    int64_t late_rows;                        /* of an only tile: they are finished while the others are stored */
     int64_t slots[ROLE_COUNT];
     int64_t held_blocks[ROLE_COUNT]; /* all that each of the product's memories holds */
 } LinesLayout;

@@ -7,7 +7,7 @@
 #include "ir/walk.h"
 #include "schedule/matching/match.h"
 
-enum { MOST_PERIOD_BLOCKS = 64, MOST_PARTS = 8, MOST_STEPS_FOR_PARTS = 8 };
+enum { MOST_PERIOD_BLOCKS = 64, MOST_PARTS = 8, MOST_STEPS_FOR_PARTS = 8, LEAST_BLOCKS_FOR_EACH_OPERATION = 8 };
 enum { PART_WEIGHT_BLOCKS = 32 }; /* a phase ends there, so that its product need not wait for more */
 
 static bool read_product(Context *cx, const Instr *instr, ProductInstr *read)
@@ -400,6 +400,9 @@ LinesLayout lines_layout(const Lines *lines, LinesTile tile)
                         layout.steps <= MOST_STEPS_FOR_PARTS && tile.rows * tile.periods >= 3;
     for (layout.parts = starts_early ? MOST_PARTS : 1; tile.blocks % layout.parts;)
         layout.parts--;
+    if (layout.steps * layout.counts.blocks == 1 && tile.rows > 1 &&
+        layout.tile_blocks >= LEAST_BLOCKS_FOR_EACH_OPERATION * (int64_t)(program->operations.count + 4))
+        layout.late_rows = ceil_div(tile.rows, 4);
 
     int64_t box = layout.box_rows * layout.box_length * layout.box_blocks;
     layout.slots[RESULTS] = int64_min(layout.steps * layout.counts.blocks, 2);

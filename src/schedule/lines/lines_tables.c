@@ -5,6 +5,8 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 
+enum { SHORT_COPY_BYTES = 16 };
+
 const Expr *index_step(Context *cx, const Expr *a, int64_t times, const Expr *b)
 {
     return expr_add(cx, expr_with(cx, OP_MUL, a, times), b);
@@ -56,6 +58,8 @@ static Loops over_image(Context *cx, const Image *image, const Buffer *copy, con
     const Expr *line = loops_add(cx, &loops, "line", image->shape[IMAGE] * image->shape[ROW]);
     const Expr *pixel = loops_add(cx, &loops, "pixel", pads_pixels ? image->shape[PIXEL] : 1);
     const Expr *byte = loops_add(cx, &loops, "byte", pads_pixels ? image->shape[CHANNEL] : line_elems);
+    if (byte->kind == EXPR_VAR && loops.loops.count > 1 && vec_last(loops.loops).end->value.integer <= SHORT_COPY_BYTES)
+        vec_last(loops.loops).kind = LOOP_UNROLLED;
     *own = expr_load_flat(cx, image->buffer,
                           index_step(cx, line, line_elems, index_step(cx, pixel, image->shape[CHANNEL], byte)));
     *copied = entry(cx, copy, line,
