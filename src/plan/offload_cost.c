@@ -118,10 +118,9 @@ static Work tile_work(const OffloadCosts *costs, const Offload *offload, const C
         pieces /= (double)members;
     }
     if (matrix->gaps >> matrix->outer & 1) { /* a move of a few rows is taken to cost half a block's, at least */
-        int64_t run = cuts[matrix->outer].steps[0];
+        double run = (double)cuts[matrix->outer].steps[0] / (double)outer->block, rest = run - floor(run);
         rows = floor(rows * (double)outer->block / (double)cuts[matrix->outer].places[1]) *
-               ((double)(run / outer->block) +
-                (run % outer->block ? fmax(0.5, (double)(run % outer->block) / (double)outer->block) : 0));
+               (floor(run) + (rest > 0 ? fmax(0.5, rest) : 0));
     }
     Work work = {0};
     add_interpolated(&work, moves->rows, own, rows * pieces);
