@@ -134,6 +134,19 @@ static const Stmt *clearing(Context *cx, const Buffer *buffer)
     return nest;
 }
 
+/* A scalar that is set straight after its `let` has a value, whatever data decides about reaching the two. */
+static bool is_set_at_once(Context *cx, const Stmt *body, const Stmt *let)
+{
+    StmtList path = stmt_path(cx, body, let);
+    const Stmt *block = path.count > 1 ? path.items[path.count - 2] : let;
+    for (int i = 1; i < stmt_count(block) && !let->buffer->rank; i++) {
+        const Stmt *next = stmt_at(block, i);
+        if (stmt_at(block, i - 1) == let)
+            return next->kind == STMT_STORE && stmt_writes(next, let->buffer) && !stmt_reads(next, let->buffer);
+    }
+    return false;
+}
+
 const Proc *check_proc(Context *cx, const Proc *proc)
 {
     BufferList doubtful = {0};
@@ -142,6 +155,8 @@ const Proc *check_proc(Context *cx, const Proc *proc)
     const Stmt *body = proc->body;
     vec_each (buffer, doubtful) {
         const Stmt *let = stmt_find_let(body, *buffer), *clear = clearing(cx, *buffer);
+        if (let && is_set_at_once(cx, body, let))
+            continue;
         body = let ? stmt_replace(cx, body, let, stmt_then(cx, let, clear)) : stmt_then(cx, clear, body);
     }
     proc = doubtful.count ? proc_with_body(cx, proc, body) : proc;
