@@ -233,12 +233,17 @@ def test_your_own_kernel(tenon, formula, function, remark):
     tenon("verify", path, *GEMMINI, env=FAST)
 
 
-def test_a_product_that_depends_on_data_stays_on_the_cpu(tenon):
+def test_a_product_that_depends_on_data_is_not_offloaded(tenon):
+    """Gemmini's hardware loop takes it all the same, by working it out either way."""
     kernel = """kernel maybe(on: i8[1], a: i8[64, 64], b: i8[64, 64]) -> (y: i32[64, 64]) {
       if on[0] > 0 { y[i, j] = sum[k < 64](i32(a[i, k]) * i32(b[k, j])) } else { y[i, j] = 0 }
     }"""
-    lowered = tenon("show", tenon.write("maybe.tn", kernel), *GEMMINI, "--stage", "lowered").stdout
-    assert "whether it runs depends on data" in lowered
+    file, array = tenon.write("maybe.tn", kernel), ROOT / "examples/accelerator/wren.tn"
+    assert "whether it runs depends on data" in tenon("show", file, "--target", array, "--stage", "lowered").stdout
+    for on in 0, 1:
+        a = np.arange(4096).astype(np.int8).reshape(64, 64)
+        result = tenon.run(file, [np.array([on], np.int8), a, a], *GEMMINI, env=FAST)
+        np.testing.assert_array_equal(result, on * a.astype(int) @ a)
 
 
 def test_bounds_give_way_to_a_limit_on_the_workspace(tenon):
