@@ -156,7 +156,7 @@ def test_it_tunes_for_modelled_cycles(tenon):
     said = tenon("tune", "k.tn", "--target", "vta", "--db", "t.db", "--trials", 1).stderr
     cycles = json.loads(tenon("bench", "k.tn", "--target", "vta", "--db", "t.db", "--json").stdout)["cycles"]
     assert f"the model takes {cycles} modelled cycles" in said
-    assert [script[:8] for script, cost in rows(tenon, "trials") if cost > 0] == ["offload("]
+    assert [script.partition("(")[0] for script, cost in rows(tenon, "trials") if cost > 0] == ["offload_lines"]
 
     change(tenon, "INSERT OR REPLACE INTO winners SELECT key, 'offload(c, [160, 1, 16])', '', 1 FROM trials")
     assert "is stale" in tenon("build", "k.tn", "-o", "out", "--target", "vta", "--db", "t.db").stderr

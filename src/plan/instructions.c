@@ -172,8 +172,8 @@ static double slots_for_product(const Planner *planner, const Nest *nest, const 
         return (double)(tile->product->cost_cycles * planner->target->products_per_cycle) / products;
     if (tile->height > 1 || tile_sums_in_vector(tile))
         return 1 / products;
-    if (plan_counts_instructions(planner) && instr_is_custom(planner->target, tile->product->instr))
-        return (double)planner->target->products_per_cycle / products; /* as if its `cost` were 1 */
+    if (tile->lanes == 1 && plan_counts_instructions(planner) && instr_is_custom(planner->target, tile->product->instr))
+        return (double)planner->target->products_per_cycle / products; /* one sum is taken to be one opcode */
     /* Scalar sums take an instruction each, so a wider description of them saves nothing. */
     return planner->target->vector_bytes ? 1 / (double)tile->group : 1;
 }
