@@ -4,11 +4,6 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 
-static const Stmt *then(Context *cx, const Stmt *first, const Stmt *second)
-{
-    return first && second ? stmt_then(cx, first, second) : NULL;
-}
-
 static const Expr *in_version(const Offload *offload, const Expr *expr, int version)
 {
     return offload->versions
@@ -162,12 +157,12 @@ static const Stmt *store_versions(TileSite *site, const Expr *done, const Cursor
     const Stmt *code = rest ? stmt_empty() : NULL;
     for (int version = 0; version < offload_planes(offload) && code; version++) {
         if (version)
-            code =
-                then(cx, code,
-                     apply_bias(
-                         site, expr_sub(cx, in_version(offload, bias, version), in_version(offload, bias, version - 1)),
-                         true));
-        code = then(cx, code, store_plane(site, version, cursor, rest));
+            code = calls_then(
+                cx, code,
+                apply_bias(site,
+                           expr_sub(cx, in_version(offload, bias, version), in_version(offload, bias, version - 1)),
+                           true));
+        code = calls_then(cx, code, store_plane(site, version, cursor, rest));
     }
     site->preparation.count = code ? site->preparation.count : prepared;
     return code;
@@ -183,7 +178,7 @@ static const Stmt *finish_epilogue(TileSite *site, const Expr *done, const Stmt 
     for (const Stmt *code = stmt_empty(); code && !cx->failed;) {
         const Stmt *store = store_versions(site, done, &cursor);
         if (store || offload->versions)
-            return then(cx, code, store);
+            return calls_then(cx, code, store);
         const Expr *link = expr_parent(offload->epilogue, done), *other = other_operand(offload, link, done);
         if (!other)
             return NULL;
@@ -193,7 +188,7 @@ static const Stmt *finish_epilogue(TileSite *site, const Expr *done, const Stmt 
         *load_vectors = stmt_then(cx, *load_vectors, load);
         bool done_first = link->args[0] == done;
         const Expr *value = expr_binary(cx, link->op, done_first ? result : other, done_first ? other : result);
-        code = then(cx, code, tile_throughout(site, RESULTS, &cursor, stmt_store(cx, result, value)));
+        code = calls_then(cx, code, tile_throughout(site, RESULTS, &cursor, stmt_store(cx, result, value)));
         done = link;
     }
     return NULL;
@@ -208,10 +203,11 @@ static const Stmt *store_sums(TileSite *site)
     const Stmt *code = offload->exit == EXIT_BYTES && type_is_float(result->type) ? NULL : stmt_empty();
     for (int plane = 0; plane < offload_planes(offload) && code; plane++) {
         if (plane)
-            code =
-                then(cx, code,
-                     tile_throughout(site, RESULTS, &cursor, stmt_store(cx, result, expr_with(cx, OP_SHR, result, 8))));
-        code = then(cx, code, store_plane(site, plane, &cursor, expr_cast(cx, site->homes[RESULTS]->type, result)));
+            code = calls_then(
+                cx, code,
+                tile_throughout(site, RESULTS, &cursor, stmt_store(cx, result, expr_with(cx, OP_SHR, result, 8))));
+        code =
+            calls_then(cx, code, store_plane(site, plane, &cursor, expr_cast(cx, site->homes[RESULTS]->type, result)));
     }
     return code;
 }

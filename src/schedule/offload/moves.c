@@ -138,8 +138,7 @@ static const Stmt *move_box(const Move *move, int level, Piece piece, const int6
         const Expr *offset = expr_with(cx, OP_ADD, expr_add(cx, expr_with(cx, OP_MUL, which, block), within), done);
         part.at[direction] = expr_add(cx, part.at[direction], offset);
         part.indices[direction][0] = side->runs.count ? expr_add(cx, indices[0], offset) : NULL;
-        const Stmt *more = move_along(move, level + 1, part);
-        calls = more ? stmt_then(cx, calls, more) : NULL;
+        calls = calls_then(cx, calls, move_along(move, level + 1, part));
         done += blocks * block;
     }
     return calls;

@@ -29,14 +29,9 @@ static const Expr *home_at_loops(const TileSite *site, Role role, int plane)
     return home_element(site, role, plane, at);
 }
 
-static int64_t positions_of(const TileSite *site, Direction direction)
-{
-    return cut_positions(&site->offload->sides[direction], &site->cuts[direction]);
-}
-
 static bool is_padded(const TileSite *site, Direction direction)
 {
-    return positions_of(site, direction) > site->offload->sides[direction].extent;
+    return tile_positions(site, direction) > site->offload->sides[direction].extent;
 }
 
 /* Zeroes the matrix past its end in the direction `beyond`, or all of it if that side has gaps. */
@@ -54,7 +49,7 @@ static const Stmt *clear_margin(const TileSite *site, Role role, Direction beyon
     for (int i = 0; i < COUNT_OF(order) - matrix->is_shared; i++) {
         const Side *side = &offload->sides[order[i]];
         int64_t begin = order[i] == beyond && side->runs.count <= 1 ? side->extent : 0;
-        nest = stmt_for(cx, (Loop){at[order[i]], expr_index(cx, begin), expr_index(cx, positions_of(site, order[i])),
+        nest = stmt_for(cx, (Loop){at[order[i]], expr_index(cx, begin), expr_index(cx, tile_positions(site, order[i])),
                                    .body = nest});
     }
     return nest;
@@ -81,7 +76,7 @@ static const Expr *offset_term(const TileSite *site, Role role, StmtList *stages
     Type type = offload->sum->type;
     const Matrix *matrix = &offload->matrices[role];
     Direction across = role == DATA ? ROWS : COLUMNS;
-    int64_t shape[] = {positions_of(site, BATCH), positions_of(site, across)};
+    int64_t shape[] = {tile_positions(site, BATCH), tile_positions(site, across)};
     const Expr *at[] = {position_at_loops(site, BATCH), position_at_loops(site, across)};
     const char *name = cx_format(cx, "%s_%s_sums", site->name, role == DATA ? "row" : "column");
     const Expr *total = expr_load(cx, tile_buffer(cx, name, type, COUNT_OF(shape), shape, NULL), at);
@@ -124,7 +119,7 @@ static const Stmt *unpack(const TileSite *site)
         value = expr_replace(cx, offload->epilogue, offload->sum, gather_sum(site, &stages));
     } else if (offload->versions) {
         const Expr **at = cx_copy(cx, value->args, sizeof *at * (size_t)value->count);
-        at[0] = expr_add(cx, at[0], expr_with(cx, OP_MUL, offload->versions->loop.var, positions_of(site, BATCH)));
+        at[0] = expr_add(cx, at[0], expr_with(cx, OP_MUL, offload->versions->loop.var, tile_positions(site, BATCH)));
         value = expr_rebuild(cx, value, at);
     }
     const Stmt *store = stmt_labelled(cx, stmt_store(cx, results->element, value), offload->store->label);

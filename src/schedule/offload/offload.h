@@ -100,14 +100,14 @@ const Expr *side_position(Context *cx, const Side *side, const Cut *cut);
 enum { ALONG_VERSIONS = 1U << DIRECTION_COUNT };
 const Stmt *sides_nest(const Offload *offload, unsigned directions, const Stmt *body); /* with new variables */
 
-/* held.c */
 /* The tiles of a matrix that the device holds: `copies` sets, one of which is filled while another is used. */
 typedef struct Slots {
     int64_t copies, tiles; /* in a set */
     int64_t set_bytes;
     bool has_own_banks; /* each set has, so that moving one does not hold up the use of another */
 } Slots;
-/* Returns the memory that overflows, with what it needs in `*bytes`; or NULL. */
+
+/* held.c. Returns the memory that overflows, with what it needs in `*bytes`; or NULL. */
 const Memory *offload_slots(const Offload *offload, const Cut *cuts, const Tiling *tiling, Slots slots[ROLE_COUNT],
                             int64_t *bytes);
 
@@ -147,15 +147,13 @@ bool tile_code_is_whole(const TileCode *code);
 typedef enum TilePart { PART_DATA = DATA, PART_WEIGHTS = WEIGHTS, PART_RESULTS = RESULTS, PART_PRODUCTS } TilePart;
 TileCode tile_code_part(TileSite *site, TilePart part);
 
+const Stmt *calls_then(Context *cx, const Stmt *first, const Stmt *second); /* NULL if either is */
+int64_t tile_positions(const TileSite *site, Direction direction);          /* along the whole side, padding included */
 Cursor cursor_new(const TileSite *site);
 const Buffer *tile_buffer(Context *cx, const char *name, Type type, int rank, const int64_t *extents,
                           const char *memory);
 const Buffer *tile_home(const TileSite *site, Role role);
 const Expr *tile_position(const TileSite *site, const Expr *const *at, Direction direction); /* along the whole side */
-
-/* held.c again */
-const Buffer *held_buffer(const TileSite *site, Role role, const char *name);
-const Expr *held_element(const TileSite *site, Role role, const Expr *const *at);
 
 /* `at` has a position along each side. The results have a plane for each version, or for each byte of EXIT_BYTES. */
 const Expr *home_element(const TileSite *site, Role role, int plane, const Expr *const *at);
@@ -163,6 +161,10 @@ int offload_planes(const Offload *offload);
 
 /* Calls that do `store` throughout a tile, or NULL. */
 const Stmt *tile_throughout(TileSite *site, Role role, const Cursor *cursor, const Stmt *store);
+
+/* held.c */
+const Buffer *held_buffer(const TileSite *site, Role role, const char *name);
+const Expr *held_element(const TileSite *site, Role role, const Expr *const *at);
 
 /* moves.c. The same for the part of a tile that is in the tensor. `tensor` is over the kernel's loops. It is stored to
  * the tile if `value` is NULL, and else gets `value`, which is over the cursor. */

@@ -55,12 +55,17 @@ const Buffer *tile_buffer(Context *cx, const char *name, Type type, int rank, co
     return buffer;
 }
 
-/* Homes */
-
-static int64_t positions_of(const TileSite *site, Direction direction)
+int64_t tile_positions(const TileSite *site, Direction direction)
 {
     return cut_positions(&site->offload->sides[direction], &site->cuts[direction]);
 }
+
+const Stmt *calls_then(Context *cx, const Stmt *first, const Stmt *second)
+{
+    return first && second ? stmt_then(cx, first, second) : NULL;
+}
+
+/* Homes */
 
 const Buffer *tile_home(const TileSite *site, Role role)
 {
@@ -68,8 +73,8 @@ const Buffer *tile_home(const TileSite *site, Role role)
     const Matrix *matrix = &offload->matrices[role];
     int64_t outer = offload->sides[matrix->outer].block, inner = offload->sides[matrix->inner].block;
     int64_t matrices =
-        matrix->is_shared ? 1 : positions_of(site, BATCH) * (role == RESULTS ? offload_planes(offload) : 1);
-    int64_t by_rows[] = {matrices, positions_of(site, matrix->outer), positions_of(site, matrix->inner)};
+        matrix->is_shared ? 1 : tile_positions(site, BATCH) * (role == RESULTS ? offload_planes(offload) : 1);
+    int64_t by_rows[] = {matrices, tile_positions(site, matrix->outer), tile_positions(site, matrix->inner)};
     int64_t by_blocks[] = {matrices, by_rows[1] / outer, by_rows[2] / inner, outer, inner};
     Type exit_types[] = {
         [EXIT_FINISHED] = offload->epilogue->type, [EXIT_SUMS] = offload->sum->type, [EXIT_BYTES] = TYPE_I8};
@@ -85,7 +90,7 @@ const Expr *home_element(const TileSite *site, Role role, int plane, const Expr 
     const Matrix *matrix = &offload->matrices[role];
     int64_t outer = offload->sides[matrix->outer].block, inner = offload->sides[matrix->inner].block;
     const Expr *which =
-        matrix->is_shared ? expr_index(cx, 0) : expr_with(cx, OP_ADD, at[BATCH], plane * positions_of(site, BATCH));
+        matrix->is_shared ? expr_index(cx, 0) : expr_with(cx, OP_ADD, at[BATCH], plane * tile_positions(site, BATCH));
     const Expr *by_rows[] = {which, at[matrix->outer], at[matrix->inner]};
     const Expr *by_blocks[] = {which, expr_with(cx, OP_DIV, by_rows[1], outer),
                                expr_with(cx, OP_DIV, by_rows[2], inner), expr_with(cx, OP_MOD, by_rows[1], outer),
@@ -168,11 +173,6 @@ static const Stmt *load(TileSite *site, Role role)
 
 /* Multiplying */
 
-static const Stmt *then(Context *cx, const Stmt *first, const Stmt *second)
-{
-    return first && second ? stmt_then(cx, first, second) : NULL;
-}
-
 static int loops_in(const Stmt *nest)
 {
     return nest->kind == STMT_FOR ? 1 + loops_in(nest->loop.body) : 0;
@@ -241,9 +241,10 @@ static const Stmt *multiply_terms(TileSite *site, int64_t terms, bool starts)
         const Stmt *later = first ? multiply_blocks(site, 0, 1, head, false) : NULL;
         code = later ? stmt_if(cx, expr_with(cx, OP_EQ, site->tile[DEPTH], 0), first, later) : NULL;
     }
-    code = code ? then(cx, code, multiply_blocks(site, starts, whole, block, false)) : NULL;
-    return whole < starts || !code ? code
-                                   : then(cx, code, multiply_blocks(site, whole, whole + 1, terms % block, false));
+    code = code ? calls_then(cx, code, multiply_blocks(site, starts, whole, block, false)) : NULL;
+    return whole < starts || !code
+               ? code
+               : calls_then(cx, code, multiply_blocks(site, whole, whole + 1, terms % block, false));
 }
 
 /* Past the end of the depth, a factor that is used in place holds whatever was there before. That adds nothing to a sum
@@ -251,7 +252,7 @@ static const Stmt *multiply_terms(TileSite *site, int64_t terms, bool starts)
 static bool has_stale_terms(const TileSite *site)
 {
     int homes = !!site->homes[DATA] + !!site->homes[WEIGHTS];
-    return positions_of(site, DEPTH) > site->offload->sides[DEPTH].extent &&
+    return tile_positions(site, DEPTH) > site->offload->sides[DEPTH].extent &&
            homes < (type_is_float(site->offload->sum->type) ? 2 : 1);
 }
 
