@@ -207,7 +207,8 @@ static const Stmt *match(Context *cx, Selector *selector, const Scope *scope, co
     const Stmt *call = match_instr(cx, scope, nest, instr, selector->strict_fp, &difference);
     if (!call && !selector->difference)
         selector->difference = cx_format(cx, "%s does not fit: %s", instr->meaning->name, difference);
-    return call ? simplify_stmt(cx, scope, call) : NULL;
+    call = call ? simplify_stmt(cx, scope, call) : NULL;
+    return cx->failed ? NULL : call;
 }
 
 /* True if the calls of successive iterations would start within a row of the device's memory. */

@@ -191,7 +191,7 @@ static const Stmt *match_product(const TileSite *site, const Scope *scope, const
         if (!instr->queue || (i >= 0 && instr == offload->product) || !instr_multiplies(cx, instr))
             continue;
         const Stmt *meaning = match_meaning(cx, instr, false);
-        if ((loops_in(meaning) > BATCH) == (loops_in(nest) > BATCH) &&
+        if (!cx->failed && (loops_in(meaning) > BATCH) == (loops_in(nest) > BATCH) &&
             !reduction_of(stmt_find(meaning, STMT_STORE)) == !reduction_of(stmt_find(nest, STMT_STORE)))
             call = match_instr(cx, scope, nest, instr, false, &difference);
     }
