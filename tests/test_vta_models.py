@@ -102,6 +102,8 @@ def test_random_tiles_of_lines(tenon):
             f"max(min[{window}]({element.format('o')}), -100)",
         ][number % 3]
         tile = [generator.randint(1, 4), generator.randint(1, 4), *generator.choices([1, 2, 4], k=2)]
+        if number >= 12:  # one tile, which is stored in two parts
+            tile = [height, width, 4, 4]
         result = f"i8[{height}, {width}, 64]"
         kernels.append(
             f"kernel k{number}(x: i8[9, 11, 64], w: i8[64, 3, 3, 64]) -> (y: {result}) {{ y[h, v, o] = {value} }}"
