@@ -80,16 +80,6 @@ static const char *packages_text(Context *cx, const Target *target)
     return packages ? cx_format(cx, " (on Debian: apt install %s)", packages) : "";
 }
 
-/* Given two values of -mfloat-abi or the like, GCC compiles for the last, but links libraries that suit neither. */
-static bool is_overridden(const char *flag, NameList later)
-{
-    size_t length = strcspn(flag, "=");
-    vec_each (other, later)
-        if (text_starts_with(flag, "-m") && flag[length] && strncmp(flag, *other, length + 1) == 0)
-            return true;
-    return false;
-}
-
 static DeviceRuntime runtime_of(const Toolchain *toolchain, const char *folder)
 {
     return device_runtime(toolchain->cx, toolchain->target, toolchain->simulates, toolchain->replays, folder);
@@ -113,11 +103,7 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
     /* The emitter writes out the fused operations that it means; any others would change the answer. */
     add_all(cx, &toolchain->command, process_split_words(cx, "-O2 -ffp-contract=off"));
     NameList own_flags = words_of_variable(cx, target, "CFLAGS", "");
-    vec_each (flag, target->compiler_flags) {
-        NameList later = {flag + 1, .count = (int)(&vec_last(target->compiler_flags) - flag)};
-        if (!is_overridden(*flag, later) && !is_overridden(*flag, own_flags))
-            vec_push(cx, &toolchain->command, *flag);
-    }
+    add_all(cx, &toolchain->command, flags_in_force(cx, target->compiler_flags, own_flags));
     toolchain->simulates = emit_model_simulates(&(ModelOptions){options->lower, .for_harness = for_harness});
     toolchain->has_counters = runtime_of(toolchain, ".").has_counters;
     if (toolchain->simulates) /* its memories hold data of any type */

@@ -162,6 +162,26 @@ static void parse_probe(Lexer *lexer, Target *target)
     } while (lexer->token.kind == TOKEN_STRING);
 }
 
+static bool is_overridden(const char *flag, NameList later)
+{
+    size_t length = strcspn(flag, "=");
+    vec_each (other, later)
+        if (text_starts_with(flag, "-m") && flag[length] && strncmp(flag, *other, length + 1) == 0)
+            return true;
+    return false;
+}
+
+NameList flags_in_force(Context *cx, NameList flags, NameList later)
+{
+    NameList kept = {0};
+    vec_each (flag, flags) {
+        NameList rest = {flag + 1, .count = (int)(&vec_last(flags) - flag)};
+        if (!is_overridden(*flag, rest) && !is_overridden(*flag, later))
+            vec_push(cx, &kept, *flag);
+    }
+    return kept;
+}
+
 static bool can_count_instructions(const Target *target)
 {
     return target->platform != PLATFORM_POSIX && target->compiler && (target->counting_runner || target->runner);
@@ -320,6 +340,7 @@ static Target *parse_description(Context *cx, const Source *source, Configuratio
     lexer.constants = &target->parameters;
     while (lexer_in_block(&lexer))
         parse_setting(&lexer, target, configuration, depth);
+    target->compiler_flags = flags_in_force(cx, target->compiler_flags, (NameList){0});
     if (target->vector_bytes && target->vector_bytes < 8)
         cx_fail(cx, "%s: vector_bytes must be 0, or at least 8", source->path);
     vec_each (feature, target->cpu_features)

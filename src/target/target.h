@@ -81,6 +81,9 @@ NameList target_builtin_names(Context *cx); /* "host" first */
 
 bool target_check_settable(Context *cx, const Target *target, const char *parameter);
 
+/* Without any -mNAME=VALUE that a later one replaces: given both, GCC links libraries that suit neither. */
+NameList flags_in_force(Context *cx, NameList flags, NameList later);
+
 /* The first of its `cpu_features` (or its architecture) that this machine lacks, or NULL. */
 const char *target_missing_on_host(const Target *target);
 
