@@ -15,7 +15,8 @@
 #if defined(__clang__) && __FINITE_MATH_ONLY__
 #define TENON_ASSUMES_FINITE
 #endif
-#if !defined(TENON_ASSUMES_FINITE) && (!defined(__clang__) || defined(__x86_64__))
+#if !defined(TENON_ASSUMES_FINITE) && \
+    (!defined(__clang__) || defined(__x86_64__) || (defined(__riscv) && __clang_major__ >= 19))
 #define TENON_HIDE(value) (void)0
 #elif defined(__aarch64__) || (defined(__ARM_FEATURE_MVE) && __ARM_FEATURE_MVE & 2)
 #define TENON_HIDE(value) __asm__ volatile("" : "+w"(value))

@@ -39,6 +39,7 @@ cross   gcc-arm-none-eabi             command -v arm-none-eabi-gcc
 cross   libnewlib-arm-none-eabi       echo '#include <string.h>' | arm-none-eabi-gcc -E -
 cross   gcc-riscv64-unknown-elf       command -v riscv64-unknown-elf-gcc
 cross   picolibc-riscv64-unknown-elf  echo '#include <string.h>' | riscv64-unknown-elf-gcc --specs=picolibc.specs -E -
+cross   clang-19                      command -v clang-19
 cross   gcc-aarch64-linux-gnu         command -v aarch64-linux-gnu-gcc
 cross   libc6-dev-arm64-cross         echo '#include <stdio.h>' | aarch64-linux-gnu-gcc -E -
 cross   gcc-arm-linux-gnueabihf       command -v arm-linux-gnueabihf-gcc

@@ -11,7 +11,7 @@ from tests.campaign.batch import Shell, check
 from tests.campaign.cases import BATCH, Case, Toolchain, case_of, target_round, toolchain_of
 from tests.campaign.model import Model
 
-BATCHES = 26
+BATCHES = 30
 CASES = 32  # of each batch
 
 

@@ -22,7 +22,7 @@ static int has_cycle_counter;
 /* clang-format off */
 __asm__(".section .start, \"ax\"\n"
         WITH_CSRS("la t0, on_fault\n csrw mtvec, t0\n"
-                  "li t0, 0x2000\n csrs mstatus, t0") /* turns on the floating-point unit, if there is one */
+                  "li t0, 0x2200\n csrs mstatus, t0") /* turns on floats and vectors, if it has them */
         ".global cpu_reset\n"
         "cpu_reset:\n"
         "    la sp, image_stack_end\n"

@@ -12,6 +12,7 @@ BATCH = 40
 
 # Of a round of batches, how many go to a target. Any other has one.
 SHARES = {"cortex-m55": 8, "cortex-m4": 2, "c": 2, "x86-64-v3": 2, "aarch64": 2}
+SHARES["cortex-m85"] = 0  # its code is that of cortex-m55
 ACCELERATORS = ("vta", "gemmini")
 
 FLOAT_KINDS = {"onnx-float": 30, "tflite-float32": 8}
@@ -24,6 +25,8 @@ FLAGS |= {"-fno-builtin": 0.15, "-ffp-contract=fast": 0.3}
 TARGET_FLAGS = {
     "cortex-m4": {"-mno-unaligned-access": 0.25, "-mfloat-abi=soft": 0.2},
     "cortex-m55": {"-mno-unaligned-access": 0.2},
+    "cortex-m7": {"-mno-unaligned-access": 0.25},
+    "cortex-m33": {"-mno-unaligned-access": 0.25, "-mfloat-abi=soft": 0.2},
     "aarch64": {"-mstrict-align": 0.1},
 }
 BARE = ("cortex-m", "riscv")  # targets without an operating system
@@ -60,6 +63,8 @@ def toolchain_of(seed, targets):
     batch = seed // BATCH
     rng, target = Rng(f"batch {batch}"), targets[batch % len(targets)]
     compiler = "clang" if rng.chance(0.2) and shutil.which("clang") else "gcc"
+    if target.endswith("-v"):  # whose own compiler is a later Clang
+        compiler = "own"
     level, chances = rng.weighted(LEVELS), FLAGS | TARGET_FLAGS.get(target, {})
     return Toolchain(target, compiler, [level, *rng.some(chances)])
 
