@@ -47,7 +47,18 @@ def test_int8_models_are_bit_exact(tenon, shared, name, target):
     assert_same(tenon.run(path, [cases], "--target", target, "--io-in-workspace"), expected)
 
 
-@pytest.mark.parametrize("target", [*TARGETS, "aarch64-neon"])
+@pytest.mark.parametrize(("name", "scalar"), [("kws", 8.6e6), ("ad", 0.86e6)])
+def test_one_risc_v_program_is_right_at_each_vector_length(tenon, shared, name, scalar):
+    """`scalar` is the instructions of riscv64."""
+    path = shared / "models" / f"{name}_int8.tflite"
+    cases, expected = (np.load(path.with_suffix(f".{kind}.npy"))[:2] for kind in ("input", "expected"))
+    for bits in 128, 256, 1024:
+        runner = f"qemu-riscv64 -cpu rv64,v=true,vext_spec=v1.0,vlen={bits},rvv_ta_all_1s=true {{image}}"
+        assert_same(tenon.run(path, [cases], "--target", "riscv64-v", "--runner", runner), expected)
+    assert json.loads(tenon("bench", path, "--target", "riscv64-v", "--json").stdout)["instructions"] < scalar / 4
+
+
+@pytest.mark.parametrize("target", [*TARGETS, "aarch64-neon", "cortex-m7", "cortex-m33", "cortex-m85", "riscv32-v"])
 def test_odd_shapes_are_bit_exact(tenon, target):
     model, outputs = odd_network()
     content, inputs = model.bytes(*outputs), model.random_inputs()
@@ -57,7 +68,7 @@ def test_odd_shapes_are_bit_exact(tenon, target):
         assert_same(ours, theirs)
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("target", [*TARGETS, "riscv64-v"])
 def test_floats(tenon, target):
     model, y = residual_network("float32")
     (tenon.folder / "net.tflite").write_bytes(model.bytes(model.softmax(y)))

@@ -63,8 +63,8 @@ def toolchain_of(seed, targets):
     batch = seed // BATCH
     rng, target = Rng(f"batch {batch}"), targets[batch % len(targets)]
     compiler = "clang" if rng.chance(0.2) and shutil.which("clang") else "gcc"
-    if target.endswith("-v"):  # whose own compiler is a later Clang
-        compiler = "own"
+    if target.endswith("-v"):  # GCC 12 has no RISC-V vectors
+        compiler = "clang"
     level, chances = rng.weighted(LEVELS), FLAGS | TARGET_FLAGS.get(target, {})
     return Toolchain(target, compiler, [level, *rng.some(chances)])
 

@@ -122,6 +122,9 @@ def included(placement):
 
 @functools.cache
 def cross_clang(target):
+    """None if the target's own compiler will do."""
+    if target.endswith("-v"):
+        return None
     for prefix, (triple, gcc) in CROSS_COMPILERS.items():
         if target.startswith(prefix):
             rule = subprocess.check_output([*gcc.split(), "-M", "-xc", "-"], input="#include <string.h>\n", text=True)
