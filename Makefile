@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find bench include src runtime tests examples -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(shell find src runtime tests/unit -name '*.c'))
 
-.PHONY: all install deb demo cfu test lint lint-python tidy format figures bench campaign test-build python clean
+.PHONY: all install deb demo cfu test lint lint-python tidy format figures bench campaign signal-digests test-build python clean
 
 all:
 	@scripts/require.sh build
@@ -90,6 +90,11 @@ SEEDS ?= 0..20000
 campaign: all python
 	@scripts/require.sh test cross
 	$(VENV)/bin/python -m tests.campaign $(SEEDS)
+
+# Asks TFLite Micro's own interpreter again what its signal operators give.
+signal-digests: python
+	python3 -m venv build/tflite-micro && build/tflite-micro/bin/pip install --pre tflite-micro
+	$(VENV)/bin/python -m tests.signal_models build/tflite-micro/bin/python
 
 # CMake's make counts its own jobs, so it is not told of this one's.
 test-build:

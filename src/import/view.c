@@ -170,6 +170,17 @@ const View *view_slice(Context *cx, const View *view, int axis, int64_t start, i
     return result;
 }
 
+const View *view_frames(Context *cx, const View *view, int axis, int64_t size, int64_t step)
+{
+    axis = view_axis(cx, view, axis);
+    View *result = copy_of(cx, view_new_axis(cx, view_slice(cx, view, axis, 0, size, 1), axis));
+    if (cx->failed)
+        return view_poison(cx);
+    result->shape[axis] = (view->shape[axis] - size) / step + 1;
+    result->strides[axis] = result->shape[axis] > 1 ? step * view->strides[axis] : result->strides[axis];
+    return result;
+}
+
 const View *view_reverse(Context *cx, const View *view, int axis)
 {
     axis = view_axis(cx, view, axis);

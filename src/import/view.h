@@ -46,6 +46,7 @@ void view_memory_order(const View *view, int64_t *order);   /* its axes, from th
 const View *view_transpose(Context *cx, const View *view, const int64_t *order); /* must name each axis once */
 const View *view_move_axis(Context *cx, const View *view, int from, int to);
 const View *view_slice(Context *cx, const View *view, int axis, int64_t start, int64_t count, int64_t step);
+const View *view_frames(Context *cx, const View *view, int axis, int64_t size, int64_t step); /* [frames, size] there */
 const View *view_reverse(Context *cx, const View *view, int axis);
 const View *view_index(Context *cx, const View *view, int axis, int64_t position); /* without that axis */
 const View *view_new_axis(Context *cx, const View *view, int axis);

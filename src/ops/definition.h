@@ -11,6 +11,7 @@
 extern const Operator convolution_operators[], pooling_operators[], elementwise_operators[], softmax_operators[],
     shape_operators[], arithmetic_operators[], reduction_operators[], matmul_operators[], indexing_operators[],
     resize_operators[], lookup_operators[], bilinear_operators[], recurrent_operators[], quantized_lstm_operators[];
+extern const Operator fourier_operators[], audio_operators[];
 
 /* These give the fallback if the attribute is absent, and after an error. */
 const Value *attribute_find(const Layer *layer, const char *keyword);

@@ -1,27 +1,39 @@
-/* An innermost loop of several statements, which runs along memory wherever it moves: it becomes a vector loop. */
+/* An innermost loop of several statements, which runs along memory or has the arithmetic to make up for the
+ * elements that must be moved one by one: it becomes a vector loop. */
 #include "plan/planner.h"
 
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
 
-static bool runs_along_memory(Context *cx, const Scope *scope, const Stmt *loop)
+static int count_operations(const Expr *expr)
 {
+    int count = expr->kind == EXPR_OP && expr->type != TYPE_INDEX && expr->type != TYPE_BOOL;
+    for (int i = 0; i < expr->count && expr->kind != EXPR_LOAD; i++)
+        count += count_operations(expr->args[i]);
+    return count;
+}
+
+static bool suits_vectors(Context *cx, const Scope *scope, const Stmt *loop)
+{
+    int operations = 0, scattered = 0;
     ExprList accesses = {0};
     for (int i = 0; i < stmt_count(loop->loop.body); i++) {
         const Stmt *stmt = stmt_at(loop->loop.body, i);
         if (stmt->kind != STMT_STORE && (stmt->kind != STMT_LET || stmt->buffer->rank))
             return false;
-        for (int j = 0; j < stmt_expr_count(stmt); j++)
+        for (int j = 0; j < stmt_expr_count(stmt); j++) {
             expr_collect(cx, stmt_expr(stmt, j), EXPR_LOAD, &accesses);
+            operations += count_operations(stmt_expr(stmt, j));
+        }
     }
     vec_each (access, accesses) {
         int64_t stride;
-        if (!linear_stride(cx, simplify_expr(cx, scope, expr_flat_position(cx, *access)), loop->loop.var, &stride) ||
-            (stride != 0 && stride != 1))
+        if (!linear_stride(cx, simplify_expr(cx, scope, expr_flat_position(cx, *access)), loop->loop.var, &stride))
             return false;
+        scattered += stride != 0 && stride != 1;
     }
-    return true;
+    return operations >= 2 * scattered;
 }
 
 static void vectorize(Planner *planner, const Expr *var)
@@ -30,7 +42,7 @@ static void vectorize(Planner *planner, const Expr *var)
     const Proc *proc = planner->schedule->proc;
     const Stmt *loop = stmt_find_loop(proc->body, var);
     if (loop->loop.kind != LOOP_SERIAL || stmt_count(loop->loop.body) < 2 ||
-        !runs_along_memory(cx, scope_at(cx, proc, stmt_at(loop->loop.body, 0)), loop))
+        !suits_vectors(cx, scope_at(cx, proc, stmt_at(loop->loop.body, 0)), loop))
         return;
     Axis lane = {.var = var, .extent = loop_constant_extent(cx, loop)};
     int64_t work = lane.extent * stmt_count(loop->loop.body) / plan_lanes(planner, TYPE_F32);

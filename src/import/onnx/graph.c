@@ -12,7 +12,7 @@ static const struct {
     {onnx_math_operators, true},       {onnx_shape_operators, true},           {onnx_convolution_operators, false},
     {onnx_pool_operators, false},      {onnx_product_operators, false},        {onnx_norm_operators, false},
     {onnx_quantized_operators, false}, {onnx_indexing_operators, false},       {onnx_resize_operators, false},
-    {onnx_control_operators, true},    {onnx_sequence_layer_operators, false},
+    {onnx_control_operators, true},    {onnx_sequence_layer_operators, false}, {onnx_fourier_operators, false},
 };
 
 OnnxOperatorList onnx_operators(Context *cx)

@@ -34,8 +34,9 @@ const char *tflite_operator_name(Context *cx, int64_t code)
     return cx_substring(cx, name, strcspn(name, " "));
 }
 
-static const TfliteOperator *const families[] = {tflite_layer_operators, tflite_math_operators, tflite_shape_operators,
-                                                 tflite_state_operators};
+static const TfliteOperator *const families[] = {tflite_layer_operators,   tflite_math_operators,
+                                                 tflite_shape_operators,   tflite_state_operators,
+                                                 tflite_complex_operators, tflite_signal_operators};
 
 const TfliteOperator *tflite_operator(const char *name)
 {
@@ -48,10 +49,10 @@ const TfliteOperator *tflite_operator(const char *name)
 
 NameList tflite_supported_names(Context *cx)
 {
-    NameList builtins = text_words(cx, builtin_names), names = {0};
-    vec_each (name, builtins)
-        if (tflite_operator(*name))
-            vec_push(cx, &names, *name);
+    NameList names = {0};
+    for (int family = 0; family < COUNT_OF(families); family++)
+        for (const TfliteOperator *op = families[family]; op->name; op++)
+            vec_push(cx, &names, op->name);
     return names;
 }
 

@@ -22,11 +22,14 @@ typedef struct TfliteNode {
     Builder *builder;
     const struct TfliteOperator *op;
     FlatTable options;
+    FlatVector custom_options;
     VariableList *variables;
     ViewList inputs;     /* only an LSTM has omitted ones, as NULL */
     TensorList declared; /* its results as the file has them: at least one, except for an assignment */
     TensorList results;
     const Tensor *intermediate; /* the last that it lists, or NULL */
+    IntList complex_inputs;     /* for each input: whether it is COMPLEX64 */
+    bool gives_complex;
 } TfliteNode;
 
 typedef struct TfliteOperator {
@@ -40,6 +43,10 @@ typedef struct TfliteOperator {
 /* Each ends with a row that has no name. */
 extern const TfliteOperator tflite_layer_operators[], tflite_math_operators[], tflite_shape_operators[],
     tflite_state_operators[];
+extern const TfliteOperator tflite_complex_operators[], tflite_signal_operators[];
+
+bool tflite_has_complex(const TfliteNode *node); /* among its inputs or results */
+void tflite_import_complex(TfliteNode *node);
 
 const TfliteOperator *tflite_operator(const char *name); /* NULL if it is unsupported */
 const char *tflite_operator_name(Context *cx, int64_t code);
@@ -67,6 +74,7 @@ const char *tflite_activation(const TfliteNode *node, int field);
 const View *tflite_activate(TfliteNode *node, const View *x, int field);
 const View *tflite_clip(TfliteNode *node, const View *x, double least, double most);
 
+bool tflite_is_complex(FlatTable tensor);                         /* then it is read as f32, with a last axis of 2 */
 const char *tflite_text(Context *cx, FlatTable table, int field); /* cut and cleaned, as a name is */
 Tensor *tflite_read_tensor(Context *cx, FlatTable table, FlatVector buffers, int64_t number); /* NULL after an error */
 

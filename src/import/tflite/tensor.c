@@ -6,7 +6,7 @@
 
 /* Field numbers in the schema. */
 enum { TENSOR_SHAPE = 0, TENSOR_TYPE = 1, TENSOR_BUFFER = 2, TENSOR_NAME = 3, TENSOR_QUANTIZATION = 4 };
-enum { TENSOR_SPARSITY = 6, TYPE_CODE_FLOAT16 = 1 };
+enum { TENSOR_SPARSITY = 6, TYPE_CODE_FLOAT16 = 1, TYPE_CODE_COMPLEX64 = 8 };
 enum { QUANTIZATION_SCALE = 2, QUANTIZATION_ZERO_POINT = 3, QUANTIZATION_DETAILS_TYPE = 4, QUANTIZATION_AXIS = 6 };
 enum { BUFFER_DATA = 0, BUFFER_OFFSET = 1, BUFFER_SIZE = 2 };
 
@@ -16,12 +16,17 @@ static const struct {
     const char *name;
     Type type;
 } tensor_types[] = {
-    {"FLOAT32", TYPE_F32},     {"FLOAT16", TYPE_U16},  {"INT32", TYPE_I32},      {"UINT8", TYPE_U8},
-    {"INT64", TYPE_I64},       {"STRING", TYPE_INDEX}, {"BOOL", TYPE_BOOL},      {"INT16", TYPE_I16},
-    {"COMPLEX64", TYPE_INDEX}, {"INT8", TYPE_I8},      {"FLOAT64", TYPE_F64},    {"COMPLEX128", TYPE_INDEX},
-    {"UINT64", TYPE_U64},      {"RESOURCE", TYPE_I32}, {"VARIANT", TYPE_INDEX},  {"UINT32", TYPE_U32},
-    {"UINT16", TYPE_U16},      {"INT4", TYPE_INDEX},   {"BFLOAT16", TYPE_INDEX},
+    {"FLOAT32", TYPE_F32},   {"FLOAT16", TYPE_U16},  {"INT32", TYPE_I32},      {"UINT8", TYPE_U8},
+    {"INT64", TYPE_I64},     {"STRING", TYPE_INDEX}, {"BOOL", TYPE_BOOL},      {"INT16", TYPE_I16},
+    {"COMPLEX64", TYPE_F32}, {"INT8", TYPE_I8},      {"FLOAT64", TYPE_F64},    {"COMPLEX128", TYPE_INDEX},
+    {"UINT64", TYPE_U64},    {"RESOURCE", TYPE_I32}, {"VARIANT", TYPE_INDEX},  {"UINT32", TYPE_U32},
+    {"UINT16", TYPE_U16},    {"INT4", TYPE_INDEX},   {"BFLOAT16", TYPE_INDEX},
 };
+
+bool tflite_is_complex(FlatTable tensor)
+{
+    return flat_integer(tensor, TENSOR_TYPE, TYPE_U8, 0) == TYPE_CODE_COMPLEX64;
+}
 
 static bool read_type(Context *cx, FlatTable table, Tensor *tensor)
 {
@@ -34,10 +39,12 @@ static bool read_type(Context *cx, FlatTable table, Tensor *tensor)
         return cx_fail(cx, "sparse tensors are not supported");
     tensor->type = tensor_types[code].type;
     FlatVector shape = flat_vector(table, TENSOR_SHAPE, TYPE_I32);
-    if (shape.count > MAX_RANK)
+    if (shape.count + tflite_is_complex(table) > MAX_RANK)
         return cx_fail(cx, "`%s` has more than %d axes", tensor->name, MAX_RANK);
     for (; tensor->rank < shape.count; tensor->rank++)
         tensor->shape[tensor->rank] = flat_element(shape, tensor->rank).integer;
+    if (tflite_is_complex(table))
+        tensor->shape[tensor->rank++] = 2;
     return true;
 }
 

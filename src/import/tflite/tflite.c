@@ -15,7 +15,7 @@ enum { SIGNATURE_KEY = 2, SIGNATURE_SUBGRAPH = 4 };
 enum { SUBGRAPH_TENSORS = 0, SUBGRAPH_INPUTS = 1, SUBGRAPH_OUTPUTS = 2, SUBGRAPH_OPERATORS = 3 };
 enum { TENSOR_IS_VARIABLE = 5, TENSOR_SHAPE_SIGNATURE = 7 };
 enum { OPERATOR_CODE = 0, OPERATOR_INPUTS = 1, OPERATOR_OUTPUTS = 2, OPERATOR_OPTIONS_TYPE = 3, OPERATOR_OPTIONS = 4 };
-enum { OPERATOR_INTERMEDIATES = 8 };
+enum { OPERATOR_CUSTOM_OPTIONS = 5, OPERATOR_INTERMEDIATES = 8 };
 enum { CODE_SMALL = 0, CODE_CUSTOM_NAME = 1, CODE_LARGE = 3 };
 enum { SCHEMA_VERSION = 3, OMITTED_INPUT = -1 };
 
@@ -126,6 +126,8 @@ static bool read_operands(Importer *importer, FlatVector inputs, TfliteNode *nod
         if (number == OMITTED_INPUT && !text_ends_with(op->name, "LSTM"))
             return cx_fail(cx, "it lacks its input %" PRId64, i);
         vec_push(cx, &node->inputs, number == OMITTED_INPUT ? NULL : view_of(cx, read_operand(importer, number)));
+        vec_push(cx, &node->complex_inputs,
+                 number != OMITTED_INPUT && tflite_is_complex(flat_table_at(importer->tensors, number)));
         if (cx->failed)
             return false;
     }
@@ -142,6 +144,7 @@ static bool read_declarations(Importer *importer, FlatVector outputs, TfliteNode
         if (importer->slots[number].has_writer)
             return cx_fail(importer->cx, "its result `%s` already has a value", declared->name);
         vec_push(importer->cx, &node->declared, declared);
+        node->gives_complex |= tflite_is_complex(flat_table_at(importer->tensors, number));
     }
     if (!outputs.count && node->op->import && strcmp(node->op->name, "ASSIGN_VARIABLE") != 0)
         cx_fail(importer->cx, "it has no result");
@@ -213,7 +216,8 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
                        .builder = &importer->builder,
                        .op = op,
                        .variables = &importer->variables,
-                       .options = flat_table(table, OPERATOR_OPTIONS)};
+                       .options = flat_table(table, OPERATOR_OPTIONS),
+                       .custom_options = flat_vector(table, OPERATOR_CUSTOM_OPTIONS, TYPE_U8)};
     FlatVector outputs = flat_vector(table, OPERATOR_OUTPUTS, TYPE_I32);
     if (!read_operands(importer, flat_vector(table, OPERATOR_INPUTS, TYPE_I32), &node) ||
         !read_declarations(importer, outputs, &node))
@@ -226,6 +230,8 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
     importer->builder.name = outputs.count ? node.declared.items[0]->name : "variable";
     if (kernel)
         call_kernel(importer, &node, kernel);
+    else if (op->import && tflite_has_complex(&node))
+        tflite_import_complex(&node);
     else if (op->import)
         op->import(&node);
     else
@@ -247,8 +253,9 @@ static const char *import_by_code(Importer *importer, FlatTable table)
     bool is_custom = !strcmp(name, "CUSTOM");
     const char *own_name = is_custom ? tflite_text(cx, code, CODE_CUSTOM_NAME) : name;
     const Proc *kernel = supplied_kernel(importer->options, own_name);
-    if (kernel || tflite_operator(name))
-        import_operator(importer, kernel ? &supplied : tflite_operator(name), kernel, table);
+    const TfliteOperator *op = kernel ? &supplied : tflite_operator(own_name);
+    if (op)
+        import_operator(importer, op, kernel, table);
     else
         cx_fail(cx, "this operator is not supported; write it as `kernel %s` in a file, and give that to --with",
                 own_name);
