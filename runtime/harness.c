@@ -42,7 +42,13 @@ static int32_t status;
 static Block workspace;
 static void **tensors;
 static Clock clock_rate;
-static uint64_t *layer_costs, layer_start;
+static uint64_t layer_start;
+
+/* A layer in a loop runs many times in one run, and one in a branch perhaps never. */
+static struct LayerCost {
+    uint64_t ticks, calls; /* in this run */
+    uint64_t least_ticks, least_calls;
+} * layer_costs;
 
 static uint64_t receive_word(void)
 {
@@ -126,7 +132,8 @@ static void time_model(uint64_t budget_ns)
 static void note_layer_time(int layer)
 {
     uint64_t end = port_ticks();
-    layer_costs[layer] = least(layer_costs[layer], end - layer_start);
+    layer_costs[layer].ticks += end - layer_start;
+    layer_costs[layer].calls++;
     layer_start = end;
 }
 
@@ -134,7 +141,7 @@ static void note_layer_time(int layer)
  * One more "layer", which does nothing, measures the cost of measuring. */
 static void time_layers(size_t layers, uint64_t budget_ns)
 {
-    layer_costs = memset(port_allocate((layers + 1) * sizeof *layer_costs), 0xff, (layers + 1) * sizeof *layer_costs);
+    layer_costs = memset(port_allocate((layers + 1) * sizeof *layer_costs), 0, (layers + 1) * sizeof *layer_costs);
     tenon_harness_layer = note_layer_time;
     uint64_t start = port_ticks();
     for (int64_t samples = 0; wants_sample(samples, start, budget_ns); samples++) {
@@ -142,9 +149,18 @@ static void time_layers(size_t layers, uint64_t budget_ns)
         layer_start = port_ticks();
         call_model();
         note_layer_time((int)layers);
+        for (struct LayerCost *cost = layer_costs; cost <= layer_costs + layers; cost++) {
+            if (!samples || cost->ticks < cost->least_ticks) {
+                cost->least_ticks = cost->ticks;
+                cost->least_calls = cost->calls;
+            }
+            cost->ticks = cost->calls = 0;
+        }
     }
-    for (size_t layer = 0; layer < layers; layer++)
-        send_word(in_units(layer_costs[layer] - least(layer_costs[layer], layer_costs[layers])));
+    for (const struct LayerCost *cost = layer_costs; cost < layer_costs + layers; cost++) {
+        uint64_t measuring = cost->least_calls * layer_costs[layers].least_ticks;
+        send_word(in_units(cost->least_ticks - least(cost->least_ticks, measuring)));
+    }
 }
 
 #if defined(TENON_SIMULATOR) || defined(TENON_REPLAY)

@@ -16,7 +16,7 @@ typedef struct LayerTimes {
 extern void (*tenon_harness_layer)(int layer);
 
 static ClockPass current_pass;
-static LayerTimes times;
+static LayerTimes times, *totals;
 static uint64_t calls, layer_start, *device_cycles;
 static uint64_t millicycles_each, millicycles;
 static uint64_t unseen_cycles; /* the CPU's since its last call, of which the simulator has yet to hear */
@@ -112,15 +112,31 @@ static uint64_t cpu_cycles(void)
     return cycles;
 }
 
+/* The steps of a loop are laid over each other, so that a bin stands for the same part of each. */
+static void add_times(LayerTimes *total)
+{
+    total->cycles += times.cycles;
+    total->instructions += times.instructions;
+    total->bin_cycles += times.bin_cycles;
+    for (int queue = 0; queue <= CPU_QUEUE; queue++)
+        for (int bin = 0; bin < BINS; bin++)
+            total->busy_cycles[queue][bin] += times.busy_cycles[queue][bin];
+}
+
 static void end_layer(int layer)
 {
     reach_call();
-    times.cycles = device_cycles[layer] = cpu_now() - layer_start;
+    device_cycles[layer] += times.cycles = cpu_now() - layer_start;
     if (current_pass == CLOCK_COMBINE)
-        port_send(&times, sizeof times);
+        add_times(&totals[layer]);
     layer_start = cpu_now();
     memset(&times, 0, sizeof times);
     times.bin_cycles = 1;
+}
+
+static void *allocate_zeros(size_t bytes)
+{
+    return memset(port_allocate(bytes), 0, bytes);
 }
 
 static void send_text(const char *text)
@@ -139,12 +155,13 @@ void tenon_clock_run(ClockPass pass, size_t layers, void (*model)(void))
     calls = 0;
     times.bin_cycles = 1;
     layer_start = cpu_now();
-    device_cycles = port_allocate((layers + 1) * sizeof *device_cycles);
+    device_cycles = allocate_zeros((layers + 1) * sizeof *device_cycles);
     tenon_simulator_cpu = &cpu;
     tenon_harness_layer = end_layer;
     if (current_pass == CLOCK_COMBINE) {
         port_receive(&millicycles_each, sizeof millicycles_each);
         tenon_simulator_on_work = note_work;
+        totals = allocate_zeros((layers + 1) * sizeof *totals);
     }
     model();
     end_layer((int)layers); /* what follows the last */
@@ -154,6 +171,10 @@ void tenon_clock_run(ClockPass pass, size_t layers, void (*model)(void))
         port_send(&(ClockWrite){.call = calls}, sizeof(ClockWrite));
         port_send(device_cycles, (layers + 1) * sizeof *device_cycles);
         return;
+    }
+    for (size_t layer = 0; layer <= layers; layer++) {
+        totals[layer].bin_cycles += !totals[layer].bin_cycles; /* it never ran */
+        port_send(&totals[layer], sizeof *totals);
     }
     send_text(assumptions);
     counters = tenon_simulator_counters();

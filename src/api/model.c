@@ -35,6 +35,8 @@ static void warn_of_idle_device(Context *cx, const Graph *graph)
 {
     const Layer *largest = NULL;
     vec_each (layer, graph->layers) {
+        if ((*layer)->flow)
+            continue;
         if (!remarks_why_on_cpu((*layer)->remarks))
             return;
         if (!largest || (*layer)->macs > largest->macs)

@@ -2,6 +2,7 @@
 #include "api/handles.h"
 
 #include "base/text.h"
+#include "graph/flow.h"
 #include "report/report.h"
 #include "run/publish.h"
 #include "run/replacement.h"
@@ -180,8 +181,8 @@ static const TnMeasurement *describe_timing(const Program *program, const Timing
     for (int i = 0; i < graph->layers.count; i++) {
         layers[i] = cost_in(timing->unit, timing->layers[i]);
         layers[i].name = graph->layers.items[i]->name;
-        layers[i].macs = graph->layers.items[i]->macs;
-        layers[i].offloaded_macs = graph->layers.items[i]->lowered.offloaded_macs;
+        layers[i].macs = layer_in_all(graph->layers.items[i], graph->layers.items[i]->macs);
+        layers[i].offloaded_macs = layer_in_all(graph->layers.items[i], graph->layers.items[i]->lowered.offloaded_macs);
         if (timing->system) {
             layers[i].device_cycles = timing->system->layers[i].device_cycles;
             layers[i].cpu_instructions = timing->system->layers[i].cpu_instructions;

@@ -44,7 +44,7 @@ bool check_user_kernels(Context *cx, Graph *graph, const CompileOptions *options
 {
     (void)options;
     vec_each (layer, graph->layers)
-        if ((*layer)->kernel && !check_layer(cx, *layer))
+        if ((*layer)->kernel && !(*layer)->flow && !check_layer(cx, *layer))
             return blame_layer(cx, graph, *layer);
     return true;
 }

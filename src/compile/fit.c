@@ -5,6 +5,8 @@
  * exactly the least limit that is accepted. limit.c says so, if no plan fits. */
 #include "compile/constants.h"
 #include "compile/passes.h"
+#include "graph/flow.h"
+#include "graph/part.h"
 #include "memory/backwards.h"
 #include "memory/plan.h"
 
@@ -149,7 +151,16 @@ static const RowUse *row_use_of(const Fitting *fitting, const Layer *layer)
     return cx_take_refusal(cx) ? NULL : use;
 }
 
-bool fit_workspace(Context *cx, Graph *graph, const CompileOptions *options)
+/* A loop's next value may overwrite the last, which the other layers of a run would still be reading. */
+static bool feeds_flow(const Map *homes, const Layer *layer)
+{
+    vec_each (output, layer->outputs)
+        if (map_get(homes, tensor_home(*output)))
+            return true;
+    return layer->flow;
+}
+
+static bool fit(Context *cx, Graph *graph, const CompileOptions *options)
 {
     Fitting fitting = {.cx = cx, .graph = graph, .options = options, .least = {.least_limit_bytes = INT64_MAX}};
     graph->io_in_workspace = options->io_in_workspace;
@@ -161,13 +172,21 @@ bool fit_workspace(Context *cx, Graph *graph, const CompileOptions *options)
         return !cx->failed;
     fitting.whole = *graph;
     const RowUse **uses = cx_array(cx, const RowUse *, graph->layers.count);
+    Map homes = flow_homes(cx, graph);
     for (int i = 0; i < graph->layers.count && !cx_should_stop(cx); i++)
-        uses[i] = row_use_of(&fitting, graph->layers.items[i]);
+        uses[i] = feeds_flow(&homes, graph->layers.items[i]) ? NULL : row_use_of(&fitting, graph->layers.items[i]);
     fitting.strips = strips_survey(cx, graph, uses);
     if (fitting.strips && !fit_with_strips(&fitting)) {
         *graph = fitting.least;
         graph->layers = fitting.whole.layers;
     }
     constants_share(cx, graph, false);
+    return !cx->failed;
+}
+
+bool fit_workspace(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    if (fit(cx, graph, options))
+        graph_count_repeats(cx, graph);
     return !cx->failed;
 }

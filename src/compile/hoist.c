@@ -155,6 +155,10 @@ static TensorList evaluate(Hoister *hoister, const Layer *layer, const Proc *pro
 static bool hoist_layer(Hoister *hoister, Layer *layer)
 {
     Context *cx = hoister->cx;
+    if (layer->flow) {
+        layer->lowered = (LoweredLayer){.inputs = layer->inputs, .hoisted = layer->kernel};
+        return true;
+    }
     const Hoisting *hoisting = map_get(&hoister->hoistings, layer->scheduled.proc);
     if (!hoisting)
         map_put(cx, &hoister->hoistings, layer->scheduled.proc, hoisting = split_kernel(cx, layer));

@@ -60,7 +60,7 @@ static CopyList find_copies(Context *cx, Layer *layer, bool of_slice)
     const Proc *kernel = layer->kernel;
     CopyList copies = {0};
     int64_t elements = 0;
-    if (layer->outputs.count != 1 || (stmt_count(kernel->body) == 1) != of_slice)
+    if (layer->flow || layer->outputs.count != 1 || (stmt_count(kernel->body) == 1) != of_slice)
         return copies;
     for (int i = 0; i < stmt_count(kernel->body); i++) {
         const Stmt *nest = stmt_at(kernel->body, i), *store = stmt_find(nest, STMT_STORE);
@@ -110,6 +110,8 @@ static const char *obstacle_in_user(const Placer *placer, const Layer *user, Ten
 {
     Context *cx = placer->cx;
     const CompileOptions *options = placer->options;
+    if (user->flow)
+        return "a loop or a branch passes it on";
     if (options->keeps_all_plain || map_get_name(&options->plain_layers, user->name))
         return "the workspace would exceed its limit";
     for (int i = 0; i < user->kernel->params.count; i++)
@@ -157,7 +159,7 @@ static bool repeats_concatenations(const Placer *placer, const Layer *layer)
         const LayerList *users = map_get(&placer->users, input);
         int count = 0;
         for (int k = 0; k < users->count && count <= MOST_CONCATENATIONS; k++)
-            count += tensor_storage(users->items[k]->outputs.items[0]) != input &&
+            count += users->items[k]->outputs.count && tensor_storage(users->items[k]->outputs.items[0]) != input &&
                      find_copies(placer->cx, users->items[k], false).count;
         if (count > MOST_CONCATENATIONS && !input->data)
             return true;
@@ -172,6 +174,8 @@ static const char *try_to_place(const Placer *placer, const Copy *copy, const Pa
         return "it has a schedule of yours";
     if (inner->data || part->whole->data)
         return "it is a constant";
+    if (part->whole->steps)
+        return "it is a loop's counter";
     if (graph_is_edge(placer->graph, inner))
         return "it is an input or an output of the model";
     if (inner->part)
@@ -287,6 +291,11 @@ static bool place(Context *cx, Graph *graph, const CompileOptions *options, Kind
         }
     for (int of_slices = 0; of_slices < 2 && !graph->is_lone_kernel && !cx->failed; of_slices++)
         place_all(&placer, of_slices, affordable & (of_slices ? SLICES : CONCATENATIONS));
+    LayerList updates = cx->failed ? (LayerList){0} : reuse_memory(cx, graph, options);
+    vec_each (layer, updates) {
+        (*layer)->scheduled.is_in_place = true;
+        map_put_name(cx, &placer.left_out, name_of_copy(cx, *layer, stmt_at((*layer)->kernel->body, 0)), *layer);
+    }
     vec_each (layer, graph->layers)
         if (cx->failed || !place_kernel(&placer, *layer))
             return false;

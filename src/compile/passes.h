@@ -26,6 +26,12 @@ Pass hoist_constants, bound_constants;
 Pass check_lowered_layers;
 Pass fit_workspace;
 
+/* Part of `place_copies`. Returns the layers whose first stages are now needless. */
+LayerList reuse_memory(Context *cx, Graph *graph, const CompileOptions *options);
+
+/* The layer's kernel, in which the parameters for counters and integer constants have their bounds. */
+const Proc *layer_bounded_kernel(Context *cx, const Layer *layer);
+
 int stage_last_pass(Stage stage);
 Graph *run_passes(Context *cx, Graph *graph, const CompileOptions *options, int first,
                   int last); /* NULL after an error */

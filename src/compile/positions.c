@@ -14,6 +14,14 @@ static Layer *check_for(Context *cx, const Layer *layer, const Proc *kernel)
     return check;
 }
 
+static bool counters_keep_it_inside(Context *cx, const Layer *layer)
+{
+    vec_each (input, layer->inputs)
+        if (tensor_storage(*input)->steps)
+            return !proc_position_check(cx, layer_bounded_kernel(cx, layer));
+    return false;
+}
+
 bool check_positions(Context *cx, Graph *graph, const CompileOptions *options)
 {
     (void)options;
@@ -25,7 +33,7 @@ bool check_positions(Context *cx, Graph *graph, const CompileOptions *options)
         Layer *layer = *item;
         if (layer->kernel->sizes.count) /* a lone kernel that is only shown */
             return true;
-        const Proc *kernel = proc_position_check(cx, layer->kernel);
+        const Proc *kernel = counters_keep_it_inside(cx, layer) ? NULL : proc_position_check(cx, layer->kernel);
         Layer *check = kernel ? check_for(cx, layer, kernel) : NULL;
         if (check && layer_constant_params(cx, check, kernel).count < kernel->input_count) {
             check->name = map_claim_name(cx, &names, cx_format(cx, "%s_check", layer->name));

@@ -3,6 +3,7 @@
  * rules away from it. */
 #include "syntax/print.h"
 #include "compile/passes.h"
+#include "graph/flow.h"
 #include "import/tensor_text.h"
 #include "ops/operator.h"
 
@@ -170,6 +171,76 @@ static void print_layer(GraphPrinter *printer, const Layer *layer)
               strcmp(callee, layer->name) ? cx_format(cx, " as %s", layer->name) : "");
 }
 
+/* Quantisation is dropped once there are kernels, as in `form_of`. */
+static Tensor *own_form(GraphPrinter *printer, Tensor *tensor)
+{
+    Tensor *form = cx_copy(printer->cx, tensor, sizeof *tensor);
+    form->quantization = printer->stage == STAGE_GRAPH ? form->quantization : (Quantization){0};
+    return form;
+}
+
+static NameList print_marker_inputs(GraphPrinter *printer, const Layer *marker)
+{
+    NameList names = {0};
+    vec_each (input, marker->inputs)
+        vec_push(printer->cx, &names,
+                 print_argument(printer, *input, own_form(printer, *input),
+                                cx_format(printer->cx, "%s_value", marker->name)));
+    return names;
+}
+
+/* `a, b = `, or nothing. */
+static const char *print_region_results(GraphPrinter *printer, const Region *region)
+{
+    Context *cx = printer->cx;
+    const Layer *end = printer->graph->layers.items[region->last];
+    NameList results = {0};
+    vec_each (output, end->outputs)
+        vec_push(cx, &results, print_result(printer, end, *output, own_form(printer, *output)));
+    return results.count ? cx_format(cx, "%s = ", text_join(cx, results, ", ")) : "";
+}
+
+static const char *print_loop_head(GraphPrinter *printer, const Layer *loop, NameList initial)
+{
+    Context *cx = printer->cx;
+    NameList carried = {0};
+    Text head = {.cx = cx};
+    for (int i = 0; i < loop->outputs.count; i++) {
+        Tensor *tensor = loop->outputs.items[i];
+        const char *name = remember(printer, tensor, tensor, inner_name(printer, tensor, "carried"))->name;
+        if (i < initial.count)
+            vec_push(cx, &carried, cx_format(cx, "%s = %s", name, initial.items[i]));
+        else
+            text_printf(&head, " %s < %lld", name, (long long)tensor->steps);
+    }
+    if (carried.count)
+        text_printf(&head, " (%s)", text_join(cx, carried, ", "));
+    return text_string(&head);
+}
+
+static void print_marker(GraphPrinter *printer, const Layer *marker, const Region *region)
+{
+    Text *body = &printer->body;
+    NameList inputs = print_marker_inputs(printer, marker);
+    const char *list = text_join(printer->cx, inputs, ", ");
+    if (marker->flow == FLOW_LOOP || marker->flow == FLOW_IF) {
+        const char *results = print_region_results(printer, region);
+        if (region->is_loop)
+            text_open(body, "%sfor%s", results, print_loop_head(printer, marker, inputs));
+        else
+            text_open(body, "%sif %s", results, list);
+        return;
+    }
+    if (inputs.count)
+        text_line(body, "%s %s", marker->flow == FLOW_WHILE ? "while" : "yield", list);
+    if (marker->flow == FLOW_ELSE) {
+        body->depth--;
+        text_open(body, "} else");
+    } else if (marker->flow != FLOW_WHILE) {
+        text_close(body);
+    }
+}
+
 static const char *print_parameters(GraphPrinter *printer, TensorList tensors, NameList *names)
 {
     Context *cx = printer->cx;
@@ -197,8 +268,13 @@ static void print_graph(GraphPrinter *printer)
         text_line(&printer->body, "# The last %d of the inputs and of the outputs are state, which the model keeps.",
                   graph->states.count);
     text_open(&printer->body, "graph %s(%s) -> (%s)", graph->name, inputs, outputs);
-    vec_each (layer, graph->layers)
-        print_layer(printer, *layer);
+    const Region *const *regions = graph_regions(cx, graph);
+    for (int i = 0; i < graph->layers.count; i++) {
+        if (graph->layers.items[i]->flow)
+            print_marker(printer, graph->layers.items[i], regions[i]);
+        else
+            print_layer(printer, graph->layers.items[i]);
+    }
     for (int i = 0; i < output_names.count; i++) {
         const Tensor *printed = map_get(&printer->printed, sinks.items[i]);
         if (printed->name != output_names.items[i])

@@ -213,7 +213,7 @@ static LayerList followers_of(Context *cx, const Graph *graph, const Layer *firs
     LayerList chain = {0};
     Tensor *last = first->outputs.items[0];
     vec_each (item, graph->layers) {
-        bool follows = (*item)->inputs.count && first->outputs.count == 1;
+        bool follows = !(*item)->flow && (*item)->inputs.count && first->outputs.count == 1;
         vec_each (input, (*item)->inputs)
             follows &= tensor_storage(*input) == tensor_storage(last);
         if (follows && kernel_elementwise_store(cx, (*item)->kernel) &&

@@ -157,6 +157,10 @@ bool schedule_layers(Context *cx, Graph *graph, const CompileOptions *options)
     Map by_key = {0};
     vec_each (item, graph->layers) {
         Layer *layer = *item;
+        if (layer->flow) {
+            layer->scheduled.proc = layer->kernel;
+            continue;
+        }
         if (graph->is_lone_kernel && !layer->has_schedule && layer->kernel->sizes.count)
             return refuse_unbound_sizes(cx, layer->kernel);
         const char *key = compile_record_key(cx, layer, &options->lower, &options->tuned_keys);

@@ -128,8 +128,8 @@ static const char *explain(Context *cx, const Graph *graph, const Instr *instr, 
     Map seen = {0};
     vec_each (item, graph->layers) {
         const Layer *layer = *item;
-        if (!layer->kernel || !latest_kernel(layer) || map_get(&seen, layer->scheduled.proc) || cx_should_stop(cx) ||
-            (seen.count >= MOST_LAYERS_COMPARED && !remark_against(cx, layer, instr)))
+        if (!layer->kernel || layer->flow || !latest_kernel(layer) || map_get(&seen, layer->scheduled.proc) ||
+            cx_should_stop(cx) || (seen.count >= MOST_LAYERS_COMPARED && !remark_against(cx, layer, instr)))
             continue;
         map_put(cx, &seen, layer->scheduled.proc ? (const void *)layer->scheduled.proc : layer, layer);
         Nearest own = compare(cx, layer, instr, graph, options);

@@ -1,13 +1,22 @@
-/* Tells lowering the bounds of each integer constant, so that it can drop clamps and guards against wrapping that
- * those values never need. Layers that share code share the union of their bounds. */
+/* Tells lowering the bounds of each integer constant and loop counter, so that it can drop clamps and guards against
+ * wrapping that those values never need. Layers that share code share the union of their bounds. */
 #include "compile/passes.h"
 
 #include "analysis/check.h"
 #include "ir/range.h"
 #include "ir/walk.h"
 
-static void widen_range(Range *range, const Tensor *tensor)
+static void widen_range(Range *range, Tensor *tensor)
 {
+    int64_t steps = tensor_storage(tensor)->steps;
+    if (steps) {
+        *range = (Range){range->min < 0 ? range->min : 0, range->max >= steps ? range->max : steps - 1};
+        return;
+    }
+    if (!tensor->data) { /* where a layer that shares its code has a counter */
+        *range = (Range){INT32_MIN, INT32_MAX};
+        return;
+    }
     for (int64_t i = tensor_elements(tensor) - 1; i >= 0; i--) {
         int64_t value = scalar_load(tensor->type, tensor->data, i).integer;
         range->min = value < range->min ? value : range->min;
@@ -22,7 +31,8 @@ static const Proc *with_empty_ranges(Context *cx, const Proc *kernel, TensorList
     proc->params = (BufferList){0};
     for (int i = 0; i < kernel->params.count; i++) {
         const Buffer *param = kernel->params.items[i];
-        if (i < inputs.count && inputs.items[i]->data && param->type == TYPE_I32 && buffer_elements(param) > 0) {
+        bool is_known = i < inputs.count && (inputs.items[i]->data || tensor_storage(inputs.items[i])->steps);
+        if (is_known && param->type == TYPE_I32 && buffer_elements(param) > 0) {
             Buffer *bounded = buffer_clone(cx, param);
             ranges[i] = (Range){INT64_MAX, INT64_MIN};
             bounded->values = &ranges[i];
@@ -41,14 +51,21 @@ static void widen_ranges(const Proc *bounded, TensorList inputs, Range *ranges)
             widen_range(&ranges[i], inputs.items[i]);
 }
 
-/* A kernel that was printed after lowering stays in bounds only by these same values. */
-bool check_layer(Context *cx, Layer *layer)
+const Proc *layer_bounded_kernel(Context *cx, const Layer *layer)
 {
     Range *ranges = cx_array(cx, Range, layer->inputs.count);
     const Proc *bounded = with_empty_ranges(cx, layer->kernel, layer->inputs, ranges);
+    if (!cx->failed)
+        widen_ranges(bounded, layer->inputs, ranges);
+    return bounded;
+}
+
+/* A kernel that was printed after lowering stays in bounds only by these same values. */
+bool check_layer(Context *cx, Layer *layer)
+{
+    const Proc *bounded = layer_bounded_kernel(cx, layer);
     if (cx->failed)
         return false;
-    widen_ranges(bounded, layer->inputs, ranges);
     const Proc *checked = check_proc(cx, bounded);
     if (!checked || checked == bounded)
         return checked;

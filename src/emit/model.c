@@ -157,7 +157,7 @@ static void call_harness_hooks(ModelWriter *writer, const Layer *layer, int numb
 
 static bool does_nothing(const Layer *layer)
 {
-    return layer->scheduled.is_in_place && stmt_is_empty(layer->lowered.proc->body);
+    return (layer->flow || layer->scheduled.is_in_place) && stmt_is_empty(layer->lowered.proc->body);
 }
 
 static void call_layer(ModelWriter *writer, const Layer *layer)
@@ -190,7 +190,7 @@ static void call_layer(ModelWriter *writer, const Layer *layer)
         text_line(&writer->calls, "/* %s */", model_comment_text(cx, layer->name));
     if (operands)
         model_device_around_layer(&writer->device, layer, addresses, true);
-    text_line(&writer->calls, "%s;", model_call_text(cx, function, arguments, 4));
+    text_line(&writer->calls, "%s;", model_call_text(cx, function, arguments, 4 * (size_t)writer->calls.depth));
     if (operands)
         model_device_around_layer(&writer->device, layer, addresses, false);
     if (layer->lowered.proc->is_check) {
@@ -198,6 +198,38 @@ static void call_layer(ModelWriter *writer, const Layer *layer)
                   place_of(writer, layer->outputs.items[0])->address);
         text_line(&writer->calls, "    return -2; /* a position is outside its tensor */");
     }
+}
+
+static const char *address_of(void *writer, Tensor *tensor)
+{
+    return place_of(writer, tensor)->address;
+}
+
+static void call_layers(ModelWriter *writer)
+{
+    Context *cx = writer->cx;
+    const Graph *graph = writer->graph;
+    const Region *const *regions = graph_regions(cx, graph);
+    FlowWriter flow = {graph, &writer->calls, writer->options->for_harness, address_of, writer};
+    bool has_flow = graph_has_flow(graph);
+    writer->uses_memcpy |= has_flow;
+    for (int i = 0; i < graph->layers.count && !cx->failed; i++) {
+        const Layer *layer = graph->layers.items[i];
+        const Tensor *counter = flow_counter(layer);
+        if (counter)
+            set_place(writer, counter, cx_format(cx, "&%s", cfile_claim_name(writer->file, "step")), TYPE_I32);
+        if (layer->flow) {
+            model_write_marker(&flow, regions[i], i);
+            continue;
+        }
+        call_layer(writer, layer);
+        if (flow.for_harness && has_flow)
+            model_harness_announce(&writer->calls, i);
+        if (flow.for_harness)
+            call_harness_hooks(writer, layer, i);
+    }
+    if (flow.for_harness && has_flow)
+        model_harness_announce(&writer->calls, -1);
 }
 
 static void open_device(ModelWriter *writer)
@@ -243,7 +275,7 @@ static void mark_unused_inputs(ModelWriter *writer)
     Map used = {0};
     vec_each (layer, graph->layers)
         vec_each (input, (*layer)->lowered.inputs)
-            if (!does_nothing(*layer))
+            if ((*layer)->flow || !does_nothing(*layer))
                 map_put(writer->cx, &used, tensor_home(*input), *input);
     for (int i = 0; i < graph->inputs.count && !graph->io_in_workspace; i++)
         if (!map_get(&used, tensor_storage(graph->inputs.items[i])))
@@ -284,7 +316,7 @@ static const char *assemble_source(ModelWriter *writer)
         text_add(&source, model_harness_declarations);
     text_add(&source, close);
     write_entry_point(writer, &source);
-    model_write_reset(&source, writer->graph, writer->options);
+    model_write_reset(&source, writer->graph, &writer->interface, writer->options);
     if (writer->options->for_harness)
         model_harness_entry_points(&source, writer->graph, &writer->interface, writer->options->name);
     return text_string(&source);
@@ -301,9 +333,9 @@ static bool check_options(Context *cx, const Graph *graph, const ModelOptions *o
     if (options->lower.threads > 1 && options->lower.target->platform != PLATFORM_POSIX)
         return cx_fail(cx, "the target `%s` has no operating system, so it has no threads; leave out --threads",
                        options->lower.target->name);
-    if (graph->states.count && (graph->pools.count || options->firmware.tvm.wanted))
-        return cx_fail(cx,
-                       "this model keeps state between runs, which is not supported with pools or TVM's interfaces");
+    if (graph->states.count && options->firmware.tvm.wanted)
+        return cx_fail(cx, "this model keeps state between runs, which TVM's interfaces have no call to reset; "
+                           "build it as C, and call NAME_reset and NAME_run");
     if (options->firmware.workspace_section &&
         (graph->pools.count || (graph->io_in_workspace && options->firmware.tvm.wanted)))
         return cx_fail(
@@ -419,11 +451,7 @@ static bool write_model(Context *cx, const Graph *graph, const ModelOptions *opt
     mark_unused_inputs(&writer);
     if (graph->device_plan && !cx->failed)
         open_device(&writer);
-    for (int i = 0; i < graph->layers.count && !cx->failed; i++) {
-        call_layer(&writer, graph->layers.items[i]);
-        if (options->for_harness)
-            call_harness_hooks(&writer, graph->layers.items[i], i);
-    }
+    call_layers(&writer);
     copy_outputs(&writer);
     keep_states(&writer);
 

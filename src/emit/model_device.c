@@ -23,6 +23,8 @@ static void copy(const DeviceWriter *writer, const char *to, const char *from, c
 bool model_device_can_replay(Context *cx, const Graph *graph)
 {
     vec_each (layer, graph->layers) {
+        if ((*layer)->flow)
+            return false; /* another run may go another way */
         StmtList calls = {0};
         if (stmt_calls_device((*layer)->lowered.proc->body))
             stmt_collect(cx, (*layer)->lowered.proc->body, STMT_CALL, &calls);
@@ -65,7 +67,7 @@ void model_device_show_to_cpu(const DeviceWriter *writer, Tensor *tensor)
 static bool holds_an_input(const Layer *layer, Tensor *output)
 {
     vec_each (input, layer->inputs)
-        if (tensor_part(*input) && tensor_home(*input) == tensor_home(output))
+        if ((tensor_part(*input) || tensor_part(output)) && tensor_home(*input) == tensor_home(output))
             return true;
     return false;
 }

@@ -9,6 +9,12 @@ const char model_harness_declarations[] =
     "void tenon_harness_exchange(void *const *tensors, uint8_t *workspace, int after);\n"
     "int32_t tenon_harness_call(void *const *tensors, void *workspace);\n\n";
 
+/* With loops and branches, the tensors come in an order that only the run knows. */
+void model_harness_announce(Text *calls, int layer)
+{
+    text_line(calls, "if (tenon_harness_tensor) tenon_harness_tensor(&(int32_t){%d}, 4);", layer);
+}
+
 /* The harness gets the elements of a tensor with strides one run at a time. */
 void model_harness_send(Text *calls, Tensor *tensor, const char *address)
 {
@@ -27,9 +33,14 @@ void model_harness_send(Text *calls, Tensor *tensor, const char *address)
 }
 
 /* The harness litters the workspace before each case, so the state that the last one left is kept aside. */
-static void write_state_exchange(const Graph *graph, const char *name, Text *source)
+static void write_state_exchange(const Graph *graph, const Interface *interface, const char *name, Text *source)
 {
-    text_printf(source, "    static int has_run;\n    if (!after && !has_run) %s_reset(workspace);\n", name);
+    NameList areas = {0};
+    vec_each (area, interface->areas)
+        if (!area->constants)
+            vec_push(source->cx, &areas, cx_format(source->cx, "workspace + %lld", (long long)area->start_bytes));
+    text_printf(source, "    static int has_run;\n    if (!after && !has_run) %s_reset(%s);\n", name,
+                text_join(source->cx, areas, ", "));
     vec_each (state, graph->states) {
         long long at = state->value->offset_bytes, size_bytes = tensor_bytes(state->value);
         text_printf(source, "    static uint8_t kept_%lld[%lld];\n", at, size_bytes);
@@ -40,12 +51,12 @@ static void write_state_exchange(const Graph *graph, const char *name, Text *sou
 }
 
 /* The harness has each tensor in memory of its own, and calls this before a run and after it. */
-static void write_exchange(const Graph *graph, const char *name, Text *source)
+static void write_exchange(const Graph *graph, const Interface *interface, const char *name, Text *source)
 {
     text_add(source, "\nvoid tenon_harness_exchange(void *const *tensors, uint8_t *workspace, int after)\n{\n"
                      "    (void)tensors, (void)workspace, (void)after;\n");
     if (graph->states.count)
-        write_state_exchange(graph, name, source);
+        write_state_exchange(graph, interface, name, source);
     for (int i = 0; graph->io_in_workspace && i < graph->inputs.count + graph->outputs.count; i++) {
         bool is_input = i < graph->inputs.count;
         Tensor *tensor = is_input ? graph->inputs.items[i] : graph->outputs.items[i - graph->inputs.count];
@@ -61,7 +72,7 @@ static void write_exchange(const Graph *graph, const char *name, Text *source)
 void model_harness_entry_points(Text *source, const Graph *graph, const Interface *interface, const char *name)
 {
     Context *cx = source->cx;
-    write_exchange(graph, name, source);
+    write_exchange(graph, interface, name, source);
     text_add(source, "\nint32_t tenon_harness_call(void *const *tensors, void *workspace)\n{\n    (void)tensors;\n");
     NameList arguments = {0};
     for (int i = 0; i < interface->parameters.count; i++)

@@ -83,11 +83,11 @@ const char *model_header(Context *cx, const Graph *graph, const ModelOptions *op
         text_line(&text, "extern uint8_t %s_workspace[]; /* in the section %s */\n", options->name,
                   options->firmware.workspace_section);
     if (graph->states.count)
-        text_printf(
-            &text,
-            "/* The model keeps state in the workspace, so leave that alone between runs. Call this before the\n"
-            " * first run, and to start afresh. */\nvoid %s_reset(void *workspace);\n\n",
-            options->name);
+        text_printf(&text,
+                    "/* The model keeps state in %s alone between runs. Call this before the\n"
+                    " * first run, and to start afresh. */\n%s;\n\n",
+                    graph->pools.count ? "its pools, so leave those" : "the workspace, so leave that",
+                    model_reset_prototype(cx, interface, options->name));
     if (device_keeps_memory(options->lower.target->device))
         text_printf(
             &text,

@@ -77,7 +77,8 @@ static ConstantList collect_constants(Context *cx, const Graph *graph, int64_t l
             int64_t reads = tensor_bytes(tensor) == largest_bytes ? int64_max(layer->macs, results) : results;
             int64_t alignment_bytes =
                 int64_max(layer->lowered.proc->params.items[i]->alignment_bytes, least_alignment_bytes);
-            if (tensor->data)
+            reads = layer_in_all(layer, reads);
+            if (tensor->data && !model_fills_with(layer, layer->lowered.inputs.items[i]))
                 note_constant(cx, &constants, &numbers,
                               (Constant){tensor, alignment_bytes,
                                          .reads_per_byte = (double)reads / (double)int64_max(tensor_bytes(tensor), 1)});

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "emit/kernel.h"
 #include "emit/model.h"
+#include "graph/flow.h"
 #include "memory/device.h"
 
 #include <jansson.h>
@@ -95,6 +96,7 @@ const char *model_json_text(Context *cx, json_t *root, size_t flags); /* release
 
 /* model_harness.c */
 extern const char model_harness_declarations[];
+void model_harness_announce(Text *calls, int layer); /* -1 after the last */
 void model_harness_send(Text *calls, Tensor *tensor, const char *address);
 void model_harness_entry_points(Text *source, const Graph *graph, const Interface *interface, const char *name);
 
@@ -116,8 +118,22 @@ void model_device_show_to_cpu(const DeviceWriter *writer, Tensor *tensor);
 void model_device_around_layer(const DeviceWriter *writer, const Layer *layer, NameList addresses, bool is_before);
 const char *model_device_close(const DeviceWriter *writer, const char *name); /* defines NAME_close */
 
+/* model_flow.c */
+typedef struct FlowWriter {
+    const Graph *graph;
+    Text *calls;
+    bool for_harness;
+    const char *(*address_of)(void *user, Tensor *tensor); /* that of a counter is `&name` */
+    void *user;
+} FlowWriter;
+
+void model_write_marker(const FlowWriter *writer, const Region *region, int position);
+bool model_fills_with(const Layer *layer, Tensor *input); /* a marker sets bytes, so this constant is not stored */
+
 /* model_state.c */
-void model_write_reset(Text *source, const Graph *graph, const ModelOptions *options); /* if it has state */
+const char *model_reset_prototype(Context *cx, const Interface *interface, const char *name);
+void model_write_reset(Text *source, const Graph *graph, const Interface *interface,
+                       const ModelOptions *options); /* if it has state */
 
 /* model_tvm.c */
 bool model_tvm_files(Context *cx, const Graph *graph, const ModelOptions *options, const Interface *interface,

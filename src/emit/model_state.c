@@ -3,31 +3,53 @@
 
 #include <string.h>
 
-static void reset_state(Text *source, const State *state, const ModelOptions *options)
+static void reset_state(Text *source, const State *state, const Interface *interface, const ModelOptions *options)
 {
     Context *cx = source->cx;
     Tensor initial = *state->value;
     const uint8_t *bytes = initial.data = state_initial_bytes(cx, state);
-    long long offset_bytes = initial.offset_bytes, size_bytes = tensor_bytes(&initial);
+    const Area *area = model_area_at(interface, initial.offset_bytes);
+    long long offset_bytes = initial.offset_bytes - area->start_bytes, size_bytes = tensor_bytes(&initial);
     if (!bytes)
         return;
     if (!memcmp(bytes, bytes + 1, (size_t)size_bytes - 1)) {
-        text_line(source, "memset((uint8_t *)workspace + %lld, %d, %lld);", offset_bytes, bytes[0], size_bytes);
+        text_line(source, "memset((uint8_t *)%s + %lld, %d, %lld);", area->parameter, offset_bytes, bytes[0],
+                  size_bytes);
         return;
     }
-    const char *name = cx_format(cx, "initial_%lld", offset_bytes);
+    const char *name = cx_format(cx, "initial_%lld", (long long)initial.offset_bytes);
     const char *address = model_define_constant(source, name, &(Constant){.tensor = &initial}, options);
-    text_line(source, "memcpy((uint8_t *)workspace + %lld, %s, %lld);", offset_bytes, address, size_bytes);
+    text_line(source, "memcpy((uint8_t *)%s + %lld, %s, %lld);", area->parameter, offset_bytes, address, size_bytes);
 }
 
-void model_write_reset(Text *source, const Graph *graph, const ModelOptions *options)
+const char *model_reset_prototype(Context *cx, const Interface *interface, const char *name)
+{
+    NameList declarations = {0};
+    vec_each (area, interface->areas)
+        if (!area->constants)
+            vec_push(cx, &declarations, cx_format(cx, "void *%s", area->parameter));
+    return model_call_text(cx, cx_format(cx, "void %s_reset", name), declarations, 0);
+}
+
+static bool holds_state(const Graph *graph, const Interface *interface, const Area *area)
+{
+    vec_each (state, graph->states)
+        if (model_area_at(interface, state->value->offset_bytes) == area)
+            return true;
+    return false;
+}
+
+void model_write_reset(Text *source, const Graph *graph, const Interface *interface, const ModelOptions *options)
 {
     if (!graph->states.count)
         return;
-    text_printf(source, "\nvoid %s_reset(void *workspace)\n{\n", options->name);
+    text_printf(source, "\n%s\n{\n", model_reset_prototype(source->cx, interface, options->name));
     source->depth++;
+    vec_each (area, interface->areas)
+        if (!area->constants && !holds_state(graph, interface, area))
+            text_line(source, "(void)%s;", area->parameter);
     vec_each (state, graph->states)
-        reset_state(source, state, options);
+        reset_state(source, state, interface, options);
     source->depth--;
     text_add(source, "}\n");
 }

@@ -249,27 +249,6 @@ BufferList layer_constant_params(Context *cx, const Layer *layer, const Proc *pr
     return constants;
 }
 
-void graph_drop_unused_layers(Context *cx, Graph *graph)
-{
-    Map needed = {0}; /* layers, and the storage of tensors */
-    TensorList sinks = graph_sinks(cx, graph);
-    vec_each (output, sinks)
-        map_put(cx, &needed, tensor_storage(*output), *output);
-    for (int i = graph->layers.count - 1; i >= 0; i--) {
-        const Layer *layer = graph->layers.items[i];
-        vec_each (output, layer->outputs)
-            if (map_get(&needed, tensor_storage(*output)) || (layer->kernel && layer->kernel->is_check))
-                map_put(cx, &needed, layer, layer);
-        for (int input = 0; map_get(&needed, layer) && input < layer->inputs.count; input++)
-            map_put(cx, &needed, tensor_storage(layer->inputs.items[input]), layer);
-    }
-    LayerList kept = {0};
-    vec_each (layer, graph->layers)
-        if (map_get(&needed, *layer))
-            vec_push(cx, &kept, *layer);
-    graph->layers = kept;
-}
-
 NameList graph_layer_names(Context *cx, const Graph *graph)
 {
     NameList names = {0};

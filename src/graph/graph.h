@@ -24,6 +24,7 @@ typedef struct Tensor {
     Quantization quantization;
     bool holds_halves;       /* its type is u16, and to the caller those are the bits of float16 numbers */
     const void *data;        /* of a constant; else NULL */
+    int64_t steps;           /* of a loop's counter, which stays below this; else 0 */
     bool owns_data;          /* it was computed when building, into a block of its own */
     struct Tensor *view_of;  /* if set, this tensor is that one's bytes in another shape */
     const struct Part *part; /* if set, it lies within another tensor */
@@ -59,11 +60,16 @@ typedef struct LayerMemory {
     int64_t live_bytes; /* under a limit: the workspace that would do if no other layer mattered */
 } LayerMemory;
 
+/* A layer that marks a loop or a branch: see graph/flow.h. */
+typedef enum Flow { FLOW_NONE, FLOW_LOOP, FLOW_WHILE, FLOW_REPEAT, FLOW_IF, FLOW_ELSE, FLOW_END_IF } Flow;
+
 typedef struct Layer {
     const char *name; /* a distinct `.tn` name */
     TensorList inputs, outputs;
     Location location;
     RemarkList remarks; /* any pass may add to them */
+    Flow flow;
+    int64_t repeats; /* once memory is planned: the product of the steps of the counted loops around it */
 
     /* What the model and the user ask for. */
     const struct Operator *op; /* a built-in operator, with its `attributes`; NULL for the user's kernel */

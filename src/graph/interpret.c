@@ -1,10 +1,12 @@
 #include "graph/interpret.h"
 
+#include "graph/flow.h"
 #include "interp/interp.h"
 #include "ir/range.h"
 #include "ir/walk.h"
 
 #include <math.h>
+#include <string.h>
 
 void values_set(Context *cx, TensorValues *values, Tensor *tensor, void *elements)
 {
@@ -37,12 +39,75 @@ bool layer_interpret(Context *cx, const Layer *layer, TensorValues *values)
     return run(cx, layer->kernel, layer->inputs, layer->outputs, values);
 }
 
+/* One source may be another's destination, so all are read first. */
+static void copy_values(Context *cx, TensorValues *values, FlowCopyList copies, TensorValues *spares)
+{
+    for (int is_second = 0; is_second < 2; is_second++)
+        vec_each (copy, copies) {
+            void *spare = values_get(cx, spares, copy->to);
+            void *own = values_get(cx, values, is_second ? copy->to : copy->from);
+            if (!cx->failed)
+                memcpy(is_second ? own : spare, is_second ? spare : own, (size_t)tensor_bytes(copy->to));
+        }
+}
+
+static bool holds(Context *cx, TensorValues *values, const Layer *marker)
+{
+    const uint8_t *condition = values_get(cx, values, marker->inputs.items[0]);
+    return condition && *condition;
+}
+
+/* False if the loop has had all its steps. */
+static bool count_step(Context *cx, TensorValues *values, const Layer *loop, bool is_first)
+{
+    Tensor *counter = flow_counter(loop);
+    int32_t *step = counter ? values_get(cx, values, counter) : NULL;
+    if (step)
+        *step = is_first ? 0 : *step + 1;
+    return !step || *step < counter->steps;
+}
+
+bool graph_follow(Context *cx, const Graph *graph, TensorValues *values, LayerRun *run_layer, void *user)
+{
+    const Region *const *regions = graph_regions(cx, graph);
+    FlowCopyList *copies = cx_array(cx, FlowCopyList, graph->layers.count);
+    for (int i = 0; i < graph->layers.count; i++)
+        copies[i] = flow_copies(cx, graph, regions[i], i);
+    TensorValues spares = {0};
+    for (int i = 0; i < graph->layers.count && !cx_should_stop(cx); i++) {
+        const Layer *layer = graph->layers.items[i];
+        const Region *region = regions[i];
+        bool ends_loop = false;
+        copy_values(cx, values, copies[i], &spares);
+        switch (layer->flow) {
+        case FLOW_NONE: run_layer(cx, layer, values, user); break;
+        case FLOW_LOOP: count_step(cx, values, layer, true); break;
+        case FLOW_WHILE: ends_loop = !holds(cx, values, layer); break;
+        case FLOW_REPEAT:
+            ends_loop = !count_step(cx, values, graph->layers.items[region->first], false);
+            i = region->first;
+            break;
+        case FLOW_IF: i = holds(cx, values, layer) ? i : region->middle; break;
+        case FLOW_ELSE: i = region->last; break;
+        case FLOW_END_IF: break;
+        }
+        if (ends_loop) {
+            copy_values(cx, values, flow_results(cx, graph, region), &spares);
+            i = region->last;
+        }
+    }
+    return !cx->failed;
+}
+
+static bool run_definition(Context *cx, const Layer *layer, TensorValues *values, void *user)
+{
+    (void)user;
+    return layer_interpret(cx, layer, values);
+}
+
 bool graph_interpret(Context *cx, const Graph *graph, TensorValues *values)
 {
-    vec_each (layer, graph->layers)
-        if (!layer_interpret(cx, *layer, values))
-            return false;
-    return true;
+    return graph_follow(cx, graph, values, run_definition, NULL);
 }
 
 /* At most, but for loops whose extent depends on data, which count once. */

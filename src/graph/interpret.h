@@ -21,6 +21,10 @@ bool layer_interpret(Context *cx, const Layer *layer, TensorValues *values);
 /* Set the graph's inputs first. Afterwards `values` has what every layer wrote. */
 bool graph_interpret(Context *cx, const Graph *graph, TensorValues *values);
 
+/* The same, but `run_layer` stands for each layer that is no marker of a loop or a branch. */
+typedef bool LayerRun(Context *cx, const Layer *layer, TensorValues *values, void *user);
+bool graph_follow(Context *cx, const Graph *graph, TensorValues *values, LayerRun *run_layer, void *user);
+
 /* Runs a procedure on constant inputs, and makes its outputs constants. */
 bool constants_evaluate(Context *cx, const Proc *proc, TensorList inputs, TensorList outputs);
 

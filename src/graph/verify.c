@@ -1,7 +1,8 @@
-/* What every pass must leave true: layers have distinct names, a tensor is written once and before it is read, and
- * each kernel is well formed and takes the tensors that it is given. */
+/* What every pass must leave true: layers have distinct names, a tensor is written once, before it is read and in
+ * a region around the reader, and each kernel is well formed and takes the tensors that it is given. */
 #include "graph/verify.h"
 
+#include "graph/flow.h"
 #include "ir/verify.h"
 
 static bool verify_call(Context *cx, const Layer *layer, const Proc *kernel, TensorList inputs, Map *verified)
@@ -55,6 +56,29 @@ static bool verify_writes(Context *cx, TensorList tensors, Map *written, const M
     return true;
 }
 
+static bool verify_scopes(Context *cx, const Graph *graph)
+{
+    const Region *const *regions = graph_regions(cx, graph);
+    Map ends = {0}; /* storage -> the last position that may read it */
+    for (int i = 0; i < graph->layers.count; i++) {
+        const Layer *layer = graph->layers.items[i];
+        const Region *region = regions[i];
+        if (layer->flow && (!region || region->last <= region->first))
+            return cx_fail(cx, "%s belongs to no whole loop or branch", layer->name);
+        vec_each (input, layer->inputs) {
+            const int *end = map_get(&ends, tensor_storage(*input));
+            if (end && *end < i)
+                return cx_fail(cx, "%s reads `%s` outside its loop or branch", layer->name, (*input)->name);
+        }
+        region = region && region->last == i ? region->outer : region;
+        vec_each (output, layer->outputs)
+            if (region && !tensor_storage(*output)->data)
+                map_put(cx, &ends, tensor_storage(*output),
+                        region->is_loop || i > region->middle ? &region->last : &region->middle);
+    }
+    return true;
+}
+
 bool graph_verify(Context *cx, const Graph *graph, Map *verified)
 {
     Map names = {0}, written = {0}, outputs = {0};
@@ -70,7 +94,7 @@ bool graph_verify(Context *cx, const Graph *graph, Map *verified)
             !verify_writes(cx, layer->outputs, &written, &outputs, layer->name) || !verify_kernels(cx, layer, verified))
             return false;
     }
-    return verify_reads(cx, graph_sinks(cx, graph), &written, "the caller") && !cx->failed;
+    return verify_reads(cx, graph_sinks(cx, graph), &written, "the caller") && verify_scopes(cx, graph) && !cx->failed;
 }
 
 bool blame_layer(Context *cx, const Graph *graph, const Layer *layer)

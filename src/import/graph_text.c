@@ -1,10 +1,13 @@
-/* graph = "graph" name "(" declaration, ... ")" "->" "(" declaration, ... ")" "{" (constant | call)... "}"
+/* graph = "graph" name "(" declaration, ... ")" "->" "(" declaration, ... ")" "{" statement... "}"
+ * statement = constant | results "=" (call | loop | branch)
  * declaration = tensor ":" type
  * constant = "const" tensor [":" type] "=" elements
- * call = (tensor [":" type]), ... "=" name "(" (tensor | keyword "=" value), ... ")" ["as" name]
+ * results = (tensor [":" type]), ...
+ * call = name "(" (tensor | keyword "=" value), ... ")" ["as" name]
  * tensor = name | string */
 #include "base/map.h"
 #include "base/text.h"
+#include "graph/flow.h"
 #include "import/source_file.h"
 #include "import/tensor_text.h"
 #include "ops/operator.h"
@@ -21,6 +24,8 @@ typedef struct GraphParser {
     Map defined;            /* name -> tensor, for those that have their values */
     NameList defined_names; /* for suggestions */
     Map outputs, layer_names;
+    Map hidden; /* the tensors of the loops and branches that have ended */
+    int depth;  /* of those that have not */
 } GraphParser;
 
 static const char *parse_tensor_name(Lexer *lexer)
@@ -84,6 +89,8 @@ static NameList parse_results(GraphParser *parser, Layer *layer)
     do {
         const char *name = parse_tensor_name(lexer);
         Tensor *declared = map_get_name(&parser->outputs, name);
+        if (declared && parser->depth)
+            cx_fail(cx, "`%s` is an output, so it must get its value outside all loops and branches", name);
         if (lexer_accept(lexer, ":")) {
             if (declared)
                 cx_fail(cx, "`%s` is an output, so it already has its type", name);
@@ -98,6 +105,17 @@ static NameList parse_results(GraphParser *parser, Layer *layer)
     return names;
 }
 
+static Tensor *find_tensor(GraphParser *parser, const char *name, Location location)
+{
+    Context *cx = parser->cx;
+    Tensor *tensor = map_get_name(&parser->defined, name);
+    if (!tensor)
+        cx_fail_at(cx, location, "`%s` has no value here%s", name, text_suggest(cx, name, parser->defined_names));
+    else if (map_get(&parser->hidden, tensor))
+        cx_fail_at(cx, location, "`%s` has a value only within its loop or branch; `yield` it", name);
+    return cx->failed ? NULL : tensor;
+}
+
 static bool read_arguments(GraphParser *parser, const Command *call, Layer *layer)
 {
     Context *cx = parser->cx;
@@ -108,10 +126,9 @@ static bool read_arguments(GraphParser *parser, const Command *call, Layer *laye
         }
         if (argument->kind != VALUE_NAME && argument->kind != VALUE_STRING)
             return cx_fail_at(cx, argument->location, "expected a tensor's name; a value goes in a `const` first");
-        Tensor *tensor = map_get_name(&parser->defined, argument->text);
+        Tensor *tensor = find_tensor(parser, argument->text, argument->location);
         if (!tensor)
-            return cx_fail_at(cx, argument->location, "`%s` has no value here%s", argument->text,
-                              text_suggest(cx, argument->text, parser->defined_names));
+            return false;
         vec_push(cx, &layer->inputs, tensor);
     }
     return true;
@@ -142,12 +159,9 @@ static void parse_layer_name(GraphParser *parser, Layer *layer)
 }
 
 /* The file's own kernels hide built-in operators. */
-static void parse_call(GraphParser *parser)
+static void parse_call(GraphParser *parser, Layer *layer, NameList results)
 {
     Context *cx = parser->cx;
-    Layer *layer = cx_new(cx, Layer);
-    NameList results = parse_results(parser, layer);
-    layer->location = cx->blame = parser->lexer.token.location;
     if (!cx->failed && !token_is(lexer_peek(&parser->lexer), "("))
         lexer_fail_expected(&parser->lexer, "a call of a kernel or an operator");
     Command call = parse_command(&parser->lexer);
@@ -173,6 +187,203 @@ static void parse_call(GraphParser *parser)
     graph_check_size(cx, parser->graph);
 }
 
+static void add_marker(GraphParser *parser, Flow flow, TensorList inputs, TensorList outputs)
+{
+    Context *cx = parser->cx;
+    vec_each (output, outputs)
+        define_tensor(parser, *output);
+    if (!cx->failed)
+        vec_push(cx, &parser->graph->layers, flow_marker(cx, flow, inputs, outputs));
+    graph_check_size(cx, parser->graph);
+}
+
+static Tensor *parse_operand(GraphParser *parser)
+{
+    Location location = parser->lexer.token.location;
+    return find_tensor(parser, parse_tensor_name(&parser->lexer), location);
+}
+
+static void parse_condition(GraphParser *parser, Flow flow)
+{
+    Context *cx = parser->cx;
+    TensorList inputs = {0};
+    cx->blame = parser->lexer.token.location;
+    Tensor *condition = parse_operand(parser);
+    if (condition && (condition->type != TYPE_BOOL || tensor_elements(condition) != 1))
+        cx_fail(cx, "a condition must be one bool, but `%s` is %s", condition->name, tensor_type_text(cx, condition));
+    vec_push(cx, &inputs, condition);
+    add_marker(parser, flow, inputs, (TensorList){0});
+}
+
+/* A tensor may have such a name too. */
+static bool accept_word(Lexer *lexer, const char *word)
+{
+    if (!lexer_at(lexer, word))
+        return false;
+    Token next = lexer_peek(lexer);
+    return !token_is(next, "=") && !token_is(next, ",") && !token_is(next, ":") && lexer_accept(lexer, word);
+}
+
+static void parse_statement(GraphParser *parser);
+
+/* block = "{" (statement | "while" tensor)... ["yield" tensor, ...] "}"
+ * What is defined from `first_name` on ends with it. */
+static TensorList parse_block(GraphParser *parser, bool is_loop, int first_name)
+{
+    Context *cx = parser->cx;
+    Lexer *lexer = &parser->lexer;
+    TensorList yielded = {0};
+    if (++parser->depth > MAX_SUBGRAPH_DEPTH)
+        cx_fail(cx, "loops and branches nest more than %d deep", MAX_SUBGRAPH_DEPTH);
+    lexer_expect(lexer, "{");
+    while (!cx_should_stop(cx) && lexer_in_block(lexer)) {
+        cx->blame = lexer->token.location;
+        if (yielded.count) {
+            cx_fail(cx, "`yield` must come last in its block");
+        } else if (accept_word(lexer, "yield")) {
+            do
+                vec_push(cx, &yielded, parse_operand(parser));
+            while (!cx->failed && lexer_accept(lexer, ","));
+        } else if (is_loop && accept_word(lexer, "while")) {
+            parse_condition(parser, FLOW_WHILE);
+        } else {
+            parse_statement(parser);
+        }
+    }
+    parser->depth--;
+    for (int i = first_name; i < parser->defined_names.count && !cx->failed; i++) {
+        const Tensor *tensor = map_get_name(&parser->defined, parser->defined_names.items[i]);
+        if (!tensor->data)
+            map_put(cx, &parser->hidden, tensor, tensor);
+    }
+    return yielded;
+}
+
+static Tensor *tensor_like(Context *cx, const char *name, const Tensor *like)
+{
+    Tensor *tensor = tensor_new(cx, name, like->type, like->rank, like->shape);
+    tensor->quantization = like->quantization;
+    return tensor;
+}
+
+static void require_alike(Context *cx, const Tensor *a, const Tensor *b)
+{
+    bool are_quantized = a->quantization.count && b->quantization.count;
+    if (a->type != b->type || !tensor_same_shape(a, b) || (are_quantized && !tensor_same_encoding(a, b)))
+        cx_fail(cx, "`%s` is %s, but it stands for `%s`, which is %s", a->name, print_tensor_type(cx, a), b->name,
+                print_tensor_type(cx, b));
+}
+
+static void check_yield(Context *cx, TensorList yielded, TensorList wanted)
+{
+    if (yielded.count != wanted.count)
+        cx_fail(cx, "this block must end by yielding %d tensor%s, not %d", wanted.count, wanted.count == 1 ? "" : "s",
+                yielded.count);
+    for (int i = 0; i < wanted.count && !cx->failed; i++)
+        require_alike(cx, yielded.items[i], wanted.items[i]);
+}
+
+/* Those that are not declared are like the `values`. */
+static void settle_results(Context *cx, TensorList results, NameList names, TensorList values)
+{
+    for (int i = 0; i < results.count && i < values.count && !cx->failed; i++) {
+        if (!results.items[i])
+            results.items[i] = tensor_like(cx, names.items[i], values.items[i]);
+        require_alike(cx, values.items[i], results.items[i]);
+    }
+}
+
+static Tensor *parse_counter(GraphParser *parser)
+{
+    Context *cx = parser->cx;
+    Lexer *lexer = &parser->lexer;
+    const char *name = parse_tensor_name(lexer);
+    lexer_expect(lexer, "<");
+    cx->blame = lexer->token.location;
+    const char *size = lexer->token.kind == TOKEN_NAME ? lexer_next(lexer).text : NULL;
+    int64_t steps = size ? dimension_size(cx, parser->dimensions, size) : lexer_expect_int(lexer, "a number of steps");
+    if (size && !steps)
+        cx_fail(cx, "the steps of a loop must be a number, or a size such as --dim %s=8; `while` ends it by data",
+                size);
+    if (steps < 1 || steps > INT32_MAX)
+        cx_fail(cx, "a loop must have from 1 to 2^31 - 1 steps");
+    return flow_new_counter(cx, name, steps);
+}
+
+/* loop = "for" [tensor "<" (integer | size_name)] ["(" (tensor "=" tensor), ... ")"] block */
+static void parse_loop(GraphParser *parser, TensorList results, NameList names)
+{
+    Context *cx = parser->cx;
+    Lexer *lexer = &parser->lexer;
+    Location location = cx->blame;
+    int first = parser->graph->layers.count, first_name = parser->defined_names.count;
+    Tensor *counter = lexer_at(lexer, "(") || lexer_at(lexer, "{") ? NULL : parse_counter(parser);
+    TensorList initial = {0}, carried = {0};
+    for (bool has_list = lexer_accept(lexer, "("); has_list && lexer_in_list(lexer, initial.count, ")");) {
+        const char *name = parse_tensor_name(lexer);
+        Tensor *value = lexer_expect(lexer, "=") ? parse_operand(parser) : NULL;
+        if (!value)
+            return;
+        vec_push(cx, &initial, value);
+        vec_push(cx, &carried, tensor_like(cx, name, value));
+    }
+    cx->blame = location;
+    if (results.count != carried.count)
+        cx_fail(cx, "a loop has a result for each tensor that it carries: %d, not %d", carried.count, results.count);
+    settle_results(cx, results, names, carried);
+    TensorList inside = carried;
+    if (counter)
+        vec_push(cx, &inside, counter);
+    vec_each (tensor, inside)
+        if (map_get_name(&parser->outputs, (*tensor)->name))
+            cx_fail(cx, "the graph already has a parameter named `%s`", (*tensor)->name);
+    add_marker(parser, FLOW_LOOP, initial, inside);
+    TensorList next = parse_block(parser, true, first_name);
+    check_yield(cx, next, carried);
+    cx->blame = location;
+    add_marker(parser, FLOW_REPEAT, next, results);
+    if (!counter && !cx->failed && graph_regions(cx, parser->graph)[first]->middle == first)
+        cx_fail(cx, "this loop would never end; give it steps, as in `for t < 8`, or a `while`");
+}
+
+/* branch = "if" tensor block "else" block */
+static void parse_branch(GraphParser *parser, TensorList results, NameList names)
+{
+    Context *cx = parser->cx;
+    parse_condition(parser, FLOW_IF);
+    for (int side = 0; side < 2; side++) {
+        if (side)
+            lexer_expect(&parser->lexer, "else");
+        TensorList values = parse_block(parser, false, parser->defined_names.count);
+        settle_results(cx, results, names, values);
+        check_yield(cx, values, results);
+        add_marker(parser, side ? FLOW_END_IF : FLOW_ELSE, values, side ? results : (TensorList){0});
+    }
+}
+
+static void parse_statement(GraphParser *parser)
+{
+    Context *cx = parser->cx;
+    Lexer *lexer = &parser->lexer;
+    if (lexer_accept(lexer, "const")) {
+        parse_constant_statement(parser);
+        return;
+    }
+    if (accept_word(lexer, "while") || accept_word(lexer, "yield"))
+        cx_fail(cx, "`while` stands directly in a loop, and `yield` at the end of a loop or a branch");
+    Layer *layer = cx_new(cx, Layer);
+    NameList results = lexer_at(lexer, "for") || lexer_at(lexer, "if") ? (NameList){0} : parse_results(parser, layer);
+    layer->location = cx->blame = lexer->token.location;
+    if (cx->failed)
+        return;
+    if (lexer_accept(lexer, "for"))
+        parse_loop(parser, layer->outputs, results);
+    else if (lexer_accept(lexer, "if"))
+        parse_branch(parser, layer->outputs, results);
+    else
+        parse_call(parser, layer, results);
+}
+
 Graph *graph_parse(const GraphText *text, const SourceFile *file, Dimensions *dimensions)
 {
     Context *cx = text->lexer.cx;
@@ -187,10 +398,7 @@ Graph *graph_parse(const GraphText *text, const SourceFile *file, Dimensions *di
     lexer_expect(lexer, "{");
     while (!cx_should_stop(cx) && lexer_in_block(lexer)) {
         cx->blame = lexer->token.location;
-        if (lexer_accept(lexer, "const"))
-            parse_constant_statement(&parser);
-        else
-            parse_call(&parser);
+        parse_statement(&parser);
     }
     cx->blame = (Location){0};
     if (!graph->outputs.count)

@@ -63,6 +63,8 @@ static void find_destinations(Converter *converter, LayerList layers)
     Map shared = graph_shared_tensors(cx, converter->builder->graph);
     for (int i = layers.count - 1; i >= 0; i--) {
         const Layer *layer = layers.items[i];
+        if (layer->flow)
+            continue;
         const Tensor *result = layer->outputs.items[0], *destination = map_get(&converter->destinations, result);
         if (is_one_of(layer, "quantize"))
             destination = result;

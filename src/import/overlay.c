@@ -15,11 +15,13 @@ static bool is_pattern(const char *text)
 
 static const Proc *user_kernel(const Layer *layer)
 {
-    return layer->replacement ? layer->replacement : layer->kernel;
+    return layer->replacement ? layer->replacement : layer->flow ? NULL : layer->kernel;
 }
 
 static bool selects(const char *pattern, const Layer *layer)
 {
+    if (layer->flow)
+        return false;
     return !fnmatch(pattern, layer->name, 0) || (user_kernel(layer) && !fnmatch(pattern, user_kernel(layer)->name, 0));
 }
 

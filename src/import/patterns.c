@@ -128,7 +128,8 @@ void build_merge_patterns(Builder *builder)
             match_layer_norm(&matcher, layer);
         for (int side = 0; side < 2 && (is_call(layer, "mul") || is_call(layer, "add")) && !cx->failed; side++)
             match_affine(&matcher, layer, side);
-        map_put(cx, &matcher.producers, layer->outputs.items[0], layer);
+        vec_each (output, layer->outputs)
+            map_put(cx, &matcher.producers, *output, layer);
     }
     if (!cx->failed)
         graph_drop_unused_layers(cx, builder->graph);

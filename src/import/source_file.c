@@ -80,8 +80,8 @@ static void skip_graph(Lexer *lexer, SourceFile *file)
     if (find_graph(file, graph.name))
         refuse_second(lexer, name, "a graph named");
     vec_push(lexer->cx, &file->graphs, graph);
-    while (lexer->token.kind != TOKEN_END && !lexer_at(lexer, "}"))
-        lexer_next(lexer);
+    for (int depth = 0; lexer->token.kind != TOKEN_END && !(depth <= 1 && lexer_at(lexer, "}")); lexer_next(lexer))
+        depth += lexer_at(lexer, "{") - lexer_at(lexer, "}");
     lexer_expect(lexer, "}");
 }
 

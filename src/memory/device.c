@@ -1,6 +1,7 @@
 #include "memory/device.h"
 
 #include "device/passes.h"
+#include "graph/flow.h"
 #include "graph/part.h"
 #include "ir/linear.h"
 #include "memory/place.h"
@@ -10,6 +11,7 @@ typedef struct Residence {
     const Graph *graph;
     DevicePlan *plan;
     TensorList homes; /* that are to be resident */
+    Map flow_homes;   /* which the CPU copies between layers */
 } Residence;
 
 static int operand_count(const Layer *layer)
@@ -43,7 +45,8 @@ static void read_operands(Residence *residence, const Layer *layer)
             i < kernel->input_count ? layer->lowered.inputs.items[i] : layer->outputs.items[i - kernel->input_count];
         int alignment = device_alignment_needed(cx, kernel->body, kernel->params.items[i]);
         Tensor *home = tensor_home(tensor);
-        bool must_visit = alignment && (graph_is_edge(residence->graph, home) || offset_in_home(tensor) % alignment);
+        bool must_visit = alignment && (graph_is_edge(residence->graph, home) ||
+                                        map_get(&residence->flow_homes, home) || offset_in_home(tensor) % alignment);
         operands[i] = (DeviceOperand){tensor, alignment > 0, .visits = must_visit};
         if (alignment && !must_visit && tensors_find(residence->homes, home) < 0)
             vec_push(cx, &residence->homes, home);
@@ -83,13 +86,16 @@ static int64_t place_variables(const Residence *residence, int64_t start_bytes)
     Context *cx = residence->cx;
     BlockList blocks = {0};
     TensorList placed = {0};
+    const Region *const *regions = graph_regions(cx, residence->graph);
     for (int number = 0; number < residence->graph->layers.count; number++) {
         const Layer *layer = residence->graph->layers.items[number];
         for (int i = 0; i < operand_count(layer) && !cx->failed; i++) {
             Tensor *home = tensor_home(operands_of(residence, layer)[i].tensor);
             int known = tensors_find(placed, home);
             if (known >= 0) {
-                blocks.items[known].last_layer = number;
+                Block *block = &blocks.items[known];
+                int until = flow_needed_until(regions[number], block->first_layer, number);
+                block->last_layer = until > block->last_layer ? until : block->last_layer;
             } else if (!home->data && tensors_find(residence->homes, home) >= 0) {
                 vec_push(cx, &placed, home);
                 vec_push(cx, &blocks, (Block){aligned_bytes(residence, home), number, .last_layer = number});
@@ -139,7 +145,7 @@ const DevicePlan *memory_plan_device(Context *cx, const Graph *graph, const Devi
         return NULL;
     DevicePlan *plan = cx_new(cx, DevicePlan);
     plan->memory = device_staging_memory(device);
-    Residence residence = {cx, graph, .plan = plan};
+    Residence residence = {cx, graph, .plan = plan, .flow_homes = flow_homes(cx, graph)};
     vec_each (layer, graph->layers)
         read_operands(&residence, *layer);
     while (!cx_should_stop(cx)) {

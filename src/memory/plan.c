@@ -3,6 +3,7 @@
 #include "memory/plan.h"
 
 #include "base/map.h"
+#include "graph/flow.h"
 #include "graph/part.h"
 #include "memory/device.h"
 #include "memory/overlap.h"
@@ -23,6 +24,7 @@ typedef struct MemoryPlanner {
     Context *cx;
     Graph *graph;
     bool slides;
+    const Region *const *regions;
     BlockList blocks;
     TensorList tensors; /* one for each block */
     Map numbers;        /* tensor -> its block's number */
@@ -45,8 +47,12 @@ static void keep_alive(MemoryPlanner *planner, Tensor *tensor, int layer)
         vec_push(cx, &planner->blocks, (Block){.size_bytes = tensor_bytes(storage), .first_layer = layer});
         vec_push(cx, &planner->tensors, storage);
     }
-    if (!cx->failed)
-        block_of(planner, storage)->last_layer = layer;
+    if (cx->failed)
+        return;
+    Block *block = block_of(planner, storage);
+    if (layer >= 1 && layer <= planner->graph->layers.count)
+        layer = 1 + flow_needed_until(planner->regions[layer - 1], block->first_layer - 1, layer - 1);
+    block->last_layer = layer > block->last_layer ? layer : block->last_layer;
 }
 
 static Operand operand_of(const Buffer *buffer, Tensor *tensor)
@@ -74,6 +80,27 @@ static void claim_alignment(Graph *graph, int64_t alignment_bytes)
         graph->workspace_alignment_bytes = alignment_bytes;
 }
 
+static bool is_in_workspace(const Graph *graph, Tensor *home)
+{
+    return !home->data && !home->steps && (graph->io_in_workspace || !graph_is_edge(graph, home));
+}
+
+/* A marker's own buffers hold the values that it would overwrite before it has copied them. */
+static void add_copy_blocks(MemoryPlanner *planner, Layer *marker, int number)
+{
+    Context *cx = planner->cx;
+    FlowCopyList copies = flow_copies(cx, planner->graph, planner->regions[number - 1], number - 1);
+    for (int i = 0; i < copies.count; i++) {
+        Tensor *to = copies.items[i].to;
+        if (is_in_workspace(planner->graph, tensor_home(to)))
+            keep_alive(planner, to, number);
+        if (!flow_copy_must_wait(copies, i))
+            continue;
+        vec_push(cx, &marker->memory.locals, tensor_new(cx, to->name, to->type, to->rank, to->shape));
+        keep_alive(planner, vec_last(marker->memory.locals), number);
+    }
+}
+
 static void add_layer_blocks(MemoryPlanner *planner, Layer *layer, int number, const LowerOptions *options)
 {
     Context *cx = planner->cx;
@@ -88,11 +115,13 @@ static void add_layer_blocks(MemoryPlanner *planner, Layer *layer, int number, c
         keep_alive(planner, layer->memory.scratch, number);
     claim_alignment(graph, lower_scratch_layout(layer->lowered.proc, options->target).alignment_bytes);
 
+    add_copy_blocks(planner, layer, number);
+
     OperandList operands = operands_of(cx, layer);
     vec_each (operand, operands)
         if (device_plan_offset(graph->device_plan, operand->storage) >= 0) {
             operand->storage->offset_bytes = -1;
-        } else if (!operand->storage->data && (graph->io_in_workspace || !graph_is_edge(graph, operand->storage))) {
+        } else if (is_in_workspace(graph, operand->storage)) {
             keep_alive(planner, operand->storage, number);
             claim_alignment(graph, lower_alignment_bytes(options->target, operand->buffer));
         }
@@ -172,7 +201,7 @@ static void make_truces(MemoryPlanner *planner, int number)
 {
     const Layer *layer = planner->graph->layers.items[number - 1];
     OperandList operands = operands_of(planner->cx, layer);
-    if (operands.count > MOST_BUFFERS_TO_PAIR)
+    if (layer->flow || operands.count > MOST_BUFFERS_TO_PAIR)
         return;
     for (int later = layer->lowered.inputs.count; later < operands.count; later++)
         for (int earlier = 0; earlier < later; earlier++)
@@ -223,7 +252,7 @@ bool memory_plan(Context *cx, Graph *graph, const LowerOptions *options, bool sl
 {
     if (cx->failed)
         return false;
-    MemoryPlanner planner = {.cx = cx, .graph = graph, .slides = slides};
+    MemoryPlanner planner = {.cx = cx, .graph = graph, .slides = slides, .regions = graph_regions(cx, graph)};
     graph->workspace_alignment_bytes = options->target->alignment_bytes;
     graph->device_plan = memory_plan_device(cx, graph, options->target->device);
     add_edge_blocks(&planner, graph->inputs, 0);
@@ -252,13 +281,19 @@ static bool share_bytes(const Tensor *a, const Tensor *b)
            a->offset_bytes < b->offset_bytes + tensor_bytes(b) && b->offset_bytes < a->offset_bytes + tensor_bytes(a);
 }
 
+static bool is_updated(const Layer *layer, const Operand *a, const Operand *b)
+{
+    return layer->scheduled.is_in_place && a != b && a->storage == b->storage &&
+           buffer_elements(a->buffer) == buffer_elements(b->buffer);
+}
+
 BufferList memory_overlapped(Context *cx, const Layer *layer)
 {
     BufferList overlapped = {0};
     OperandList operands = operands_of(cx, layer);
     vec_each (operand, operands)
         vec_each (other, operands)
-            if (share_bytes(operand->storage, other->storage)) {
+            if (share_bytes(operand->storage, other->storage) || is_updated(layer, operand, other)) {
                 vec_push(cx, &overlapped, operand->buffer);
                 break;
             }

@@ -186,7 +186,7 @@ static Member survey_layer(Context *cx, const Strips *strips, const Layer *layer
     Member member = {.layer = layer,
                      .use = use,
                      .producers = cx_array(cx, int, layer->inputs.count),
-                     .last_reader = last_reader_of(strips, layer->outputs.items[0])};
+                     .last_reader = layer->flow ? -1 : last_reader_of(strips, layer->outputs.items[0])};
     for (int input = 0; input < layer->inputs.count; input++) {
         Tensor *tensor = layer->inputs.items[input];
         const int *producer = map_get(producers, tensor_storage(tensor));

@@ -86,10 +86,56 @@ static void define_scatter(Definition *definition)
     define_store(definition, "update", target, mode ? expr_binary(cx, combinations[mode - 1], target, value) : value);
 }
 
+static bool infer_update(Context *cx, const Layer *layer, Tensor *result)
+{
+    const Tensor *x = layer->inputs.items[0], *part = layer->inputs.items[1], *starts = layer->inputs.items[2];
+    unsigned axes = attribute_axes(cx, layer) & ((1U << x->rank) - 1);
+    (void)attribute_flag(cx, layer, "clamped");
+    bool fits = part->rank == x->rank;
+    for (int axis = 0; fits && axis < x->rank; axis++)
+        fits = axes >> axis & 1 ? part->shape[axis] <= x->shape[axis] : part->shape[axis] == x->shape[axis];
+    if (!fits)
+        return cx_fail(cx, "`%s` is %s, but it must fit within `%s`, which is %s, and fill it except along `axes`",
+                       part->name, tensor_type_text(cx, part), x->name, tensor_type_text(cx, x));
+    if (tensor_elements(starts) != __builtin_popcount(axes))
+        return cx_fail(cx, "`%s` is %s, but it must have one start for each of `axes`", starts->name,
+                       tensor_type_text(cx, starts));
+    take_shape(result, x);
+    return require_positions(cx, starts) && require_same_encoding(cx, x, result) &&
+           require_same_encoding(cx, part, result);
+}
+
+static void define_update(Definition *definition)
+{
+    Context *cx = definition->cx;
+    Tensor *const *inputs = definition->layer->inputs.items;
+    unsigned axes = attribute_axes(cx, definition->layer);
+    bool is_clamped = attribute_flag(cx, definition->layer, "clamped");
+    Subscripts current = result_axes(definition);
+    define_result(definition, read_moved(definition, define_input(definition, "x", inputs[0]), current.at));
+    const Buffer *part = define_input(definition, "part", inputs[1]);
+    const Buffer *starts =
+        define_input(definition, "starts", tensor_reshaped(cx, inputs[2], 1, (int64_t[]){tensor_elements(inputs[2])}));
+    Subscripts source = define_axes(definition, AXIS_NAMES, inputs[1]), target = source;
+    for (int axis = 0, count = 0; axis < part->rank; axis++) {
+        if (!(axes >> axis & 1))
+            continue;
+        int64_t last = inputs[0]->shape[axis] - inputs[1]->shape[axis];
+        const Expr *start = AT(cx, starts, expr_index(cx, count++));
+        start = is_clamped ? clamp_between(cx, expr_cast(cx, TYPE_INDEX, start), 0, last)
+                           : expr_checked_subscript(cx, start, expr_index(cx, last + 1));
+        target.at[axis] = expr_add(cx, start, source.at[axis]);
+    }
+    define_store(definition, "update", expr_load(cx, definition->y, target.at),
+                 read_moved(definition, part, source.at));
+}
+
 const Operator indexing_operators[] = {
     {"gather", 2, 2, "axis positions", infer_gather, define_gather, 0,
      "`x` at `positions`, whose axes take the place of `axis`. They are `from_either_end`, so that negative ones count back; `from_start`; or `clamped` and never an error"},
     {"scatter", 3, 3, "combine", infer_scatter, define_scatter, 0,
      "The matrix `x`, with `rows` put at `positions` in turn. `combine` is `none`, `add`, `mul`, `min` or `max`"},
+    {"update", 3, 3, "axes clamped", infer_update, define_update, 0,
+     "`x`, with `part` put at `starts`, which has an entry for each of `axes` in rising order. A part that would reach outside is an error, or with `clamped` is moved inside"},
     {0},
 };

@@ -34,7 +34,7 @@ static Node *add_node(Drawing *drawing, const Layer *layer, TensorList reads, Te
 {
     Context *cx = drawing->cx;
     Node *node = cx_new(cx, Node);
-    *node = (Node){layer, writes.count ? writes.items[0] : reads.items[0], .lane = -1};
+    *node = (Node){layer, writes.count ? writes.items[0] : reads.count ? reads.items[0] : NULL, .lane = -1};
     vec_each (tensor, reads) {
         Node *source = map_get(&drawing->producers, tensor_storage(*tensor));
         if (!source)
@@ -169,9 +169,11 @@ static void draw_node(Text *page, const Node *node, double largest_share)
 {
     Context *cx = page->cx;
     const Layer *layer = node->layer;
-    const char *name = layer ? layer->name : node->result->name, *type = tensor_type_text(cx, node->result);
+    const char *name = layer ? layer->name : node->result->name,
+               *type = node->result ? tensor_type_text(cx, node->result) : "";
+    bool is_link = layer && !layer->flow;
     const char *kind = !layer ? "port" : layer_uses_device(layer) ? "device" : "cpu";
-    if (layer)
+    if (is_link)
         text_printf(page, "<a href=\"#kernel-%s\">", layer_shown_for(layer)->name);
     text_printf(page, "<g class=\"%s\" transform=\"translate(%d %d)\"><title>%s: %s", kind, left_of(node->column),
                 middle_of(node, node->column / COLUMNS) - BOX_HEIGHT_PIXELS / 2, html_escape(cx, name), type);
@@ -184,7 +186,7 @@ static void draw_node(Text *page, const Node *node, double largest_share)
                     lround((BOX_PIXELS - 8) * node->share / largest_share));
     text_printf(page, "<text class=\"name\" x=\"%d\" y=\"16\">%s</text><text x=\"%d\" y=\"30\">%s</text></g>%s\n",
                 BOX_PIXELS / 2, html_shortened(cx, name, LABEL_CHARS - 1), BOX_PIXELS / 2,
-                html_shortened(cx, type, LABEL_CHARS + 4), layer ? "</a>" : "");
+                html_shortened(cx, type, LABEL_CHARS + 4), is_link ? "</a>" : "");
 }
 
 void chart_graph(Text *page, const Graph *graph, const double *costs)

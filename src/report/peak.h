@@ -2,6 +2,7 @@
 #ifndef TENON_REPORT_PEAK_H
 #define TENON_REPORT_PEAK_H
 
+#include "graph/flow.h"
 #include "run/program.h"
 
 typedef struct Peak {
@@ -12,7 +13,7 @@ typedef struct Peak {
 /* Beside an accelerator the peak is that one's, so only its multiply-adds count towards it. */
 static inline int64_t layer_costed_macs(const Layer *layer, const Timing *timing)
 {
-    return timing->system ? layer->lowered.offloaded_macs : layer->macs;
+    return layer_in_all(layer, timing->system ? layer->lowered.offloaded_macs : layer->macs);
 }
 
 Peak described_peak(Context *cx, const Target *target); /* of its accelerator */

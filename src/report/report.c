@@ -67,8 +67,9 @@ static void write_figures(Report *report)
     int64_t macs = 0, offloaded_macs = 0;
     double least_cost = 0;
     for (int i = 0; i < report->graph->layers.count; i++) {
-        macs += report->graph->layers.items[i]->macs;
-        offloaded_macs += report->graph->layers.items[i]->lowered.offloaded_macs;
+        const Layer *layer = report->graph->layers.items[i];
+        macs += layer_in_all(layer, layer->macs);
+        offloaded_macs += layer_in_all(layer, layer->lowered.offloaded_macs);
         least_cost += cost_at_peak(report, i);
     }
     text_add(&report->page, "<div class=\"figures\">");
@@ -141,11 +142,12 @@ static void write_row(Report *report, int position)
     Text *page = &report->page;
     const Layer *layer = report->graph->layers.items[position];
     double cost = report->timing.layers[position], most = report->timing.layers[report->costliest];
-    text_printf(page, "<tr class=\"%s\"><td><a href=\"#kernel-%s\">%s</a><td>%s",
-                layer_uses_device(layer) ? "device" : "cpu", layer_shown_for(layer)->name, layer->name,
-                tensor_type_text(cx, layer->outputs.items[0]));
+    const char *link = cx_format(cx, "<a href=\"#kernel-%s\">%s</a>", layer_shown_for(layer)->name, layer->name);
+    text_printf(page, "<tr class=\"%s\"><td>%s<td>%s", layer_uses_device(layer) ? "device" : "cpu",
+                layer->flow ? layer->name : link,
+                layer->outputs.count ? tensor_type_text(cx, layer->outputs.items[0]) : "");
     write_place(report, layer);
-    text_printf(page, "<td class=\"number\">%s", layer->macs ? html_count(cx, layer->macs) : "");
+    text_printf(page, "<td class=\"number\">%s", layer->macs ? html_count(cx, layer_in_all(layer, layer->macs)) : "");
     if (report->activities)
         text_printf(page, "<td class=\"number\">%s<td class=\"number\">%s",
                     html_count(cx, report->activities[position].device_cycles),
@@ -258,7 +260,7 @@ static void write_kernels(Report *report)
     }
     begin_section(report, "kernels", "Kernels", "each one's schedule and definition, beside its C");
     for (int i = 0; i < layers.count && !cx_should_stop(cx); i++)
-        if (!layers.items[i]->lowered.twin)
+        if (!layers.items[i]->lowered.twin && !layers.items[i]->flow)
             write_kernel(report, i, twins[i]);
 }
 

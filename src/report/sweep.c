@@ -1,5 +1,6 @@
 #include "report/sweep.h"
 
+#include "graph/flow.h"
 #include "report/charts.h"
 #include "report/peak.h"
 
@@ -52,10 +53,11 @@ CauseList design_describe(Context *cx, const Program *program, const Timing *tim
         add_cause(cx, &causes, system ? cause_of(cx, target->device, &system->layers[i]) : layer->name,
                   timing->layers[i]);
         costliest = timing->layers[i] > timing->layers[costliest] ? i : costliest;
-        design->macs += layer->macs;
-        design->offloaded_macs += layer->lowered.offloaded_macs;
+        design->macs += layer_in_all(layer, layer->macs);
+        design->offloaded_macs += layer_in_all(layer, layer->lowered.offloaded_macs);
         if (system && system->layers[i].device_cycles)
-            peak = fmax(peak, (double)layer->lowered.offloaded_macs / (double)system->layers[i].device_cycles);
+            peak = fmax(peak, (double)layer_in_all(layer, layer->lowered.offloaded_macs) /
+                                  (double)system->layers[i].device_cycles);
     }
     static const char *const units[] = {
         [COST_MICROSECONDS] = "latency_us", [COST_INSTRUCTIONS] = "instructions", [COST_CYCLES] = "cycles"};

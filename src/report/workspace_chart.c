@@ -4,6 +4,7 @@
 #include "graph/part.h"
 
 #include "base/map.h"
+#include "graph/flow.h"
 
 #include <math.h>
 #include <string.h>
@@ -20,6 +21,7 @@ typedef struct Lives {
     Context *cx;
     Vec(Life *) list;
     Map by_tensor;
+    const Region *region; /* of the layer that is being noted */
 } Lives;
 
 static void note_uses(Lives *lives, TensorList tensors, int position, const Layer *owner)
@@ -32,8 +34,9 @@ static void note_uses(Lives *lives, TensorList tensors, int position, const Laye
             map_put(lives->cx, &lives->by_tensor, storage, life);
             vec_push(lives->cx, &lives->list, life);
         }
-        if (life)
-            life->last = position;
+        int until = life ? flow_needed_until(lives->region, life->first, position) : 0;
+        if (life && until > life->last)
+            life->last = until;
     }
 }
 
@@ -41,8 +44,12 @@ static Lives find_lives(Context *cx, const Graph *graph)
 {
     Lives lives = {.cx = cx};
     note_uses(&lives, graph_sources(cx, graph), 0, NULL);
+    const Region *const *regions = graph_regions(cx, graph);
     for (int i = 0; i < graph->layers.count; i++) {
         Layer *layer = graph->layers.items[i];
+        FlowCopyList copies = flow_copies(cx, graph, lives.region = regions[i], i);
+        vec_each (copy, copies)
+            note_uses(&lives, (TensorList){.items = &copy->to, .count = 1}, i, NULL);
         note_uses(&lives, layer->inputs, i, NULL);
         note_uses(&lives, layer->outputs, i, NULL);
         note_uses(&lives, layer->memory.locals, i, layer);

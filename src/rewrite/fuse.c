@@ -8,7 +8,7 @@
  * pass repeats, so a function that is spelt out in steps, as GELU is, first becomes one layer and then an epilogue.
  * The fused layer keeps the producer's name, stages and loops, and runs where the consumer did, by which time the
  * consumer's other inputs are ready. A kernel that the user both wrote and scheduled stays as it is, and one that
- * is marked `whole` takes nothing in. */
+ * is marked `whole` takes nothing in. Nothing moves past the marker of a loop or a branch. */
 #include "base/map.h"
 #include "ir/reduction.h"
 #include "ir/simplify.h"
@@ -156,6 +156,8 @@ static Layer *fuse_into_producer(Context *cx, const Graph *graph, LayerList earl
         return NULL;
     for (int position = earlier.count - 1; position >= 0; position--) {
         Layer *producer = earlier.items[position];
+        if (producer && producer->flow)
+            break;
         if (!producer || !is_sole_reader(cx, graph, reads, consumer, producer->outputs.items[0]) ||
             producer->kernel->is_whole || producer->rounding != REQUANTIZE_EXACT ||
             (producer->has_schedule && !producer->op && !producer->replacement))

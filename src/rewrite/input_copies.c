@@ -85,9 +85,9 @@ bool graph_join_input_copies(Context *cx, Graph *graph, bool into_products)
                     map_get(&readers, tensor_storage(*input)) ? (void *)graph : *layer);
     LayerList kept = {0};
     vec_each (layer, graph->layers) {
-        Tensor *result = (*layer)->outputs.items[0];
-        void *reader = map_get(&readers, tensor_storage(result));
-        if (cx->failed || !reader || reader == graph || graph_is_edge(graph, result) ||
+        Tensor *result = (*layer)->flow ? NULL : (*layer)->outputs.items[0];
+        void *reader = result ? map_get(&readers, tensor_storage(result)) : NULL;
+        if (cx->failed || !reader || reader == graph || ((Layer *)reader)->flow || graph_is_edge(graph, result) ||
             (!into_products && !kernel_elementwise_store(cx, ((Layer *)reader)->kernel)) ||
             !read_through(cx, *layer, reader))
             vec_push(cx, &kept, *layer);

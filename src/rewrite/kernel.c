@@ -41,9 +41,8 @@ int stage_only_writer(const Stmt *body, const Buffer *buffer)
 
 const Stmt *kernel_sole_store(Context *cx, const Proc *kernel)
 {
-    const Buffer *output = vec_last(kernel->params);
-    if (kernel->params.count != kernel->input_count + 1 || kernel_is_scheduled(cx, kernel) ||
-        stmt_reads(kernel->body, output))
+    const Buffer *output = kernel->params.count == kernel->input_count + 1 ? vec_last(kernel->params) : NULL;
+    if (!output || kernel_is_scheduled(cx, kernel) || stmt_reads(kernel->body, output))
         return NULL;
     StmtList stores = {0};
     stmt_collect(cx, kernel->body, STMT_STORE, &stores);

@@ -427,7 +427,8 @@ bool graph_choose_layouts(Context *cx, Graph *graph, LayerList free)
             note_reading(&chooser, layer->inputs.items[i], read_input(&chooser, layer, i));
     }
     vec_each (layer, graph->layers) {
-        lay_output(&chooser, *layer, lay_inputs(&chooser, *layer));
+        if (!(*layer)->flow)
+            lay_output(&chooser, *layer, lay_inputs(&chooser, *layer));
         if (cx_should_stop(cx))
             return blame_layer(cx, graph, *layer);
     }

@@ -163,7 +163,7 @@ bool graph_join_moves(Context *cx, Graph *graph)
         }
     LayerList kept = {0};
     vec_each (layer, graph->layers) {
-        const ReadingList *own = map_get(&readings, tensor_storage((*layer)->outputs.items[0]));
+        const ReadingList *own = (*layer)->flow ? NULL : map_get(&readings, tensor_storage((*layer)->outputs.items[0]));
         if (cx_should_stop(cx) || !own || !only_moves(cx, graph, *layer) || !leave_out(cx, *layer, *own))
             vec_push(cx, &kept, *layer);
     }

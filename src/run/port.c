@@ -36,7 +36,7 @@ static const char *harness_source(const Toolchain *toolchain)
 
 static int64_t arena_bytes(const Graph *graph)
 {
-    int64_t bytes = graph->workspace_bytes + graph->layers.count * (int64_t)sizeof(uint64_t) +
+    int64_t bytes = graph->workspace_bytes + (graph->layers.count + 1) * (int64_t)sizeof(uint64_t[4]) +
                     (int64_t)(1 + TABLE_BLOCKS) * BLOCK_EXTRA_BYTES;
     vec_each (tensor, graph->inputs)
         bytes += tensor_bytes(*tensor) + BLOCK_EXTRA_BYTES;

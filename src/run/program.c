@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "graph/flow.h"
 #include "run/cache.h"
 #include "run/exchange.h"
 #include "run/files.h"
@@ -161,38 +162,68 @@ bool request_send(const Program *program, Text request, bool is_stacked, Respons
     return !cx->failed;
 }
 
-/* The storage of whatever a check depends on. */
-static Map tensors_behind_checks(Context *cx, const Graph *graph)
+static bool is_check(const Layer *layer)
 {
+    return layer->kernel->is_check;
+}
+
+static bool ends_loop(const Layer *layer)
+{
+    return layer->flow == FLOW_WHILE;
+}
+
+static void add_sources(Context *cx, Map *found, FlowCopyList copies)
+{
+    vec_each (copy, copies)
+        if (map_get(found, tensor_storage(copy->to)))
+            map_put(cx, found, tensor_storage(copy->from), copy->from);
+}
+
+/* The storage of whatever such layers depend on. */
+static Map tensors_behind(Context *cx, const Graph *graph, bool (*is_wanted)(const Layer *))
+{
+    const Region *const *regions = graph_regions(cx, graph);
     Map found = {0};
-    for (int i = graph->layers.count - 1; i >= 0; i--) {
-        const Layer *layer = graph->layers.items[i];
-        bool matters = layer->kernel->is_check;
-        vec_each (output, layer->outputs)
-            matters |= map_get(&found, tensor_storage(*output)) != NULL;
-        for (int input = 0; matters && input < layer->inputs.count; input++)
-            map_put(cx, &found, tensor_storage(layer->inputs.items[input]), layer);
+    for (size_t before = SIZE_MAX; found.count != before && !cx_should_stop(cx);) {
+        before = found.count;
+        for (int i = graph->layers.count - 1; i >= 0; i--) {
+            const Layer *layer = graph->layers.items[i];
+            bool matters = is_wanted(layer);
+            if (layer->flow == FLOW_REPEAT)
+                add_sources(cx, &found, flow_results(cx, graph, regions[i]));
+            add_sources(cx, &found, flow_copies(cx, graph, regions[i], i));
+            vec_each (output, layer->outputs)
+                matters |= !layer->flow && map_get(&found, tensor_storage(*output));
+            for (int input = 0; matters && input < layer->inputs.count; input++)
+                map_put(cx, &found, tensor_storage(layer->inputs.items[input]), layer);
+        }
     }
     return found;
 }
 
+static void keep_low_bits(const Graph *graph, const Cases *inputs, const Map *chosen, int bits)
+{
+    for (int t = 0; t < inputs->tensors.count; t++) {
+        Tensor *stack = inputs->tensors.items[t];
+        if (!type_is_integer(stack->type) || stack->holds_halves ||
+            !map_get(chosen, tensor_storage(graph->inputs.items[t])))
+            continue;
+        for (int64_t i = 0, count = tensor_elements(stack); i < count; i++) {
+            int64_t low_bits = scalar_load(stack->type, stack->data, i).integer & ((1 << bits) - 1);
+            scalar_store(stack->type, (void *)stack->data, i, (Scalar){.integer = low_bits});
+        }
+    }
+}
+
 bool program_fit_positions(const Program *program, const Cases *inputs)
 {
-    enum { MOST_BITS = 16 };
+    enum { MOST_BITS = 16, BITS_OF_STEPS = 4 };
     Context *cx = program->cx;
-    Map behind = tensors_behind_checks(cx, program->graph);
+    Map behind = tensors_behind(cx, program->graph, is_check), steps = tensors_behind(cx, program->graph, ends_loop);
     Response response;
+    keep_low_bits(program->graph, inputs, &steps, BITS_OF_STEPS);
     for (int bits = MOST_BITS; bits >= 0 && behind.count; bits--) {
-        for (int t = 0; t < inputs->tensors.count; t++) {
-            Tensor *stack = inputs->tensors.items[t];
-            if (!type_is_integer(stack->type) || stack->holds_halves ||
-                !map_get(&behind, tensor_storage(program->graph->inputs.items[t])))
-                continue;
-            for (int64_t i = 0, count = tensor_elements(stack); i < count; i++) {
-                int64_t low_bits = scalar_load(stack->type, stack->data, i).integer & ((1 << bits) - 1);
-                scalar_store(stack->type, (void *)stack->data, i, (Scalar){.integer = low_bits});
-            }
-        }
+        keep_low_bits(program->graph, inputs, &behind, bits);
         if (send_request(program, write_request(program, inputs, WATCH_NOTHING, 0), &response) < 0)
             return !cx->failed;
     }
@@ -230,18 +261,39 @@ static void receive_case(Response *response, const Cases *cases, int64_t which_c
         receive(response, cases_data(cases, t, which_case), tensor_bytes(cases->tensors.items[t]) / cases->count);
 }
 
-/* `written` may be NULL. What follows the cases is left in `response`. */
-static bool run_cases(const Program *program, const Cases *inputs, int64_t timing_ns, Cases *written, Cases *outputs,
-                      Response *response)
+static LayerCallList receive_calls(Response *response, const Graph *graph)
+{
+    Context *cx = response->cx;
+    LayerCallList calls = {0};
+    bool is_announced = graph_has_flow(graph);
+    while (!cx_should_stop(cx)) {
+        int32_t layer = calls.count;
+        if (is_announced)
+            receive(response, &layer, sizeof layer);
+        if (cx->failed || layer < 0 || layer >= graph->layers.count)
+            break;
+        TensorList tensors = graph->layers.items[layer]->outputs;
+        void **outputs = cx_array(cx, void *, tensors.count);
+        for (int i = 0; i < tensors.count && (outputs[i] = cx_alloc_data(cx, (size_t)tensor_bytes(tensors.items[i])));
+             i++)
+            receive(response, outputs[i], tensor_bytes(tensors.items[i]));
+        vec_push(cx, &calls, (LayerCall){layer, outputs});
+    }
+    return calls;
+}
+
+/* `traces` may be NULL. What follows the cases is left in `response`. */
+static bool run_cases(const Program *program, const Cases *inputs, int64_t timing_ns, LayerCallList *traces,
+                      Cases *outputs, Response *response)
 {
     Context *cx = program->cx;
     if (!cases_allocate(cx, program->graph->outputs, inputs->count, inputs->stacked, outputs) ||
-        !request_send(program, write_request(program, inputs, written ? WATCH_TENSORS : WATCH_NOTHING, timing_ns),
+        !request_send(program, write_request(program, inputs, traces ? WATCH_TENSORS : WATCH_NOTHING, timing_ns),
                       inputs->stacked, response))
         return false;
     for (int64_t c = 0; c < inputs->count; c++) {
-        if (written)
-            receive_case(response, written, c);
+        if (traces)
+            traces[c] = receive_calls(response, program->graph);
         receive_case(response, outputs, c);
     }
     return !cx->failed;
@@ -253,15 +305,32 @@ bool program_run(const Program *program, const Cases *inputs, Cases *outputs)
     return run_cases(program, inputs, 0, NULL, outputs, &response);
 }
 
+const LayerCallList *program_trace(const Program *program, const Cases *inputs, Cases *outputs)
+{
+    LayerCallList *traces = cx_alloc_data(program->cx, sizeof *traces * (size_t)inputs->count);
+    Response response;
+    return traces && run_cases(program, inputs, 0, traces, outputs, &response) ? traces : NULL;
+}
+
 bool program_watch(const Program *program, const Cases *inputs, Cases *written, Cases *outputs)
 {
+    Context *cx = program->cx;
+    LayerList layers = program->graph->layers;
     TensorList tensors = {0};
-    vec_each (layer, program->graph->layers)
+    IntList firsts = {0};
+    vec_each (layer, layers) {
+        vec_push(cx, &firsts, tensors.count);
         vec_each (output, (*layer)->outputs)
-            vec_push(program->cx, &tensors, *output);
-    Response response;
-    return cases_allocate(program->cx, tensors, inputs->count, inputs->stacked, written) &&
-           run_cases(program, inputs, 0, written, outputs, &response);
+            vec_push(cx, &tensors, *output);
+    }
+    const LayerCallList *traces = program_trace(program, inputs, outputs);
+    if (!traces || !cases_allocate(cx, tensors, inputs->count, inputs->stacked, written))
+        return false;
+    for (int64_t c = 0; c < inputs->count; c++)
+        vec_each (call, traces[c])
+            for (int i = 0, t = firsts.items[call->layer]; i < layers.items[call->layer]->outputs.count; i++, t++)
+                memcpy(cases_data(written, t, c), call->outputs[i], (size_t)tensor_bytes(tensors.items[t]));
+    return true;
 }
 
 int64_t response_word(Response *response)

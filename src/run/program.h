@@ -60,7 +60,8 @@ Program *program_build(Context *cx, const Graph *graph, const BuildOptions *opti
 
 bool program_checks_positions(const Graph *graph);
 
-/* Narrows the random integers that positions depend on, until the program accepts them. */
+/* Narrows the random integers that positions depend on, until the program accepts them, and those that the length of
+ * a loop depends on. */
 bool program_fit_positions(const Program *program, const Cases *inputs);
 
 bool program_run(const Program *program, const Cases *inputs, Cases *outputs);
@@ -68,7 +69,17 @@ bool program_run(const Program *program, const Cases *inputs, Cases *outputs);
 /* The same, with the totals of an accelerator's simulator, if there is one. */
 bool program_count(const Program *program, const Cases *inputs, Cases *outputs, CounterList *counters);
 
-/* `written` gets every layer's outputs, in order, as they were when it had just run. */
+/* The layers that ran in one case, but for markers, with their outputs as they were just then. */
+typedef struct LayerCall {
+    int layer;
+    void **outputs;
+} LayerCall;
+typedef Vec(LayerCall) LayerCallList;
+
+/* One for each case. NULL after an error. */
+const LayerCallList *program_trace(const Program *program, const Cases *inputs, Cases *outputs);
+
+/* `written` gets every layer's outputs, in order, as they were when it had last run; or zeros. */
 bool program_watch(const Program *program, const Cases *inputs, Cases *written, Cases *outputs);
 
 /* Repeats the last case for about so long. */

@@ -141,8 +141,9 @@ bool program_observe(const Program *program, const Cases *inputs, Observed *obse
         observe(program->cx, observed, program->graph->inputs.items[i], inputs, i);
     int next = 0;
     vec_each (layer, program->graph->layers)
-        vec_each (output, (*layer)->outputs)
-            observe(program->cx, observed, *output, &written, next++);
+        for (int i = 0; i < (*layer)->outputs.count; i++, next++)
+            if (!(*layer)->flow)
+                observe(program->cx, observed, (*layer)->outputs.items[i], &written, next);
     return true;
 }
 

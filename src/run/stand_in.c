@@ -1,5 +1,6 @@
 #include "run/stand_in.h"
 
+#include "graph/flow.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
 #include "lower/passes.h"
@@ -153,6 +154,7 @@ void stand_in_add_costs(const Program *measured, Timing *timing)
     double before = timing->total;
     for (int i = 0; i < measured->graph->layers.count; i++) {
         double cost = cost_of_calls(&costing, measured->graph->layers.items[i]->lowered.proc->body);
+        cost *= (double)layer_in_all(measured->graph->layers.items[i], 1);
         timing->layers[i] += cost;
         timing->total += cost;
     }

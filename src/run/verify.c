@@ -5,6 +5,7 @@
  * written, so a tensor that is overwritten while still in use shows too. */
 #include "run/verify.h"
 
+#include "graph/interpret.h"
 #include "interp/interp.h"
 #include "run/compare.h"
 
@@ -13,14 +14,15 @@
 typedef struct Verifier {
     Context *cx;
     const Program *program;
-    Map values;            /* tensor that is no view -> its elements */
+    TensorValues *values;
+    LayerCallList calls; /* of the compiled model */
+    int next_call;
     const char *case_text; /* for messages */
 } Verifier;
 
 static void *value_of(const Verifier *verifier, Tensor *tensor)
 {
-    const Tensor *storage = tensor_storage(tensor);
-    return storage->data ? (void *)storage->data : map_get(&verifier->values, storage);
+    return values_get(verifier->cx, verifier->values, tensor);
 }
 
 static double tolerance_for(const Verifier *verifier, const Layer *layer, int64_t elements, Type type)
@@ -56,7 +58,7 @@ static bool interpret(Verifier *verifier, const Layer *layer, const Proc *kernel
         vec_push(cx, &arguments, value_of(verifier, *input));
     for (int i = 0; i < layer->outputs.count; i++)
         vec_push(cx, &arguments, cases_data(results, i, 0));
-    return interp_run(cx, kernel, arguments.items);
+    return !cx->failed && interp_run(cx, kernel, arguments.items);
 }
 
 /* A float that may be off in its last places may fall on either side of a step, and then an element may be anything
@@ -87,10 +89,14 @@ static const char *layer_difference(const Verifier *verifier, const Layer *layer
     return difference;
 }
 
-/* `actual` has what the compiled layer wrote to each output. */
-static bool verify_layer(Verifier *verifier, const Layer *layer, void *const *actual)
+static bool verify_layer(Context *cx, const Layer *layer, TensorValues *values, void *user)
 {
-    Context *cx = verifier->cx;
+    Verifier *verifier = user;
+    const LayerCall *call =
+        verifier->next_call < verifier->calls.count ? &verifier->calls.items[verifier->next_call++] : NULL;
+    if (!call || verifier->program->graph->layers.items[call->layer] != layer)
+        return cx_fail(cx, "the compiled model does not run `%s` when it should%s", layer->name, verifier->case_text);
+    void *const *actual = call->outputs;
     Cases expected;
     if (!interpret(verifier, layer, layer->kernel, &expected))
         return false;
@@ -101,31 +107,28 @@ static bool verify_layer(Verifier *verifier, const Layer *layer, void *const *ac
         return cx_fail(cx, "the kernel `%s` differs from its definition%s: %s", layer->name, verifier->case_text,
                        difference);
     for (int i = 0; i < layer->outputs.count; i++)
-        map_put(cx, &verifier->values, tensor_storage(layer->outputs.items[i]), actual[i]);
+        values_set(cx, values, layer->outputs.items[i], actual[i]);
     return !cx_should_stop(cx);
 }
 
 /* `states` has what each state held before the case, and gets what it holds after. */
-static bool verify_case(const Program *program, const Cases *inputs, const Cases *written, const Cases *outputs,
+static bool verify_case(const Program *program, const Cases *inputs, LayerCallList calls, const Cases *outputs,
                         int64_t which_case, const void **states)
 {
     Context *cx = program->cx;
     const Graph *graph = program->graph;
-    Verifier verifier = {.cx = cx, .program = program};
+    TensorValues values = {0};
+    Verifier verifier = {cx, program, &values, .calls = calls};
     verifier.case_text = inputs->stacked ? cx_format(cx, " in case %lld", (long long)which_case) : "";
     for (int i = 0; i < graph->inputs.count; i++)
-        map_put(cx, &verifier.values, tensor_storage(graph->inputs.items[i]), cases_data(inputs, i, which_case));
+        values_set(cx, &values, graph->inputs.items[i], cases_data(inputs, i, which_case));
     for (int i = 0; i < graph->states.count; i++)
-        map_put(cx, &verifier.values, graph->states.items[i].value, states[i]);
-
-    int next = 0;
-    vec_each (layer, graph->layers) {
-        void **actual = cx_array(cx, void *, (*layer)->outputs.count);
-        for (int i = 0; i < (*layer)->outputs.count; i++)
-            actual[i] = cases_data(written, next++, which_case);
-        if (!verify_layer(&verifier, *layer, actual))
-            return false;
-    }
+        values_set(cx, &values, graph->states.items[i].value, (void *)states[i]);
+    if (!graph_follow(cx, graph, &values, verify_layer, &verifier))
+        return false;
+    if (verifier.next_call < calls.count)
+        return cx_fail(cx, "the compiled model runs `%s` when it should not%s",
+                       graph->layers.items[calls.items[verifier.next_call].layer]->name, verifier.case_text);
     for (int i = 0; i < graph->states.count; i++)
         states[i] = value_of(&verifier, graph->states.items[i].next);
     for (int i = 0; i < graph->outputs.count; i++) {
@@ -140,14 +143,15 @@ static bool verify_case(const Program *program, const Cases *inputs, const Cases
 
 bool verify_program(const Program *program, const Cases *inputs)
 {
-    Cases written, outputs;
+    Cases outputs;
     const void **states = cx_array(program->cx, const void *, program->graph->states.count);
     for (int i = 0; i < program->graph->states.count; i++)
         states[i] = state_initial_bytes(program->cx, &program->graph->states.items[i]);
-    if (!program_watch(program, inputs, &written, &outputs))
+    const LayerCallList *traces = program_trace(program, inputs, &outputs);
+    if (!traces)
         return false;
     for (int64_t c = 0; c < inputs->count; c++)
-        if (!verify_case(program, inputs, &written, &outputs, c, states))
+        if (!verify_case(program, inputs, traces[c], &outputs, c, states))
             return false;
     return true;
 }

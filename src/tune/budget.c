@@ -27,7 +27,7 @@ TaskList tasks_find(Context *cx, const Graph *graph, const LowerOptions *options
     Map positions = {0};
     vec_each (item, graph->layers) {
         const ScheduledLayer *whole = &(*item)->scheduled;
-        int parts = whole->strip_count ? whole->slices.count : !whole->is_in_place;
+        int parts = whole->strip_count ? whole->slices.count : !whole->is_in_place && !(*item)->flow;
         for (int i = 0; i < parts; i++) {
             const Layer *layer = whole->strip_count ? whole->slices.items[i] : *item;
             const char *key = compile_tuning_key(cx, layer, options);
