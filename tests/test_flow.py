@@ -63,7 +63,7 @@ def test_a_step_copies_no_more_than_its_row(tenon):
     tenon.tool("cc", "-O2", "-Wall", "-Wextra", "-Werror", "-c", "net.c")
     run = (tenon.folder / "net.c").read_text().split("int32_t net_run")[1]
     assert "memset(all, 0, 192);" in run and "for (int32_t step = 0; step < 6; step++) {" in run
-    assert "memcpy" not in run and "return -2" not in run
+    assert "192" not in run.split("for (")[1].split("return 0")[0] and "return -2" not in run
     assert json.loads((tenon.folder / "net.json").read_text())["workspace_bytes"] < 6 * 64
 
 

@@ -103,8 +103,8 @@ static const Place *place_of(ModelWriter *writer, Tensor *tensor)
     }
     if (part) { /* of one of the caller's tensors */
         const char *whole = place_of(writer, part->whole)->address;
-        return set_place(writer, storage, cx_format(writer->cx, "&%s[%lld]", whole, (long long)part->offset_elems),
-                         storage->type);
+        const char *within = cx_format(writer->cx, "&%s[%lld]", whole, (long long)part->offset_elems);
+        return set_place(writer, storage, part->offset_elems ? within : whole, storage->type);
     }
     if (storage->offset_bytes < 0)
         cx_fail(writer->cx, "internal error: the tensor `%s` has no place in memory", storage->name);
