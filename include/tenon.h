@@ -80,6 +80,7 @@ TnStatus tn_set_io_in_workspace(TnOptions *options, bool io_in_workspace); /* de
 TnStatus tn_set_build_only(TnOptions *options, bool build_only);
 TnStatus tn_set_workspace_limit(TnOptions *options, int64_t bytes); /* default: none */
 TnStatus tn_bind_dim(TnOptions *options, const char *name, int64_t size);
+TnStatus tn_open_dim(TnOptions *options, const char *name, int64_t least, int64_t most); /* given at each run */
 TnStatus tn_fix_input(TnOptions *options, const char *name, const char *path); /* makes that input a constant */
 TnStatus tn_add_overlay(TnOptions *options, const char *path);                 /* a `.tn` file to lay over the input */
 TnStatus tn_add_link(TnOptions *options, const char *path); /* the user's C source, object or library */
@@ -119,8 +120,8 @@ const char *tn_tensor_name(const TnTensor *tensor);
 const char *tn_tensor_dtype(const TnTensor *tensor);
 const char *tn_tensor_type_text(const TnTensor *tensor); /* as in `.tn`: "i8[1, 12]" */
 int tn_tensor_rank(const TnTensor *tensor);
-const int64_t *tn_tensor_shape(const TnTensor *tensor);
-int64_t tn_tensor_elements(const TnTensor *tensor);
+const int64_t *tn_tensor_shape(const TnTensor *tensor);             /* -1 for a size that is open */
+int64_t tn_tensor_elements(const TnTensor *tensor);                 /* at most */
 const void *tn_tensor_data(const TnTensor *tensor);                 /* NULL for a model's declarations */
 double tn_tensor_element(const TnTensor *tensor, int64_t position); /* NaN if there is none */
 
@@ -140,6 +141,20 @@ int tn_model_layer_count(const TnModel *model);
 int tn_model_instr_count(const TnModel *model); /* those that the user declared or the code calls */
 const TnTensor *const *tn_model_inputs(const TnModel *model, int *count);
 const TnTensor *const *tn_model_outputs(const TnModel *model, int *count);
+
+/* A size that is open, as NAME_run takes it. */
+typedef struct TnSize {
+    const char *name;
+    int64_t min, max;
+} TnSize;
+
+TnStatus tn_list_sizes(const TnModel *model, const TnSize **sizes, int *count);
+const char *tn_model_size_text(const TnModel *model, const TnTensor *declared, int axis); /* "384", "P + S" */
+
+/* What the shapes of the inputs, which outputs may follow, make of the sizes: a value for each, and the declarations of
+ * the inputs and then the outputs at those. The tensors' elements are not read. */
+TnStatus tn_model_find_sizes(TnModel *model, const TnTensor *const *tensors, int count, const int64_t **values,
+                             const TnTensor *const **declared);
 
 /* The passes of the pipeline, in the order in which they run. Their names may change from release to release. */
 typedef struct TnPassInfo {
@@ -193,6 +208,7 @@ TnStatus tn_model_load_inputs(TnModel *model, const char *const *paths, int coun
 /* The same, where a raw file may also hold a stack of `raw_cases`. */
 TnStatus tn_model_load_cases(TnModel *model, const char *const *paths, int count, int64_t raw_cases,
                              const TnTensor *const **inputs);
+/* Open sizes are the largest for the seed 0, the least for 1, and otherwise random. */
 TnStatus tn_model_random_inputs(TnModel *model, int64_t cases, uint64_t seed, const TnTensor *const **inputs);
 TnStatus tn_model_run(TnModel *model, const TnTensor *const *inputs, int count, const TnTensor *const **outputs);
 

@@ -64,7 +64,7 @@ def test_targets(tenon):
         ("build k.tn -o out --threads two", "whole number"),
         ("build k.tn -o out --threads 99999999999999999999", "out of range"),
         ("build k.tn -o out --dim N", "as in --dim N=4"),
-        ("build k.tn -o out --dim N=-1", "at least 1"),
+        ("build k.tn -o out --dim N=-1", "at least 0"),
         ("build k.tn -o out --dim N=1 --dim N=2", "given twice"),
         ("run k.tn --input a.npy b.npy --seed 3", "cannot go with --input"),
         ("run k.tn --input a=a.npy --input bb=b.npy", "no input `bb`; did you mean `b`?"),

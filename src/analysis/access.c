@@ -276,5 +276,8 @@ const char *describe_sizes(Context *cx, const Proc *proc, const Solution *found)
     NameList parts = {0};
     vec_each (size, proc->sizes)
         add_binding(cx, &parts, *size, *size, found);
+    vec_each (var, found->example.from)
+        if ((*var)->is_open)
+            add_binding(cx, &parts, *var, *var, found);
     return parts.count ? cx_format(cx, " when %s", text_join(cx, parts, ", ")) : "";
 }

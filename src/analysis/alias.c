@@ -28,7 +28,7 @@ bool alias_is_impossible(Context *cx, const Proc *proc, Access *a, Access *b)
 
 static bool is_known(const Equalities *e, const Expr *index)
 {
-    if (index->kind == EXPR_CONST || exprs_find(e->known, index) >= 0)
+    if (index->kind == EXPR_CONST || (index->kind == EXPR_VAR && index->is_open) || exprs_find(e->known, index) >= 0)
         return true;
     for (int i = 0; index->kind == EXPR_OP && i < index->count; i++)
         if (!is_known(e, index->args[i]))

@@ -8,6 +8,7 @@
 #include "base/map.h"
 #include "ir/linear.h"
 #include "ir/range.h"
+#include "ir/size.h"
 
 #include <isl/aff.h>
 #include <isl/ctx.h>
@@ -341,6 +342,10 @@ Solution solve_except(Context *cx, const Expr *condition, ExprList exceptions)
     if (!isl)
         return (Solution){.verdict = VERDICT_UNKNOWN};
     renew_budget(isl);
+    const Expr *open = condition; /* a size is the same in the exceptions */
+    vec_each (exception, exceptions)
+        open = (*exception)->is_open ? expr_and(cx, open, size_facts(cx, *exception)) : open;
+    condition = expr_and(cx, open, size_facts(cx, condition));
     ExprList vars = {0};
     expr_collect(cx, condition, EXPR_VAR, &vars);
     bool exact = count_opaque(condition) == 0;

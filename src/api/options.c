@@ -140,16 +140,32 @@ TnStatus tn_set_workspace_limit(TnOptions *options, int64_t bytes)
     return TN_OK;
 }
 
-TnStatus tn_bind_dim(TnOptions *options, const char *name, int64_t size)
+static TnStatus add_dimension(TnOptions *options, const char *name, Dimension added)
 {
     Context *cx = options->context->cx;
-    if (size < 1)
-        return api_bad_argument(options->context, "the size `%s` must be at least 1, not %lld", name, (long long)size);
+    added.name = api_copy(cx, name);
     vec_each (dimension, options->compile.dimensions)
         if (strcmp(dimension->name, name) == 0)
             return api_bad_argument(options->context, "the size `%s` is given twice", name);
-    vec_push(cx, &options->compile.dimensions, (Dimension){api_copy(cx, name), size});
+    vec_push(cx, &options->compile.dimensions, added);
     return api_finish(options->context);
+}
+
+TnStatus tn_bind_dim(TnOptions *options, const char *name, int64_t size)
+{
+    if (size < 0)
+        return api_bad_argument(options->context, "the size `%s` must be at least 0, not %lld", name, (long long)size);
+    return add_dimension(options, name, (Dimension){.size = size});
+}
+
+TnStatus tn_open_dim(TnOptions *options, const char *name, int64_t least, int64_t most)
+{
+    if (least < 0 || least > most || most < 1 || most > INT32_MAX)
+        return api_bad_argument(
+            options->context,
+            "the range of `%s` must rise from 0 or more, to between 1 and 2^31 - 1, but it is %lld..%lld", name,
+            (long long)least, (long long)most);
+    return add_dimension(options, name, (Dimension){.size = most, .is_open = true, .least = least});
 }
 
 TnStatus tn_fix_input(TnOptions *options, const char *name, const char *path)

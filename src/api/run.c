@@ -3,6 +3,7 @@
 
 #include "base/text.h"
 #include "graph/flow.h"
+#include "graph/sizes.h"
 #include "report/report.h"
 #include "run/publish.h"
 #include "run/replacement.h"
@@ -12,17 +13,36 @@
 
 enum { LONGEST_BENCH_SECONDS = 86400 };
 
+/* Builds the program if there is none yet, and sets it to run at the graph's sizes. */
+static bool prepare_program(TnModel *model, const Graph *sized)
+{
+    Context *cx = model->context->cx;
+    const Program *built =
+        model->program || cx->failed ? model->program : program_build(cx, model->graph, &model->build);
+    if (cx->failed)
+        return false;
+    Program *program = cx_copy(cx, built, sizeof *built);
+    program->graph = sized;
+    model->program = program;
+    return true;
+}
+
+static const Graph *graph_at(const TnModel *model, const int64_t *sizes)
+{
+    return sizes && model->graph->sizes.count ? graph_at_sizes(model->context->cx, model->graph, sizes) : model->graph;
+}
+
 const TnTensor *const *api_random_inputs(TnModel *model, int64_t cases, uint64_t seed)
 {
     Context *cx = model->context->cx;
     if (cases < 1)
         cx_fail_as(cx, ERROR_BAD_ARGUMENT, "the number of cases must be at least 1, not %lld", (long long)cases);
     Cases random;
-    if (!cx->failed && api_has_reached(model, TN_STAGE_LOWERED) && program_checks_positions(model->graph) &&
-        !model->program)
-        model->program = program_build(cx, model->graph, &model->build);
-    bool is_drawn = !cx->failed && cases_random(cx, model->graph->inputs, cases, seed, &random) &&
-                    (!model->program || program_fit_positions(model->program, &random));
+    const Graph *sized = graph_at(model, sizes_choose(cx, model->graph, seed));
+    bool is_drawn = !cx->failed && api_has_reached(model, TN_STAGE_LOWERED) &&
+                    cases_random(cx, sized->inputs, cases, seed, &random) &&
+                    (!program_checks_positions(sized) ||
+                     (prepare_program(model, sized) && program_fit_positions(model->program, &random)));
     return is_drawn ? api_tensors(cx, random.tensors) : NULL;
 }
 
@@ -46,10 +66,10 @@ static bool prepare_to_run(TnModel *model, const TnTensor *const *inputs, int co
         vec_push(cx, &tensors, inputs[i]->tensor);
         vec_push(cx, &origins, inputs[i]->origin);
     }
-    if (api_has_reached(model, TN_STAGE_LOWERED) && cases_of_inputs(cx, model->graph, tensors, origins, cases) &&
-        !model->program)
-        model->program = program_build(cx, model->graph, &model->build);
-    return !cx->failed;
+    const Graph *sized = model->graph;
+    if (api_has_reached(model, TN_STAGE_LOWERED) && sized->sizes.count && count == sized->inputs.count)
+        sized = graph_at(model, sizes_from_shapes(cx, sized, tensors, origins));
+    return !cx->failed && cases_of_inputs(cx, sized, tensors, origins, cases) && prepare_program(model, sized);
 }
 
 TnStatus tn_model_run(TnModel *model, const TnTensor *const *inputs, int count, const TnTensor *const **outputs)
@@ -79,6 +99,17 @@ static void verify_replacements(const TnModel *model, const Cases *inputs)
     Observed observed;
     TnModel early = *model;
     early.stage = TN_STAGE_LOOPS;
+    early.compile.dimensions = (DimensionList){0};
+    vec_each (dimension, model->compile.dimensions)
+        if (!dimension->is_open)
+            vec_push(model->context->cx, &early.compile.dimensions, *dimension);
+    for (int i = 0; i < model->graph->sizes.count; i++) {
+        int64_t value = model->program->graph->size_values[i];
+        if (!value) /* a fixed size cannot be 0 */
+            return;
+        vec_push(model->context->cx, &early.compile.dimensions,
+                 (Dimension){model->graph->sizes.items[i].name, .size = value});
+    }
     early.compile.on_replacement = verify_replacement;
     early.compile.on_replacement_user = &observed;
     if (program_observe(model->program, inputs, &observed))

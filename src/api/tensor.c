@@ -42,7 +42,7 @@ TnStatus tn_tensor_wrap(TnContext *context, const char *dtype, int rank, const i
     Tensor *wrapped = tensor_new(cx, "tensor", (Type)type, rank, shape);
     wrapped->holds_halves = holds_halves;
     wrapped->data = data;
-    if (!tensor_check(cx, wrapped))
+    if (!tensor_check_maybe_empty(cx, wrapped))
         return api_bad_argument(context, "%s", cx_take_error(cx));
     *tensor = handle_for(cx, wrapped, "the tensor given");
     return api_finish(context);
@@ -134,7 +134,12 @@ int tn_tensor_rank(const TnTensor *tensor)
 
 const int64_t *tn_tensor_shape(const TnTensor *tensor)
 {
-    return tensor->tensor->shape;
+    if (!tensor_is_open(tensor->tensor))
+        return tensor->tensor->shape;
+    int64_t *shape = cx_array(tensor->cx, int64_t, tensor->tensor->rank);
+    for (int axis = 0; axis < tensor->tensor->rank; axis++)
+        shape[axis] = size_is_open(tensor->tensor->shape[axis]) ? -1 : tensor->tensor->shape[axis];
+    return shape;
 }
 
 int64_t tn_tensor_elements(const TnTensor *tensor)

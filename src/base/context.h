@@ -44,6 +44,7 @@ typedef struct Context {
     Location blame;          /* where `cx_fail` points; set while a statement or schedule step is worked on */
     uint32_t next_serial;    /* identity for hashing and ordering, so that output never depends on addresses */
     struct ExprTable *exprs; /* ir/expr.c */
+    struct SizeTable *sizes; /* ir/size.c */
     struct Map *formulas;    /* ops/definition.c */
     struct Map *tile_costs;  /* schedule/offload/samples.c */
     struct Solver *solver;   /* analysis/ */

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { VERIFY_CASES = 2 };
+enum { VERIFY_CASES = 2, VERIFY_SIZES = 5 };
 #define BENCH_SECONDS "0.5"
 #define TUNE_SECONDS "60"
 
@@ -116,11 +116,26 @@ static void print_native_difference(const Job *job)
            (long long)difference.different, (long long)difference.elements, difference.largest, difference.mean);
 }
 
+/* By default the job has had the largest sizes, and the next seed gives the least. */
+static void verify_other_sizes(Job job)
+{
+    for (int i = 1; i < VERIFY_SIZES; i++) {
+        check(tn_model_random_inputs(job.model, job.cases, (uint64_t)job.seed + (uint64_t)i, &job.inputs));
+        check(tn_model_verify(job.model, job.inputs, job.input_count));
+    }
+    printf("ok: the same at %d more choices of the open sizes\n", VERIFY_SIZES - 1);
+}
+
 void perform_verify(const Invocation *invocation)
 {
     Job job = start_job(invocation);
     check(tn_model_verify(job.model, job.inputs, job.input_count));
     print_verified(invocation, &job);
+    const TnSize *sizes;
+    int size_count;
+    check(tn_list_sizes(job.model, &sizes, &size_count));
+    if (size_count && !is_given(invocation, OPTION_INPUT))
+        verify_other_sizes(job);
     if (strcmp(option_text(invocation, OPTION_REQUANTIZE, "exact"), "native") == 0)
         print_native_difference(&job);
 }

@@ -27,7 +27,12 @@ static TnStatus bind_dim(TnOptions *settings, const char *word)
 {
     Pair pair = pair_of(word);
     if (!*pair.name || !pair.value)
-        fail(EXIT_USAGE, "--dim takes a name and a size, as in --dim N=4, not `%s`", word);
+        fail(EXIT_USAGE, "--dim takes a name and a size, as in --dim N=4 or --dim N=1..512, not `%s`", word);
+    const char *dots = strstr(pair.value, "..");
+    if (dots)
+        return tn_open_dim(settings, pair.name,
+                           parse_integer("--dim", copy_start(pair.value, (size_t)(dots - pair.value))),
+                           parse_integer("--dim", dots + 2));
     return tn_bind_dim(settings, pair.name, parse_integer("--dim", pair.value));
 }
 

@@ -109,7 +109,11 @@ static Graph *read_graph(Context *cx, const char *path, const Source *source, co
                         .overlay_paths = options->overlay_paths,
                         .target_instrs = options->lower.target->instrs,
                         .may_stay_symbolic = last != STAGE_LOWERED};
-    return source ? frontend_read_source(cx, source, &read) : frontend_read_file(cx, path, &read);
+    Graph *graph = source ? frontend_read_source(cx, source, &read) : frontend_read_file(cx, path, &read);
+    if (graph && graph->sizes.count && options->lower.target->device)
+        cx_fail(cx, "the accelerator of the target `%s` needs fixed sizes; give `%s` one value, or build for a CPU",
+                options->lower.target->name, graph->sizes.items[0].name);
+    return cx->failed ? NULL : graph;
 }
 
 static Graph *warn_of_unused_records(Context *cx, Graph *graph, const CompileOptions *options, int last)

@@ -22,7 +22,7 @@ static bool make_view(const Graph *graph, Tensor *input, Tensor *result)
 
 static bool can_fold(const Graph *graph, const Layer *layer)
 {
-    bool folds = !layer->kernel->is_check && !layer->flow;
+    bool folds = !layer->kernel->is_check && !layer->flow && !proc_is_open(layer->kernel);
     vec_each (input, layer->inputs)
         folds &= (*input)->data != NULL;
     vec_each (output, layer->outputs)

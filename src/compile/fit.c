@@ -140,7 +140,7 @@ static const RowUse *row_use_of(const Fitting *fitting, const Layer *layer)
 {
     Context *cx = fitting->cx;
     bool stays_whole = (layer->scheduled.placed && !layer->scheduled.is_only_aligned) ||
-                       (layer->has_schedule && !layer->schedule.count);
+                       (layer->has_schedule && !layer->schedule.count) || proc_is_open(layer->kernel);
     const RowUse *use = stays_whole ? NULL : rows_of(cx, layer->kernel);
     if (!use || !layer->has_schedule)
         return use;

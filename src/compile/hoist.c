@@ -30,6 +30,8 @@ static bool is_local_to(Context *cx, const Stmt *stage, const Buffer *buffer)
 
 static bool uses_only(Context *cx, const Stmt *stage, BufferList constants, BufferList hoisted)
 {
+    if (proc_is_open(&(Proc){.body = stage}))
+        return false;
     BufferList used = {0};
     stmt_collect_buffers(cx, stage, &used);
     vec_each (buffer, used)
@@ -62,7 +64,8 @@ static BufferList find_hoisted(Context *cx, const Stmt *body, BufferList constan
     bool has_constants = constants.count || stmt_calls_device(body); /* which may be given tables of numbers */
     for (int i = 0; has_constants && i < stmt_count(body); i++) {
         const Buffer *buffer = stmt_at(body, i)->kind == STMT_LET ? stmt_at(body, i)->buffer : NULL;
-        if (buffer && (!buffer->memory || buffer_in(buffer, MEMORY_WORKSPACE) || buffer_in(buffer, MEMORY_STACK)))
+        if (buffer && !buffer_is_open(buffer) &&
+            (!buffer->memory || buffer_in(buffer, MEMORY_WORKSPACE) || buffer_in(buffer, MEMORY_STACK)))
             vec_push(cx, &hoisted, buffer);
     }
     for (;;) {

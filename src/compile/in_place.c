@@ -60,7 +60,7 @@ static CopyList find_copies(Context *cx, Layer *layer, bool of_slice)
     const Proc *kernel = layer->kernel;
     CopyList copies = {0};
     int64_t elements = 0;
-    if (layer->flow || layer->outputs.count != 1 || (stmt_count(kernel->body) == 1) != of_slice)
+    if (layer->flow || proc_is_open(kernel) || layer->outputs.count != 1 || (stmt_count(kernel->body) == 1) != of_slice)
         return copies;
     for (int i = 0; i < stmt_count(kernel->body); i++) {
         const Stmt *nest = stmt_at(kernel->body, i), *store = stmt_find(nest, STMT_STORE);

@@ -35,7 +35,7 @@ bool check_positions(Context *cx, Graph *graph, const CompileOptions *options)
             return true;
         const Proc *kernel = counters_keep_it_inside(cx, layer) ? NULL : proc_position_check(cx, layer->kernel);
         Layer *check = kernel ? check_for(cx, layer, kernel) : NULL;
-        if (check && layer_constant_params(cx, check, kernel).count < kernel->input_count) {
+        if (check && (layer_constant_params(cx, check, kernel).count < kernel->input_count || proc_is_open(kernel))) {
             check->name = map_claim_name(cx, &names, cx_format(cx, "%s_check", layer->name));
             check->kernel = proc_named(cx, proc_without_checks(cx, kernel), check->name);
             vec_push(cx, &layers, check);

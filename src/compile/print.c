@@ -158,6 +158,9 @@ static void print_layer(GraphPrinter *printer, const Layer *layer)
         vec_push(cx, &arguments,
                  print_argument(printer, inputs.items[i], form_of(printer, inputs.items[i], kernel, i), fallback));
     }
+    ExprList sizes = kernel ? proc_open_sizes(cx, kernel) : (ExprList){0};
+    vec_each (size, sizes)
+        vec_push(cx, &arguments, cx_format(cx, "%s=%s", (*size)->name, print_expr(cx, size_expanded(cx, *size))));
     for (int i = 0; !kernel && i < layer->attributes.count; i++)
         vec_push(
             cx, &arguments,
@@ -291,6 +294,9 @@ static bool prints_as_lone_kernel(const GraphPrinter *printer)
     const Layer *layer = printer->graph->layers.items[0];
     const Proc *kernel = kernel_at_stage(printer, layer);
     bool is_alone = !layer->replacement && !layer->scheduled.strip_count;
+    ExprList sizes = proc_open_sizes(printer->cx, kernel);
+    vec_each (size, sizes)
+        is_alone &= !open_size_of(*size)->definition;
     for (int i = 0; is_alone && i < kernel->params.count; i++) {
         const Tensor *tensor = i < kernel->input_count ? layer_latest_inputs(layer).items[i]
                                                        : layer->outputs.items[i - kernel->input_count];
@@ -315,6 +321,8 @@ const char *compile_print(Context *cx, const Graph *graph, const CompileOptions 
     Text *text = &printer.declarations;
     if (stage >= STAGE_SCHEDULED)
         text_printf(text, "# For the target %s.\n\n", print_string(cx, options->lower.target->name));
+    if (graph->sizes.count)
+        text_printf(text, "%s\n", size_declarations_text(cx, graph));
     vec_each (instr, graph->instrs)
         text_printf(text, "%s\n", print_instr(cx, *instr));
     if (!prints_as_lone_kernel(&printer)) {

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "emit/kernel.h"
 #include "ir/range.h"
+#include "ir/size.h"
 #include "lower/passes.h"
 #include "lower/vector_code.h"
 
@@ -41,6 +42,7 @@ typedef struct Emitter {
     const VectorLoop *vectors;     /* the loop being written */
     const VectorStep *vector_step; /* its next */
     const Stmt *body;
+    ExprList sizes;     /* the open ones, which are its last parameters */
     bool speculates;    /* it may read elements that nothing has written */
     int64_t micro_ops;  /* that the function defines */
     bool is_replayed;   /* what it writes runs only until the device's runtime can replay it */

@@ -140,11 +140,17 @@ static void emit_function(Emitter *emitter, const Proc *proc)
     }
     if (emitter->scratch.shared_bytes || emitter->scratch.thread_bytes)
         vec_push(cx, &params, "uint8_t *restrict scratch");
+    vec_each (size, emitter->sizes)
+        vec_push(cx, &params,
+                 cx_format(cx, "%s %s", type_c_name(emitter->index_type),
+                           emitter_bind(emitter, *size, cx_format(cx, "size_%s", (*size)->name))));
     text_line(emitter->text, "TENON_KERNEL void %s(%s)", emitter->function_name, text_join(cx, params, ", "));
     text_open(emitter->text, "%s", "");
     vec_each (param, buffers)
         if (!stmt_uses(proc->body, *param))
             text_line(emitter->text, "(void)%s;", emitter_name(emitter, *param));
+    vec_each (size, emitter->sizes)
+        text_line(emitter->text, "(void)%s;", emitter_name(emitter, *size));
     vec_each (param, buffers)
         emit_hints(emitter, *param);
     emit_device_params(emitter, proc->params);
@@ -170,6 +176,7 @@ const char *emit_kernel(CFile *file, const Proc *lowered, const char *comment)
                            .target = file->options.target,
                            .function_name = name,
                            .body = lowered->body,
+                           .sizes = proc_open_sizes(cx, lowered),
                            .speculates = lowered->is_speculative,
                            .vector_loops = lowered->vector_loops,
                            .text = &text,

@@ -31,7 +31,8 @@ void cfile_note_overlap(CFile *file, const Buffer *buffer);
 void cfile_note_constant(CFile *file, const Buffer *param);
 
 /* Adds `static void NAME(const T *input, ..., T *output, ...)` and returns NAME. Then come a parameter for each of
- * `lower_planned_buffers`, and `uint8_t *scratch` if `lower_scratch_bytes` is not 0. `comment` is whole lines of C. */
+ * `lower_planned_buffers`, and `uint8_t *scratch` if `lower_scratch_bytes` is not 0, and one for each of
+ * `proc_open_sizes`. `comment` is whole lines of C. */
 const char *emit_kernel(CFile *file, const Proc *lowered, const char *comment);
 
 /* The includes, the helpers that the kernels use, the thread pool if they need it, and the kernels. */

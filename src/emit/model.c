@@ -137,9 +137,19 @@ static void declare_interface(ModelWriter *writer, const char *function)
         declare_parameters(writer, writer->graph->inputs, "const ", &declarations);
         declare_parameters(writer, writer->graph->outputs, "", &declarations);
     }
+    vec_each (size, writer->graph->sizes) {
+        vec_push(cx, &writer->interface.sizes, claim_tensor_name(writer, &(Tensor){.name = size->name}, "_size"));
+        vec_push(cx, &declarations, cx_format(cx, "int32_t %s", vec_last(writer->interface.sizes)));
+    }
     vec_each (area, writer->interface.areas)
         vec_push(cx, &declarations, cx_format(cx, "%svoid *%s", area->constants ? "const " : "", area->parameter));
     writer->interface.prototype = model_call_text(cx, cx_format(cx, "int32_t %s", function), declarations, 0);
+}
+
+static const char *bytes_of(void *user, const Tensor *tensor)
+{
+    const ModelWriter *writer = user;
+    return model_bytes_code(writer->file, writer->graph, &writer->interface, tensor);
 }
 
 static void call_harness_hooks(ModelWriter *writer, const Layer *layer, int number)
@@ -150,7 +160,7 @@ static void call_harness_hooks(ModelWriter *writer, const Layer *layer, int numb
             model_device_show_to_cpu(&writer->device, *output);
             text_close(&writer->calls);
         }
-        model_harness_send(&writer->calls, *output, place_of(writer, *output)->address);
+        model_harness_send(&writer->calls, *output, place_of(writer, *output)->address, bytes_of(writer, *output));
     }
     text_line(&writer->calls, "if (tenon_harness_layer) tenon_harness_layer(%d);", number);
 }
@@ -186,6 +196,9 @@ static void call_layer(ModelWriter *writer, const Layer *layer)
         vec_push(cx, &arguments, cx_format(cx, "(void *)%s", place_of(writer, *local)->address));
     if (layer->memory.scratch)
         vec_push(cx, &arguments, place_of(writer, layer->memory.scratch)->address);
+    ExprList sizes = proc_open_sizes(cx, layer->lowered.proc);
+    vec_each (size, sizes)
+        vec_push(cx, &arguments, model_size_code(writer->file, writer->graph, &writer->interface, *size));
     if (!text_ends_with(function, layer->name))
         text_line(&writer->calls, "/* %s */", model_comment_text(cx, layer->name));
     if (operands)
@@ -210,7 +223,7 @@ static void call_layers(ModelWriter *writer)
     Context *cx = writer->cx;
     const Graph *graph = writer->graph;
     const Region *const *regions = graph_regions(cx, graph);
-    FlowWriter flow = {graph, &writer->calls, writer->options->for_harness, address_of, writer};
+    FlowWriter flow = {graph, &writer->calls, writer->options->for_harness, address_of, bytes_of, writer};
     bool has_flow = graph_has_flow(graph);
     writer->uses_memcpy |= has_flow;
     for (int i = 0; i < graph->layers.count && !cx->failed; i++) {
@@ -253,8 +266,7 @@ static void copy_outputs(ModelWriter *writer)
         const char *address = place_of(writer, graph->outputs.items[i])->address;
         if (address == parameter)
             continue;
-        text_line(&writer->calls, "memcpy(%s, %s, %lld);", parameter, address,
-                  (long long)tensor_bytes(graph->outputs.items[i]));
+        text_line(&writer->calls, "memcpy(%s, %s, %s);", parameter, address, bytes_of(writer, graph->outputs.items[i]));
         writer->uses_memcpy = true;
     }
 }
@@ -318,7 +330,7 @@ static const char *assemble_source(ModelWriter *writer)
     write_entry_point(writer, &source);
     model_write_reset(&source, writer->graph, &writer->interface, writer->options);
     if (writer->options->for_harness)
-        model_harness_entry_points(&source, writer->graph, &writer->interface, writer->options->name);
+        model_harness_entry_points(&source, writer->file, writer->graph, &writer->interface, writer->options->name);
     return text_string(&source);
 }
 
@@ -336,6 +348,8 @@ static bool check_options(Context *cx, const Graph *graph, const ModelOptions *o
     if (graph->states.count && options->firmware.tvm.wanted)
         return cx_fail(cx, "this model keeps state between runs, which TVM's interfaces have no call to reset; "
                            "build it as C, and call NAME_reset and NAME_run");
+    if (graph->sizes.count && options->firmware.tvm.wanted)
+        return cx_fail(cx, "TVM's interfaces cannot pass sizes; give `%s` one value", graph->sizes.items[0].name);
     if (options->firmware.workspace_section &&
         (graph->pools.count || (graph->io_in_workspace && options->firmware.tvm.wanted)))
         return cx_fail(
@@ -440,6 +454,7 @@ static bool write_model(Context *cx, const Graph *graph, const ModelOptions *opt
     writer.interface.macro_prefix = model_name_in_case(cx, options->name, true);
     ConstantList constants = model_lay_out(cx, graph, options, &writer.interface);
     declare_interface(&writer, function);
+    model_check_sizes(&writer.calls, writer.file, graph, &writer.interface);
     if (model_wants_data_file(constants, options))
         writer.data.symbol = cfile_claim_name(writer.file, cx_format(cx, "%s_constants", options->name));
     vec_each (constant, constants)

@@ -28,16 +28,16 @@ static void write_copies(const FlowWriter *writer, const Layer *marker, FlowCopy
     Tensor *const *spare = marker->memory.locals.items;
     for (int i = 0; i < copies.count; i++)
         if (flow_copy_must_wait(copies, i))
-            text_line(writer->calls, "memcpy(%s, %s, %lld);", sources[i] = address(writer, *spare++),
-                      address(writer, copies.items[i].from), (long long)tensor_bytes(copies.items[i].to));
+            text_line(writer->calls, "memcpy(%s, %s, %s);", sources[i] = address(writer, *spare++),
+                      address(writer, copies.items[i].from), writer->bytes_of(writer->user, copies.items[i].to));
     for (int i = 0; i < copies.count; i++) {
         FlowCopy copy = copies.items[i];
-        long long bytes = tensor_bytes(copy.to);
+        const char *bytes = writer->bytes_of(writer->user, copy.to);
         if (model_fills_with(marker, copy.from))
-            text_line(writer->calls, "memset(%s, %d, %lld);", address(writer, copy.to),
+            text_line(writer->calls, "memset(%s, %d, %s);", address(writer, copy.to),
                       *(const uint8_t *)tensor_storage(copy.from)->data, bytes);
         else if (!flow_copy_is_needless(copy))
-            text_line(writer->calls, "memcpy(%s, %s, %lld);", address(writer, copy.to),
+            text_line(writer->calls, "memcpy(%s, %s, %s);", address(writer, copy.to),
                       sources[i] ? sources[i] : address(writer, copy.from), bytes);
     }
 }

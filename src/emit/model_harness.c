@@ -16,7 +16,7 @@ void model_harness_announce(Text *calls, int layer)
 }
 
 /* The harness gets the elements of a tensor with strides one run at a time. */
-void model_harness_send(Text *calls, Tensor *tensor, const char *address)
+void model_harness_send(Text *calls, Tensor *tensor, const char *address, const char *whole_bytes)
 {
     const Part *part = tensor_part(tensor);
     long long bytes = tensor_bytes(tensor);
@@ -28,8 +28,9 @@ void model_harness_send(Text *calls, Tensor *tensor, const char *address)
         address = cx_format(calls->cx, "(const char *)%s + tenon_%d * %lld", address, i,
                             (long long)part->stride_elems[i] * type_bytes(tensor->type));
         bytes /= part->extents[i];
+        whole_bytes = cx_format(calls->cx, "%lld", bytes);
     }
-    text_printf(calls, "tenon_harness_tensor(%s, %lld);\n", address, bytes);
+    text_printf(calls, "tenon_harness_tensor(%s, %s);\n", address, whole_bytes);
 }
 
 /* The harness litters the workspace before each case, so the state that the last one left is kept aside. */
@@ -50,33 +51,53 @@ static void write_state_exchange(const Graph *graph, const Interface *interface,
     text_add(source, "    has_run |= after;\n");
 }
 
+/* To the harness the sizes are one more input, of i32. */
+static const char *tensor_in_harness(Context *cx, const Graph *graph, int position)
+{
+    return cx_format(cx, "tensors[%d]", position + (graph->sizes.count && position >= graph->inputs.count));
+}
+
+static void declare_sizes(Text *source, const Graph *graph, const Interface *interface)
+{
+    for (int i = 0; i < interface->sizes.count; i++)
+        text_printf(source, "    const int32_t %s = ((const int32_t *)tensors[%d])[%d];\n    (void)%s;\n",
+                    interface->sizes.items[i], graph->inputs.count, i, interface->sizes.items[i]);
+}
+
 /* The harness has each tensor in memory of its own, and calls this before a run and after it. */
-static void write_exchange(const Graph *graph, const Interface *interface, const char *name, Text *source)
+
+static void write_exchange(CFile *file, const Graph *graph, const Interface *interface, const char *name, Text *source)
 {
     text_add(source, "\nvoid tenon_harness_exchange(void *const *tensors, uint8_t *workspace, int after)\n{\n"
                      "    (void)tensors, (void)workspace, (void)after;\n");
+    declare_sizes(source, graph, interface);
     if (graph->states.count)
         write_state_exchange(graph, interface, name, source);
     for (int i = 0; graph->io_in_workspace && i < graph->inputs.count + graph->outputs.count; i++) {
         bool is_input = i < graph->inputs.count;
         Tensor *tensor = is_input ? graph->inputs.items[i] : graph->outputs.items[i - graph->inputs.count];
-        const char *own = cx_format(source->cx, "tensors[%d]", i);
+        const char *own = tensor_in_harness(source->cx, graph, i);
         const char *inside = cx_format(source->cx, "workspace + %lld", (long long)tensor_storage(tensor)->offset_bytes);
-        text_printf(source, "    if (%safter) memcpy(%s, %s, %lld);\n", is_input ? "!" : "", is_input ? inside : own,
-                    is_input ? own : inside, (long long)tensor_bytes(tensor));
+        text_printf(source, "    if (%safter) memcpy(%s, %s, %s);\n", is_input ? "!" : "", is_input ? inside : own,
+                    is_input ? own : inside, model_bytes_code(file, graph, interface, tensor));
     }
     text_add(source, "}\n");
 }
 
 /* The harness has one workspace, which holds the pools one after another. */
-void model_harness_entry_points(Text *source, const Graph *graph, const Interface *interface, const char *name)
+void model_harness_entry_points(Text *source, CFile *file, const Graph *graph, const Interface *interface,
+                                const char *name)
 {
     Context *cx = source->cx;
-    write_exchange(graph, interface, name, source);
+
+    write_exchange(file, graph, interface, name, source);
     text_add(source, "\nint32_t tenon_harness_call(void *const *tensors, void *workspace)\n{\n    (void)tensors;\n");
     NameList arguments = {0};
     for (int i = 0; i < interface->parameters.count; i++)
-        vec_push(cx, &arguments, cx_format(cx, "tensors[%d]", i));
+        vec_push(cx, &arguments, tensor_in_harness(cx, graph, i));
+    declare_sizes(source, graph, interface);
+    vec_each (size, interface->sizes)
+        vec_push(cx, &arguments, *size);
     vec_each (area, interface->areas) {
         if (area->constants)
             text_printf(source, "    %s static const uint8_t %s[] = {%s_DATA};\n",

@@ -39,7 +39,7 @@ static void define_tensors(Text *text, const Interface *interface, const char *r
         const char *prefix = cx_format(cx, "%s%d", role_prefix, i);
         NameList shape = {0};
         for (int axis = 0; axis < tensor->rank; axis++)
-            vec_push(cx, &shape, cx_format(cx, "%lld", (long long)tensor->shape[axis]));
+            vec_push(cx, &shape, cx_format(cx, "%lld", (long long)size_largest(tensor->shape[axis])));
         text_line(text, "/* %s */", model_describe_tensor(cx, tensor));
         text_line(text, "#define %s_RANK %d", prefix, tensor->rank);
         if (tensor->rank)
@@ -76,6 +76,7 @@ const char *model_header(Context *cx, const Graph *graph, const ModelOptions *op
         define_area(&text, area);
     text_line(&text, "#define %s_STACK_SIZE %lld /* at most, when optimised */\n", prefix,
               (long long)interface->stack_bytes);
+    model_define_sizes(&text, graph, interface);
     define_tensors(&text, interface, cx_format(cx, "%s_INPUT", prefix), graph->inputs);
     define_tensors(&text, interface, cx_format(cx, "%s_OUTPUT", prefix), graph->outputs);
     text_add(&text, "#ifdef __cplusplus\nextern \"C\" {\n#endif\n\n");
@@ -100,6 +101,8 @@ const char *model_header(Context *cx, const Graph *graph, const ModelOptions *op
                    " * overwrite the inputs. Returns 0, or -1 if the workspace is missing or misaligned. */\n"
                  : "/* Tensors are dense and row-major, and must not overlap. The workspace is scratch memory of the\n"
                    " * size and alignment above. Returns 0, or -1 if the workspace is missing or misaligned. */\n");
+    if (graph->sizes.count)
+        text_add(&text, "/* It returns -3, and writes nothing, if a size is outside its range. */\n");
     bool checks = false;
     vec_each (layer, graph->layers)
         checks |= (*layer)->lowered.proc->is_check;
@@ -126,17 +129,22 @@ static json_t *json_of_quantization(const Quantization *quantization)
     return json_pack("{s:o, s:o, s:o*}", "scales", scales, "zero_points", zero_points, "axis", axis);
 }
 
-static json_t *json_of_tensors(Context *cx, const Interface *interface, TensorList tensors)
+static json_t *json_of_tensors(Context *cx, const Graph *graph, const Interface *interface, TensorList tensors)
 {
     json_t *list = json_array();
     vec_each (item, tensors) {
         const Tensor *tensor = *item;
-        json_t *shape = json_array();
-        for (int axis = 0; axis < tensor->rank; axis++)
-            json_array_append_new(shape, json_integer(tensor->shape[axis]));
+        json_t *shape = json_array(), *largest = tensor_is_open(tensor) ? json_array() : NULL;
+        for (int axis = 0; axis < tensor->rank; axis++) {
+            int64_t size = tensor->shape[axis];
+            json_array_append_new(shape, size_is_open(size) ? model_json_name(cx, graph_size_text(cx, graph, size))
+                                                            : json_integer(size));
+            json_array_append_new(largest, json_integer(size_largest(size)));
+        }
         json_t *quantization = tensor->quantization.count ? json_of_quantization(&tensor->quantization) : NULL;
-        json_t *entry = json_pack("{s:o, s:s, s:o, s:o*}", "name", model_json_name(cx, tensor->name), "dtype",
-                                  npy_tensor_dtype(cx, tensor), "shape", shape, "quantization", quantization);
+        json_t *entry =
+            json_pack("{s:o, s:s, s:o, s:o*, s:o*}", "name", model_json_name(cx, tensor->name), "dtype",
+                      npy_tensor_dtype(cx, tensor), "shape", shape, "max_shape", largest, "quantization", quantization);
         int64_t offset_bytes = tensor_storage(*item)->offset_bytes;
         const Area *area = model_area_at(interface, offset_bytes);
         if (offset_bytes >= 0)
@@ -168,13 +176,15 @@ const char *model_json(Context *cx, const Graph *graph, const ModelOptions *opti
     json_t *flags = json_array();
     vec_each (flag, options->lower.target->compiler_flags)
         json_array_append_new(flags, model_json_name(cx, *flag));
-    json_t *root = json_pack("{s:s, s:o, s:o, s:i, s:I, s:i, s:I, s:I, s:o*, s:o, s:o}", "name", options->name,
-                             "target", model_json_name(cx, options->lower.target->name), "compiler_flags", flags,
-                             "threads", options->lower.threads, "workspace_bytes", (json_int_t)graph->workspace_bytes,
-                             "workspace_align", (int)graph->workspace_alignment_bytes, "constant_bytes",
-                             (json_int_t)interface->constant_bytes, "stack_bytes", (json_int_t)interface->stack_bytes,
-                             "pools", json_of_pools(interface), "inputs", json_of_tensors(cx, interface, graph->inputs),
-                             "outputs", json_of_tensors(cx, interface, graph->outputs));
+    json_t *root = json_pack(
+        "{s:s, s:o, s:o, s:i, s:I, s:i, s:I, s:I, s:o*, s:o, s:o}", "name", options->name, "target",
+        model_json_name(cx, options->lower.target->name), "compiler_flags", flags, "threads", options->lower.threads,
+        "workspace_bytes", (json_int_t)graph->workspace_bytes, "workspace_align", (int)graph->workspace_alignment_bytes,
+        "constant_bytes", (json_int_t)interface->constant_bytes, "stack_bytes", (json_int_t)interface->stack_bytes,
+        "pools", json_of_pools(interface), "inputs", json_of_tensors(cx, graph, interface, graph->inputs), "outputs",
+        json_of_tensors(cx, graph, interface, graph->outputs));
+    if (graph->sizes.count)
+        json_object_set_new(root, "sizes", model_json_of_sizes(cx, graph));
     if (graph->states.count)
         json_object_set_new(root, "keeps_state", json_true());
     return model_json_text(cx, root, JSON_REAL_PRECISION(9));

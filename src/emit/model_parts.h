@@ -33,7 +33,8 @@ typedef Vec(Constant) ConstantList;
 typedef struct Interface {
     const char *macro_prefix; /* the model's name in upper case */
     NameList parameters;      /* inputs, then outputs */
-    AreaList areas;           /* the parameters after those: the workspace's, then the constants' */
+    NameList sizes;           /* the parameters after those */
+    AreaList areas;           /* and after those: the workspace's, then the constants' */
     const char *prototype;
     int64_t constant_bytes, stack_bytes;
 } Interface;
@@ -97,8 +98,10 @@ const char *model_json_text(Context *cx, json_t *root, size_t flags); /* release
 /* model_harness.c */
 extern const char model_harness_declarations[];
 void model_harness_announce(Text *calls, int layer); /* -1 after the last */
-void model_harness_send(Text *calls, Tensor *tensor, const char *address);
-void model_harness_entry_points(Text *source, const Graph *graph, const Interface *interface, const char *name);
+
+void model_harness_send(Text *calls, Tensor *tensor, const char *address, const char *bytes);
+void model_harness_entry_points(Text *source, CFile *file, const Graph *graph, const Interface *interface,
+                                const char *name);
 
 /* model_device.c */
 typedef struct DeviceWriter {
@@ -124,11 +127,19 @@ typedef struct FlowWriter {
     Text *calls;
     bool for_harness;
     const char *(*address_of)(void *user, Tensor *tensor); /* that of a counter is `&name` */
+    const char *(*bytes_of)(void *user, const Tensor *tensor);
     void *user;
 } FlowWriter;
 
 void model_write_marker(const FlowWriter *writer, const Region *region, int position);
 bool model_fills_with(const Layer *layer, Tensor *input); /* a marker sets bytes, so this constant is not stored */
+
+/* model_sizes.c. The first two give C for the entry point. */
+const char *model_size_code(CFile *file, const Graph *graph, const Interface *interface, const Expr *size);
+const char *model_bytes_code(CFile *file, const Graph *graph, const Interface *interface, const Tensor *tensor);
+void model_check_sizes(Text *calls, CFile *file, const Graph *graph, const Interface *interface);
+void model_define_sizes(Text *header, const Graph *graph, const Interface *interface);
+json_t *model_json_of_sizes(Context *cx, const Graph *graph);
 
 /* model_state.c */
 const char *model_reset_prototype(Context *cx, const Interface *interface, const char *name);

@@ -24,6 +24,8 @@ static CaptureList find_captures(Emitter *emitter, const Stmt *loop)
     BufferList buffers = {0};
     ExprList vars = {0};
     stmt_collect_buffers(cx, loop, &buffers);
+    vec_each (size, emitter->sizes) /* which strides need too */
+        vec_push(cx, &vars, *size);
     collect_vars(cx, loop, &vars);
     vec_each (buffer, buffers) {
         const char *name = map_get(&emitter->names, *buffer), *constness = stmt_writes(loop, *buffer) ? "" : "const ";

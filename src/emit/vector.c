@@ -14,8 +14,10 @@ static const char *vector_type(Emitter *emitter, Type type)
 static const char *open_lane_loop(Emitter *emitter)
 {
     const char *name = emitter_name(emitter, emitter->vectors->loop->loop.var);
-    text_open(emitter->text, "for (%s %s = 0; %s < %d; %s++)", type_c_name(emitter->index_type), name, name,
-              (int)emitter->vectors->count, name);
+    const Expr *count = emitter->vectors->open_count;
+    Code end = emit_scalar(emitter, count ? count : expr_index(emitter->cx, emitter->vectors->count));
+    text_open(emitter->text, "for (%s %s = 0; %s; %s++)", type_c_name(emitter->index_type), name,
+              code_operator(emitter->cx, OP_LT, (Code[]){{name, PREC_CALL}, end}).text, name);
     return name;
 }
 

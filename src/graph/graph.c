@@ -23,7 +23,7 @@ Tensor *tensor_for_buffer(Context *cx, const char *name, const Buffer *buffer)
     int64_t shape[MAX_RANK];
     for (int axis = 0; axis < buffer->rank; axis++)
         if (!expr_get_int(buffer->shape[axis], &shape[axis]))
-            shape[axis] = -1;
+            shape[axis] = expr_is_size(buffer->shape[axis], (ExprList){0}) ? size_of_expr(cx, buffer->shape[axis]) : -1;
     return tensor_new(cx, name, buffer->type, buffer->rank, shape);
 }
 
@@ -31,7 +31,7 @@ Buffer *tensor_as_buffer(Context *cx, const char *name, const Tensor *tensor)
 {
     const Expr *shape[MAX_RANK];
     for (int axis = 0; axis < tensor->rank; axis++)
-        shape[axis] = expr_index(cx, tensor->shape[axis]);
+        shape[axis] = size_expr(cx, tensor->shape[axis]);
     return buffer_new(cx, name, tensor->type, tensor->rank, shape);
 }
 
@@ -40,6 +40,8 @@ Tensor *tensor_reshaped(Context *cx, Tensor *tensor, int rank, const int64_t *sh
     Tensor *view = tensor_new(cx, tensor->name, tensor->type, rank, shape);
     if (tensor_same_shape(view, tensor))
         return tensor;
+    if (tensor_is_open(tensor) && tensor_size(cx, view) != tensor_size(cx, tensor))
+        cx_fail(cx, "`%s` is %s, but here its sizes must be fixed", tensor->name, tensor_type_text(cx, tensor));
     if (tensor->quantization.count == 1)
         view->quantization = tensor->quantization;
     view->data = tensor->data;
@@ -73,20 +75,42 @@ static bool check_quantization(Context *cx, const Tensor *tensor)
 bool tensor_check(Context *cx, const Tensor *tensor)
 {
     for (int axis = 0; axis < tensor->rank; axis++)
-        if (tensor->shape[axis] < 1)
-            return cx_fail(cx, "`%s` is %s, but every size must be at least 1", tensor->name,
-                           tensor_type_text(cx, tensor));
-    if (tensor_elements(tensor) < 0 || tensor_bytes(tensor) > MAX_BUFFER_BYTES)
+        if (size_range(cx, tensor->shape[axis]).min < !size_is_open(tensor->shape[axis]))
+            return cx_fail(cx, "`%s` is %s, but %s", tensor->name, tensor_type_text(cx, tensor),
+                           size_is_open(tensor->shape[axis]) ? "that can be negative; give --dim a higher start"
+                                                             : "every size must be at least 1");
+    return tensor_check_maybe_empty(cx, tensor);
+}
+
+bool tensor_check_maybe_empty(Context *cx, const Tensor *tensor)
+{
+    bool is_valid = !tensor->data || !tensor_is_open(tensor);
+    for (int axis = 0; axis < tensor->rank; axis++)
+        is_valid &= size_is_valid(cx, tensor->shape[axis]);
+    if (!is_valid && tensor->data)
+        return cx_fail(cx, "`%s` is %s, but a constant's sizes must be fixed, and below 2^40", tensor->name,
+                       tensor_type_text(cx, tensor));
+    if (!is_valid || tensor_elements(tensor) < 0 || tensor_bytes(tensor) > MAX_BUFFER_BYTES)
         return cx_fail(cx, "`%s` is too large: %s has more than 2^40 bytes", tensor->name,
                        tensor_type_text(cx, tensor));
     return check_quantization(cx, tensor);
+}
+
+bool tensor_is_open(const Tensor *tensor)
+{
+    return sizes_are_open(tensor->shape, tensor->rank);
+}
+
+int64_t tensor_size(Context *cx, const Tensor *tensor)
+{
+    return tensor_is_open(tensor) ? size_product(cx, tensor->shape, tensor->rank) : tensor_elements(tensor);
 }
 
 int64_t tensor_elements(const Tensor *tensor)
 {
     int64_t count = 1;
     for (int axis = 0; axis < tensor->rank; axis++) {
-        int64_t size = tensor->shape[axis];
+        int64_t size = size_largest(tensor->shape[axis]);
         if (size < 0 || (size && count > MAX_BUFFER_BYTES / size))
             return -1;
         count *= size;
@@ -131,7 +155,7 @@ const char *integers_text(Context *cx, const int64_t *values, int count)
     Text text = {.cx = cx};
     text_add(&text, "[");
     for (int i = 0; i < count; i++)
-        text_printf(&text, "%s%" PRId64, i ? ", " : "", values[i]);
+        text_printf(&text, "%s%s", i ? ", " : "", print_size(cx, values[i]));
     text_add(&text, "]");
     return text_string(&text);
 }
@@ -193,6 +217,19 @@ Graph *graph_clone(Context *cx, const Graph *graph)
     }
     clone->instrs.capacity = 0;
     return clone;
+}
+
+bool graph_size_is_tied(Context *cx, const GraphSize *size)
+{
+    return size->range.min < size->range.max ? size_expr(cx, size->size) != size->var : size_is_open(size->size);
+}
+
+const char *graph_size_text(Context *cx, const Graph *graph, int64_t size)
+{
+    Substitution names = {0};
+    vec_each (own, graph->sizes)
+        substitution_add(cx, &names, own->var, expr_var(cx, own->name));
+    return print_expr(cx, expr_substitute(cx, size_expanded(cx, size_expr(cx, size)), &names));
 }
 
 bool graph_is_edge(const Graph *graph, Tensor *tensor)
@@ -260,8 +297,9 @@ NameList graph_layer_names(Context *cx, const Graph *graph)
 static void bind_sizes(Context *cx, const Buffer *param, const Tensor *tensor, Substitution *sizes)
 {
     for (int axis = 0; axis < param->rank && axis < tensor->rank; axis++)
-        if (param->shape[axis]->kind == EXPR_VAR && exprs_find(sizes->from, param->shape[axis]) < 0)
-            substitution_add(cx, sizes, param->shape[axis], expr_index(cx, tensor->shape[axis]));
+        if (param->shape[axis]->kind == EXPR_VAR && !param->shape[axis]->is_open &&
+            exprs_find(sizes->from, param->shape[axis]) < 0)
+            substitution_add(cx, sizes, param->shape[axis], size_expr(cx, tensor->shape[axis]));
 }
 
 static bool param_fits(Context *cx, const Buffer *param, const Tensor *tensor, const Substitution *sizes)
@@ -269,7 +307,7 @@ static bool param_fits(Context *cx, const Buffer *param, const Tensor *tensor, c
     bool fits = param->type == tensor->type && param->rank == tensor->rank;
     for (int axis = 0; fits && axis < param->rank; axis++) {
         const Expr *size = simplify_expr(cx, NULL, expr_substitute(cx, param->shape[axis], sizes));
-        fits = size->kind != EXPR_CONST || expr_is_int(size, tensor->shape[axis]);
+        fits = !expr_is_size(size, (ExprList){0}) || size_match(cx, size_of_expr(cx, size), tensor->shape[axis]);
     }
     return fits;
 }

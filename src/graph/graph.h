@@ -6,6 +6,7 @@
 #include "ir/command.h"
 #include "ir/device.h"
 #include "ir/remark.h"
+#include "ir/size.h"
 
 /* A value q stands for scale * (q - zero point). */
 typedef struct Quantization {
@@ -20,7 +21,7 @@ typedef struct Tensor {
     const char *name; /* any text, as the model spells it */
     Type type;
     int rank;
-    int64_t shape[MAX_RANK];
+    int64_t shape[MAX_RANK]; /* numbers, or the codes of open sizes */
     Quantization quantization;
     bool holds_halves;       /* its type is u16, and to the caller those are the bits of float16 numbers */
     const void *data;        /* of a constant; else NULL */
@@ -107,9 +108,20 @@ typedef struct State {
 } State;
 typedef Vec(State) StateList;
 
+/* A size that the caller gives for each run. */
+typedef struct GraphSize {
+    const char *name; /* any text, as --dim spells it */
+    Range range;
+    const Expr *var;
+    int64_t size; /* in shapes: that variable, unless it is tied to others, and must equal a sum of them */
+} GraphSize;
+typedef Vec(GraphSize) GraphSizeList;
+
 typedef struct Graph {
     const char *name;
     TensorList inputs, outputs;
+    GraphSizeList sizes;
+    const int64_t *size_values; /* NULL but in the result of `graph_at_sizes` */
     StateList states;
     LayerList layers;
     InstrList instrs;     /* the user's own */
@@ -130,8 +142,11 @@ Tensor *tensor_reshaped(Context *cx, Tensor *tensor, int rank, const int64_t *sh
 
 /* Refuses a shape that is empty or too large, and a quantisation that does not suit the tensor. */
 bool tensor_check(Context *cx, const Tensor *tensor);
+bool tensor_check_maybe_empty(Context *cx, const Tensor *tensor);
 
-int64_t tensor_elements(const Tensor *tensor); /* -1 if there are too many to count */
+bool tensor_is_open(const Tensor *tensor);              /* one of its sizes is */
+int64_t tensor_size(Context *cx, const Tensor *tensor); /* its number of elements, which may be open */
+int64_t tensor_elements(const Tensor *tensor);          /* at most; -1 if there are too many to count */
 int64_t tensor_bytes(const Tensor *tensor);
 Tensor *tensor_storage(Tensor *tensor);                  /* the end of its chain of views */
 bool tensor_same_type(const Tensor *a, const Tensor *b); /* as the caller sees them */
@@ -144,6 +159,9 @@ int tensors_find(TensorList tensors, const Tensor *tensor);               /* -1 
 /* Of a graph that has no parts or schedules yet. The copy has layers and tensors of its own, and shares the constants'
  * data. */
 Graph *graph_clone(Context *cx, const Graph *graph);
+
+bool graph_size_is_tied(Context *cx, const GraphSize *size);
+const char *graph_size_text(Context *cx, const Graph *graph, int64_t size); /* with the names that callers know */
 
 /* Adds "in layer NAME" to an error, where the graph has layers to tell apart. Returns false. */
 bool blame_layer(Context *cx, const Graph *graph, const Layer *layer);

@@ -85,7 +85,7 @@ static Tensor *read_member(Context *cx, const Request *request)
 static Tensor *read_raw(Context *cx, const Request *request, const uint8_t *bytes, size_t size_bytes)
 {
     const Tensor *declared = request->declared;
-    if (!declared || tensor_elements(declared) <= 0) {
+    if (!declared || tensor_elements(declared) <= 0 || tensor_is_open(declared)) {
         cx_fail(cx, "%s is raw bytes, whose type and shape are not known here; declare them, or use a .npy file",
                 request->path);
         return NULL;

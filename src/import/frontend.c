@@ -6,18 +6,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-static bool check_given(Context *cx, DimensionList given)
-{
-    vec_each (dimension, given) {
-        if (dimension->size < 1 || dimension->size > MAX_BUFFER_BYTES)
-            return cx_fail(cx, "--dim %s=%" PRId64 ": a size must be from 1 to 2^40", dimension->name, dimension->size);
-        for (const Dimension *earlier = given.items; earlier < dimension; earlier++)
-            if (!strcmp(earlier->name, dimension->name))
-                return cx_fail(cx, "--dim %s is given twice", dimension->name);
-    }
-    return true;
-}
-
 /* ONNX's importer does this itself, because there such an input may decide shapes. */
 static bool fix_inputs(Context *cx, Graph *graph, const char *path, const ReadOptions *options)
 {
@@ -42,13 +30,16 @@ static bool fix_inputs(Context *cx, Graph *graph, const char *path, const ReadOp
 
 Graph *frontend_read_source(Context *cx, const Source *source, const ReadOptions *options)
 {
-    Dimensions dimensions = {.given = options->dimensions};
+    Dimensions dimensions;
     SourceFile file = {.source = source};
     if (script_recognizes(source)) {
-        Graph *graph = check_given(cx, options->dimensions) ? tvmscript_import(cx, source, options, &dimensions) : NULL;
+        Graph *graph = dimensions_begin(cx, options->dimensions, file.sizes, &dimensions)
+                           ? tvmscript_import(cx, source, options, &dimensions)
+                           : NULL;
         return graph && fix_inputs(cx, graph, source->path, options) ? graph : NULL;
     }
-    if (!check_given(cx, options->dimensions) || !source_file_parse(cx, &file, options->target_instrs))
+    if (!source_file_parse(cx, &file, options->target_instrs) ||
+        !dimensions_begin(cx, options->dimensions, file.sizes, &dimensions))
         return NULL;
     Graph *graph = source_file_entry(cx, &file, options, &dimensions);
     if (!graph || !dimensions_all_used(cx, &dimensions, source->path) || !fix_inputs(cx, graph, source->path, options))
@@ -107,16 +98,18 @@ static bool read_supplied_kernels(Context *cx, ReadOptions *options)
 
 static Graph *read_model(Context *cx, const char *path, const uint8_t *bytes, size_t size_bytes, ReadOptions options)
 {
-    Dimensions dimensions = {.given = options.dimensions};
+    Dimensions dimensions;
     bool is_tflite = tflite_recognizes(bytes, size_bytes);
     if (options.entry && !is_tflite)
         cx_fail(cx, "--entry chooses a kernel, a graph or a TFLite signature, but %s is an ONNX model", path);
-    if (cx->failed || !check_given(cx, options.dimensions) || !read_supplied_kernels(cx, &options))
+    if (cx->failed || !dimensions_begin(cx, options.dimensions, (SizeDeclarationList){0}, &dimensions) ||
+        !read_supplied_kernels(cx, &options))
         return NULL;
     Graph *graph = is_tflite ? tflite_import(cx, path, bytes, size_bytes, &options, &dimensions)
                              : onnx_import(cx, path, bytes, size_bytes, &options, &dimensions);
     if (!graph || !dimensions_all_used(cx, &dimensions, path) || (is_tflite && !fix_inputs(cx, graph, path, &options)))
         return NULL;
+    graph->sizes = dimensions.open;
     name_layers(cx, graph);
     return cx->failed ? NULL : graph;
 }

@@ -7,6 +7,9 @@
 typedef struct Dimension {
     const char *name;
     int64_t size;
+    bool is_open; /* then it may be anything from `least` to `size` */
+    int64_t least;
+    const char *spelling; /* its name in `.tn`, if a file declares it */
 } Dimension;
 typedef Vec(Dimension) DimensionList;
 

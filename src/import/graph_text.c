@@ -55,7 +55,7 @@ static void parse_declarations(GraphParser *parser, TensorList *tensors)
         cx->blame = lexer->token.location;
         const char *name = parse_tensor_name(lexer);
         lexer_expect(lexer, ":");
-        Tensor *tensor = parse_tensor_type(lexer, name, parser->dimensions);
+        Tensor *tensor = parse_tensor_type(lexer, name);
         if (!tensor || !tensor_check(cx, tensor))
             return;
         if (map_get_name(&parser->defined, name) || map_get_name(&parser->outputs, name))
@@ -75,7 +75,10 @@ static void parse_constant_statement(GraphParser *parser)
     const char *name = parse_tensor_name(lexer);
     if (map_get_name(&parser->outputs, name))
         cx_fail(parser->cx, "`%s` is an output, so a call must give it its value", name);
-    Tensor *declared = lexer_accept(lexer, ":") ? parse_tensor_type(lexer, name, parser->dimensions) : NULL;
+    Tensor *declared = lexer_accept(lexer, ":") ? parse_tensor_type(lexer, name) : NULL;
+    if (declared && tensor_is_open(declared))
+        cx_fail(parser->cx, "`%s` is %s, but a constant's sizes must be fixed", name,
+                tensor_type_text(parser->cx, declared));
     if (lexer_expect(lexer, "=") && !parser->cx->failed)
         define_tensor(parser, parse_constant(lexer, name, declared));
 }
@@ -94,7 +97,7 @@ static NameList parse_results(GraphParser *parser, Layer *layer)
         if (lexer_accept(lexer, ":")) {
             if (declared)
                 cx_fail(cx, "`%s` is an output, so it already has its type", name);
-            declared = parse_tensor_type(lexer, name, parser->dimensions);
+            declared = parse_tensor_type(lexer, name);
         }
         if (declared)
             tensor_check(cx, declared);
@@ -136,11 +139,12 @@ static bool read_arguments(GraphParser *parser, const Command *call, Layer *laye
 
 static void call_operator(Context *cx, Layer *layer, NameList results)
 {
-    if (results.count != 1 || !layer->inputs.count) {
+    if (results.count != 1 || (!layer->inputs.count && layer->op->least_inputs)) {
         cx_fail(cx, "%s takes tensors and gives one result", layer->op->name);
         return;
     }
-    Tensor *declared = layer->outputs.items[0], like_input = *layer->inputs.items[0];
+    Tensor *declared = layer->outputs.items[0],
+           like_input = layer->inputs.count ? *layer->inputs.items[0] : (Tensor){0};
     like_input.name = results.items[0];
     Tensor *result = operator_infer(cx, layer, declared ? declared : &like_input);
     if (result && declared && (result->type != declared->type || !tensor_same_shape(result, declared)))
@@ -209,7 +213,7 @@ static void parse_condition(GraphParser *parser, Flow flow)
     TensorList inputs = {0};
     cx->blame = parser->lexer.token.location;
     Tensor *condition = parse_operand(parser);
-    if (condition && (condition->type != TYPE_BOOL || tensor_elements(condition) != 1))
+    if (condition && (condition->type != TYPE_BOOL || tensor_size(cx, condition) != 1))
         cx_fail(cx, "a condition must be one bool, but `%s` is %s", condition->name, tensor_type_text(cx, condition));
     vec_push(cx, &inputs, condition);
     add_marker(parser, flow, inputs, (TensorList){0});
@@ -391,6 +395,8 @@ Graph *graph_parse(const GraphText *text, const SourceFile *file, Dimensions *di
     graph->name = text->name;
     GraphParser parser = {.cx = cx, .lexer = text->lexer, .file = file, .dimensions = dimensions, .graph = graph};
     Lexer *lexer = &parser.lexer;
+    dimensions_lend(dimensions, lexer);
+    graph->sizes = dimensions->open;
     parse_declarations(&parser, &graph->inputs);
     lexer_expect(lexer, "->");
     Location outputs_location = lexer->token.location;

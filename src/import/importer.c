@@ -10,25 +10,6 @@
 
 enum { MOST_LISTED_PROBLEMS = 200, MOST_LISTED_PLACES = 8 };
 
-int64_t dimension_size(Context *cx, Dimensions *dimensions, const char *name)
-{
-    if (names_find(dimensions->asked, name) < 0)
-        vec_push(cx, &dimensions->asked, name);
-    vec_each (dimension, dimensions->given)
-        if (!strcmp(dimension->name, name))
-            return dimension->size;
-    return 0;
-}
-
-bool dimensions_all_used(Context *cx, const Dimensions *dimensions, const char *path)
-{
-    vec_each (dimension, dimensions->given)
-        if (names_find(dimensions->asked, dimension->name) < 0)
-            return cx_fail(cx, "--dim %s: %s has no size `%s` to bind%s", dimension->name, path, dimension->name,
-                           text_suggest(cx, dimension->name, dimensions->asked));
-    return true;
-}
-
 bool refuse_fixed_input(Context *cx, const FixedInput *fixed, const char *path, NameList inputs)
 {
     return cx_fail(cx, "--const %s: %s has no input `%s`%s", fixed->name, path, fixed->name,
@@ -157,11 +138,12 @@ static bool bind_keyword_sizes(Context *cx, const Proc *kernel, ValueList keywor
         if (position < 0)
             return cx_fail_at(cx, value->location, "`%s` has no size `%s`%s", kernel->name, value->keyword,
                               text_suggest(cx, value->keyword, names));
-        if (value->kind != VALUE_INT || value->integer < 1 || value->integer > MAX_BUFFER_BYTES)
+        Range range = size_range(cx, value->integer);
+        if (value->kind != VALUE_INT || range.min < !size_is_open(value->integer) || range.max > MAX_BUFFER_BYTES)
             return cx_fail_at(cx, value->location, "a size must be an integer from 1 to 2^40");
         if (exprs_find(sizes->from, kernel->sizes.items[position]) >= 0)
             return cx_fail_at(cx, value->location, "`%s` is given twice", value->keyword);
-        substitution_add(cx, sizes, kernel->sizes.items[position], expr_index(cx, value->integer));
+        substitution_add(cx, sizes, kernel->sizes.items[position], size_expr(cx, value->integer));
     }
     return true;
 }

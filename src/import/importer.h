@@ -2,17 +2,9 @@
 #ifndef TENON_IMPORT_IMPORTER_H
 #define TENON_IMPORT_IMPORTER_H
 
-#include "import/frontend.h"
+#include "import/dimensions.h"
 #include "script/script.h"
 
-/* The sizes given with --dim, and the names that the input has asked for. */
-typedef struct Dimensions {
-    DimensionList given;
-    NameList asked;
-} Dimensions;
-
-int64_t dimension_size(Context *cx, Dimensions *dimensions, const char *name); /* 0 if it was not given */
-bool dimensions_all_used(Context *cx, const Dimensions *dimensions, const char *path);
 bool refuse_fixed_input(Context *cx, const FixedInput *fixed, const char *path, NameList inputs); /* as unknown */
 
 bool graph_check_size(Context *cx, const Graph *graph); /* as it grows */

@@ -74,7 +74,7 @@ static bool read_shape(Context *cx, const char *header, Tensor *tensor)
         tensor->shape[tensor->rank++] = strtoll(at, &end, 10);
         at = end;
     }
-    if (tensor_elements(tensor) < 0)
+    if (tensor_elements(tensor) < 0 || tensor_is_open(tensor))
         return cx_fail(cx, "%s is too large: it says that it is %s", tensor->name, tensor_type_text(cx, tensor));
     return true;
 }

@@ -1,4 +1,4 @@
-/* file = (kernel | instr | graph | "schedule" pattern "{" command... "}" | "replace" pattern "with" name)...
+/* file = (kernel | instr | graph | size | "schedule" pattern "{" command... "}" | "replace" pattern "with" name)...
  * pattern = name | string */
 #include "import/source_file.h"
 
@@ -105,7 +105,7 @@ static void read_override(Lexer *lexer, OverrideList *overrides, Map *patterns)
 bool source_file_starts_here(Lexer *lexer)
 {
     return lexer_at(lexer, "kernel") || lexer_at(lexer, "instr") || lexer_at(lexer, "graph") ||
-           lexer_at(lexer, "schedule") || lexer_at(lexer, "replace");
+           lexer_at(lexer, "schedule") || lexer_at(lexer, "replace") || lexer_at(lexer, "size");
 }
 
 bool source_file_parse(Context *cx, SourceFile *file, InstrList outer_instrs)
@@ -119,6 +119,8 @@ bool source_file_parse(Context *cx, SourceFile *file, InstrList outer_instrs)
             read_instr(&lexer, file, outer_instrs);
         else if (lexer_at(&lexer, "graph"))
             skip_graph(&lexer, file);
+        else if (lexer_at(&lexer, "size") && !file->is_overlay)
+            vec_push(cx, &file->sizes, size_declaration_parse(&lexer));
         else if (lexer_at(&lexer, "schedule"))
             read_override(&lexer, &file->schedules, &scheduled);
         else if (lexer_at(&lexer, "replace"))
@@ -136,8 +138,10 @@ NameList sizes_bind_dimensions(Context *cx, const Proc *kernel, Dimensions *dime
         if (exprs_find(sizes->from, *size) >= 0)
             continue;
         int64_t value = dimension_size(cx, dimensions, (*size)->name);
-        if (value)
-            substitution_add(cx, sizes, *size, expr_index(cx, value));
+        if (!value)
+            cx_fail(cx, "--dim %s=0: a kernel's size must be at least 1, or else a range such as 0..8", (*size)->name);
+        if (value >= 0)
+            substitution_add(cx, sizes, *size, size_expr(cx, value));
         else
             vec_push(cx, &unbound, (*size)->name);
     }
@@ -169,7 +173,7 @@ static Graph *graph_of_kernel(Context *cx, const SourceFile *file, const Proc *k
     Layer *layer = cx_new(cx, Layer);
     *layer = (Layer){.kernel = kernel, .location = kernel->location};
     Graph *graph = cx_new(cx, Graph);
-    *graph = (Graph){.name = kernel->name, .is_lone_kernel = true};
+    *graph = (Graph){.name = kernel->name, .sizes = dimensions->open, .is_lone_kernel = true};
     vec_push(cx, &graph->layers, layer);
     for (int i = 0; i < kernel->params.count; i++) {
         Tensor *tensor = tensor_for_buffer(cx, kernel->params.items[i]->name, kernel->params.items[i]);

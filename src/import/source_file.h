@@ -26,6 +26,7 @@ typedef struct SourceFile {
     Vec(const Proc *) kernels;
     Map kernels_by_name;
     Vec(GraphText) graphs;
+    SizeDeclarationList sizes;
     InstrList instrs;
     OverrideList schedules, replacements;
 } SourceFile;

@@ -13,17 +13,6 @@
 enum { MOST_LISTED_ELEMENTS = 32 };
 static const char base64_digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
 
-static int64_t parse_size(Lexer *lexer, Dimensions *dimensions)
-{
-    if (lexer->token.kind != TOKEN_NAME)
-        return lexer_expect_int(lexer, "a size");
-    Token name = lexer_next(lexer);
-    int64_t size = dimension_size(lexer->cx, dimensions, name.text);
-    if (!size)
-        cx_fail_at(lexer->cx, name.location, "the size `%s` needs a value, such as --dim %s=64", name.text, name.text);
-    return size;
-}
-
 /* A list's items, or else the value alone. */
 static ValueList items_of(Value *value)
 {
@@ -66,7 +55,7 @@ static bool read_quantization(Context *cx, const Command *command, Quantization 
     return true;
 }
 
-Tensor *parse_tensor_type(Lexer *lexer, const char *name, Dimensions *dimensions)
+Tensor *parse_tensor_type(Lexer *lexer, const char *name)
 {
     Context *cx = lexer->cx;
     Tensor *tensor = tensor_new(cx, name, TYPE_F32, 0, NULL);
@@ -79,7 +68,7 @@ Tensor *parse_tensor_type(Lexer *lexer, const char *name, Dimensions *dimensions
             if (tensor->rank == MAX_RANK)
                 cx_fail_at(cx, lexer->token.location, "a tensor has at most %d axes", MAX_RANK);
             else
-                tensor->shape[tensor->rank++] = parse_size(lexer, dimensions);
+                tensor->shape[tensor->rank++] = parse_size(lexer);
         }
     }
     if (lexer_at(lexer, "quantized") && token_is(lexer_peek(lexer), "(")) {

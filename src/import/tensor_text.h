@@ -10,7 +10,7 @@
 
 /* Both return NULL after an error. `declared` is NULL if the constant has no type of its own, which only `load` allows.
  */
-Tensor *parse_tensor_type(Lexer *lexer, const char *name, Dimensions *dimensions);
+Tensor *parse_tensor_type(Lexer *lexer, const char *name); /* the lexer must read sizes */
 Tensor *parse_constant(Lexer *lexer, const char *name, Tensor *declared);
 
 const char *print_tensor_type(Context *cx, const Tensor *tensor);

@@ -76,6 +76,7 @@ static const Expr *intern(Context *cx, Expr node)
     node.size = node.height = 1;
     for (int i = 0; i < node.count; i++) {
         node.size += node.args[i]->size;
+        node.is_open |= node.args[i]->is_open;
         if (node.args[i]->height >= node.height)
             node.height = node.args[i]->height + 1;
     }
@@ -264,11 +265,13 @@ const Expr *expr_reduce(Context *cx, Op op, const Expr *term, const Expr *const 
     ExprList vars = {0}, args = {0};
     for (int i = 0; i < over_count; i++)
         expr_collect(cx, over[i], EXPR_VAR, &vars);
-    if (vars.count == 0)
-        return term;
+
     vec_push(cx, &args, term);
     vec_each (var, vars)
-        vec_push(cx, &args, *var);
+        if (!(*var)->is_open)
+            vec_push(cx, &args, *var);
+    if (args.count == 1)
+        return term;
     return intern(cx,
                   (Expr){.kind = EXPR_REDUCE, .type = term->type, .op = op, .count = args.count, .args = args.items});
 }

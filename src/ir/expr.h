@@ -45,6 +45,7 @@ struct Expr {
     int size;   /* in nodes, counted as a tree */
     int height; /* 1 for a leaf */
     int count;
+    bool is_open;            /* it mentions a size that is known only at run time: see ir/size.h */
     const Expr *const *args; /* subscripts or operands */
     union {
         Scalar value;

@@ -1,5 +1,6 @@
 #include "ir/linear.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 int64_t floor_div(int64_t a, int64_t b)
@@ -20,6 +21,11 @@ int64_t ceil_div(int64_t a, int64_t b)
 int64_t round_up(int64_t a, int64_t b)
 {
     return ceil_div(a, b) * b;
+}
+
+int64_t int64_gcd(int64_t a, int64_t b)
+{
+    return b ? int64_gcd(b, a % b) : llabs(a);
 }
 
 /* Results stay clear of the ends of int64_t, so that callers can negate them and add 1. */

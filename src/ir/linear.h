@@ -29,6 +29,7 @@ int64_t floor_div(int64_t a, int64_t b); /* b > 0, in all four */
 int64_t floor_mod(int64_t a, int64_t b);
 int64_t ceil_div(int64_t a, int64_t b);
 int64_t round_up(int64_t a, int64_t b);
+int64_t int64_gcd(int64_t a, int64_t b);
 
 static inline int64_t int64_min(int64_t a, int64_t b)
 {

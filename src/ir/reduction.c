@@ -2,6 +2,7 @@
 
 #include "ir/linear.h"
 #include "ir/simplify.h"
+#include "ir/size.h"
 #include "ir/walk.h"
 
 #include <stdlib.h>
@@ -150,7 +151,7 @@ static const Expr *tile_extent(Context *cx, const Proc *proc, const Stmt *loop)
     ExprList vars = {0};
     expr_collect(cx, extent, EXPR_VAR, &vars);
     vec_each (var, vars)
-        if (exprs_find(proc->sizes, *var) < 0)
+        if (!expr_is_size(*var, proc->sizes))
             cx_fail(cx, "cannot size the accumulators: loop %s has no known largest extent", loop->loop.var->name);
     return extent;
 }
@@ -174,7 +175,7 @@ static const Expr *choose_accumulator(Context *cx, const Proc *proc, const Stmt 
     double elements = 1;
     vec_each (step, path)
         if ((*step)->kind == STMT_FOR && !reduction_runs_over(reduce, (*step)->loop.var)) {
-            int64_t extent = loop_constant_extent(cx, *step);
+            int64_t extent = loop_largest_extent(cx, *step);
             elements *= extent < 0 ? LARGEST_TILE_ELEMENTS + 1 : (double)extent;
             vec_push(cx, &loops, *step);
         }

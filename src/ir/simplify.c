@@ -14,11 +14,6 @@ typedef struct Simplifier {
 static const Expr *simplify(Context *cx, const Expr *expr, void *state);
 static Linear divide(Context *cx, const Scope *scope, Op op, Linear dividend, int64_t divisor);
 
-static int64_t gcd(int64_t a, int64_t b)
-{
-    return b ? gcd(b, a % b) : llabs(a);
-}
-
 static const Expr *sole_atom(Linear sum)
 {
     return sum.terms.count == 1 && sum.terms.items[0].coefficient == 1 ? sum.terms.items[0].atom : expr_poison();
@@ -56,7 +51,7 @@ static Linear divide_rest(Context *cx, const Scope *scope, Op op, Linear rest, i
 
     /* (g*a + b) / (g*d) = a / d and (g*a + b) % (g*d) = g * (a % d) + b, if 0 <= b < g. */
     vec_each (term, rest.terms) {
-        int64_t factor = gcd(term->coefficient, divisor);
+        int64_t factor = int64_gcd(term->coefficient, divisor);
         Linear low, high = extract_multiples(cx, rest, factor, &low);
         if (factor == 1 || !within_one_period(cx, scope, low, factor, &period) || period != 0)
             continue;
@@ -72,7 +67,7 @@ static Linear divide_rest(Context *cx, const Scope *scope, Op op, Linear rest, i
     /* (k * (x % a) + y) % b = (k*x + y) % b, if b divides k*a. */
     vec_each (term, rest.terms) {
         if (op != OP_MOD || !expr_divides_by_constant(term->atom, op, &inner) ||
-            inner % (divisor / gcd(term->coefficient, divisor)))
+            inner % (divisor / int64_gcd(term->coefficient, divisor)))
             continue;
         Linear whole =
             linear_add(cx, rest, linear_of(cx, expr_sub(cx, term->atom->args[0], term->atom)), term->coefficient);
@@ -166,7 +161,7 @@ static const Expr *simplify_inequality(Context *cx, const Scope *scope, Linear s
         return expr_bool(cx, true);
     int64_t factor = 0, sign = 0, divisor;
     vec_each (term, sum.terms) {
-        factor = gcd(term->coefficient, factor);
+        factor = int64_gcd(term->coefficient, factor);
         sign = term->coefficient > 0 ? 1 : -1; /* the newest variable, usually the innermost, ends up positive */
     }
     if (factor == 0)
@@ -230,6 +225,22 @@ static const Expr *simplify_cast(Context *cx, const Scope *scope, const Expr *ex
     return expr;
 }
 
+/* (a * n + b) / n = a and (a * n + b) % n = b, for an open size `n` and 0 <= b < n. */
+static const Expr *divide_by_size(Context *cx, const Scope *scope, const Expr *expr)
+{
+    const Expr *size = expr->args[1], *quotient = expr_index(cx, 0), *rest = expr->args[0];
+    Linear sum = linear_of(cx, rest);
+    vec_each (term, sum.terms) {
+        if (!expr_is_op(term->atom, OP_MUL) || term->atom->args[1] != size)
+            continue;
+        quotient = expr_add(cx, quotient, expr_with(cx, OP_MUL, term->atom->args[0], term->coefficient));
+        rest = expr_sub(cx, rest, expr_with(cx, OP_MUL, term->atom, term->coefficient));
+    }
+    if (range_of(cx, scope, rest).min < 0 || range_of(cx, scope, expr_sub(cx, size, rest)).min < 1)
+        return expr;
+    return linear_expr(cx, linear_of(cx, expr->op == OP_DIV ? quotient : rest));
+}
+
 /* `expr` has simplified arguments. */
 static const Expr *simplify_node(Context *cx, const Scope *scope, const Expr *expr)
 {
@@ -244,6 +255,9 @@ static const Expr *simplify_node(Context *cx, const Scope *scope, const Expr *ex
     if (expr->type == TYPE_INDEX &&
         (expr_divides_by_constant(expr, OP_DIV, &divisor) || expr_divides_by_constant(expr, OP_MOD, &divisor)))
         return linear_expr(cx, divide(cx, scope, expr->op, linear_of(cx, expr->args[0]), divisor));
+    if (expr->type == TYPE_INDEX && (expr->op == OP_DIV || expr->op == OP_MOD) && expr->args[1]->is_open &&
+        !expr_find(expr, EXPR_LOAD))
+        return divide_by_size(cx, scope, expr);
     if (expr->op == OP_RESCALE && range_of(cx, scope, expr->args[0]).min >= 0 &&
         range_of(cx, scope, expr->args[1]).min >= 0)
         return expr_op(cx, OP_RESCALE_UP, expr->args);

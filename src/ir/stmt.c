@@ -222,8 +222,12 @@ const Proc *proc_bind_sizes(Context *cx, const Proc *proc, const Substitution *v
         vec_push(cx, &bound->params, bind_buffer(cx, *param, values));
         bound->body = stmt_replace_buffer(cx, bound->body, *param, vec_last(bound->params));
     }
+    ExprList vars = {0};
     vec_each (size, proc->sizes)
-        expr_collect(cx, expr_substitute(cx, *size, values), EXPR_VAR, &bound->sizes);
+        expr_collect(cx, expr_substitute(cx, *size, values), EXPR_VAR, &vars);
+    vec_each (var, vars)
+        if (!(*var)->is_open)
+            vec_push(cx, &bound->sizes, *var);
     return bound;
 }
 

@@ -19,7 +19,7 @@ typedef struct Proc {
     const char *name;
     BufferList params; /* inputs, then outputs */
     int input_count;
-    ExprList sizes; /* symbolic sizes and strides, each at least 1, in order of first use */
+    ExprList sizes; /* symbolic sizes and strides, each at least 1, in order of first use; but no open ones */
     const Stmt *body;
     bool is_speculative; /* it may read elements that nothing has written, on which no result depends */
     bool is_whole;       /* it is a finished layer, with its epilogue and all that was fused into it */

@@ -2,6 +2,7 @@
 
 #include "base/map.h"
 #include "ir/reduction.h"
+#include "ir/size.h"
 #include "ir/walk.h"
 
 typedef struct Verifier {
@@ -14,7 +15,7 @@ typedef struct Verifier {
 
 static void verify_expr(Verifier *verifier, const Expr *expr)
 {
-    if (expr->kind == EXPR_VAR && exprs_find(verifier->vars, expr) < 0)
+    if (expr->kind == EXPR_VAR && !expr->is_open && exprs_find(verifier->vars, expr) < 0)
         cx_fail(verifier->cx, "%s is used outside its loop", expr->name);
     if (expr->kind == EXPR_LOAD && buffers_find(verifier->buffers, expr->buffer) < 0)
         cx_fail(verifier->cx, "%s is used outside the block that declares it", expr->buffer->name);
@@ -33,9 +34,9 @@ static void verify_reduction(Verifier *verifier, const Stmt *store)
 {
     Context *cx = verifier->cx;
     const Expr *reduce = reduction_of(store);
-    vec_each (size, verifier->proc->sizes)
-        if (reduction_runs_over(reduce, *size))
-            cx_fail(cx, "%s is a size, and a reduction runs over loops", (*size)->name);
+    for (int i = 1; i < reduce->count; i++)
+        if (expr_is_size(reduce->args[i], verifier->proc->sizes))
+            cx_fail(cx, "%s is a size, and a reduction runs over loops", reduce->args[i]->name);
     if (!cx->failed)
         reduction_check(cx, reduction_outermost_loop(cx, verifier->proc->body, store), store);
 }

@@ -13,9 +13,11 @@
 #include "ir/linear.h"
 #include "ir/reduction.h"
 #include "ir/simplify.h"
+#include "ir/size.h"
 #include "ir/walk.h"
 #include "lower/branches.h"
 #include "lower/cuts.h"
+#include "lower/tails.h"
 #include "schedule/matching/match.h"
 
 enum {
@@ -27,6 +29,8 @@ typedef struct Lowering {
     const LowerOptions *options;
     int copies;
     bool in_parallel, in_vector;
+    bool is_open;      /* the kernel has open sizes */
+    const Stmt *whole; /* its body, whose buffers must stay outermost */
     int *statements;
 } Lowering;
 
@@ -50,6 +54,11 @@ int lower_lane_bytes(const Stmt *loop)
         bytes = part_bytes > bytes ? part_bytes : bytes;
     }
     return bytes;
+}
+
+int64_t lower_most_lanes(Context *cx, const Stmt *loop)
+{
+    return loop->loop.end->is_open ? range_of(cx, NULL, loop_extent(cx, loop)).max : loop_constant_extent(cx, loop);
 }
 
 static const Stmt *with_header(Context *cx, const Stmt *loop, LoopKind kind, const Expr *begin, const Expr *end)
@@ -90,11 +99,32 @@ static const Stmt *lower_vector(Context *cx, const Scope *scope, const Stmt *loo
     return lower_inside(cx, scope, stmt_for(cx, vector), lowering);
 }
 
+/* Fewer lanes than a vector has, or as many. The bound shows that to the passes that follow. */
+static const Stmt *lower_open_vector(Context *cx, const Scope *scope, const Stmt *loop, const Expr *first,
+                                     const Expr *count, Lowering lowering)
+{
+    int64_t most = range_of(cx, scope, count).max;
+    const Expr *lane = expr_var(cx, loop->loop.var->name),
+               *has_lanes = simplify_expr(cx, scope, expr_with(cx, OP_GT, count, 0));
+    if (most < 1)
+        return stmt_empty();
+    scope = scope_assume(cx, scope, has_lanes, true);
+    Loop vector = {lane, expr_index(cx, 0),
+                   range_of(cx, NULL, count).max > most ? expr_with(cx, OP_MIN, count, most) : count, LOOP_VECTOR,
+                   .body = body_at(cx, loop, expr_add(cx, first, lane))};
+    const Stmt *lowered = range_of(cx, scope, count).min == most
+                              ? lower_vector(cx, scope, loop, first, most, lowering)
+                              : lower_inside(cx, scope, stmt_for(cx, vector), lowering);
+    return expr_is_int(has_lanes, 1) || stmt_is_empty(lowered) ? lowered : stmt_guard(cx, has_lanes, lowered);
+}
+
 static const Stmt *chop_vector_loop(Context *cx, const Scope *scope, const Stmt *loop, Lowering lowering)
 {
     int64_t lanes = lowering.options->target->vector_bytes / lower_lane_bytes(loop);
     int64_t extent = loop_constant_extent(cx, loop);
-    const Expr *begin = loop->loop.begin;
+    const Expr *begin = loop->loop.begin, *length = loop_extent(cx, loop);
+    if (length->is_open && !expr_find(length, EXPR_LOAD) && range_of(cx, scope, length).max <= lanes)
+        return lower_open_vector(cx, scope, loop, begin, length, lowering);
     const Expr *vectors =
         simplify_expr(cx, scope, expr_with(cx, OP_DIV, expr_with(cx, OP_MAX, loop_extent(cx, loop), 0), lanes));
     StmtList parts = {0};
@@ -114,7 +144,13 @@ static const Stmt *chop_vector_loop(Context *cx, const Scope *scope, const Stmt 
                                lower_vector(cx, scope_enter_loop(cx, scope, outer), loop, first, lanes, lowering)));
     }
     const Expr *rest = simplify_expr(cx, scope, expr_add(cx, begin, expr_with(cx, OP_MUL, vectors, lanes)));
-    if (extent < 0)
+    if (length->is_open && !expr_find(length, EXPR_LOAD))
+        vec_push(
+            cx, &parts,
+            lower_open_vector(cx, scope, loop, rest,
+                              simplify_expr(cx, scope, expr_with(cx, OP_MOD, expr_with(cx, OP_MAX, length, 0), lanes)),
+                              lowering));
+    else if (extent < 0)
         vec_push(cx, &parts,
                  lower_inside(cx, scope, stmt_refresh(cx, with_header(cx, loop, LOOP_SERIAL, rest, loop->loop.end)),
                               lowering));
@@ -277,7 +313,15 @@ static const Stmt *lower_loop(Context *cx, const Scope *scope, const Stmt *loop,
     const Stmt *calls = device_select_padding(cx, lowering.options->target, scope, loop);
     if (calls)
         return lower_stmt(cx, scope, calls, &lowering);
-    return lower_in_pieces(cx, scope, tighten_bounds(cx, scope, loop), lowering);
+    loop = tighten_bounds(cx, scope, loop);
+    const Stmt *pieces =
+        lowering.is_open && 2 * lowering.copies <= MOST_COPIES && !cx->failed ? tail_cut_off(cx, scope, loop) : NULL;
+    if (!pieces)
+        return lower_in_pieces(cx, scope, loop, lowering);
+    StmtList parts = {0};
+    for (int i = 0; i < stmt_count(pieces); i++)
+        vec_push(cx, &parts, lower_piece(cx, scope, stmt_at(pieces, i), lowering));
+    return stmt_seq(cx, parts);
 }
 
 static const Stmt *lower_stmt(Context *cx, const Scope *scope, const Stmt *stmt, void *state)
@@ -288,6 +332,15 @@ static const Stmt *lower_stmt(Context *cx, const Scope *scope, const Stmt *stmt,
                 MAX_LOWERED_STATEMENTS);
     if (cx->failed)
         return stmt_empty();
+    Lowering branched = *lowering;
+    int copies = MOST_COPIES / lowering->copies;
+    bool may_branch = lowering->is_open && !lowering->in_vector &&
+                      (stmt->kind == STMT_FOR || (stmt->kind == STMT_SEQ && stmt != lowering->whole));
+    const Stmt *branches = may_branch ? tail_branches(cx, scope, stmt, &copies) : NULL;
+    if (branches) {
+        branched.copies *= copies;
+        return lower_stmt(cx, scope, branches, &branched);
+    }
     switch (stmt->kind) {
     case STMT_FOR: return lower_loop(cx, scope, stmt, *lowering);
     case STMT_IF: {
@@ -308,6 +361,7 @@ static const Stmt *lower_stmt(Context *cx, const Scope *scope, const Stmt *stmt,
 const Proc *lower_loops(Context *cx, const Proc *proc, const LowerOptions *options)
 {
     int statements = 0;
-    Lowering lowering = {.options = options, .copies = 1, .statements = &statements};
+    Lowering lowering = {
+        .options = options, .copies = 1, .is_open = proc_is_open(proc), .whole = proc->body, .statements = &statements};
     return proc_with_body(cx, proc, lower_stmt(cx, NULL, proc->body, &lowering));
 }

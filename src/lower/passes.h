@@ -13,6 +13,7 @@ LowerPass lower_reductions, lower_skipped_terms, lower_loops, lower_dead_buffers
 
 /* The width of a vector loop's lanes: that of its widest data. Narrower integers are carried widened. */
 int lower_lane_bytes(const Stmt *loop);
+int64_t lower_most_lanes(Context *cx, const Stmt *loop); /* that a lowered vector loop uses; -1 if data decides */
 
 void lower_remark(Context *cx, const LowerOptions *options, const char *subject, const char *why_not); /* on vectors */
 void lower_remark_on_loop(Context *cx, const LowerOptions *options, const Stmt *loop, const char *why_not);

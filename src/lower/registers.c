@@ -8,6 +8,7 @@
 #include "lower/passes.h"
 
 #include "ir/simplify.h"
+#include "ir/size.h"
 #include "ir/walk.h"
 
 enum { MOST_ELEMENTS = 4096 };
@@ -47,7 +48,7 @@ static const Expr *visit_access(Context *cx, Promotion *promotion, const Expr *l
     int element_bytes = type_bytes(load->type);
     if (!length && loop && expr_contains(position, loop->loop.var) && lower_lane_bytes(loop) == element_bytes) {
         first = simplify_expr(cx, NULL, expr_sub(cx, position, loop->loop.var));
-        length = loop_constant_extent(cx, loop);
+        length = lower_most_lanes(cx, loop);
     }
     length = length ? length : 1;
     int64_t start = 0;

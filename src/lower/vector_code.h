@@ -51,7 +51,8 @@ typedef struct VectorStep {
 
 typedef struct VectorLoop {
     const Stmt *loop;
-    int64_t count, width; /* lanes in use, and in a vector */
+    int64_t count, width;   /* lanes in use, and in a vector */
+    const Expr *open_count; /* NULL, or how many are in use; then `count` is the most */
     int lane_bytes;
     BufferList locals;     /* scalars that are declared inside it, and so held as vectors */
     Vec(VectorStep) steps; /* in order; none if it stays scalar. Loops and branches that all lanes share have no step */

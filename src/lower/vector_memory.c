@@ -53,6 +53,22 @@ static const Vector *address(Vectorizer *vectorizer, VectorKind kind, const Expr
     return vector_new(vectorizer, (Vector){kind, load->type, .expr = position, .buffer = load->buffer});
 }
 
+/* In the place of a length: as many lanes as are in use. */
+enum { LANES_IN_USE = -1 };
+
+static bool is_partial(const VectorLoop *loop, int64_t length)
+{
+    return length == LANES_IN_USE ? loop->open_count || loop->count < loop->width : length < loop->width;
+}
+
+static const Vector *lanes_of(Vectorizer *vectorizer, int64_t length)
+{
+    const VectorLoop *loop = vectorizer->loop;
+    if (length == LANES_IN_USE && loop->open_count)
+        return vector_new(vectorizer, (Vector){VECTOR_SCALAR, TYPE_INDEX, .expr = loop->open_count});
+    return vector_count(vectorizer, length == LANES_IN_USE ? loop->count : length);
+}
+
 /* Stores `value` to a run in memory, or without one loads the run. */
 static Vector *move_run(Vectorizer *vectorizer, const Expr *load, const Expr *first, int64_t length,
                         const Vector *value)
@@ -60,10 +76,11 @@ static Vector *move_run(Vectorizer *vectorizer, const Expr *load, const Expr *fi
     static const Action actions[2][2][2] = {
         {{ACTION_LOAD, ACTION_LOAD_PART}, {ACTION_LOAD_NARROW, ACTION_LOAD_NARROW_PART}},
         {{ACTION_STORE, ACTION_STORE_PART}, {ACTION_STORE_NARROW, ACTION_STORE_NARROW_PART}}};
-    bool is_part = length < vectorizer->loop->width, is_narrow = type_bytes(load->type) < vectorizer->loop->lane_bytes;
+    bool is_part = is_partial(vectorizer->loop, length),
+         is_narrow = type_bytes(load->type) < vectorizer->loop->lane_bytes;
     Helper helper = vector_helper(vectorizer, load->type, actions[value != NULL][is_narrow][is_part]);
     helper.other = value ? type_integer(type_bytes(load->type), true) : load->type;
-    const Vector *count = is_part ? vector_count(vectorizer, length) : NULL;
+    const Vector *count = is_part ? lanes_of(vectorizer, length) : NULL;
     return vector_call(vectorizer, helper, address(vectorizer, value ? VECTOR_DESTINATION : VECTOR_SOURCE, load, first),
                        value ? value : count, value ? count : NULL);
 }
@@ -72,7 +89,7 @@ static Vector *move_run(Vectorizer *vectorizer, const Expr *load, const Expr *fi
 static Vector *load_run(Vectorizer *vectorizer, const Expr *load, const Expr *first, int64_t length)
 {
     int64_t width = vectorizer->loop->width;
-    bool has_room = length < width &&
+    bool has_room = is_partial(vectorizer->loop, length) &&
                     range_of(vectorizer->cx, vectorizer->scope, first).max <= buffer_elements(load->buffer) - width;
     Vector *run = move_run(vectorizer, load, first, has_room ? width : length, NULL);
     Helper of_scalars = vector_helper(vectorizer, load->type, ACTION_LOAD_SCALARS);
@@ -114,6 +131,8 @@ static const char *find_scattering(Vectorizer *vectorizer, const Expr *load, Sca
     const Expr *position = position_of(vectorizer, load);
     if (expr_find(position, EXPR_LOAD))
         return "its positions depend on data";
+    if (loop->open_count)
+        return "its lanes are not neighbours, and an open size says how many there are";
     if (load->type == TYPE_BOOL)
         return "bools are read one by one";
     if (buffer_in(load->buffer, MEMORY_REGISTER) ||
@@ -200,7 +219,7 @@ Vector *vector_load(Vectorizer *vectorizer, const Expr *load)
                                        vector_value(vectorizer, entry), NULL));
     }
     const Expr *first = first_of_run(vectorizer, load);
-    return first ? load_run(vectorizer, load, first, vectorizer->loop->count) : load_scattered(vectorizer, load);
+    return first ? load_run(vectorizer, load, first, LANES_IN_USE) : load_scattered(vectorizer, load);
 }
 
 /* The `x + z`, if this is `T(min(max(x, least), most) + z)` and the limits do no more than keep it within T. */
@@ -228,15 +247,15 @@ VectorStep vector_store(Vectorizer *vectorizer, const Stmt *store)
     const Expr *target = store->store.target, *stored = store_whole_value(vectorizer->cx, &store->store);
     if (is_variable(vectorizer, target)) {
         const Vector *value = vector_value(vectorizer, stored);
-        if (target->buffer->rank && loop->count < buffer_elements(target->buffer))
+        if (target->buffer->rank && (loop->open_count || loop->count < buffer_elements(target->buffer)))
             value = vector_call(vectorizer, vector_helper(vectorizer, target->type, ACTION_MERGE),
-                                variable(vectorizer, target), value, vector_count(vectorizer, loop->count));
+                                variable(vectorizer, target), value, lanes_of(vectorizer, LANES_IN_USE));
         return (VectorStep){STEP_ASSIGN, store, value};
     }
     const Expr *first = first_of_run(vectorizer, target), *wide = NULL;
     bool is_narrow = type_is_integer(target->type) && type_bytes(target->type) < loop->lane_bytes;
     Helper saturated = {ACTION_STORE_SATURATED, TYPE_I32, loop->width, .other = target->type};
-    if (first && is_narrow && loop->count == loop->width && loop->lane_bytes == 4 &&
+    if (first && is_narrow && !is_partial(loop, LANES_IN_USE) && loop->lane_bytes == 4 &&
         vector_has_own(vectorizer, saturated))
         wide = unclamped(vectorizer, stored);
     if (wide)
@@ -250,7 +269,7 @@ VectorStep vector_store(Vectorizer *vectorizer, const Stmt *store)
         stored = stored->args[0];
     const Vector *value = vector_value(vectorizer, stored);
     if (first)
-        return (VectorStep){STEP_STORE, store, move_run(vectorizer, target, first, loop->count, value)};
+        return (VectorStep){STEP_STORE, store, move_run(vectorizer, target, first, LANES_IN_USE, value)};
     lower_remark(vectorizer->cx, vectorizer->options,
                  cx_format(vectorizer->cx, "vector stores to %s", target->buffer->name),
                  target->type == TYPE_BOOL ? "bools are stored one by one" : "its lanes are not neighbours");

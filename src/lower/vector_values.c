@@ -3,6 +3,7 @@
 #include "lower/vector_code.h"
 
 #include "base/text.h"
+#include "ir/size.h"
 
 enum { TALLEST_VALUE = 4 };
 
@@ -75,6 +76,15 @@ static Vector *with_operator(Vectorizer *vectorizer, Op op, Type type, const Vec
     return vector_new(vectorizer, (Vector){VECTOR_OPERATOR, type, helper, .args = {a, b, c}});
 }
 
+static bool is_inside(Context *cx, const Scope *scope, const Expr *load)
+{
+    for (int i = 0; i < load->count; i++)
+        if (range_of(cx, scope, load->args[i]).min < 0 ||
+            range_of(cx, scope, expr_sub(cx, load->buffer->shape[i], load->args[i])).min < 1)
+            return false;
+    return true;
+}
+
 /* True if evaluating this in every lane reads nothing out of bounds. */
 static bool is_safe_unguarded(Vectorizer *vectorizer, const Expr *expr)
 {
@@ -83,6 +93,8 @@ static bool is_safe_unguarded(Vectorizer *vectorizer, const Expr *expr)
             return false;
     if (expr->kind != EXPR_LOAD)
         return true;
+    if (buffer_is_open(expr->buffer))
+        return is_inside(vectorizer->cx, vectorizer->scope, expr);
     Range range = range_of(vectorizer->cx, vectorizer->scope, lower_position(vectorizer->cx, vectorizer->scope, expr));
     return range.min >= 0 && range.max < buffer_elements(expr->buffer);
 }

@@ -4,6 +4,7 @@
 #include "lower/vector_code.h"
 
 #include "base/text.h"
+#include "ir/size.h"
 #include "ir/walk.h"
 
 static const char *statement_obstacle(Vectorizer *vectorizer, const Stmt *stmt)
@@ -73,7 +74,8 @@ static const VectorLoop *vectorize(Vectorizer vectorizer, const Stmt *stmt)
 {
     Context *cx = vectorizer.cx;
     VectorLoop *loop = vectorizer.loop = cx_new(cx, VectorLoop);
-    *loop = (VectorLoop){stmt, loop_constant_extent(cx, stmt), .lane_bytes = lower_lane_bytes(stmt)};
+    *loop = (VectorLoop){stmt, lower_most_lanes(cx, stmt), .lane_bytes = lower_lane_bytes(stmt)};
+    loop->open_count = stmt->loop.end->is_open ? stmt->loop.end : NULL;
     loop->width = vectorizer.options->target->vector_bytes / loop->lane_bytes;
     vectorizer.scope = scope_enter_loop(cx, vectorizer.scope, stmt);
     const char *obstacle = loop_obstacle(cx, loop);

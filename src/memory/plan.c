@@ -165,8 +165,8 @@ static Clearance clearance_of(MemoryPlanner *planner, int number, OperandList op
     bool dies = block_of(planner, old)->last_layer == number;
     vec_each (output, layer->outputs) /* even one that nothing reads, for `verify` does */
         dies &= tensor_home(*output) != old;
-    if (!dies || layer->scheduled.is_in_place || (fresh.is_part && layer->outputs.count > 1) ||
-        block_of(planner, fresh.storage)->first_layer != number)
+    if (!dies || proc_is_open(layer->kernel) || layer->scheduled.is_in_place ||
+        (fresh.is_part && layer->outputs.count > 1) || block_of(planner, fresh.storage)->first_layer != number)
         return apart;
     const Sweeps *sweeps = sweeps_for(planner, layer, operands);
     vec_each (operand, operands) { /* a tensor may be passed twice */

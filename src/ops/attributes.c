@@ -53,7 +53,8 @@ double attribute_real(Context *cx, const Layer *layer, const char *keyword, doub
     return fallback;
 }
 
-int attribute_integers(Context *cx, const Layer *layer, const char *keyword, int64_t least, int64_t *values)
+static int read_integers(Context *cx, const Layer *layer, const char *keyword, int64_t least, bool may_be_open,
+                         int64_t *values)
 {
     const Value *value = attribute_find(layer, keyword);
     if (!value)
@@ -65,13 +66,28 @@ int attribute_integers(Context *cx, const Layer *layer, const char *keyword, int
     }
     for (int i = 0; i < count; i++) {
         const Value *item = value->kind == VALUE_LIST ? &value->list.items[i] : value;
-        if (item->kind != VALUE_INT || item->integer < least || item->integer > INT32_MAX) {
+        bool is_open = size_is_open(item->integer) && size_is_valid(cx, item->integer);
+        if (is_open && !may_be_open) {
+            attribute_fail(cx, item, "`%s` must be fixed, but it has %s", keyword, print_size(cx, item->integer));
+            return -1;
+        }
+        if (item->kind != VALUE_INT || (!is_open && (item->integer < least || item->integer > INT32_MAX))) {
             attribute_fail(cx, item, "`%s` must hold integers from %" PRId64 " to 2^31 - 1", keyword, least);
             return -1;
         }
         values[i] = item->integer;
     }
     return count;
+}
+
+int attribute_integers(Context *cx, const Layer *layer, const char *keyword, int64_t least, int64_t *values)
+{
+    return read_integers(cx, layer, keyword, least, false, values);
+}
+
+int attribute_sizes(Context *cx, const Layer *layer, const char *keyword, int64_t least, int64_t *values)
+{
+    return read_integers(cx, layer, keyword, least, true, values);
 }
 
 int64_t attribute_integer(Context *cx, const Layer *layer, const char *keyword, int64_t least, int64_t fallback)
@@ -211,7 +227,7 @@ bool broadcast_with(Context *cx, Tensor *result, const Tensor *input, int rank)
     for (int back = 1; back <= result->rank; back++) {
         int64_t old = back <= before.rank ? before.shape[before.rank - back] : 1;
         int64_t size = back <= rank ? input->shape[rank - back] : 1;
-        if (size != 1 && old != 1 && old != size)
+        if (size != 1 && old != 1 && !size_match(cx, old, size))
             return cx_fail(cx, "`%s` is %s, which cannot be broadcast with %s", input->name,
                            tensor_type_text(cx, input), tensor_type_text(cx, &before));
         result->shape[result->rank - back] = size == 1 ? old : size;

@@ -133,11 +133,12 @@ static bool infer_dense(Context *cx, const Layer *layer, Tensor *result)
     if (!require_rank(cx, w, 2, "[outputs, inputs]") || !check_operands(cx, layer, result, 0))
         return false;
     bool keeps_axes = attribute_flag(cx, layer, "keep_dims");
-    if (keeps_axes ? !x->rank || x->shape[x->rank - 1] != w->shape[1] : tensor_elements(x) % w->shape[1] != 0)
+    if (keeps_axes ? !x->rank || x->shape[x->rank - 1] != w->shape[1]
+                   : !size_divides(cx, w->shape[1], tensor_size(cx, x)))
         return refuse_channels(cx, layer);
     result->rank = keeps_axes ? x->rank : 2;
     for (int axis = 0; axis < result->rank - 1; axis++)
-        result->shape[axis] = keeps_axes ? x->shape[axis] : tensor_elements(x) / w->shape[1];
+        result->shape[axis] = keeps_axes ? x->shape[axis] : size_divide(cx, tensor_size(cx, x), w->shape[1], NULL);
     result->shape[result->rank - 1] = w->shape[0];
     return true;
 }
@@ -278,7 +279,7 @@ static void define_depthwise(Definition *definition)
 static void define_dense(Definition *definition)
 {
     const Tensor *w = definition->layer->inputs.items[1];
-    int64_t rows = tensor_elements(definition->result) / w->shape[0];
+    int64_t rows = size_product(definition->cx, definition->result->shape, definition->result->rank - 1);
     const Buffer *x = define_reshaped(definition, 2, (int64_t[]){rows, w->shape[1]}, (int64_t[]){rows, w->shape[0]});
     definition->current = define_axes(definition, "no", definition->result);
     const Expr *n = definition->current.at[0], *o = definition->current.at[1],

@@ -96,7 +96,7 @@ const Buffer *define_reshaped(Definition *definition, int rank, const int64_t *x
 const Buffer *define_rows(Definition *definition)
 {
     const Tensor *y = definition->result;
-    int64_t length = y->shape[y->rank - 1], shape[] = {tensor_elements(y) / length, length};
+    int64_t shape[] = {size_product(definition->cx, y->shape, y->rank - 1), y->shape[y->rank - 1]};
     definition->current.at[0] = define_loop(definition, "i", shape[0]);
     return define_reshaped(definition, 2, shape, shape);
 }
@@ -136,7 +136,7 @@ void define_end(Definition *definition)
     Context *cx = definition->cx;
     const Block *block = definition->block;
     definition->block = block->outer;
-    define_statement(definition, stmt_loop(cx, block->var, expr_index(cx, block->extent), stmt_seq(cx, block->body)));
+    define_statement(definition, stmt_loop(cx, block->var, size_expr(cx, block->extent), stmt_seq(cx, block->body)));
 }
 
 void define_statement(Definition *definition, const Stmt *stmt)

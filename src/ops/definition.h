@@ -10,7 +10,8 @@
 /* Each family ends with a row that has no name. */
 extern const Operator convolution_operators[], pooling_operators[], elementwise_operators[], softmax_operators[],
     shape_operators[], arithmetic_operators[], reduction_operators[], matmul_operators[], indexing_operators[],
-    resize_operators[], lookup_operators[], bilinear_operators[], recurrent_operators[], quantized_lstm_operators[];
+    resize_operators[], lookup_operators[], bilinear_operators[], recurrent_operators[], size_operators[],
+    quantized_lstm_operators[];
 extern const Operator fourier_operators[], audio_operators[];
 
 /* These give the fallback if the attribute is absent, and after an error. */
@@ -22,12 +23,17 @@ int64_t attribute_integer(Context *cx, const Layer *layer, const char *keyword, 
 
 /* A list of at most MAX_RANK integers, or a single one. Returns how many, or -1 if it is absent or wrong. */
 int attribute_integers(Context *cx, const Layer *layer, const char *keyword, int64_t least, int64_t *values);
+int attribute_sizes(Context *cx, const Layer *layer, const char *keyword, int64_t least,
+                    int64_t *values);                     /* or open ones */
 int attribute_axis(Context *cx, const Layer *layer);      /* of the first input; its last if absent; 0 after an error */
 unsigned attribute_axes(Context *cx, const Layer *layer); /* a bit for each of `axes`: for all, if it is absent */
 
 /* One integer for each axis of the first input, as far as `axes` names them; the others stay as they are. */
 bool attribute_per_axis(Context *cx, const Layer *layer, const char *keyword, int64_t least, int64_t *values);
 bool attribute_fail(Context *cx, const Value *attribute, const char *format, ...) PRINTF_LIKE(3);
+
+/* Refuses an operator whose definition would take an open size for a number. */
+bool require_fixed_where_needed(Context *cx, const Layer *layer);
 
 bool require_rank(Context *cx, const Tensor *tensor, int rank, const char *axes);
 bool require_like(Context *cx, const Tensor *tensor, const Tensor *expected); /* in type and shape */

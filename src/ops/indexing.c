@@ -20,14 +20,16 @@ static const Expr *subscript_for(Definition *definition, const Expr *position, i
                                            [FROM_START] = "checked(i64(a), b)",
                                            [CLAMPED] = "i64(a)"};
     Context *cx = definition->cx;
-    return FORMULA(cx, formulas[position_mode(cx, definition->layer)], position, expr_int(cx, TYPE_I64, size));
+    return FORMULA(cx, formulas[position_mode(cx, definition->layer)], position,
+                   expr_cast(cx, TYPE_I64, size_expr(cx, size)));
 }
 
 static bool infer_gather(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0], *positions = layer->inputs.items[1];
     int axis = attribute_axis(cx, layer);
-    (void)position_mode(cx, layer);
+    if (position_mode(cx, layer) == CLAMPED && !size_at_most(cx, 1, x->shape[axis]))
+        return cx_fail(cx, "`%s` is %s, so it may have nothing to clamp to", x->name, tensor_type_text(cx, x));
     if (x->rank + positions->rank - 1 > MAX_RANK)
         return cx_fail(cx, "the result would have more than %d axes", MAX_RANK);
     for (int i = 0; i < x->rank; i++)

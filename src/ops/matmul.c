@@ -6,7 +6,7 @@ bool infer_matmul_shape(Context *cx, const Layer *layer, Tensor *result)
     const Tensor *a = layer->inputs.items[0], *b = layer->inputs.items[1];
     bool turns_a = attribute_flag(cx, layer, "transpose_a"), turns_b = attribute_flag(cx, layer, "transpose_b");
     if (a->type == TYPE_BOOL || a->rank < 2 || b->rank < 2 ||
-        a->shape[a->rank - 1 - turns_a] != b->shape[b->rank - 2 + turns_b])
+        !size_match(cx, a->shape[a->rank - 1 - turns_a], b->shape[b->rank - 2 + turns_b]))
         return cx_fail(cx, "`%s` is %s and `%s` is %s, which cannot be multiplied as matrices", a->name,
                        tensor_type_text(cx, a), b->name, tensor_type_text(cx, b));
     if (!broadcast_with(cx, result, a, a->rank - 2) || !broadcast_with(cx, result, b, b->rank - 2))

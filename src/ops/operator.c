@@ -3,10 +3,10 @@
 #include <string.h>
 
 static const Operator *const families[] = {
-    convolution_operators, pooling_operators,        elementwise_operators, lookup_operators,
-    arithmetic_operators,  softmax_operators,        reduction_operators,   matmul_operators,
-    shape_operators,       indexing_operators,       resize_operators,      bilinear_operators,
-    recurrent_operators,   quantized_lstm_operators, fourier_operators,     audio_operators};
+    convolution_operators, pooling_operators,   elementwise_operators, lookup_operators, arithmetic_operators,
+    softmax_operators,     reduction_operators, matmul_operators,      shape_operators,  indexing_operators,
+    resize_operators,      bilinear_operators,  recurrent_operators,   size_operators,   quantized_lstm_operators,
+    fourier_operators,     audio_operators};
 
 const Operator *operator_find(const char *name)
 {
@@ -53,8 +53,8 @@ Tensor *operator_infer(Context *cx, const Layer *layer, const Tensor *declared)
 {
     Tensor *result = tensor_new(cx, declared->name, declared->type, 0, NULL);
     result->quantization = declared->quantization;
-    bool accepted =
-        check_input_count(cx, layer) && check_keywords(cx, layer) && operator_form(layer).infer(cx, layer, result);
+    bool accepted = check_input_count(cx, layer) && check_keywords(cx, layer) &&
+                    require_fixed_where_needed(cx, layer) && operator_form(layer).infer(cx, layer, result);
     return accepted && !cx->failed && tensor_check(cx, result) ? result : NULL;
 }
 

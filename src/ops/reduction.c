@@ -39,12 +39,26 @@ static const Expr *define_reduction(Definition *definition, Op op, bool widens)
     return expr_reduce(cx, op, term, over.items, over.count);
 }
 
+static int64_t count_terms(Context *cx, const Layer *layer)
+{
+    const Tensor *x = layer->inputs.items[0];
+    unsigned reduced = attribute_axes(cx, layer);
+    int64_t count = 1;
+    for (int axis = 0; axis < x->rank; axis++)
+        count = reduced >> axis & 1 ? size_mul(cx, count, x->shape[axis]) : count;
+    return count;
+}
+
 bool infer_mean(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
     set_reduced_shape(cx, layer, attribute_axes(cx, layer), result);
+    int64_t count = count_terms(cx, layer);
+    if (size_is_open(count) && !type_is_float(x->type))
+        return cx_fail(cx, "`%s` is %s, but a quantised mean needs a fixed number of terms", x->name,
+                       tensor_type_text(cx, x));
     return require_float_or_quantized(cx, layer, 1, result) &&
-           (type_is_float(x->type) || check_term_count(cx, x, tensor_elements(x) / tensor_elements(result)));
+           (type_is_float(x->type) || check_term_count(cx, x, count));
 }
 
 /* The division is folded into the multiplier, with as many of its bits kept as will fit. */
@@ -61,10 +75,10 @@ void define_mean(Definition *definition)
 {
     Context *cx = definition->cx;
     const Tensor *x = definition->layer->inputs.items[0], *y = definition->result;
-    int64_t count = tensor_elements(x) / tensor_elements(y);
+    int64_t count = count_terms(cx, definition->layer);
     const Expr *total = define_reduction(definition, OP_ADD, !type_is_float(x->type));
     if (type_is_float(x->type)) {
-        define_result(definition, expr_with(cx, OP_DIV, total, count));
+        define_result(definition, expr_binary(cx, OP_DIV, total, expr_cast(cx, x->type, size_expr(cx, count))));
         return;
     }
     bool divides = !strcmp(definition->layer->op->name, "mean");
@@ -128,8 +142,9 @@ static Line define_lines(Definition *definition)
     int axis = attribute_axis(definition->cx, definition->layer);
     int64_t shape[] = {1, 1, 1};
     for (int i = 0; i < x->rank; i++)
-        shape[(i >= axis) + (i > axis)] *= x->shape[i];
-    int64_t result_shape[] = {shape[0], tensor_elements(definition->result) / shape[0] / shape[2], shape[2]};
+        shape[(i >= axis) + (i > axis)] = size_mul(definition->cx, shape[(i >= axis) + (i > axis)], x->shape[i]);
+    int64_t result_shape[] = {shape[0], definition->result->rank == x->rank ? definition->result->shape[axis] : 1,
+                              shape[2]};
     const Buffer *lines = define_reshaped(definition, 3, shape, result_shape);
     const Expr *i = define_loop(definition, "i", shape[0]), *k = define_loop(definition, "k", shape[2]);
     return (Line){lines, i, k, shape[1]};
@@ -148,7 +163,8 @@ static void define_position(Definition *definition)
     j = define_index(definition, "j", line.length);
     const Expr *found =
         FORMULA(cx, type_is_float(best->type) ? "a == b or a != a" : "a == b", AT(cx, line.x, line.i, j, line.k), best);
-    const Expr *term = expr_select(cx, found, expr_cast(cx, type, j), expr_int(cx, type, last ? 0 : line.length - 1));
+    const Expr *term = expr_select(cx, found, expr_cast(cx, type, j),
+                                   expr_cast(cx, type, size_expr(cx, last ? 0 : size_sub(cx, line.length, 1))));
     definition->current = (Subscripts){{line.i, expr_index(cx, 0), line.k}};
     define_result(definition, expr_reduce(cx, last ? OP_MAX : OP_MIN, term, &j, 1));
 }
@@ -163,8 +179,9 @@ static bool infer_top(Context *cx, const Layer *layer, Tensor *result)
     take_shape(result, x);
     result->type = TYPE_I64;
     result->shape[axis] = attribute_integer(cx, layer, "count", 1, 1);
-    return result->shape[axis] <= x->shape[axis] ||
-           cx_fail(cx, "`%s` has only %" PRId64 " elements along axis %d", x->name, x->shape[axis], axis);
+    return size_at_most(cx, result->shape[axis], x->shape[axis]) ||
+           cx_fail(cx, "`%s` has only %" PRId64 " elements along axis %d", x->name, size_range(cx, x->shape[axis]).min,
+                   axis);
 }
 
 /* Each round takes the best of the elements that are left. */

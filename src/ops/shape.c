@@ -1,10 +1,12 @@
 /* Operators that only move elements, to places that are known when building. */
 #include "ops/definition.h"
 
+#include "ops/open_sizes.h"
+
 static bool infer_reshape(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
-    int rank = attribute_integers(cx, layer, "shape", -1, result->shape);
+    int rank = attribute_sizes(cx, layer, "shape", -1, result->shape);
     if (rank < 0)
         return cx_fail(cx, "reshape needs its `shape`, such as shape=[1, -1]");
     result->rank = rank;
@@ -15,17 +17,17 @@ static bool infer_reshape(Context *cx, const Layer *layer, Tensor *result)
             continue;
         result->shape[axis] = 1;
         if (tensor_elements(result) > 0)
-            result->shape[axis] = tensor_elements(x) / tensor_elements(result);
+            result->shape[axis] = size_divide(cx, tensor_size(cx, x), tensor_size(cx, result), NULL);
         break;
     }
-    if (tensor_elements(result) != tensor_elements(x))
+    if (tensor_size(cx, result) != tensor_size(cx, x))
         return cx_fail(cx, "`%s` is %s, which cannot take the shape %s", x->name, tensor_type_text(cx, x), wanted);
     return true;
 }
 
 static void define_copy(Definition *definition)
 {
-    int64_t count = tensor_elements(definition->result);
+    int64_t count = tensor_size(definition->cx, definition->result);
     const Buffer *x = define_reshaped(definition, 1, &count, &count);
     define_result(definition, AT(definition->cx, x, result_axes(definition).at[0]));
 }
@@ -59,6 +61,8 @@ static void define_transpose(Definition *definition)
 
 static bool infer_strided(Context *cx, const Layer *layer, Tensor *result)
 {
+    if (strided_is_open(layer))
+        return infer_open_strided(cx, layer, result);
     const Tensor *x = layer->inputs.items[0];
     int64_t strides[MAX_RANK], offset = attribute_integer(cx, layer, "offset", 0, 0);
     result->rank = attribute_integers(cx, layer, "shape", 1, result->shape);
@@ -74,6 +78,10 @@ static bool infer_strided(Context *cx, const Layer *layer, Tensor *result)
 
 static void define_strided(Definition *definition)
 {
+    if (strided_is_open(definition->layer)) {
+        define_open_strided(definition);
+        return;
+    }
     Context *cx = definition->cx;
     Tensor *x = definition->layer->inputs.items[0];
     int64_t strides[MAX_RANK], count = tensor_elements(x);
@@ -93,7 +101,10 @@ static bool infer_concat(Context *cx, const Layer *layer, Tensor *result)
     int64_t total = 0;
     take_shape(result, first);
     vec_each (input, layer->inputs) {
-        total += result->shape[axis] = (*input)->shape[axis];
+        result->shape[axis] = (*input)->shape[axis];
+        total = size_add(cx, total, result->shape[axis]);
+        for (int i = 0; i < first->rank && i < (*input)->rank; i++)
+            size_match(cx, result->shape[i], (*input)->shape[i]);
         if (!tensor_same_shape(*input, result))
             return cx_fail(cx, "`%s` is %s and `%s` is %s, but they may differ only along axis %d", first->name,
                            tensor_type_text(cx, first), (*input)->name, tensor_type_text(cx, *input), axis);
@@ -112,11 +123,11 @@ static void define_concat(Definition *definition)
     for (int i = 0; i < layer->inputs.count; i++) {
         Tensor *part = layer->inputs.items[i];
         Subscripts source = define_axes(definition, AXIS_NAMES, part), target = source;
-        target.at[axis] = plus_constant(cx, source.at[axis], start);
+        target.at[axis] = expr_add(cx, source.at[axis], size_expr(cx, start));
         const Expr *element =
             read_moved(definition, define_input(definition, cx_format(cx, "x%d", i), part), source.at);
         define_store(definition, cx_format(cx, "part%d", i), expr_load(cx, definition->y, target.at), element);
-        start += part->shape[axis];
+        start = size_add(cx, start, part->shape[axis]);
     }
 }
 
@@ -142,8 +153,13 @@ static bool infer_pad(Context *cx, const Layer *layer, Tensor *result)
     if (layer->inputs.count > 1 && (tensor_elements(value) != 1 || padding.mode != PAD_CONSTANT))
         return cx_fail(cx, "`%s` must be one value, and only the mode `constant` takes it", value->name);
     take_shape(result, x);
-    for (int axis = 0; axis < x->rank; axis++)
-        result->shape[axis] += padding.before[axis] + padding.after[axis];
+    for (int axis = 0; axis < x->rank; axis++) {
+        int64_t added = padding.before[axis] + padding.after[axis];
+        if (added && padding.mode != PAD_CONSTANT && size_is_open(x->shape[axis]))
+            return cx_fail(cx, "`%s` is %s, and only the mode `constant` can pad along an open size", x->name,
+                           tensor_type_text(cx, x));
+        result->shape[axis] = size_add(cx, x->shape[axis], added);
+    }
     return require_same_encoding(cx, x, result) && require_same_encoding(cx, value, result);
 }
 
@@ -186,7 +202,8 @@ static void define_pad(Definition *definition)
         if (before)
             inside = expr_and(cx, inside, expr_with(cx, OP_GE, index, before));
         if (padding.after[axis])
-            inside = expr_and(cx, inside, expr_with(cx, OP_LT, index, before + x->shape[axis]));
+            inside = expr_and(cx, inside,
+                              expr_binary(cx, OP_LT, index, size_expr(cx, size_add(cx, before, x->shape[axis]))));
         if (before || padding.after[axis])
             source.at[axis] = padded_source(cx, padding.mode, plus_constant(cx, index, -before), x->shape[axis]);
     }

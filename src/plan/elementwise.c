@@ -84,7 +84,7 @@ bool rule_elementwise(Planner *planner, const Nest *nest)
             plan_parallel(planner, outer, work);
         return true;
     }
-    bool is_short = lane.extent <= MOST_ELEMENTS_UNROLLED && gathers(nest, &lane);
+    bool is_short = !lane.is_open && lane.extent <= MOST_ELEMENTS_UNROLLED && gathers(nest, &lane);
     if (!shares && repays_unrolling(planner, nest, &lane)) {
         vec_push(cx, &outer, lane);
         plan_unroll_inner(planner, outer, UNROLLED_BESIDE_DEVICE, true);

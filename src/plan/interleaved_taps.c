@@ -88,7 +88,7 @@ bool rule_interleaved_taps(Planner *planner, const Nest *nest)
     for (const Axis *axis = row + 1; axis <= &vec_last(nest->axes); axis++)
         results *= axis->reduces ? 1 : (double)axis->extent;
     for (int later = dimension + 1; later < data->count; later++)
-        copied *= (double)data->buffer->shape[later]->value.integer;
+        copied *= (double)range_of(planner->cx, NULL, data->buffer->shape[later]).max;
     double calls = terms / (double)tap->extent * (double)ceil_div(tap->extent, dot.extents[DEPTH]);
     double cost =
         calls * (CALL_BESIDE_ITS_COST + (double)int64_max(dot.cost_cycles, 1)) + COPY_OF_ELEMENT * copied / results;

@@ -15,7 +15,7 @@ static void find(Context *cx, const Stmt *stmt, ExprList *found)
 {
     if (stmt->kind == STMT_FOR && (stmt->loop.instr || stmt->loop.kind == LOOP_VECTOR))
         return;
-    if (stmt_is_counted_loop(cx, stmt) && inside_guard(stmt->loop.body)->kind == STMT_STORE)
+    if (stmt_is_sized_loop(cx, stmt) && inside_guard(stmt->loop.body)->kind == STMT_STORE)
         vec_push(cx, found, stmt->loop.var);
     for (int i = 0; i < stmt_child_count(stmt); i++)
         find(cx, stmt_child(stmt, i), found);
@@ -41,7 +41,8 @@ static Axis read_axis(Context *cx, const Nest *nest, const Stmt *loop, ExprList 
     const Expr *var = loop->loop.var, *reduce = reduction_of(nest->store);
     Axis axis = {
         .var = var,
-        .extent = loop_constant_extent(cx, loop),
+        .extent = loop_largest_extent(cx, loop),
+        .is_open = loop->loop.end->is_open,
         .reduces =
             reduce ? reduction_runs_over(reduce, var) : nest->term && !expr_contains(nest->store->store.target, var),
         .used_as_value = uses_as_value(nest->store->store.value, var) ||
@@ -57,7 +58,7 @@ static Axis read_axis(Context *cx, const Nest *nest, const Stmt *loop, ExprList 
 bool nest_read(Context *cx, const Proc *proc, const Expr *innermost, Nest *nest)
 {
     const Stmt *last = stmt_find_loop(proc->body, innermost);
-    if (!last || !stmt_is_counted_loop(cx, last) || inside_guard(last->loop.body)->kind != STMT_STORE)
+    if (!last || !stmt_is_sized_loop(cx, last) || inside_guard(last->loop.body)->kind != STMT_STORE)
         return false;
     const Stmt *store = inside_guard(last->loop.body);
     const Expr *reduce = reduction_of(store);
@@ -71,10 +72,10 @@ bool nest_read(Context *cx, const Proc *proc, const Expr *innermost, Nest *nest)
     const Scope *scope = scope_at(cx, proc, store);
     ExprList positions = {0};
     vec_each (access, nest->accesses)
-        vec_push(cx, &positions, simplify_expr(cx, scope, expr_flat_position(cx, *access)));
+        vec_push(cx, &positions, simplify_expr(cx, scope, expr_at_largest(cx, expr_flat_position(cx, *access))));
     StmtList loops = stmt_enclosing_loops(cx, proc->body, store);
     int first = loops.count - 1;
-    while (first > 0 && stmt_is_counted_loop(cx, loops.items[first - 1]) &&
+    while (first > 0 && stmt_is_sized_loop(cx, loops.items[first - 1]) &&
            loops.items[first - 1]->loop.body == loops.items[first])
         first--;
     nest->outermost = first == 0;
@@ -114,6 +115,17 @@ const Buffer *nest_buffer(const Nest *nest, int access)
     return nest->accesses.items[access]->buffer;
 }
 
+Axis axis_of_loop(Context *cx, const Stmt *loop)
+{
+    return (Axis){
+        .var = loop->loop.var, .extent = loop_largest_extent(cx, loop), .is_open = loop_extent(cx, loop)->is_open};
+}
+
+int64_t plan_bytes(Context *cx, const Buffer *buffer)
+{
+    return buffer_largest_elements(cx, buffer) * type_bytes(buffer->type);
+}
+
 int64_t axes_iterations(AxisList axes)
 {
     int64_t iterations = 1;
@@ -148,7 +160,7 @@ static bool is_picked_by_data(const Expr *access, const Axis *axis)
 
 bool axes_join(const Nest *nest, const Axis *outer, const Axis *inner)
 {
-    if (outer->reduces != inner->reduces || inner->used_as_value)
+    if (outer->reduces != inner->reduces || inner->used_as_value || inner->is_open)
         return false;
     for (int i = 0; i < nest->accesses.count; i++) {
         int64_t span;

@@ -2,13 +2,15 @@
 #ifndef TENON_PLAN_NEST_H
 #define TENON_PLAN_NEST_H
 
+#include "ir/size.h"
 #include "ir/stmt.h"
 
 #define STRIDE_IRREGULAR INT64_MIN
 
 typedef struct Axis {
     const Expr *var;
-    int64_t extent;
+    int64_t extent; /* at most; strides too are those at the largest sizes */
+    bool is_open;
     bool reduces;
     bool used_as_value; /* outside subscripts, as in a padding condition */
     int64_t *strides;   /* in elements, for each of the nest's accesses */
@@ -26,7 +28,7 @@ typedef struct Nest {
 
 enum { ACCESS_TARGET };
 
-/* The innermost variable of each nest of unmarked loops with constant extents around one store. */
+/* The innermost variable of each nest of unmarked loops whose extents are constant or open sizes, around one store. */
 ExprList nests_find(Context *cx, const Proc *proc);
 bool nest_read(Context *cx, const Proc *proc, const Expr *innermost, Nest *nest); /* false if it is no longer one */
 
@@ -38,7 +40,9 @@ bool nest_is_constant(const Nest *nest, BufferList constants); /* it reads somet
 int64_t nest_reuse(const Nest *nest, int access);
 const Buffer *nest_buffer(const Nest *nest, int access);
 
-int64_t axes_iterations(AxisList axes); /* INT64_MAX if there are more */
+Axis axis_of_loop(Context *cx, const Stmt *loop);      /* its extent is -1 if other loops or data decide it */
+int64_t plan_bytes(Context *cx, const Buffer *buffer); /* at most */
+int64_t axes_iterations(AxisList axes);                /* INT64_MAX if there are more */
 void axes_append(Context *cx, AxisList *list, AxisList more);
 
 /* True if every access moves through the two loops as it would through one. */

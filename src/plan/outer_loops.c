@@ -13,7 +13,7 @@ static double count_stores(Context *cx, const Stmt *stmt)
     double stores = stmt->kind == STMT_STORE;
     for (int i = 0; i < stmt_child_count(stmt); i++)
         stores += count_stores(cx, stmt_child(stmt, i));
-    return stmt->kind == STMT_FOR ? stores * fmax((double)loop_constant_extent(cx, stmt), 1) : stores;
+    return stmt->kind == STMT_FOR ? stores * fmax((double)loop_largest_extent(cx, stmt), 1) : stores;
 }
 
 static bool holds_stages(const Stmt *stmt)
@@ -27,7 +27,7 @@ static void choose(Planner *planner, const Stmt *stmt, ExprList *chosen)
 {
     Context *cx = planner->cx;
     if (stmt->kind == STMT_FOR && holds_stages(stmt)) {
-        Axis axis = {.var = stmt->loop.var, .extent = loop_constant_extent(cx, stmt)};
+        Axis axis = axis_of_loop(cx, stmt);
         double work = count_stores(cx, stmt) / (double)plan_lanes(planner, TYPE_F32);
         if (plan_thread_use(planner, axis) >= 0.85 && work >= (double)planner->target->parallel_work &&
             !obstacle_to_concurrency(cx, planner->schedule->proc, stmt)) {

@@ -34,7 +34,7 @@ bool rule_partial_results(Planner *planner, const Nest *nest)
         return cx_fail(planner->cx, "%s", obstacle);
     Axis steps = vec_last(nest->axes);
     int64_t lanes = plan_lanes(planner, nest->term->type),
-            vectors = steps.extent >= 8 * PARTIAL_VECTORS * lanes ? PARTIAL_VECTORS : 1;
+            vectors = !steps.is_open && steps.extent >= 8 * PARTIAL_VECTORS * lanes ? PARTIAL_VECTORS : 1;
     Axis lane = plan_split(planner, &steps, vectors * lanes, "outer", "lane");
     Results partial = {.wanted = {cx_format(planner->cx, "%s_partial", nest->store->label)}};
     schedule_call(planner->schedule, &partial, "rfactor", argument_loop(planner->schedule, lane.var));

@@ -94,11 +94,11 @@ bool plan_can_permute(const Planner *planner)
 
 void plan_unroll_inner(Planner *planner, AxisList loops, int64_t budget, bool in_part)
 {
-    for (; loops.count && vec_last(loops).extent <= budget; loops.count--) {
+    for (; loops.count && !vec_last(loops).is_open && vec_last(loops).extent <= budget; loops.count--) {
         budget /= vec_last(loops).extent;
         plan_mark(planner, "unroll", vec_last(loops));
     }
-    if (!loops.count || !in_part)
+    if (!loops.count || !in_part || vec_last(loops).is_open)
         return;
     Axis outer = vec_last(loops);
     int64_t factor = budget;

@@ -13,7 +13,7 @@ static bool would_convert_too_much(const Planner *planner, const Nest *nest, con
 {
     StmtList loops = stmt_enclosing_loops(planner->cx, planner->schedule->proc->body, nest->store);
     return stmt_writes(loops.items[0], data) &&
-           buffer_elements(data) / MOST_COPIES_FOR_PRODUCT > axes_iterations(nest->axes);
+           buffer_largest_elements(planner->cx, data) / MOST_COPIES_FOR_PRODUCT > axes_iterations(nest->axes);
 }
 
 bool rule_signed_data(Planner *planner, const Nest *nest)

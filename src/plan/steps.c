@@ -16,10 +16,11 @@ static const Stmt *find_loop(const Planner *planner, const Expr *var)
 static Axis axis_like(Planner *planner, const Expr *var, Axis like)
 {
     const Stmt *loop = find_loop(planner, var);
-    int64_t extent = loop ? loop_constant_extent(planner->cx, loop) : 0;
-    if (extent > 0) {
+    Axis own = loop ? axis_of_loop(planner->cx, loop) : (Axis){0};
+    if (own.extent > 0) {
         like.var = var;
-        like.extent = extent;
+        like.extent = own.extent;
+        like.is_open = own.is_open;
     }
     return like;
 }
@@ -89,7 +90,7 @@ void plan_reorder(Planner *planner, AxisList order)
 
 void plan_mark(Planner *planner, const char *primitive, Axis axis)
 {
-    if (axis.extent > 1)
+    if (axis.extent > 1 && !(axis.is_open && !strcmp(primitive, "unroll")))
         schedule_call(planner->schedule, NULL, primitive, loop_of(planner, axis));
 }
 

@@ -44,12 +44,12 @@ static void vectorize(Planner *planner, const Expr *var)
     if (loop->loop.kind != LOOP_SERIAL || stmt_count(loop->loop.body) < 2 ||
         !suits_vectors(cx, scope_at(cx, proc, stmt_at(loop->loop.body, 0)), loop))
         return;
-    Axis lane = {.var = var, .extent = loop_constant_extent(cx, loop)};
+    Axis lane = axis_of_loop(cx, loop);
     int64_t work = lane.extent * stmt_count(loop->loop.body) / plan_lanes(planner, TYPE_F32);
     AxisList outer = {0};
     StmtList loops = stmt_enclosing_loops(cx, proc->body, loop);
     vec_each (around, loops) {
-        vec_push(cx, &outer, (Axis){.var = (*around)->loop.var, .extent = loop_constant_extent(cx, *around)});
+        vec_push(cx, &outer, axis_of_loop(cx, *around));
         if (vec_last(outer).extent < 1 || __builtin_mul_overflow(work, vec_last(outer).extent, &work))
             return;
     }

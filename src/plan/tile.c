@@ -55,12 +55,13 @@ static void fuse_contiguous_axes(Tiling *tiling)
     Planner *planner = tiling->planner;
     const Tile *tile = &tiling->tile;
     AxisList *rows = &tiling->row_tiles, *terms = &tiling->terms;
-    while (rows->count > 1 && (tile->packs_data || axes_join(tiling->nest, &vec_last(*rows) - 1, &vec_last(*rows)))) {
+    while (rows->count > 1 && !vec_last(*rows).is_open &&
+           (tile->packs_data || axes_join(tiling->nest, &vec_last(*rows) - 1, &vec_last(*rows)))) {
         plan_fuse_last_two(planner, rows);
         tiling->may_block = false; /* a tile of fused rows is no box of the target */
     }
-    while (terms->count > 1 && vec_last(*terms).extent % tile->group && tile->group_axis < 0 &&
-           terms->items[terms->count - 2].strides[tile->data] == vec_last(*terms).extent)
+    while (terms->count > 1 && !vec_last(*terms).is_open && vec_last(*terms).extent % tile->group &&
+           tile->group_axis < 0 && terms->items[terms->count - 2].strides[tile->data] == vec_last(*terms).extent)
         plan_fuse_last_two(planner, terms);
 
     /* Short runs of terms would each fill only part of an instruction. */
@@ -92,8 +93,8 @@ static void choose_window(Tiling *tiling)
     for (int i = tiling->skips_terms; i < tiling->terms.count - (tile->group > 1); i++) {
         const Axis *term = &tiling->terms.items[i];
         int64_t stride = term->strides[tile->data];
-        if (stride > 0 && row_stride > 0 && row_stride % stride == 0 && row_stride / stride < term->extent &&
-            term->extent <= longest) {
+        if (!term->is_open && stride > 0 && row_stride > 0 && row_stride % stride == 0 &&
+            row_stride / stride < term->extent && term->extent <= longest) {
             tile->window = term->extent;
             tile->pace = row_stride / stride;
             tiling->window_term = i;
@@ -180,16 +181,21 @@ static void cache_target(Tiling *tiling, Axis innermost_outer)
     mark_copy(tiling, plan_nest_emptying(planner, sums, target->rank));
 }
 
+static bool leaves_remainder(Axis axis, int64_t step)
+{
+    return axis.is_open ? step > 1 : axis.extent % step;
+}
+
 void tile_apply(Planner *planner, const Nest *nest, Tile tile, bool may_block)
 {
     Tiling tiling = {planner, nest, tile, .may_block = may_block};
     classify_axes(&tiling);
     fuse_contiguous_axes(&tiling);
     bool ragged[BATCH] = {[ROWS] = tile.height > 1 && !tile.has_short_calls &&
-                                   vec_last(tiling.row_tiles).extent % tile.height,
-                          [COLUMNS] = tiling.panel.extent % tile.lanes,
-                          [DEPTH] = vec_last(tiling.terms).extent % tile.group};
-    bool has_lone_lane = tiling.panel.extent % tile.lanes == 1;
+                                   leaves_remainder(vec_last(tiling.row_tiles), tile.height),
+                          [COLUMNS] = leaves_remainder(tiling.panel, tile.lanes),
+                          [DEPTH] = leaves_remainder(vec_last(tiling.terms), tile.group)};
+    bool has_lone_lane = !tiling.panel.is_open && tiling.panel.extent % tile.lanes == 1;
     bool copies_data = tiling_needs_data_copy(&tiling, ragged[DEPTH] || ragged[tile.data_per_lane ? COLUMNS : ROWS]);
     bool copies_by_tile =
         tile.packs_data ||

@@ -13,7 +13,8 @@ bool tiling_can_stream_weights(const Tiling *tiling)
 {
     return can_block(tiling) && tiling->panel.extent > 1 &&
            axes_iterations(tiling->terms) == vec_last(tiling->terms).extent &&
-           buffer_bytes(nest_buffer(tiling->nest, tiling->tile.weights)) > tiling->planner->target->l2_bytes / 2;
+           plan_bytes(tiling->planner->cx, nest_buffer(tiling->nest, tiling->tile.weights)) >
+               tiling->planner->target->l2_bytes / 2;
 }
 
 /* A panel must stay in the second-level cache. One that is not copied is read a few rows at a time instead, so that
@@ -47,7 +48,7 @@ void tiling_block_terms(Tiling *tiling)
 /* In one batch. */
 static int64_t bytes_for_thread(const Tiling *tiling, int access)
 {
-    return buffer_bytes(nest_buffer(tiling->nest, access)) /
+    return plan_bytes(tiling->planner->cx, nest_buffer(tiling->nest, access)) /
            (axes_iterations(tiling->batches) * tiling->planner->threads);
 }
 
@@ -99,8 +100,8 @@ static bool groups_go_inside(const Tiling *tiling)
         return false;
     int64_t stride = vec_last(tiling->batches).strides[tile->data];
     return stride < vec_last(tiling->row_tiles).strides[tile->data] && vec_last(tiling->batches).extent > 1 &&
-           buffer_bytes(nest_buffer(tiling->nest, tile->weights)) <= cache_bytes &&
-           buffer_bytes(nest_buffer(tiling->nest, tile->data)) > cache_bytes;
+           plan_bytes(tiling->planner->cx, nest_buffer(tiling->nest, tile->weights)) <= cache_bytes &&
+           plan_bytes(tiling->planner->cx, nest_buffer(tiling->nest, tile->data)) > cache_bytes;
 }
 
 /* Threads that take rows find them in their own caches, where the layer before left them. But each then reads all the
@@ -109,7 +110,8 @@ static void split_rows_among_threads(Tiling *tiling)
 {
     enum { LEAST_ROWS_FOR_THREAD = 32 };
     Planner *planner = tiling->planner;
-    if (planner->threads == 1 || !tiling->row_tiles.count || axes_iterations(tiling->batches) > 1)
+    if (planner->threads == 1 || !tiling->row_tiles.count || tiling->row_tiles.items[0].is_open ||
+        axes_iterations(tiling->batches) > 1)
         return;
     Axis *first = tiling->row_tiles.items;
     int64_t rows = axes_iterations(tiling->row_tiles) * axes_iterations(tiling->rows);

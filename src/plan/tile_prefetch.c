@@ -24,7 +24,7 @@ static const Expr *innermost_rolled_loop(Tiling *tiling)
     const Expr *found = NULL;
     StmtList loops = stmt_enclosing_loops(cx, body, stmt_find_loop(body, tiling->vector.var));
     for (int i = 0; i < loops.count && loops.items[i]->loop.kind != LOOP_UNROLLED; i++)
-        if (loop_constant_extent(cx, loops.items[i]) > 1)
+        if (loop_largest_extent(cx, loops.items[i]) > 1)
             found = loops.items[i]->loop.var;
     return found;
 }
@@ -53,7 +53,7 @@ void tiling_prefetch_weights(Tiling *tiling, const Buffer *packed)
         return;
     const Expr *spread = loop_to_prefetch_in(tiling);
     const Buffer *weights = nest_buffer(tiling->nest, tiling->tile.weights);
-    if (!spread || !plan_either(planner, buffer_bytes(weights) > 2 * planner->target->l1_bytes))
+    if (!spread || !plan_either(planner, plan_bytes(tiling->planner->cx, weights) > 2 * planner->target->l1_bytes))
         return;
     try_prefetch(planner, packed ? packed : weights, tiling->panel, spread);
 }
@@ -63,7 +63,8 @@ static int64_t bytes_in_batch(const Tiling *tiling, int access)
 {
     const Buffer *buffer = nest_buffer(tiling->nest, access);
     int64_t touched = axes_iterations(tiling->nest->axes) / nest_reuse(tiling->nest, access);
-    return int64_min(touched, buffer_elements(buffer)) * type_bytes(buffer->type) / axes_iterations(tiling->batches);
+    return int64_min(touched, buffer_largest_elements(tiling->planner->cx, buffer)) * type_bytes(buffer->type) /
+           axes_iterations(tiling->batches);
 }
 
 /* Where the rows are outermost, all that moves with them passes through the cache once. Where the panels are, each

@@ -8,7 +8,7 @@
 
 const Stmt *stage_store(Context *cx, const Stmt *stage)
 {
-    while (stmt_is_counted_loop(cx, stage))
+    while (stmt_is_sized_loop(cx, stage))
         stage = stage->loop.body;
     return stage->kind == STMT_STORE ? stage : NULL;
 }
@@ -148,7 +148,7 @@ const Buffer *buffer_of_shape(Context *cx, const char *name, Type type, int rank
 {
     const Expr *sizes[MAX_RANK];
     for (int axis = 0; axis < rank; axis++)
-        sizes[axis] = expr_index(cx, shape[axis]);
+        sizes[axis] = size_expr(cx, shape[axis]);
     return buffer_new(cx, name, type, rank, sizes);
 }
 

@@ -20,7 +20,7 @@ enum {
 
 static bool may_change(const Layer *layer)
 {
-    return layer->op && !layer->kernel->is_whole;
+    return layer->op && !layer->kernel->is_whole && !proc_is_open(layer->kernel);
 }
 
 /* The one load of this buffer, however often it is spelt; NULL if there are several, or its place is data. */

@@ -37,7 +37,7 @@ static const char *reason_to_copy(const Rewriting *rewriting, const ProductSum *
         return rewriting->why_plain;
     double uses = 1, outputs = 1;
     for (const Stmt *loop = sum->nest; loop != sum->store; loop = loop->loop.body) {
-        double extent = expr_contains(sum->weights, loop->loop.var) ? (double)loop_constant_extent(cx, loop) : 1;
+        double extent = expr_contains(sum->weights, loop->loop.var) ? (double)loop_largest_extent(cx, loop) : 1;
         uses *= extent;
         outputs *= reduction_runs_over(sum->reduce, loop->loop.var) ? 1 : extent;
     }
@@ -47,8 +47,8 @@ static const char *reason_to_copy(const Rewriting *rewriting, const ProductSum *
         return "the lanes of a vector would lie along the image";
     if (sum_extent(cx, sum, vec_last(sum->window).position) < LEAST_WIDTH)
         return "the image is too narrow";
-    uses /= (double)data->shape[data->rank - 1]->value.integer;
-    bool grows = (double)buffer_elements(padded) > 1.5 * (double)buffer_elements(data);
+    uses /= (double)range_of(cx, NULL, data->shape[data->rank - 1]).max;
+    bool grows = (double)buffer_largest_elements(cx, padded) > 1.5 * (double)buffer_largest_elements(cx, data);
     return uses < PRODUCTS_TO_REPAY_COPY || grows ? NULL : "each element is used often enough to repay a padded copy";
 }
 
@@ -66,7 +66,7 @@ static const Stmt *copy_stage(Context *cx, const ProductSum *sum, const Overhang
     for (int axis = 0; axis < padded->rank; axis++) {
         vars[axis] = expr_var(cx, axis_name(sum, axis));
         subscripts[axis] = expr_plus(cx, vars[axis], -overhang->before[axis]);
-        scope = scope_bound(cx, scope, vars[axis], (Range){0, padded->shape[axis]->value.integer - 1});
+        scope = scope_bound(cx, scope, vars[axis], (Range){0, range_of(cx, NULL, padded->shape[axis]).max - 1});
     }
     const Expr *element = expr_load(cx, sum->data->buffer, subscripts);
     const Expr *inside = sum_overhang(cx, sum, scope, element).inside;
@@ -104,12 +104,12 @@ bool rewrite_padding(const Rewriting *rewriting, const ProductSum *sum)
     Overhang overhang = sum_overhang(cx, sum, scope_at(cx, sum->kernel, sum->store), sum->data);
     int64_t shape[MAX_RANK];
     for (int axis = 0; axis < data->rank; axis++)
-        shape[axis] = overhang.before[axis] + data->shape[axis]->value.integer + overhang.after[axis];
+        shape[axis] = size_add(cx, size_of_expr(cx, data->shape[axis]), overhang.before[axis] + overhang.after[axis]);
     Map names = kernel_names(cx, sum_replace(cx, sum, sum->nest));
     const char *name =
         sum->copy ? stmt_find(sum->copy, STMT_STORE)->store.target->buffer->name : map_claim_name(cx, &names, "padded");
     const Buffer *padded = buffer_of_shape(cx, name, converts ? TYPE_U8 : data->type, data->rank, shape);
-    if (cx->failed || (!layer->op && buffer_elements(padded) > sum_iterations(cx, sum)))
+    if (cx->failed || (!layer->op && buffer_largest_elements(cx, padded) > sum_iterations(cx, sum)))
         return false; /* most of it would never be read */
     const char *why_copy = reason_to_copy(rewriting, sum, padded);
     if (type_is_float(sum->reduce->type))

@@ -8,14 +8,14 @@
 
 int64_t sum_extent(Context *cx, const ProductSum *sum, const Expr *var)
 {
-    return loop_constant_extent(cx, stmt_find_loop(sum->nest, var));
+    return loop_largest_extent(cx, stmt_find_loop(sum->nest, var));
 }
 
 int64_t sum_iterations(Context *cx, const ProductSum *sum)
 {
     int64_t iterations = 1;
     for (const Stmt *loop = sum->nest; loop != sum->store; loop = loop->loop.body)
-        if (__builtin_mul_overflow(iterations, loop_constant_extent(cx, loop), &iterations))
+        if (__builtin_mul_overflow(iterations, loop_largest_extent(cx, loop), &iterations))
             return INT64_MAX;
     return iterations;
 }
@@ -132,7 +132,7 @@ static bool weights_are_inside(Context *cx, const ProductSum *sum, const Scope *
     vec_each (load, loads)
         for (int axis = 0; axis < (*load)->count; axis++) {
             Range range = range_of(cx, scope, (*load)->args[axis]);
-            if (range.min < 0 || range.max >= (*load)->buffer->shape[axis]->value.integer)
+            if (range.min < 0 || range.max >= range_of(cx, scope, (*load)->buffer->shape[axis]).min)
                 return false;
         }
     return true;
@@ -146,6 +146,10 @@ static bool read_with_data(Context *cx, ProductSum *sum, const Expr *term, const
     if (!term || !read_factors(sum, term))
         return false;
     read_window(cx, sum);
+    vec_each (sliding, sum->window)
+        if (load->buffer->shape[sliding->axis]->is_open ||
+            stmt_find_loop(sum->nest, sliding->position)->loop.end->is_open)
+            return false;
     const Scope *scope = scope_at(cx, sum->kernel, sum->store);
     const Expr *inside = sum_overhang(cx, sum, scope, load).inside;
     sum->is_padded = !expr_is_int(inside, 1);
@@ -192,11 +196,25 @@ static int rate_as_data(Context *cx, const Layer *layer, const ProductSum *sum)
     return 1 + 2 * (sum->window.count > 0) + !layer_reads_only_constants(cx, layer, sum->data);
 }
 
+/* Only the rows of the data may be open. */
+static bool has_open_weights(Context *cx, const ProductSum *sum)
+{
+    ExprList loads = {0};
+    expr_collect(cx, sum->weights, EXPR_LOAD, &loads);
+    vec_each (load, loads)
+        if (buffer_is_open((*load)->buffer))
+            return true;
+    return sum->weights->is_open;
+}
+
 bool sum_read(Context *cx, const Layer *layer, const Stmt *nest, ProductSum *sum)
 {
     const Stmt *store = stage_store(cx, nest);
     const Expr *reduce = store ? reduction_of(store) : NULL;
     ExprList loads = {0};
+    for (const Stmt *loop = nest; reduce && loop != store; loop = loop->loop.body)
+        if (loop->loop.end->is_open && reduction_runs_over(reduce, loop->loop.var))
+            return false;
     if (reduce && reduce->op == OP_ADD && !expr_reads(store->store.value, store->store.target->buffer))
         expr_collect(cx, reduce->args[0], EXPR_LOAD, &loads);
     int best = 0;
@@ -205,7 +223,7 @@ bool sum_read(Context *cx, const Layer *layer, const Stmt *nest, ProductSum *sum
         const ProductSum *found = read_through_copy(cx, &through, *load)                ? &through
                                   : read_with_data(cx, &direct, reduce->args[0], *load) ? &direct
                                                                                         : NULL;
-        if (found && rate_as_data(cx, layer, found) > best) {
+        if (found && !has_open_weights(cx, found) && rate_as_data(cx, layer, found) > best) {
             best = rate_as_data(cx, layer, found);
             *sum = *found;
         }

@@ -64,7 +64,7 @@ static bool read_loops(Tiles *tiles)
     tiles->images = 1;
     for (const Stmt *loop = sum->nest; loop != sum->store; loop = loop->loop.body) {
         const Expr *var = loop->loop.var;
-        int64_t extent = loop_constant_extent(cx, loop);
+        int64_t extent = int64_max(range_of(cx, NULL, loop->loop.end).min, 1); /* it must pay for the least batch */
         int mentions = 0;
         for (int axis = 0; axis < sum->data->count; axis++)
             mentions += expr_contains(sum->data->args[axis], var);
@@ -75,6 +75,8 @@ static bool read_loops(Tiles *tiles)
             return false;
         if (slides && mentions == 1)
             continue;
+        if (loop->loop.end->is_open && is_in_weights)
+            return false;
         if (!slides && reduction_runs_over(sum->reduce, var) && !tiles->channel) {
             tiles->channel = var;
             tiles->channels = extent;

@@ -95,11 +95,15 @@ Text request_begin(const Program *program, int64_t cases, Watch watch, int64_t t
                              timing_ns,
                              graph->layers.count,
                              graph->workspace_bytes,
-                             graph->inputs.count,
+                             graph->inputs.count + (graph->sizes.count > 0),
                              graph->outputs.count};
     for (int i = 0; i < COUNT_OF(words); i++)
         request_add_word(&request, words[i]);
     add_sizes(&request, graph->inputs);
+    if (graph->sizes.count) { /* which follow as one more input */
+        request_add_word(&request, graph->sizes.count * (int64_t)sizeof(int32_t));
+        request_add_word(&request, sizeof(int32_t));
+    }
     add_sizes(&request, graph->outputs);
     return request;
 }
@@ -109,6 +113,8 @@ void request_add_case(Text *request, const Program *program, const Cases *inputs
     TensorList declared = program->graph->inputs;
     for (int t = 0; t < declared.count; t++)
         text_append(request, cases_data(inputs, t, which_case), (size_t)tensor_bytes(declared.items[t]));
+    for (int i = 0; i < program->graph->sizes.count; i++)
+        text_append(request, (const char *)&(int32_t){(int32_t)program->graph->size_values[i]}, sizeof(int32_t));
 }
 
 static Text write_request(const Program *program, const Cases *inputs, Watch watch, int64_t timing_ns)

@@ -14,7 +14,7 @@
 
 typedef struct Program {
     Context *cx;
-    const Graph *graph;
+    const Graph *graph; /* to run a model with open sizes, put in the result of `graph_at_sizes` */
     BuildOptions options;
     const char *path;
     NameList runner;

@@ -25,6 +25,9 @@ typedef struct Lexer {
     Token token; /* the current one */
     /* NULL, or names (-> int64_t) that read as numbers, as `{NAME}` does within a string. */
     const Map *constants;
+    /* NULL, or where attributes may be sizes: false if the name is none of those in `sizes`. */
+    bool (*find_size)(const struct Lexer *lexer, const char *name, int64_t *size);
+    void *sizes;
 } Lexer;
 
 Lexer lexer_start(Context *cx, const Source *source);

@@ -20,6 +20,10 @@ const char *instr_placeholder(Context *cx, const char *text);
 int64_t parse_literals(Lexer *lexer, Type type);
 int64_t parse_bounded(Lexer *lexer, const char *what, int64_t least, int64_t most);
 
+/* For a lexer with `find_size`. A lone integer does not count as the start of one. */
+int64_t parse_size(Lexer *lexer);
+bool lexer_at_size(const Lexer *lexer);
+
 Value parse_value(Lexer *lexer);
 void value_forget_location(Value *value);
 Command parse_command(Lexer *lexer);

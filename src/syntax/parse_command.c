@@ -1,6 +1,8 @@
 /* Commands: the steps of schedules and the calls of graphs. */
 #include "syntax/parser.h"
 
+#include "ir/size.h"
+
 #include <math.h>
 
 /* In `[i, j] -> [...]`, the left side has been read as a list of names. */
@@ -43,14 +45,18 @@ static void parse_number(Lexer *lexer, Value *value)
     lexer_next(lexer);
 }
 
-/* value = name [ "." name ] | number | string | "[" value, ... "]" [ "->" "[" index, ... "]" ] */
+/* value = size | name [ "." name ] | number | string | "[" value, ... "]" [ "->" "[" index, ... "]" ] */
 Value parse_value(Lexer *lexer)
 {
     Context *cx = lexer->cx;
     Value value = {.location = lexer->token.location, .text = ""};
     if (!lexer_descend(lexer))
         return value;
-    if (lexer_accept(lexer, "[")) {
+    if (lexer_at_size(lexer)) {
+        value.kind = VALUE_INT;
+        value.integer = parse_size(lexer);
+        value.real = size_is_open(value.integer) ? NAN : (double)value.integer;
+    } else if (lexer_accept(lexer, "[")) {
         value.kind = VALUE_LIST;
         while (lexer_in_list(lexer, value.list.count, "]"))
             vec_push(cx, &value.list, parse_value(lexer));
@@ -77,7 +83,10 @@ static Value parse_argument(Lexer *lexer)
         keyword = lexer_next(lexer).text;
         lexer_next(lexer);
     }
+    Lexer before = *lexer;
+    lexer->find_size = keyword ? lexer->find_size : NULL; /* a tensor may share a size's name */
     Value value = parse_value(lexer);
+    lexer->find_size = before.find_size;
     value.keyword = keyword;
     return value;
 }

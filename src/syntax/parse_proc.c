@@ -66,14 +66,18 @@ static bool finish(Context *cx, const Proc *proc, Location outer_blame)
     return !cx->failed;
 }
 
-/* kernel = "kernel" name "(" parameter, ... ")" "->" "(" parameter, ... ")" [ "whole" ] [ "check" ] [ "speculative" ]
- * block */
+/* kernel = "kernel" name [ "[" size, ... "]" ] "(" parameter, ... ")" "->" "(" parameter, ... ")" [ "whole" ] [ "check"
+ * ] [ "speculative" ] block */
 const Proc *parse_kernel(Lexer *lexer, InstrList instrs)
 {
     Context *cx = lexer->cx;
     Location blame = cx->blame;
     Parser parser = {.cx = cx, .lexer = lexer, .instrs = instrs, .checks_positions = true};
     Proc *proc = parse_heading(&parser, "kernel");
+    parser.sizes = &proc->sizes;
+    for (int i = 0; (i || lexer_accept(lexer, "[")) && lexer_in_list(lexer, i, "]"); i++)
+        vec_push(cx, &proc->sizes, parser_bind_var(&parser));
+    parser.sizes = NULL;
     parse_parameters(&parser, proc, true);
     proc->input_count = proc->params.count;
     lexer_expect(lexer, "->");

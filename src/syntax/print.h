@@ -7,6 +7,7 @@
 #include "ir/stmt.h"
 
 const char *print_expr(Context *cx, const Expr *expr);
+const char *print_size(Context *cx, int64_t size);                /* see ir/size.h */
 const char *print_stmt(Context *cx, const Stmt *stmt);            /* whole lines */
 const char *print_buffer_type(Context *cx, const Buffer *buffer); /* f32[3, 4] */
 const char *print_kernel(Context *cx, const Proc *proc);          /* in index notation where that says the same */

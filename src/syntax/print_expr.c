@@ -1,6 +1,7 @@
 /* Expressions and commands as text. */
 #include "syntax/printer.h"
 
+#include "ir/size.h"
 #include "syntax/lexer.h"
 
 #include <inttypes.h>
@@ -148,6 +149,12 @@ const char *print_expr(Context *cx, const Expr *expr)
     return text_string(&printer.text);
 }
 
+const char *print_size(Context *cx, int64_t size)
+{
+    return size_is_open(size) ? print_expr(cx, size_expanded(cx, size_expr(cx, size)))
+                              : cx_format(cx, "%" PRId64, size);
+}
+
 const char *print_string(Context *cx, const char *string)
 {
     Text text = {.cx = cx};
@@ -189,7 +196,7 @@ const char *print_value(Context *cx, const Value *value)
 {
     switch (value->kind) {
     case VALUE_NAME: return value->text;
-    case VALUE_INT: return cx_format(cx, "%" PRId64, value->integer);
+    case VALUE_INT: return print_size(cx, value->integer);
     case VALUE_REAL: return text_of_real(cx, value->real, false);
     case VALUE_STRING: return print_string(cx, value->text);
     case VALUE_LIST: return cx_format(cx, "[%s]", print_values(cx, value->list));

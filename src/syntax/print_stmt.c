@@ -2,6 +2,7 @@
 #include "syntax/printer.h"
 
 #include "ir/reduction.h"
+#include "ir/size.h"
 #include "syntax/lexer.h"
 
 #include <inttypes.h>
@@ -205,7 +206,17 @@ static void print_heading(Printer *printer, const char *keyword, const Proc *pro
 {
     vec_each (size, proc->sizes)
         printer_bind(printer, *size, (*size)->name);
+    NameList in_body = {0};
+    ExprList open = proc_open_sizes(printer->cx, proc),
+             in_shapes = proc_open_sizes(printer->cx, proc_with_body(printer->cx, proc, stmt_empty()));
+    vec_each (size, open) {
+        const char *name = printer_bind(printer, *size, (*size)->name);
+        if (exprs_find(in_shapes, *size) < 0)
+            vec_push(printer->cx, &in_body, name);
+    }
     text_printf(&printer->text, "%s %s", keyword, proc->name);
+    if (in_body.count)
+        text_printf(&printer->text, "[%s]", text_join(printer->cx, in_body, ", "));
     print_parameters(printer, proc, 0, param_count);
 }
 

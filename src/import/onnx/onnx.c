@@ -37,17 +37,19 @@ static void check_fixed_inputs(OnnxImporter *importer, const Onnx__Graph *graph)
             refuse_fixed_input(cx, fixed, importer->path, names);
 }
 
-/* A size that has no name is called after its input, as `image.0`. It is 0 while it is unbound. */
+/* A size that has no name is called after its input, as `image.0`. It is -1 while it is unbound. */
 static int64_t input_size(OnnxImporter *importer, const Onnx__Size *size, const char *input, int axis,
                           NameList *unbound)
 {
     Context *cx = importer->cx;
     if (size->has_value && size->value >= 0)
-        return size->value;
+        return size_is_open(size->value) ? INT64_MAX : size->value;
     const char *name = *size->name ? printable_name(cx, size->name) : cx_format(cx, "%s.%d", input, axis);
     int64_t bound = dimension_size(cx, importer->dimensions, name);
     const char *option = cx_format(cx, strpbrk(name, " *?()[]<>|&;$") ? "--dim '%s=N'" : "--dim %s=N", name);
-    if (!bound && names_find(*unbound, option) < 0)
+    if (size_is_open(bound))
+        cx_fail(cx, "an ONNX model cannot take an open size; fix it with --dim");
+    if (bound < 0 && names_find(*unbound, option) < 0)
         vec_push(cx, unbound, option);
     return bound;
 }
@@ -74,8 +76,7 @@ static const View *read_fixed(Context *cx, const FixedInput *fixed, const Onnx__
         return NULL;
     bool fits = tensor_same_type(array, declared) && (!type->shape || array->rank == declared->rank);
     for (int axis = 0; fits && axis < declared->rank; axis++)
-        fits = array->shape[axis] == declared->shape[axis] ||
-               (!declared->shape[axis] && !type->shape->sizes[axis]->has_value);
+        fits = array->shape[axis] == declared->shape[axis] || declared->shape[axis] < 0;
     if (!fits)
         cx_fail(cx, "it is %s, but %s holds %s", tensor_type_text(cx, declared), fixed->path,
                 tensor_type_text(cx, array));
@@ -97,7 +98,8 @@ static OnnxValue import_input(OnnxImporter *importer, const Onnx__Port *port, co
         cx_fail(cx, "the model does not give its shape; export it with one");
     if (!fixed && unbound.count)
         cx_fail(cx, "its shape is not fixed; bind it with %s", text_join(cx, unbound, " "));
-    if (cx->failed || (!fixed && !tensor_check(cx, tensor)) || !graph_check_size(cx, importer->builder.graph))
+    if (cx->failed || (!fixed && !tensor_check_maybe_empty(cx, tensor)) ||
+        !graph_check_size(cx, importer->builder.graph))
         return value;
     value.is_half = type->element_type == ONNX_FLOAT16;
     if (!fixed)

@@ -202,7 +202,7 @@ Tensor *onnx_read_tensor(OnnxImporter *importer, const Onnx__Tensor *stored)
     Tensor *tensor = tensor_new(cx, name, type, (int)stored->n_shape, stored->shape), filled = *tensor;
     for (int axis = 0; axis < filled.rank; axis++)
         filled.shape[axis] += !filled.shape[axis];
-    int64_t count = tensor_elements(tensor);
+    int64_t count = tensor_is_open(tensor) ? -1 : tensor_elements(tensor);
     if (!tensor_check(cx, &filled) || !count)
         return cx->failed ? NULL : tensor;
     tensor->data = read_elements(importer, stored, is_short ? TYPE_U16 : type, count);

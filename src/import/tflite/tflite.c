@@ -98,7 +98,9 @@ static void import_input(Importer *importer, int64_t number)
         if (flat_element(signature, axis).integer != -1)
             continue;
         int64_t size = dimension_size(cx, importer->dimensions, axis ? cx_format(cx, "axis%d", axis) : "batch");
-        tensor->shape[axis] = size ? size : tensor->shape[axis];
+        if (size_is_open(size))
+            cx_fail(cx, "a TFLite model cannot take an open size; fix it with --dim");
+        tensor->shape[axis] = size < 0 ? tensor->shape[axis] : size;
     }
     tensor->data = NULL;
     if (tensor_check(cx, tensor) && graph_check_size(cx, importer->builder.graph))

@@ -2,6 +2,7 @@
 
 #include "ir/reduction.h"
 #include "ir/simplify.h"
+#include "ir/size.h"
 #include "ir/walk.h"
 #include "syntax/print.h"
 
@@ -58,12 +59,8 @@ bool require_unmarked(Step *step, const Stmt *loop)
 bool has_fixed_length(Step *step, const Stmt *loop)
 {
     const Expr *extent = loop_extent(step->cx, loop);
-    ExprList vars = {0};
-    expr_collect(step->cx, extent, EXPR_VAR, &vars);
-    vec_each (var, vars)
-        if (exprs_find(step->proc->sizes, *var) < 0)
-            return false;
-    return !expr_find(extent, EXPR_LOAD) && range_of(step->cx, scope_of_proc(step->cx, step->proc), extent).min > 0;
+    return expr_is_size(extent, step->proc->sizes) &&
+           range_of(step->cx, scope_of_proc(step->cx, step->proc), extent).min >= !extent->is_open;
 }
 
 bool require_stable_guard(Step *step, const Stmt *branch, const Stmt *region)

@@ -3,6 +3,7 @@
 #include "schedule/loops/loops.h"
 
 #include "analysis/dependence.h"
+#include "ir/size.h"
 #include "ir/walk.h"
 #include "syntax/print.h"
 
@@ -18,14 +19,14 @@ static const Proc *mark(Step *step, LoopKind kind)
     return step_replace(step, loop, marked);
 }
 
-/* Sizes count as fixed, because they are bound before lowering. */
+/* Sizes count as fixed, because they are bound before lowering, or at least while the kernel runs. */
 static bool require_fixed_extent(Step *step, const Stmt *loop)
 {
     const Expr *extent = loop_extent(step->cx, loop);
     ExprList vars = {0};
     expr_collect(step->cx, extent, EXPR_VAR, &vars);
     vec_each (var, vars)
-        if (exprs_find(step->proc->sizes, *var) < 0)
+        if (!expr_is_size(*var, step->proc->sizes))
             return step_refuse(step, "the extent of %s, %s, varies; split it by a factor and mark the inner loop",
                                loop->loop.var->name, print_expr(step->cx, extent));
     return require_index_bounds(step, loop);
@@ -53,6 +54,11 @@ static double unrolled_copies(Context *cx, const Stmt *stmt)
 
 const Proc *apply_unroll(Step *step)
 {
+    const Expr *extent = loop_extent(step->cx, step->args[0].stmt);
+    if (extent->is_open)
+        return step_refuse(
+            step, "the extent of %s, %s, is known only at run time; split it by a factor and mark the inner loop",
+            step->args[0].stmt->loop.var->name, print_expr(step->cx, extent));
     const Proc *proc = require_fixed_extent(step, step->args[0].stmt) ? mark(step, LOOP_UNROLLED) : NULL;
     if (proc && unrolled_copies(step->cx, proc->body) > MAX_UNROLLED_COPIES)
         return step_refuse(step,

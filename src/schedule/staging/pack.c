@@ -92,7 +92,7 @@ static const Buffer *new_packed(Step *step, Site site, const Packing *packing)
         const Stmt *loop = packing->loops.items[d];
         shape[d] = loop_extent(step->cx, loop);
         if (!site_is_invariant(site, shape[d]) || expr_find(loop->loop.begin, EXPR_LOAD) ||
-            !simplify_proves(step->cx, site.scope, expr_with(step->cx, OP_GT, shape[d], 0))) {
+            !simplify_proves(step->cx, site.scope, expr_with(step->cx, OP_GE, shape[d], !shape[d]->is_open))) {
             step_refuse(step, "the extent of %s, %s, is not a fixed positive number", loop->loop.var->name,
                         print_expr(step->cx, shape[d]));
             return NULL;

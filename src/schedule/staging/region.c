@@ -2,6 +2,7 @@
 
 #include "ir/linear.h"
 #include "ir/simplify.h"
+#include "ir/size.h"
 #include "ir/walk.h"
 
 #include <stdlib.h>
@@ -13,12 +14,7 @@ Site site_at(Context *cx, const Proc *proc, const Stmt *stmt)
 
 bool site_is_invariant(Site site, const Expr *expr)
 {
-    ExprList vars = {0};
-    expr_collect(site.cx, expr, EXPR_VAR, &vars);
-    vec_each (var, vars)
-        if (exprs_find(site.sizes, *var) < 0)
-            return false;
-    return !expr_find(expr, EXPR_LOAD);
+    return expr_is_size(expr, site.sizes);
 }
 
 /* A use with its fused loops taken apart again and its loops of one iteration gone, so that its subscripts are sums of
@@ -265,7 +261,8 @@ static void set_dimension(Site site, Region *region, int d, Interval interval)
         least = expr_index(cx, 0);
     const Expr *most = interval.most ? interval.most : expr_with(cx, OP_SUB, whole, 1);
     const Expr *extent = simplify_expr(cx, site.scope, expr_with(cx, OP_ADD, expr_sub(cx, most, least), 1));
-    if (site_is_invariant(site, extent) && simplify_proves(cx, site.scope, expr_with(cx, OP_GT, extent, 0))) {
+    if (site_is_invariant(site, extent) &&
+        simplify_proves(cx, site.scope, expr_with(cx, OP_GE, extent, !extent->is_open))) {
         region->start[d] = least;
         region->extent[d] = extent;
         return;

@@ -34,7 +34,7 @@ static bool mixes(const Expr *expr, ExprList terms, Site site)
     ExprList vars = {0};
     expr_collect(site.cx, expr, EXPR_VAR, &vars);
     vec_each (var, vars)
-        if (exprs_find(terms, *var) < 0 && exprs_find(site.sizes, *var) < 0)
+        if (exprs_find(terms, *var) < 0 && !site_is_invariant(site, *var))
             return expr_contains_any(expr, terms);
     return false;
 }
