@@ -66,6 +66,11 @@ class Tenon:
         path.write_text(text)
         return path
 
+    def write_bytes(self, name, content):
+        path = self.folder / name
+        path.write_bytes(content)
+        return path
+
     def run(self, file, inputs, *options, outputs=1, env=None):
         """`tenon run` on a list of arrays. Returns the output, or a list if there are several."""
         folder = Path(tempfile.mkdtemp(dir=self.folder))

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from tflite_builder import ACTIVATIONS, Model, assert_same, reference
+from tflite_builder import ACTIVATIONS, Model, assert_agrees, reference
 
 both_types = pytest.mark.parametrize("dtype", ["int8", "float32"])
 all_types = pytest.mark.parametrize("dtype", ["int8", "float32", "uint8"])
@@ -10,20 +10,7 @@ all_types = pytest.mark.parametrize("dtype", ["int8", "float32", "uint8"])
 
 @pytest.fixture(params=["host", "c"])
 def agree(request, tenon):
-    """Checks a model's outputs. `oracle` is a model for LiteRT that must give the same values, if not the same one."""
-
-    def check(model, *outputs, oracle=None):
-        path = tenon.folder / "model.tflite"
-        path.write_bytes(model.bytes(*outputs))
-        inputs = model.random_inputs()
-        actual = tenon.run(path, inputs, "--target", request.param, outputs=len(outputs))
-        expected = reference(oracle or path.read_bytes(), inputs)
-        assert any(len(np.unique(array)) > 2 for array in expected), "the model tests too little"
-        writers = {output: number for number, op in enumerate(model.operators) for output in op.outputs}
-        for output, got, wanted in zip(outputs, actual if len(outputs) > 1 else [actual], expected, strict=True):
-            assert_same(got, wanted, f"the result of operator {writers.get(output)}")
-
-    return check
+    return lambda model, *outputs, oracle=None: assert_agrees(tenon, model, outputs, request.param, oracle)
 
 
 def pick(model, *choices):

@@ -144,6 +144,18 @@ def assert_same(actual, expected, what=""):
         np.testing.assert_array_equal(actual, expected, what)
 
 
+def assert_agrees(tenon, model, outputs, target="host", oracle=None, inputs=None):
+    """Checks a model's outputs. `oracle` is a model for LiteRT that must give the same values, if not the same one."""
+    path = tenon.write_bytes("model.tflite", model.bytes(*outputs))
+    inputs = inputs or model.random_inputs()
+    actual = tenon.run(path, inputs, "--target", target, outputs=len(outputs))
+    expected = reference(oracle or path.read_bytes(), inputs)
+    assert any(len(np.unique(array)) > 2 for array in expected), "the model tests too little"
+    writers = {output: number for number, op in enumerate(model.operators) for output in op.outputs}
+    for output, got, wanted in zip(outputs, actual if len(outputs) > 1 else [actual], expected, strict=True):
+        assert_same(got, wanted, f"the result of operator {writers.get(output)}")
+
+
 def residual_network(dtype, seed=0):
     """Returns the model and its output. Its layers: conv_0, conv_1 with add_0, depthwise_0, mean_0, dense_0."""
     model = Model(dtype, seed)

@@ -79,8 +79,7 @@ static void define_integer_pow(Definition *definition)
 {
     Context *cx = definition->cx;
     const Tensor *y = definition->result;
-    for (int axis = 0; axis < y->rank; axis++)
-        definition->current.at[axis] = define_loop(definition, cx_substring(cx, &AXIS_NAMES[axis], 1), y->shape[axis]);
+    define_result_loops(definition);
     const Expr *a = define_operand(definition, "a", 0), *b = define_operand(definition, "b", 1);
     const Expr *power = define_let(definition, "power", expr_int(cx, y->type, 1));
     const Expr *factor = define_let(definition, "factor", a), *rest = define_let(definition, "rest", b);

@@ -43,7 +43,8 @@ static bool check_operands(Context *cx, const Layer *layer, const Tensor *result
     const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
     bool is_float = type_is_float(x->type);
     (void)activation_of(cx, layer);
-    if (!require_float_or_quantized(cx, layer, is_float ? 2 : 1, result) ||
+    bool widens = type_bytes(x->type) == 1 && result->type == TYPE_I16 && result->quantization.count == 1;
+    if (!require_float_or_quantized(cx, layer, is_float ? 2 : 1, widens ? x : result) ||
         (!is_float && !check_quantized_weights(cx, w, channel_axis)))
         return false;
     const Tensor *bias = tensor_new(cx, "", total_type(layer), 1, &w->shape[channel_axis]);

@@ -186,6 +186,13 @@ Subscripts result_axes(Definition *definition)
     return definition->current;
 }
 
+void define_result_loops(Definition *definition)
+{
+    for (int axis = 0; axis < definition->result->rank; axis++)
+        definition->current.at[axis] = define_loop(definition, cx_substring(definition->cx, &AXIS_NAMES[axis], 1),
+                                                   definition->result->shape[axis]);
+}
+
 void define_result(Definition *definition, const Expr *value)
 {
     Subscripts current = result_axes(definition);

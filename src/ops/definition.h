@@ -13,6 +13,7 @@ extern const Operator convolution_operators[], pooling_operators[], elementwise_
     resize_operators[], lookup_operators[], bilinear_operators[], recurrent_operators[], size_operators[],
     quantized_lstm_operators[];
 extern const Operator fourier_operators[], audio_operators[];
+extern const Operator normalization_operators[], suppression_operators[];
 
 /* These give the fallback if the attribute is absent, and after an error. */
 const Value *attribute_find(const Layer *layer, const char *keyword);
@@ -116,6 +117,7 @@ const Expr *define_let(Definition *definition, const char *name, const Expr *val
 
 /* For a definition that ends in y[i, j, ...] = value. The indices are defined on first use, unless `current` is set. */
 Subscripts result_axes(Definition *definition);
+void define_result_loops(Definition *definition); /* as loops that last, so that each element can have scalars */
 Subscripts broadcast_axes(Definition *definition, const Tensor *input);
 void define_result(Definition *definition, const Expr *value);
 

@@ -21,9 +21,10 @@ static const Expr *aligned_addend(Definition *definition, const char *name, int 
     if (!input->quantization.count)
         return define_operand(definition, name, position);
     const Expr *value = define_centred(definition, name, position);
-    if (scale_of(input) == unit / 2 && definition->keeps_rescales) /* exactly half, as the value is even and small */
+    if (bits && scale_of(input) == unit / 2 &&
+        definition->keeps_rescales) /* exactly half, as the value is even and small */
         return FORMULA(cx, "rescale(a, 2147483647, 1)", expr_with(cx, OP_SHL, value, bits));
-    if (scale_of(input) == unit / 2)
+    if (bits && scale_of(input) == unit / 2)
         return expr_with(cx, OP_SHL, value, bits - 1);
     return define_scaled(definition, expr_with(cx, OP_SHL, value, bits), scale_of(input) / unit);
 }
@@ -59,7 +60,7 @@ void define_add(Definition *definition)
     const Layer *layer = definition->layer;
     const Tensor *a = layer->inputs.items[0], *b = layer->inputs.items[1], *y = definition->result;
     bool is_plain = !y->quantization.count, squares = !strcmp(layer->op->name, "squared_difference");
-    int bits = squares ? 7 : y->type == TYPE_I16 ? 15 : 20;
+    int bits = y->type == TYPE_I16 ? (squares ? 0 : 15) : squares ? 7 : 20;
     double unit = is_plain ? 1 : 2 * fmax(scale_of(a), scale_of(b)), step = ldexp(unit, -bits);
     if (!is_plain && !squares && !definition->keeps_rescales && define_linear_add(definition, unit, bits))
         return;
@@ -127,10 +128,39 @@ static void define_dequantize(Definition *definition)
     define_result(definition, FORMULA(cx, "f32(i32(a) - i32(b)) * c", element, zero_point, scale));
 }
 
+static bool infer_rescale(Context *cx, const Layer *layer, Tensor *result)
+{
+    const Tensor *x = layer->inputs.items[0];
+    if (x->type != TYPE_I32)
+        return cx_fail(cx, "`%s` is %s, but rescale takes i32", x->name, type_name(x->type));
+    if (!(attribute_real(cx, layer, "gain", 0) > 0))
+        return cx_fail(cx, "rescale needs a positive `gain`");
+    return require_plain(cx, layer, 0, result) && infer_broadcast(cx, layer, result);
+}
+
+/* Unlike `define_scaled`, this keeps all 32 bits of a result. */
+static void define_rescaled(Definition *definition)
+{
+    Context *cx = definition->cx;
+    double gain = attribute_real(cx, definition->layer, "gain", 0);
+    Multiplier multiplier = multiplier_of(gain);
+    const Expr *x = define_operand(definition, "x", 0);
+    if (multiplier.exponent <= 0) {
+        define_result(definition, define_scaled(definition, x, gain));
+        return;
+    }
+    int64_t shift = multiplier.exponent < 31 ? 31 - multiplier.exponent : 0;
+    x = FORMULA(cx, "(i64(a) * i64(b) + c) >> d", x, i32_number(cx, multiplier.mantissa),
+                expr_int(cx, TYPE_I64, INT64_C(1) << shift >> 1), expr_int(cx, TYPE_I64, shift));
+    define_result(definition, expr_cast(cx, TYPE_I32, clamp_between(cx, x, INT32_MIN, INT32_MAX)));
+}
+
 const Operator elementwise_operators[] = {
     {"add", 2, 2, "activation", infer_add, define_add, OPERATOR_ELEMENTWISE, "`a + b`"},
     {"quantize", 1, 1, "ties", infer_quantize, define_quantize, 0,
      "`x`, float or quantised, in the declared quantisation. The `ties` of floats go `away` from 0, or to `even`"},
     {"dequantize", 1, 1, "", infer_dequantize, define_dequantize, 0, "`x` as `f32`"},
+    {"rescale", 1, 1, "gain", infer_rescale, define_rescaled, OPERATOR_ELEMENTWISE,
+     "A plain `i32` times `gain`, rounded as a requantisation is. It saturates"},
     {0},
 };

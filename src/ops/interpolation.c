@@ -100,6 +100,64 @@ static const Expr *curve_at(Context *cx, const Buffer *curve, const Expr *at)
                    AT(cx, curve, plus_constant(cx, entry, 1)), at);
 }
 
+/* The entries are at every 128th value, and worked out in f32 as TFLite's are. It gives the logarithm and the inverse
+ * root of what is not positive as the ends of the range. NULL after an error. */
+static const int16_t *formula_curve(Definition *definition)
+{
+    enum { COUNT = 2 * CURVE_STEPS + 2 }; /* each entry's place and the middle after it, then the end */
+    Context *cx = definition->cx;
+    const Layer *layer = definition->layer;
+    float scale = (float)scale_of(layer->inputs.items[0]), result_scale = (float)scale_of(definition->result);
+    int64_t zero_point = zero_point_of(layer->inputs.items[0]);
+    float least = scale * (float)(INT16_MIN - zero_point), most = scale * (float)(INT16_MAX - zero_point);
+    float step = (most - least) / CURVE_STEPS, lowest = result_scale * INT16_MIN, highest = result_scale * INT16_MAX;
+    float *values = cx_array(cx, float, COUNT), *steps = cx_array(cx, float, COUNT),
+          inverse = 65536 / (highest - lowest);
+    for (int i = 0; i < COUNT; i++) {
+        float offset = floorf((float)i / 2) * step;
+        values[i] = i == COUNT - 1 ? most : least + offset + (i % 2 ? step / 2 : 0);
+    }
+    const float *results = formula_results(cx, layer, values, COUNT);
+    if (!results)
+        return NULL;
+    float outside = !strcmp(layer->op->name, "log") ? lowest : !strcmp(layer->op->name, "rsqrt") ? highest : 0;
+    for (int i = 0; i < COUNT; i++)
+        steps[i] = (outside != 0 && values[i] <= 0 ? outside : results[i]) * inverse;
+    int16_t *table = cx_array(cx, int16_t, CURVE_STEPS + 1);
+    for (int i = 0; i <= CURVE_STEPS; i++, steps += 2) {
+        float sample = roundf(steps[i == CURVE_STEPS]);
+        float error = i == CURVE_STEPS ? 0 : roundf((steps[2] + sample) / 2) - roundf(steps[1]);
+        sample += (float)zero_point_of(definition->result) - (isnan(error) ? 0 : roundf(error / 2));
+        table[i] = (int16_t)fminf(fmaxf(sample, INT16_MIN), INT16_MAX);
+    }
+    return table;
+}
+
+/* The formulas that TFLite does not interpolate go through floats. Its slopes wrap at 16 bits. */
+void define_interpolated(Definition *definition)
+{
+    Context *cx = definition->cx;
+    const Layer *layer = definition->layer;
+    const Tensor *input = layer->inputs.items[0], *y = definition->result;
+    if (y->type != TYPE_I16 || !text_has_word("exp log rsqrt gelu gelu_tanh", layer->op->name)) {
+        ExprList operands = {0};
+        vec_push(
+            cx, &operands,
+            FORMULA(cx, "f32(a) * b", define_centred(definition, "x", 0), real_number(cx, TYPE_F32, scale_of(input))));
+        for (int i = 1; i < layer->inputs.count; i++)
+            vec_push(cx, &operands, define_operand(definition, "b", i));
+        const Expr *real = formula_apply(cx, layer->op->meaning, operands);
+        define_narrowed(definition, FORMULA(cx, "i32(round(a / b))", real, real_number(cx, TYPE_F32, scale_of(y))));
+        return;
+    }
+    const int16_t *table = formula_curve(definition);
+    const Expr *x = expr_cast(cx, TYPE_I32, define_operand(definition, "x", 0));
+    const Buffer *curve = define_constant(definition, "curve", TYPE_I16, CURVE_STEPS + 1, table);
+    const Expr *entry = FORMULA(cx, "(a >> 7) + 256", x);
+    define_result(definition, FORMULA(cx, "a + i16((i32(b - a) * (c & 127) + 64) >> 7)", AT(cx, curve, entry),
+                                      AT(cx, curve, plus_constant(cx, entry, 1)), x));
+}
+
 void define_wide_softmax_row(Definition *definition, const Buffer *x, const Expr *top, double step)
 {
     Context *cx = definition->cx;

@@ -38,18 +38,34 @@ Tensor *real_values_of(Context *cx, const Tensor *tensor)
     return result;
 }
 
+/* The same call on other data, and without what it gives. */
+static Layer layer_on(Context *cx, const Layer *layer, Tensor *x)
+{
+    Layer other = {.name = layer->name, .op = layer->op};
+    for (int i = 0; i < layer->inputs.count; i++)
+        vec_push(cx, &other.inputs, i ? layer->inputs.items[i] : x);
+    return other;
+}
+
+const float *formula_results(Context *cx, const Layer *layer, const float *values, int64_t count)
+{
+    Tensor *x = tensor_new(cx, "", TYPE_F32, 1, &count), *results = tensor_new(cx, "", TYPE_F32, 1, &count);
+    x->data = values;
+    Layer real = layer_on(cx, layer, x);
+    vec_push(cx, &real.outputs, results);
+    if (cx->failed || !operator_define(cx, &real) || !constants_evaluate(cx, real.kernel, real.inputs, real.outputs))
+        return NULL;
+    return results->data;
+}
+
 static void tabulate_floats(Definition *definition, int64_t *entries)
 {
     Context *cx = definition->cx;
-    Layer real = {.name = definition->layer->name, .op = definition->layer->op};
-    Tensor *results = tensor_new(cx, "", TYPE_F32, 1, (int64_t[]){TABLE_ENTRIES});
-    vec_push(cx, &real.inputs, real_values_of(cx, definition->layer->inputs.items[0]));
-    vec_push(cx, &real.outputs, results);
-    if (cx->failed || !operator_define(cx, &real) || !constants_evaluate(cx, real.kernel, real.inputs, real.outputs))
-        return;
+    const Tensor *values = real_values_of(cx, definition->layer->inputs.items[0]);
+    const float *results = formula_results(cx, definition->layer, values->data, TABLE_ENTRIES);
     float inverse = 1 / (float)scale_of(definition->result);
-    for (int i = 0; i < TABLE_ENTRIES; i++) {
-        float steps = (float)scalar_load(TYPE_F32, results->data, i).real * inverse;
+    for (int i = 0; results && i < TABLE_ENTRIES; i++) {
+        float steps = results[i] * inverse;
         entries[i] = scalar_cast(TYPE_I32, TYPE_F32, (Scalar){.real = roundf(steps)}).integer;
     }
 }
@@ -115,16 +131,21 @@ static int64_t rsqrt_entry(int64_t x, float input_scale, float result_scale)
 
 bool infer_tabulated(Context *cx, const Layer *layer, Tensor *result)
 {
-    Tensor real = {.name = layer->inputs.items[0]->name, .type = TYPE_F32}, *input = &real;
+    Tensor real = {.name = layer->inputs.items[0]->name, .type = TYPE_F32};
+    Layer on_reals = layer_on(cx, layer, &real);
     take_shape(result, layer->inputs.items[0]);
-    return require_bytes(cx, layer) && require_quantized(cx, result) &&
-           operator_infer(cx, &(Layer){.op = layer->op, .inputs = {&input, 1, 0}}, &real);
+    return require_quantized(cx, layer->inputs.items[0]) && require_quantized(cx, result) && !cx->failed &&
+           operator_infer(cx, &on_reals, &real);
 }
 
 void define_tabulated(Definition *definition)
 {
     const Tensor *x = definition->layer->inputs.items[0];
     const char *name = definition->layer->op->name;
+    if (x->type == TYPE_I16) {
+        define_interpolated(definition);
+        return;
+    }
     int64_t entries[TABLE_ENTRIES] = {0};
     int64_t (*entry_of)(int64_t, float, float) = !strcmp(name, "hard_swish") ? hard_swish_entry
                                                  : !strcmp(name, "rsqrt")    ? rsqrt_entry

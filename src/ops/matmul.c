@@ -32,7 +32,10 @@ static const Expr *define_factor(Definition *definition, int position, const Exp
     own.at[factor->rank - 2 + kept] = definition->current.at[definition->result->rank - 2 + position];
     own.at[factor->rank - 1 - kept] = c;
     const Expr *element = expr_load(cx, define_input(definition, position ? "b" : "a", factor), own.at);
-    return factor->quantization.count ? centred(cx, factor, element) : element;
+    if (!factor->quantization.count)
+        return element;
+    return plus_constant(cx, expr_cast(cx, factor->type == TYPE_I16 ? TYPE_I64 : TYPE_I32, element),
+                         -zero_point_of(factor));
 }
 
 const Expr *define_matmul_total(Definition *definition)
@@ -51,8 +54,49 @@ static void define_matmul(Definition *definition)
     define_result(definition, define_matmul_total(definition));
 }
 
+static bool infer_row_dot(Context *cx, const Layer *layer, Tensor *result)
+{
+    const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
+    bool is_float = type_is_float(x->type);
+    if (!require_rank(cx, x, 3, "[batch, rows, columns]") ||
+        !require_like(cx, w, tensor_new(cx, "", w->type, 2, x->shape + 1)) ||
+        !require_float_or_quantized(cx, layer, 2, is_float ? result : x) ||
+        (!is_float && !require_quantized(cx, result)))
+        return false;
+    take_shape(result, x);
+    result->rank = 2;
+    return layer->inputs.count < 3 ||
+           require_like(cx, layer->inputs.items[2], tensor_new(cx, "", is_float ? x->type : TYPE_I32, 1, w->shape));
+}
+
+/* TFLite works this multiplier out in f32. */
+static void define_row_dot(Definition *definition)
+{
+    Context *cx = definition->cx;
+    const Layer *layer = definition->layer;
+    Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
+    bool is_float = type_is_float(x->type);
+    Subscripts each = definition->current = define_axes(definition, "noc", x);
+    const Expr *data = expr_load(cx, define_input(definition, "x", x), each.at);
+    const Expr *weight = expr_load(cx, define_input(definition, "w", w), each.at + 1);
+    const Expr *term =
+        is_float ? expr_mul(cx, data, weight) : expr_mul(cx, centred(cx, x, data), centred(cx, w, weight));
+    const Expr *total = expr_reduce(cx, OP_ADD, term, each.at + 2, 1);
+    if (layer->inputs.count > 2)
+        total = expr_add(cx, AT(cx, define_input(definition, "bias", layer->inputs.items[2]), each.at[1]), total);
+    if (is_float) {
+        define_result(definition, total);
+        return;
+    }
+    float product = (float)(scale_of(x) * scale_of(w));
+    define_narrowed(definition, define_scaled(definition, total, product / (float)scale_of(definition->result)));
+}
+
 const Operator matmul_operators[] = {
     {"matmul", 2, 2, "transpose_a transpose_b", infer_matmul, define_matmul, 0,
      "The matrix product over the last two axes of `a` and `b`; the axes before them broadcast"},
+    {"row_dot", 2, 3, "", infer_row_dot, define_row_dot, 0,
+     "Each row of `x[batch, rows, columns]` times the same row of `w`, summed, plus an optional `bias[rows]`. Quantised, "
+     "the sums have 32 bits"},
     {0},
 };

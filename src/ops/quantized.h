@@ -60,6 +60,9 @@ bool infer_sigmoid(Context *cx, const Layer *layer, Tensor *result); /* and `tan
 void define_sigmoid(Definition *definition);
 bool require_fraction(Context *cx, const Tensor *x, const Tensor *result); /* as these and `softmax` give for i16 */
 void define_wide_softmax_row(Definition *definition, const Buffer *x, const Expr *top, double step);
+void define_interpolated(Definition *definition);                         /* a formula of one i16 input */
+const Buffer *define_softmax_powers(Definition *definition, double step); /* for each distance below the top */
+const Expr *define_softmax_total(Definition *definition, const Buffer *x, const Expr *top, const Buffer *powers);
 bool infer_matmul_shape(Context *cx, const Layer *layer, Tensor *result);
 const Expr *define_matmul_total(Definition *definition);
 bool infer_mean(Context *cx, const Layer *layer, Tensor *result);
@@ -67,6 +70,9 @@ void define_mean(Definition *definition); /* and `reduce_sum` */
 
 enum { TABLE_ENTRIES = 256 };
 Tensor *real_values_of(Context *cx, const Tensor *tensor); /* of an 8-bit one, from the least, as f32[256] */
+
+/* The layer's formula of `count` real values, which take the place of its first input. NULL after an error. */
+const float *formula_results(Context *cx, const Layer *layer, const float *values, int64_t count);
 
 int64_t quantized_limit(const Tensor *tensor, float real); /* the nearest value that the tensor can hold */
 

@@ -1,6 +1,6 @@
 /* Softmax over the last axis. The quantised form gives the bits of TFLite's reference kernel. An 8-bit value lies one
  * of only 256 distances below its row's maximum, so that kernel's fixed-point exponential becomes a table. */
-#include "ops/quantized.h"
+#include "ops/fixed_point.h"
 
 #include <math.h>
 
@@ -13,7 +13,10 @@ enum {
 static bool infer_softmax(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
-    if (!require_float_or_quantized(cx, layer, 1, result))
+    bool widens = type_bytes(x->type) == 1 && result->type == TYPE_I16;
+    int steps = widens ? 65536 : 256;
+    if (widens ? !require_quantized(cx, x) || !require_quantized(cx, result)
+               : !require_float_or_quantized(cx, layer, 1, result))
         return false;
     if (!x->rank)
         return cx_fail(cx, "`%s` is a scalar, but softmax needs an axis", x->name);
@@ -23,8 +26,8 @@ static bool infer_softmax(Context *cx, const Layer *layer, Tensor *result)
     if (x->type == TYPE_I16)
         return require_fraction(cx, x, result) && check_term_count(cx, x, x->shape[x->rank - 1]);
     if (!type_is_float(x->type) &&
-        (fabs(scale_of(result) * 256 - 1) > 0.001 || zero_point_of(result) != type_min(result->type)))
-        return cx_fail(cx, "`%s` must have the scale 1/256 and the zero point %" PRId64, result->name,
+        (fabs(scale_of(result) * steps - 1) > 0.001 || zero_point_of(result) != type_min(result->type)))
+        return cx_fail(cx, "`%s` must have the scale 1/%d and the zero point %" PRId64, result->name, steps,
                        type_min(result->type));
     return true;
 }
@@ -62,26 +65,35 @@ static const int32_t *exp_table(Context *cx, double step)
     return table;
 }
 
-/* The reciprocal of the normalised total is three Newton steps from the line 48/17 - 32/17 * x, with 29 fraction
- * bits. With fewer than four leading zeros the total is so large that every result rounds to 0. */
-static void define_quantized_row(Definition *definition, const Buffer *x, const Expr *top, double step)
+const Buffer *define_softmax_powers(Definition *definition, double step)
+{
+    return define_constant(definition, "powers", TYPE_I32, DISTANCE_COUNT, exp_table(definition->cx, step));
+}
+
+const Expr *define_softmax_total(Definition *definition, const Buffer *x, const Expr *top, const Buffer *powers)
 {
     Context *cx = definition->cx;
-    const Buffer *powers = define_constant(definition, "powers", TYPE_I32, DISTANCE_COUNT, exp_table(cx, step));
     const Expr *power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
     const Expr *term = expr_with(cx, OP_ROUND_SHIFT, power, TOTAL_INTEGER_BITS);
     bool is_long = definition->result->shape[1] >= 1 << TOTAL_INTEGER_BITS;
     const Expr *total = reduce_row(definition, OP_ADD, is_long ? expr_cast(cx, TYPE_I64, term) : term);
-    total = LET(definition, "total", is_long ? "i32(min(a, 2147483647))" : "a", total);
+    return LET(definition, "total", is_long ? "i32(min(a, 2147483647))" : "a", total);
+}
+
+/* With fewer than four leading zeros the total is so large that every 8-bit result rounds to 0. */
+static void define_quantized_row(Definition *definition, const Buffer *x, const Expr *top, double step)
+{
+    Context *cx = definition->cx;
+    const Buffer *powers = define_softmax_powers(definition, step);
+    const Expr *total = define_softmax_total(definition, x, top, powers);
     const Expr *zeros = LET(definition, "zeros", "clz(a)", total);
-    const Expr *normal = LET(definition, "normal", "a << (b - 1)", total, zeros);
-    const Expr *guess = LET(definition, "guess0", "1515870810 + qmul(a, -1010580540)", normal);
-    for (int i = 1; i <= 3; i++)
-        guess = LET(definition, cx_format(cx, "guess%d", i), "a + 4 * qmul(a, 536870912 - qmul(b, a))", guess, normal);
-    const Expr *inverse =
-        LET(definition, "inverse", "if a < 4 then 0 else if b >= 1 << 30 then 2147483647 else 2 * b", zeros, guess);
-    power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
-    define_narrowed(definition, FORMULA(cx, "round_shift(qmul(a, b), 35 - c)", inverse, power, zeros));
+    const Expr *inverse = define_reciprocal(definition, FORMULA(cx, "a << (b - 1)", total, zeros));
+    bool is_wide = definition->result->type == TYPE_I16;
+    if (!is_wide)
+        inverse = LET(definition, "share", "if a < 4 then 0 else b", zeros, inverse);
+    const Expr *power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
+    define_narrowed(definition, FORMULA(cx, "round_shift(qmul(a, b), d - c)", inverse, power, zeros,
+                                        i32_number(cx, is_wide ? 27 : 35)));
 }
 
 static void define_float_row(Definition *definition, const Buffer *x, const Expr *top, float beta)
@@ -112,6 +124,6 @@ static void define_softmax(Definition *definition)
 
 const Operator softmax_operators[] = {
     {"softmax", 1, 1, "beta", infer_softmax, define_softmax, 0,
-     "Over the last axis. An 8-bit result has the scale 1/256, and its type's least value as zero point"},
+     "Over the last axis. Of 8-bit data, the result has the scale 1/256, or 1/65536 if it is `i16`, and its type's least value as zero point"},
     {0},
 };

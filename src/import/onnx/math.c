@@ -154,6 +154,21 @@ static Type reduction_type(const OnnxNode *node)
     return type == TYPE_BOOL ? TYPE_U8 : needs_floats && !type_is_float(type) ? TYPE_F64 : type;
 }
 
+/* What a reduction gives where it has no terms. */
+static const View *reduce_nothing(OnnxNode *node, const View *x, Integers axes)
+{
+    Context *cx = node->cx;
+    const char *name = node->op->name;
+    double value = text_has_word("ReduceMax ReduceLogSum ReduceLogSumExp", name) ? -INFINITY
+                   : !strcmp(name, "ReduceMin")                                  ? INFINITY
+                   : !strcmp(name, "ReduceMean")                                 ? NAN
+                                                                                 : !strcmp(name, "ReduceProd");
+    View form = *x;
+    vec_each (axis, axes)
+        form.shape[*axis] = 1;
+    return view_broadcast(cx, view_number(cx, x->type, value), form.rank, form.shape);
+}
+
 /* The recipe has a `%s` for the attributes of its reduction. */
 static void import_reduce(OnnxNode *node)
 {
@@ -167,8 +182,9 @@ static void import_reduce(OnnxNode *node)
     }
     const char *over = cx_format(cx, "axes=%s, keep_dims=true", integers_text(cx, axes.items, axes.count));
     const View *result = build_cast(node->builder, x, reduction_type(node));
-    result = node->op->recipe ? build(node->builder, OPERANDS(result), node->op->recipe, over)
-                              : log_sum_exp(node->builder, result, over);
+    result = !view_elements(x)  ? reduce_nothing(node, result, axes)
+             : node->op->recipe ? build(node->builder, OPERANDS(result), node->op->recipe, over)
+                                : log_sum_exp(node->builder, result, over);
     result = build_cast(node->builder, result, x->type);
     node_give(node, node_integer(node, "keepdims") ? result : without_axes(cx, result, axes));
 }

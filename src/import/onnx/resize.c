@@ -74,6 +74,16 @@ static const char *region_text(OnnxNode *node, int position, int count)
                                               text_of_real(cx, node_real(node, "extrapolation_value"), true));
 }
 
+/* ONNX Runtime cuts off the fractions of a plain linear interpolation. A whole value must survive rounding errors. */
+static const View *whole_values(OnnxNode *node, const View *x)
+{
+    if (!node_text_is(node, "mode", "linear") || node_integer(node, "antialias"))
+        return build(node->builder, OPERANDS(x), "rint(a)");
+    return build(node->builder,
+                 OPERANDS(x, view_number(node->cx, x->type, 1 + (x->type == TYPE_F32 ? 0x1p-21 : 0x1p-50))),
+                 "mul(a, b)");
+}
+
 /* The last axes go first, so that the largest step works on whole rows. Integers are interpolated as floats. */
 static void import_resize(OnnxNode *node)
 {
@@ -83,8 +93,9 @@ static void import_resize(OnnxNode *node)
     Sizing sizings[MAX_RANK] = {0};
     if (!read_sizings(node, axes, sizings))
         return;
-    if (!type_is_float(x->type) && !node_text_is(node, "mode", "nearest"))
-        cx_fail(cx, "integers can be resized only with mode=nearest");
+    Type type = x->type;
+    if (!type_is_float(type) && !node_text_is(node, "mode", "nearest"))
+        x = build_cast(node->builder, x, type_bytes(type) <= 2 ? TYPE_F32 : TYPE_F64);
     for (int i = axes.count - 1; i >= 0; i--) {
         const char *region = region_text(node, i, axes.count);
         if (sizings[i].scale != 1 || *region)
@@ -92,7 +103,7 @@ static void import_resize(OnnxNode *node)
                       (int)axes.items[i], sizings[i].size, text_of_real(cx, sizings[i].scale, false),
                       filter_text(node, &sizings[i]), region);
     }
-    node_give(node, x);
+    node_give(node, x->type == type ? x : build_cast(node->builder, whole_values(node, x), type));
 }
 
 /* Along one axis, the one or two elements that each sample takes, and their weights. */

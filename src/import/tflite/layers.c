@@ -55,6 +55,36 @@ static void import_pool(TfliteNode *node)
     give_window(node, pair(node, "window", 3, 0), 5);
 }
 
+static void import_l2_pool(TfliteNode *node)
+{
+    const View *y = build(node->builder, node->inputs, "sqrt(average_pool(square(a), %s, %s, padding=%s))",
+                          pair(node, "window", 3, 0), pair(node, "stride", 1, 0),
+                          tflite_option(node, 0, TYPE_U8) ? "valid" : "same");
+    tflite_give(node, tflite_activate(node, y, 5));
+}
+
+/* The window runs along the channels. */
+static void import_response_normalization(TfliteNode *node)
+{
+    enum { RADIUS, BIAS, ALPHA, BETA };
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    const View *x = node->inputs.items[0];
+    int64_t channels = x->shape[view_axis(cx, x, -1)], radius = tflite_option(node, RADIUS, TYPE_I32);
+    radius = radius < channels ? radius : channels;
+    const View *rows =
+        view_reshape(builder, x, 4, (int64_t[]){1, view_elements(x) / (channels + !channels), channels, 1});
+    const View *means = build(builder, OPERANDS(rows),
+                              "average_pool(pad(square(a), axes=[2], before=[%" PRId64 "], after=[%" PRId64
+                              "]), window=[1, %" PRId64 "])",
+                              radius, radius, 2 * radius + 1);
+    ViewList operands = OPERANDS(x, view_reshape(builder, means, x->rank, x->shape),
+                                 view_number(cx, x->type, flat_float(node->options, BIAS)),
+                                 view_number(cx, x->type, flat_float(node->options, ALPHA) * (double)(2 * radius + 1)),
+                                 view_number(cx, x->type, -flat_float(node->options, BETA)));
+    tflite_give(node, build(builder, operands, "mul(a, pow(add(c, mul(d, b)), e))"));
+}
+
 static void import_dense(TfliteNode *node)
 {
     if (tflite_option(node, 1, TYPE_U8))
@@ -78,6 +108,8 @@ static void import_transposed_conv(TfliteNode *node)
     }
     ViewList operands = OPERANDS(inputs[2], inputs[1], vec_last(node->inputs));
     operands.count = node->inputs.count - 1;
+    if (operands.count == 3 && inputs[3]->type == TYPE_I16)
+        operands.items[2] = build_cast(node->builder, tflite_plain(node, inputs[3]), TYPE_I64);
     give_layer(node, operands,
                cx_format(cx, "%s, crop=%s, size=%s", pair(node, "stride", 1, 0), integers_text(cx, crop, 2),
                          integers_text(cx, shape.items + 1, 2)),
@@ -158,6 +190,8 @@ const TfliteOperator tflite_layer_operators[] = {
     {"CONV_2D", 1, 2, 3, import_conv, "conv"},
     {"DEPTHWISE_CONV_2D", 2, 2, 3, import_depthwise, "depthwise"},
     {"FULLY_CONNECTED", 8, 2, 3, import_dense, "dense"},
+    {"L2_POOL_2D", 5, 1, 1, import_l2_pool, NULL},
+    {"LOCAL_RESPONSE_NORMALIZATION", 13, 1, 1, import_response_normalization, NULL},
     {"MAX_POOL_2D", 5, 1, 1, import_pool, "max_pool"},
     {"RESIZE_BILINEAR", 15, 2, 2, import_bilinear, NULL},
     {"RESIZE_NEAREST_NEIGHBOR", 74, 2, 2, import_nearest, NULL},

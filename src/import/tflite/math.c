@@ -10,10 +10,28 @@ static void import_call(TfliteNode *node)
     tflite_give(node, tflite_call(node, node->inputs, "%s()", node->op->text));
 }
 
-static void import_mirrored(TfliteNode *node)
+/* TFLite compares 16-bit values as they are, whatever their scales. */
+static void import_comparison(TfliteNode *node)
 {
-    tflite_give(node,
-                tflite_call(node, OPERANDS(node->inputs.items[1], node->inputs.items[0]), "%s()", node->op->text));
+    int mirrors = !strncmp(node->op->name, "GREATER", strlen("GREATER"));
+    ViewList sides = OPERANDS(node->inputs.items[mirrors], node->inputs.items[!mirrors]);
+    vec_each (side, sides)
+        *side = (*side)->type == TYPE_I16 ? tflite_plain(node, *side) : *side;
+    tflite_give(node, tflite_call(node, sides, "%s()", node->op->text));
+}
+
+/* TFLite picks one of the last two as it is, whatever its scale. */
+static void import_choice(TfliteNode *node)
+{
+    const View **last = &vec_last(node->inputs);
+    for (int i = -1; i <= 0; i++)
+        last[i] = build_relabelled(node->builder, last[i], node->declared.items[0]->quantization);
+    import_call(node);
+}
+
+static void import_elu(TfliteNode *node)
+{
+    tflite_give(node, tflite_call(node, OPERANDS(node->inputs.items[0], view_number(node->cx, TYPE_F32, 1)), "elu()"));
 }
 
 static void import_recipe(TfliteNode *node)
@@ -64,7 +82,8 @@ static void import_add(TfliteNode *node)
 
 static void import_activated(TfliteNode *node)
 {
-    bool truncates = !strcmp(node->op->text, "div") && type_is_integer(node->inputs.items[0]->type);
+    const Tensor *a = node->inputs.items[0]->base;
+    bool truncates = !strcmp(node->op->text, "div") && type_is_integer(a->type) && !a->quantization.count;
     const View *result = tflite_call(node, node->inputs, "%s()", truncates ? "div_trunc" : node->op->text);
     tflite_give(node, tflite_activate(node, result, 0));
 }
@@ -148,7 +167,46 @@ static void import_select(TfliteNode *node)
     const View *const *inputs = node->inputs.items, *condition = inputs[0];
     while (inputs[0]->rank == 1 && condition->rank < inputs[1]->rank && !node->cx->failed)
         condition = view_new_axis(node->cx, condition, 1);
-    tflite_give(node, tflite_call(node, OPERANDS(condition, inputs[1], inputs[2]), "where()"));
+    node->inputs.items[0] = condition;
+    import_choice(node);
+}
+
+/* Bools go through u8. */
+static void import_logical_reduction(TfliteNode *node)
+{
+    ShortList axes = tflite_list(node, 1, "axes");
+    tflite_give(node, build(node->builder, node->inputs, "cast(%s(cast(a, to=u8), axes=%s, keep_dims=%s), to=bool)",
+                            node->op->text, integers_text(node->cx, axes.items, axes.count), tflite_flag(node, 0)));
+}
+
+/* The signs of zeros count, as they do in C. */
+static void import_atan2(TfliteNode *node)
+{
+    const View *const *inputs = node->inputs.items;
+    const View *angle =
+        build(node->builder, node->inputs,
+              "where(equal(abs(a), abs(b)), where(equal(a, 0), 0, 0.7853981633974483), atan(abs(div(a, b))))");
+    angle = build(node->builder, OPERANDS(inputs[1], angle),
+                  "where(less(add(a, div(1, a)), 0), sub(3.141592653589793, b), b)");
+    tflite_give(node, build(node->builder, OPERANDS(inputs[0], angle), "where(less(add(a, div(1, a)), 0), neg(b), b)"));
+}
+
+/* The range is moved so that 0 is one of its steps. */
+static void import_fake_quantization(TfliteNode *node)
+{
+    Context *cx = node->cx;
+    float least = flat_float(node->options, 0), most = flat_float(node->options, 1);
+    int64_t bits = tflite_option(node, 2, TYPE_I32);
+    if (!(least < most) || bits < 2 || bits > 16) {
+        cx_fail(cx, "it needs a range that is not empty, and from 2 to 16 bits");
+        return;
+    }
+    float steps = (float)((1 << bits) - 1 - (tflite_option(node, 3, TYPE_U8) != 0)), scale = (most - least) / steps;
+    float zero = fminf(fmaxf(roundf(-least / scale), 0), steps);
+    ViewList operands = OPERANDS(node->inputs.items[0], view_number(cx, TYPE_F32, -zero * scale),
+                                 view_number(cx, TYPE_F32, (steps - zero) * scale), view_number(cx, TYPE_F32, scale));
+    tflite_give(
+        node, build(node->builder, operands, "add(mul(floor(add(mul(sub(clip(a, b, c), b), div(1, d)), 0.5)), d), b)"));
 }
 
 const TfliteOperator tflite_math_operators[] = {
@@ -156,40 +214,44 @@ const TfliteOperator tflite_math_operators[] = {
     {"ADD", 11, 2, 2, import_add, NULL},
     {"ARG_MAX", 0, 2, 2, import_position, "arg_max"},
     {"ARG_MIN", 0, 2, 2, import_position, "arg_min"},
+    {"ATAN2", 0, 2, 2, import_atan2, NULL},
+    {"BITWISE_XOR", 0, 2, 2, import_recipe, "bit_xor(a, b)"},
     {"CAST", 0, 1, 1, import_cast, NULL},
     {"CEIL", 0, 1, 1, import_call, "ceil"},
     {"COS", 0, 1, 1, import_call, "cos"},
     {"DEQUANTIZE", 0, 1, 1, import_dequantize, NULL},
     {"DIV", 29, 2, 2, import_activated, "div"},
-    {"ELU", 0, 1, 1, import_recipe, "elu(a, 1)"},
-    {"EQUAL", 0, 2, 2, import_call, "equal"},
+    {"ELU", 0, 1, 1, import_elu, NULL},
+    {"EQUAL", 0, 2, 2, import_comparison, "equal"},
     {"EXP", 0, 1, 1, import_call, "exp"},
+    {"FAKE_QUANT", 58, 1, 1, import_fake_quantization, NULL},
     {"FLOOR", 0, 1, 1, import_call, "floor"},
     {"FLOOR_DIV", 0, 2, 2, import_floor_division, NULL},
     {"FLOOR_MOD", 0, 2, 2, import_call, "mod"},
     {"GELU", 116, 1, 1, import_gelu, NULL},
-    {"GREATER", 0, 2, 2, import_mirrored, "less"},
-    {"GREATER_EQUAL", 0, 2, 2, import_mirrored, "less_equal"},
+    {"GREATER", 0, 2, 2, import_comparison, "less"},
+    {"GREATER_EQUAL", 0, 2, 2, import_comparison, "less_equal"},
     {"HARD_SWISH", 0, 1, 1, import_call, "hard_swish"},
-    {"L2_NORMALIZATION", 0, 1, 1, import_recipe,
-     "div(a, maximum(sqrt(reduce_sum(square(a), axes=[-1], keep_dims=true)), 1e-6))"},
+    {"L2_NORMALIZATION", 0, 1, 1, import_call, "l2_normalize"},
     {"LEAKY_RELU", 75, 1, 1, import_leaky_relu, NULL},
-    {"LESS", 0, 2, 2, import_call, "less"},
-    {"LESS_EQUAL", 0, 2, 2, import_call, "less_equal"},
+    {"LESS", 0, 2, 2, import_comparison, "less"},
+    {"LESS_EQUAL", 0, 2, 2, import_comparison, "less_equal"},
     {"LOG", 0, 1, 1, import_call, "log"},
     {"LOGICAL_AND", 0, 2, 2, import_call, "logical_and"},
     {"LOGICAL_NOT", 0, 1, 1, import_call, "logical_not"},
     {"LOGICAL_OR", 0, 2, 2, import_call, "logical_or"},
     {"LOGISTIC", 0, 1, 1, import_call, "sigmoid"},
-    {"MAXIMUM", 0, 2, 2, import_call, "maximum"},
+    {"LOG_SOFTMAX", 0, 1, 1, import_call, "log_softmax"},
+    {"MAXIMUM", 0, 2, 2, import_choice, "maximum"},
     {"MEAN", 27, 2, 2, import_reduction, "mean"},
-    {"MINIMUM", 0, 2, 2, import_call, "minimum"},
+    {"MINIMUM", 0, 2, 2, import_choice, "minimum"},
     {"MUL", 21, 2, 2, import_activated, "mul"},
     {"NEG", 0, 1, 1, import_call, "neg"},
-    {"NOT_EQUAL", 0, 2, 2, import_call, "not_equal"},
+    {"NOT_EQUAL", 0, 2, 2, import_comparison, "not_equal"},
     {"POW", 0, 2, 2, import_pow, NULL},
     {"PRELU", 0, 2, 2, import_call, "prelu"},
-    {"QUANTIZE", 0, 1, 1, import_call, "quantize"},
+    {"REDUCE_ALL", 27, 2, 2, import_logical_reduction, "reduce_min"},
+    {"REDUCE_ANY", 27, 2, 2, import_logical_reduction, "reduce_max"},
     {"REDUCE_MAX", 27, 2, 2, import_reduction, "reduce_max"},
     {"REDUCE_MIN", 27, 2, 2, import_reduction, "reduce_min"},
     {"REDUCE_PROD", 27, 2, 2, import_reduction, "reduce_product"},
@@ -197,10 +259,12 @@ const TfliteOperator tflite_math_operators[] = {
     {"RELU6", 0, 1, 1, import_clip, "0 6"},
     {"RELU_0_TO_1", 0, 1, 1, import_clip, "0 1"},
     {"RELU_N1_TO_1", 0, 1, 1, import_clip, "-1 1"},
+    {"RIGHT_SHIFT", 0, 2, 2, import_recipe, "shift_right(a, maximum(b, 0))"},
     {"ROUND", 0, 1, 1, import_call, "rint"},
     {"RSQRT", 0, 1, 1, import_call, "rsqrt"},
-    {"SELECT", 0, 3, 3, import_select, NULL},
-    {"SELECT_V2", 0, 3, 3, import_call, "where"},
+    {"SELECT", 0, 3, 3, import_select, "where"},
+    {"SELECT_V2", 0, 3, 3, import_choice, "where"},
+    {"SIGN", 0, 1, 1, import_recipe, "where(less(0, a), 1, where(less(a, 0), -1, a))"},
     {"SIN", 0, 1, 1, import_call, "sin"},
     {"SOFTMAX", 9, 1, 1, import_softmax, NULL},
     {"SQRT", 0, 1, 1, import_call, "sqrt"},

@@ -21,7 +21,7 @@ static const char builtin_names[] =
     "HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE REDUCE_ALL CONV_3D_TRANSPOSE VAR_HANDLE READ_VARIABLE "
     "ASSIGN_VARIABLE BROADCAST_ARGS RANDOM_STANDARD_NORMAL BUCKETIZE RANDOM_UNIFORM MULTINOMIAL GELU "
     "DYNAMIC_UPDATE_SLICE RELU_0_TO_1 UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_SUM ATAN2 "
-    "UNSORTED_SEGMENT_MIN SIGN BITCAST";
+    "UNSORTED_SEGMENT_MIN SIGN BITCAST BITWISE_XOR RIGHT_SHIFT";
 
 const char *tflite_operator_name(Context *cx, int64_t code)
 {
@@ -34,9 +34,10 @@ const char *tflite_operator_name(Context *cx, int64_t code)
     return cx_substring(cx, name, strcspn(name, " "));
 }
 
-static const TfliteOperator *const families[] = {tflite_layer_operators,   tflite_math_operators,
-                                                 tflite_shape_operators,   tflite_state_operators,
-                                                 tflite_complex_operators, tflite_signal_operators};
+static const TfliteOperator *const families[] = {
+    tflite_layer_operators,   tflite_math_operators,   tflite_shape_operators,    tflite_state_operators,
+    tflite_complex_operators, tflite_signal_operators, tflite_indexing_operators, tflite_integer_operators,
+    tflite_volume_operators,  tflite_stream_operators};
 
 const TfliteOperator *tflite_operator(const char *name)
 {
@@ -99,6 +100,16 @@ const View *tflite_call(TfliteNode *node, ViewList operands, const char *call, .
     vec_each (operand, operands)
         vec_push(cx, &inputs, view_tensor(node->builder, *operand));
     return view_of(cx, build_layer(node->builder, text_string(&text), inputs, node->declared.items[0]));
+}
+
+const View *tflite_plain(TfliteNode *node, const View *x)
+{
+    return build_relabelled(node->builder, x, (Quantization){0});
+}
+
+const View *tflite_reals(TfliteNode *node, const View *x)
+{
+    return x->base->quantization.count ? build(node->builder, OPERANDS(x), "dequantize(a)") : x;
 }
 
 void tflite_give(TfliteNode *node, const View *result)

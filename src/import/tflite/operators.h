@@ -24,12 +24,13 @@ typedef struct TfliteNode {
     FlatTable options;
     FlatVector custom_options;
     VariableList *variables;
-    ViewList inputs;     /* only an LSTM has omitted ones, as NULL */
+    ViewList inputs;     /* only an LSTM or an SVDF has omitted ones, as NULL */
     TensorList declared; /* its results as the file has them: at least one, except for an assignment */
     TensorList results;
     const Tensor *intermediate; /* the last that it lists, or NULL */
     IntList complex_inputs;     /* for each input: whether it is COMPLEX64 */
     bool gives_complex;
+    FlatTable first_input, first_result; /* their entries in the file */
 } TfliteNode;
 
 typedef struct TfliteOperator {
@@ -47,6 +48,8 @@ extern const TfliteOperator tflite_complex_operators[], tflite_signal_operators[
 
 bool tflite_has_complex(const TfliteNode *node); /* among its inputs or results */
 void tflite_import_complex(TfliteNode *node);
+extern const TfliteOperator tflite_indexing_operators[], tflite_integer_operators[], tflite_volume_operators[],
+    tflite_stream_operators[];
 
 const TfliteOperator *tflite_operator(const char *name); /* NULL if it is unsupported */
 const char *tflite_operator_name(Context *cx, int64_t code);
@@ -66,6 +69,9 @@ ShortList tflite_list_of(const TfliteNode *node, int position, const char *what,
 /* One call, whose result has the type and the quantisation that the node's first is declared with. */
 const View *tflite_call(TfliteNode *node, ViewList operands, const char *call, ...) PRINTF_LIKE(3);
 
+const View *tflite_plain(TfliteNode *node, const View *x); /* its bytes, without a quantisation */
+const View *tflite_reals(TfliteNode *node, const View *x); /* dequantised, unless it is plain */
+
 /* The next result. Its bytes are read as the file declares them. */
 void tflite_give(TfliteNode *node, const View *result);
 
@@ -77,10 +83,12 @@ const View *tflite_clip(TfliteNode *node, const View *x, double least, double mo
 bool tflite_is_complex(FlatTable tensor);                         /* then it is read as f32, with a last axis of 2 */
 const char *tflite_text(Context *cx, FlatTable table, int field); /* cut and cleaned, as a name is */
 Tensor *tflite_read_tensor(Context *cx, FlatTable table, FlatVector buffers, int64_t number); /* NULL after an error */
+Quantization tflite_read_scale(Context *cx, FlatTable table); /* of any tensor: one of 32 bits is otherwise plain */
 
 /* `declared` gives the name of a new state, and its type and shape unless it has an initial value. NULL after an error.
  */
 Tensor *tflite_read_variable(Builder *builder, Variable *variable, const Tensor *declared);
-void tflite_keep_variable(Builder *builder, const Variable *variable); /* at the end of the graph */
+void tflite_assign_input(TfliteNode *node, int position, const View *value); /* which must be a variable */
+void tflite_keep_variable(Builder *builder, const Variable *variable);       /* at the end of the graph */
 
 #endif

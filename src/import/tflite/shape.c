@@ -50,6 +50,43 @@ static void import_shape(TfliteNode *node)
                 build_cast(node->builder, view_integers(node->cx, x->shape, x->rank), node->declared.items[0]->type));
 }
 
+static void import_rank(TfliteNode *node)
+{
+    tflite_give(node, view_number(node->cx, TYPE_I32, node->inputs.items[0]->rank));
+}
+
+static void import_broadcast_shape(TfliteNode *node)
+{
+    Context *cx = node->cx;
+    const View *whole = view_number(cx, TYPE_BOOL, 0);
+    for (int i = 0; i < 2; i++) {
+        ShortList shape = tflite_list(node, i, "shape");
+        whole = view_broadcast(cx, whole, shape.count, shape.items);
+    }
+    tflite_give(node,
+                build_cast(node->builder, view_integers(cx, whole->shape, whole->rank), node->declared.items[0]->type));
+}
+
+static void import_zeros(TfliteNode *node)
+{
+    const View *x = node->inputs.items[0];
+    tflite_give(node, view_broadcast(node->cx, view_number(node->cx, x->type, 0), x->rank, x->shape));
+}
+
+static void import_range(TfliteNode *node)
+{
+    Context *cx = node->cx;
+    const View *const *inputs = node->inputs.items;
+    vec_each (input, node->inputs)
+        if (!(*input)->base->data || view_elements(*input) != 1)
+            cx_fail(cx, "its start, limit and step must be numbers that are known when building");
+    double count = (view_real(inputs[1], 0) - view_real(inputs[0], 0)) / view_real(inputs[2], 0);
+    count = ceil(inputs[0]->type == TYPE_F32 ? (float)count : count);
+    const View *steps = view_range(cx, scalar_cast(TYPE_I64, TYPE_F64, (Scalar){.real = count}).integer, 0);
+    steps = build_cast(node->builder, steps, inputs[0]->type);
+    tflite_give(node, build(node->builder, OPERANDS(inputs[0], steps, inputs[2]), "add(a, mul(b, c))"));
+}
+
 static void import_transpose(TfliteNode *node)
 {
     const View *x = node->inputs.items[0];
@@ -221,14 +258,6 @@ static void import_pad(TfliteNode *node)
                             padding_text(node->cx, pairs.items, x->rank), mode));
 }
 
-static void import_gather(TfliteNode *node)
-{
-    if (tflite_option(node, 1, TYPE_I32))
-        cx_fail(node->cx, "batch_dims is not supported");
-    tflite_give(node, build(node->builder, node->inputs, "gather(a, b, axis=%" PRId64 ", positions=from_start)",
-                            tflite_option(node, 0, TYPE_I32)));
-}
-
 static void import_embedding(TfliteNode *node)
 {
     if (node->inputs.items[1]->type != node->declared.items[0]->type)
@@ -315,17 +344,19 @@ static void import_batch_shuffle(TfliteNode *node)
 
 const TfliteOperator tflite_shape_operators[] = {
     {"BATCH_TO_SPACE_ND", 0, 3, 3, import_batch_shuffle, NULL},
+    {"BROADCAST_ARGS", 0, 2, 2, import_broadcast_shape, NULL},
     {"BROADCAST_TO", 0, 2, 2, import_broadcast, NULL},
     {"CONCATENATION", 10, 1, MAX_OPERATOR_INPUTS, import_concatenation, NULL},
     {"DEPTH_TO_SPACE", 94, 1, 1, import_depth_to_space, NULL},
     {"EMBEDDING_LOOKUP", 0, 2, 2, import_embedding, NULL},
     {"EXPAND_DIMS", 0, 2, 2, import_expand, NULL},
     {"FILL", 0, 2, 2, import_broadcast, NULL},
-    {"GATHER", 23, 2, 2, import_gather, NULL},
     {"MIRROR_PAD", 77, 2, 2, import_pad, NULL},
     {"PACK", 59, 1, MAX_OPERATOR_INPUTS, import_pack, NULL},
     {"PAD", 0, 2, 2, import_pad, NULL},
     {"PADV2", 0, 2, 3, import_pad, NULL},
+    {"RANGE", 0, 3, 3, import_range, NULL},
+    {"RANK", 0, 1, 1, import_rank, NULL},
     {"RESHAPE", 17, 1, 2, import_reshape, NULL},
     {"REVERSE_V2", 0, 2, 2, import_reverse, NULL},
     {"SHAPE", 0, 1, 1, import_shape, NULL},
@@ -339,5 +370,6 @@ const TfliteOperator tflite_shape_operators[] = {
     {"TILE", 0, 2, 2, import_tile, NULL},
     {"TRANSPOSE", 0, 2, 2, import_transpose, NULL},
     {"UNPACK", 64, 1, 1, import_unpack, NULL},
+    {"ZEROS_LIKE", 0, 1, 1, import_zeros, NULL},
     {0},
 };

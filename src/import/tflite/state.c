@@ -100,7 +100,7 @@ static const View *joined_gates(TfliteNode *node, int first)
                             (Quantization){scales.count, 0, scales.items, zero_points.items, 0});
 }
 
-static void assign_input(TfliteNode *node, int position, const View *value)
+void tflite_assign_input(TfliteNode *node, int position, const View *value)
 {
     Builder *builder = node->builder;
     const View *old = node->inputs.items[position];
@@ -177,7 +177,7 @@ static void import_lstm(TfliteNode *node)
             view_reshape(node->builder, inputs[LSTM_HIDDEN + i], 2, (int64_t[]){x->shape[1], operands[2]->shape[1]});
     const View *states = (type_is_float(x->type) ? float_lstm : integer_lstm)(node, (ViewList){operands, 6, 0});
     for (int i = 0; i < 2; i++)
-        assign_input(node, LSTM_HIDDEN + i, view_index(cx, view_index(cx, states, 0, x->shape[0] - 1), 0, i));
+        tflite_assign_input(node, LSTM_HIDDEN + i, view_index(cx, view_index(cx, states, 0, x->shape[0] - 1), 0, i));
     tflite_give(node,
                 build_cast(node->builder, view_move_axis(cx, view_index(cx, states, 1, 0), 0, time_axis), x->type));
 }

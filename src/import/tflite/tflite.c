@@ -125,7 +125,7 @@ static bool read_operands(Importer *importer, FlatVector inputs, TfliteNode *nod
                        inputs.count < op->least_inputs ? op->least_inputs : op->most_inputs);
     for (int64_t i = 0; i < inputs.count; i++) {
         int64_t number = flat_element(inputs, i).integer;
-        if (number == OMITTED_INPUT && !text_ends_with(op->name, "LSTM"))
+        if (number == OMITTED_INPUT && !text_ends_with(op->name, "LSTM") && (i != 3 || strcmp(op->name, "SVDF") != 0))
             return cx_fail(cx, "it lacks its input %" PRId64, i);
         vec_push(cx, &node->inputs, number == OMITTED_INPUT ? NULL : view_of(cx, read_operand(importer, number)));
         vec_push(cx, &node->complex_inputs,
@@ -226,6 +226,11 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
         return;
     if (flat_integer(table, OPERATOR_OPTIONS_TYPE, TYPE_U8, 0) != op->options_type)
         node.options.position = 0;
+    if (node.inputs.count && node.inputs.items[0] && outputs.count) {
+        FlatVector inputs = flat_vector(table, OPERATOR_INPUTS, TYPE_I32);
+        node.first_input = flat_table_at(importer->tensors, flat_element(inputs, 0).integer);
+        node.first_result = flat_table_at(importer->tensors, flat_element(outputs, 0).integer);
+    }
     FlatVector intermediates = flat_vector(table, OPERATOR_INTERMEDIATES, TYPE_I32);
     if (intermediates.count)
         node.intermediate = read_tensor(importer, flat_element(intermediates, intermediates.count - 1).integer);

@@ -1,0 +1,90 @@
+/* TFLite's operators whose quantised forms are spelt out in plain 32-bit arithmetic. */
+#include "import/tflite/operators.h"
+#include "ops/quantized.h"
+
+static const View *centred_values(TfliteNode *node, const View *x, int64_t zero_point)
+{
+    x = build_cast(node->builder, tflite_plain(node, x), TYPE_I32);
+    return zero_point ? build(node->builder, OPERANDS(x), "sub(a, %" PRId64 ")", zero_point) : x;
+}
+
+static const View *narrowed(TfliteNode *node, const View *x, double gain, int64_t zero_point)
+{
+    Type type = node->declared.items[0]->type;
+    x = build(node->builder, OPERANDS(x), "rescale(a, gain=%s)", text_of_real(node->cx, gain, false));
+    x = build(node->builder, OPERANDS(x), "add(clip(a, %" PRId64 ", %" PRId64 "), %" PRId64 ")",
+              type_min(type) - (type == TYPE_I32 && zero_point > 0 ? 0 : zero_point),
+              type_max(type) - (type == TYPE_I32 && zero_point < 0 ? 0 : zero_point), zero_point);
+    return build_cast(node->builder, x, type);
+}
+
+static void import_quantize(TfliteNode *node)
+{
+    Context *cx = node->cx;
+    const View *x = node->inputs.items[0];
+    Type type = node->declared.items[0]->type;
+    if (type_is_float(x->type) || (x->type != TYPE_I32 && type != TYPE_I32)) {
+        tflite_give(node, tflite_call(node, node->inputs, "quantize()"));
+        return;
+    }
+    Quantization from = tflite_read_scale(cx, node->first_input), to = tflite_read_scale(cx, node->first_result);
+    if (!type_is_integer(x->type) || !type_is_integer(type) || type_bytes(type) > 4 || type_bytes(x->type) > 4)
+        cx_fail(cx, "it cannot convert %s to %s", type_name(x->type), type_name(type));
+    if (cx->failed)
+        return;
+    x = centred_values(node, x, (int32_t)from.zero_points[0]);
+    tflite_give(node, narrowed(node, x, (double)from.scales[0] / to.scales[0], (int32_t)to.zero_points[0]));
+}
+
+/* A term of one of TFLite Micro's sums, which have these fraction bits. */
+enum { SUM_BITS = 19 };
+
+static const View *term_of(TfliteNode *node, const View *x)
+{
+    const Tensor *first = node->inputs.items[0]->base;
+    if (!first->quantization.count || !require_same_encoding(node->cx, x->base, first))
+        return x;
+    return centred_values(node, x, zero_point_of(first));
+}
+
+/* TFLite Micro, which alone has these sums on bytes, starts them from a stored 0, and not from the zero point. */
+static void give_sum(TfliteNode *node, const View *total)
+{
+    Context *cx = node->cx;
+    const Tensor *x = node->inputs.items[0]->base, *y = node->declared.items[0];
+    if (x->quantization.count && (x->type != TYPE_I8 || y->type != TYPE_I8))
+        cx_fail(cx, "its quantised data must be i8");
+    if (x->quantization.count && !cx->failed && require_quantized(cx, x) && require_quantized(cx, y)) {
+        enum { LIMIT = INT32_MAX >> SUM_BITS };
+        total = build(node->builder, OPERANDS(total), "shift_left(clip(sub(a, %" PRId64 "), %d, %d), %d)",
+                      zero_point_of(x), -LIMIT - 1, LIMIT, SUM_BITS);
+        total = narrowed(node, total, scale_of(x) / ((1 << SUM_BITS) * scale_of(y)), zero_point_of(y));
+    }
+    tflite_give(node, total);
+}
+
+static void import_sum_of_all(TfliteNode *node)
+{
+    const View *total = term_of(node, node->inputs.items[0]);
+    for (int i = 1; i < node->inputs.count; i++)
+        total = build(node->builder, OPERANDS(total, term_of(node, node->inputs.items[i])), "add(a, b)");
+    give_sum(node, total);
+}
+
+static void import_running_sum(TfliteNode *node)
+{
+    Context *cx = node->cx;
+    const View *x = term_of(node, node->inputs.items[0]);
+    int axis = view_axis(cx, x, tflite_list_of(node, 1, "axis", 1).items[0]);
+    bool reverses = tflite_option(node, 1, TYPE_U8);
+    const View *sums = build(node->builder, OPERANDS(reverses ? view_reverse(cx, x, axis) : x),
+                             "running_sum(a, axis=%d, exclusive=%s)", axis, tflite_flag(node, 0));
+    give_sum(node, reverses ? view_reverse(cx, sums, axis) : sums);
+}
+
+const TfliteOperator tflite_integer_operators[] = {
+    {"ADD_N", 0, 1, MAX_OPERATOR_INPUTS, import_sum_of_all, NULL},
+    {"CUMSUM", 102, 2, 2, import_running_sum, NULL},
+    {"QUANTIZE", 0, 1, 1, import_quantize, NULL},
+    {0},
+};
