@@ -144,7 +144,7 @@ def test_a_position_outside_its_batch_is_an_error(tenon):
 def test_functions_of_floats(tenon):
     model = Model("float32", 6)
     x, other = model.input([2, 5, 6, 7]), model.input([2, 5, 6, 7])
-    whole, other_whole = model.apply("ROUND", x), model.apply("ROUND", other)
+    whole, other_whole = model.apply("FLOOR", x), model.apply("FLOOR", other)
     outputs = [model.apply("ADD_N", x, other, whole), model.apply("ZEROS_LIKE", x), model.apply("SIGN", whole)]
     outputs += [model.apply("ATAN2", x, other), model.apply("ATAN2", whole, other_whole)]
     for axis, exclusive, reverse in ((1, False, False), (-1, True, False), (2, True, True)):

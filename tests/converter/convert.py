@@ -26,7 +26,7 @@ def make(name, mode):
     for weight in model.weights:
         if len(weight.shape) == 1:
             weight.assign(weight + random.uniform(-0.2, 0.2, weight.shape).astype(np.float32))
-        elif "embedding" in weight.path:
+        elif weight.name == "embeddings":
             weight.assign(weight * 20)
     return model
 

@@ -19,10 +19,18 @@ def data(*shape, dtype="float32"):
     return keras.Input(shape, batch_size=1, dtype=dtype)
 
 
-def tokens(count, mode):
-    """An input, and its tokens. The converter cannot calibrate an integer input for 16x8."""
-    x = data(count, dtype="float32" if mode == "16x8" else "int32")
-    return x, ops.cast((x + 1) * (VOCABULARY / 2 - 1), "int32") if mode == "16x8" else x
+def tokens(count):
+    return data(count, dtype="int32")
+
+
+class Lookup(layers.Embedding):
+    def call(self, inputs):
+        return tf.gather(self.embeddings, inputs)
+
+
+def embedding(width, mode, mask_zero=False):
+    """For 16x8 the converter cannot calibrate the integer arithmetic that Keras does on tokens."""
+    return Lookup(VOCABULARY, width) if mode == "16x8" else layers.Embedding(VOCABULARY, width, mask_zero=mask_zero)
 
 
 def unrolls(mode):
@@ -122,8 +130,8 @@ def autoencoder(mode):
 
 @model
 def transformer(mode):
-    x, text = tokens(8, mode)
-    y = layers.Embedding(VOCABULARY, 32)(text)
+    x = tokens(8)
+    y = embedding(32, mode)(x)
     y = layers.LayerNormalization()(y + layers.MultiHeadAttention(2, 16)(y, y, use_causal_mask=True))
     y = layers.LayerNormalization()(y + layers.Dense(32)(layers.Dense(48, activation="gelu")(y)))
     return x, layers.Dense(VOCABULARY, activation="softmax")(y[:, -1])
@@ -150,8 +158,8 @@ def cross_attention(mode):
 
 @model
 def text_lstm(mode):
-    x, text = tokens(6, mode)
-    y = layers.Embedding(VOCABULARY, 24, mask_zero=True)(text)
+    x = tokens(6)
+    y = embedding(24, mode, mask_zero=True)(x)
     y = layers.Bidirectional(layers.LSTM(16, unroll=unrolls(mode)))(y)
     return x, layers.Dense(1, activation="sigmoid")(y)
 
@@ -197,11 +205,11 @@ def speaker(mode):
 
 @model
 def recommender(mode):
-    (first, user), (second, items) = tokens(1, mode), tokens(6, mode)
-    taste = layers.UnitNormalization()(layers.Flatten()(layers.Embedding(VOCABULARY, 24)(user)))
-    scores = layers.Dot((2, 1))([layers.Embedding(VOCABULARY, 24)(items), taste])
+    user, items = tokens(1), tokens(6)
+    taste = layers.UnitNormalization()(layers.Flatten()(embedding(24, mode)(user)))
+    scores = layers.Dot((2, 1))([embedding(24, mode)(items), taste])
     counts = layers.Dense(6)(ops.sum(ops.one_hot(items, VOCABULARY), 1))
-    return [first, second], ops.cumsum(scores + counts, 1)
+    return [user, items], ops.cumsum(scores + counts, 1)
 
 
 @model
@@ -240,13 +248,13 @@ def video(mode):
 @model
 def tabular(mode):
     """Numbers and categories, with crossed features and a choice between experts."""
-    numbers, (x, category) = data(12), tokens(1, mode)
+    numbers, category = data(12), tokens(1)
     features = [ops.sign(numbers) * ops.log1p(ops.abs(numbers)), ops.sin(numbers), ops.power(numbers, 3)]
-    y = layers.Concatenate()([*features, layers.Flatten()(layers.Embedding(VOCABULARY, 4)(category))])
+    y = layers.Concatenate()([*features, layers.Flatten()(embedding(4, mode)(category))])
     y = y * layers.Dense(40)(y) + y
     experts = ops.stack([layers.Dense(8, activation=f)(y) for f in ("relu", "celu", "hard_tanh")], 1)
     mixed = ops.sum(experts * ops.expand_dims(layers.Dense(3, activation="softmax")(y), -1), 1)
-    return [numbers, x], layers.Maximum()([mixed, ops.flip(mixed, 1)]) / (1.5 + ops.tanh(mixed))
+    return [numbers, category], layers.Maximum()([mixed, ops.flip(mixed, 1)]) / (1.5 + ops.tanh(mixed))
 
 
 @model
