@@ -150,7 +150,6 @@ def test_functions_of_floats(tenon):
     for axis, exclusive, reverse in ((1, False, False), (-1, True, False), (2, True, True)):
         outputs.append(model.apply("CUMSUM", x, model.integers(axis), exclusive=exclusive, reverse=reverse))
     outputs.append(model.pool("L2_POOL_2D", x, (3, 2), (2, 1), "SAME", "RELU_N1_TO_1"))
-    outputs.append(model.apply("LOCAL_RESPONSE_NORMALIZATION", x, radius=2, bias=1.5, alpha=0.3, beta=0.75))
     outputs.append(model.apply("FAKE_QUANT", x, min=-1.1, max=2.0, numBits=5))
     outputs.append(model.call("BUCKETIZE", [whole], model.tensor(dtype="int32"), boundaries=[-1.0, 0.5, 2.0]))
     above = model.call("GREATER", [x, other], model.tensor(dtype="bool"))
@@ -162,6 +161,14 @@ def test_functions_of_floats(tenon):
     outputs.append(model.call("RANK", [x], model.tensor(dtype="int32")))
     shapes = [model.integers([3, 1, 5]), model.integers([4, 1])]
     assert_agrees(tenon, model, [*outputs, model.call("BROADCAST_ARGS", shapes, model.tensor(dtype="int32"))])
+
+
+def test_local_response_normalization(tenon):
+    """The reference kernel's window is a channel short. TensorFlow and LiteRT's usual kernel have all of it."""
+    model = Model("float32")
+    y = model.apply("LOCAL_RESPONSE_NORMALIZATION", model.input([2, 3, 2, 7]), radius=2, bias=1.5, alpha=0.3, beta=0.75)
+    path, inputs = tenon.write_bytes("model.tflite", model.bytes(y)), model.random_inputs()
+    assert_same(tenon.run(path, inputs), LiteRt(path.read_bytes(), reference=False).run(*inputs)[0])
 
 
 def test_volumes(tenon):
