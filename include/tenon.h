@@ -69,10 +69,11 @@ TnStatus tn_list_targets(TnContext *context, const TnTargetInfo **targets, int *
 /* Options. A model keeps those that it was compiled with. */
 
 TnOptions *tn_options_create(TnContext *context);
-TnStatus tn_set_target(TnOptions *options, const char *name_or_path);   /* default: "host" */
-TnStatus tn_set_name(TnOptions *options, const char *c_name);           /* default: from the file's name */
-TnStatus tn_set_threads(TnOptions *options, int64_t threads);           /* default: 1 */
-TnStatus tn_set_entry(TnOptions *options, const char *name);            /* default: the graph, or the only kernel */
+TnStatus tn_set_target(TnOptions *options, const char *name_or_path); /* default: "host" */
+TnStatus tn_set_name(TnOptions *options, const char *c_name);         /* default: from the file's name */
+TnStatus tn_set_threads(TnOptions *options, int64_t threads);         /* default: 1 */
+TnStatus tn_set_entry(TnOptions *options, const char *name);          /* default: the graph, or the only kernel */
+TnStatus tn_set_weights(TnOptions *options, const char *type);        /* "f16", "int8" or "int4": see docs/weights.md */
 TnStatus tn_set_requantize(TnOptions *options, const char *requantize); /* "exact" (default) or "native" */
 TnStatus tn_set_strict_fp(TnOptions *options, bool strict_fp);          /* floating point as written: default false */
 TnStatus tn_set_io_in_workspace(TnOptions *options, bool io_in_workspace); /* default: false */

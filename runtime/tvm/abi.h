@@ -10,7 +10,7 @@ extern "C" {
 #endif
 
 enum { kDLCPU = 1 };
-enum { kDLInt, kDLUInt, kDLFloat, kDLBool = 6 };
+enum { kDLInt, kDLUInt, kDLFloat, kDLBfloat = 4, kDLBool = 6 };
 enum { kTVMOpaqueHandle = 3, kTVMNullptr = 4, kTVMDLTensorHandle = 7, kTVMNDArrayHandle = 13 };
 enum { kTvmErrorNoError, kTvmErrorFunctionNameNotFound = 0x100, kTvmErrorFunctionIndexInvalid };
 

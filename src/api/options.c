@@ -104,6 +104,15 @@ TnStatus tn_set_entry(TnOptions *options, const char *name)
     return api_finish(options->context);
 }
 
+TnStatus tn_set_weights(TnOptions *options, const char *type)
+{
+    int bits = !strcmp(type, "f16") ? 16 : !strcmp(type, "int8") ? 8 : !strcmp(type, "int4") ? 4 : 0;
+    if (!bits)
+        return api_bad_argument(options->context, "weights are stored as `f16`, `int8` or `int4`, not `%s`", type);
+    options->compile.weight_bits = bits;
+    return TN_OK;
+}
+
 TnStatus tn_set_requantize(TnOptions *options, const char *requantize)
 {
     if (strcmp(requantize, "exact") != 0 && strcmp(requantize, "native") != 0)

@@ -2,7 +2,6 @@
 
 #include "base/text.h"
 #include "import/array_file.h"
-#include "import/importer.h"
 #include "import/npy.h"
 #include "run/publish.h"
 
@@ -29,10 +28,9 @@ TnStatus tn_tensor_wrap(TnContext *context, const char *dtype, int rank, const i
 {
     Context *cx = context->cx;
     NameList dtypes = {0};
-    for (Type type = 0; type < TYPE_INDEX; type++)
+    for (Type type = 0; type <= TYPE_BF16; type++)
         vec_push(cx, &dtypes, npy_dtype_name(cx, type));
-    bool holds_halves = strcmp(dtype, "float16") == 0;
-    int type = holds_halves ? TYPE_U16 : names_find(dtypes, dtype);
+    int type = names_find(dtypes, dtype);
     if (type < 0)
         return api_bad_argument(context, "unknown dtype `%s`%s", dtype, text_suggest(cx, dtype, dtypes));
     if (rank < 0 || rank > MAX_RANK)
@@ -40,7 +38,6 @@ TnStatus tn_tensor_wrap(TnContext *context, const char *dtype, int rank, const i
     if (!data || (uintptr_t)data % (uintptr_t)type_bytes((Type)type) != 0)
         return api_bad_argument(context, "a tensor's data must be given, and aligned to the size of an element");
     Tensor *wrapped = tensor_new(cx, "tensor", (Type)type, rank, shape);
-    wrapped->holds_halves = holds_halves;
     wrapped->data = data;
     if (!tensor_check_maybe_empty(cx, wrapped))
         return api_bad_argument(context, "%s", cx_take_error(cx));
@@ -157,7 +154,5 @@ double tn_tensor_element(const TnTensor *tensor, int64_t position)
     const Tensor *whole = tensor->tensor;
     if (!whole->data || position < 0 || position >= tensor_elements(whole))
         return NAN;
-    if (whole->holds_halves)
-        return float_from_16_bits(((const uint16_t *)whole->data)[position], HALF_FRACTION_BITS);
     return scalar_cast(TYPE_F64, whole->type, scalar_load(whole->type, whole->data, position)).real;
 }

@@ -4,6 +4,7 @@
 #include "compile/passes.h"
 #include "graph/macs.h"
 #include "ir/verify.h"
+#include "ir/walk.h"
 #include "lower/vector_code.h"
 
 bool lay_over(Context *cx, Graph *graph, const CompileOptions *options)
@@ -82,12 +83,29 @@ bool lower_layer(Context *cx, Layer *layer, const LowerOptions *options)
     return !cx->failed;
 }
 
+/* Two share a byte, which neither the caller's tensors nor the plan of the workspace allow for. */
+static bool check_nibbles(Context *cx, const Layer *layer, const CompileOptions *options)
+{
+    const Proc *proc = layer->lowered.proc;
+    BufferList used = {0};
+    stmt_collect_buffers(cx, proc->body, &used);
+    vec_each (buffer, used) {
+        int position = buffers_find(proc->params, *buffer);
+        bool is_input = position >= 0 && position < proc->input_count;
+        if (type_is_nibble((*buffer)->type) &&
+            !(is_input && (options->takes_packed_inputs || layer->lowered.inputs.items[position]->data)))
+            return cx_fail(cx, "`%s` is %s, but only constants can have 4 bits; make it a constant, or give it 8",
+                           (*buffer)->name, type_name((*buffer)->type));
+    }
+    return true;
+}
+
 bool check_lowered_layers(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    (void)options;
     vec_each (layer, graph->layers) {
         cx->blame = (*layer)->lowered.proc->location;
-        if (!(*layer)->lowered.twin && !verify_proc(cx, (*layer)->lowered.proc))
+        if (!check_nibbles(cx, *layer, options) ||
+            (!(*layer)->lowered.twin && !verify_proc(cx, (*layer)->lowered.proc)))
             return blame_layer(cx, graph, *layer);
         count_offloaded(cx, *layer);
     }

@@ -23,7 +23,9 @@ typedef struct CompileOptions {
     FixedInputList fixed_inputs; /* --const */
     NameList overlay_paths;      /* --with */
     bool requantizes_natively;
-    bool drops_unpacked; /* constants, once packed; the layers' definitions can then no longer run */
+    int weight_bits;          /* --weights: 16, 8 or 4; 0 leaves them as they are */
+    bool takes_packed_inputs; /* of 4 bits, as the test of an instruction does */
+    bool drops_unpacked;      /* constants, once packed; the layers' definitions can then no longer run */
     bool io_in_workspace, has_workspace_limit;
     int64_t workspace_limit_bytes;
     PoolList pools;

@@ -3,6 +3,7 @@
 #include "compile/passes.h"
 #include "graph/interpret.h"
 #include "ops/operator.h"
+#include "rewrite/widening.h"
 #include "schedule/layers/layers.h"
 
 /* A result that is the caller's output takes over the input's bytes, unless the caller or a constant has those. */
@@ -20,9 +21,12 @@ static bool make_view(const Graph *graph, Tensor *input, Tensor *result)
     return true;
 }
 
-static bool can_fold(const Graph *graph, const Layer *layer)
+/* Stored weights stay so, unless --weights is to round them afresh, to fewer bits. */
+static bool can_fold(const Graph *graph, const Layer *layer, int weight_bits)
 {
     bool folds = !layer->kernel->is_check && !layer->flow && !proc_is_open(layer->kernel);
+    if (layer_is_widening(layer))
+        folds = weight_bits && weight_bits < type_bits(layer->inputs.items[0]->type);
     vec_each (input, layer->inputs)
         folds &= (*input)->data != NULL;
     vec_each (output, layer->outputs)
@@ -52,7 +56,7 @@ bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
         if (layer->op && !operator_define_with_rescales(cx, layer, keeps_rescales))
             return blame_layer(cx, graph, layer);
         constants_release_unread(cx, graph, given); /* a definition may take one in another form */
-        if (!may_drop || !can_fold(graph, layer))
+        if (!may_drop || !can_fold(graph, layer, options->weight_bits))
             vec_push(cx, &kept, layer);
         else if (!constants_evaluate(cx, layer->kernel, layer->inputs, layer->outputs))
             return blame_layer(cx, graph, layer);

@@ -7,6 +7,7 @@
 #include "ops/operator.h"
 #include "plan/rules.h"
 #include "rewrite/kernel.h"
+#include "rewrite/widening.h"
 #include "schedule/lines/lines.h"
 
 #include <string.h>
@@ -116,6 +117,16 @@ bool tabulate_byte_functions(Context *cx, Graph *graph, const CompileOptions *op
 {
     (void)options;
     return graph_tabulate(cx, graph);
+}
+
+bool narrow_weights(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return !options->weight_bits || graph_narrow_weights(cx, graph, options->weight_bits);
+}
+
+bool widen_in_place(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return graph_inline_widenings(cx, graph, options->lower.strict_fp);
 }
 
 static bool device_scales(const CompileOptions *options)

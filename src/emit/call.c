@@ -71,7 +71,8 @@ static void add_argument(Emitter *emitter, const Stmt *call, int position, Argum
     } else if (buffer_in(operand, MEMORY_REGISTER)) {
         text = variable_argument(emitter, call, operand, arg, arguments);
     } else if (map_get(&emitter->read_names, arg->buffer) && !stmt_writes(meaning->body, operand)) {
-        text = emit_element_address(emitter, emitter_pointer(emitter, arg->buffer, false), emit_position(emitter, arg))
+        text = emit_element_address(emitter, emitter_pointer(emitter, arg->buffer, false), arg->type,
+                                    emit_position(emitter, arg))
                    .text;
         keep_in_order(emitter, call->call.instr, text, arguments);
     } else {

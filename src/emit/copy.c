@@ -24,8 +24,8 @@ static bool steps_by_one(Emitter *emitter, const Stmt *loop, const Expr *element
     const Expr *position =
         simplify_expr(cx, scope_enter_loop(cx, emitter->scope, loop), expr_flat_position(cx, element));
     int64_t stride;
-    return !lower_variable_lanes(emitter->target, element->buffer) && !expr_find(position, EXPR_LOAD) &&
-           linear_stride(cx, position, loop->loop.var, &stride) && stride == 1;
+    return !lower_variable_lanes(emitter->target, element->buffer) && !type_is_nibble(element->type) &&
+           !expr_find(position, EXPR_LOAD) && linear_stride(cx, position, loop->loop.var, &stride) && stride == 1;
 }
 
 /* Its C library copies and fills a byte at a time, which beside custom instructions is much of the work. */

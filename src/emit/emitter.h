@@ -76,7 +76,7 @@ Code code_cast(Context *cx, const char *type, Code operand);
 
 Code emit_scalar(Emitter *emitter, const Expr *expr);
 Code emit_helper_call(Emitter *emitter, Helper helper, const Code *args, int count);
-Code emit_element_address(Emitter *emitter, const char *pointer, const Expr *position);
+Code emit_element_address(Emitter *emitter, const char *pointer, Type type, const Expr *position);
 const char *emit_address(Emitter *emitter, const Expr *load);
 const Expr *emit_position(Emitter *emitter, const Expr *load);
 

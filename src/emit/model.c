@@ -77,7 +77,7 @@ static void place_constant(ModelWriter *writer, const Constant *constant)
         set_place(writer, tensor, address_in(writer, constant->pool, constant->offset_bytes), TYPE_U8);
         return;
     }
-    const char *address = model_add_to_data_file(&writer->constants, &writer->data, tensor, writer->options);
+    const char *address = model_add_to_data_file(&writer->constants, &writer->data, constant->stored, writer->options);
     if (address) {
         set_place(writer, tensor, address, TYPE_U8);
         return;

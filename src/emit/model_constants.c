@@ -84,13 +84,14 @@ static void write_string(Text *text, const uint8_t *bytes, int64_t count)
 
 const char *model_define_constant(Text *text, const char *name, const Constant *constant, const ModelOptions *options)
 {
-    const Tensor *tensor = constant->tensor;
+    const Tensor *tensor = constant->stored;
     bool has_cache_lines = options->lower.target->platform == PLATFORM_POSIX;
     const char *placement = model_placement_text(
         text->cx, has_cache_lines ? CACHE_LINE_BYTES : constant->alignment_bytes, options->firmware.constant_section);
     const char *type = type_c_name(tensor->type);
     long long count = tensor_elements(tensor);
-    text_add(text, c_wrap_lines(text->cx, cx_format(text->cx, "/* %s */\n", model_describe_tensor(text->cx, tensor))));
+    text_add(text, c_wrap_lines(text->cx,
+                                cx_format(text->cx, "/* %s */\n", model_describe_tensor(text->cx, constant->tensor))));
     if (count == 0) {
         text_printf(text, "%s static const %s %s[1] = {0};\n\n", placement, type, name);
         return name;
@@ -119,7 +120,7 @@ bool model_wants_data_file(ConstantList constants, const ModelOptions *options)
     const Target *target = options->lower.target;
     int64_t total_bytes = 0;
     vec_each (constant, constants)
-        total_bytes += constant->pool ? 0 : tensor_bytes(constant->tensor);
+        total_bytes += constant->pool ? 0 : tensor_bytes(constant->stored);
     return total_bytes > LARGE_MODEL_BYTES && target->platform == PLATFORM_POSIX && target->architecture &&
            !options->firmware.tvm.wanted && !options->firmware.constant_section;
 }

@@ -49,11 +49,29 @@ static int64_t stack_bound(const Graph *graph, const Target *target)
     return round_up(kernel_bytes + (FIXED_STACK_WORDS + 2 * arguments) * word_bytes, 64);
 }
 
+static const Tensor *stored_form(Context *cx, const Tensor *tensor)
+{
+    Tensor *stored = cx_copy(cx, tensor, sizeof *tensor);
+    stored->type = type_is_half(tensor->type) ? TYPE_U16 : type_is_nibble(tensor->type) ? TYPE_U8 : tensor->type;
+    if (!type_is_nibble(tensor->type))
+        return stored;
+    int64_t count = tensor_elements(tensor);
+    const uint8_t *elements = tensor->data;
+    uint8_t *pairs = cx_alloc_data(cx, (size_t)count / 2 + 1);
+    for (int64_t i = 0; pairs && i < count; i++)
+        pairs[i / 2] |= (uint8_t)((elements[i] & 15) << i % 2 * 4);
+    stored->rank = 1;
+    stored->shape[0] = pairs ? ceil_div(count, 2) : 0;
+    stored->data = pairs ? pairs : elements;
+    return stored;
+}
+
 static void note_constant(Context *cx, ConstantList *constants, Map *numbers, Constant use)
 {
     if (!map_get(numbers, use.tensor)) {
         map_put(cx, numbers, use.tensor, cx_copy(cx, &constants->count, sizeof(int)));
-        vec_push(cx, constants, (Constant){.tensor = use.tensor, .alignment_bytes = type_bytes(use.tensor->type)});
+        vec_push(cx, constants,
+                 (Constant){use.tensor, stored_form(cx, use.tensor), .alignment_bytes = type_bytes(use.tensor->type)});
     }
     if (cx->failed)
         return;
@@ -80,7 +98,7 @@ static ConstantList collect_constants(Context *cx, const Graph *graph, int64_t l
             reads = layer_in_all(layer, reads);
             if (tensor->data && !model_fills_with(layer, layer->lowered.inputs.items[i]))
                 note_constant(cx, &constants, &numbers,
-                              (Constant){tensor, alignment_bytes,
+                              (Constant){tensor, .alignment_bytes = alignment_bytes,
                                          .reads_per_byte = (double)reads / (double)int64_max(tensor_bytes(tensor), 1)});
         }
     }
@@ -103,18 +121,18 @@ static void fill_pool(Context *cx, Area *pool, int64_t limit_bytes, Constant *co
     for (int i = 0; i < count; i++) {
         Constant *constant = sorted[i];
         int64_t offset = round_up(pool->size_bytes, constant->alignment_bytes);
-        if (constant->pool || offset + tensor_bytes(constant->tensor) > limit_bytes)
+        if (constant->pool || offset + tensor_bytes(constant->stored) > limit_bytes)
             continue;
         constant->pool = pool;
         constant->offset_bytes = offset;
-        pool->size_bytes = offset + tensor_bytes(constant->tensor);
+        pool->size_bytes = offset + tensor_bytes(constant->stored);
         pool->alignment_bytes = int64_max(pool->alignment_bytes, constant->alignment_bytes);
     }
     pool->constants = cx_alloc_data(cx, (size_t)pool->size_bytes + 1);
     for (int i = 0; i < count && pool->constants; i++)
         if (sorted[i]->pool == pool)
-            memcpy(pool->constants + sorted[i]->offset_bytes, sorted[i]->tensor->data,
-                   (size_t)tensor_bytes(sorted[i]->tensor));
+            memcpy(pool->constants + sorted[i]->offset_bytes, sorted[i]->stored->data,
+                   (size_t)tensor_bytes(sorted[i]->stored));
 }
 
 static void add_area(Context *cx, Interface *interface, const Pool *pool, int64_t alignment_bytes)
@@ -142,7 +160,7 @@ ConstantList model_lay_out(Context *cx, const Graph *graph, const ModelOptions *
     Constant **sorted = cx_array(cx, Constant *, constants.count);
     for (int i = 0; i < constants.count; i++) {
         sorted[i] = &constants.items[i];
-        interface->constant_bytes += tensor_bytes(sorted[i]->tensor);
+        interface->constant_bytes += tensor_bytes(sorted[i]->stored);
     }
     qsort(sorted, (size_t)constants.count, sizeof(Constant *), busier_first);
     for (int i = 0; i < constant_pools.count && !cx->failed; i++)

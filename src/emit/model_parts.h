@@ -22,6 +22,7 @@ typedef Vec(Area) AreaList;
 
 typedef struct Constant {
     const Tensor *tensor;
+    const Tensor *stored;    /* the same as C holds it: halves as their bits, and nibbles packed */
     int64_t alignment_bytes; /* the least that will do */
     double reads_per_byte;   /* an estimate */
     Area *pool;              /* NULL if it is defined in the C */

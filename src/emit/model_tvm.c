@@ -200,10 +200,11 @@ static void define_run_with_structs(const TvmWriter *writer, Text *text, const c
 
 static const char *form_of(Context *cx, const Tensor *tensor)
 {
-    const char *code = tensor->type == TYPE_BOOL                             ? "kDLBool"
-                       : type_is_float(tensor->type) || tensor->holds_halves ? "kDLFloat"
-                       : type_class(tensor->type) == CLASS_SIGNED            ? "kDLInt"
-                                                                             : "kDLUInt";
+    const char *code = tensor->type == TYPE_BOOL                  ? "kDLBool"
+                       : tensor->type == TYPE_BF16                ? "kDLBfloat"
+                       : type_is_float(tensor->type)              ? "kDLFloat"
+                       : type_class(tensor->type) == CLASS_SIGNED ? "kDLInt"
+                                                                  : "kDLUInt";
     const char *sizes = integers_text(cx, tensor->shape, tensor->rank);
     const char *shape = cx_format(cx, "(const int64_t[]){%.*s}", (int)strlen(sizes) - 2, sizes + 1);
     return cx_format(cx, "{{%s, %d, 1}, %d, %s}", code, 8 * type_bytes(tensor->type), tensor->rank,

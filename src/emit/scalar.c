@@ -1,6 +1,8 @@
 /* Scalar expressions as C. An operator is used where ranges prove that it gives the right value; else a helper. */
 #include "emit/emitter.h"
 
+#include "ir/simplify.h"
+
 #include <math.h>
 
 static const char *at_least(Context *cx, Code code, Precedence precedence)
@@ -55,7 +57,9 @@ static Code emit_constant(Emitter *emitter, const Expr *expr)
     Context *cx = emitter->cx;
     Type type = expr->type;
     const char *text = scalar_text(cx, type, expr->value);
-    if (type_is_float(type) && !isfinite(expr->value.real))
+    if (type_is_half(type))
+        text = cx_format(cx, "0x%04x", (unsigned)half_bits(type, expr->value.real));
+    else if (type_is_float(type) && !isfinite(expr->value.real))
         text = cx_format(cx, "%s(%s)", cfile_use_helper(emitter->file, (Helper){ACTION_HIDE, type, .lanes = 1}),
                          isnan(expr->value.real) ? "NAN"
                          : expr->value.real < 0  ? "-INFINITY"
@@ -74,8 +78,33 @@ const Expr *emit_position(Emitter *emitter, const Expr *load)
     return lower_position(emitter->cx, emitter->scope, load);
 }
 
+/* Of the low four bits of an unsigned value. */
+static Code nibble_value(Context *cx, Type type, Code bits)
+{
+    const char *low = cx_format(cx, "%s & 15", at_least(cx, bits, PREC_UNARY));
+    return (Code){cx_format(cx, type == TYPE_U4 ? "(%s)" : "((int)((%s) ^ 8) - 8)", low), PREC_CALL};
+}
+
+static const Expr *divided(Emitter *emitter, Op op, const Expr *position)
+{
+    return simplify_expr(emitter->cx, emitter->scope, expr_with(emitter->cx, op, position, 2));
+}
+
+static Code emit_nibble(Emitter *emitter, const Expr *load)
+{
+    Context *cx = emitter->cx;
+    const Expr *position = emit_position(emitter, load);
+    Code args[] = {{cx_format(cx, "%s[%s]", emitter_name(emitter, load->buffer),
+                              emit_scalar(emitter, divided(emitter, OP_DIV, position)).text),
+                    PREC_CALL},
+                   emit_scalar(emitter, expr_with(cx, OP_MUL, divided(emitter, OP_MOD, position), 4))};
+    return nibble_value(cx, load->type, code_operator(cx, OP_SHR, args));
+}
+
 static Code emit_load(Emitter *emitter, const Expr *load)
 {
+    if (type_is_nibble(load->type))
+        return emit_nibble(emitter, load);
     const char *name = emitter_name(emitter, load->buffer);
     const Expr *position = emit_position(emitter, load);
     if (emitter->vectors && buffers_find(emitter->vectors->locals, load->buffer) >= 0)
@@ -85,13 +114,21 @@ static Code emit_load(Emitter *emitter, const Expr *load)
     return (Code){cx_format(emitter->cx, "%s[%s]", name, emit_scalar(emitter, position).text), PREC_CALL};
 }
 
-Code emit_element_address(Emitter *emitter, const char *pointer, const Expr *position)
+Code emit_element_address(Emitter *emitter, const char *pointer, Type type, const Expr *position)
 {
+    if (type_is_nibble(type) && !expr_is_int(divided(emitter, OP_MOD, position), 0))
+        cx_fail(emitter->cx, "an operand of type %s must start at an even element, as two share a byte",
+                type_name(type));
+    position = type_is_nibble(type) ? divided(emitter, OP_DIV, position) : position;
     return (Code){cx_format(emitter->cx, "&%s[%s]", pointer, emit_scalar(emitter, position).text), PREC_UNARY};
 }
 
 const char *emit_address(Emitter *emitter, const Expr *load)
 {
+    if (type_is_nibble(load->type))
+        return emit_element_address(emitter, emitter_name(emitter, load->buffer), load->type,
+                                    emit_position(emitter, load))
+            .text;
     return cx_format(emitter->cx, "&%s", emit_load(emitter, load).text);
 }
 
@@ -122,11 +159,17 @@ static Code emit_cast(Emitter *emitter, const Expr *expr)
 {
     Context *cx = emitter->cx;
     Type from = expr->args[0]->type, to = c_type(emitter, expr->type);
+    if (type_is_nibble(to) && type_is_float(from))
+        return emit_scalar(
+            emitter, expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, expr_cast(cx, TYPE_I32, expr->args[0]), type_min(to)),
+                               type_max(to)));
     Code args[2] = {emit_scalar(emitter, expr->args[0]), {"0", PREC_CALL}};
+    if (type_is_nibble(to))
+        return nibble_value(cx, to, code_cast(cx, "uint8_t", args[0]));
     if (to == TYPE_BOOL)
         return type_is_float(from) ? emit_helper_call(emitter, (Helper){ACTION_OP, from, 1, .op = OP_NE}, args, 2)
                                    : code_operator(cx, OP_NE, args);
-    if (type_is_float(from) && !type_is_float(to))
+    if ((type_is_float(from) && !type_is_float(to)) || type_is_half(from) || type_is_half(to))
         return emit_helper_call(emitter, (Helper){ACTION_FROM, to, 1, .other = from}, args, 1);
     return code_cast(cx, type_c_name(to), args[0]);
 }

@@ -56,8 +56,9 @@ static Code spell(Emitter *emitter, const Vector *vector)
     case VECTOR_OPERATOR: return code_operator(cx, vector->helper.op, args);
     case VECTOR_SOURCE:
     case VECTOR_DESTINATION:
-        return emit_element_address(
-            emitter, emitter_pointer(emitter, vector->buffer, vector->kind == VECTOR_DESTINATION), vector->expr);
+        return emit_element_address(emitter,
+                                    emitter_pointer(emitter, vector->buffer, vector->kind == VECTOR_DESTINATION),
+                                    vector->buffer->type, vector->expr);
     case VECTOR_CALL: break;
     }
     if (vector->helper.action == ACTION_LOOKUP)

@@ -132,7 +132,7 @@ Tensor *tensor_storage(Tensor *tensor)
 
 bool tensor_same_type(const Tensor *a, const Tensor *b)
 {
-    return a->type == b->type && a->holds_halves == b->holds_halves;
+    return a->type == b->type;
 }
 
 bool tensor_same_shape(const Tensor *a, const Tensor *b)

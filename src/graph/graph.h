@@ -23,7 +23,6 @@ typedef struct Tensor {
     int rank;
     int64_t shape[MAX_RANK]; /* numbers, or the codes of open sizes */
     Quantization quantization;
-    bool holds_halves;       /* its type is u16, and to the caller those are the bits of float16 numbers */
     const void *data;        /* of a constant; else NULL */
     int64_t steps;           /* of a loop's counter, which stays below this; else 0 */
     bool owns_data;          /* it was computed when building, into a block of its own */
@@ -148,8 +147,8 @@ bool tensor_is_open(const Tensor *tensor);              /* one of its sizes is *
 int64_t tensor_size(Context *cx, const Tensor *tensor); /* its number of elements, which may be open */
 int64_t tensor_elements(const Tensor *tensor);          /* at most; -1 if there are too many to count */
 int64_t tensor_bytes(const Tensor *tensor);
-Tensor *tensor_storage(Tensor *tensor);                  /* the end of its chain of views */
-bool tensor_same_type(const Tensor *a, const Tensor *b); /* as the caller sees them */
+Tensor *tensor_storage(Tensor *tensor); /* the end of its chain of views */
+bool tensor_same_type(const Tensor *a, const Tensor *b);
 bool tensor_same_shape(const Tensor *a, const Tensor *b);
 bool tensor_same_encoding(const Tensor *a, const Tensor *b);              /* their types, scales and zero points */
 const char *tensor_type_text(Context *cx, const Tensor *tensor);          /* f32[3, 4] */

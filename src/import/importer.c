@@ -5,7 +5,6 @@
 #include "import/source_file.h"
 #include "ops/operator.h"
 
-#include <math.h>
 #include <string.h>
 
 enum { MOST_LISTED_PROBLEMS = 200, MOST_LISTED_PLACES = 8 };
@@ -68,16 +67,6 @@ const char *printable_name(Context *cx, const char *text)
         if (*at < ' ' || (*at > '~' && !is_utf8))
             *at = '_';
     return name;
-}
-
-float float_from_16_bits(uint16_t bits, int fraction_bits)
-{
-    int top = 0x7fff >> fraction_bits;
-    int exponent = (bits & 0x7fff) >> fraction_bits, fraction = bits & ((1 << fraction_bits) - 1);
-    float size = exponent == top ? (fraction ? NAN : INFINITY)
-                                 : ldexpf((float)(fraction + ((exponent > 0) << fraction_bits)),
-                                          (exponent ? exponent : 1) - top / 2 - fraction_bits);
-    return bits >> 15 ? -size : size;
 }
 
 void problems_note(Context *cx, ProblemList *problems, const char *subject, const char *noun, const char *place)

@@ -16,9 +16,6 @@ void name_layers(Context *cx, Graph *graph);
 enum { MOST_NAME_BYTES = 1024 };
 const char *printable_name(Context *cx, const char *text);
 
-enum { HALF_FRACTION_BITS = 10 };
-float float_from_16_bits(uint16_t bits, int fraction_bits);
-
 /* One obstacle, and the parts of the model that have it. */
 typedef struct Problem {
     const char *subject, *noun, *reason;

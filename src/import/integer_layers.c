@@ -11,6 +11,7 @@
 
 #include "base/arena.h"
 #include "base/text.h"
+#include "import/stored.h"
 #include "ops/quantized.h"
 
 #include <math.h>
@@ -313,6 +314,17 @@ static void convert_layer(Converter *converter, Layer *layer)
     if (!known.source && y && is_one_of(layer, "add sub mul prelu matmul concat mean average_pool softmax"))
         known.source = convert_arithmetic(converter, layer, y);
     learn(converter, layer, known);
+}
+
+static const View *find_bytes(Builder *builder, const Layer *reader, Tensor *constant, void *converter)
+{
+    Tensor *bytes = as_integers(converter, constant, is_one_of(reader, "depthwise matmul") ? constant->rank - 1 : 0);
+    return bytes ? build_dequantized(builder, view_of(builder->cx, bytes)) : NULL;
+}
+
+void build_stored_bytes(Builder *builder, ScalesList constant_scales)
+{
+    build_stored_forms(builder, find_bytes, &(Converter){builder->cx, builder, .constant_scales = constant_scales});
 }
 
 void build_integer_layers(Builder *builder, ScalesList constant_scales)

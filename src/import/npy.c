@@ -26,6 +26,8 @@ static const char *type_code(Context *cx, Type type)
 {
     static const char letters[] = {
         [CLASS_BOOL] = 'b', [CLASS_SIGNED] = 'i', [CLASS_UNSIGNED] = 'u', [CLASS_FLOAT] = 'f'};
+    if (type == TYPE_BF16) /* as NumPy saves that of ml_dtypes */
+        return "V2";
     return cx_format(cx, "%c%d", letters[type_class(type)], type_bytes(type));
 }
 
@@ -49,15 +51,15 @@ static bool read_type(Context *cx, const char *header, Tensor *tensor, Layout *l
         layout->swapped = strchr("<>", *code) && *code != native_byte_order();
         code++;
     }
-    tensor->holds_halves = !strcmp(code, "f2");
-    for (Type type = 0; type < TYPE_INDEX; type++) {
-        if (tensor->holds_halves ? type == TYPE_U16 : !strcmp(code, type_code(cx, type))) {
+    for (Type type = 0; type <= TYPE_BF16; type++) {
+        if (!strcmp(code, type_code(cx, type))) {
             tensor->type = type;
             return true;
         }
     }
-    return cx_fail(cx, "%s has the element type '%s'; use astype() to make it bool, an integer, float32 or float64",
-                   tensor->name, code);
+    return cx_fail(
+        cx, "%s has the element type '%s'; use astype() to make it bool, an integer, float16, float32 or float64",
+        tensor->name, code);
 }
 
 static bool read_shape(Context *cx, const char *header, Tensor *tensor)
@@ -167,8 +169,7 @@ const uint8_t *npy_encode(Context *cx, const Tensor *tensor, size_t *size_bytes)
     enum { HEADER_START = LENGTH_OFFSET + 2 };
     Text header = {.cx = cx};
     text_printf(&header, "{'descr': '%c%s', 'fortran_order': False, 'shape': (",
-                type_bytes(tensor->type) == 1 ? '|' : native_byte_order(),
-                tensor->holds_halves ? "f2" : type_code(cx, tensor->type));
+                type_bytes(tensor->type) == 1 ? '|' : native_byte_order(), type_code(cx, tensor->type));
     for (int axis = 0; axis < tensor->rank; axis++)
         text_printf(&header, "%s%" PRId64, axis ? ", " : "", tensor->shape[axis]);
     text_add(&header, tensor->rank == 1 ? ",), }" : "), }");
@@ -192,10 +193,12 @@ const uint8_t *npy_encode(Context *cx, const Tensor *tensor, size_t *size_bytes)
 const char *npy_dtype_name(Context *cx, Type type)
 {
     static const char *const kinds[] = {[CLASS_SIGNED] = "int", [CLASS_UNSIGNED] = "uint", [CLASS_FLOAT] = "float"};
-    return type == TYPE_BOOL ? "bool" : cx_format(cx, "%s%d", kinds[type_class(type)], 8 * type_bytes(type));
+    return type == TYPE_BOOL
+               ? "bool"
+               : cx_format(cx, "%s%s%d", type == TYPE_BF16 ? "b" : "", kinds[type_class(type)], type_bits(type));
 }
 
 const char *npy_tensor_dtype(Context *cx, const Tensor *tensor)
 {
-    return tensor->holds_halves ? "float16" : npy_dtype_name(cx, tensor->type);
+    return npy_dtype_name(cx, tensor->type);
 }

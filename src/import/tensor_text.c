@@ -145,14 +145,26 @@ static bool read_base64(Context *cx, const char *text, Tensor *tensor)
     return data != NULL;
 }
 
+/* NumPy has no 4-bit types, so a file has a byte for each element. */
+static bool take_as_nibbles(Context *cx, Tensor *bytes, Type type)
+{
+    for (int64_t i = 0, count = tensor_elements(bytes); i < count; i++) {
+        int64_t value = scalar_load(bytes->type, bytes->data, i).integer;
+        if (value != scalar_wrap(type, value))
+            return cx_fail(cx, "%s holds %" PRId64 ", which is not a value of type %s", bytes->name, value,
+                           type_name(type));
+    }
+    bytes->type = type;
+    return true;
+}
+
 static Tensor *load_constant(Context *cx, const char *path, const char *name, const Tensor *declared)
 {
     Tensor *tensor = array_file_read(cx, path, name, declared);
-    if (tensor && tensor->holds_halves) {
-        cx_fail(cx, "%s holds float16, which the language lacks; use astype() to make it float32", path);
-        return NULL;
-    }
     if (!tensor)
+        return NULL;
+    if (declared && type_is_nibble(declared->type) && type_bytes(tensor->type) == 1 &&
+        !take_as_nibbles(cx, tensor, declared->type))
         return NULL;
     if (declared && (declared->type != tensor->type || !tensor_same_shape(declared, tensor))) {
         cx_fail(cx, "`%s` is declared %s, but %s holds %s", name, tensor_type_text(cx, declared), path,

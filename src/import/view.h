@@ -21,10 +21,11 @@ typedef Vec(const View *) ViewList;
 typedef struct Builder {
     Context *cx;
     Graph *graph;
-    const char *name;  /* for the tensors that are made next */
-    ValueList numbers; /* that a recipe can name by their keywords */
-    const View *taken; /* within branches that both run: whether this one is chosen; else NULL */
-    Map copies;        /* base -> its views that have become tensors */
+    const char *name;    /* for the tensors that are made next */
+    ValueList numbers;   /* that a recipe can name by their keywords */
+    const View *taken;   /* within branches that both run: whether this one is chosen; else NULL */
+    unsigned half_types; /* a bit for each of f16 and bf16, if the model has constants of it */
+    Map copies;          /* base -> its views that have become tensors */
 } Builder;
 
 /* view.c */

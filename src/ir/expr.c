@@ -151,6 +151,10 @@ const Expr *expr_cast(Context *cx, Type type, const Expr *operand)
         return operand;
     if (operand->kind == EXPR_CONST)
         return expr_const(cx, type, scalar_cast(type, operand->type, operand->value));
+    bool is_direct =
+        type_is_half(operand->type) ? type == TYPE_F32 : !type_is_half(type) || type_is_float(operand->type);
+    if (!is_direct && !cx->failed)
+        return expr_cast(cx, type, expr_cast(cx, TYPE_F32, operand));
     return intern(cx, (Expr){.kind = EXPR_CAST, .type = type, .count = 1, .args = &operand});
 }
 
@@ -170,7 +174,8 @@ static bool check_operands(Context *cx, Op op, const Expr *const *operands)
                                      : operands[i]->type == TYPE_INDEX                                ? type
                                                                        : operands[i]->type));
     if (!op_accepts(op, type))
-        return cx_fail(cx, "`%s` does not apply to %s", facts->spelling, type_name(type));
+        return cx_fail(cx, "`%s` does not apply to %s%s", facts->spelling, type_name(type),
+                       type_is_nibble(type) ? "; widen it first, as in i32(...)" : "");
     return true;
 }
 
@@ -235,6 +240,12 @@ const Expr *expr_op(Context *cx, Op op, const Expr *const *operands)
     if (cx->failed || !check_operands(cx, op, operands))
         return expr_poison();
     Type type = op_facts[op].properties & COMPARES ? TYPE_BOOL : operands[op == OP_SELECT]->type;
+    if (type_is_half(operands[0]->type)) {
+        const Expr *wide[3];
+        for (int i = 0; i < 3; i++)
+            wide[i] = expr_cast(cx, TYPE_F32, operands[i < op_facts[op].arity ? i : 0]);
+        return expr_cast(cx, type, expr_op(cx, op, wide));
+    }
     const Expr *folded = fold_identities(op, operands);
     if (!folded)
         folded = fold_constants(cx, op, type, operands);

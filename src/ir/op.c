@@ -12,6 +12,8 @@ const OpFacts op_facts[OP_COUNT] = {
 
 bool op_accepts(Op op, Type type)
 {
+    if (type_is_nibble(type))
+        return op == OP_SELECT;
     unsigned needed = type == TYPE_BOOL     ? ON_BOOL
                       : type == TYPE_INDEX  ? ON_INDEX
                       : type == TYPE_I32    ? ON_INTEGER | ON_I32
@@ -78,7 +80,7 @@ static Scalar truth(bool value)
 }
 
 /* A double has enough bits that rounding its sum, product, quotient or root to f32 gives the f32 result. */
-#define REAL(value) ((Scalar){.real = type == TYPE_F32 ? (double)(float)(value) : (value)})
+#define REAL(value) ((Scalar){.real = type != TYPE_F64 ? (double)(float)(value) : (value)})
 #define WRAPPED(value) ((Scalar){.integer = scalar_wrap(type, (int64_t)(value))})
 #define EITHER(real_value, integer_value) (type_is_float(type) ? REAL(real_value) : WRAPPED(integer_value))
 

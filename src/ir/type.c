@@ -32,6 +32,11 @@ int type_bytes(Type type)
     return facts[type].bytes;
 }
 
+int type_bits(Type type)
+{
+    return type_is_nibble(type) ? 4 : 8 * facts[type].bytes;
+}
+
 TypeClass type_class(Type type)
 {
     return facts[type].class;
@@ -40,6 +45,16 @@ TypeClass type_class(Type type)
 bool type_is_float(Type type)
 {
     return facts[type].class == CLASS_FLOAT;
+}
+
+bool type_is_half(Type type)
+{
+    return type == TYPE_F16 || type == TYPE_BF16;
+}
+
+bool type_is_nibble(Type type)
+{
+    return type == TYPE_I4 || type == TYPE_U4;
 }
 
 bool type_is_integer(Type type)
@@ -71,7 +86,7 @@ int64_t type_max(Type type)
 {
     if (type == TYPE_BOOL)
         return 1;
-    int bits = 8 * type_bytes(type) - (type_class(type) == CLASS_SIGNED);
+    int bits = type_bits(type) - (type_class(type) == CLASS_SIGNED);
     return bits >= 63 ? INT64_MAX : (INT64_C(1) << bits) - 1;
 }
 
@@ -90,7 +105,7 @@ int64_t scalar_wrap(Type type, int64_t value)
 {
     if (type == TYPE_BOOL)
         return value != 0;
-    int unused_bits = 64 - 8 * type_bytes(type);
+    int unused_bits = 64 - type_bits(type);
     uint64_t top = (uint64_t)value << unused_bits;
     return type_class(type) == CLASS_SIGNED ? (int64_t)top >> unused_bits : (int64_t)(top >> unused_bits);
 }
@@ -108,8 +123,45 @@ static int64_t saturate(Type type, double value)
     return value >= (double)type_max(type) ? type_max(type) : (int64_t)value;
 }
 
+uint16_t half_bits(Type type, double value)
+{
+    enum { DOUBLE_FRACTION_BITS = 52, DOUBLE_BIAS = 1023 };
+    int fraction_bits = type == TYPE_F16 ? 10 : 7, least_exponent = type == TYPE_F16 ? -14 : -126;
+    uint64_t bits, one = UINT64_C(1) << DOUBLE_FRACTION_BITS, infinity = 0x7fffU >> fraction_bits << fraction_bits;
+    memcpy(&bits, &value, sizeof bits);
+    int exponent = (int)(bits >> DOUBLE_FRACTION_BITS & 0x7ff) - DOUBLE_BIAS;
+    int steps =
+        exponent > least_exponent ? exponent - least_exponent : 0; /* a fraction that rounds up carries into it */
+    int shift = DOUBLE_FRACTION_BITS - fraction_bits + least_exponent + steps - exponent;
+    uint64_t whole = (bits & (one - 1)) | one;
+    uint64_t size = shift > DOUBLE_FRACTION_BITS + 1
+                        ? 0
+                        : (whole + (UINT64_C(1) << (shift - 1)) - 1 + (whole >> shift & 1)) >> shift;
+    size += (uint64_t)steps << fraction_bits;
+    size = isnan(value) ? infinity | 1U << (fraction_bits - 1) : size < infinity ? size : infinity;
+    return (uint16_t)((bits >> 48 & 0x8000) | size);
+}
+
+static double half_value(Type type, uint16_t bits)
+{
+    if (type == TYPE_BF16) {
+        float value;
+        memcpy(&value, &(uint32_t){(uint32_t)bits << 16}, sizeof value);
+        return value;
+    }
+    int exponent = bits >> 10 & 31;
+    int64_t fraction = bits & 1023;
+    double size = exponent == 31 ? (fraction ? NAN : INFINITY)
+                                 : 0x1p-25 * (double)(exponent ? (fraction + 1024) << exponent : 2 * fraction);
+    return bits >> 15 ? -size : size;
+}
+
 Scalar scalar_cast(Type to, Type from, Scalar value)
 {
+    if (type_is_half(to)) {
+        double real = type_is_float(from) ? value.real : scalar_cast(TYPE_F32, from, value).real;
+        return (Scalar){.real = half_value(to, half_bits(to, real))};
+    }
     if (!type_is_float(to))
         return (Scalar){.integer = type_is_float(from) ? saturate(to, value.real) : scalar_wrap(to, value.integer)};
     if (type_is_float(from))
@@ -140,6 +192,11 @@ Scalar scalar_load(Type type, const void *elements, int64_t position)
     case TYPE_U32: RETURN_ELEMENT(uint32_t, integer, int64_t);
     case TYPE_F32: RETURN_ELEMENT(float, real, double);
     case TYPE_F64: RETURN_ELEMENT(double, real, double);
+    case TYPE_F16:
+    case TYPE_BF16:
+        return (Scalar){.real = half_value(type, (uint16_t)scalar_load(TYPE_U16, elements, position).integer)};
+    case TYPE_I4:
+    case TYPE_U4: return (Scalar){.integer = scalar_wrap(type, ((const uint8_t *)elements)[position])};
     case TYPE_I64:
     case TYPE_U64:
     case TYPE_INDEX: break;
@@ -152,6 +209,8 @@ Scalar scalar_load(Type type, const void *elements, int64_t position)
 
 void scalar_store(Type type, void *elements, int64_t position, Scalar value)
 {
+    if (type_is_half(type))
+        value.integer = half_bits(type, value.real);
     if (type == TYPE_F32)
         STORE_ELEMENT(float, real);
     else if (type_bytes(type) == 1)
@@ -172,7 +231,7 @@ const char *scalar_text(Context *cx, Type type, Scalar value)
     case CLASS_UNSIGNED: return cx_format(cx, "%" PRIu64, (uint64_t)value.integer);
     case CLASS_FLOAT: break;
     }
-    return text_of_real(cx, value.real, type == TYPE_F32);
+    return text_of_real(cx, value.real, type != TYPE_F64);
 }
 
 bool types_may_alias(Type a, Type b)

@@ -6,7 +6,11 @@
 
 typedef enum TypeClass { CLASS_BOOL, CLASS_SIGNED, CLASS_UNSIGNED, CLASS_FLOAT } TypeClass;
 
-/* `index` is the type of loop variables, sizes and subscripts: a mathematical integer that never wraps. */
+/* `index` is the type of loop variables, sizes and subscripts: a mathematical integer that never wraps.
+ *
+ * The types from f16 to u4 are for storing. An operation on halves is one on f32, with its result rounded, and C holds
+ * their bits. Nibbles take no operation. They have a byte each inside Tenon, and only the C packs them, the even
+ * element into the low bits. */
 /* clang-format off */
 /*                 spelling  bytes  class           in C */
 #define TYPES(X) \
@@ -21,6 +25,10 @@ typedef enum TypeClass { CLASS_BOOL, CLASS_SIGNED, CLASS_UNSIGNED, CLASS_FLOAT }
     X(TYPE_U64,    "u64",    8,     CLASS_UNSIGNED, "uint64_t") \
     X(TYPE_F32,    "f32",    4,     CLASS_FLOAT,    "float") \
     X(TYPE_F64,    "f64",    8,     CLASS_FLOAT,    "double") \
+    X(TYPE_F16,    "f16",    2,     CLASS_FLOAT,    "uint16_t") \
+    X(TYPE_BF16,   "bf16",   2,     CLASS_FLOAT,    "uint16_t") \
+    X(TYPE_I4,     "i4",     1,     CLASS_SIGNED,   "uint8_t") \
+    X(TYPE_U4,     "u4",     1,     CLASS_UNSIGNED, "uint8_t") \
     X(TYPE_INDEX,  "index",  8,     CLASS_SIGNED,   "int64_t")
 /* clang-format on */
 
@@ -37,8 +45,11 @@ typedef union Scalar {
 const char *type_name(Type type);
 const char *type_c_name(Type type);
 int type_bytes(Type type);
+int type_bits(Type type);
 TypeClass type_class(Type type);
 bool type_is_float(Type type);
+bool type_is_half(Type type);         /* f16 or bf16 */
+bool type_is_nibble(Type type);       /* i4 or u4 */
 bool types_may_alias(Type a, Type b); /* C lets one function use the same bytes as both */
 bool type_is_integer(Type type);      /* index too; bool not */
 bool type_from_name(const char *name, Type *type);
@@ -55,6 +66,7 @@ int64_t scalar_wrap(Type type, int64_t value);
 Scalar scalar_cast(Type to, Type from, Scalar value);
 Scalar scalar_load(Type type, const void *elements, int64_t position);
 void scalar_store(Type type, void *elements, int64_t position, Scalar value);
+uint16_t half_bits(Type type, double value); /* of the nearest, or the even one of two */
 const char *scalar_text(Context *cx, Type type, Scalar value);
 
 #endif

@@ -88,6 +88,8 @@ const char *vector_obstacle(Vectorizer *vectorizer, const Expr *expr, bool whole
 Vector *vector_value(Vectorizer *vectorizer, const Expr *expr);
 void vector_remark(Vectorizer *vectorizer, const Expr *expr, const char *why_not);
 
+bool vector_is_run(Vectorizer *vectorizer, const Expr *load); /* in memory, with each lane after the last */
+const Expr *vector_stored_value(Vectorizer *vectorizer, const Stmt *store); /* before a store of halves rounds it */
 const char *vector_load_obstacle(Vectorizer *vectorizer, const Expr *load);
 Vector *vector_load(Vectorizer *vectorizer, const Expr *load);
 VectorStep vector_store(Vectorizer *vectorizer, const Stmt *store);

@@ -32,9 +32,18 @@ static const Expr *first_of_run(Vectorizer *vectorizer, const Expr *load)
     const Expr *first = expr_sub(cx, position_of(vectorizer, load), loop->loop->loop.var);
     first = linear_expr(cx, linear_of(cx, first));
     int64_t variable_lanes = lower_variable_lanes(vectorizer->options->target, load->buffer);
-    if (vector_varies(loop, first) || load->type == TYPE_BOOL || !vector_has_carrier(loop, load->type))
+    bool converts = type_is_half(load->type) && loop->lane_bytes == type_bytes(TYPE_F32) && !variable_lanes;
+    if (vector_varies(loop, first) || load->type == TYPE_BOOL || !(converts || vector_has_carrier(loop, load->type)))
+        return NULL;
+    if (type_is_nibble(load->type) &&
+        !expr_is_int(simplify_expr(cx, vectorizer->scope, expr_with(cx, OP_MOD, first, 2)), 0))
         return NULL;
     return variable_lanes && (variable_lanes != loop->width || !expr_is_int(first, 0)) ? NULL : first;
+}
+
+bool vector_is_run(Vectorizer *vectorizer, const Expr *load)
+{
+    return !buffer_in(load->buffer, MEMORY_REGISTER) && first_of_run(vectorizer, load);
 }
 
 static bool is_variable(Vectorizer *vectorizer, const Expr *load)
@@ -77,9 +86,11 @@ static Vector *move_run(Vectorizer *vectorizer, const Expr *load, const Expr *fi
         {{ACTION_LOAD, ACTION_LOAD_PART}, {ACTION_LOAD_NARROW, ACTION_LOAD_NARROW_PART}},
         {{ACTION_STORE, ACTION_STORE_PART}, {ACTION_STORE_NARROW, ACTION_STORE_NARROW_PART}}};
     bool is_part = is_partial(vectorizer->loop, length),
-         is_narrow = type_bytes(load->type) < vectorizer->loop->lane_bytes;
+         is_narrow = type_bits(load->type) < 8 * vectorizer->loop->lane_bytes;
     Helper helper = vector_helper(vectorizer, load->type, actions[value != NULL][is_narrow][is_part]);
     helper.other = value ? type_integer(type_bytes(load->type), true) : load->type;
+    if (is_narrow && type_is_half(load->type))
+        helper = (Helper){helper.action, TYPE_F32, helper.lanes, .other = load->type};
     const Vector *count = is_part ? lanes_of(vectorizer, length) : NULL;
     return vector_call(vectorizer, helper, address(vectorizer, value ? VECTOR_DESTINATION : VECTOR_SOURCE, load, first),
                        value ? value : count, value ? count : NULL);
@@ -135,6 +146,8 @@ static const char *find_scattering(Vectorizer *vectorizer, const Expr *load, Sca
         return "its lanes are not neighbours, and an open size says how many there are";
     if (load->type == TYPE_BOOL)
         return "bools are read one by one";
+    if (type_is_nibble(load->type))
+        return "its lanes are not neighbours that start with a byte";
     if (buffer_in(load->buffer, MEMORY_REGISTER) ||
         !vector_has_own(vectorizer, vector_helper(vectorizer, TYPE_BOOL, ACTION_PERMUTE)))
         return "its lanes are not neighbours, and cannot be permuted here";
@@ -181,11 +194,11 @@ static Vector *load_scattered(Vectorizer *vectorizer, const Expr *load)
 static const Expr *lookup_key(Vectorizer *vectorizer, const Expr *load, const Expr **table_start)
 {
     Context *cx = vectorizer->cx;
-    if (vectorizer->loop->lane_bytes != 1 || !type_is_integer(load->type) ||
+    if (vectorizer->loop->lane_bytes != 1 || !type_is_integer(load->type) || type_is_nibble(load->type) ||
         !vector_has_own(vectorizer, vector_helper(vectorizer, TYPE_U8, ACTION_LOOKUP)))
         return NULL;
     const Expr *position = position_of(vectorizer, load), *key = expr_find(position, EXPR_LOAD);
-    if (!key || !type_is_integer(key->type) || type_bytes(key->type) != 1)
+    if (!key || !type_is_integer(key->type) || type_bits(key->type) != 8)
         return NULL;
     Type sum_type = expr_contains(position, expr_cast(cx, TYPE_I32, key)) ? TYPE_I32 : TYPE_INDEX;
     const Expr *entry = expr_with(cx, OP_ADD, expr_cast(cx, sum_type, key), -type_min(key->type));
@@ -241,10 +254,20 @@ static const Expr *unclamped(Vectorizer *vectorizer, const Expr *narrowed)
     return offset == 0 || (expr_is_op(sum, OP_ADD) && range_proves_no_wrap(cx, vectorizer->scope, sum)) ? sum : NULL;
 }
 
+const Expr *vector_stored_value(Vectorizer *vectorizer, const Stmt *store)
+{
+    const Expr *value = store_whole_value(vectorizer->cx, &store->store);
+    bool rounds = type_is_half(value->type) && !vector_has_carrier(vectorizer->loop, value->type) &&
+                  vector_is_run(vectorizer, store->store.target);
+    if (!rounds || (value->kind == EXPR_CAST && value->args[0]->type != TYPE_F32))
+        return value;
+    return value->kind == EXPR_CAST ? value->args[0] : expr_cast(vectorizer->cx, TYPE_F32, value);
+}
+
 VectorStep vector_store(Vectorizer *vectorizer, const Stmt *store)
 {
     const VectorLoop *loop = vectorizer->loop;
-    const Expr *target = store->store.target, *stored = store_whole_value(vectorizer->cx, &store->store);
+    const Expr *target = store->store.target, *stored = vector_stored_value(vectorizer, store);
     if (is_variable(vectorizer, target)) {
         const Vector *value = vector_value(vectorizer, stored);
         if (target->buffer->rank && (loop->open_count || loop->count < buffer_elements(target->buffer)))

@@ -80,11 +80,17 @@ static bool is_well_typed(Context *cx, const VectorLoop *loop, const Vector *vec
     return is_right;
 }
 
+/* A store of halves rounds its floats. */
+static Type stored_lanes(const VectorLoop *loop, const VectorStep *step)
+{
+    Type type = step->stmt->store.target->type;
+    return vector_carrier(loop, vector_has_carrier(loop, type) || !type_is_half(type) ? type : TYPE_F32);
+}
+
 bool vector_code_verify(Context *cx, const VectorLoop *loop)
 {
     vec_each (step, loop->steps)
-        if (step->value && (!is_well_typed(cx, loop, step->value) ||
-                            step->value->type != vector_carrier(loop, step->stmt->store.target->type)))
+        if (step->value && (!is_well_typed(cx, loop, step->value) || step->value->type != stored_lanes(loop, step)))
             return cx_fail(cx, "internal error: ill-typed vector code: %s", print_step(cx, loop, step));
     return true;
 }

@@ -9,7 +9,7 @@ enum { TALLEST_VALUE = 4 };
 
 Type vector_carrier(const VectorLoop *loop, Type type)
 {
-    return type != TYPE_BOOL && type_bytes(type) == loop->lane_bytes ? type : type_integer(loop->lane_bytes, true);
+    return type != TYPE_BOOL && type_bits(type) == 8 * loop->lane_bytes ? type : type_integer(loop->lane_bytes, true);
 }
 
 bool vector_has_carrier(const VectorLoop *loop, Type type)
@@ -111,6 +111,15 @@ static const char *type_obstacle(const VectorLoop *loop, Type type)
     return type == TYPE_INDEX ? "it computes with the lane's index" : "its floats are narrower than the loop's lanes";
 }
 
+/* Halves have no lanes of their own beside floats, so they must come straight from a load or a rounding. */
+static const char *obstacle_to_widening(Vectorizer *vectorizer, const Expr *half, bool whole)
+{
+    if (half->kind == EXPR_CAST && half->args[0]->type == TYPE_F32)
+        return vector_obstacle(vectorizer, half->args[0], whole);
+    return half->kind == EXPR_LOAD && vector_is_run(vectorizer, half) ? NULL
+                                                                      : "its halves are not neighbours in memory";
+}
+
 const char *vector_obstacle(Vectorizer *vectorizer, const Expr *expr, bool whole)
 {
     const VectorLoop *loop = vectorizer->loop;
@@ -119,6 +128,10 @@ const char *vector_obstacle(Vectorizer *vectorizer, const Expr *expr, bool whole
         return obstacle;
     if (expr->kind == EXPR_LOAD)
         return vector_load_obstacle(vectorizer, expr);
+    if (expr->kind == EXPR_CAST && type_is_half(expr->args[0]->type))
+        return obstacle_to_widening(vectorizer, expr->args[0], whole);
+    if (expr->kind == EXPR_CAST && type_is_nibble(expr->type))
+        return "it makes integers of 4 bits";
     if (expr->kind == EXPR_OP && loop->lane_bytes != type_bytes(TYPE_I32) && op_facts[expr->op].properties & ON_I32)
         return "it takes lanes of 32 bits, and the loop's are wider";
     /* A choice that is the same in all lanes stays lazy, unless a part of it has to be computed beforehand. */
@@ -158,6 +171,13 @@ static Vector *conversion(Vectorizer *vectorizer, const Expr *expr)
     Context *cx = vectorizer->cx;
     const Expr *operand = expr->args[0];
     Type to = expr->type, from = operand->type, carrier = vector_carrier(vectorizer->loop, to);
+    if (type_is_half(from) && operand->kind == EXPR_LOAD)
+        return vector_load(vectorizer, operand);
+    if (type_is_half(from))
+        return vector_call(vectorizer, (Helper){ACTION_WRAP, to, vectorizer->loop->width, .other = from},
+                           vector_value(vectorizer, operand->args[0]), NULL, NULL);
+    if (to == TYPE_BOOL && type_is_nibble(from))
+        operand = expr_cast(cx, TYPE_I8, operand);
     if (to == TYPE_BOOL)
         return vector_value(vectorizer, expr_with(cx, OP_NE, operand, 0));
     if (from == TYPE_BOOL)

@@ -26,7 +26,7 @@ void lower_remark_on_loop(Context *cx, const LowerOptions *options, const Stmt *
 
 static VectorStep step_for_store(Vectorizer *vectorizer, const Stmt *store)
 {
-    const Expr *value = store_whole_value(vectorizer->cx, &store->store);
+    const Expr *value = vector_stored_value(vectorizer, store);
     const char *obstacle = vector_obstacle(vectorizer, value, false);
     if (obstacle)
         vector_remark(vectorizer, value, obstacle);

@@ -14,6 +14,7 @@ extern const Operator convolution_operators[], pooling_operators[], elementwise_
     quantized_lstm_operators[];
 extern const Operator fourier_operators[], audio_operators[];
 extern const Operator normalization_operators[], suppression_operators[];
+extern const Operator widen_operators[];
 
 /* These give the fallback if the attribute is absent, and after an error. */
 const Value *attribute_find(const Layer *layer, const char *keyword);

@@ -18,7 +18,12 @@ bool infer_matmul_shape(Context *cx, const Layer *layer, Tensor *result)
 
 static bool infer_matmul(Context *cx, const Layer *layer, Tensor *result)
 {
-    return require_plain(cx, layer, 0, result) && infer_matmul_shape(cx, layer, result);
+    if (!require_plain(cx, layer, 0, result))
+        return false;
+    if (attribute_flag(cx, layer, "widens") && (!type_is_integer(result->type) || type_bytes(result->type) > 2))
+        return cx_fail(cx, "`widens` is for integers of up to 16 bits, not %s", type_name(result->type));
+    result->type = attribute_flag(cx, layer, "widens") ? TYPE_I32 : result->type;
+    return infer_matmul_shape(cx, layer, result);
 }
 
 /* `c` is the column of the first factor, and the row of the second. */
@@ -33,7 +38,7 @@ static const Expr *define_factor(Definition *definition, int position, const Exp
     own.at[factor->rank - 1 - kept] = c;
     const Expr *element = expr_load(cx, define_input(definition, position ? "b" : "a", factor), own.at);
     if (!factor->quantization.count)
-        return element;
+        return expr_cast(cx, definition->result->type, element);
     return plus_constant(cx, expr_cast(cx, factor->type == TYPE_I16 ? TYPE_I64 : TYPE_I32, element),
                          -zero_point_of(factor));
 }
@@ -93,8 +98,8 @@ static void define_row_dot(Definition *definition)
 }
 
 const Operator matmul_operators[] = {
-    {"matmul", 2, 2, "transpose_a transpose_b", infer_matmul, define_matmul, 0,
-     "The matrix product over the last two axes of `a` and `b`; the axes before them broadcast"},
+    {"matmul", 2, 2, "transpose_a transpose_b widens", infer_matmul, define_matmul, 0,
+     "The matrix product over the last two axes of `a` and `b`; the axes before them broadcast. With `widens`, integers are summed as `i32`"},
     {"row_dot", 2, 3, "", infer_row_dot, define_row_dot, 0,
      "Each row of `x[batch, rows, columns]` times the same row of `w`, summed, plus an optional `bias[rows]`. Quantised, "
      "the sums have 32 bits"},

@@ -3,9 +3,10 @@
 #include <string.h>
 
 static const Operator *const families[] = {
-    convolution_operators, pooling_operators,   elementwise_operators,   lookup_operators,     arithmetic_operators,
-    softmax_operators,     reduction_operators, matmul_operators,        shape_operators,      indexing_operators,
-    resize_operators,      bilinear_operators,  recurrent_operators,     size_operators,       quantized_lstm_operators,
+    convolution_operators, pooling_operators,   elementwise_operators,   lookup_operators,
+    arithmetic_operators,  softmax_operators,   reduction_operators,     matmul_operators,
+    shape_operators,       indexing_operators,  resize_operators,        widen_operators,
+    bilinear_operators,    recurrent_operators, size_operators,          quantized_lstm_operators,
     fourier_operators,     audio_operators,     normalization_operators, suppression_operators};
 
 const Operator *operator_find(const char *name)

@@ -20,6 +20,23 @@ bool tile_takes_plain_words(const Planner *planner, const Tile *tile)
            !tile->data_per_lane && !tile_memory_of_sums(tile);
 }
 
+/* The term is the data times constant weights, and its other loads are their scales and zero points. */
+static bool has_scaled_weights(const Planner *planner, const Nest *nest)
+{
+    bool has = nest->term_loads > 2 && !plan_is_constant(planner, nest_buffer(nest, 1));
+    for (int i = 2; i <= nest->term_loads; i++)
+        has &= plan_is_constant(planner, nest_buffer(nest, i));
+    return has;
+}
+
+static int count_widening(const Nest *nest, int weights)
+{
+    Type type = nest_buffer(nest, weights)->type;
+    if (!type_is_float(nest->term->type) || type == nest->term->type)
+        return 0;
+    return (type == TYPE_F16 ? 1 : type_is_nibble(type) ? 4 : 2) + 2 * (nest->term_loads - 2);
+}
+
 static Tile with_lane_axis(const Planner *planner, const Nest *nest, int lane_axis)
 {
     const int64_t *strides = nest->axes.items[lane_axis].strides;
@@ -34,7 +51,10 @@ static Tile with_lane_axis(const Planner *planner, const Nest *nest, int lane_ax
         bool first_is_weights = !strides[2] || (strides[1] && nest_reuse(nest, 1) > nest_reuse(nest, 2));
         tile.weights = first_is_weights ? 1 : 2;
         tile.data = first_is_weights ? 2 : 1;
+    } else if (has_scaled_weights(planner, nest) && strides[2]) {
+        tile.weights = 2;
     }
+    tile.widening = tile.weights ? count_widening(nest, tile.weights) : 0;
     tile.data_per_lane = !tile.weights || strides[tile.data] != 0;
     return tile;
 }
@@ -84,6 +104,7 @@ static double step_cost(const Planner *planner, const Tile *tile, const int64_t 
     const Target *target = planner->target;
     int64_t vectors = shape[0], rows = shape[1] * shape[2];
     double products = (double)(vectors * rows), fetches = (double)rows;
+    products += (double)(tile->widening * vectors) / (plan_counts_instructions(planner) ? 2 : 1);
     if (tile->window > 1)
         fetches = (double)(shape[2] * ((shape[1] - 1) * tile->pace + tile->window)) / (double)tile->window;
     if (plan_counts_instructions(planner)) /* other weights have to be unpacked or read at several offsets */

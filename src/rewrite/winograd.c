@@ -165,6 +165,9 @@ static const char *obstacle(const Rewriting *rewriting, Tiles *tiles)
             return "it is for windows of 3x3, with a stride of 1 and no dilation";
     if (!read_loops(tiles))
         return "it needs every output channel to sum over all the input's";
+    if (tiles->sum->weights->kind != EXPR_LOAD &&
+        layer_reads_only_constants(tiles->cx, rewriting->layer, tiles->sum->weights))
+        return "its transformed weights would be far larger than the stored ones";
     if (!read_weight_strides(tiles, strides, &first) || !layer_constant(rewriting->layer, tiles->sum->weights->buffer))
         return "the weights are not a constant tensor";
     if (rewriting->why_plain)

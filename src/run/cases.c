@@ -6,7 +6,6 @@
 #include <string.h>
 
 enum { SMALL_INTEGER = 8 };
-enum { HALF_SIGN = 0x8000, HALF_ONE = 0x3c00, HALF_ONE_SIXTEENTH = 0x2c00 }; /* the bits of float16 numbers */
 
 static bool has_shape_from(const Tensor *tensor, int first_axis, const Tensor *declared)
 {
@@ -82,7 +81,6 @@ bool cases_allocate(Context *cx, TensorList declared, int64_t count, bool stacke
             return cx_fail(cx, "a stack of %lld cases of `%s` is too large", (long long)count, like->name);
         Tensor *tensor = cx_new(cx, Tensor);
         *tensor = (Tensor){.name = like->name, .type = like->type, .rank = like->rank + stacked, .shape = {count}};
-        tensor->holds_halves = like->holds_halves;
         memcpy(tensor->shape + stacked, like->shape, sizeof(int64_t) * (size_t)like->rank);
         tensor->data = cx_alloc_data(cx, (size_t)tensor_bytes(tensor));
         if (!tensor->data)
@@ -95,10 +93,6 @@ bool cases_allocate(Context *cx, TensorList declared, int64_t count, bool stacke
 static Scalar random_scalar(Rng *rng, const Tensor *tensor, bool small)
 {
     Type type = tensor->type;
-    if (tensor->holds_halves) {
-        int64_t sign = rng_between(rng, 0, 1) * HALF_SIGN;
-        return (Scalar){.integer = sign | rng_between(rng, HALF_ONE_SIXTEENTH, HALF_ONE - 1)};
-    }
     switch (type_class(type)) {
     case CLASS_FLOAT: return (Scalar){.real = (double)(rng_bits(rng) >> 40) / (1 << 23) - 1};
     case CLASS_BOOL: return (Scalar){.integer = rng_between(rng, 0, 1)};

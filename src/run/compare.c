@@ -9,6 +9,8 @@
 /* Rounding errors add up like a random walk. The factors leave room for bad luck and for the rest of the formula. */
 double compare_tolerance(Type type, int64_t terms)
 {
+    if (type_is_half(type)) /* they are mostly rounded once, at the end */
+        return (type == TYPE_F16 ? 0x1p-10 : 0x1p-7) * (2 + sqrt((double)terms) / 4);
     return (type == TYPE_F32 ? FLT_EPSILON : DBL_EPSILON) * 16 * (4 + sqrt((double)terms));
 }
 

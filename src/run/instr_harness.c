@@ -104,9 +104,9 @@ static const Stmt *copy_all(Context *cx, const Buffer *to, const Buffer *from, L
 /* It leaves the operand with no more alignment than it asks for, which shows C that needs more. */
 static int64_t margin_of(const Buffer *operand)
 {
-    int element_bytes = type_bytes(operand->type);
+    int element_bytes = type_bytes(operand->type), per_byte = 1 + type_is_nibble(operand->type);
     int alignment_bytes = operand->alignment_bytes > element_bytes ? operand->alignment_bytes : element_bytes;
-    return (round_up(MARGIN_BYTES, INT64_C(2) * alignment_bytes) + alignment_bytes) / element_bytes;
+    return (round_up(MARGIN_BYTES, INT64_C(2) * alignment_bytes) + alignment_bytes) / element_bytes * per_byte;
 }
 
 static StagedOperand stage_tensor(Context *cx, const Buffer *operand, const char *name, TrialCode *code)
@@ -116,6 +116,10 @@ static StagedOperand stage_tensor(Context *cx, const Buffer *operand, const char
                             .span = constant_of(cx, operand_span(cx, operand), &(Substitution){.from = {0}})};
     const Expr *length = expr_index(cx, staged.span + 2 * staged.margin), *first = expr_index(cx, staged.margin);
     staged.input = buffer_new(cx, cx_format(cx, "%s_in", name), operand->type, 1, &length);
+    if (type_is_nibble(operand->type)) { /* which are only ever read */
+        vec_push(cx, &code->args, expr_load(cx, staged.input, &first));
+        return staged;
+    }
     staged.output = buffer_new(cx, cx_format(cx, "%s_out", name), operand->type, 1, &length);
     Buffer *local = buffer_new(cx, name, operand->type, 1, &length);
     local->memory = operand->memory ? operand->memory : MEMORY_WORKSPACE;

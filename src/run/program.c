@@ -211,8 +211,7 @@ static void keep_low_bits(const Graph *graph, const Cases *inputs, const Map *ch
 {
     for (int t = 0; t < inputs->tensors.count; t++) {
         Tensor *stack = inputs->tensors.items[t];
-        if (!type_is_integer(stack->type) || stack->holds_halves ||
-            !map_get(chosen, tensor_storage(graph->inputs.items[t])))
+        if (!type_is_integer(stack->type) || !map_get(chosen, tensor_storage(graph->inputs.items[t])))
             continue;
         for (int64_t i = 0, count = tensor_elements(stack); i < count; i++) {
             int64_t low_bits = scalar_load(stack->type, stack->data, i).integer & ((1 << bits) - 1);

@@ -85,6 +85,22 @@ static bool make_inputs(Tester *tester, TensorList declared)
     return true;
 }
 
+/* As the C takes them, with nibbles two to a byte. */
+static bool pack_inputs(const Tester *tester, TensorList declared, Cases *packed)
+{
+    if (!cases_allocate(tester->cx, declared, tester->inputs.count, tester->inputs.stacked, packed))
+        return false;
+    for (int64_t which = 0; which < packed->count; which++)
+        for (int i = 0; i < declared.count; i++) {
+            const uint8_t *from = cases_data(&tester->inputs, i, which);
+            uint8_t *to = cases_data(packed, i, which);
+            int is_nibble = type_is_nibble(declared.items[i]->type);
+            for (int64_t at = 0, bytes = tensor_bytes(declared.items[i]); at < bytes; at++)
+                to[at >> is_nibble] |= (uint8_t)(is_nibble ? (from[at] & 15) << at % 2 * 4 : from[at]);
+        }
+    return true;
+}
+
 /* Comparing */
 
 static void *elements_of(const Tester *tester, const Cases *outputs, const Buffer *param, int64_t which)
@@ -175,13 +191,15 @@ static bool run_harness(Tester *tester, const BuildOptions *options)
     const char *text = cx_format(cx, "%s\n%s\nschedule %s {}\n", print_instr(cx, harness->instr),
                                  print_kernel_loops(cx, harness->kernel), harness->kernel->name);
     const Source *source = cx_copy(cx, &(Source){"(harness)", text}, sizeof(Source));
-    const Graph *graph = compile_source(cx, source, &(CompileOptions){.lower = options->lower}, STAGE_LOWERED);
+    const Graph *graph = compile_source(
+        cx, source, &(CompileOptions){.lower = options->lower, .takes_packed_inputs = true}, STAGE_LOWERED);
     const Program *program = graph ? program_build(cx, graph, options) : NULL;
     study_meaning(tester);
     void (*warn)(void *, const char *) = cx->warn;
     cx->warn = NULL; /* of a stand-in: the model's own run will say so */
-    bool has_run =
-        program && make_inputs(tester, graph->inputs) && program_run(program, &tester->inputs, &tester->actual);
+    Cases packed;
+    bool has_run = program && make_inputs(tester, graph->inputs) && pack_inputs(tester, graph->inputs, &packed) &&
+                   program_run(program, &packed, &tester->actual);
     cx->warn = warn;
     tester->is_stood_in = has_run && program->stand_in && program->stand_in->is_needed;
     return has_run && cases_allocate(cx, graph->outputs, tester->inputs.count, true, &tester->expected);

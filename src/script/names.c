@@ -152,7 +152,7 @@ bool data_type_named(Context *cx, const char *name, DataType *type)
     if ((end && *end) || lanes < 1 || lanes > MAX_LANES)
         return false;
     const char *scalar = cx_substring(cx, name, length);
-    for (int i = 0; i < TYPE_INDEX; i++)
+    for (int i = 0; i <= TYPE_BF16; i++)
         if (!strcmp(!strcmp(scalar, "uint1") ? "bool" : scalar, script_type_name(cx, (Type)i))) {
             *type = (DataType){(Type)i, (int)lanes};
             return true;

@@ -49,7 +49,9 @@ static const struct {
 const char *script_type_name(Context *cx, Type type)
 {
     static const char *const kinds[] = {[CLASS_SIGNED] = "int", [CLASS_UNSIGNED] = "uint", [CLASS_FLOAT] = "float"};
-    return type == TYPE_BOOL ? "bool" : cx_format(cx, "%s%d", kinds[type_class(type)], 8 * type_bytes(type));
+    return type == TYPE_BOOL
+               ? "bool"
+               : cx_format(cx, "%s%s%d", type == TYPE_BF16 ? "b" : "", kinds[type_class(type)], type_bits(type));
 }
 
 const char *script_loop_name(LoopKind kind)

@@ -282,7 +282,7 @@ bool lexer_reserves(const char *word)
 {
     Type type;
     /* `index` is a common name for a tensor, and as a type it stands only after `:` or before `(`. */
-    return (type_from_name(word, &type) && type != TYPE_INDEX) ||
+    return (type_from_name(word, &type) && type <= TYPE_F64) ||
            names_find((NameList){(const char **)keywords, COUNT_OF(keywords), 0}, word) >= 0;
 }
 

@@ -29,7 +29,7 @@ const char *helper_op_word(Op op)
 /* The length of the name of the numeric type that `text` starts with, or 0. */
 static size_t read_type(const char *text, Type *type)
 {
-    for (Type candidate = TYPE_I8; candidate <= TYPE_F64; candidate++)
+    for (Type candidate = TYPE_I8; candidate < TYPE_INDEX; candidate++)
         if (strncmp(text, type_name(candidate), strlen(type_name(candidate))) == 0) {
             *type = candidate;
             return strlen(type_name(candidate));
@@ -43,6 +43,11 @@ const char *helper_name(Context *cx, Helper helper)
     const char *word = *mark == '#' ? helper_op_word(helper.op) : *mark ? type_name(helper.other) : "";
     return cx_format(cx, "%s%.*s%s%s", helper_type(cx, helper.type, helper.lanes), (int)(mark - spelling), spelling,
                      word, mark + (*mark != '\0'));
+}
+
+bool helper_names_other_type(Helper helper)
+{
+    return strchr(spellings[helper.action], '%');
 }
 
 static bool read_action(const char *text, const char *spelling, Helper *helper)

@@ -36,6 +36,7 @@
     X(ACTION_STORE_NARROW_PART, "_store_%_part") \
     X(ACTION_STORE_SATURATED,   "_store_%_saturated") \
     X(ACTION_WRAP,              "_wrap_%") \
+    X(ACTION_FROM_BITS,         "_from_%_bits") \
     X(ACTION_FROM,              "_from_%") \
     X(ACTION_CONVERT,           "_convert_%")
 /* clang-format on */
@@ -57,6 +58,7 @@ typedef struct HelperCode {
 
 const char *helper_type(Context *cx, Type type, int64_t lanes); /* "i32", or "i32x16" for more than one lane */
 const char *helper_name(Context *cx, Helper helper);
+bool helper_names_other_type(Helper helper);
 bool helper_read_name(Context *cx, const char *name, Helper *helper); /* false unless it is a helper or a vector type */
 const char *helper_own_body(Context *cx, const Target *target, Helper helper); /* NULL if it is the portable one */
 HelperCode helper_code(Context *cx, const Target *target, Helper helper);
@@ -66,6 +68,7 @@ HelperCode helper_code(Context *cx, const Target *target, Helper helper);
  * $M the type of a mask; $O and $o the other type's C type and name; $< and $> the element's limits, $[ and $] the
  * other type's; $I the bits of infinity; $f the suffix of <math.h>; $= the operation's C operator or function. */
 HelperCode helper_portable(Context *cx, Helper helper);
+HelperCode helper_for_stored(Helper helper); /* likewise, of those that convert halves or nibbles */
 
 const char *helper_op_word(Op op);
 const char *c_operator(Op op); /* or the name of its function in <math.h>; NULL if C has neither */

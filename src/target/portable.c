@@ -221,9 +221,16 @@ static HelperCode operation(Context *cx, Op op, Type type, bool vector)
     return (HelperCode){op == OP_SELECT ? "$V @($M a, $V b, $V c)" : signatures[arity - 1], body, by_lanes};
 }
 
+static bool is_for_storing(Type type)
+{
+    return type_is_half(type) || type_is_nibble(type);
+}
+
 HelperCode helper_portable(Context *cx, Helper helper)
 {
     bool vector = helper.lanes > 1, saturates = helper.action == ACTION_FROM;
+    if (helper_names_other_type(helper) && (is_for_storing(helper.type) || is_for_storing(helper.other)))
+        return helper_for_stored(helper);
     if (helper.type == TYPE_BOOL || (saturates && (type_is_float(helper.type) || !type_is_float(helper.other))))
         return (HelperCode){0};
     if (helper.action == ACTION_OP)

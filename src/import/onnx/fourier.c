@@ -72,7 +72,7 @@ static void give_reals(OnnxNode *node, const View *reals)
     int64_t code = node_integer(node, "output_datatype");
     node_give(node, build_cast(node->builder, reals, onnx_type(node->cx, code)));
     if (!node->cx->failed)
-        vec_last(node->results).is_half = code == ONNX_FLOAT16;
+        vec_last(node->results).half = onnx_half(code);
 }
 
 /* The row has the window as a recipe over its angles. */

@@ -9,10 +9,11 @@ static const struct {
     const OnnxOperator *rows;
     bool takes_empty_tensors; /* other than as constants that stand for attributes */
 } families[] = {
-    {onnx_math_operators, true},       {onnx_shape_operators, true},           {onnx_convolution_operators, false},
-    {onnx_pool_operators, false},      {onnx_product_operators, false},        {onnx_norm_operators, false},
-    {onnx_quantized_operators, false}, {onnx_indexing_operators, false},       {onnx_resize_operators, false},
-    {onnx_control_operators, true},    {onnx_sequence_layer_operators, false}, {onnx_fourier_operators, false},
+    {onnx_math_operators, true},     {onnx_shape_operators, true},      {onnx_convolution_operators, false},
+    {onnx_pool_operators, false},    {onnx_product_operators, false},   {onnx_block_operators, false},
+    {onnx_norm_operators, false},    {onnx_quantized_operators, false}, {onnx_indexing_operators, false},
+    {onnx_resize_operators, false},  {onnx_control_operators, true},    {onnx_sequence_layer_operators, false},
+    {onnx_fourier_operators, false},
 };
 
 OnnxOperatorList onnx_operators(Context *cx)
@@ -304,9 +305,8 @@ void onnx_run_graph(OnnxImporter *importer, OnnxScope *scope, const Onnx__Graph 
             continue;
         Tensor *tensor = onnx_read_tensor(importer, stored);
         onnx_bind(cx, scope, stored->name,
-                  tensor
-                      ? (OnnxValue){ONNX_TENSOR, view_of(cx, tensor), .is_half = stored->element_type == ONNX_FLOAT16}
-                      : (OnnxValue){.kind = ONNX_UNKNOWN});
+                  tensor ? (OnnxValue){ONNX_TENSOR, view_of(cx, tensor), .half = onnx_half(stored->element_type)}
+                         : (OnnxValue){.kind = ONNX_UNKNOWN});
         problems_note(cx, &importer->problems, "constant", "tensor",
                       cx_format(cx, "`%s`", printable_name(cx, stored->name)));
     }

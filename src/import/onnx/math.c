@@ -87,26 +87,29 @@ static void import_gelu(OnnxNode *node)
 }
 
 /* A half that was computed has all the bits of an f32, which only a wider float may keep. */
-static void give_converted(OnnxNode *node, Type type, bool is_half)
+static void give_converted(OnnxNode *node, Type type, Type half)
 {
     Builder *builder = node->builder;
     const View *y = node->inputs.items[0];
-    if (is_half || (node->values.items[0].is_half && !type_is_float(type)))
-        y = onnx_from_half(builder, onnx_to_half(builder, y));
+    Type rounding = half || type_is_float(type) ? half : node->values.items[0].half;
+    if (rounding)
+        y = build_cast(builder, y, rounding);
+    if (half && view_is_constant(y))
+        builder->half_types |= 1U << half;
     y = build_cast(builder, y, type);
     node_give(node, y);
-    vec_last(node->results).is_half = is_half;
+    vec_last(node->results).half = half;
 }
 
 static void import_cast(OnnxNode *node)
 {
     int64_t code = node_integer(node, "to");
-    give_converted(node, onnx_type(node->cx, code), code == ONNX_FLOAT16);
+    give_converted(node, onnx_type(node->cx, code), onnx_half(code));
 }
 
 static void import_cast_like(OnnxNode *node)
 {
-    give_converted(node, node->inputs.items[1]->type, node->values.items[1].is_half);
+    give_converted(node, node->inputs.items[1]->type, node->values.items[1].half);
 }
 
 static void import_dropout(OnnxNode *node)

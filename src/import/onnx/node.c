@@ -229,12 +229,11 @@ bool node_require_rank(const OnnxNode *node, const View *view, int least, int mo
 
 void node_give(OnnxNode *node, const View *result)
 {
-    bool is_half = false;
+    Type half = 0;
     for (int i = node->values.count - 1; i >= 0; i--)
         if (node->values.items[i].view && node->values.items[i].view->type == TYPE_F32)
-            is_half = node->values.items[i].is_half;
-    vec_push(node->cx, &node->results,
-             (OnnxValue){ONNX_TENSOR, result, .is_half = is_half && result->type == TYPE_F32});
+            half = node->values.items[i].half;
+    vec_push(node->cx, &node->results, (OnnxValue){ONNX_TENSOR, result, .half = result->type == TYPE_F32 ? half : 0});
 }
 
 const char *axes_text(Context *cx, int first, int end)

@@ -58,8 +58,7 @@ static Tensor *declared_input(OnnxImporter *importer, const Onnx__TensorType *ty
 {
     Context *cx = importer->cx;
     Tensor *tensor = tensor_new(cx, name, onnx_type(cx, type->element_type), 0, NULL);
-    tensor->holds_halves = type->element_type == ONNX_FLOAT16;
-    tensor->type = tensor->holds_halves ? TYPE_U16 : tensor->type;
+    tensor->type = onnx_half(type->element_type) ? onnx_half(type->element_type) : tensor->type;
     if (type->shape && type->shape->n_sizes > MAX_RANK)
         cx_fail(cx, "tensors of more than %d axes are not supported", MAX_RANK);
     for (; !cx->failed && type->shape && (size_t)tensor->rank < type->shape->n_sizes; tensor->rank++)
@@ -101,12 +100,12 @@ static OnnxValue import_input(OnnxImporter *importer, const Onnx__Port *port, co
     if (cx->failed || (!fixed && !tensor_check_maybe_empty(cx, tensor)) ||
         !graph_check_size(cx, importer->builder.graph))
         return value;
-    value.is_half = type->element_type == ONNX_FLOAT16;
+    value.half = onnx_half(type->element_type);
     if (!fixed)
         vec_push(cx, &importer->builder.graph->inputs, tensor);
     const View *view = fixed ? read_fixed(cx, fixed, type, tensor) : view_of(cx, tensor);
-    if (value.is_half)
-        view = onnx_from_half(&importer->builder, view ? view : view_poison(cx));
+    if (value.half && view)
+        view = build_cast(&importer->builder, view, TYPE_F32);
     value.kind = cx->failed ? ONNX_UNKNOWN : ONNX_TENSOR;
     value.view = cx->failed ? NULL : view;
     return value;
@@ -145,12 +144,9 @@ static void import_output(OnnxImporter *importer, const OnnxScope *scope, const 
     if (code && onnx_type(cx, code) != value.view->type)
         cx_fail(cx, "it is declared %s, but the model gives %s", type_name(onnx_type(cx, code)),
                 type_name(value.view->type));
-    bool is_half = code ? code == ONNX_FLOAT16 : value.is_half;
-    Tensor *output =
-        build_output(&importer->builder, is_half ? onnx_to_half(&importer->builder, value.view) : value.view,
-                     map_claim_name(cx, names, printable_name(cx, port->name)));
-    if (output)
-        output->holds_halves = is_half;
+    Type half = code ? onnx_half(code) : value.half;
+    build_output(&importer->builder, half ? build_cast(&importer->builder, value.view, half) : value.view,
+                 map_claim_name(cx, names, printable_name(cx, port->name)));
 }
 
 static void import_outputs(OnnxImporter *importer, const OnnxScope *scope, const Onnx__Graph *graph)
@@ -202,6 +198,9 @@ Graph *onnx_import(Context *cx, const char *path, const uint8_t *bytes, size_t s
         graph_drop_unused_layers(cx, graph);
     if (!cx->failed && !options->strict_fp)
         build_integer_layers(&importer.builder, importer.constant_scales);
+    if (!cx->failed)
+        build_stored_bytes(&importer.builder, importer.constant_scales);
+    build_stored_halves(&importer.builder);
     if (!cx->failed && !options->strict_fp)
         build_merge_patterns(&importer.builder);
     if (!cx->failed)

@@ -6,13 +6,12 @@
 #include "base/text.h"
 #include "import/importer.h"
 #include "import/integer_layers.h"
-#include "import/view.h"
+#include "import/stored.h"
 
 #include <inttypes.h>
 #include <onnx.pb-c.h>
 
 enum { ONNX_OLDEST_OPSET = 7, ONNX_NEWEST_OPSET = 29 };
-enum { ONNX_FLOAT16 = 10, ONNX_BFLOAT16 = 16 }; /* element types that are held as f32 */
 
 typedef Vec(int64_t) Integers;
 typedef Vec(const Onnx__Attribute *) AttributeList;
@@ -24,7 +23,7 @@ typedef struct OnnxValue {
     OnnxKind kind;
     const View *view;
     ViewList items;
-    bool is_half;       /* the model has float16 here */
+    Type half;          /* f16 or bf16 if the model has that here, where Tenon has f32; else 0 */
     const char *source; /* an input of the model that its elements depend on, or NULL */
 } OnnxValue;
 typedef Vec(OnnxValue) OnnxValueList;
@@ -76,8 +75,9 @@ typedef struct OnnxOperator {
 
 /* Each ends with a row that has no name. */
 extern const OnnxOperator onnx_math_operators[], onnx_shape_operators[], onnx_convolution_operators[],
-    onnx_pool_operators[], onnx_product_operators[], onnx_quantized_operators[], onnx_norm_operators[],
-    onnx_indexing_operators[], onnx_resize_operators[], onnx_control_operators[], onnx_sequence_layer_operators[];
+    onnx_pool_operators[], onnx_product_operators[], onnx_block_operators[], onnx_quantized_operators[],
+    onnx_norm_operators[], onnx_indexing_operators[], onnx_resize_operators[], onnx_control_operators[],
+    onnx_sequence_layer_operators[];
 extern const OnnxOperator onnx_fourier_operators[];
 
 typedef Vec(const OnnxOperator *) OnnxOperatorList;
@@ -86,7 +86,8 @@ OnnxOperatorList onnx_operators(Context *cx);
 /* tensor.c. The first two return NULL after an error. */
 const void *onnx_decode(Context *cx, const ProtobufCMessageDescriptor *kind, const uint8_t *bytes, size_t size_bytes);
 Tensor *onnx_read_tensor(OnnxImporter *importer, const Onnx__Tensor *stored);
-Type onnx_type(Context *cx, int64_t code);
+Type onnx_type(Context *cx, int64_t code);        /* f32 for halves */
+Type onnx_half(int64_t code);                     /* f16, bf16, or else 0 */
 void onnx_release_unread(OnnxImporter *importer); /* at the end: weights that the graph has in another order */
 
 /* graph.c */
@@ -121,8 +122,6 @@ void node_give(OnnxNode *node, const View *result); /* the next result */
 
 /* For operators that are made of these. */
 const View *onnx_matmul(Builder *builder, const View *a, const View *b);
-const View *onnx_from_half(Builder *builder, const View *bits);
-const View *onnx_to_half(Builder *builder, const View *x);
 const View *onnx_log_softmax(Builder *builder, const View *x, int axis);
 const View *onnx_log_sum_exp(Builder *builder, const View *below, const char *over); /* of values up to 0 */
 

@@ -94,12 +94,43 @@ static const View *centred_as(Builder *builder, const View *x, Encoding encoding
                  "sub(a, b)");
 }
 
+/* Whether the weights are beyond the integer kernels, and so are best widened as they are read. */
+static bool stays_stored(const View *x, Encoding encoding, Quantization known)
+{
+    bool has_zero_points = false;
+    for (int i = 1; i < known.count; i++)
+        has_zero_points |= known.zero_points[i] != known.zero_points[0];
+    return view_is_constant(x) && view_elements(x) >= LEAST_STORED_ELEMENTS && type_bytes(x->type) == 1 &&
+           encoding.scale->type == TYPE_F32 && view_is_constant(encoding.scale) &&
+           (!encoding.zero || view_is_constant(encoding.zero)) && (!known.count || has_zero_points);
+}
+
+/* Blocks of nibbles are made unsigned, which is how the dot products take them. */
+static const View *widened(Builder *builder, const View *x, Encoding encoding)
+{
+    Context *cx = builder->cx;
+    const View *parts[] = {x, encoding.scale, encoding.zero};
+    const char *attributes = "";
+    if (encoding.block_size > 0)
+        attributes = cx_format(cx, "axis=%" PRId64 ", block=%" PRId64, encoding.axis, encoding.block_size);
+    for (int i = 1; i < 3 && parts[i] && (!*attributes || view_elements(parts[i]) == 1); i++) {
+        parts[i] = spread_over(builder, parts[i], x, encoding);
+        parts[i] = parts[i]->rank ? view_with_rank(cx, parts[i], x->rank) : parts[i];
+    }
+    for (int i = 0; i < 3 && *attributes && x->type == TYPE_I4; i += 2)
+        parts[i] = build(builder, OPERANDS(parts[i] ? parts[i] : view_number(cx, TYPE_I4, 0)),
+                         "cast(add(cast(a, to=i8), 8), to=u4)");
+    return build_widened(builder, (ViewList){parts, 3, 0}, attributes);
+}
+
 static const View *dequantize(OnnxNode *node, const View *x, Encoding encoding)
 {
     Builder *builder = node->builder;
     Quantization known = known_quantization(node->cx, x, x->type, encoding);
     if (!type_is_integer(x->type))
         cx_fail(node->cx, "`%s` is %s, but it must hold integers", x->base->name, type_name(x->type));
+    if (!node->cx->failed && stays_stored(x, encoding, known))
+        return widened(builder, x, encoding);
     if (known.count && view_is_constant(x)) {
         vec_push(node->cx, &node->importer->constant_scales, known);
         return dequantize_constant(node->cx, view_tensor(builder, x), known);
@@ -240,15 +271,92 @@ static void import_linear_concat(OnnxNode *node)
     give_quantized(node, run_plain(&plain), TYPE_U8);
 }
 
+static bool is_all_zero(const View *view)
+{
+    bool is_zero = view_is_constant(view);
+    for (int64_t i = 0; is_zero && i < view_elements(view); i++)
+        is_zero = !view_element(view, i).integer;
+    return is_zero;
+}
+
+/* The bytes are multiplied as they are, though signed, as every target takes them. The zero points' share follows:
+ *
+ *     sum((a - p) * (b - q)) = sum(a * b) - p * sum(b) - q * (sum(a) - p * terms) */
+static const View *multiply_bytes(OnnxNode *node, const View *const *factors, const Encoding *encodings)
+{
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    const View *bytes[2], *zeros[2];
+    for (int i = 0; i < 2; i++) {
+        const View *zero = encodings[i].zero;
+        zero = zero ? spread_over(builder, zero, factors[i], encodings[i]) : view_number(cx, TYPE_I32, 0);
+        bool is_unsigned = factors[i]->type == TYPE_U8;
+        bytes[i] = is_unsigned ? build(builder, OPERANDS(factors[i]), "cast(bit_xor(a, 128), to=i8)") : factors[i];
+        zeros[i] = build(builder, OPERANDS(build_cast(builder, zero, TYPE_I32)), "sub(a, %d)", 128 * is_unsigned);
+    }
+    const View *total = build(builder, OPERANDS(bytes[0], bytes[1]), "matmul(a, b, widens=true)");
+    if (!is_all_zero(zeros[0]))
+        total = build(builder, OPERANDS(total, zeros[0], bytes[1]),
+                      "sub(a, mul(b, reduce_sum(cast(c, to=i32), axes=[-2], keep_dims=true)))");
+    if (!is_all_zero(zeros[1]))
+        total = build(builder, OPERANDS(total, zeros[1], bytes[0], zeros[0]),
+                      "sub(a, mul(b, reduce_sum(sub(cast(c, to=i32), d), axes=[-1], keep_dims=true)))");
+    return total;
+}
+
+static const View *integer_matmul(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    const View *a = node_input(node, "a"), *b = node_input(node, "b");
+    for (int i = 0; i < 2; i++)
+        if ((i ? b : a)->type != TYPE_I8 && (i ? b : a)->type != TYPE_U8)
+            cx_fail(cx, "`%s` is %s, but it must hold bytes", (i ? b : a)->base->name, type_name((i ? b : a)->type));
+    const View *factors[] = {a->rank == 1 ? view_new_axis(cx, a, 0) : a, b->rank == 1 ? view_new_axis(cx, b, 1) : b};
+    const View *total =
+        multiply_bytes(node, factors, (Encoding[]){encoding_of(node, "a", -2), encoding_of(node, "b", -1)});
+    total = a->rank == 1 ? view_index(cx, total, -2, 0) : total;
+    return b->rank == 1 ? view_index(cx, total, -1, 0) : total;
+}
+
+static void import_integer_matmul(OnnxNode *node)
+{
+    node_give(node, integer_matmul(node));
+}
+
+static void import_integer_matmul_to_float(OnnxNode *node)
+{
+    const View *total = integer_matmul(node), *bias = node_input(node, "bias");
+    const View *y = build(node->builder, OPERANDS(total, node_input(node, "a_scale"), node_input(node, "b_scale")),
+                          "mul(cast(a, to=f32), mul(b, c))");
+    node_give(node, bias ? build(node->builder, OPERANDS(y, bias), "add(a, b)") : y);
+}
+
+#define INTEGERS_TO_FLOAT "a b a_scale b_scale a_zero_point? b_zero_point? bias?"
+
+static void import_dynamic_matmul(OnnxNode *node)
+{
+    static const OnnxOperator with_scales = {.inputs = INTEGERS_TO_FLOAT, .attributes = ""};
+    OnnxNode steps = *node;
+    steps.inputs.count = 1;
+    import_dynamic_quantize(&steps);
+    const OnnxValue *a = steps.results.items;
+    const View *const *given = node->inputs.items;
+    if (node->cx->failed)
+        return;
+    steps.op = &with_scales;
+    steps.inputs = OPERANDS(a[0].view, given[1], a[1].view, given[2], a[2].view, given[3], given[4]);
+    import_integer_matmul_to_float(&steps);
+    node_give(node, vec_last(steps.results).view);
+}
+
 /* Convolutions take floats, and f64 holds every total exactly. */
-static void import_integer_product(OnnxNode *node)
+static void import_integer_conv(OnnxNode *node)
 {
     OnnxNode plain = plain_node(node);
-    Type type = strcmp(node->op->recipe, "Conv") ? TYPE_I32 : TYPE_F64;
     for (int i = 0; i < 2; i++)
         vec_push(node->cx, &plain.inputs,
                  centred_as(node->builder, node->inputs.items[i],
-                            encoding_of(node, i ? "b" : "a", channel_axis(node, i)), type));
+                            encoding_of(node, i ? "b" : "a", channel_axis(node, i)), TYPE_F64));
     node_give(node, build_cast(node->builder, run_plain(&plain), TYPE_I32));
 }
 
@@ -259,14 +367,16 @@ static void import_integer_product(OnnxNode *node)
 #define CONVERSION "axis=1 block_size=0 output_dtype=0"
 
 const OnnxOperator onnx_quantized_operators[] = {
-    {"ConvInteger", INTEGERS, WINDOW "group", import_integer_product, "Conv"},
+    {"ConvInteger", INTEGERS, WINDOW "group", import_integer_conv, "Conv"},
     {"DequantizeLinear", "x scale zero_point?", CONVERSION, import_dequantize, NULL},
     {"DynamicQuantizeLinear", "x", "", import_dynamic_quantize, NULL},
-    {"MatMulInteger", INTEGERS, "", import_integer_product, "MatMul"},
+    {"MatMulInteger", INTEGERS, "", import_integer_matmul, NULL},
     {"QLinearConv", A B Y "bias?", WINDOW "group", import_linear, "Conv"},
     {"QLinearMatMul", A B Y, "", import_linear, "MatMul"},
     {"QuantizeLinear", "x scale zero_point?", CONVERSION " saturate", import_quantize, NULL},
     {"com.microsoft.DequantizeLinear", "x scale zero_point?", CONVERSION, import_dequantize, NULL},
+    {"com.microsoft.DynamicQuantizeMatMul", "a b b_scale b_zero_point? bias?", "", import_dynamic_matmul, NULL},
+    {"com.microsoft.MatMulIntegerToFloat", INTEGERS_TO_FLOAT, "", import_integer_matmul_to_float, NULL},
     {"com.microsoft.QGemm", A B "bias? y_scale? y_zero_point?", "alpha=1 transA transB", import_linear, "Gemm"},
     {"com.microsoft.QLinearAdd", A B Y, "", import_linear, "Add"},
     {"com.microsoft.QLinearAveragePool", A Y, WINDOW "ceil_mode count_include_pad channels_last", import_linear,

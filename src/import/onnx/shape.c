@@ -4,34 +4,34 @@
 #include <math.h>
 #include <string.h>
 
-static const View *stored_value(OnnxNode *node, bool *is_half)
+static const View *stored_value(OnnxNode *node, Type *half)
 {
     const Onnx__Attribute *attribute = node_attribute(node, "value");
     if (!attribute->tensor)
         cx_fail(node->cx, "its attribute `value` must be a tensor");
-    *is_half = attribute->tensor && attribute->tensor->element_type == ONNX_FLOAT16;
+    *half = attribute->tensor ? onnx_half(attribute->tensor->element_type) : 0;
     return view_of(node->cx, attribute->tensor ? onnx_read_tensor(node->importer, attribute->tensor) : NULL);
 }
 
 static void import_constant(OnnxNode *node)
 {
-    bool is_half = false;
+    Type half = 0;
     if (node->attributes.count != 1) {
         cx_fail(node->cx, "it must have one value");
         return;
     }
-    node_give(node, node_has(node, "value") ? stored_value(node, &is_half)
+    node_give(node, node_has(node, "value") ? stored_value(node, &half)
                                             : node_numbers(node, node->attributes.items[0]->name));
-    vec_last(node->results).is_half = is_half;
+    vec_last(node->results).half = half;
 }
 
 static void import_constant_of_shape(OnnxNode *node)
 {
-    bool is_half = false;
+    Type half = 0;
     Integers shape = node_integers(node, "shape");
-    const View *value = node_has(node, "value") ? stored_value(node, &is_half) : view_number(node->cx, TYPE_F32, 0);
+    const View *value = node_has(node, "value") ? stored_value(node, &half) : view_number(node->cx, TYPE_F32, 0);
     node_give(node, view_broadcast(node->cx, view_reshape(node->builder, value, 0, NULL), shape.count, shape.items));
-    vec_last(node->results).is_half = is_half;
+    vec_last(node->results).half = half;
 }
 
 /* The recipe is over the angle. */

@@ -24,19 +24,19 @@ static const struct {
     {"INT64", TYPE_I64},
     {"STRING", TYPE_INDEX},
     {"BOOL", TYPE_BOOL},
-    {"FLOAT16", TYPE_F32},
+    {"FLOAT16", TYPE_F16},
     {"DOUBLE", TYPE_F64},
     {"UINT32", TYPE_U32},
     {"UINT64", TYPE_U64},
     {"COMPLEX64", TYPE_INDEX},
     {"COMPLEX128", TYPE_INDEX},
-    {"BFLOAT16", TYPE_INDEX},
+    {"BFLOAT16", TYPE_BF16},
     {"FLOAT8E4M3FN", TYPE_INDEX},
     {"FLOAT8E4M3FNUZ", TYPE_INDEX},
     {"FLOAT8E5M2", TYPE_INDEX},
     {"FLOAT8E5M2FNUZ", TYPE_INDEX},
-    {"UINT4", TYPE_INDEX},
-    {"INT4", TYPE_INDEX},
+    {"UINT4", TYPE_U4},
+    {"INT4", TYPE_I4},
     {"FLOAT4E2M1", TYPE_INDEX},
     {"FLOAT8E8M0", TYPE_INDEX},
     {"UINT2", TYPE_INDEX},
@@ -50,7 +50,14 @@ Type onnx_type(Context *cx, int64_t code)
     else if (element_types[code].type == TYPE_INDEX)
         cx_fail(cx, "%s tensors are not supported; export the model with float or integer ones",
                 element_types[code].name);
-    return cx->failed ? TYPE_F32 : element_types[code].type;
+    return cx->failed || onnx_half(code) ? TYPE_F32 : element_types[code].type;
+}
+
+Type onnx_half(int64_t code)
+{
+    return code >= 0 && code < COUNT_OF(element_types) && type_is_half(element_types[code].type)
+               ? element_types[code].type
+               : 0;
 }
 
 static void *allocate(void *cx, size_t bytes)
@@ -191,9 +198,7 @@ static const void *read_elements(OnnxImporter *importer, const Onnx__Tensor *sto
 Tensor *onnx_read_tensor(OnnxImporter *importer, const Onnx__Tensor *stored)
 {
     Context *cx = importer->cx;
-    int code = stored->element_type;
-    bool is_short = code == ONNX_FLOAT16 || code == ONNX_BFLOAT16;
-    Type type = is_short ? TYPE_F32 : onnx_type(cx, code);
+    Type type = onnx_type(cx, stored->element_type), half = onnx_half(stored->element_type);
     if (stored->n_shape > MAX_RANK)
         cx_fail(cx, "tensors of more than %d axes are not supported", MAX_RANK);
     if (cx->failed)
@@ -205,12 +210,14 @@ Tensor *onnx_read_tensor(OnnxImporter *importer, const Onnx__Tensor *stored)
     int64_t count = tensor_is_open(tensor) ? -1 : tensor_elements(tensor);
     if (!tensor_check(cx, &filled) || !count)
         return cx->failed ? NULL : tensor;
-    tensor->data = read_elements(importer, stored, is_short ? TYPE_U16 : type, count);
-    float *wide = is_short && tensor->data ? cx_alloc_data(cx, sizeof *wide * (size_t)count) : NULL;
-    for (int64_t i = 0; wide && i < count; i++)
-        wide[i] =
-            float_from_16_bits(((const uint16_t *)tensor->data)[i], code == ONNX_FLOAT16 ? HALF_FRACTION_BITS : 7);
-    tensor->data = wide ? wide : tensor->data;
+    if (half) { /* so that they can be moved and joined; they are narrowed again at the end */
+        importer->builder.half_types |= 1U << half;
+        tensor->data = widen_halves(cx, half, read_elements(importer, stored, TYPE_U16, count), count);
+    } else if (type_is_nibble(type)) {
+        tensor->data = unpack_bits(cx, read_elements(importer, stored, TYPE_U8, (count + 1) / 2), count, 4);
+    } else {
+        tensor->data = read_elements(importer, stored, type, count);
+    }
     return cx->failed ? NULL : tensor;
 }
 

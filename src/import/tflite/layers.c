@@ -19,8 +19,6 @@ static const char *joined(Context *cx, const char *first, const char *second)
 
 static void give_layer(TfliteNode *node, ViewList operands, const char *attributes, int activation_field)
 {
-    if (operands.count > 1 && type_is_float(operands.items[0]->type) && operands.items[1]->base->quantization.count)
-        cx_fail(node->cx, "float data with quantised weights is not supported; quantise the model fully");
     attributes = joined(node->cx, attributes, tflite_activation(node, activation_field));
     tflite_give(node, tflite_call(node, operands, "%s(%s)", node->op->text, attributes));
 }

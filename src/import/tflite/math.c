@@ -125,11 +125,20 @@ static void import_gelu(TfliteNode *node)
     tflite_give(node, tflite_call(node, node->inputs, "%s()", tflite_option(node, 0, TYPE_U8) ? "gelu_tanh" : "gelu"));
 }
 
-/* Weights in float16 have been widened already. */
+/* Constant halves are widened now, so that they can be moved and joined, and narrowed again at the end. */
 static void import_dequantize(TfliteNode *node)
 {
     const View *x = node->inputs.items[0];
-    tflite_give(node, x->type == TYPE_F32 && x->base->data ? x : tflite_call(node, node->inputs, "dequantize()"));
+    if (type_is_half(x->type)) {
+        node->builder->half_types |= 1U << x->type;
+        x = build_cast(node->builder, x, TYPE_F32);
+    } else if (x->base->data && x->base->quantization.count &&
+               (view_elements(x) >= LEAST_STORED_ELEMENTS || type_is_nibble(x->type))) {
+        x = build_dequantized(node->builder, x);
+    } else {
+        x = tflite_call(node, node->inputs, "dequantize()");
+    }
+    tflite_give(node, x);
 }
 
 static void import_cast(TfliteNode *node)

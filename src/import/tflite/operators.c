@@ -112,6 +112,24 @@ const View *tflite_reals(TfliteNode *node, const View *x)
     return x->base->quantization.count ? build(node->builder, OPERANDS(x), "dequantize(a)") : x;
 }
 
+/* Integer kernels take bytes at least. Old converters declared signed weights as UINT8, with the zero point 0. */
+const View *tflite_weights(TfliteNode *node, const View *weights)
+{
+    Context *cx = node->cx;
+    if (!weights || !weights->base->data || !weights->base->quantization.count || !node->declared.count || cx->failed)
+        return weights;
+    Tensor *own = cx_copy(cx, weights->base, sizeof *own);
+    if (node->declared.items[0]->type != TYPE_F32) {
+        if (own->type != TYPE_I4)
+            return weights;
+        const View *plain = build_relabelled(node->builder, weights, (Quantization){0});
+        return build_relabelled(node->builder, build_cast(node->builder, plain, TYPE_I8), own->quantization);
+    }
+    if (own->type == TYPE_U8 && !own->quantization.zero_points[0])
+        own->type = TYPE_I8;
+    return build_dequantized(node->builder, view_of(cx, own));
+}
+
 void tflite_give(TfliteNode *node, const View *result)
 {
     Context *cx = node->cx;

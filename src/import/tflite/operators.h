@@ -4,8 +4,8 @@
 #define TENON_IMPORT_TFLITE_OPERATORS_H
 
 #include "base/text.h"
+#include "import/stored.h"
 #include "import/tflite/flatbuffer.h"
-#include "import/view.h"
 
 #include <inttypes.h>
 
@@ -71,6 +71,9 @@ const View *tflite_call(TfliteNode *node, ViewList operands, const char *call, .
 
 const View *tflite_plain(TfliteNode *node, const View *x); /* its bytes, without a quantisation */
 const View *tflite_reals(TfliteNode *node, const View *x); /* dequantised, unless it is plain */
+
+/* Quantised weights that meet float data are widened as they are read. Any other view is returned as it is. */
+const View *tflite_weights(TfliteNode *node, const View *weights);
 
 /* The next result. Its bytes are read as the file declares them. */
 void tflite_give(TfliteNode *node, const View *result);

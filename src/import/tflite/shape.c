@@ -260,8 +260,6 @@ static void import_pad(TfliteNode *node)
 
 static void import_embedding(TfliteNode *node)
 {
-    if (node->inputs.items[1]->type != node->declared.items[0]->type)
-        cx_fail(node->cx, "a quantised table with float results is not supported; quantise the model fully");
     tflite_give(node, build(node->builder, node->inputs, "gather(b, a, axis=0, positions=from_start)"));
 }
 

@@ -90,14 +90,14 @@ static const View *joined_gates(TfliteNode *node, int first)
             return view_poison(cx);
         }
         const Quantization *own = &(*part)->base->quantization;
-        for (int64_t row = 0; own->count == 1 && row < (*part)->shape[0]; row++) {
-            vec_push(cx, &scales, own->scales[0]);
-            vec_push(cx, &zero_points, own->zero_points[0]);
+        for (int64_t row = 0; (own->count == 1 || (own->count && !own->axis)) && row < (*part)->shape[0]; row++) {
+            vec_push(cx, &scales, own->scales[row % own->count]);
+            vec_push(cx, &zero_points, own->zero_points[row % own->count]);
         }
         *part = build_relabelled(node->builder, *part, (Quantization){0});
     }
-    return build_relabelled(node->builder, build_concat(node->builder, parts, 0),
-                            (Quantization){scales.count, 0, scales.items, zero_points.items, 0});
+    return tflite_weights(node, build_relabelled(node->builder, build_concat(node->builder, parts, 0),
+                                                 (Quantization){scales.count, 0, scales.items, zero_points.items, 0}));
 }
 
 void tflite_assign_input(TfliteNode *node, int position, const View *value)
@@ -129,8 +129,6 @@ static const View *float_lstm(TfliteNode *node, ViewList operands)
     int64_t code = tflite_option(node, LSTM_ACTIVATION, TYPE_U8);
     if (code >= COUNT_OF(functions))
         cx_fail(cx, "its activation %" PRId64 " is not supported", code);
-    if (given[1]->type != given[0]->type)
-        cx_fail(cx, "float data with quantised weights is not supported; quantise the model fully");
     if (cx->failed)
         return view_poison(cx);
     const View *gates = build(builder, operands, "dense(a, b, d, keep_dims=true)");

@@ -1,26 +1,27 @@
 /* A tensor as a TFLite file declares it: its type, its quantisation and its data. */
 #include "import/importer.h"
+#include "import/stored.h"
 #include "import/tflite/operators.h"
 
 #include <string.h>
 
 /* Field numbers in the schema. */
 enum { TENSOR_SHAPE = 0, TENSOR_TYPE = 1, TENSOR_BUFFER = 2, TENSOR_NAME = 3, TENSOR_QUANTIZATION = 4 };
-enum { TENSOR_SPARSITY = 6, TYPE_CODE_FLOAT16 = 1, TYPE_CODE_COMPLEX64 = 8 };
+enum { TENSOR_SPARSITY = 6, TYPE_CODE_COMPLEX64 = 8 };
 enum { QUANTIZATION_SCALE = 2, QUANTIZATION_ZERO_POINT = 3, QUANTIZATION_DETAILS_TYPE = 4, QUANTIZATION_AXIS = 6 };
 enum { BUFFER_DATA = 0, BUFFER_OFFSET = 1, BUFFER_SIZE = 2 };
 
-/* In the order of the schema's TensorType. TYPE_INDEX marks those that Tenon lacks. FLOAT16 is widened once it is read,
- * and a RESOURCE is a variable's number. */
+/* In the order of the schema's TensorType. TYPE_INDEX marks those that Tenon lacks. A RESOURCE is a variable's number.
+ */
 static const struct {
     const char *name;
     Type type;
 } tensor_types[] = {
-    {"FLOAT32", TYPE_F32},   {"FLOAT16", TYPE_U16},  {"INT32", TYPE_I32},      {"UINT8", TYPE_U8},
-    {"INT64", TYPE_I64},     {"STRING", TYPE_INDEX}, {"BOOL", TYPE_BOOL},      {"INT16", TYPE_I16},
-    {"COMPLEX64", TYPE_F32}, {"INT8", TYPE_I8},      {"FLOAT64", TYPE_F64},    {"COMPLEX128", TYPE_INDEX},
-    {"UINT64", TYPE_U64},    {"RESOURCE", TYPE_I32}, {"VARIANT", TYPE_INDEX},  {"UINT32", TYPE_U32},
-    {"UINT16", TYPE_U16},    {"INT4", TYPE_INDEX},   {"BFLOAT16", TYPE_INDEX},
+    {"FLOAT32", TYPE_F32},   {"FLOAT16", TYPE_F16},  {"INT32", TYPE_I32},     {"UINT8", TYPE_U8},
+    {"INT64", TYPE_I64},     {"STRING", TYPE_INDEX}, {"BOOL", TYPE_BOOL},     {"INT16", TYPE_I16},
+    {"COMPLEX64", TYPE_F32}, {"INT8", TYPE_I8},      {"FLOAT64", TYPE_F64},   {"COMPLEX128", TYPE_INDEX},
+    {"UINT64", TYPE_U64},    {"RESOURCE", TYPE_I32}, {"VARIANT", TYPE_INDEX}, {"UINT32", TYPE_U32},
+    {"UINT16", TYPE_U16},    {"INT4", TYPE_I4},      {"BFLOAT16", TYPE_BF16},
 };
 
 bool tflite_is_complex(FlatTable tensor)
@@ -96,28 +97,17 @@ static bool read_data(Context *cx, FlatTable table, FlatVector buffers, Tensor *
     const uint8_t *bytes = flat_bytes(table.buffer, offset > 1 ? offset : inside.position, size_bytes);
     if (!bytes || !size_bytes)
         return true;
-    if ((uint64_t)tensor_bytes(tensor) > size_bytes)
+    if ((uint64_t)tensor_bytes(tensor) > size_bytes << type_is_nibble(tensor->type))
         return cx_fail(cx, "`%s` is %s, but the model has only %" PRIu64 " bytes for it", tensor->name,
                        tensor_type_text(cx, tensor), size_bytes);
+    if (type_is_nibble(tensor->type))
+        bytes = unpack_bits(cx, bytes, tensor_elements(tensor), 4);
     tensor->data = bytes;
     if ((uintptr_t)bytes % (uintptr_t)type_bytes(tensor->type) == 0)
         return true;
     void *data = cx_alloc_data(cx, (size_t)tensor_bytes(tensor) + 1);
     tensor->data = data ? memcpy(data, bytes, (size_t)tensor_bytes(tensor)) : NULL;
     return data != NULL;
-}
-
-static bool widen_halves(Context *cx, Tensor *tensor)
-{
-    if (!tensor->data)
-        return cx_fail(cx, "FLOAT16 is supported only for constants");
-    const uint16_t *halves = tensor->data;
-    float *values = tensor_check(cx, tensor) ? cx_alloc_data(cx, 2 * (size_t)tensor_bytes(tensor)) : NULL;
-    for (int64_t i = 0, count = tensor_elements(tensor); values && i < count; i++)
-        values[i] = float_from_16_bits(halves[i], HALF_FRACTION_BITS);
-    tensor->type = TYPE_F32;
-    tensor->data = values;
-    return values != NULL;
 }
 
 const char *tflite_text(Context *cx, FlatTable table, int field)
@@ -134,7 +124,5 @@ Tensor *tflite_read_tensor(Context *cx, FlatTable table, FlatVector buffers, int
     if (!read_type(cx, table, tensor) || !read_quantization(cx, flat_table(table, TENSOR_QUANTIZATION), tensor) ||
         !read_data(cx, table, buffers, tensor))
         return NULL;
-    if (flat_integer(table, TENSOR_TYPE, TYPE_U8, 0) == TYPE_CODE_FLOAT16 && !widen_halves(cx, tensor))
-        return NULL;
-    return tensor;
+    return cx->failed ? NULL : tensor;
 }

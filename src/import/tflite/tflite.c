@@ -235,6 +235,10 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
     if (intermediates.count)
         node.intermediate = read_tensor(importer, flat_element(intermediates, intermediates.count - 1).integer);
     importer->builder.name = outputs.count ? node.declared.items[0]->name : "variable";
+    /* An LSTM joins its gates first. */
+    for (int i = 0;
+         i < node.inputs.count && !kernel && !text_has_word("DEQUANTIZE UNIDIRECTIONAL_SEQUENCE_LSTM", op->name); i++)
+        node.inputs.items[i] = tflite_weights(&node, node.inputs.items[i]);
     if (kernel)
         call_kernel(importer, &node, kernel);
     else if (op->import && tflite_has_complex(&node))
@@ -368,5 +372,6 @@ Graph *tflite_import(Context *cx, const char *path, const uint8_t *bytes, size_t
         cx_fail(cx, "%s has no outputs", path);
     if (!cx->failed)
         graph_drop_unused_layers(cx, importer.builder.graph);
+    build_stored_halves(&importer.builder);
     return cx->failed ? NULL : importer.builder.graph;
 }

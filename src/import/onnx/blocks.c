@@ -1,0 +1,87 @@
+/* ONNX Runtime's operators on weights that are quantised in blocks, and packed into bytes. */
+#include "import/onnx/onnx.h"
+
+#include "import/stored.h"
+
+#include <string.h>
+
+/* The first `length` elements of each of the rows of bytes that `view` holds. */
+static const View *unpacked_rows(OnnxNode *node, const View *view, int64_t rows, int64_t length, int bits)
+{
+    Context *cx = node->cx;
+    const Tensor *packed = view_tensor(node->builder, view);
+    int64_t row_bytes = packed ? tensor_elements(packed) / rows : 0;
+    if (!packed || packed->type != TYPE_U8 || row_bytes * rows != tensor_elements(packed) ||
+        row_bytes * 8 < length * bits)
+        cx_fail(cx, "`%s` is %s, but it must be bytes for %" PRId64 " rows of %" PRId64 " elements of %d bits",
+                view->base->name, view_type_text(cx, view), rows, length, bits);
+    int64_t padded = row_bytes * 8 / bits;
+    uint8_t *elements = packed && !cx->failed ? unpack_bits(cx, packed->data, rows * padded, bits) : NULL;
+    for (int64_t row = 1; elements && padded > length && row < rows; row++)
+        memmove(elements + row * length, elements + row * padded, (size_t)length);
+    const View *result = view_constant(cx, bits < 8 ? TYPE_U4 : TYPE_U8, 2, (int64_t[]){rows, length}, elements);
+    result->base->name = view->base->name;
+    return result;
+}
+
+static int64_t size_attribute(const OnnxNode *node, const char *name)
+{
+    int64_t size;
+    node_sizes(node, name, 1, 1, 1, &size);
+    return size;
+}
+
+static const View *widened_rows(OnnxNode *node, int64_t rows, int64_t length, const char *more)
+{
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    int64_t block = size_attribute(node, "block_size"), shape[] = {rows, (length - 1) / block + 1};
+    int bits = (int)size_attribute(node, "bits");
+    if (cx->failed)
+        return view_poison(cx);
+    const View *elements = unpacked_rows(node, node_input(node, "packed"), rows, length, bits),
+               *zero = node_input(node, "zero_points");
+    zero = !zero                       ? view_number(cx, elements->type, 1 << (bits - 1))
+           : type_is_float(zero->type) ? view_reshape(builder, zero, 2, shape)
+                                       : unpacked_rows(node, zero, rows, shape[1], bits);
+    return build_widened(builder, OPERANDS(elements, view_reshape(builder, node_input(node, "scales"), 2, shape), zero),
+                         cx_format(cx, "axis=1, block=%" PRId64 "%s", block, more));
+}
+
+/* Level 4 lets the data be rounded to 8 bits. */
+static void import_matmul(OnnxNode *node)
+{
+    if (node_has(node, "g_idx"))
+        cx_fail(node->cx, "its input `g_idx` is not supported; quantise the model without reordering its channels");
+    if (!node_has(node, "K") || !node_has(node, "N") || !node_has(node, "block_size"))
+        cx_fail(node->cx, "it needs the attributes K, N and block_size");
+    const View *w = widened_rows(node, size_attribute(node, "N"), size_attribute(node, "K"),
+                                 node_integer(node, "accuracy_level") == 4 ? ", rounds_data=true" : "");
+    node_give(node, build(node->builder, OPERANDS(node->inputs.items[0], w, node_input(node, "bias")),
+                          "dense(a, b, c, keep_dims=true)"));
+}
+
+static void import_gather(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    const View *table = node->inputs.items[0];
+    int axis = view_axis(cx, table, node_integer(node, "quantize_axis"));
+    if (type_is_nibble(table->type))
+        table =
+            build_widened(node->builder, OPERANDS(table, node_input(node, "scales"), node_input(node, "zero_points")),
+                          cx_format(cx, "axis=%d, block=%" PRId64, axis, size_attribute(node, "block_size")));
+    else if (table->rank == 2 && axis == 1 && view_elements(table))
+        table = widened_rows(node, table->shape[0], table->shape[1] * 8 / size_attribute(node, "bits"), "");
+    else
+        cx_fail(cx, "a table of bytes must have 2 axes, and blocks along the second");
+    node_give(node, build(node->builder, OPERANDS(table, node->inputs.items[1]), "gather(a, b, axis=%" PRId64 ")",
+                          node_integer(node, "gather_axis")));
+}
+
+const OnnxOperator onnx_block_operators[] = {
+    {"com.microsoft.GatherBlockQuantized", "packed! indices scales! zero_points?!",
+     "bits=4|2|8 block_size=128 gather_axis=0 quantize_axis=1", import_gather, NULL},
+    {"com.microsoft.MatMulNBits", "a packed! scales! zero_points?! g_idx? bias?",
+     "K N accuracy_level=0 bits=4|2|8 block_size", import_matmul, NULL},
+    {0},
+};

@@ -1,0 +1,191 @@
+"""Weights that a model stores in fewer bits stay that small, and give what the floats that they stand for give."""
+
+import json
+import re
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from onnx_builder import check_against_runtime, normal, parse, save
+from tflite_builder import Model, reference
+
+WINDOW = {"strideH": 1, "strideW": 1, "padding": "SAME"}
+
+
+def constant_bytes(tenon, path, *options):
+    tenon("build", path, "-o", "out", "--name", "m", *options)
+    return json.loads((tenon.folder / "out/m.json").read_text())["constant_bytes"]
+
+
+def assert_close(actual, expected, share=2e-5):
+    for number, (ours, theirs) in enumerate(zip(actual, expected, strict=True)):
+        np.testing.assert_allclose(ours, theirs, rtol=0, atol=share * np.abs(theirs).max(), err_msg=f"output {number}")
+
+
+def stored_network(storage, as_floats=False):
+    """Each operator that a converter gives stored weights. Returns the model, its inputs and its weights' count."""
+    model, counts = Model("float32", seed=5), []
+
+    def weights(shape, axis=None):
+        counts.append(np.prod(shape))
+        most = 7 if storage == "int4" else 127
+        steps = model.random.integers(-most, most + 1, shape)
+        scale = model.random.uniform(0.1, 0.2, 1 if axis is None else shape[axis]).astype(np.float32) / most
+        real = steps.astype(np.float32) * scale.reshape([-1 if i == axis else 1 for i in range(len(shape))])
+        if as_floats:
+            return model.tensor(shape, data=real.astype(np.float16) if storage == "float16" else real)
+        if storage == "float16":
+            return model.apply("DEQUANTIZE", model.tensor(shape, "float16", data=real))
+        if storage == "int8":
+            return model.tensor(shape, "int8", scale, axis=axis or 0, data=steps)
+        nibbles = np.append(steps & 15, [0] * (steps.size % 2)).astype(np.uint8)
+        tensor = model.tensor(shape, "uint8", scale, axis=axis or 0, data=nibbles[::2] | nibbles[1::2] << 4)
+        model.tensors[tensor].type = schema.TensorType.INT4
+        return tensor
+
+    def zeros(*shape):
+        return model.tensor(shape, data=np.zeros(shape))
+
+    x, rows, ids = model.input([1, 5, 6, 17]), model.input([2, 3, 35]), model.input([3], dtype="int32")
+    outputs = [
+        model.apply("CONV_2D", x, weights([19, 3, 3, 17], 0), model.constant([19]), activation="RELU", **WINDOW),
+        model.apply("DEPTHWISE_CONV_2D", x, weights([1, 3, 5, 34], 3), zeros(34), depthMultiplier=2, **WINDOW),
+        model.apply("TRANSPOSE_CONV", model.integers([1, 5, 6, 8]), weights([8, 2, 3, 17], 0), x, **WINDOW),
+        model.apply("FULLY_CONNECTED", rows, weights([33, 35], 0), model.constant([33])),
+        model.apply("FULLY_CONNECTED", x, weights([16, 510]), -1),
+        model.apply("BATCH_MATMUL", rows, weights([35, 24])),
+        model.apply("BATCH_MATMUL", rows, weights([2, 16, 35]), adjY=True),
+        model.apply("EMBEDDING_LOOKUP", ids, weights([40, 21], 0)),
+    ]
+    gates = [weights([16, 35]) for _ in range(4)] + [weights([16, 16]) for _ in range(4)]
+    biases, states = [model.constant([16]) for _ in range(4)], [model.tensor([2, 16]) for _ in range(2)]
+    for state in states:
+        model.tensors[state].isVariable = True
+    operands = [rows, *gates, -1, -1, -1, *biases, -1, -1, *states]
+    outputs.append(model.apply("UNIDIRECTIONAL_SEQUENCE_LSTM", *operands, activation="TANH"))
+    inputs = [*model.random_inputs()[:2], np.array([39, 0, 7], np.int32)]
+    return model.bytes(*outputs), inputs, sum(counts)
+
+
+@pytest.mark.parametrize(
+    ("storage", "target"),
+    [
+        *[("int8", target) for target in ("host", "c", "cortex-m4", "cortex-m55")],
+        *[("float16", target) for target in ("x86-64-v3", "cortex-m4", "cortex-m55", "aarch64")],
+        *[("int4", target) for target in ("host", "cortex-m0", "riscv64-v")],
+    ],
+)
+def test_tflite_weights_stay_stored(tenon, storage, target):
+    content, inputs, count = stored_network(storage)
+    (tenon.folder / "model.tflite").write_bytes(content)
+    expected = reference(stored_network(storage, as_floats=True)[0], inputs)
+    assert_close(tenon.run("model.tflite", inputs, "--target", target, outputs=len(expected)), expected)
+    stored_bytes = count * {"float16": 2, "int8": 1, "int4": 0.5}[storage]
+    padding = 1.3 if target.startswith(("cortex", "c")) else 1.7  # to whole vectors of these few channels
+    assert constant_bytes(tenon, "model.tflite", "--target", target) < padding * stored_bytes + 2000
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "refused/dynrange_dense.tflite",
+        "refused/dynrange_depthwise.tflite",
+        "transformers/cast_bfloat16.onnx",
+        "transformers/dequantize_int4.onnx",
+    ],
+)
+def test_files_from_converters(tenon, shared, name):
+    path = shared / "faults" / name
+    x, expected = (np.load(path.with_suffix(f".{kind}.npy")) for kind in ("input", "expected"))
+    assert_close([tenon.run(path, [x])], [expected], 2e-2 if "dynrange" in name else 1e-4)
+    assert constant_bytes(tenon, path) < path.stat().st_size
+
+
+@pytest.mark.parametrize("target", ["host", "c", "cortex-m55"])
+@pytest.mark.parametrize(("name", "dtype"), [("f16", np.float16), ("bf16", ml_dtypes.bfloat16)])
+def test_every_half_is_widened_and_rounded_as_numpy_does(tenon, name, dtype, target):
+    halves = np.arange(65536, dtype=np.uint16).view(dtype)
+    wide = halves.astype(np.float32)
+    with np.errstate(all="ignore"):
+        ties = wide[:-1] / 2 + wide[1:] / 2
+        x = np.concatenate([ties, np.nextafter(ties, np.float32(0)), np.nextafter(ties, np.float32("inf"))])[::5]
+        expected = x.astype(dtype).astype(np.float32)
+    path = tenon.write(
+        "halves.tn",
+        f"""kernel halves(h: {name}[65536], x: f32[{x.size}]) -> (wide: f32[65536], narrow: {name}[{x.size}]) {{
+              wide[i] = f32(h[i])
+              narrow[i] = {name}(x[i])
+            }}""",
+    )
+    ours, narrow = tenon.run(path, [halves, x], "--target", target, outputs=2)
+    np.testing.assert_array_equal(ours, wide)
+    np.testing.assert_array_equal(narrow.view(dtype).astype(np.float32), expected)
+
+
+@pytest.mark.parametrize("dtype", [np.float16, ml_dtypes.bfloat16])
+def test_onnx_halves_stay_stored_through_moves(tenon, dtype):
+    graph = """(float[1, 16, 6, 6] x) => (float[] y) {
+        wide = Cast <to = 1> (w)
+        image = Conv (x, wide)
+        flat = Flatten (image)
+        wide_matrix = Cast <to = 1> (matrix)
+        y = MatMul (flat, wide_matrix)
+    }"""
+    stored = {"w": normal(16, 16, 3, 3).astype(dtype), "matrix": normal(256, 32).astype(dtype)}
+    path = save(tenon, graph, **stored)
+    check_against_runtime(tenon, path, [normal(1, 16, 6, 6)])
+    assert constant_bytes(tenon, path) == sum(array.nbytes for array in stored.values())
+
+
+@pytest.mark.parametrize(
+    ("dtype", "axis", "block"), [("int4", 0, 32), ("uint4", 0, 16), ("int4", 1, 16), ("int8", 0, 24)]
+)
+def test_blocks_of_dequantize_linear(tenon, dtype, axis, block):
+    dtype, random, shape = np.dtype(dtype), np.random.default_rng(block), [80, 48]
+    blocks = [-(-size // block) if i == axis else size for i, size in enumerate(shape)]
+    limits = ml_dtypes.iinfo(dtype)
+    w, zero = (random.integers(limits.min, limits.max + 1, size).astype(dtype) for size in (shape, blocks))
+    graph = f"""(float[5, 80] x, int64[2] ids) => (float[] y, float[] rows) {{
+        wide = DequantizeLinear <axis = {axis}, block_size = {block}> (w, scale{", zero" if block == 16 else ""})
+        y = MatMul (x, wide)
+        rows = Gather (wide, ids)
+    }}"""
+    path = save(tenon, graph, w=w, scale=normal(*blocks), zero=zero)
+    check_against_runtime(tenon, path, [normal(5, 80), np.array([79, 3])])
+    assert constant_bytes(tenon, path) < 2 * w.size * limits.bits / 8 + 10 * zero.size  # packed, and as a table
+
+
+def with_runtime_operators(tenon, graph, **constants):
+    model = parse(graph, **constants)
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    (tenon.folder / "model.onnx").write_bytes(model.SerializeToString())
+    return tenon.folder / "model.onnx"
+
+
+@pytest.mark.parametrize(("dtype", "zero_points"), [("int8", 0), ("uint8", 1), ("int8", 37)])
+def test_dynamically_quantised_products_multiply_bytes(tenon, dtype, zero_points):
+    graph = """(float[2, 5, 70] x) => (int32[] total, float[] y) {
+        bytes, step, zero = DynamicQuantizeLinear (x)
+        total = MatMulInteger (bytes, w, zero, w_zero)
+        y = com.microsoft.DynamicQuantizeMatMul (x, w, scale, w_zero, bias)
+    }"""
+    random, limits = np.random.default_rng(zero_points), np.iinfo(dtype)
+    w = random.integers(limits.min // 2, limits.max // 2, (70, 37), dtype)  # ONNX Runtime's sums saturate without VNNI
+    w_zero = random.integers(0, 60, zero_points if zero_points > 1 else (), dtype) * np.array(zero_points > 0, dtype)
+    path = with_runtime_operators(
+        tenon, graph, w=w, w_zero=w_zero, scale=np.abs(normal(*w_zero.shape)), bias=normal(37)
+    )
+    check_against_runtime(tenon, path, [normal(2, 5, 70)])
+    for target, instruction in [("x86-64-v4-vnni", "dot4_u8_i8"), ("aarch64", "dot4_i8")]:
+        text = tenon("show", path, "--stage", "scheduled", "--target", target).stdout
+        assert len(re.findall(f"^# used: .*{instruction}", text, re.MULTILINE)) == 2
+    assert constant_bytes(tenon, path, "--target", "x86-64-v4-vnni") < 1.9 * w.size
+
+
+def test_nibbles_must_be_constants(tenon):
+    path = tenon.write("k.tn", "kernel k(a: i4[8]) -> (b: i32[8]) { for i4 < 8 { b[i4] = i32(a[i4]) } }")
+    assert "`a` is i4, but only constants can have 4 bits" in tenon("build", path, "-o", "out", status=1).stderr
+    path = tenon.write("k.tn", "kernel k(a: i4[8]) -> (b: i32[8]) { b[i] = i32(a[i] + a[i]) }")
+    assert "`+` does not apply to i4; widen it first" in tenon("build", path, "-o", "out", status=1).stderr
