@@ -160,9 +160,9 @@ def test_an_endless_file(tenon):
 ONNX_PAST_A_LIMIT = {
     "recursion": ("y = local.Again(x)", "nest more than 64 deep"),
     "loop": (
-        'y = Loop(many, "", x) <body = b (int64 i, bool c, float[1] s) => (bool d, float[1] t) '
-        "{ d = Identity(c) t = Identity(s) }>",
-        "more than 100000 nodes",
+        'e = SequenceConstruct(x) l = Loop(many, "", e) <body = b (int64 i, bool c, seq(float[1]) s) => '
+        "(bool d, seq(float[1]) t) { d = Identity(c) t = Identity(s) }> y = SequenceAt(l, zero)",
+        "only a loop that is unrolled can",
     ),
     "folding": ("c = ConstantOfShape(square) y = CumSum(c, zero)", "too long when building"),
 }

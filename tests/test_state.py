@@ -73,6 +73,32 @@ def test_reset_starts_afresh(tenon):
     assert [*map(int, tenon.tool("./main").split())] == 2 * expected.ravel().tolist()
 
 
+def test_state_in_pools(tenon):
+    options = ["--target", "c", "--pool", "fast=16", "--pool", "idle=1", "--pool", "slow", "--constant-pool", "flash"]
+    frames, expected = check_stream(tenon, *streaming_convolution("int8"), *options)
+    tenon("build", "model.tflite", *options, "--name", "net", "-o", ".")
+    pools = "".join(
+        f"static _Alignas(64) char {name}[NET_{name.upper()}_POOL_SIZE + 1];" for name in ["fast", "idle", "slow"]
+    )
+    tenon.write(
+        "main.c",
+        f"""#include "net.h"
+        #include <stdio.h>
+        {pools}
+        static _Alignas(64) const unsigned char flash[] = {{NET_FLASH_POOL_DATA}};
+        int main(void) {{
+            int8_t frames[] = {{{", ".join(map(str, frames.ravel()))}}}, y[6];
+            for (int run = 0; run < 12; run++) {{
+                if (run % 6 == 0) net_reset(fast, idle, slow);
+                net_run(frames + run % 6 * 5, y, fast, idle, slow, flash);
+                for (int i = 0; i < 6; i++) printf("%d ", y[i]);
+            }}
+        }}""",
+    )
+    tenon.tool("cc", "-Wall", "-Wextra", "-Werror", "main.c", "net.c", "-o", "main")
+    assert [*map(int, tenon.tool("./main").split())] == 2 * expected.ravel().tolist()
+
+
 def lstm(model, x, batch, peepholes=False, **options):
     width, hidden = model.tensors[x].shape[-1], 7
 

@@ -249,12 +249,6 @@ const View *build_relabelled(Builder *builder, const View *view, Quantization qu
     return cx->failed ? view_poison(cx) : result;
 }
 
-const View *build_positions(Builder *builder, const View *view)
-{
-    bool may_be_unused = builder->taken && !view_is_constant(view);
-    return may_be_unused ? build(builder, OPERANDS(builder->taken, view), "where(a, b, 0)") : view;
-}
-
 const View *build_concat(Builder *builder, ViewList parts, int axis)
 {
     Context *cx = builder->cx;

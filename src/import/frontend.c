@@ -1,12 +1,11 @@
 #include "base/file.h"
 #include "base/text.h"
-#include "import/array_file.h"
 #include "import/source_file.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-/* ONNX's importer does this itself, because there such an input may decide shapes. */
+/* The importers of models do this themselves, because there such an input may decide shapes. */
 static bool fix_inputs(Context *cx, Graph *graph, const char *path, const ReadOptions *options)
 {
     vec_each (fixed, options->fixed_inputs) {
@@ -16,11 +15,8 @@ static bool fix_inputs(Context *cx, Graph *graph, const char *path, const ReadOp
         int position = names_find(names, fixed->name);
         if (position < 0)
             return refuse_fixed_input(cx, fixed, path, names);
-        Tensor *input = graph->inputs.items[position], *array = array_file_read(cx, fixed->path, fixed->name, input);
-        if (!array || !tensor_same_type(array, input) || !tensor_same_shape(array, input))
-            return array && cx_fail(cx, "--const %s: the input is %s, but %s holds %s", fixed->name,
-                                    tensor_type_text(cx, input), fixed->path, tensor_type_text(cx, array));
-        input->data = array->data;
+        if (!fix_input(cx, fixed, graph->inputs.items[position]))
+            return false;
         graph->is_lone_kernel = false;
         for (graph->inputs.count--; position < graph->inputs.count; position++)
             graph->inputs.items[position] = graph->inputs.items[position + 1];
@@ -107,7 +103,7 @@ static Graph *read_model(Context *cx, const char *path, const uint8_t *bytes, si
         return NULL;
     Graph *graph = is_tflite ? tflite_import(cx, path, bytes, size_bytes, &options, &dimensions)
                              : onnx_import(cx, path, bytes, size_bytes, &options, &dimensions);
-    if (!graph || !dimensions_all_used(cx, &dimensions, path) || (is_tflite && !fix_inputs(cx, graph, path, &options)))
+    if (!graph || !dimensions_all_used(cx, &dimensions, path))
         return NULL;
     graph->sizes = dimensions.open;
     name_layers(cx, graph);

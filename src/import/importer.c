@@ -2,6 +2,7 @@
 
 #include "base/map.h"
 #include "base/text.h"
+#include "import/array_file.h"
 #include "import/source_file.h"
 #include "ops/operator.h"
 
@@ -13,6 +14,24 @@ bool refuse_fixed_input(Context *cx, const FixedInput *fixed, const char *path, 
 {
     return cx_fail(cx, "--const %s: %s has no input `%s`%s", fixed->name, path, fixed->name,
                    text_suggest(cx, fixed->name, inputs));
+}
+
+const FixedInput *fixed_input_named(const ReadOptions *options, const char *name)
+{
+    vec_each (fixed, options->fixed_inputs)
+        if (!strcmp(fixed->name, name))
+            return fixed;
+    return NULL;
+}
+
+bool fix_input(Context *cx, const FixedInput *fixed, Tensor *input)
+{
+    const Tensor *array = array_file_read(cx, fixed->path, fixed->name, input);
+    if (!array || !tensor_same_type(array, input) || !tensor_same_shape(array, input))
+        return array && cx_fail(cx, "--const %s: the input is %s, but %s holds %s", fixed->name,
+                                tensor_type_text(cx, input), fixed->path, tensor_type_text(cx, array));
+    input->data = array->data;
+    return true;
 }
 
 bool graph_check_size(Context *cx, const Graph *graph)
@@ -107,8 +126,9 @@ const char *problems_text(Context *cx, ProblemList problems)
     return text_join(cx, lines, "\n");
 }
 
-const Proc *supplied_kernel(const ReadOptions *options, const char *name)
+const Proc *supplied_kernel(Context *cx, const ReadOptions *options, const char *name)
 {
+    name = options->supplied_kernels.count ? lexer_valid_name(cx, name) : name;
     const Proc *found = NULL;
     vec_each (kernel, options->supplied_kernels)
         if (!strcmp((*kernel)->name, name))

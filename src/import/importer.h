@@ -7,6 +7,9 @@
 
 bool refuse_fixed_input(Context *cx, const FixedInput *fixed, const char *path, NameList inputs); /* as unknown */
 
+const FixedInput *fixed_input_named(const ReadOptions *options, const char *name); /* NULL if there is none */
+bool fix_input(Context *cx, const FixedInput *fixed, Tensor *input);               /* gives it its data */
+
 bool graph_check_size(Context *cx, const Graph *graph); /* as it grows */
 
 /* Names the layers that have no name after what they call: conv_0, conv_1, or just `blur` for a kernel called once. */
@@ -28,8 +31,13 @@ typedef Vec(Problem) ProblemList;
 void problems_note(Context *cx, ProblemList *problems, const char *subject, const char *noun, const char *place);
 const char *problems_text(Context *cx, ProblemList problems);
 
+/* advice.c. `full_name` has an ONNX operator's domain. */
+bool refuse_operator(Context *cx, const char *full_name, const char *name);
+const char *advice_without_kernel(Context *cx, const char *full_name); /* NULL if a kernel can stand for it */
+bool input_is_setting(const Graph *graph, const Tensor *input);        /* so that --const is advice worth giving */
+
 /* The last kernel of this name in the files given to --with, which stands for an operator; or NULL. */
-const Proc *supplied_kernel(const ReadOptions *options, const char *name);
+const Proc *supplied_kernel(Context *cx, const ReadOptions *options, const char *name);
 
 /* Makes the layer a call of the kernel, whose sizes are bound from the layer's attributes, from the shapes of its
  * tensors and last from --dim. An output that is NULL gets a new tensor, named from `results`. */

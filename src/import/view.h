@@ -23,7 +23,6 @@ typedef struct Builder {
     Graph *graph;
     const char *name;    /* for the tensors that are made next */
     ValueList numbers;   /* that a recipe can name by their keywords */
-    const View *taken;   /* within branches that both run: whether this one is chosen; else NULL */
     unsigned half_types; /* a bit for each of f16 and bf16, if the model has constants of it */
     Map copies;          /* base -> its views that have become tensors */
 } Builder;
@@ -72,7 +71,6 @@ Tensor *build_layer(Builder *builder, const char *call, TensorList inputs, const
 const View *build(Builder *builder, ViewList operands, const char *recipe, ...) PRINTF_LIKE(3);
 const View *build_cast(Builder *builder, const View *view, Type type);
 const View *build_relabelled(Builder *builder, const View *view, Quantization quantization); /* the same bytes */
-const View *build_positions(Builder *builder, const View *view); /* 0 in a branch that is not taken */
 const View *build_concat(Builder *builder, ViewList parts, int axis);
 
 /* Makes the view an output of the graph, with bytes of its own. */

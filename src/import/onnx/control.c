@@ -1,12 +1,12 @@
-/* ONNX's control flow, sequences and optionals. All are resolved when building: loops are unrolled, and a sequence is
- * a list of views. */
+/* ONNX's subgraphs, sequences and optionals, as far as they are resolved when building: a loop is unrolled, and a
+ * sequence is a list of views. flow.c has the loops and branches that stay. */
 #include "import/onnx/onnx.h"
 
 #include "base/arena.h"
 
 #include <string.h>
 
-static const Onnx__Graph *subgraph(OnnxNode *node, const char *name)
+const Onnx__Graph *node_subgraph(OnnxNode *node, const char *name)
 {
     const Onnx__Attribute *attribute = node_attribute(node, name);
     if (!attribute || !attribute->has_graph)
@@ -20,9 +20,7 @@ static const Onnx__Graph *subgraph(OnnxNode *node, const char *name)
     return graph;
 }
 
-/* False if the subgraph had a problem, which has been noted, or gave too few results. */
-static bool run_body(OnnxNode *node, const Onnx__Graph *graph, OnnxValueList arguments, int least,
-                     OnnxValueList *results)
+bool node_run_body(OnnxNode *node, const Onnx__Graph *graph, OnnxValueList arguments, int least, OnnxValueList *results)
 {
     int problems = node->importer->problems.count;
     *results = graph ? onnx_run_subgraph(node, graph, arguments) : (OnnxValueList){0};
@@ -34,7 +32,7 @@ static bool run_body(OnnxNode *node, const Onnx__Graph *graph, OnnxValueList arg
     return !node->cx->failed && node->importer->problems.count == problems;
 }
 
-static const View *tensor_of(Context *cx, OnnxValue value)
+const View *onnx_tensor_of(Context *cx, OnnxValue value)
 {
     if (!value.view)
         cx_fail(cx, "a sequence or an optional is not supported here");
@@ -44,40 +42,6 @@ static const View *tensor_of(Context *cx, OnnxValue value)
 static OnnxValue value_of(const View *view, const char *source)
 {
     return (OnnxValue){ONNX_TENSOR, view, .source = view_is_constant(view) ? NULL : source};
-}
-
-/* If the condition is data, both branches run. */
-static void import_if(OnnxNode *node)
-{
-    Context *cx = node->cx;
-    const View *condition = view_reshape(node->builder, node->inputs.items[0], 0, NULL);
-    OnnxValueList sides[2] = {0};
-    bool is_sound = true;
-    const View *outer = node->builder->taken;
-    for (int i = 0; i < 2; i++) {
-        if (!view_is_constant(condition))
-            node->builder->taken =
-                build(node->builder, OPERANDS(condition, outer ? outer : view_number(cx, TYPE_BOOL, 1)),
-                      "logical_and(%s, b)", i ? "logical_not(a)" : "a");
-        if (!view_is_constant(condition) || (view_real(condition, 0) == 0) == i)
-            is_sound &= run_body(node, subgraph(node, i ? "else_branch" : "then_branch"), (OnnxValueList){0},
-                                 node->output_count, &sides[i]);
-    }
-    node->builder->taken = outer;
-    if (is_sound && view_is_constant(condition))
-        node->results = sides[view_real(condition, 0) == 0];
-    for (int i = 0; is_sound && !view_is_constant(condition) && i < node->output_count; i++) {
-        const View *a = sides[0].items[i].view, *b = sides[1].items[i].view;
-        if (!a || !b || strcmp(view_type_text(cx, a), view_type_text(cx, b)) != 0) {
-            const char *source = node->values.items[0].source ? node->values.items[0].source : condition->base->name;
-            cx_fail(
-                cx,
-                "its branches give different shapes, and the choice depends on the data in `%s`; fix that with --const %s=FILE.npy",
-                source, source);
-            return;
-        }
-        node_give(node, build(node->builder, OPERANDS(condition, a, b), "where(a, b, c)"));
-    }
 }
 
 static void give_stacked(OnnxNode *node, ViewList steps, int64_t axis)
@@ -100,21 +64,19 @@ static OnnxValueList values_between(Context *cx, OnnxValueList values, int first
 
 static bool goes_on(OnnxNode *node, OnnxValue condition)
 {
-    if (condition.source)
-        return cx_fail(node->cx,
-                       "when it ends depends on the data in `%s`, but loops are unrolled when building; "
-                       "export the loop's body alone, or fix that input with --const %s=FILE.npy",
-                       condition.source, condition.source);
-    const View *view = tensor_of(node->cx, condition);
-    return view_is_constant(view) ? view_real(view, 0) != 0
-                                  : cx_fail(node->cx, "its condition must be known when building");
+    const View *view = onnx_tensor_of(node->cx, condition);
+    if (view_is_constant(view))
+        return view_real(view, 0) != 0;
+    node->importer->unrolling->is_in_vain = true;
+    return cx_fail(node->cx, "it must be unrolled, but when it ends is not known: %s",
+                   node_cause(node, condition.source));
 }
 
 /* The body takes the step, the condition and the carried values; it gives the condition, those, and rows to stack. */
-static void import_loop(OnnxNode *node)
+void onnx_unroll_loop(OnnxNode *node)
 {
     Context *cx = node->cx;
-    const Onnx__Graph *body = subgraph(node, "body");
+    const Onnx__Graph *body = node_subgraph(node, "body");
     OnnxValueList state = values_between(cx, node->values, 0, node->values.count), results;
     int carried = state.count - 2, stacked = node->output_count > carried ? node->output_count - carried : 0;
     ViewList *rows = cx_try_array(cx, ViewList, stacked);
@@ -126,64 +88,58 @@ static void import_loop(OnnxNode *node)
         state.items[1] = value_of(view_number(cx, TYPE_BOOL, 1), NULL);
     for (int64_t step = 0; step < limit && goes_on(node, state.items[1]); step++) {
         state.items[0] = value_of(view_number(cx, TYPE_I64, (double)step), NULL);
-        if (!run_body(node, body, state, 1 + carried + stacked, &results))
+        if (!node_run_body(node, body, state, 1 + carried + stacked, &results))
             return;
         for (int i = !has_condition; i <= carried; i++)
             state.items[1 + i] = results.items[i];
         for (int i = 0; i < stacked; i++)
-            vec_push(cx, &rows[i], tensor_of(cx, results.items[1 + carried + i]));
+            vec_push(cx, &rows[i], onnx_tensor_of(cx, results.items[1 + carried + i]));
     }
     node->results = values_between(cx, state, 2, state.count);
     for (int i = 0; i < stacked; i++)
         give_stacked(node, rows[i], 0);
 }
 
-static int64_t entry_or_zero(OnnxNode *node, const char *name, int position)
+int64_t node_entry_or_zero(OnnxNode *node, const char *name, int position)
 {
     Integers list = node_integers(node, name);
     return position < list.count ? list.items[position] : 0;
 }
 
-/* With the axis that it is scanned along first, and running forwards. */
-static const View *scanned_input(OnnxNode *node, int first, int position)
+const View *node_scanned_input(OnnxNode *node, int first, int position)
 {
     Context *cx = node->cx;
     const View *x = node->inputs.items[first + position];
-    x = view_move_axis(cx, x, view_axis(cx, x, entry_or_zero(node, "scan_input_axes", position)), 0);
-    return entry_or_zero(node, "scan_input_directions", position) ? view_reverse(cx, x, 0) : x;
+    x = view_move_axis(cx, x, view_axis(cx, x, node_entry_or_zero(node, "scan_input_axes", position)), 0);
+    return node_entry_or_zero(node, "scan_input_directions", position) ? view_reverse(cx, x, 0) : x;
 }
 
-static void import_scan(OnnxNode *node)
+void onnx_unroll_scan(OnnxNode *node, int carried)
 {
     Context *cx = node->cx;
-    const Onnx__Graph *body = subgraph(node, "body");
-    int64_t scanned = node_integer(node, "num_scan_inputs");
-    if (node->scope->opset < 9 || scanned < 1 || scanned > node->values.count) {
-        cx_fail(cx, "it is supported from opset 9, with `num_scan_inputs` from 1 to the number of its inputs");
-        return;
-    }
+    const Onnx__Graph *body = node_subgraph(node, "body");
     OnnxValueList state = values_between(cx, node->values, 0, node->values.count), results;
-    int carried = state.count - (int)scanned, stacked = node->output_count > carried ? node->output_count - carried : 0;
+    int scanned = state.count - carried, stacked = node->output_count > carried ? node->output_count - carried : 0;
     ViewList *rows = cx_try_array(cx, ViewList, stacked);
     if (!rows)
         return;
-    for (int64_t step = 0; step < scanned_input(node, carried, 0)->shape[0]; step++) {
+    for (int64_t step = 0; step < node_scanned_input(node, carried, 0)->shape[0]; step++) {
         for (int i = 0; i < scanned; i++)
-            state.items[carried + i].view = view_index(cx, scanned_input(node, carried, i), 0, step);
-        if (!run_body(node, body, state, carried + stacked, &results))
+            state.items[carried + i].view = view_index(cx, node_scanned_input(node, carried, i), 0, step);
+        if (!node_run_body(node, body, state, carried + stacked, &results))
             return;
         for (int i = 0; i < carried; i++)
             state.items[i] = results.items[i];
         for (int i = 0; i < stacked; i++)
-            vec_push(cx, &rows[i], tensor_of(cx, results.items[carried + i]));
+            vec_push(cx, &rows[i], onnx_tensor_of(cx, results.items[carried + i]));
     }
     node->results = values_between(cx, state, 0, carried);
     for (int i = 0; i < stacked; i++) {
         ViewList ordered = {0};
-        bool reverses = entry_or_zero(node, "scan_output_directions", i);
+        bool reverses = node_entry_or_zero(node, "scan_output_directions", i);
         for (int step = 0; step < rows[i].count; step++)
             vec_push(cx, &ordered, rows[i].items[reverses ? rows[i].count - 1 - step : step]);
-        give_stacked(node, ordered, entry_or_zero(node, "scan_output_axes", i));
+        give_stacked(node, ordered, node_entry_or_zero(node, "scan_output_axes", i));
     }
 }
 
@@ -294,14 +250,9 @@ static void import_has_element(OnnxNode *node)
 const OnnxOperator onnx_control_operators[] = {
     {"ConcatFromSequence", "sequence@", "axis new_axis=0", import_sequence_concat, NULL},
     {"Identity", "x?@", "", import_optional, NULL},
-    {"If", "condition", "then_branch else_branch", import_if, NULL},
-    {"Loop", "count?! condition?! state@?*", "body", import_loop, NULL},
     {"Optional", "x?@", "type", import_optional, NULL},
     {"OptionalGetElement", "x@", "", import_optional, NULL},
     {"OptionalHasElement", "x?@#", "", import_has_element, NULL},
-    {"Scan", "state*",
-     "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions", import_scan,
-     NULL},
     {"SequenceAt", "sequence@ position!", "", import_sequence_at, NULL},
     {"SequenceConstruct", "tensors*", "", import_sequence, NULL},
     {"SequenceEmpty", "", "dtype", import_sequence, NULL},

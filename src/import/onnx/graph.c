@@ -9,10 +9,19 @@ static const struct {
     const OnnxOperator *rows;
     bool takes_empty_tensors; /* other than as constants that stand for attributes */
 } families[] = {
-    {onnx_math_operators, true},     {onnx_shape_operators, true},      {onnx_convolution_operators, false},
-    {onnx_pool_operators, false},    {onnx_product_operators, false},   {onnx_block_operators, false},
-    {onnx_norm_operators, false},    {onnx_quantized_operators, false}, {onnx_indexing_operators, false},
-    {onnx_resize_operators, false},  {onnx_control_operators, true},    {onnx_sequence_layer_operators, false},
+    {onnx_math_operators, true},
+    {onnx_shape_operators, true},
+    {onnx_convolution_operators, false},
+    {onnx_pool_operators, false},
+    {onnx_product_operators, false},
+    {onnx_block_operators, false},
+    {onnx_norm_operators, false},
+    {onnx_quantized_operators, false},
+    {onnx_indexing_operators, false},
+    {onnx_resize_operators, false},
+    {onnx_control_operators, true},
+    {onnx_flow_operators, true},
+    {onnx_sequence_layer_operators, false},
     {onnx_fourier_operators, false},
 };
 
@@ -101,6 +110,7 @@ static bool descend(OnnxImporter *importer, size_t node_count)
         cx_fail(importer->cx, "subgraphs and functions nest more than %d deep", MAX_SUBGRAPH_DEPTH);
     if (importer->expanded_nodes > MAX_EXPANDED_NODES)
         cx_fail(importer->cx, "loops and functions expand to more than %d nodes", MAX_EXPANDED_NODES);
+    importer->unrolling->is_in_vain |= importer->expanded_nodes > MAX_EXPANDED_NODES;
     importer->depth += !importer->cx->failed;
     return !importer->cx->failed;
 }
@@ -227,8 +237,7 @@ static void call_operator(OnnxNode *node, const Onnx__Node *stored)
             node->op = strcmp(op->name, name) ? node->op : op;
     }
     if (!node->op) {
-        cx_fail(cx, "this operator is not supported; write it as `kernel %s` in a file, and give that to --with",
-                printable_name(cx, stored->op_type));
+        refuse_operator(cx, name, printable_name(cx, stored->op_type));
         return;
     }
     node_check(node);
@@ -242,10 +251,11 @@ static void call_operator(OnnxNode *node, const Onnx__Node *stored)
 static const char *source_of(const OnnxNode *node)
 {
     NameList words = text_words(node->cx, node->op ? node->op->inputs : "");
+    const char *source = NULL;
     for (int i = 0; i < node->values.count; i++)
-        if (node->values.items[i].source && !(i < words.count && strchr(words.items[i], '#')))
-            return node->values.items[i].source;
-    return NULL;
+        if (!(i < words.count && strchr(words.items[i], '#')))
+            source = onnx_firmer_source(node->importer, source, node->values.items[i].source);
+    return source;
 }
 
 static void bind_results(OnnxNode *node, OnnxScope *scope, const Onnx__Node *stored)
@@ -277,7 +287,7 @@ static void run_node(OnnxImporter *importer, OnnxScope *scope, const Onnx__Node 
                            ? printable_name(cx, stored->outputs[*stored->outputs[0] ? 0 : node.result_count - 1])
                            : "result";
     importer->builder.name = name;
-    const Proc *kernel = supplied_kernel(importer->options, stored->op_type);
+    const Proc *kernel = supplied_kernel(cx, importer->options, stored->op_type);
     const Onnx__Function *function = find_function(importer, stored);
     if (!kernel && function)
         call_function(&node, function);

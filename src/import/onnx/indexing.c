@@ -13,7 +13,7 @@ static const View *from_either_end(Builder *builder, const View *positions, int6
     if (!type_is_integer(positions->type))
         cx_fail(builder->cx, "`%s` is %s, but positions must be integers", positions->base->name,
                 type_name(positions->type));
-    return build(builder, OPERANDS(build_positions(builder, build_cast(builder, positions, TYPE_I64))),
+    return build(builder, OPERANDS(build_cast(builder, positions, TYPE_I64)),
                  "checked(where(less(a, 0), add(a, %" PRId64 "), a), %" PRId64 ")", size, size);
 }
 
@@ -119,7 +119,7 @@ static void import_max_unpool(OnnxNode *node)
             shape[axis] =
                 i < 0 ? x->shape[axis] : (x->shape[axis] - 1) * strides[i] + taps[i] - pads[i] - pads[count + i];
     const View *zeros = view_broadcast(node->cx, view_number(node->cx, x->type, 0), x->rank, shape);
-    node_give(node, scatter_rows(node, zeros, x->rank, build_positions(node->builder, node->inputs.items[1]), x));
+    node_give(node, scatter_rows(node, zeros, x->rank, node->inputs.items[1], x));
 }
 
 static void import_top(OnnxNode *node)
@@ -179,8 +179,7 @@ static void import_reverse_sequence(OnnxNode *node)
     int time = !node_text_is(node, "time_axis", "0");
     if (!node_require_rank(node, x, 2, MAX_RANK))
         return;
-    lengths = build(node->builder, OPERANDS(build_positions(node->builder, lengths)), "checked(a, %" PRId64 ")",
-                    x->shape[time] + 1);
+    lengths = build(node->builder, OPERANDS(lengths), "checked(a, %" PRId64 ")", x->shape[time] + 1);
     lengths = view_move_axis(cx, view_with_rank(cx, lengths, x->rank), -1, 1 - time);
     const View *steps = build(node->builder, OPERANDS(view_range(cx, x->shape[time], x->rank - 1 - time), lengths),
                               "where(less(a, b), sub(sub(b, 1), a), a)");
@@ -229,7 +228,7 @@ static const View *loss_of(OnnxNode *node, const View *log_likelihoods)
     const View *ignored = node_has(node, "ignore_index") ? build(builder, OPERANDS(labels), "equal(a, %" PRId64 ")",
                                                                  node_integer(node, "ignore_index"))
                                                          : NULL;
-    labels = build_positions(builder, ignored ? build(builder, OPERANDS(ignored, labels), "where(a, 0, b)") : labels);
+    labels = ignored ? build(builder, OPERANDS(ignored, labels), "where(a, 0, b)") : labels;
     const View *chosen =
         view_index(cx, gather_elements(builder, log_likelihoods, view_new_axis(cx, labels, 1), 1), 1, 0);
     const View *weights = by_class ? build(builder, OPERANDS(by_class, labels), "gather(a, b, axis=0)")

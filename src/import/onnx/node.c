@@ -32,6 +32,40 @@ static NameList listed_values(const OnnxNode *node, const char *name)
     return values;
 }
 
+const char onnx_loop_source[] = "";
+
+static bool is_setting(const OnnxImporter *importer, const char *source)
+{
+    const Graph *graph = importer->builder.graph;
+    vec_each (input, graph->inputs)
+        if ((*input)->name == source)
+            return input_is_setting(graph, *input);
+    return false;
+}
+
+/* It is the one that is harder to make a constant. */
+const char *onnx_firmer_source(const OnnxImporter *importer, const char *a, const char *b)
+{
+    if (!a || !b || a == b || a == onnx_loop_source || b == onnx_loop_source)
+        return !a || (b && a == onnx_loop_source) ? b : a;
+    return is_setting(importer, a) && !is_setting(importer, b) ? b : a;
+}
+
+const char *node_cause(const OnnxNode *node, const char *source)
+{
+    Context *cx = node->cx;
+    if (!source)
+        return "one of your kernels computes it";
+    if (source == onnx_loop_source)
+        return "it changes between the steps of a loop; give that loop a fixed length, so that it can be unrolled";
+    if (is_setting(node->importer, source))
+        return cx_format(cx, "it depends on the input `%s`; fix that with --const %s=FILE.npy", source, source);
+    return cx_format(cx,
+                     "it depends on the data in `%s`; end the model before this node, as onnx.utils.extract_model "
+                     "does, and do the rest on its outputs",
+                     source);
+}
+
 static void check_input(OnnxNode *node, const char *word, OnnxValue value)
 {
     Context *cx = node->cx;
@@ -40,13 +74,9 @@ static void check_input(OnnxNode *node, const char *word, OnnxValue value)
         cx_fail(cx, "it lacks its input `%s`", name);
     if (value.kind == ONNX_SEQUENCE && !strchr(word, '@'))
         cx_fail(cx, "its input `%s` is a sequence, but it must be a tensor", name);
-    if (strchr(word, '!') && value.source)
-        cx_fail(cx,
-                "its input `%s` must be known when building, as shapes are, but it depends on the data in `%s`; "
-                "fix that with --const %s=FILE.npy, or export the model without this node",
-                name, value.source, value.source);
-    if (strchr(word, '!') && value.view && !view_is_constant(value.view))
-        cx_fail(cx, "its input `%s` must be known when building, but one of your kernels computes it", name);
+    if (strchr(word, '!') && (value.source || (value.view && !view_is_constant(value.view))))
+        cx_fail(cx, "its input `%s` must be known when building, as shapes are, but %s", name,
+                node_cause(node, value.source));
 }
 
 static void check_attribute(OnnxNode *node, const char *name)

@@ -18,14 +18,6 @@ static const Onnx__TensorType *port_type(Context *cx, const Onnx__Port *port)
     return cx->failed ? NULL : port->type->tensor;
 }
 
-static const FixedInput *find_fixed(const ReadOptions *options, const char *name)
-{
-    vec_each (fixed, options->fixed_inputs)
-        if (!strcmp(fixed->name, name))
-            return fixed;
-    return NULL;
-}
-
 static void check_fixed_inputs(OnnxImporter *importer, const Onnx__Graph *graph)
 {
     Context *cx = importer->cx;
@@ -86,7 +78,7 @@ static const View *read_fixed(Context *cx, const FixedInput *fixed, const Onnx__
 static OnnxValue import_input(OnnxImporter *importer, const Onnx__Port *port, const char *name)
 {
     Context *cx = importer->cx;
-    const FixedInput *fixed = find_fixed(importer->options, name);
+    const FixedInput *fixed = fixed_input_named(importer->options, name);
     const Onnx__TensorType *type = port_type(cx, port);
     OnnxValue value = {.kind = ONNX_UNKNOWN, .source = fixed ? NULL : name};
     if (!type)
@@ -121,7 +113,7 @@ static void import_inputs(OnnxImporter *importer, OnnxScope *scope, const Onnx__
     for (size_t i = 0; i < graph->n_inputs && !cx->failed; i++) {
         const Onnx__Port *port = graph->inputs[i];
         const char *name = importer->builder.name = printable_name(cx, port->name);
-        if (map_get_name(&initializers, port->name) && !find_fixed(importer->options, name))
+        if (map_get_name(&initializers, port->name) && !fixed_input_named(importer->options, name))
             continue;
         if (!*name || map_get_name(&scope->values, port->name))
             cx_fail(cx, "it needs a name of its own");
@@ -173,12 +165,44 @@ static void import_model(OnnxImporter *importer)
     import_outputs(importer, &scope, model->graph);
 }
 
+static OnnxImporter attempt(const OnnxImporter *fresh)
+{
+    OnnxImporter importer = *fresh;
+    importer.builder.graph = cx_copy(importer.cx, fresh->builder.graph, sizeof(Graph));
+    importer.unrolling->has_choice = false;
+    import_model(&importer);
+    return importer;
+}
+
+/* If unrolling is no help, the first attempt says best what is wrong. */
+static OnnxImporter import_with_fewest_unrolled(const OnnxImporter *fresh)
+{
+    enum { MOST_ATTEMPTS = 8 };
+    Unrolling *unrolling = fresh->unrolling;
+    OnnxImporter first = attempt(fresh), last = first;
+    for (size_t attempts = 1, unrolled = 0;
+         unrolling->has_choice && !unrolling->unrolls_all && !unrolling->is_in_vain && !cx_should_stop(fresh->cx);
+         attempts++) {
+        bool has_more = unrolling->reasons.count > unrolled;
+        if (!has_more && !last.problems.count)
+            break;
+        unrolled = unrolling->reasons.count;
+        unrolling->unrolls_all = !has_more || attempts == MOST_ATTEMPTS;
+        last = attempt(fresh);
+    }
+    return unrolling->is_in_vain ? first : last;
+}
+
 Graph *onnx_import(Context *cx, const char *path, const uint8_t *bytes, size_t size_bytes, const ReadOptions *options,
                    Dimensions *dimensions)
 {
     Graph *graph = cx_new(cx, Graph);
     graph->name = "model";
-    OnnxImporter importer = {cx, path, .options = options, .dimensions = dimensions,
+    OnnxImporter importer = {cx,
+                             path,
+                             .options = options,
+                             .dimensions = dimensions,
+                             .unrolling = cx_new(cx, Unrolling),
                              .builder = {cx, graph, .name = "constant"}};
     importer.model = onnx_decode(cx, &onnx__model__descriptor, bytes, size_bytes);
     cx_release_data(cx, bytes);
@@ -189,7 +213,8 @@ Graph *onnx_import(Context *cx, const char *path, const uint8_t *bytes, size_t s
     }
     check_fixed_inputs(&importer, importer.model->graph);
     if (!cx->failed)
-        import_model(&importer);
+        importer = import_with_fewest_unrolled(&importer);
+    graph = importer.builder.graph;
     if (importer.problems.count)
         cx_fail(cx, "cannot compile %s:\n%s", path, problems_text(cx, importer.problems));
     else if (!graph->outputs.count)

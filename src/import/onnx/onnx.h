@@ -35,6 +35,17 @@ typedef struct OnnxScope {
     int64_t opset;
 } OnnxScope;
 
+/* What `source` is for a value that changes between the steps of a loop, though it depends on no input. */
+extern const char onnx_loop_source[];
+
+/* A loop that cannot stay one may work unrolled. So the import is repeated, with more of them unrolled each time. */
+typedef struct Unrolling {
+    Map reasons;      /* by the body's bytes */
+    bool unrolls_all; /* whose lengths are constants */
+    bool has_choice;  /* the last attempt kept such a loop */
+    bool is_in_vain;  /* a loop could not be unrolled after all */
+} Unrolling;
+
 typedef struct OnnxImporter {
     Context *cx;
     const char *path;
@@ -45,7 +56,8 @@ typedef struct OnnxImporter {
     ProblemList problems;
     ScalesList constant_scales;
     Map functions;
-    Map subgraphs;          /* by their bytes, once decoded */
+    Map subgraphs; /* by their bytes, once decoded */
+    Unrolling *unrolling;
     int depth;              /* of subgraphs and functions */
     int64_t expanded_nodes; /* within those */
 } OnnxImporter;
@@ -77,7 +89,7 @@ typedef struct OnnxOperator {
 extern const OnnxOperator onnx_math_operators[], onnx_shape_operators[], onnx_convolution_operators[],
     onnx_pool_operators[], onnx_product_operators[], onnx_block_operators[], onnx_quantized_operators[],
     onnx_norm_operators[], onnx_indexing_operators[], onnx_resize_operators[], onnx_control_operators[],
-    onnx_sequence_layer_operators[];
+    onnx_flow_operators[], onnx_sequence_layer_operators[];
 extern const OnnxOperator onnx_fourier_operators[];
 
 typedef Vec(const OnnxOperator *) OnnxOperatorList;
@@ -100,6 +112,8 @@ OnnxValueList onnx_run_subgraph(OnnxNode *node, const Onnx__Graph *graph, OnnxVa
 
 /* node.c. A name is that of an input or else of an attribute, since many have moved from the one to the other. */
 void node_check(OnnxNode *node);
+const char *node_cause(const OnnxNode *node, const char *source); /* why a value is no constant, and what to do */
+const char *onnx_firmer_source(const OnnxImporter *importer, const char *a, const char *b); /* either may be NULL */
 void node_bind_numbers(OnnxNode *node);
 bool node_has(const OnnxNode *node, const char *name);
 const View *node_input(const OnnxNode *node, const char *name); /* NULL if it is absent */
@@ -119,6 +133,18 @@ void node_sizes(const OnnxNode *node, const char *name, int count, int64_t least
 Integers node_axes(const OnnxNode *node, const char *name, int rank);
 bool node_require_rank(const OnnxNode *node, const View *view, int least, int most);
 void node_give(OnnxNode *node, const View *result); /* the next result */
+
+/* control.c */
+const Onnx__Graph *node_subgraph(OnnxNode *node, const char *name); /* NULL after an error */
+
+/* False if the subgraph had a problem, which has been noted, or gave fewer results than `least`. */
+bool node_run_body(OnnxNode *node, const Onnx__Graph *graph, OnnxValueList arguments, int least,
+                   OnnxValueList *results);
+const View *onnx_tensor_of(Context *cx, OnnxValue value);
+const View *node_scanned_input(OnnxNode *node, int first, int position); /* that axis first, and running forwards */
+int64_t node_entry_or_zero(OnnxNode *node, const char *name, int position);
+void onnx_unroll_loop(OnnxNode *node);
+void onnx_unroll_scan(OnnxNode *node, int carried);
 
 /* For operators that are made of these. */
 const View *onnx_matmul(Builder *builder, const View *a, const View *b);

@@ -116,11 +116,10 @@ static void import_recurrent(OnnxNode *node)
     for (int i = 0; i < 3; i++)
         node_require_rank(node, node->inputs.items[i], 3, 3);
     const View *x = steps_first(node, node->inputs.items[0]), *lengths = node_input(node, "sequence_lens");
-    const View *running = lengths ? build(builder,
-                                          OPERANDS(view_range(cx, x->shape[0], 1),
-                                                   build_positions(builder, build_cast(builder, lengths, TYPE_I64))),
-                                          "less(a, checked(b, %lld))", (long long)x->shape[0] + 1)
-                                  : view_broadcast(cx, view_number(cx, TYPE_BOOL, 1), 2, x->shape);
+    const View *running =
+        lengths ? build(builder, OPERANDS(view_range(cx, x->shape[0], 1), build_cast(builder, lengths, TYPE_I64)),
+                        "less(a, checked(b, %lld))", (long long)x->shape[0] + 1)
+                : view_broadcast(cx, view_number(cx, TYPE_BOOL, 1), 2, x->shape);
     int directions = 1 + node_text_is(node, "direction", "bidirectional");
     ViewList parts[3] = {0}; /* of the three results */
     for (int direction = 0; direction < directions; direction++) {
@@ -231,10 +230,7 @@ static void import_rotary(OnnxNode *node)
     for (int i = 0; i < 2; i++) {
         turns[i] = node->inputs.items[1 + i];
         turns[i] = view_new_axis(
-            cx,
-            positions ? build(builder, OPERANDS(turns[i], build_positions(builder, positions)), "gather(a, b, axis=0)")
-                      : turns[i],
-            1);
+            cx, positions ? build(builder, OPERANDS(turns[i], positions), "gather(a, b, axis=0)") : turns[i], 1);
         pairs[i] = view_slice(cx, x, 3, interleaves ? i : i * (width / 2), width / 2, 1 + interleaves);
     }
     ViewList turned = {0};

@@ -306,8 +306,7 @@ static void import_gather(OnnxNode *node)
     const View *x = node->inputs.items[0], *positions = node->inputs.items[1];
     int axis = node_axis(node);
     if (!view_is_constant(positions) || view_elements(positions) != 1 || !type_is_integer(positions->type)) {
-        node_give(node, build(node->builder, OPERANDS(x, build_positions(node->builder, positions)),
-                              "gather(a, b, axis=%d)", axis));
+        node_give(node, build(node->builder, OPERANDS(x, positions), "gather(a, b, axis=%d)", axis));
         return;
     }
     int64_t position = view_element(positions, 0).integer;

@@ -1,4 +1,5 @@
 #include "import/tflite/operators.h"
+#include "import/importer.h"
 
 #include <math.h>
 #include <string.h>
@@ -37,7 +38,7 @@ const char *tflite_operator_name(Context *cx, int64_t code)
 static const TfliteOperator *const families[] = {
     tflite_layer_operators,   tflite_math_operators,   tflite_shape_operators,    tflite_state_operators,
     tflite_complex_operators, tflite_signal_operators, tflite_indexing_operators, tflite_integer_operators,
-    tflite_volume_operators,  tflite_stream_operators};
+    tflite_volume_operators,  tflite_stream_operators, tflite_control_operators,  tflite_moving_operators};
 
 const TfliteOperator *tflite_operator(const char *name)
 {
@@ -71,8 +72,16 @@ ShortList tflite_list(const TfliteNode *node, int position, const char *what)
 {
     const View *list = node->inputs.items[position];
     ShortList result = {0};
-    if (!list->base->data || !type_is_integer(list->type) || view_elements(list) > COUNT_OF(result.items))
-        cx_fail(node->cx, "its %s must be a short list of integers that is known when building", what);
+    if (!type_is_integer(list->type) || view_elements(list) > COUNT_OF(result.items))
+        cx_fail(node->cx, "its %s must be a short list of integers", what);
+    else if (input_is_setting(node->builder->graph, list->base))
+        cx_fail(node->cx, "its %s must be known when building, but it is an input; fix that with --const %s=FILE.npy",
+                what, list->base->name);
+    else if (!list->base->data)
+        cx_fail(node->cx,
+                "its %s must be known when building, but it depends on data; convert the model with fixed "
+                "sizes, or end it before this operator",
+                what);
     for (; !node->cx->failed && result.count < view_elements(list); result.count++) {
         int64_t value = view_element(list, result.count).integer;
         result.items[result.count] = value < -INT32_MAX ? -INT32_MAX : value > INT32_MAX ? INT32_MAX : value;

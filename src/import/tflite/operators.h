@@ -24,6 +24,9 @@ typedef struct TfliteNode {
     FlatTable options;
     FlatVector custom_options;
     VariableList *variables;
+    struct Importer *importer;
+    Map *cuts;           /* see moving.c */
+    bool has_problems;   /* one of its subgraphs has, which are noted already, so it gives no results */
     ViewList inputs;     /* only an LSTM or an SVDF has omitted ones, as NULL */
     TensorList declared; /* its results as the file has them: at least one, except for an assignment */
     TensorList results;
@@ -50,6 +53,8 @@ bool tflite_has_complex(const TfliteNode *node); /* among its inputs or results 
 void tflite_import_complex(TfliteNode *node);
 extern const TfliteOperator tflite_indexing_operators[], tflite_integer_operators[], tflite_volume_operators[],
     tflite_stream_operators[];
+
+extern const TfliteOperator tflite_control_operators[], tflite_moving_operators[];
 
 const TfliteOperator *tflite_operator(const char *name); /* NULL if it is unsupported */
 const char *tflite_operator_name(Context *cx, int64_t code);
@@ -87,6 +92,24 @@ bool tflite_is_complex(FlatTable tensor);                         /* then it is 
 const char *tflite_text(Context *cx, FlatTable table, int field); /* cut and cleaned, as a name is */
 Tensor *tflite_read_tensor(Context *cx, FlatTable table, FlatVector buffers, int64_t number); /* NULL after an error */
 Quantization tflite_read_scale(Context *cx, FlatTable table); /* of any tensor: one of 32 bits is otherwise plain */
+
+/* Imports a subgraph in place. False after an error, and if it had problems. */
+bool tflite_run_subgraph(TfliteNode *node, int64_t number, ViewList arguments, ViewList *results);
+bool tflite_passes_on(const TfliteNode *node, int64_t number, int position); /* that result is that input */
+bool tflite_assigns(const TfliteNode *node, int64_t number);                 /* to a variable, at any depth */
+
+/* moving.c: SLICE and STRIDED_SLICE with lists that are data. */
+void tflite_slice_by_data(TfliteNode *node);
+typedef struct Striding {
+    int64_t step;
+    bool has_start, has_end, is_index, end_is_offset;
+} Striding;
+
+/* What this entry of the lists takes; or NULL, with its start and its end in `bounds`, if those are constants. */
+const View *tflite_stride_by_data(TfliteNode *node, const View *x, int axis, int entry, Striding striding,
+                                  ShortList *bounds);
+bool tflite_join_cuts(TfliteNode *node); /* false if the concatenation has none */
+bool tflite_refuse_cut(Context *cx, const Tensor *cut);
 
 /* `declared` gives the name of a new state, and its type and shape unless it has an initial value. NULL after an error.
  */

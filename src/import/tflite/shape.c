@@ -106,9 +106,18 @@ static void import_reverse(TfliteNode *node)
     tflite_give(node, x);
 }
 
+static bool has_moving_bounds(const TfliteNode *node)
+{
+    return !view_is_constant(node->inputs.items[1]) || !view_is_constant(node->inputs.items[2]);
+}
+
 static void import_slice(TfliteNode *node)
 {
     const View *x = node->inputs.items[0];
+    if (has_moving_bounds(node)) {
+        tflite_slice_by_data(node);
+        return;
+    }
     ShortList starts = tflite_list_of(node, 1, "starts", x->rank), sizes = tflite_list_of(node, 2, "sizes", x->rank);
     for (int axis = 0; axis < x->rank; axis++) {
         int64_t start = starts.items[axis];
@@ -131,8 +140,10 @@ static void import_strided_slice(TfliteNode *node)
     enum { OPEN_START, OPEN_END, ELLIPSIS, NEW_AXIS, INDEX, END_IS_OFFSET };
     Context *cx = node->cx;
     const View *x = node->inputs.items[0];
-    ShortList starts = tflite_list(node, 1, "starts"), ends = tflite_list_of(node, 2, "ends", starts.count);
-    ShortList steps = tflite_list_of(node, 3, "strides", starts.count);
+    bool moves = has_moving_bounds(node);
+    ShortList steps = tflite_list(node, 3, "strides");
+    ShortList starts = moves ? steps : tflite_list_of(node, 1, "starts", steps.count);
+    ShortList ends = moves ? steps : tflite_list_of(node, 2, "ends", steps.count);
     uint32_t masks[END_IS_OFFSET];
     for (int field = 0; field < END_IS_OFFSET; field++)
         masks[field] = (uint32_t)tflite_option(node, field, TYPE_U32);
@@ -148,12 +159,22 @@ static void import_strided_slice(TfliteNode *node)
             continue;
         }
         int64_t size = x->shape[view_axis(cx, x, axis)], step = steps.items[i], far = step < 0 ? -INT32_MAX : INT32_MAX;
-        int64_t start = slice_bound(masks[OPEN_START] >> i & 1 ? -far : starts.items[i], size, step);
-        int64_t end = ends.items[i] + (tflite_option(node, END_IS_OFFSET, TYPE_U8) ? start : 0);
-        int64_t span = (slice_bound(masks[OPEN_END] >> i & 1 ? far : end, size, step) - start) * (step < 0 ? -1 : 1);
+        Striding striding = {step, !(masks[OPEN_START] >> i & 1), !(masks[OPEN_END] >> i & 1), masks[INDEX] >> i & 1,
+                             tflite_option(node, END_IS_OFFSET, TYPE_U8)};
+        ShortList bounds = {{starts.items[i], ends.items[i]}, 2};
+        const View *taken =
+            moves && step ? tflite_stride_by_data(node, x, view_axis(cx, x, axis), i, striding, &bounds) : NULL;
+        if (taken) {
+            x = taken;
+            axis += !striding.is_index;
+            continue;
+        }
+        int64_t start = slice_bound(striding.has_start ? bounds.items[0] : -far, size, step);
+        int64_t end = bounds.items[1] + (striding.end_is_offset ? start : 0);
+        int64_t span = (slice_bound(striding.has_end ? end : far, size, step) - start) * (step < 0 ? -1 : 1);
         if (!step)
             cx_fail(cx, "one of its strides is 0");
-        else if (masks[INDEX] >> i & 1)
+        else if (striding.is_index)
             x = view_index(cx, x, axis, start);
         else
             x = view_slice(cx, x, axis++, start, span > 0 ? (span - 1) / imaxabs(step) + 1 : 0, step);
@@ -230,6 +251,8 @@ static const View *converted_part(TfliteNode *node, const View *part)
 
 static void import_concatenation(TfliteNode *node)
 {
+    if (tflite_join_cuts(node))
+        return;
     ViewList parts = {0};
     vec_each (input, node->inputs)
         vec_push(node->cx, &parts, converted_part(node, *input));

@@ -1,6 +1,6 @@
 /* Imports one signature of a TFLite model. As in TFLite's own interpreter, the shapes of results are inferred, and
  * the file's are not trusted. An operator that cannot be imported is noted and stepped over, so that all of a model's
- * problems are reported at once. */
+ * problems are reported at once; but none that only follows from another. */
 #include "base/map.h"
 #include "base/text.h"
 #include "import/importer.h"
@@ -24,6 +24,7 @@ typedef struct Slot {
     Tensor *value;    /* what an operator gave for it */
     Variable *variable;
     bool has_writer; /* perhaps one that could not be imported */
+    bool is_unknown; /* then: what the file declares is no guide to it */
 } Slot;
 
 typedef struct Importer {
@@ -37,6 +38,12 @@ typedef struct Importer {
     Slot *slots; /* one for each of `tensors` */
     Builder builder;
     ProblemList problems;
+    Map cuts;
+    int64_t subgraph, expanded_operators; /* the one that is being read; those of all but the main one */
+    int64_t failures;                     /* operators that gave no results */
+    int depth;
+    bool lacks_builtin;
+    NameList input_names;
 } Importer;
 
 bool tflite_recognizes(const uint8_t *bytes, size_t size_bytes)
@@ -81,7 +88,10 @@ static Tensor *read_operand(Importer *importer, int64_t number)
 
 static void note_problem(Importer *importer, const char *subject, int64_t node)
 {
-    problems_note(importer->cx, &importer->problems, subject, "number", cx_format(importer->cx, "%" PRId64, node));
+    Context *cx = importer->cx;
+    const char *within = importer->depth ? cx_format(cx, " of subgraph %" PRId64, importer->subgraph) : "";
+    importer->failures += cx->failed;
+    problems_note(cx, &importer->problems, subject, "number", cx_format(cx, "%" PRId64 "%s", node, within));
 }
 
 /* A size that the model leaves open keeps the file's value, unless --dim gives `batch` or, for axis 1 on, `axis1`. */
@@ -103,14 +113,57 @@ static void import_input(Importer *importer, int64_t number)
         tensor->shape[axis] = size < 0 ? tensor->shape[axis] : size;
     }
     tensor->data = NULL;
-    if (tensor_check(cx, tensor) && graph_check_size(cx, importer->builder.graph))
+    const FixedInput *fixed = fixed_input_named(importer->options, tensor->name);
+    vec_push(cx, &importer->input_names, tensor->name);
+    if (!tensor_check(cx, tensor) || !graph_check_size(cx, importer->builder.graph))
+        return;
+    if (fixed)
+        fix_input(cx, fixed, tensor);
+    else
         vec_push(cx, &importer->builder.graph->inputs, tensor);
 }
 
-static void mark_written(Importer *importer, int64_t number)
+static void mark_written(Importer *importer, int64_t number, bool is_unknown)
 {
-    if (number >= 0 && number < importer->tensors.count)
-        importer->slots[number].has_writer = true;
+    if (number < 0 || number >= importer->tensors.count)
+        return;
+    importer->slots[number].has_writer = true;
+    importer->slots[number].is_unknown = is_unknown;
+}
+
+static bool is_unknown(const Importer *importer, int64_t number)
+{
+    return number >= 0 && number < importer->tensors.count && importer->slots[number].is_unknown;
+}
+
+/* Whether the file's shape can stand in for a result that could not be imported. Integers may be wanted as constants.
+ */
+static bool is_well_declared(Importer *importer, int64_t number)
+{
+    const Tensor *declared = read_tensor(importer, number);
+    FlatVector signature = flat_vector(flat_table_at(importer->tensors, number), TENSOR_SHAPE_SIGNATURE, TYPE_I32);
+    bool is_sound = declared && declared->rank && !importer->options->dimensions.count &&
+                    tensor_check(importer->cx, declared) &&
+                    (type_is_float(declared->type) || declared->quantization.count);
+    for (int64_t axis = 1; axis < signature.count; axis++)
+        is_sound &= flat_element(signature, axis).integer >= 0;
+    return !cx_take_refusal(importer->cx) && is_sound;
+}
+
+static void mark_failed(Importer *importer, FlatTable table)
+{
+    FlatVector inputs = flat_vector(table, OPERATOR_INPUTS, TYPE_I32),
+               outputs = flat_vector(table, OPERATOR_OUTPUTS, TYPE_I32);
+    bool reads_data = false; /* if not, its results may be wanted as constants too */
+    for (int64_t i = 0; i < inputs.count && !importer->file.damaged; i++) {
+        int64_t number = flat_element(inputs, i).integer;
+        const Slot *slot = number >= 0 && number < importer->tensors.count ? &importer->slots[number] : NULL;
+        reads_data |= slot && slot->has_writer && !slot->is_unknown && !(slot->value && slot->value->data);
+    }
+    for (int64_t i = 0; i < outputs.count && !importer->file.damaged; i++) {
+        int64_t number = flat_element(outputs, i).integer;
+        mark_written(importer, number, !reads_data || !is_well_declared(importer, number));
+    }
 }
 
 static bool read_operands(Importer *importer, FlatVector inputs, TfliteNode *node)
@@ -132,6 +185,9 @@ static bool read_operands(Importer *importer, FlatVector inputs, TfliteNode *nod
                  number != OMITTED_INPUT && tflite_is_complex(flat_table_at(importer->tensors, number)));
         if (cx->failed)
             return false;
+        const View *input = vec_last(node->inputs);
+        if (input && map_get(&importer->cuts, input->base) && strcmp(op->name, "CONCATENATION") != 0)
+            return tflite_refuse_cut(cx, input->base);
     }
     return !cx->failed;
 }
@@ -148,7 +204,7 @@ static bool read_declarations(Importer *importer, FlatVector outputs, TfliteNode
         vec_push(importer->cx, &node->declared, declared);
         node->gives_complex |= tflite_is_complex(flat_table_at(importer->tensors, number));
     }
-    if (!outputs.count && node->op->import && strcmp(node->op->name, "ASSIGN_VARIABLE") != 0)
+    if (!outputs.count && node->op->import && !text_has_word("ASSIGN_VARIABLE IF WHILE", node->op->name))
         cx_fail(importer->cx, "it has no result");
     return !importer->cx->failed;
 }
@@ -185,6 +241,102 @@ static void initialize_variables(Importer *importer, int64_t number)
     }
 }
 
+/* The arguments are bytes, which the subgraph reads as it declares them. */
+static void bind_arguments(Importer *importer, FlatVector inputs, ViewList arguments)
+{
+    Context *cx = importer->cx;
+    if (inputs.count != arguments.count)
+        cx_fail(cx, "one of its subgraphs has %" PRId64 " inputs, but it must have %d", inputs.count, arguments.count);
+    for (int i = 0; i < arguments.count && !cx->failed; i++) {
+        int64_t number = flat_element(inputs, i).integer;
+        const Tensor *declared = read_tensor(importer, number);
+        if (!declared)
+            return;
+        if (declared->type != arguments.items[i]->type)
+            cx_fail(cx, "`%s` is declared %s, but it is given %s", declared->name, type_name(declared->type),
+                    type_name(arguments.items[i]->type));
+        const View *argument = build_relabelled(&importer->builder, arguments.items[i], declared->quantization);
+        importer->slots[number] = (Slot){(Tensor *)declared, argument->base, .has_writer = true};
+    }
+}
+
+static Tensor *read_result(Importer *importer, int64_t number)
+{
+    Tensor *tensor = is_unknown(importer, number) ? NULL : read_operand(importer, number);
+    return tensor && map_get(&importer->cuts, tensor) && !tflite_refuse_cut(importer->cx, tensor) ? NULL : tensor;
+}
+
+bool tflite_run_subgraph(TfliteNode *node, int64_t number, ViewList arguments, ViewList *results)
+{
+    Context *cx = node->cx;
+    Importer *importer = node->importer, outer = *importer;
+    FlatTable subgraph = flat_table_at(importer->subgraphs, number);
+    FlatVector operators = flat_vector(subgraph, SUBGRAPH_OPERATORS, TYPE_U32);
+    FlatVector outputs = flat_vector(subgraph, SUBGRAPH_OUTPUTS, TYPE_I32);
+    *results = (ViewList){0};
+    importer->expanded_operators += 1 + operators.count + flat_vector(subgraph, SUBGRAPH_TENSORS, TYPE_U32).count / 8;
+    if (importer->depth == MAX_SUBGRAPH_DEPTH)
+        cx_fail(cx, "loops and branches nest more than %d deep", MAX_SUBGRAPH_DEPTH);
+    if (importer->expanded_operators > MAX_EXPANDED_NODES)
+        cx_fail(cx, "loops and branches hold more than %d operators", MAX_EXPANDED_NODES);
+    if (!cx->failed && enter_subgraph(importer, subgraph))
+        bind_arguments(importer, flat_vector(subgraph, SUBGRAPH_INPUTS, TYPE_I32), arguments);
+    importer->depth++;
+    importer->subgraph = number;
+    import_operators(importer, operators);
+    node->has_problems |= importer->failures > outer.failures || importer->file.damaged;
+    for (int64_t i = 0; i < outputs.count && !node->has_problems && !cx->failed; i++)
+        vec_push(cx, results, view_of(cx, read_result(importer, flat_element(outputs, i).integer)));
+    importer->depth--;
+    importer->subgraph = outer.subgraph;
+    importer->tensors = outer.tensors;
+    importer->slots = outer.slots;
+    importer->builder.name = outer.builder.name;
+    return !cx->failed && !node->has_problems;
+}
+
+bool tflite_passes_on(const TfliteNode *node, int64_t number, int position)
+{
+    FlatTable subgraph = flat_table_at(node->importer->subgraphs, number);
+    FlatVector inputs = flat_vector(subgraph, SUBGRAPH_INPUTS, TYPE_I32),
+               outputs = flat_vector(subgraph, SUBGRAPH_OUTPUTS, TYPE_I32);
+    return position < inputs.count && position < outputs.count &&
+           flat_element(inputs, position).integer == flat_element(outputs, position).integer;
+}
+
+/* Codes over 127 are only in the newer, larger field. */
+static const char *builtin_name(Context *cx, FlatTable code)
+{
+    int64_t small = flat_integer(code, CODE_SMALL, TYPE_I8, 0), large = flat_integer(code, CODE_LARGE, TYPE_I32, 0);
+    return tflite_operator_name(cx, small > large ? small : large);
+}
+
+static FlatTable code_of(const Importer *importer, FlatTable table)
+{
+    return flat_table_at(importer->codes, flat_integer(table, OPERATOR_CODE, TYPE_U32, 0));
+}
+
+static bool assigns(Importer *importer, int64_t number, int depth)
+{
+    FlatVector operators = flat_vector(flat_table_at(importer->subgraphs, number), SUBGRAPH_OPERATORS, TYPE_U32);
+    for (int64_t i = 0; i < operators.count && !importer->file.damaged && !importer->cx->failed; i++) {
+        FlatTable table = flat_table_at(operators, i), options = flat_table(table, OPERATOR_OPTIONS);
+        const char *name = builtin_name(importer->cx, code_of(importer, table));
+        bool nests = text_has_word("IF WHILE", name), found = !strcmp(name, "ASSIGN_VARIABLE");
+        for (int field = 0; nests && !found && field < 2; field++)
+            found =
+                depth == MAX_SUBGRAPH_DEPTH || assigns(importer, flat_integer(options, field, TYPE_I32, 0), depth + 1);
+        if (found)
+            return true;
+    }
+    return false;
+}
+
+bool tflite_assigns(const TfliteNode *node, int64_t number)
+{
+    return assigns(node->importer, number, 0);
+}
+
 /* A result whose shape the file does not give gets that of the kernel's. */
 static void call_kernel(Importer *importer, TfliteNode *node, const Proc *kernel)
 {
@@ -218,11 +370,18 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
                        .builder = &importer->builder,
                        .op = op,
                        .variables = &importer->variables,
+                       .importer = importer,
+                       .cuts = &importer->cuts,
                        .options = flat_table(table, OPERATOR_OPTIONS),
                        .custom_options = flat_vector(table, OPERATOR_CUSTOM_OPTIONS, TYPE_U8)};
-    FlatVector outputs = flat_vector(table, OPERATOR_OUTPUTS, TYPE_I32);
-    if (!read_operands(importer, flat_vector(table, OPERATOR_INPUTS, TYPE_I32), &node) ||
-        !read_declarations(importer, outputs, &node))
+    FlatVector outputs = flat_vector(table, OPERATOR_OUTPUTS, TYPE_I32),
+               operands = flat_vector(table, OPERATOR_INPUTS, TYPE_I32);
+    for (int64_t i = 0; i < operands.count && !importer->file.damaged; i++)
+        if (is_unknown(importer, flat_element(operands, i).integer)) {
+            importer->failures++;
+            return;
+        }
+    if (!read_operands(importer, operands, &node) || !read_declarations(importer, outputs, &node))
         return;
     if (flat_integer(table, OPERATOR_OPTIONS_TYPE, TYPE_U8, 0) != op->options_type)
         node.options.position = 0;
@@ -247,29 +406,28 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
         op->import(&node);
     else
         initialize_variables(importer, tflite_option(&node, 0, TYPE_I32));
-    if (node.results.count != outputs.count)
+    if (node.results.count != outputs.count && !node.has_problems)
         cx_fail(cx, "it lists %" PRId64 " results, but it gives %d", outputs.count, node.results.count);
     for (int i = 0; i < node.results.count && !cx->failed; i++)
         importer->slots[flat_element(outputs, i).integer].value = node.results.items[i];
 }
 
-/* Codes over 127 are only in the newer, larger field. Returns the name for messages. */
+/* Returns the name for messages. */
 static const char *import_by_code(Importer *importer, FlatTable table)
 {
     static const TfliteOperator supplied = {"", 0, 0, INT32_MAX, NULL, NULL};
     Context *cx = importer->cx;
-    FlatTable code = flat_table_at(importer->codes, flat_integer(table, OPERATOR_CODE, TYPE_U32, 0));
-    int64_t small = flat_integer(code, CODE_SMALL, TYPE_I8, 0), large = flat_integer(code, CODE_LARGE, TYPE_I32, 0);
-    const char *name = tflite_operator_name(cx, small > large ? small : large);
+    FlatTable code = code_of(importer, table);
+    const char *name = builtin_name(cx, code);
     bool is_custom = !strcmp(name, "CUSTOM");
     const char *own_name = is_custom ? tflite_text(cx, code, CODE_CUSTOM_NAME) : name;
-    const Proc *kernel = supplied_kernel(importer->options, own_name);
+    const Proc *kernel = supplied_kernel(cx, importer->options, own_name);
     const TfliteOperator *op = kernel ? &supplied : tflite_operator(own_name);
     if (op)
         import_operator(importer, op, kernel, table);
     else
-        cx_fail(cx, "this operator is not supported; write it as `kernel %s` in a file, and give that to --with",
-                own_name);
+        refuse_operator(cx, own_name, own_name);
+    importer->lacks_builtin |= !op && !is_custom && !advice_without_kernel(cx, name);
     return is_custom ? cx_format(cx, "CUSTOM \"%s\"", own_name) : name;
 }
 
@@ -277,16 +435,21 @@ static void import_operators(Importer *importer, FlatVector operators)
 {
     for (int64_t node = 0; node < operators.count && !importer->file.damaged && !cx_should_stop(importer->cx); node++) {
         FlatTable table = flat_table_at(operators, node);
+        int64_t failures = importer->failures;
         note_problem(importer, import_by_code(importer, table), node);
+        if (importer->failures > failures) {
+            mark_failed(importer, table);
+            continue;
+        }
         FlatVector outputs = flat_vector(table, OPERATOR_OUTPUTS, TYPE_I32);
         for (int64_t i = 0; i < outputs.count; i++)
-            mark_written(importer, flat_element(outputs, i).integer);
+            mark_written(importer, flat_element(outputs, i).integer, false);
     }
 }
 
 static void import_output(Importer *importer, int64_t number)
 {
-    Tensor *tensor = read_operand(importer, number);
+    Tensor *tensor = read_result(importer, number);
     if (tensor)
         build_output(&importer->builder, view_of(importer->cx, tensor), importer->slots[number].declared->name);
 }
@@ -298,7 +461,7 @@ static void import_subgraph(Importer *importer, FlatTable subgraph)
     FlatVector outputs = flat_vector(subgraph, SUBGRAPH_OUTPUTS, TYPE_I32);
     for (int64_t i = 0; i < inputs.count && !importer->file.damaged; i++) {
         import_input(importer, flat_element(inputs, i).integer);
-        mark_written(importer, flat_element(inputs, i).integer);
+        mark_written(importer, flat_element(inputs, i).integer, cx->failed);
         note_problem(importer, "input", i);
     }
     import_operators(importer, flat_vector(subgraph, SUBGRAPH_OPERATORS, TYPE_U32));
@@ -320,8 +483,9 @@ static void import_subgraph(Importer *importer, FlatTable subgraph)
 static void report_problems(Importer *importer, const char *path)
 {
     Context *cx = importer->cx;
-    cx_fail(cx, "cannot compile %s:\n%s\nTenon supports these TFLite operators: %s", path,
-            problems_text(cx, importer->problems), text_join(cx, tflite_supported_names(cx), ", "));
+    const char *supported = text_join(cx, tflite_supported_names(cx), ", ");
+    cx_fail(cx, "cannot compile %s:\n%s%s", path, problems_text(cx, importer->problems),
+            importer->lacks_builtin ? cx_format(cx, "\nTenon supports these TFLite operators: %s", supported) : "");
 }
 
 /* The subgraph of the signature that --entry names, or else of the only one or of `serving_default`. */
@@ -361,6 +525,9 @@ Graph *tflite_import(Context *cx, const char *path, const uint8_t *bytes, size_t
     if (!cx->failed && enter_subgraph(&importer, subgraph) && version == SCHEMA_VERSION)
         import_subgraph(&importer, subgraph);
 
+    vec_each (fixed, options->fixed_inputs)
+        if (!importer.file.damaged && version == SCHEMA_VERSION && names_find(importer.input_names, fixed->name) < 0)
+            refuse_fixed_input(cx, fixed, path, importer.input_names);
     if (importer.file.damaged)
         cx_fail(cx, "%s is damaged or cut off: it refers to things that its %zu bytes do not hold", path, size_bytes);
     else if (version != SCHEMA_VERSION)
