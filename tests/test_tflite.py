@@ -54,7 +54,7 @@ def test_all_problems_are_listed_at_once(tenon):
         '"Detect"',
         "activation TANH",
         "height is 5",
-        "COMPLEX64",
+        "complex numbers",
     ):
         assert part in message
     assert "ADD (" not in message

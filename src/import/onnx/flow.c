@@ -13,9 +13,9 @@ static void note_sources(const OnnxNode *node, OnnxValueList values, const char 
         *source = onnx_firmer_source(node->importer, *source, value->source);
 }
 
-static void give(OnnxNode *node, const View *view, bool is_half, const char *source)
+static void give(OnnxNode *node, const View *view, Type half, const char *source)
 {
-    vec_push(node->cx, &node->results, (OnnxValue){ONNX_TENSOR, view, .is_half = is_half, .source = source});
+    vec_push(node->cx, &node->results, (OnnxValue){ONNX_TENSOR, view, .half = half, .source = source});
 }
 
 /* An empty result has no bytes to choose, so both sides must agree on it. */
@@ -64,7 +64,7 @@ static void import_if(OnnxNode *node)
     note_sources(node, sides[1], &source);
     for (int i = 0, taken = 0; i < node->output_count && !node->cx->failed; i++) {
         OnnxValue own = sides[0].items[i];
-        give(node, view_elements(own.view) ? results.items[taken++] : own.view, own.is_half, source);
+        give(node, view_elements(own.view) ? results.items[taken++] : own.view, own.half, source);
     }
 }
 
@@ -90,7 +90,7 @@ static void carry(OnnxLoop *loop, OnnxValue initial)
             "it carries a sequence or an optional, which only a loop that is unrolled can; carry a tensor, or give the loop a short, fixed length");
     OnnxValue value =
         varying(initial.view ? build_carry(node->builder, &loop->region, initial.view) : NULL, initial.source);
-    value.is_half = initial.is_half;
+    value.half = initial.half;
     vec_push(node->cx, &loop->arguments, value);
 }
 
@@ -176,8 +176,7 @@ static void keep_loop(OnnxLoop *loop, int carried)
     if (wanted > carried && !cx->failed && (!loop->region.is_counted || loop->region.counter->steps != steps))
         refuse_stack(node);
     for (int i = 0; i < wanted && !cx->failed; i++)
-        give(node, results.items[i < carried ? i : first_stack + i - carried], given.items[1 + i].is_half,
-             loop->source);
+        give(node, results.items[i < carried ? i : first_stack + i - carried], given.items[1 + i].half, loop->source);
 }
 
 static void keep_scan(OnnxLoop *loop, int carried)
@@ -201,7 +200,7 @@ static void keep_scan(OnnxLoop *loop, int carried)
         const View *row = build(builder, OPERANDS(scanned.items[i], view_of(cx, loop->region.counter)),
                                 "gather(a, b, axis=0, positions=from_start)");
         vec_push(cx, &loop->arguments, varying(row, node->values.items[carried + i].source));
-        vec_last(loop->arguments).is_half = node->values.items[carried + i].is_half;
+        vec_last(loop->arguments).half = node->values.items[carried + i].half;
     }
     OnnxValueList given;
     int wanted = node->result_count > carried ? node->result_count : carried;
@@ -219,7 +218,7 @@ static void keep_scan(OnnxLoop *loop, int carried)
         if (i >= carried)
             result = view_move_axis(cx, result, 0,
                                     view_axis(cx, result, node_entry_or_zero(node, "scan_output_axes", i - carried)));
-        give(node, result, given.items[i].is_half, loop->source);
+        give(node, result, given.items[i].half, loop->source);
     }
 }
 

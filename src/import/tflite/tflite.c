@@ -42,7 +42,7 @@ typedef struct Importer {
     int64_t subgraph, expanded_operators; /* the one that is being read; those of all but the main one */
     int64_t failures;                     /* operators that gave no results */
     int depth;
-    bool lacks_builtin;
+    bool lacks_builtin, is_past_limit; /* then no more subgraphs are read */
     NameList input_names;
 } Importer;
 
@@ -266,6 +266,22 @@ static Tensor *read_result(Importer *importer, int64_t number)
     return tensor && map_get(&importer->cuts, tensor) && !tflite_refuse_cut(importer->cx, tensor) ? NULL : tensor;
 }
 
+static bool fits_limits(Importer *importer, FlatTable subgraph)
+{
+    if (importer->is_past_limit) {
+        importer->failures++;
+        return false;
+    }
+    importer->expanded_operators += 1 + flat_vector(subgraph, SUBGRAPH_OPERATORS, TYPE_U32).count +
+                                    flat_vector(subgraph, SUBGRAPH_TENSORS, TYPE_U32).count / 8;
+    if (importer->depth == MAX_SUBGRAPH_DEPTH)
+        cx_fail(importer->cx, "loops and branches nest more than %d deep", MAX_SUBGRAPH_DEPTH);
+    if (importer->expanded_operators > MAX_EXPANDED_NODES)
+        cx_fail(importer->cx, "loops and branches hold more than %d operators", MAX_EXPANDED_NODES);
+    importer->is_past_limit = importer->cx->failed;
+    return !importer->is_past_limit;
+}
+
 bool tflite_run_subgraph(TfliteNode *node, int64_t number, ViewList arguments, ViewList *results)
 {
     Context *cx = node->cx;
@@ -274,12 +290,11 @@ bool tflite_run_subgraph(TfliteNode *node, int64_t number, ViewList arguments, V
     FlatVector operators = flat_vector(subgraph, SUBGRAPH_OPERATORS, TYPE_U32);
     FlatVector outputs = flat_vector(subgraph, SUBGRAPH_OUTPUTS, TYPE_I32);
     *results = (ViewList){0};
-    importer->expanded_operators += 1 + operators.count + flat_vector(subgraph, SUBGRAPH_TENSORS, TYPE_U32).count / 8;
-    if (importer->depth == MAX_SUBGRAPH_DEPTH)
-        cx_fail(cx, "loops and branches nest more than %d deep", MAX_SUBGRAPH_DEPTH);
-    if (importer->expanded_operators > MAX_EXPANDED_NODES)
-        cx_fail(cx, "loops and branches hold more than %d operators", MAX_EXPANDED_NODES);
-    if (!cx->failed && enter_subgraph(importer, subgraph))
+    if (cx->failed || !fits_limits(importer, subgraph)) {
+        node->has_problems = true;
+        return false;
+    }
+    if (enter_subgraph(importer, subgraph))
         bind_arguments(importer, flat_vector(subgraph, SUBGRAPH_INPUTS, TYPE_I32), arguments);
     importer->depth++;
     importer->subgraph = number;
