@@ -14,6 +14,7 @@ from bench.common import SHARED, Bench, print_heading, print_row, require
 from scripts.litert import LiteRt
 
 TARGETS = ["cortex-m4", "cortex-m55"]
+TIMED_TARGETS = ["cortex-m4", "cortex-m33", "cortex-m7"]
 OPTIONS = ["--io-in-workspace"]
 
 
@@ -93,3 +94,12 @@ def against_tflite_micro(bench: Bench) -> None:
             print_row([model.stem, instructions, f"{ratios[-1]:.2f}" if theirs else "", ram, f"{stack_bytes:,}", flash])
         if ratios:
             print_row(["geometric mean", "", f"**{geometric_mean(ratios):.2f}**", "", "", ""])
+    modelled_cycles(bench)
+
+
+def modelled_cycles(bench: Bench) -> None:
+    print_heading("Modelled cycles", "`--io-in-workspace`, arm-none-eabi-gcc `-O2`.", ["", *TIMED_TARGETS])
+    for model in bench.models:
+        command = [str(bench.tenon), "bench", str(model), *OPTIONS, "--json", "--target"]
+        reports = (json.loads(subprocess.check_output([*command, target])) for target in TIMED_TARGETS)
+        print_row([model.stem, *(f"{report['cycles']:,}" for report in reports)])

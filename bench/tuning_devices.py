@@ -32,7 +32,7 @@ def figures(untuned: int, tuned: int) -> list[str]:
 
 
 def of_models(bench: Bench) -> None:
-    note = "Instructions under QEMU on `cortex-m4`, and modelled cycles on `vta`."
+    note = "Modelled cycles."
     print_heading("Tuning for devices", note, ["", "target", "trials", "untuned", "tuned", "saved"])
     for target, trials in MODEL_TRIALS.items():
         for model in bench.models:

@@ -265,7 +265,7 @@ typedef struct TnMeasurement {
     int64_t static_data_bytes;       /* writable; known if `code_bytes` is */
     bool has_accelerator;
     int64_t offloaded_macs;
-    const char *cycle_model; /* if set, `cycles` are those of CPU and accelerator together, under these assumptions */
+    const char *cycle_model; /* if set, `cycles` are modelled under these assumptions, and include an accelerator's */
     int layer_count;
     const TnLayerTime *layers;
     int64_t device_cycles, cpu_instructions; /* with a `cycle_model`; the first is `cycles` were the CPU free */

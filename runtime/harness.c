@@ -31,7 +31,7 @@ void (*tenon_harness_layer)(int layer);
 #endif
 
 enum { GUARD = 0xc3, LITTER = 0x5a, SHORTEST_SAMPLE_PS = 20000000, FEWEST_SAMPLES = 3 };
-enum { WATCH_TENSORS = 1, POSITION_OUTSIDE = -2 };
+enum { WATCH_TENSORS = 1, WATCH_STRETCHES = 5, POSITION_OUTSIDE = -2 };
 
 typedef struct Block {
     uint8_t *data;
@@ -163,6 +163,41 @@ static void time_layers(size_t layers, uint64_t budget_ns)
     }
 }
 
+#ifdef __thumb__
+/* Tenon finds these by name in the emulator's trace, so the compiler must keep them apart. */
+static volatile int is_traced;
+void tenon_harness_start(void), tenon_harness_stop(void);
+
+__attribute__((noinline, used)) void tenon_harness_start(void)
+{
+    is_traced = 1;
+}
+
+__attribute__((noinline, used)) void tenon_harness_stop(void)
+{
+    is_traced = 0;
+}
+
+static void note_stretch(int layer)
+{
+    tenon_harness_stop();
+    send_word((uint64_t)(int64_t)layer);
+    if (layer >= 0)
+        tenon_harness_start();
+}
+
+static void run_in_stretches(size_t layers)
+{
+    void (*volatile note)(int) = tenon_harness_layer = note_stretch;
+    tenon_harness_start();
+    call_model();
+    note((int)layers);
+    note(-1);
+}
+#else
+#define run_in_stretches(layers) port_fail("only a Cortex-M is traced")
+#endif
+
 #if defined(TENON_SIMULATOR) || defined(TENON_REPLAY)
 #define LOCAL(number, earlier)   \
     {                            \
@@ -197,7 +232,9 @@ static size_t run_case(const Block *blocks, size_t inputs, size_t count, uint64_
     }
     tenon_harness_exchange(tensors, workspace.data, 0);
     size_t stack_bytes = 0;
-    if (watch >= CLOCK_RECORD)
+    if (watch == WATCH_STRETCHES)
+        run_in_stretches(layers);
+    else if (watch >= CLOCK_RECORD)
         tenon_clock_run((ClockPass)watch, layers, call_model);
     else
         stack_bytes = port_call_measuring_stack(call_model);

@@ -42,7 +42,7 @@ def measure(row, folder):
         report = json.loads((folder / "model/model.json").read_text())
     else:
         report = json.loads(subprocess.check_output([COMMAND, "bench", *arguments, "--json"]))
-    if "cycles" in report:
+    if "device_cycles" in report:
         del report["code_bytes"]  # of the host's CPU
     return {name: report[name] for name in FIGURES if name in report}
 

@@ -1,4 +1,4 @@
-"""`tenon tune`, on a target that counts instructions, so that nothing here depends on a clock."""
+"""`tenon tune`, on a target that models cycles, so that nothing here depends on a clock."""
 
 import json
 import signal
@@ -21,8 +21,8 @@ ON_M4 = "--target", "cortex-m4"
 QEMU_OPTIONS = "-M mps2-an386 -icount shift=0 -semihosting -display none -serial null -monitor none"
 
 
-def instructions(tenon, *arguments):
-    return json.loads(tenon("bench", *arguments, *ON_M4, "--json").stdout)["instructions"]
+def cycles(tenon, *arguments):
+    return json.loads(tenon("bench", *arguments, *ON_M4, "--json").stdout)["cycles"]
 
 
 def rows(tenon, table):
@@ -43,9 +43,9 @@ def test_a_search_improves_resumes_and_exports(tenon):
     assert "trial 1," in said and "trial 2," not in said, "only one candidate was left"
     assert rows(tenon, "winners") == [min(rows(tenon, "trials"), key=lambda row: row[1])]
 
-    tuned = instructions(tenon, "k.tn", "--db", "t.db")
-    assert tuned < instructions(tenon, "k.tn")
-    assert tuned == instructions(tenon, "k.tn", "--with", "best.tn")
+    tuned = cycles(tenon, "k.tn", "--db", "t.db")
+    assert tuned < cycles(tenon, "k.tn")
+    assert tuned == cycles(tenon, "k.tn", "--with", "best.tn")
     tenon("verify", "k.tn", *ON_M4, "--db", "t.db")
     assert "split(i, 48)" in tenon("show", "k.tn", "--target", "c", "--db", "t.db").stdout, "records are per target"
 
@@ -179,7 +179,7 @@ if is_timed:
     tenon.write("k.tn", SAMPLED.replace("48, 2, 4", "2, 48, 4"))
     runner = f"{sys.executable} -S {tenon.folder}/board.py"
     assert " cycles; best" in tenon("tune", "k.tn", *ON_M4, "--db", "t.db", "--runner", runner).stderr
-    assert instructions(tenon, "k.tn", "--db", "t.db") > instructions(tenon, "k.tn")
+    assert cycles(tenon, "k.tn", "--db", "t.db") > cycles(tenon, "k.tn")
 
 
 @pytest.mark.parametrize(("j", "reason"), [("j", "more layers would"), ("4087 - j", "the workspace does not fit")])
@@ -204,7 +204,7 @@ def test_a_layer_in_strips_is_tuned(tenon):
     limit = "--workspace-limit", 2000
     said = tenon("tune", "k.tn", *ON_M4, *limit, "--db", "t.db", "--export", "best.tn").stderr
     assert "1 of 1 distinct layers have a faster" in said and "is for a strip, and is not exported" in said
-    assert instructions(tenon, "k.tn", *limit, "--db", "t.db") < instructions(tenon, "k.tn", *limit)
+    assert cycles(tenon, "k.tn", *limit, "--db", "t.db") < cycles(tenon, "k.tn", *limit)
     assert not tenon("verify", "k.tn", *ON_M4, *limit, "--db", "t.db").stderr
 
 
@@ -292,7 +292,7 @@ def test_a_database_of_version_1_opens_and_a_damaged_one_is_refused(tenon):
 def test_from_python(tenon):
     model, lines, database = tn.compile(SAMPLED, target="cortex-m4"), [], tenon.folder / "t.db"
     tuned = model.tune(database, progress=lines.append)
-    assert lines[0].startswith("trial 1,") and tuned.bench().instructions < model.bench().instructions
+    assert lines[0].startswith("trial 1,") and tuned.bench().cycles < model.bench().cycles
     tuned.report(tenon.folder / "page.html")
     assert "split(i, 4)" in (tenon.folder / "page.html").read_text()
     change(tenon, "UPDATE winners SET script = 'split(gone, 2)'")

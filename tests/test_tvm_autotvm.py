@@ -28,8 +28,8 @@ def sums(rows):
     return s, [a, total]
 
 
-def instructions(schedule, tensors):
-    return tvm.build(schedule, tensors, M4).model().bench().instructions
+def cycles(schedule, tensors):
+    return tvm.build(schedule, tensors, M4).model().bench().cycles
 
 
 def tune(task, log, trials):
@@ -45,9 +45,9 @@ def test_every_valid_config_is_tried_once_and_the_best_applied(tmp_path):
     assert sorted(tried) == [(staged, f"[-1, {inner}]") for staged in ("False", "True") for inner in (1, 4, 8)]
     autotvm.record.pick_best(tmp_path / "all.log", tmp_path / "best.log")
     assert len((tmp_path / "best.log").read_text().splitlines()) == 1
-    by_hand = [instructions(*task.instantiate(task.config_space.get(index))) for index in (1, 7, 8)]
+    by_hand = [cycles(*task.instantiate(task.config_space.get(index))) for index in (1, 7, 8)]
     with autotvm.apply_history_best(tmp_path / "best.log"), tvm.target.Target(M4):
-        assert instructions(*sums(64)) == min(by_hand) < max(by_hand)
+        assert cycles(*sums(64)) == min(by_hand) < max(by_hand)
         with pytest.warns(UserWarning, match="nothing for `sums`"):
             sums(65)
 
@@ -89,7 +89,7 @@ def test_the_layers_of_a_graph_are_tasks(tmp_path):
     y = relay.nn.dense(relay.var("x", shape=(6, 24), dtype="int32"), relay.const(np.ones((8, 24), "int32")))
     (task,) = autotvm.task.extract_from_program(y, {}, M4)
     costs = [line["result"][0][0] * 1e6 for line in tune(task, tmp_path / "log", 4)]
-    untuned = relay.build(y, M4).model().bench().instructions
+    untuned = relay.build(y, M4).model().bench().cycles
     with autotvm.apply_history_best(tmp_path / "log"):
-        tuned = relay.build(y, M4).model().bench().instructions
+        tuned = relay.build(y, M4).model().bench().cycles
     assert len(costs) == 4 and tuned < untuned

@@ -1,4 +1,4 @@
-"""MetaSchedule's calls, on a target that counts instructions. tvm_scripts/meta_schedule.py has them on the host."""
+"""MetaSchedule's calls, on a target that models cycles. tvm_scripts/meta_schedule.py has them on the host."""
 
 import dataclasses
 import math
@@ -20,8 +20,8 @@ def sums(rows=12):
     return te.create_prim_func([a, te.compute((rows,), lambda i: te.sum(doubled[i, k], axis=k), name="total")])
 
 
-def instructions(built):
-    return built.model().bench().instructions
+def cycles(built):
+    return built.model().bench().cycles
 
 
 def test_a_space_is_searched_to_its_best_even_if_its_first_choice_is_refused(tmp_path):
@@ -35,7 +35,7 @@ def test_a_space_is_searched_to_its_best_even_if_its_first_choice_is_refused(tmp
     best = ms.tir_integration.compile_tir(database, sums(), M4)
     by_hand = tvm.tir.Schedule(sums())
     space(by_hand, -2, 8)
-    assert instructions(tvm.build(best.mod, target=M4)) <= instructions(tvm.build(by_hand.mod, target=M4))
+    assert cycles(tvm.build(best.mod, target=M4)) <= cycles(tvm.build(by_hand.mod, target=M4))
     records = database.get_all_tuning_records()
     assert len(records) == 2 * 4 and not any("factor=3" in str(record.trace) for record in records)
     (top,) = database.get_top_k(database.commit_workload(sums()), 1)

@@ -32,6 +32,7 @@ class LayerTime(NamedTuple):
 class Measurement:
     """Times are the best seen. A target measures one of time, instructions and cycles, and the others are 0.
 
+    A Cortex-M4, M7 or M33 gives modelled `cycles` beside its instructions.
     With a simulated accelerator, `cycles` is the whole system's, and `device_cycles` that were the CPU free.
     """
 

@@ -7,6 +7,7 @@
 #include "report/report.h"
 #include "run/publish.h"
 #include "run/replacement.h"
+#include "run/traced_cycles.h"
 #include "run/verify.h"
 
 #include <math.h>
@@ -195,7 +196,7 @@ static const TnMeasurement *describe_timing(const Program *program, const Timing
     *measurement = (TnMeasurement){
         .latency_us = total.latency_us,
         .instructions = total.instructions,
-        .cycles = total.cycles,
+        .cycles = timing->modelled ? (int64_t)timing->modelled->total : total.cycles,
         .is_emulated = program->is_emulated,
         .workspace_bytes = graph->workspace_bytes,
         .constant_bytes = program->constant_bytes,
@@ -203,7 +204,7 @@ static const TnMeasurement *describe_timing(const Program *program, const Timing
         .stack_bytes = timing->stack_bytes,
         .static_data_bytes = program->sizes.static_data_bytes,
         .has_accelerator = program->options.lower.target->device != NULL,
-        .cycle_model = timing->cycle_model,
+        .cycle_model = (timing->modelled ? timing->modelled : timing)->cycle_model,
         .layer_count = graph->layers.count,
         .layers = layers,
         .device_cycles = timing->system ? timing->system->device_cycles : 0,
@@ -214,6 +215,8 @@ static const TnMeasurement *describe_timing(const Program *program, const Timing
         layers[i].name = graph->layers.items[i]->name;
         layers[i].macs = layer_in_all(graph->layers.items[i], graph->layers.items[i]->macs);
         layers[i].offloaded_macs = layer_in_all(graph->layers.items[i], graph->layers.items[i]->lowered.offloaded_macs);
+        if (timing->modelled)
+            layers[i].cycles = (int64_t)timing->modelled->layers[i];
         if (timing->system) {
             layers[i].device_cycles = timing->system->layers[i].device_cycles;
             layers[i].cpu_instructions = timing->system->layers[i].cpu_instructions;
@@ -250,7 +253,7 @@ TnStatus tn_model_bench(TnModel *model, const TnTensor *const *inputs, int count
     Cases given;
     Timing timing;
     if (api_prepare_to_measure(model, inputs, count, seconds, &given) &&
-        program_time(model->program, &given, seconds, &timing))
+        program_time(model->program, &given, seconds, &timing) && program_model_cycles(model->program, &given, &timing))
         *measurement = describe_timing(model->program, &timing);
     return api_finish(model->context);
 }

@@ -35,15 +35,17 @@ typedef struct Unit {
     int decimals;
     double rate_of_one_mac; /* in one unit */
     bool has_parts;         /* the device's and the CPU's */
+    bool has_cycles;        /* beside the instructions */
 } Unit;
 
 static Unit unit_of(const TnMeasurement *measurement)
 {
     if (measurement->instructions)
-        return (Unit){"instructions", "instructions", "MACs each", 0, 1, false};
+        return (Unit){"instructions", "instructions", "MACs each", 0, 1, false, measurement->cycle_model != NULL};
     if (measurement->cycles || measurement->cycle_model)
-        return (Unit){"cycles", "cycles", "MACs each", 0, 1, measurement->cycle_model && measurement->has_accelerator};
-    return (Unit){"latency_us", "time (us)", "GOP/s", 2, 2e-3, false};
+        return (Unit){"cycles", "cycles", "MACs each", 0, 1, measurement->cycle_model && measurement->has_accelerator,
+                      false};
+    return (Unit){"latency_us", "time (us)", "GOP/s", 2, 2e-3, false, false};
 }
 
 static TnLayerTime total_of(const TnMeasurement *measurement)
@@ -68,6 +70,8 @@ static void print_row(int name_width, Unit unit, TnLayerTime row, double share)
     printf("%-*s %12.*f %6.1f%%", name_width, row.name, unit.decimals, cost_of(row), 100 * share);
     if (unit.has_parts)
         printf(" %13lld %16lld", (long long)row.device_cycles, (long long)row.cpu_instructions);
+    if (unit.has_cycles)
+        printf(" %12lld", (long long)row.cycles);
     if (row.macs)
         printf(" %14lld", (long long)row.macs);
     if (row.macs && cost_of(row) > 0)
@@ -106,7 +110,10 @@ void print_measurement(const TnMeasurement *measurement)
         sum += cost_of(measurement->layers[i]);
     }
     printf("%-*s %12s %7s%s %14s %9s\n", width, "kernel", unit.heading, "share",
-           unit.has_parts ? " device cycles CPU instructions" : "", "MACs", unit.rate_heading);
+           unit.has_parts    ? " device cycles CPU instructions"
+           : unit.has_cycles ? "       cycles"
+                             : "",
+           "MACs", unit.rate_heading);
     for (int i = 0; i < measurement->layer_count; i++)
         print_row(width, unit, measurement->layers[i], sum > 0 ? cost_of(measurement->layers[i]) / sum : 0);
     print_row(width, unit, total_of(measurement), 1);
@@ -150,7 +157,8 @@ static json_t *row_json(const TnMeasurement *measurement, const char *name, TnLa
 {
     Unit unit = unit_of(measurement);
     json_t *cost = unit.decimals ? json_real(cost_of(row)) : json_integer((json_int_t)cost_of(row));
-    return json_pack("{s:s*, s:o, s:o*, s:o*, s:I, s:o*, s:s*, s:o*}", "name", name, unit.key, cost, "device_cycles",
+    return json_pack("{s:s*, s:o, s:o*, s:o*, s:o*, s:I, s:o*, s:s*, s:o*}", "name", name, unit.key, cost, "cycles",
+                     integer_if(unit.has_cycles, row.cycles), "device_cycles",
                      integer_if(unit.has_parts, row.device_cycles), "cpu_instructions",
                      integer_if(unit.has_parts, row.cpu_instructions), "macs", (json_int_t)row.macs, "offloaded_macs",
                      integer_if(measurement->has_accelerator, row.offloaded_macs), "why_on_cpu", row.why_on_cpu,

@@ -5,6 +5,7 @@
 #include "memory/plan.h"
 #include "report/charts.h"
 #include "report/peak.h"
+#include "run/traced_cycles.h"
 #include "syntax/print.h"
 
 #include <math.h>
@@ -75,6 +76,8 @@ static void write_figures(Report *report)
     text_add(&report->page, "<div class=\"figures\">");
     write_figure(report, cost_text(report, report->timing.total),
                  report->timing.cycle_model ? "modelled cycles" : units[report->timing.unit].many);
+    if (report->timing.modelled)
+        write_figure(report, cost_text(report, report->timing.modelled->total), "modelled cycles");
     if (report->timing.system) {
         write_figure(report, html_count(cx, report->timing.system->device_cycles), "were the CPU free");
         write_figure(report, html_count(cx, report->timing.system->cpu_instructions), "CPU instructions");
@@ -109,9 +112,9 @@ static void write_head(Report *report)
                 report->target->device ? "<a href=\"#queues\">Queues</a>" : "");
     write_figures(report);
     chart_operators(page, report->graph, report->timing.layers);
-    if (report->timing.cycle_model)
-        text_printf(page, "<p>Cycles are modelled, not measured: %s.</p>\n",
-                    html_escape(cx, report->timing.cycle_model));
+    const char *cycle_model = (report->timing.modelled ? report->timing.modelled : &report->timing)->cycle_model;
+    if (cycle_model)
+        text_printf(page, "<p>Cycles are modelled, not measured: %s.</p>\n", html_escape(cx, cycle_model));
     NameList unused = graph_unused_instrs(cx, report->graph, &program->options.lower);
     vec_each (sentence, unused)
         text_printf(page, "<p class=\"remark\">%s</p>\n", html_escape(cx, *sentence));
@@ -148,6 +151,8 @@ static void write_row(Report *report, int position)
                 layer->outputs.count ? tensor_type_text(cx, layer->outputs.items[0]) : "");
     write_place(report, layer);
     text_printf(page, "<td class=\"number\">%s", layer->macs ? html_count(cx, layer_in_all(layer, layer->macs)) : "");
+    if (report->timing.modelled)
+        text_printf(page, "<td class=\"number\">%s", cost_text(report, report->timing.modelled->layers[position]));
     if (report->activities)
         text_printf(page, "<td class=\"number\">%s<td class=\"number\">%s",
                     html_count(cx, report->activities[position].device_cycles),
@@ -167,7 +172,9 @@ static void write_layers(Report *report)
         page,
         "<div class=\"long\"><table>\n<thead><tr><th>Layer<th>Result<th>Runs on<th class=\"number\">Multiply-adds"
         "%s<th class=\"number\">%s<th>Share<th class=\"number\">Of peak\n<tbody>\n",
-        report->activities ? "<th class=\"number\">Device cycles<th class=\"number\">CPU instructions" : "",
+        report->activities        ? "<th class=\"number\">Device cycles<th class=\"number\">CPU instructions"
+        : report->timing.modelled ? "<th class=\"number\">Modelled cycles"
+                                  : "",
         units[report->timing.unit].heading);
     for (int i = 0; i < report->graph->layers.count; i++)
         write_row(report, i);
@@ -267,7 +274,8 @@ static void write_kernels(Report *report)
 static bool measure(Report *report, const Cases *inputs, double seconds)
 {
     Cases last = cases_last(report->cx, inputs);
-    if (!program_time(report->program, &last, seconds, &report->timing))
+    if (!program_time(report->program, &last, seconds, &report->timing) ||
+        !program_model_cycles(report->program, &last, &report->timing))
         return false;
     for (int i = 0; i < report->graph->layers.count; i++) {
         report->layers_cost += report->timing.layers[i];

@@ -5,7 +5,7 @@
 #include "base/text.h"
 #include "run/program.h"
 
-typedef enum Watch { WATCH_NOTHING, WATCH_TENSORS, WATCH_RECORD, WATCH_REPLAY, WATCH_COMBINE } Watch;
+typedef enum Watch { WATCH_NOTHING, WATCH_TENSORS, WATCH_RECORD, WATCH_REPLAY, WATCH_COMBINE, WATCH_STRETCHES } Watch;
 
 typedef struct Response {
     Context *cx;

@@ -15,6 +15,15 @@ const char *process_find(Context *cx, const char *name);
  * command could not be started, or on an interrupt, which stops it. */
 const char *process_run(Context *cx, NameList words, const char *log_path);
 
+/* Takes, as they come, the lines that a command writes to PROCESS_TAP_PATH. */
+typedef struct ProcessTap {
+    void (*read_line)(void *state, const char *line);
+    void *state;
+} ProcessTap;
+#define PROCESS_TAP_PATH "/dev/fd/3"
+
+const char *process_run_tapped(Context *cx, NameList words, const char *log_path, const ProcessTap *tap);
+
 double process_clock_seconds(void); /* since some fixed moment */
 
 #endif

@@ -50,9 +50,10 @@ typedef struct SystemTiming {
 typedef struct Timing {
     CostUnit unit;
     double total, *layers;
-    int64_t stack_bytes;        /* 0 if unknown */
-    const SystemTiming *system; /* NULL unless an accelerator was simulated */
-    const char *cycle_model;    /* with it, all that was assumed */
+    int64_t stack_bytes;           /* 0 if unknown */
+    const SystemTiming *system;    /* NULL unless an accelerator was simulated */
+    const char *cycle_model;       /* with it, all that was assumed */
+    const struct Timing *modelled; /* cycles beside these instructions, or NULL: see run/traced_cycles.h */
 } Timing;
 
 /* From the cache, if it is there. NULL after an error, such as a target that this machine cannot run. */

@@ -99,7 +99,7 @@ static NameList command_for(Context *cx, NameList runner, const char *const *pat
 }
 
 const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, const void *request,
-                               size_t request_bytes, size_t *response_bytes, const char **log)
+                               size_t request_bytes, size_t *response_bytes, const char **log, const ProcessTap *tap)
 {
     TemporaryFolder folder = temporary_folder_make(cx, NULL);
     if (!folder.path)
@@ -114,7 +114,7 @@ const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, 
         paths[IMAGE] = image;
 
     const char *log_path = log ? path_join(cx, folder.path, "log") : NULL;
-    const char *ending = process_run(cx, command_for(cx, runner, paths), log_path);
+    const char *ending = process_run_tapped(cx, command_for(cx, runner, paths), log_path, tap);
     if (log && file_size(log_path) > 0)
         *log = file_peek(cx, log_path, 0, (size_t)file_size(log_path));
     if (ending && runner.count)

@@ -2,6 +2,7 @@
 #ifndef TENON_RUN_RUNNER_H
 #define TENON_RUN_RUNNER_H
 
+#include "run/process.h"
 #include "run/toolchain.h"
 
 /* Leaves `*runner` empty if the image runs by itself. Fails if this machine has no way to run it. */
@@ -15,6 +16,6 @@ const char *runner_missing_on_host(Context *cx, const Target *target);
 
 /* Returns the response, or NULL after an error. If `log` is given, what the runner prints goes there. */
 const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, const void *request,
-                               size_t request_bytes, size_t *response_bytes, const char **log);
+                               size_t request_bytes, size_t *response_bytes, const char **log, const ProcessTap *tap);
 
 #endif

@@ -175,7 +175,7 @@ static const uint8_t *try_real_program(const Program *program, Text request, siz
     Context *cx = program->cx;
     const char *log = "";
     const uint8_t *response =
-        runner_exchange(cx, program->runner, program->path, request.chars, request.length, response_bytes, &log);
+        runner_exchange(cx, program->runner, program->path, request.chars, request.length, response_bytes, &log, NULL);
     program->stand_in->is_needed =
         cx->failed && (strstr(log, "an illegal instruction") || strstr(cx->error, "by signal 4 "));
     if (program->stand_in->is_needed)
@@ -212,5 +212,5 @@ const uint8_t *stand_in_exchange(const Program *program, Text request, size_t *r
     }
     return cx->failed ? NULL
                       : runner_exchange(cx, program->runner, chosen->path, request.chars, request.length,
-                                        response_bytes, NULL);
+                                        response_bytes, NULL, NULL);
 }

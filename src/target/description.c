@@ -12,6 +12,7 @@
 #include "syntax/parse.h"
 #include "target/accelerator.h"
 #include "target/custom.h"
+#include "target/timings.h"
 
 #include <limits.h>
 #include <stdlib.h>
@@ -240,11 +241,9 @@ static void parse_setting(Lexer *lexer, Target *target, Configuration *configura
     static const struct {
         const char *name;
         void (*parse)(Lexer *lexer, Target *target);
-    } tables[] = {{"helper", parse_helper},
-                  {"accumulators", parse_accumulators},
-                  {"probe", parse_probe},
-                  {"core", parse_core},
-                  {"cycles_per_instruction", parse_cycles_per_instruction}};
+    } tables[] = {{"helper", parse_helper},   {"accumulators", parse_accumulators},
+                  {"probe", parse_probe},     {"core", parse_core},
+                  {"timings", parse_timings}, {"cycles_per_instruction", parse_cycles_per_instruction}};
     Context *cx = lexer->cx;
     Location location = lexer->token.location;
     const char *key = lexer_expect_name(lexer, "a setting");

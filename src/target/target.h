@@ -54,6 +54,8 @@ typedef struct Target {
     bool has_custom_instrs;  /* that gain from aligned tensors */
     const struct Core *core; /* by which `bench` gives cycles; or NULL */
 
+    const struct Timings *timings; /* of a Cortex-M's instructions; or NULL */
+
     /* The model of the core by which the rules compare tiles. */
     int64_t issue_width; /* with 1, a tile costs what its instructions count */
     int64_t products_per_cycle, loads_per_cycle, product_latency_cycles;

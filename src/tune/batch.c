@@ -13,6 +13,7 @@
 #include "import/source_file.h"
 #include "run/compare.h"
 #include "run/process.h"
+#include "run/traced_cycles.h"
 #include "syntax/parse.h"
 
 #include <math.h>
@@ -215,7 +216,7 @@ static double *time_once(BatchRun *run, const Group *group)
         fmin(fmax(ROUNDS_PER_LAYER_ROUND * ROUNDS * round, SHORTEST_TIMING_SECONDS), LONGEST_TIMING_SECONDS);
     Timing timing;
     group->cx->process_limit_seconds = limit_seconds(run, group, seconds + ROUNDS * round);
-    if (!program_time(group->program, &group->timed_inputs, seconds, &timing))
+    if (!program_cost(group->program, &group->timed_inputs, seconds, &timing))
         return NULL;
     run->outcome.unit = timing.unit;
     run->outcome.is_emulated = group->program->is_emulated;

@@ -2,6 +2,7 @@
 #include "tune/job.h"
 
 #include "run/process.h"
+#include "run/traced_cycles.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -47,7 +48,7 @@ static bool enter(Context *cx, const Job *job, bool is_tuned, Variant *variant)
 static bool take_turn(Variant *variant, double seconds)
 {
     Timing timing;
-    if (program_time(variant->program, &variant->inputs, seconds, &timing))
+    if (program_cost(variant->program, &variant->inputs, seconds, &timing))
         vec_push(variant->cx, &variant->turns, timing);
     return !variant->cx->failed;
 }

@@ -32,7 +32,8 @@ const char *search_cost_text(const Search *search, double cost)
 {
     if (search->unit == COST_MICROSECONDS)
         return cx_format(search->cx, "%.2f us", cost);
-    const char *cycles = search->compile->lower.target->device ? "modelled cycles" : "cycles";
+    const Target *target = search->compile->lower.target;
+    const char *cycles = target->device || (target->timings && search->is_emulated) ? "modelled cycles" : "cycles";
     return cx_format(search->cx, "%.0f %s", cost, search->unit == COST_CYCLES ? cycles : "instructions");
 }
 

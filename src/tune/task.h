@@ -23,6 +23,7 @@ typedef struct Search {
     CostModel *cost_model;
     Rng rng;
     CostUnit unit;
+    bool is_emulated;
     int64_t trials;
     /* NULL, or why the model no longer fits its memory if the layer with this key has this script. */
     const char *(*memory_refusal)(void *user, Record record);

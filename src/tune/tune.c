@@ -217,6 +217,7 @@ static void take_profile(Tuner *tuner, const Outcome *outcome)
     Search *search = &tuner->search;
     tuner->profile = *outcome;
     search->unit = outcome->unit;
+    search->is_emulated = outcome->is_emulated;
     tuner->untuned_cost = outcome->untuned.total.cost;
     tasks_weigh(search->cx, tuner->tasks, &outcome->untuned);
     vec_each (task, tuner->tasks)
