@@ -100,3 +100,12 @@ def test_a_copy_of_the_shown_kernel_and_its_schedule_fit_the_table(tenon):
     own = re.search(r"^kernel sigmoid_0.*?^}", kernels, re.S | re.M).group()
     tenon.write("own.tn", own + "\nschedule sigmoid_0 { vectorize(l) }\nschedule prelu_0 { unroll(k) }\n")
     assert check(tenon, model, outputs, "--with", "own.tn").count("kernel ") == kernels.count("kernel ")
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_a_constant_for_each_channel_gives_a_table_for_each(tenon, target):
+    model = Model("int8", 3)
+    x = model.input([1, 9, 9, 6])
+    normalised = model.add(model.apply("MUL", x, model.constant([6], 0.01)), model.constant([6], 0.01))
+    sloped = model.apply("PRELU", x, model.constant([6], 0.005))
+    assert check(tenon, model, [normalised, sloped], "--target", target).count("table: i8[256, 6])") == 2

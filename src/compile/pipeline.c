@@ -21,6 +21,7 @@ static const PassRow passes[] = {
     {"overlay",          STAGE_GRAPH,     "Lay the files of --with over the graph", .on_graph = lay_over},
     {"check-kernels",    STAGE_GRAPH,     "Check the user's own kernels", .on_graph = check_user_kernels},
 
+    {"upsampling",       STAGE_LOOPS,     "Find repeated rows; for an accelerator, make transposed convolutions plain", .on_graph = choose_upsampling},
     {"tabulate",         STAGE_LOOPS,     "Turn functions of one byte into tables", .on_graph = tabulate_byte_functions},
     {"unsigned",         STAGE_LOOPS,     "Keep bytes unsigned or signed, as the dot products want them", .on_graph = prefer_unsigned_data},
     {"define",           STAGE_LOOPS,     "Give operators their kernels, and fold constants", .on_graph = define_layers},

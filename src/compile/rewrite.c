@@ -113,10 +113,14 @@ static bool rewrite_sums(Context *cx, Graph *graph, const CompileOptions *option
     return true;
 }
 
+bool choose_upsampling(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return graph_find_repeats(cx, graph) && (!options->lower.target->device || graph_split_subpixels(cx, graph));
+}
+
 bool tabulate_byte_functions(Context *cx, Graph *graph, const CompileOptions *options)
 {
-    (void)options;
-    return graph_tabulate(cx, graph);
+    return graph_tabulate(cx, graph, options->lower.target);
 }
 
 bool narrow_weights(Context *cx, Graph *graph, const CompileOptions *options)

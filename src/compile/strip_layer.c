@@ -45,6 +45,16 @@ static Layer *member_at(const StripBuilder *builder, int position)
     return builder->graph->layers.items[builder->run.first + position];
 }
 
+static const RowUse *row_use_at(const StripBuilder *builder, int position)
+{
+    return strips_row_use(builder->strips, builder->run.first + position);
+}
+
+static Pace periods_at(const StripBuilder *builder, int position)
+{
+    return pace_in_periods(builder->paces[position], row_use_at(builder, position));
+}
+
 static const Stmt *inline_kernel(Context *cx, const Proc *kernel, const RowWindow *bindings)
 {
     const Stmt *body = stmt_refresh(cx, kernel->body);
@@ -197,7 +207,7 @@ typedef struct Turn {
 static RowWindow bind_outer(StripBuilder *builder, Turn *turn, int param, const Buffer *whole, Reach reach)
 {
     Context *cx = builder->cx;
-    Pace pace = builder->paces[turn->position];
+    Pace pace = periods_at(builder, turn->position);
     RowWindow outer = {whole, whole,
                        row_at(builder, reach.stride * pace.rate, reach.stride * (pace.end - pace.rate) + reach.least)};
     if (stays_inside(builder, pace, turn->kernel, param, outer))
@@ -220,13 +230,13 @@ static RowWindow bind_input(StripBuilder *builder, Turn *turn, int param, int in
     int layer = builder->run.first + turn->position;
     const Layer *member = member_at(builder, turn->position);
     const Buffer *whole = member->kernel->params.items[input];
-    Reach reach = rows_reach(strips_row_use(builder->strips, layer), whole);
+    Reach reach = rows_reach(row_use_at(builder, turn->position), whole);
     int producer = strips_producer(builder->strips, layer, input) - builder->run.first;
     if (producer < 0) {
         whole = add_input(cx, &builder->assembly, member, whole, member->inputs.items[input]);
         return reach.stride ? bind_outer(builder, turn, param, whole, reach) : (RowWindow){.buffer = whole};
     }
-    Pace pace = builder->paces[turn->position];
+    Pace pace = periods_at(builder, turn->position);
     int64_t row = reach.stride * (pace.end - pace.rate) + reach.least - builder->paces[producer].start;
     return (RowWindow){whole, builder->windows[producer], expr_index(cx, row)};
 }
@@ -273,8 +283,8 @@ static const Layer *schedule_slice(const StripBuilder *builder, int position)
 {
     Context *cx = builder->cx;
     const Layer *member = member_at(builder, position);
-    const RowUse *use = strips_row_use(builder->strips, builder->run.first + position);
-    Pace pace = builder->paces[position];
+    const RowUse *use = row_use_at(builder, position);
+    Pace pace = periods_at(builder, position);
     const Proc *slice = rows_slice(cx, use, pace.rate, row_at(builder, pace.rate, pace.end - pace.rate));
     TensorList constants = {0};
     for (int i = 0; i < slice->input_count; i++) {
@@ -287,9 +297,10 @@ static const Layer *schedule_slice(const StripBuilder *builder, int position)
 
 static RowWindow bind_output(StripBuilder *builder, Turn *turn)
 {
-    if (turn->position == builder->run.count - 1)
-        return bind_outer(builder, turn, turn->kernel->input_count, builder->output, (Reach){.stride = 1});
     const Buffer *whole = vec_last(member_at(builder, turn->position)->kernel->params);
+    if (turn->position == builder->run.count - 1)
+        return bind_outer(builder, turn, turn->kernel->input_count, builder->output,
+                          rows_reach(row_use_at(builder, turn->position), whole));
     Pace pace = builder->paces[turn->position];
     builder->windows[turn->position] =
         new_window(builder, turn->position, whole, pace.end - pace.start, "rows", &builder->turns);

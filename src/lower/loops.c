@@ -36,24 +36,52 @@ typedef struct Lowering {
 
 static const Stmt *lower_stmt(Context *cx, const Scope *scope, const Stmt *stmt, void *state);
 
-static int widest_data(const Expr *expr)
+static bool moves_with(const Expr *subscript, const Expr *lane)
+{
+    for (int i = 0; i < subscript->count && subscript->kind != EXPR_LOAD; i++)
+        if (moves_with(subscript->args[i], lane))
+            return true;
+    return subscript == lane;
+}
+
+/* Where each lane has a table of its own, the lanes hold positions. */
+static bool has_table_in_each_lane(const Expr *load, const Expr *lane)
+{
+    bool moves = false, is_picked = false;
+    for (int i = 0; i < load->count; i++) {
+        moves |= moves_with(load->args[i], lane);
+        is_picked |= expr_find(load->args[i], EXPR_LOAD) && !moves_with(load->args[i], lane) &&
+                     expr_contains(load->args[i], lane);
+    }
+    return moves && is_picked;
+}
+
+static int widest_data(const Expr *expr, const Expr *lane)
 {
     int bytes = expr->type == TYPE_INDEX ? 1 : type_bytes(expr->type);
+    if (expr->kind == EXPR_LOAD && has_table_in_each_lane(expr, lane))
+        return bytes > type_bytes(TYPE_I32) ? bytes : type_bytes(TYPE_I32);
     for (int i = 0; i < expr->count && expr->kind != EXPR_LOAD; i++) {
-        int arg_bytes = widest_data(expr->args[i]);
+        int arg_bytes = widest_data(expr->args[i], lane);
         bytes = arg_bytes > bytes ? arg_bytes : bytes;
+    }
+    return bytes;
+}
+
+static int widest_in(const Stmt *stmt, const Expr *lane)
+{
+    int bytes = 1, exprs = stmt_expr_count(stmt);
+    for (int i = 0; i < exprs + stmt_child_count(stmt); i++) {
+        int part_bytes =
+            i < exprs ? widest_data(stmt_expr(stmt, i), lane) : widest_in(stmt_child(stmt, i - exprs), lane);
+        bytes = part_bytes > bytes ? part_bytes : bytes;
     }
     return bytes;
 }
 
 int lower_lane_bytes(const Stmt *loop)
 {
-    int bytes = 1, exprs = stmt_expr_count(loop);
-    for (int i = 0; i < exprs + stmt_child_count(loop); i++) {
-        int part_bytes = i < exprs ? widest_data(stmt_expr(loop, i)) : lower_lane_bytes(stmt_child(loop, i - exprs));
-        bytes = part_bytes > bytes ? part_bytes : bytes;
-    }
-    return bytes;
+    return widest_in(loop, loop->kind == STMT_FOR ? loop->loop.var : NULL);
 }
 
 int64_t lower_most_lanes(Context *cx, const Stmt *loop)

@@ -108,7 +108,7 @@ static const Stmt *declare_pieces(Context *cx, const Promotion *promotion, const
         vec_push(cx, &lets, stmt_let(cx, piece));
         covered = start + length;
     }
-    candidate->refused |= lets.count > 2 * promotion->target->registers && !buffer->memory;
+    candidate->refused |= lets.count > 2 * target_registers(promotion->target, buffer->type) && !buffer->memory;
     return candidate->refused ? let : stmt_seq(cx, lets);
 }
 

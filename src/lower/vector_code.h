@@ -70,8 +70,9 @@ typedef struct Vectorizer {
     StmtList calls; /* all of the kernel's */
     const Scope *scope;
     VectorLoop *loop;
-    Map values;      /* of this statement: expression -> Vector */
-    bool is_guarded; /* in a side of a choice that must not be evaluated otherwise */
+    Map values;              /* of this statement: expression -> Vector */
+    bool has_many_constants; /* more than the vector registers could hold */
+    bool is_guarded;         /* in a side of a choice that must not be evaluated otherwise */
 } Vectorizer;
 
 Vector *vector_new(Vectorizer *vectorizer, Vector vector);

@@ -1,5 +1,5 @@
-/* The reads and stores of a vector loop: of a variable, of a run of neighbours, through a table or a permutation, or
- * else lane by lane. */
+/* The reads and stores of a vector loop: of a variable, of a run of neighbours, through a table, a permutation or
+ * a gather, or else lane by lane. */
 #include "lower/passes.h"
 #include "lower/vector_code.h"
 
@@ -208,12 +208,84 @@ static const Expr *lookup_key(Vectorizer *vectorizer, const Expr *load, const Ex
     return is_whole_table && !vector_varies(vectorizer->loop, *table_start) ? key : NULL;
 }
 
+/* A read whose lanes each have an offset of their own: `lane * step + by_data` elements from `start`. */
+typedef struct Gather {
+    const Expr *start, *by_data; /* the second is an i32 */
+    int64_t step;
+} Gather;
+
+/* An index that only data decides, as an i32; NULL if it is another. */
+static const Expr *index_as_i32(Vectorizer *vectorizer, const Expr *index)
+{
+    Context *cx = vectorizer->cx;
+    if (!range_fits(range_of(cx, vectorizer->scope, index), TYPE_I32))
+        return NULL;
+    if (index->kind == EXPR_CAST)
+        return type_bytes(index->args[0]->type) <= 4 ? expr_cast(cx, TYPE_I32, index->args[0]) : NULL;
+    if (!vector_varies(vectorizer->loop, index))
+        return expr_cast(cx, TYPE_I32, index);
+    if (index->kind != EXPR_OP || index->count != 2)
+        return NULL;
+    const Expr *a = index_as_i32(vectorizer, index->args[0]), *b = index_as_i32(vectorizer, index->args[1]);
+    return a && b ? expr_binary(cx, index->op, a, b) : NULL;
+}
+
+static Helper gather_helper(const Vectorizer *vectorizer, const Expr *load)
+{
+    return vector_helper(vectorizer, load->type, ACTION_GATHER);
+}
+
+static bool find_gather(Vectorizer *vectorizer, const Expr *load, Gather *gather)
+{
+    Context *cx = vectorizer->cx;
+    const VectorLoop *loop = vectorizer->loop;
+    if (loop->lane_bytes != 4 || load->type == TYPE_BOOL || buffer_in(load->buffer, MEMORY_REGISTER) ||
+        buffer_bytes(load->buffer) > INT32_MAX || !vector_has_own(vectorizer, gather_helper(vectorizer, load)))
+        return false;
+    Linear position = linear_of(cx, position_of(vectorizer, load)), start = {.constant = position.constant};
+    *gather = (Gather){.by_data = expr_int(cx, TYPE_I32, 0)};
+    vec_each (term, position.terms) {
+        if (term->atom == loop->loop->loop.var) {
+            gather->step = term->coefficient;
+        } else if (!vector_varies(loop, term->atom)) {
+            vec_push(cx, &start.terms, *term);
+        } else {
+            const Expr *offset = index_as_i32(vectorizer, expr_with(cx, OP_MUL, term->atom, term->coefficient));
+            if (!offset)
+                return false;
+            gather->by_data = expr_add(cx, gather->by_data, offset);
+        }
+    }
+    gather->start = linear_expr(cx, start);
+    Range starts = range_of(cx, vectorizer->scope, gather->start);
+    return starts.min >= 0 && starts.max < buffer_elements(load->buffer) && gather->step >= 0 &&
+           gather->step < buffer_elements(load->buffer) && range_of(cx, vectorizer->scope, gather->by_data).min >= 0 &&
+           !vector_obstacle(vectorizer, gather->by_data, true);
+}
+
+static Vector *load_gathered(Vectorizer *vectorizer, const Expr *load, Gather gather)
+{
+    int steps[MOST_LANES];
+    for (int lane = 0; lane < vectorizer->loop->count; lane++)
+        steps[lane] = (int)(lane * gather.step);
+    const Vector *offsets = numbers(vectorizer, steps);
+    if (!expr_is_int(gather.by_data, 0)) {
+        Helper add = vector_helper(vectorizer, TYPE_I32, ACTION_OP);
+        add.op = OP_ADD;
+        const Vector *by_data = vector_value(vectorizer, gather.by_data);
+        offsets = gather.step ? vector_call(vectorizer, add, by_data, offsets, NULL) : by_data;
+    }
+    return vector_call(vectorizer, gather_helper(vectorizer, load),
+                       address(vectorizer, VECTOR_SOURCE, load, gather.start), offsets,
+                       lanes_of(vectorizer, LANES_IN_USE));
+}
+
 const char *vector_load_obstacle(Vectorizer *vectorizer, const Expr *load)
 {
     const Expr *table_start, *key = lookup_key(vectorizer, load, &table_start);
     if (key)
         return vector_obstacle(vectorizer, key, true);
-    if (is_variable(vectorizer, load) || first_of_run(vectorizer, load))
+    if (is_variable(vectorizer, load) || first_of_run(vectorizer, load) || find_gather(vectorizer, load, &(Gather){0}))
         return NULL;
     return find_scattering(vectorizer, load, &(Scattering){0});
 }
@@ -232,7 +304,11 @@ Vector *vector_load(Vectorizer *vectorizer, const Expr *load)
                                        vector_value(vectorizer, entry), NULL));
     }
     const Expr *first = first_of_run(vectorizer, load);
-    return first ? load_run(vectorizer, load, first, LANES_IN_USE) : load_scattered(vectorizer, load);
+    Gather gather;
+    if (first)
+        return load_run(vectorizer, load, first, LANES_IN_USE);
+    return find_gather(vectorizer, load, &gather) ? load_gathered(vectorizer, load, gather)
+                                                  : load_scattered(vectorizer, load);
 }
 
 /* The `x + z`, if this is `T(min(max(x, least), most) + z)` and the limits do no more than keep it within T. */

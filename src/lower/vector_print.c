@@ -64,7 +64,7 @@ static Type operand_type(const VectorLoop *loop, const Vector *vector, int posit
     if (helper.action == ACTION_FROM || helper.action == ACTION_CONVERT)
         return helper.other;
     bool is_mask = helper.action == ACTION_OP && helper.op == OP_SELECT && position == 0;
-    return is_mask ? vector_carrier(loop, TYPE_BOOL) : helper.type;
+    return is_mask || helper.action == ACTION_GATHER ? vector_carrier(loop, TYPE_BOOL) : helper.type;
 }
 
 static bool is_well_typed(Context *cx, const VectorLoop *loop, const Vector *vector)

@@ -206,6 +206,23 @@ static Vector *shift_by_constant(Vectorizer *vectorizer, const Expr *expr, int64
     return fits ? value : wrapped(vectorizer, expr->type, value);
 }
 
+/* NULL unless one of the first two operands is the same in all lanes, and the target can take it as a scalar. Other
+ * than a product's data, such values are better kept as vectors while the registers hold them all. */
+static Vector *with_scalar_operand(Vectorizer *vectorizer, Helper helper, const Expr *const operands[3])
+{
+    bool is_fma = helper.action == ACTION_FMA;
+    if (!is_fma && (helper.action != ACTION_OP || !vectorizer->has_many_constants || !operands[1] ||
+                    type_is_float(helper.type) || operands[1]->type != helper.type))
+        return NULL;
+    int uniform = !vector_varies(vectorizer->loop, operands[1]) || !(op_facts[helper.op].properties & COMMUTES);
+    helper.action = is_fma ? ACTION_FMA_SCALAR : ACTION_SCALAR;
+    if (vector_varies(vectorizer->loop, operands[uniform]) || !vector_has_own(vectorizer, helper))
+        return NULL;
+    const Vector *varying = vector_value(vectorizer, operands[!uniform]);
+    return vector_call(vectorizer, helper, varying, scalar(vectorizer, operands[uniform]),
+                       is_fma ? vector_value(vectorizer, operands[2]) : NULL);
+}
+
 static Vector *operation(Vectorizer *vectorizer, const Expr *expr)
 {
     Context *cx = vectorizer->cx;
@@ -218,6 +235,9 @@ static Vector *operation(Vectorizer *vectorizer, const Expr *expr)
     const Expr *operands[3];
     Helper helper = lower_helper_for(cx, options, vectorizer->scope, expr, vectorizer->loop->width, operands);
     helper.type = vector_carrier(vectorizer->loop, helper.type);
+    Vector *mixed = with_scalar_operand(vectorizer, helper, operands);
+    if (mixed)
+        return mixed;
     bool is_lazy = op == OP_SELECT && !vector_varies(vectorizer->loop, operands[0]);
     bool was_guarded = vectorizer->is_guarded;
     vectorizer->is_guarded |= needs_guard(vectorizer, expr);

@@ -70,6 +70,25 @@ static const char *loop_obstacle(Context *cx, const VectorLoop *loop)
     return lets.count && stmt_find(loop->loop, STMT_CALL) ? "it has both locals and an instruction" : NULL;
 }
 
+static void collect_constants(Context *cx, const Expr *expr, ExprList *found)
+{
+    if (expr->kind == EXPR_CONST && exprs_find(*found, expr) < 0)
+        vec_push(cx, found, expr);
+    bool shifts = expr_is_op(expr, OP_SHL) || expr_is_op(expr, OP_SHR);
+    for (int i = 0; i < expr->count - shifts && expr->kind != EXPR_LOAD; i++)
+        collect_constants(cx, expr->args[i], found);
+}
+
+static int count_constants(Context *cx, const Stmt *loop)
+{
+    StmtList stores = {0};
+    ExprList constants = {0};
+    stmt_collect(cx, loop, STMT_STORE, &stores);
+    vec_each (store, stores)
+        collect_constants(cx, (*store)->store.value, &constants);
+    return constants.count;
+}
+
 static const VectorLoop *vectorize(Vectorizer vectorizer, const Stmt *stmt)
 {
     Context *cx = vectorizer.cx;
@@ -78,6 +97,7 @@ static const VectorLoop *vectorize(Vectorizer vectorizer, const Stmt *stmt)
     loop->open_count = stmt->loop.end->is_open ? stmt->loop.end : NULL;
     loop->width = vectorizer.options->target->vector_bytes / loop->lane_bytes;
     vectorizer.scope = scope_enter_loop(cx, vectorizer.scope, stmt);
+    vectorizer.has_many_constants = count_constants(cx, stmt) > vectorizer.options->target->registers - 2;
     const char *obstacle = loop_obstacle(cx, loop);
     lower_remark_on_loop(cx, vectorizer.options, stmt, obstacle);
     if (!obstacle)

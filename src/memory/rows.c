@@ -5,12 +5,14 @@
  *
  * A slice keeps the stages and their loops. Subscripts count from the window's start, and all other uses of the row's
  * index, as in the condition above, keep its true value. Safe when each stage has a loop over the rows of the one
- * buffer that it writes, whose iterations touch no other row of that. */
+ * buffer that it writes, or over the periods of the output, whose iterations touch no other row of that. Several stages
+ * may each write a part of the output, as in a concatenation. */
 #include "memory/rows.h"
 
 #include "analysis/check.h"
 #include "base/map.h"
 #include "ir/linear.h"
+#include "ir/simplify.h"
 #include "ir/walk.h"
 #include "plan/rules.h"
 #include "schedule/staging/region.h"
@@ -19,12 +21,17 @@
 
 enum { FARTHEST_REACH = 1 << 20 };
 
+typedef struct RowLoop {
+    const Stmt *loop;
+    int64_t step; /* the rows that an iteration moves on by */
+} RowLoop;
+
 struct RowUse {
     const Proc *kernel;
     BufferList buffers; /* the parameters and the outermost locals */
     Map reaches;        /* by buffer */
     Map written;        /* stage -> its buffer */
-    Map loops;          /* stage -> its loop over the rows */
+    Map loops;          /* stage -> RowLoop */
 };
 
 static int row_axis(const Buffer *buffer)
@@ -63,6 +70,11 @@ Reach rows_reach(const RowUse *use, const Buffer *buffer)
     return reach ? *reach : (Reach){0};
 }
 
+int64_t rows_period(const RowUse *use)
+{
+    return rows_reach(use, vec_last(use->kernel->params)).stride;
+}
+
 const Stmt *rows_relocate(Context *cx, const Stmt *root, const Buffer *from, RowWindow to)
 {
     if (!to.row)
@@ -83,10 +95,11 @@ static const Expr *first_row_within(Context *cx, Reach reach, const Expr *first_
 /* The stage, computing only what these rows of the output need. */
 static const Stmt *cut_stage(Context *cx, const RowUse *use, const Stmt *stage, int64_t rows, const Expr *first_row)
 {
-    const Stmt *loop = map_get(&use->loops, stage);
-    if (!loop)
+    const RowLoop *found = map_get(&use->loops, stage);
+    if (!found)
         return stage;
-    Reach reach = rows_reach(use, map_get(&use->written, stage));
+    const Stmt *loop = found->loop;
+    Reach reach = found->step > 1 ? (Reach){.stride = 1} : rows_reach(use, map_get(&use->written, stage));
     Stmt *shorter = stmt_clone(cx, loop);
     shorter->loop.end = expr_index(cx, reach_rows(reach, rows));
     shorter->loop.body = stmt_replace_expr(cx, loop->loop.body, loop->loop.var,
@@ -121,26 +134,58 @@ static bool extend_reach(Context *cx, RowUse *use, UseList reads, const Expr *ro
 }
 
 /* It must stand in nothing but loops, so that no buffer of the stage's own lives from one row to the next. */
-static const Stmt *find_row_loop(Context *cx, const Stmt *stage, const Buffer *written)
+static RowLoop find_row_loop(Context *cx, const Stmt *stage, const Buffer *written)
 {
     UseList uses = uses_of(cx, stage, written);
     ExprList rows = {0};
     vec_each (use, uses)
         if (exprs_find(rows, use->load->args[row_axis(written)]) < 0)
             vec_push(cx, &rows, use->load->args[row_axis(written)]);
-    for (; rows.count == 1 && stage->kind == STMT_FOR; stage = stage->loop.body)
-        if (stage->loop.var == rows.items[0] && expr_is_int(stage->loop.begin, 0) &&
-            expr_is_int(stage->loop.end, buffer_rows(written)))
-            return stage;
-    return NULL;
+    for (const Scope *scope = NULL; rows.count == 1 && stage->kind == STMT_FOR; stage = stage->loop.body) {
+        const Expr *var = stage->loop.var;
+        int64_t step = linear_coefficient(linear_of(cx, rows.items[0]), var);
+        Range phases = range_of(cx, scope, expr_sub(cx, rows.items[0], expr_with(cx, OP_MUL, var, step)));
+        if (step > 0 && phases.min >= 0 && phases.max < step && expr_is_int(stage->loop.begin, 0) &&
+            expr_is_int(stage->loop.end, ceil_div(buffer_rows(written) - phases.min, step)))
+            return (RowLoop){stage, step};
+        scope = scope_enter_loop(cx, scope, stage);
+    }
+    return (RowLoop){0};
+}
+
+static int64_t divisor_of(const Expr *expr, const Expr *var)
+{
+    int64_t divisor = 1;
+    if (expr->type == TYPE_INDEX && expr_divides_by_constant(expr, OP_DIV, &divisor) && expr_contains(expr, var))
+        return divisor;
+    divisor = 1;
+    for (int i = 0; i < expr->count && divisor == 1; i++)
+        divisor = expr->kind == EXPR_LOAD || expr->args[i]->type != TYPE_INDEX ? divisor_of(expr->args[i], var) : 1;
+    return divisor;
+}
+
+/* The step of the last stage's loop over the rows, or else what it divides that loop's variable by. */
+static int64_t find_period(Context *cx, const Proc *kernel)
+{
+    const Stmt *last = stmt_count(kernel->body) ? stmt_at(kernel->body, stmt_count(kernel->body) - 1) : kernel->body;
+    RowLoop found = find_row_loop(cx, last, vec_last(kernel->params));
+    const Stmt *store = found.loop ? stmt_find(found.loop, STMT_STORE) : NULL;
+    return !store ? 1 : found.step > 1 ? found.step : divisor_of(store->store.value, found.loop->loop.var);
+}
+
+static const Expr *simplify_division(Context *cx, const Expr *expr, void *state)
+{
+    (void)state;
+    return expr->type == TYPE_INDEX && expr_is_op(expr, OP_DIV) ? simplify_expr(cx, NULL, expr) : expr;
 }
 
 static bool survey_stage(Context *cx, RowUse *use, const Stmt *stage, BufferList *written_later)
 {
-    const Buffer *written = NULL;
+    const Buffer *written = NULL, *output = vec_last(use->kernel->params);
     vec_each (buffer, use->buffers) {
         bool writes = stmt_writes(stage, *buffer);
-        if ((writes && written) || (buffers_find(*written_later, *buffer) >= 0 && stmt_uses(stage, *buffer)))
+        bool conflicts = *buffer == output ? stmt_reads(stage, output) : stmt_uses(stage, *buffer);
+        if ((writes && written) || (buffers_find(*written_later, *buffer) >= 0 && conflicts))
             return false;
         written = writes ? *buffer : written;
     }
@@ -148,14 +193,16 @@ static bool survey_stage(Context *cx, RowUse *use, const Stmt *stage, BufferList
         return false;
     vec_push(cx, written_later, written);
     if (rows_reach(use, written).stride) {
-        const Stmt *loop = find_row_loop(cx, stage, written);
-        if (!loop)
+        RowLoop found = find_row_loop(cx, stage, written);
+        if (!found.loop || (found.step > 1 && (written != output || found.step != rows_period(use))))
             return false;
         map_put(cx, &use->written, stage, written);
-        map_put(cx, &use->loops, stage, loop);
+        map_put(cx, &use->loops, stage, cx_copy(cx, &found, sizeof found));
     }
     const Expr *row = expr_var(cx, "row");
     const Stmt *cut = cut_stage(cx, use, stage, 1, row);
+    if (rows_period(use) > 1) /* takes the row out of the divisions */
+        cut = stmt_rewrite_exprs(cx, cut, simplify_division, NULL);
     vec_each (buffer, use->buffers) {
         UseList reads = uses_of(cx, cut, *buffer);
         if (*buffer != written && reads.count && !extend_reach(cx, use, reads, row))
@@ -180,7 +227,10 @@ const RowUse *rows_of(Context *cx, const Proc *kernel)
     vec_each (buffer, use->buffers)
         if (buffer_bytes(*buffer) <= 0)
             return NULL;
-    map_put(cx, &use->reaches, output, cx_copy(cx, &(Reach){.stride = 1}, sizeof(Reach)));
+    int64_t period = find_period(cx, kernel);
+    if (period >= FARTHEST_REACH)
+        return NULL;
+    map_put(cx, &use->reaches, output, cx_copy(cx, &(Reach){period, 0, period - 1}, sizeof(Reach)));
     BufferList written = {0};
     for (int i = stmt_count(kernel->body) - 1; i >= 0; i--)
         if (stmt_at(kernel->body, i)->kind != STMT_LET && !survey_stage(cx, use, stmt_at(kernel->body, i), &written))
@@ -198,6 +248,8 @@ const Proc *rows_slice(Context *cx, const RowUse *use, int64_t rows, const Expr 
         vec_push(cx, &stages, cut_stage(cx, use, stmt_at(use->kernel->body, i), rows, first_row));
     Proc *slice = cx_copy(cx, use->kernel, sizeof *slice);
     slice->body = stmt_seq(cx, stages);
+    if (rows_period(use) > 1)
+        slice->body = stmt_rewrite_exprs(cx, slice->body, simplify_division, NULL);
     slice->params = (BufferList){0};
     vec_each (whole, use->buffers) {
         Reach reach = rows_reach(use, *whole);

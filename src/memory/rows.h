@@ -4,7 +4,8 @@
 
 #include "ir/stmt.h"
 
-/* Row h of the output needs the rows from stride * h + least to stride * h + most. With a stride of 0 it needs all. */
+/* A kernel that upsamples computes a period of several rows from the same few; for most, a period is one row. Period h
+ * of the output needs the rows from stride * h + least to stride * h + most. With a stride of 0 it needs all. */
 typedef struct Reach {
     int64_t stride, least, most;
 } Reach;
@@ -13,10 +14,11 @@ typedef struct RowUse RowUse;
 
 /* NULL, without an error, unless this unscheduled kernel can be sliced. */
 const RowUse *rows_of(Context *cx, const Proc *kernel);
+int64_t rows_period(const RowUse *use);
 Reach rows_reach(const RowUse *use, const Buffer *buffer);
 
-/* Computes `rows` rows of the output, from `first_row` on. Each buffer with a stride shrinks to the rows within reach.
- * Those may run over either end of the original, and no row that the original has depends on them there.
+/* Computes `rows` periods of the output, from number `first_row` on. Each buffer with a stride shrinks to the rows
+ * within reach. Those may run over either end of the original, and no row that the original has depends on them there.
  * The variables of `first_row` become sizes. */
 const Proc *rows_slice(Context *cx, const RowUse *use, int64_t rows, const Expr *first_row);
 int64_t rows_own_bytes(const RowUse *use, int64_t rows); /* of that kernel's outermost local buffers */

@@ -44,6 +44,14 @@ int64_t pace_kept_rows(Pace pace)
     return pace.end - pace.start - pace.rate;
 }
 
+Pace pace_in_periods(Pace pace, const RowUse *use)
+{
+    pace.rate /= rows_period(use);
+    pace.end /= rows_period(use);
+    pace.start = pace.end - pace.rate;
+    return pace;
+}
+
 static const Buffer *output_of(const Member *member)
 {
     return vec_last(member->layer->kernel->params);
@@ -76,8 +84,10 @@ bool strips_pace(const Strips *strips, Run run, Pace paces[LONGEST_RUN])
     for (int i = last; i >= 0; i--) {
         const Member *member = &strips->members[run.first + i];
         Pace *pace = &paces[i];
-        if (!member->use || !pace->rate || (i < last && member->last_reader > run.first + last))
+        if (!member->use || !pace->rate || pace->rate % rows_period(member->use) ||
+            (i < last && member->last_reader > run.first + last))
             return false;
+        pace->end = round_up(pace->end, rows_period(member->use));
         pace->start = int64_min(pace->start, pace->end - pace->rate);
         if (pace->end - pace->start > 2 * buffer_rows(output_of(member)) + MOST_ROWS_BEYOND)
             return false;
@@ -88,7 +98,8 @@ bool strips_pace(const Strips *strips, Run run, Pace paces[LONGEST_RUN])
             int producer = member->producers[input];
             const Buffer *param = member->layer->kernel->params.items[input];
             if (producer >= run.first && (!have_one_form(param, output_of(&strips->members[producer])) ||
-                                          !serve(&paces[producer - run.first], *pace, rows_reach(member->use, param))))
+                                          !serve(&paces[producer - run.first], pace_in_periods(*pace, member->use),
+                                                 rows_reach(member->use, param))))
                 return false;
         }
     }
@@ -125,7 +136,8 @@ static void estimate(const Strips *strips, Run *run, const Pace *paces)
         const Member *member = &strips->members[run->first + i];
         const Layer *layer = member->layer;
         Pace pace = paces[i];
-        int64_t row_bytes = buffer_row_bytes(output_of(member)), own_bytes = rows_own_bytes(member->use, pace.rate);
+        int64_t row_bytes = buffer_row_bytes(output_of(member)),
+                own_bytes = rows_own_bytes(member->use, pace_in_periods(pace, member->use).rate);
         if (i < run->count - 1) {
             window_bytes += (pace.end - pace.start) * row_bytes;
             ending_bytes[member->last_reader - run->first] += (pace.end - pace.start) * row_bytes;
@@ -148,12 +160,21 @@ static void estimate(const Strips *strips, Run *run, const Pace *paces)
         strips->members[run->first].carried_bytes + int64_max(growth_bytes, 0) + kept_bytes + peak_bytes;
 }
 
+/* Each upsampling in a run needs a factor in it. */
+static int64_t next_height(int64_t rows)
+{
+    int64_t power = 1;
+    while (power <= rows)
+        power *= 2;
+    return int64_min(rows + 1 + rows / 4, power);
+}
+
 static void list_runs(Context *cx, Strips *strips, int last)
 {
     const Member *member = &strips->members[last];
     vec_push(cx, &strips->runs, (Run){last, 1, 0, member->layer->memory.live_bytes, (double)member->layer->macs});
     int64_t all_rows = member->use ? buffer_rows(output_of(member)) : 0;
-    for (int64_t rows = 1; rows < all_rows && rows <= FASTEST_RATE; rows += 1 + rows / 4)
+    for (int64_t rows = 1; rows < all_rows && rows <= FASTEST_RATE; rows = next_height(rows))
         for (int count = 1; count <= LONGEST_RUN && count <= last + 1; count++) {
             Run run = {.first = last + 1 - count, .count = count, .rows = rows};
             Pace paces[LONGEST_RUN];

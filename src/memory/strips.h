@@ -27,6 +27,8 @@ typedef struct Pace {
 /* The rows that are still needed in the step after the one that computed them. */
 int64_t pace_kept_rows(Pace pace);
 
+Pace pace_in_periods(Pace pace, const RowUse *use); /* as the layer's reaches count */
+
 typedef struct Strips Strips;
 
 /* The graph must have been planned and measured. `uses` has NULL for each layer that must run whole. */

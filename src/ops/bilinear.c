@@ -1,6 +1,7 @@
 /* Bilinear resizing of quantised images. Unlike `resize` it takes both axes at once, so that it rounds only once.
  * As in TFLite, positions have 10 fraction bits for signed data, and are floats for the model's own u8. */
 #include "ops/quantized.h"
+#include "ops/upsampling.h"
 #include "ops/window.h"
 
 #include <math.h>
@@ -45,6 +46,7 @@ static double source_of(Grid grid, int64_t input, int64_t output, int64_t at, bo
 /* The two neighbours along one axis: their positions and weights. */
 typedef struct Neighbours {
     const Expr *positions[2], *weights[2];
+    Upsampling upsampling; /* of rows; with that, `positions` are the result's own */
 } Neighbours;
 
 static Neighbours define_neighbours(Definition *definition, int axis, const char *name, Type weight_type)
@@ -62,12 +64,17 @@ static Neighbours define_neighbours(Definition *definition, int axis, const char
         Scalar weight = {.real = (source - first) * (in_floats ? 1 : UNIT)};
         scalar_store(weight_type, weights, at, scalar_cast(weight_type, TYPE_F64, weight));
     }
-    const Buffer *places = define_constant(definition, cx_format(cx, "%ss", name), TYPE_I32, 2 * output, positions);
+    Upsampling upsampling = axis == 1 && !cx->failed ? upsampling_fit(positions, 2, input, output) : (Upsampling){0};
+    const Buffer *places =
+        upsampling.factor ? NULL
+                          : define_constant(definition, cx_format(cx, "%ss", name), TYPE_I32, 2 * output, positions);
     const Buffer *shares = define_constant(definition, cx_format(cx, "%s_weights", name), weight_type, output, weights);
-    const Expr *index = result_axes(definition).at[axis], *entry = times_constant(cx, index, 2),
-               *weight = AT(cx, shares, index);
-    return (Neighbours){{AT(cx, places, entry), AT(cx, places, plus_constant(cx, entry, 1))},
-                        {expr_sub(cx, expr_int(cx, weight_type, in_floats ? 1 : UNIT), weight), weight}};
+    const Expr *index = result_axes(definition).at[axis], *weight = AT(cx, shares, index);
+    Neighbours neighbours = {
+        {index, index}, {expr_sub(cx, expr_int(cx, weight_type, in_floats ? 1 : UNIT), weight), weight}, upsampling};
+    for (int i = 0; places && i < 2; i++)
+        neighbours.positions[i] = AT(cx, places, plus_constant(cx, times_constant(cx, index, 2), i));
+    return neighbours;
 }
 
 /* Which way a tie goes depends on the sign, so the total is of the model's own values. */
@@ -83,7 +90,9 @@ static void define_bilinear(Definition *definition)
     Neighbours columns = define_neighbours(definition, 2, "column", type);
     const Expr *const *at = definition->current.at, *total = NULL;
     for (int corner = 0; corner < 4; corner++) {
-        const Expr *pixel = AT(cx, image, at[0], rows.positions[corner % 2], columns.positions[corner / 2], at[3]);
+        Subscripts source = {{at[0], rows.positions[corner % 2], columns.positions[corner / 2], at[3]}};
+        const Expr *pixel = rows.upsampling.factor ? upsampling_read(cx, &rows.upsampling, corner % 2, image, source, 1)
+                                                   : expr_load(cx, image, source.at);
         const Expr *term =
             FORMULA(cx, "a * b * c", expr_cast(cx, type, pixel), rows.weights[corner % 2], columns.weights[corner / 2]);
         if (type == TYPE_F32) /* No term is that low, but a product that is fused with its sum can round otherwise. */

@@ -1,18 +1,10 @@
 /* Convolution, depthwise convolution and fully-connected layers. Each is one sum of products with its epilogue, in
  * which the terms that fall on padding are 0. Weights keep the model's layout: schedules pack them. */
+#include "ops/convolution.h"
+
 #include "ops/quantized.h"
-#include "ops/window.h"
 
 #include <math.h>
-
-/* The sum, in the parts that differ between the operators. The output channel is the result's last axis. */
-typedef struct Product {
-    const Expr *data;
-    Subscripts weight;
-    ExprList over;
-    const Expr *inside;      /* if not NULL, the terms where this fails are 0 */
-    bool rounds_scale_early; /* TFLite's rule for one scale in a fully-connected layer, and for u8 weights */
-} Product;
 
 static bool check_quantized_weights(Context *cx, const Tensor *w, int channel_axis)
 {
@@ -95,34 +87,11 @@ static bool infer_depthwise(Context *cx, const Layer *layer, Tensor *result)
     return infer_window(cx, layer, result, 3);
 }
 
-/* A transposed convolution is a plain one, with its weights mirrored, over the data spread out by the stride. In this
- * window `before` is where the first row lands, which is negative if it is cropped away. */
-static bool spread_window(Context *cx, const Layer *layer, Window *window)
-{
-    const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
-    int64_t stride[2] = {1, 1}, dilation[2] = {1, 1}, size[2] = {0}, crop[MAX_RANK] = {0};
-    int count = attribute_integers(cx, layer, "crop", -INT32_MAX, crop);
-    if (count >= 0 && count != 2)
-        return attribute_fail(cx, attribute_find(layer, "crop"), "`crop` must be [top, left]");
-    if (!attribute_pair(cx, layer, "stride", stride) || !attribute_pair(cx, layer, "dilation", dilation) ||
-        !attribute_pair(cx, layer, "size", size))
-        return false;
-    for (int i = 0; i < 2; i++) {
-        if (w->shape[1 + i] > INT32_MAX / dilation[i] || x->shape[1 + i] > INT32_MAX / stride[i])
-            return cx_fail(cx, "the result is too large: it spans more than 2^31 elements");
-        WindowAxis *axis = &window->axes[i];
-        *axis = (WindowAxis){x->shape[1 + i], w->shape[1 + i], stride[i], dilation[i], 0, 0, 0};
-        axis->before = window_span(axis) - 1 - crop[i];
-        axis->output = size[i] ? size[i] : (axis->input - 1) * stride[i] + window_span(axis) - 2 * crop[i];
-    }
-    return true;
-}
-
 static bool infer_conv_transpose(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *w = layer->inputs.items[1];
     Window window = {0};
-    if (!check_groups(cx, layer) || !check_operands(cx, layer, result, 0) || !spread_window(cx, layer, &window))
+    if (!check_groups(cx, layer) || !check_operands(cx, layer, result, 0) || !transposed_window(cx, layer, &window))
         return false;
     window_set_shape(&window, layer->inputs.items[0]->shape[0], w->shape[0], result);
     return true;
@@ -144,14 +113,41 @@ static bool infer_dense(Context *cx, const Layer *layer, Tensor *result)
     return true;
 }
 
-/* Of 16-bit data and 8-bit weights, each less its zero point. */
-static double largest_total(const Layer *layer, int64_t channels)
+static double largest_bias(const Layer *layer, int64_t channels)
 {
     const Tensor *bias = layer->inputs.count > 2 ? layer->inputs.items[2] : NULL;
-    double most_bias = bias && !bias->data ? INFINITY : 0;
+    double most = bias && !bias->data ? INFINITY : 0;
     for (int64_t o = 0; bias && bias->data && o < channels; o++)
-        most_bias = fmax(most_bias, fabs((double)scalar_load(bias->type, bias->data, o).integer));
-    return most_bias + 0x1p24 * (double)tensor_elements(layer->inputs.items[1]) / (double)channels;
+        most = fmax(most, fabs((double)scalar_load(bias->type, bias->data, o).integer));
+    return most;
+}
+
+/* Of 16-bit data and 8-bit weights, each less its zero point. Only a depthwise layer has its channels last. */
+static double largest_total(const Layer *layer, int64_t channels)
+{
+    const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
+    int64_t terms = tensor_elements(w) / channels, most = w->data ? 0 : UINT8_MAX * terms;
+    bool has_channels_first = w->shape[0] == channels;
+    for (int64_t o = 0; w->data && o < channels; o++) {
+        int64_t total = 0;
+        for (int64_t i = 0; i < terms; i++)
+            total +=
+                imaxabs(scalar_load(w->type, w->data, has_channels_first ? o * terms + i : i * channels + o).integer -
+                        zero_point_of(w));
+        most = total > most ? total : most;
+    }
+    return largest_bias(layer, channels) + (0x1p15 + fabs((double)zero_point_of(x))) * (double)most;
+}
+
+/* That in which the sum is worked out: 32 bits, where the weights show that no total needs more. A replacement that
+ * takes the model's own bias keeps it. */
+static Type sum_type(const Layer *layer, int64_t channels)
+{
+    const Proc *given = layer->replacement;
+    bool keeps_bias =
+        given && layer->inputs.count > 2 && given->input_count > 2 && given->params.items[2]->type == TYPE_I64;
+    bool narrows = total_type(layer) == TYPE_I64 && !keeps_bias && largest_total(layer, channels) < INT32_MAX;
+    return narrows ? TYPE_I32 : total_type(layer);
 }
 
 static const Expr *define_requantization(Definition *definition, const Product *product, const Expr *total)
@@ -168,60 +164,59 @@ static const Expr *define_requantization(Definition *definition, const Product *
         most_gain = fmax(most_gain, fabs(scale / scale_of(y)));
     }
     bool is_wide = total_type(definition->layer) == TYPE_I64;
-    const Expr *o = definition->current.at[y->rank - 1];
+    const Expr *o = product->channel;
     total = (is_wide ? define_wide_rescale : define_rescale)(definition, total, multipliers, weights->count, o);
-    if (is_wide && most_gain * largest_total(definition->layer, y->shape[y->rank - 1]) < 0x1p30)
+    if (total->type == TYPE_I64 && most_gain * largest_total(definition->layer, y->shape[y->rank - 1]) < 0x1p30)
         total = expr_cast(definition->cx, TYPE_I32, total); /* in which it is cheaper to clamp */
     return narrow_result(definition, total, zero_point_of(y));
 }
 
-static const Expr *factor_of(Context *cx, const Layer *layer, int position, const Expr *element)
+static const Expr *factor_of(Context *cx, const Tensor *tensor, const Expr *element, Type type)
 {
-    if (type_is_float(total_type(layer)))
-        return element;
-    return plus_constant(cx, expr_cast(cx, total_type(layer), element), -zero_point_of(layer->inputs.items[position]));
+    return type_is_float(type) ? element : plus_constant(cx, expr_cast(cx, type, element), -zero_point_of(tensor));
 }
 
-static void define_product(Definition *definition, const Product *product)
+/* NULL if the layer needs none. One of zeros takes the zero point's share. */
+static const Buffer *define_bias(Definition *definition, Type type, int64_t channels)
+{
+    const Layer *layer = definition->layer;
+    Tensor *given = layer->inputs.count > 2 ? layer->inputs.items[2] : NULL;
+    if (given && given->type == type)
+        return define_input(definition, "bias", given);
+    if (!given && (total_type(layer) != TYPE_I32 || !layer->inputs.items[1]->data))
+        return NULL;
+    int32_t *values = cx_alloc_data(definition->cx, sizeof *values * (size_t)channels);
+    for (int64_t o = 0; given && values && o < channels; o++)
+        values[o] = (int32_t)scalar_load(given->type, given->data, o).integer;
+    return define_constant(definition, "bias", TYPE_I32, channels, values);
+}
+
+const Expr *define_product(Definition *definition, const Product *product)
 {
     Context *cx = definition->cx;
-    const Layer *layer = definition->layer;
-    int last = definition->result->rank - 1;
-    int64_t channels = definition->result->shape[last];
-    const Buffer *w = define_input(definition, "w", layer->inputs.items[1]), *bias = NULL;
-    if (layer->inputs.count > 2)
-        bias = define_input(definition, "bias", layer->inputs.items[2]);
-    else if (total_type(layer) == TYPE_I32 && layer->inputs.items[1]->data) /* for the zero point's share */
-        bias = define_constant(definition, "bias", TYPE_I32, channels,
-                               cx_alloc_data(cx, sizeof(int32_t) * (size_t)channels));
+    Tensor *const *inputs = definition->layer->inputs.items;
+    int64_t channels = definition->result->shape[definition->result->rank - 1];
+    Type type = sum_type(definition->layer, channels);
+    const Buffer *w = define_input(definition, "w", inputs[1]), *bias = define_bias(definition, type, channels);
 
-    const Expr *data = factor_of(cx, layer, 0, product->data);
-    const Expr *term = expr_mul(cx, data, factor_of(cx, layer, 1, expr_load(cx, w, product->weight.at)));
+    const Expr *data = factor_of(cx, inputs[0], product->data, type);
+    const Expr *term = expr_mul(cx, data, factor_of(cx, inputs[1], expr_load(cx, w, product->weight.at), type));
     if (product->inside)
         term = expr_select(cx, product->inside, term, expr_int(cx, term->type, 0));
     const Expr *total = expr_reduce(cx, OP_ADD, term, product->over.items, product->over.count);
     if (bias)
-        total = expr_add(cx, AT(cx, bias, definition->current.at[last]), total);
-    define_result(definition, type_is_float(w->type) ? activate_float(definition, total)
-                                                     : define_requantization(definition, product, total));
+        total = expr_add(cx, AT(cx, bias, product->channel), total);
+    return type_is_float(type) ? activate_float(definition, total) : define_requantization(definition, product, total);
 }
 
-/* Over the taps and the channels of a group. `mirrors` turns the weights round. */
-static void define_window_sum(Definition *definition, const Buffer *x, const Window *window, bool mirrors)
+const Expr *channel_in_group(const Definition *definition, const Expr *o, const Expr *c)
 {
     Context *cx = definition->cx;
     const Tensor *w = definition->layer->inputs.items[1];
     int64_t groups = definition->layer->inputs.items[0]->shape[3] / w->shape[3];
-    Tap tap = define_tap(definition, "nhvo", window);
-    const Expr *o = definition->current.at[3], *c = tap.over[2] = define_index(definition, "c", w->shape[3]);
-    const Expr *channel = groups == 1 ? c
-                                      : FORMULA(cx, "a / b * c + d", o, expr_index(cx, w->shape[0] / groups),
-                                                expr_index(cx, w->shape[3]), c);
-    Subscripts weight = {{o, tap.over[0], tap.over[1], c}};
-    for (int axis = 1; mirrors && axis <= 2; axis++)
-        weight.at[axis] = expr_sub(cx, expr_index(cx, w->shape[axis] - 1), weight.at[axis]);
-    const Expr *data = AT(cx, x, definition->current.at[0], tap.source[0], tap.source[1], channel);
-    define_product(definition, &(Product){data, weight, {tap.over, 3, 0}, .inside = tap.inside});
+    return groups == 1
+               ? c
+               : FORMULA(cx, "a / b * c + d", o, expr_index(cx, w->shape[0] / groups), expr_index(cx, w->shape[3]), c);
 }
 
 static Window window_of_weights(Definition *definition)
@@ -233,35 +228,15 @@ static Window window_of_weights(Definition *definition)
 
 static void define_conv(Definition *definition)
 {
+    Tensor *const *inputs = definition->layer->inputs.items;
     Window window = window_of_weights(definition);
-    define_window_sum(definition, define_input(definition, "x", definition->layer->inputs.items[0]), &window, false);
-}
-
-static void define_conv_transpose(Definition *definition)
-{
-    Context *cx = definition->cx;
-    const Buffer *x = define_input(definition, "x", definition->layer->inputs.items[0]);
-    Tensor spread = *definition->layer->inputs.items[0];
-    Window window = {0};
-    spread_window(cx, definition->layer, &window);
-    for (int i = 0; i < 2; i++)
-        spread.shape[1 + i] = window.axes[i].output + window_span(&window.axes[i]) - 1;
-    const Buffer *padded = define_local(definition, "padded", x->type, 4, spread.shape);
-    Subscripts target = define_axes(definition, "nhvc", &spread), source = target;
-    const Expr *inside = expr_bool(cx, true);
-    for (int i = 0; i < 2; i++) {
-        WindowAxis *axis = &window.axes[i];
-        const Expr *from_first = plus_constant(cx, target.at[1 + i], -axis->before),
-                   *stride = expr_index(cx, axis->stride);
-        inside = FORMULA(cx, "a and b >= 0 and b < c * d and b % d == 0", inside, from_first,
-                         expr_index(cx, axis->input), stride);
-        source.at[1 + i] = expr_binary(cx, OP_DIV, from_first, stride);
-        *axis = (WindowAxis){.taps = axis->taps, .stride = 1, .dilation = axis->dilation};
-    }
-    const Expr *zero = expr_int(cx, x->type, type_is_float(x->type) ? 0 : zero_point_of(&spread));
-    define_store(definition, NULL, expr_load(cx, padded, target.at),
-                 expr_select(cx, inside, expr_load(cx, x, source.at), zero));
-    define_window_sum(definition, padded, &window, true);
+    const Buffer *x = define_input(definition, "x", inputs[0]);
+    Tap tap = define_tap(definition, "nhvo", &window);
+    const Expr *n = definition->current.at[0], *o = definition->current.at[3];
+    const Expr *c = tap.over[2] = define_index(definition, "c", inputs[1]->shape[3]);
+    const Expr *data = AT(definition->cx, x, n, tap.source[0], tap.source[1], channel_in_group(definition, o, c));
+    Product product = {data, {{o, tap.over[0], tap.over[1], c}}, o, {tap.over, 3, 0}, .inside = tap.inside};
+    define_result(definition, define_product(definition, &product));
 }
 
 static void define_depthwise(Definition *definition)
@@ -274,7 +249,8 @@ static void define_depthwise(Definition *definition)
     const Expr *channel = expr_with(cx, OP_DIV, o, definition->result->shape[3] / x->shape[3]);
     const Expr *data = AT(cx, define_input(definition, "x", x), n, tap.source[0], tap.source[1], channel);
     Subscripts weight = {{expr_index(cx, 0), tap.over[0], tap.over[1], o}};
-    define_product(definition, &(Product){data, weight, {tap.over, 2, 0}, .inside = tap.inside});
+    define_result(definition,
+                  define_product(definition, &(Product){data, weight, o, {tap.over, 2, 0}, .inside = tap.inside}));
 }
 
 static void define_dense(Definition *definition)
@@ -285,7 +261,8 @@ static void define_dense(Definition *definition)
     definition->current = define_axes(definition, "no", definition->result);
     const Expr *n = definition->current.at[0], *o = definition->current.at[1],
                *c = define_index(definition, "c", w->shape[1]);
-    define_product(definition, &(Product){AT(definition->cx, x, n, c), {{o, c}}, EXPRS(c), .rounds_scale_early = true});
+    Product product = {AT(definition->cx, x, n, c), {{o, c}}, o, EXPRS(c), .rounds_scale_early = true};
+    define_result(definition, define_product(definition, &product));
 }
 
 const Operator convolution_operators[] = {
@@ -293,7 +270,7 @@ const Operator convolution_operators[] = {
      OPERATOR_CONVOLUTION | OPERATOR_DOT_PRODUCT,
      "`x`, `w[outputs, height, width, channels]` and an optional `bias`. Fewer channels in `w` than in `x` make groups"},
     {"conv_transpose", 2, 3, "stride dilation crop size activation", infer_conv_transpose, define_conv_transpose,
-     OPERATOR_CONVOLUTION,
+     OPERATOR_CONVOLUTION | OPERATOR_DOT_PRODUCT,
      "The same inputs. The whole result loses `crop=[top, left]`, and as much at its ends unless `size` is given"},
     {"depthwise", 2, 3, "stride dilation padding activation", infer_depthwise, define_depthwise, OPERATOR_CONVOLUTION,
      "`x`, `w[1, height, width, outputs]` and an optional `bias`"},

@@ -217,13 +217,16 @@ const Expr *define_operand(Definition *definition, const char *name, int positio
     return expr_load(definition->cx, define_input(definition, name, input), own.at);
 }
 
+const Expr *as_moved(const Definition *definition, const Expr *element)
+{
+    if (element->type == definition->result->type)
+        return element;
+    return FORMULA(definition->cx, element->type == TYPE_I8 ? "u8(a) ^ 128" : "i8(a ^ 128)", element);
+}
+
 const Expr *read_moved(const Definition *definition, const Buffer *input, const Expr *const *subscripts)
 {
-    Context *cx = definition->cx;
-    const Expr *element = expr_load(cx, input, subscripts);
-    if (input->type == definition->result->type)
-        return element;
-    return FORMULA(cx, input->type == TYPE_I8 ? "u8(a) ^ 128" : "i8(a ^ 128)", element);
+    return as_moved(definition, expr_load(definition->cx, input, subscripts));
 }
 
 const Expr *define_per_channel(Definition *definition, const char *name, Type type, int64_t count, const void *data,

@@ -94,6 +94,7 @@ struct Definition {
     BufferList params;
     Block *block;
     bool keeps_rescales; /* an add is spelt as TFLite has it, and not in a cheaper form */
+    int64_t most_macs;   /* if not 0: any more that its loops count fall on padding, and are not usually counted */
     const char *prefix;  /* for the names of per-channel constants, in a definition with two sets of them */
 };
 
@@ -134,6 +135,7 @@ const Expr *define_operand(Definition *definition, const char *name, int positio
 
 /* An element in the result's type: one of the two may have gone from i8 to u8. */
 const Expr *read_moved(const Definition *definition, const Buffer *input, const Expr *const *subscripts);
+const Expr *as_moved(const Definition *definition, const Expr *element);
 
 /* One value for each channel: a number if all are equal, else `name[channel]` of a new constant. */
 const Expr *define_per_channel(Definition *definition, const char *name, Type type, int64_t count, const void *data,

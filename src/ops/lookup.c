@@ -8,19 +8,23 @@
 #include <math.h>
 #include <string.h>
 
-/* `entries` are relative to the result's zero point. */
-static void define_table(Definition *definition, const int64_t *entries)
+/* `entries` are relative to the result's zero point. With several channels, each entry has a value for each. */
+static void define_table(Definition *definition, const int64_t *entries, int64_t channels)
 {
     Context *cx = definition->cx;
     const Tensor *y = definition->result;
-    void *table = cx_array(cx, int64_t, TABLE_ENTRIES);
-    for (int i = 0; i < TABLE_ENTRIES; i++) {
+    Tensor *table = tensor_new(cx, cx_format(cx, "%s_table", definition->layer->name), y->type, 1 + (channels > 1),
+                               (int64_t[]){TABLE_ENTRIES, channels});
+    void *values = cx_alloc_data(cx, (size_t)tensor_bytes(table));
+    for (int64_t i = 0; values && i < TABLE_ENTRIES * channels; i++) {
         int64_t value = int64_clamp(entries[i] + zero_point_of(y), type_min(y->type), type_max(y->type));
-        scalar_store(y->type, table, i, (Scalar){.integer = value});
+        scalar_store(y->type, values, i, (Scalar){.integer = value});
     }
+    table->data = values;
     const Expr *x = define_operand(definition, "x", 0);
     const Expr *position = plus_constant(cx, expr_cast(cx, TYPE_I32, x), -type_min(x->type));
-    define_result(definition, AT(cx, define_constant(definition, "table", y->type, TABLE_ENTRIES, table), position));
+    const Expr *channel = channels > 1 ? result_axes(definition).at[y->rank - 1] : NULL;
+    define_result(definition, AT(cx, define_input(definition, "table", table), position, channel));
 }
 
 static int64_t centred_entry(const Tensor *x, int entry)
@@ -154,14 +158,16 @@ void define_tabulated(Definition *definition)
         entries[i] = entry_of(centred_entry(x, i), (float)scale_of(x), (float)scale_of(definition->result));
     if (!entry_of)
         tabulate_floats(definition, entries);
-    define_table(definition, entries);
+    define_table(definition, entries, 1);
 }
 
 static bool infer_lookup(Context *cx, const Layer *layer, Tensor *result)
 {
-    const Tensor *table = layer->inputs.items[1];
-    if (!table->data || table->rank != 1 || table->shape[0] != TABLE_ENTRIES)
-        return cx_fail(cx, "`%s` must be a constant of %d entries", table->name, TABLE_ENTRIES);
+    const Tensor *x = layer->inputs.items[0], *table = layer->inputs.items[1];
+    bool has_channels = table->rank == 2 && x->rank && table->shape[1] == x->shape[x->rank - 1];
+    if (!table->data || (table->rank != 1 && !has_channels) || table->shape[0] != TABLE_ENTRIES)
+        return cx_fail(cx, "`%s` must be a constant of %d entries, or of as many rows with one for each channel",
+                       table->name, TABLE_ENTRIES);
     take_shape(result, layer->inputs.items[0]);
     return require_bytes(cx, layer) && require_quantized(cx, result) && require_same_encoding(cx, table, result);
 }
@@ -169,14 +175,16 @@ static bool infer_lookup(Context *cx, const Layer *layer, Tensor *result)
 static void define_lookup(Definition *definition)
 {
     const Tensor *table = definition->layer->inputs.items[1];
-    int64_t entries[TABLE_ENTRIES];
-    for (int i = 0; i < TABLE_ENTRIES; i++)
+    int64_t count = tensor_elements(table), *entries = cx_alloc_data(definition->cx, sizeof *entries * (size_t)count);
+    if (!entries)
+        return;
+    for (int64_t i = 0; i < count; i++)
         entries[i] = scalar_load(table->type, table->data, i).integer - zero_point_of(table);
-    define_table(definition, entries);
+    define_table(definition, entries, count / TABLE_ENTRIES);
 }
 
 const Operator lookup_operators[] = {
     {"lookup", 2, 2, "", infer_lookup, define_lookup, 0,
-     "A quantised `x` through a quantised constant `table[256]`, whose first entry is for the least value of `x`'s type"},
+     "A quantised `x` through a quantised constant `table[256]`, whose first entry is for the least value of `x`'s type. `table[256, C]` has one for each position on the last axis"},
     {0},
 };

@@ -1,3 +1,5 @@
+#include "graph/macs.h"
+#include "ir/linear.h"
 #include "ops/quantized.h"
 
 #include <string.h>
@@ -79,6 +81,8 @@ bool operator_define_with_rescales(Context *cx, Layer *layer, bool keeps_rescale
     if (cx->failed)
         return false;
     layer->kernel = cx_copy(cx, &kernel, sizeof kernel);
+    if (definition.most_macs)
+        layer->macs = int64_min(definition.most_macs, kernel_count_macs(cx, layer->kernel));
     layer->inputs = definition.inputs;
     layer->outputs.items[0] = definition.result;
     return true;

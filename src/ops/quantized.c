@@ -98,11 +98,37 @@ int64_t short_mantissa(Multiplier multiplier)
     return multiplier.mantissa < 0x7FFF0000 ? (multiplier.mantissa + (1 << 15)) >> 16 : INT16_MAX;
 }
 
+/* With gains below a quarter, the low half of the product decides nothing, and its upper 32 bits are made of two
+ * products that each fit. NULL for other gains. */
+static const Expr *define_halved_rescale(Definition *definition, const Expr *value, const Multiplier *multipliers,
+                                         int64_t count, const Expr *channel)
+{
+    enum { LARGEST_EXPONENT = -2 };
+    Context *cx = definition->cx;
+    int32_t *mantissas = cx_alloc_data(cx, 2 * sizeof *mantissas * (size_t)count);
+    if (!mantissas)
+        return NULL;
+    int32_t *shifts = mantissas + count;
+    for (int64_t i = 0; i < count; i++) {
+        mantissas[i] = (int32_t)short_mantissa(multipliers[i]);
+        shifts[i] = mantissas[i] ? LARGEST_EXPONENT - multipliers[i].exponent : 0;
+        if (shifts[i] < 0)
+            return NULL;
+    }
+    const Expr *mantissa = define_per_channel(definition, "multiplier", TYPE_I32, count, mantissas, channel);
+    const Expr *shift = define_per_channel(definition, "shift", TYPE_I32, count, shifts, channel);
+    return FORMULA(cx, "((((a >> 16) * b + (((a & 65535) * b) >> 16)) >> c) + 1) >> 1", value, mantissa, shift);
+}
+
 const Expr *define_wide_rescale(Definition *definition, const Expr *value, const Multiplier *multipliers, int64_t count,
                                 const Expr *channel)
 {
     Context *cx = definition->cx;
     enum { UNSHIFTED_EXPONENT = 14 };
+    const Expr *halved =
+        value->type == TYPE_I32 ? define_halved_rescale(definition, value, multipliers, count, channel) : NULL;
+    if (halved)
+        return halved;
     Type type = TYPE_I16;
     for (int64_t i = 0; i < count; i++)
         type = multipliers[i].exponent > UNSHIFTED_EXPONENT ? TYPE_I32 : type;
@@ -117,7 +143,7 @@ const Expr *define_wide_rescale(Definition *definition, const Expr *value, const
     }
     const Expr *mantissa = define_per_channel(definition, "multiplier", type, count, mantissas, channel);
     const Expr *shift = define_per_channel(definition, "shift", TYPE_I16, count, shifts, channel);
-    return FORMULA(cx, "(((a * i64(b)) >> i64(c)) + 1) >> 1", value, mantissa, shift);
+    return FORMULA(cx, "(((i64(a) * i64(b)) >> i64(c)) + 1) >> 1", value, mantissa, shift);
 }
 
 const Expr *define_scaled(Definition *definition, const Expr *value, double factor)

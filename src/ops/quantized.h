@@ -36,7 +36,8 @@ const Expr *narrow_result(Definition *definition, const Expr *value, int64_t off
 const Expr *narrow_within(Definition *definition, const Expr *value, int64_t offset, Activation limits);
 void define_narrowed(Definition *definition, const Expr *value); /* as the result, with its zero point as the offset */
 
-/* Likewise for the i64 totals of 16-bit data. The multipliers are cut to 16 bits, and the result is rounded once. */
+/* Likewise for the totals of 16-bit data, in i64 or i32. The multipliers are cut to 16 bits, and the result is rounded
+ * once. */
 const Expr *define_wide_rescale(Definition *definition, const Expr *value, const Multiplier *multipliers, int64_t count,
                                 const Expr *channel);
 int64_t short_mantissa(Multiplier multiplier); /* with 15 fraction bits */

@@ -54,46 +54,86 @@ static bool infer_quantized_lstm(Context *cx, const Layer *layer, Tensor *result
     return true;
 }
 
-/* A number with 31 fraction bits, rounded to 15 but left in the upper half, as qmul takes it. */
-static const Expr *upper_half(Context *cx, double real)
+static const Expr *fraction(Context *cx, double real)
 {
-    return i32_number(cx, (int64_t)round(ldexp(real, 15)) * 65536);
+    return i32_number(cx, (int64_t)round(ldexp(real, 15)));
 }
 
-/* e^-|v| with 15 fraction bits, where `v` has these integer bits. */
-static const Expr *define_power(Definition *definition, const Expr *v, int integer_bits)
+/* Rounded, where both have 15 fraction bits. */
+static const Expr *product(Context *cx, const Expr *a, const Expr *b)
+{
+    return FORMULA(cx, "(a * b + 16384) >> 15", a, b);
+}
+
+/* e^(u - 1/8), for `u` from -1/8 to 1/8. */
+static const Expr *series(Context *cx, const Expr *u)
+{
+    const Expr *square = product(cx, u, u), *middle = fraction(cx, exp(-0.125));
+    const Expr *higher = FORMULA(cx, "((a + 2) >> 2) + b", product(cx, square, square), product(cx, square, u));
+    const Expr *rest = FORMULA(cx, "a + ((b + c + 1) >> 1)", u, product(cx, higher, fraction(cx, 1.0 / 3)), square);
+    return FORMULA(cx, "min(a + b, 32767)", middle, product(cx, rest, middle));
+}
+
+/* Entry i is e^-(i + 1), in the steps of a gate. */
+static const Buffer *define_powers(Definition *definition)
+{
+    enum { COUNT = 1 << (13 - GATE_INTEGER_BITS) };
+    Context *cx = definition->cx;
+    int16_t *powers = cx_array(cx, int16_t, COUNT);
+    for (int i = 0; i < COUNT && !cx->failed; i++)
+        powers[i] = (int16_t)series(cx, i32_number(cx, 4096 - ((i + 1) << GATE_INTEGER_BITS)))->value.integer;
+    return define_constant(definition, "powers", TYPE_I16, COUNT, powers);
+}
+
+/* e^-|v| with 15 fraction bits, where `v` has these integer bits and is not 0: the series for the last quarter, and a
+ * factor for each higher bit. */
+static const Expr *define_power(Definition *definition, const Buffer *powers, const Expr *v, int integer_bits)
 {
     Context *cx = definition->cx;
-    int quarter = 1 << (13 - integer_bits);
-    const Expr *rest = LET(definition, "rest", "(-abs(a) & (b - 1)) - b", v, i32_number(cx, quarter));
-    const Expr *u = LET(definition, "u", "(a << b) + 4096", rest, i32_number(cx, integer_bits));
-    const Expr *square = LET(definition, "square", "qmul(a, a << 16)", u);
-    const Expr *higher = LET(definition, "higher", "round_shift(qmul(a, a << 16), 2) + qmul(a, b << 16)", square, u);
-    const Expr *series =
-        LET(definition, "series", "a + round_shift(qmul(b, c) + d, 1)", u, higher, upper_half(cx, 1.0 / 3), square);
-    const Expr *power =
-        LET(definition, "power0", "min((b >> 16) + qmul(a, b), 32767)", series, upper_half(cx, exp(-0.125)));
+    int quarter = 1 << (13 - integer_bits), coarser = integer_bits - GATE_INTEGER_BITS;
+    const Expr *below = LET(definition, "below", "abs(a) - 1", v),
+               *rest = expr_with(cx, OP_BIT_AND, below, quarter - 1);
+    const Expr *power;
+    if (coarser >= 0) {
+        const Expr *entry = coarser ? expr_with(cx, OP_SHL, rest, coarser) : rest;
+        power = expr_cast(cx, TYPE_I32, AT(cx, powers, plus_constant(cx, entry, (1 << coarser) - 1)));
+    } else {
+        power = series(cx, LET(definition, "u", "4096 - (1 << b) - (a << b)", rest, i32_number(cx, integer_bits)));
+    }
+    power = define_let(definition, "power0", power);
     for (int bit = 0; bit < integer_bits + 2 && bit < 7; bit++)
-        power = LET(definition, cx_format(cx, "power%d", bit + 1), "if ((a + abs(b)) & c) != 0 then qmul(d, e) else d",
-                    rest, v, i32_number(cx, quarter << bit), power, upper_half(cx, exp(-ldexp(1, bit - 2))));
-    return LET(definition, "power", "if abs(a) > 128 * b then 0 else c", v, i32_number(cx, quarter), power);
+        power = LET(definition, cx_format(cx, "power%d", bit + 1), "if a << b < 0 then c else d", below,
+                    i32_number(cx, 31 - (13 - integer_bits + bit)),
+                    product(cx, power, fraction(cx, exp(-ldexp(1, bit - 2)))), power);
+    if (integer_bits + 2 <= 7)
+        return power;
+    return LET(definition, "power", "if a >= 128 * b then 0 else c", below, i32_number(cx, quarter), power);
 }
 
 /* The sigmoid or tanh of the scalar `v`, with 15 fraction bits. The last guess is 2 / (1 + power), with 13. */
-static const Expr *define_function(Definition *definition, const Expr *v, bool is_tanh, int integer_bits)
+static const Expr *define_function(Definition *definition, const Buffer *powers, const Expr *v, bool is_tanh,
+                                   int integer_bits)
 {
     Context *cx = definition->cx;
-    const Expr *power = define_power(definition, v, integer_bits + is_tanh);
-    const Expr *half = LET(definition, "half", "((a + 32768) >> 1) << 16", power);
-    const Expr *guess = LET(definition, "guess0", "23130 + qmul(-15420, a)", half);
-    for (int round = 1; round <= 3; round++)
-        guess =
-            LET(definition, cx_format(cx, "guess%d", round), "a + 4 * qmul(8192 - qmul(a, b), a << 16)", guess, half);
-    const Expr *size = LET(definition, "size", is_tanh ? "min(4 * (a - 8192), 32767)" : "min(2 * a, 32767)", guess);
+    const Expr *power = define_power(definition, powers, v, integer_bits + is_tanh);
+    const Expr *half = LET(definition, "half", "(a >> 1) + 16384", power);
+    const Expr *guess = LET(definition, "guess0", "((23130 << 15) + 16384 - 15420 * a) >> 15", half);
+    for (int round = 1; round <= 3; round++) {
+        const Expr *excess =
+            FORMULA(cx, "(a * b + (16384 - (8192 << 15))) >> 15", guess, half); /* their product, less 1 */
+        guess = LET(definition, cx_format(cx, "guess%d", round), "a + (((16384 - b * a) >> 15) << 2)", guess, excess);
+    }
+    const Expr *size = LET(definition, "size", is_tanh ? "min((a - 8192) << 2, 32767)" : "min(a << 1, 32767)", guess);
     return LET(definition, "f",
-               is_tanh ? "if a == 0 then 0 else if a > 0 then b else 0 - b"
-                       : "if a == 0 then 16384 else if a > 0 then b else 32767 - b",
+               is_tanh ? "if a == 0 then 0 else (b ^ (a >> 31)) - (a >> 31)"
+                       : "if a == 0 then 16384 else b ^ ((a >> 31) & 32767)",
                v, size);
+}
+
+/* `round_shift` of the product of two 16-bit values, which is far from wrapping. */
+static const Expr *shifted_product(Context *cx, const Expr *a, const Expr *b, int bits)
+{
+    return FORMULA(cx, "(a + (a >> 31) + (1 << (b - 1))) >> b", expr_mul(cx, a, b), i32_number(cx, bits));
 }
 
 static const Expr *saturated(Context *cx, const Expr *value, int limit)
@@ -101,15 +141,38 @@ static const Expr *saturated(Context *cx, const Expr *value, int limit)
     return clamp_between(cx, value, limit == ONE ? INT16_MIN : -limit, limit);
 }
 
-/* The inputs, then the i16 states of one sequence, and its position in the batch and in time. */
+/* The inputs, then the states of one sequence, and its position in the batch and in time. */
 typedef struct Step {
     const Buffer *const *inputs, *hidden, *cell;
     const Expr *n, *t;
+    const Buffer *powers, *starts[2]; /* the second has what each share's sum starts from */
 } Step;
 
 static const Expr *widened(Context *cx, const Buffer *vector, const Expr *index, int64_t offset)
 {
     return expr_cast(cx, TYPE_I32, AT(cx, vector, plus_constant(cx, index, offset)));
+}
+
+/* Of the hidden state, which is kept in the model's own type. */
+static int64_t hidden_zero_point(const Layer *layer)
+{
+    return zero_point_of(layer->inputs.items[HIDDEN]) - layer->inputs.items[HIDDEN]->quantization.added;
+}
+
+/* The sums run over the raw bytes, as dot products need, and start from the zero point's share. */
+static const Buffer *define_start(Definition *definition, const Buffer *const *inputs, int position)
+{
+    Context *cx = definition->cx;
+    const Layer *layer = definition->layer;
+    const int64_t *shape = layer->inputs.items[position]->shape;
+    const Buffer *start = define_local(definition, position == WEIGHTS ? "w_start" : "r_start", TYPE_I32, 1, shape);
+    const Expr *o = define_index(definition, "o", shape[0]), *c = define_index(definition, "c", shape[1]);
+    const Expr *total = expr_reduce(cx, OP_ADD, expr_cast(cx, TYPE_I32, AT(cx, inputs[position], o, c)), &c, 1);
+    total = times_constant(cx, total,
+                           position == WEIGHTS ? -zero_point_of(layer->inputs.items[DATA]) : -hidden_zero_point(layer));
+    define_store(definition, NULL, AT(cx, start, o),
+                 position == WEIGHTS ? expr_add(cx, AT(cx, inputs[BIAS], o), total) : total);
+    return start;
 }
 
 /* What the data or the hidden state adds to the gate `o`, by the weights at this position. */
@@ -122,11 +185,9 @@ static const Expr *define_share(Definition *definition, const Step *step, int po
     for (int i = 0; i < w->quantization.count; i++)
         multipliers[i] = multiplier_of(ldexp((float)scale_of(x) * w->quantization.scales[i], 15 - GATE_INTEGER_BITS));
     const Expr *c = define_index(definition, "c", w->shape[1]);
-    const Expr *data = position == WEIGHTS ? centred(cx, x, AT(cx, step->inputs[DATA], step->t, step->n, c))
-                                           : widened(cx, step->hidden, c, 0);
-    const Expr *total =
-        expr_reduce(cx, OP_ADD, FORMULA(cx, "a * i32(b)", data, AT(cx, step->inputs[position], o, c)), &c, 1);
-    total = position == WEIGHTS ? expr_add(cx, AT(cx, step->inputs[BIAS], o), total) : total;
+    const Expr *data = position == WEIGHTS ? AT(cx, step->inputs[DATA], step->t, step->n, c) : AT(cx, step->hidden, c);
+    const Expr *term = FORMULA(cx, "i32(a) * i32(b)", data, AT(cx, step->inputs[position], o, c));
+    const Expr *total = expr_add(cx, AT(cx, step->starts[position - WEIGHTS], o), expr_reduce(cx, OP_ADD, term, &c, 1));
     definition->prefix = position == WEIGHTS ? "w_" : "r_";
     total = define_rescale(definition, total, multipliers, w->quantization.count, o);
     definition->prefix = NULL;
@@ -150,7 +211,8 @@ static const Buffer *define_gates(Definition *definition, const Step *step)
         int64_t first = is_candidate ? 3 * hidden : 0;
         const Expr *j = define_loop(definition, "j", is_candidate ? hidden : 3 * hidden);
         const Expr *v = define_let(definition, "v", widened(cx, total, j, first));
-        const Expr *f = expr_cast(cx, TYPE_I16, define_function(definition, v, is_candidate, GATE_INTEGER_BITS));
+        const Expr *f =
+            expr_cast(cx, TYPE_I16, define_function(definition, step->powers, v, is_candidate, GATE_INTEGER_BITS));
         define_store(definition, is_candidate ? "candidate" : "valves", AT(cx, gate, plus_constant(cx, j, first)), f);
         define_end(definition);
     }
@@ -161,16 +223,16 @@ static void define_update(Definition *definition, const Step *step, const Buffer
 {
     Context *cx = definition->cx;
     const Layer *layer = definition->layer;
-    const Tensor *state = layer->inputs.items[HIDDEN];
     int64_t hidden = definition->result->shape[3], zero_point = attribute_integer(cx, layer, "zero_point", INT8_MIN, 0);
     float clip = (float)attribute_real(cx, layer, "cell_clip", 0) / (float)scale_of(layer->inputs.items[CELL]);
     float factor = 0x1p-30F / (float)attribute_real(cx, layer, "scale", 0);
     const Expr *j = define_loop(definition, "j", hidden);
-    const Expr *cell = FORMULA(cx, "round_shift(a * b, 15) + round_shift(c * d, 15 + e)",
-                               widened(cx, gate, j, 2 * hidden), widened(cx, step->cell, j, 0), widened(cx, gate, j, 0),
-                               widened(cx, gate, j, 3 * hidden), i32_number(cx, cell_integer_bits(layer)));
+    const Expr *kept = shifted_product(cx, widened(cx, gate, j, 2 * hidden), widened(cx, step->cell, j, 0), 15);
+    const Expr *cell = expr_add(
+        cx, kept,
+        shifted_product(cx, widened(cx, gate, j, 0), widened(cx, gate, j, 3 * hidden), 15 + cell_integer_bits(layer)));
     cell = define_let(definition, "v", saturated(cx, cell, clip >= 1 && clip < ONE ? (int)clip : ONE));
-    const Expr *f = define_function(definition, cell, true, cell_integer_bits(layer));
+    const Expr *f = define_function(definition, step->powers, cell, true, cell_integer_bits(layer));
     const Expr *value = define_scaled(definition, expr_mul(cx, f, widened(cx, gate, j, hidden)), factor);
     const Expr *given =
         define_let(definition, "given", clamp_between(cx, plus_constant(cx, value, zero_point), INT8_MIN, INT8_MAX));
@@ -178,8 +240,7 @@ static void define_update(Definition *definition, const Step *step, const Buffer
         define_store(definition, i ? "y1" : "y0", AT(cx, definition->y, step->t, expr_index(cx, i), step->n, j),
                      expr_cast(cx, TYPE_I16, i ? cell : given));
     define_store(definition, "keep1", AT(cx, step->cell, j), expr_cast(cx, TYPE_I16, cell));
-    given = plus_constant(cx, given, state->quantization.added - zero_point_of(state));
-    define_store(definition, "keep0", AT(cx, step->hidden, j), expr_cast(cx, TYPE_I16, given));
+    define_store(definition, "keep0", AT(cx, step->hidden, j), expr_cast(cx, TYPE_I8, given));
 }
 
 static void define_quantized_lstm(Definition *definition)
@@ -191,12 +252,16 @@ static void define_quantized_lstm(Definition *definition)
     const Buffer *inputs[COUNT_OF(names)];
     for (int i = 0; i < COUNT_OF(names); i++)
         inputs[i] = define_input(definition, names[i], tensors[i]);
-    Step step = {inputs, .n = define_loop(definition, "n", shape[2])};
-    step.hidden = define_local(definition, "hidden", TYPE_I16, 1, &shape[3]);
+    Step step = {inputs, .powers = define_powers(definition)};
+    for (int position = WEIGHTS; position <= RECURRENT; position++)
+        step.starts[position - WEIGHTS] = define_start(definition, inputs, position);
+    step.n = define_loop(definition, "n", shape[2]);
+    step.hidden = define_local(definition, "hidden", TYPE_I8, 1, &shape[3]);
     step.cell = define_local(definition, "cell", TYPE_I16, 1, &shape[3]);
     const Expr *j = define_index(definition, "j", shape[3]);
-    const Expr *first = centred(cx, tensors[HIDDEN], AT(cx, inputs[HIDDEN], step.n, j));
-    define_store(definition, NULL, AT(cx, step.hidden, j), expr_cast(cx, TYPE_I16, first));
+    const Expr *first = AT(cx, inputs[HIDDEN], step.n, j);
+    define_store(definition, NULL, AT(cx, step.hidden, j),
+                 first->type == TYPE_I8 ? first : FORMULA(cx, "i8(a ^ 128)", first));
     j = define_index(definition, "j", shape[3]);
     define_store(definition, NULL, AT(cx, step.cell, j), AT(cx, inputs[CELL], step.n, j));
     step.t = define_loop(definition, "t", shape[0]);

@@ -1,6 +1,6 @@
 /* Resampling along one axis. Each result is a weighted sum of a few elements; which, and with what weights, is worked
  * out when building. An image is resized one axis after the other. */
-#include "ops/definition.h"
+#include "ops/upsampling.h"
 
 #include <math.h>
 
@@ -25,6 +25,7 @@ typedef struct Resize {
     double scale, start, end, cubic;
     double squeeze; /* below 1, it widens the filter against aliasing */
     bool excludes_outside;
+    Upsampling upsampling;
 } Resize;
 
 enum { MOST_WRITTEN_TAPS = 4, MOST_TABLE_ENTRIES = 1 << 24 };
@@ -124,7 +125,7 @@ static void fill_taps(const Resize *resize, double source, int32_t *positions, d
         weights[tap] /= total;
 }
 
-/* `weights` is NULL for the nearest element. */
+/* `weights` is NULL for the nearest element, and `positions` where a formula gives them. */
 static const Expr *define_taps(Definition *definition, const Resize *resize, const Buffer *x, const Buffer *positions,
                                const Buffer *weights)
 {
@@ -135,12 +136,28 @@ static const Expr *define_taps(Definition *definition, const Resize *resize, con
     for (int tap = 0; tap < (index ? 1 : resize->taps); tap++) {
         const Expr *entry = expr_add(cx, first, index ? index : expr_index(cx, tap));
         const Expr *weight = weights ? AT(cx, weights, entry) : NULL;
-        source.at[resize->axis] = AT(cx, positions, entry);
-        const Expr *term = read_moved(definition, x, source.at);
+        source.at[resize->axis] = positions ? AT(cx, positions, entry) : source.at[resize->axis];
+        const Expr *term =
+            as_moved(definition, positions ? expr_load(cx, x, source.at)
+                                           : upsampling_read(cx, &resize->upsampling, tap, x, source, resize->axis));
         term = weight ? expr_mul(cx, weight, term) : term;
         total = total ? expr_add(cx, total, term) : term;
     }
     return index ? expr_reduce(cx, OP_ADD, total, &index, 1) : total;
+}
+
+/* Along the last axis a table is as good, and with two taps it is simpler on any but the rows. */
+static Upsampling fit_upsampling(Context *cx, const Resize *resize, const Tensor *x, const int32_t *positions,
+                                 const double *weights)
+{
+    bool is_wanted = resize->axis < x->rank - 1;
+    for (int axis = 0; axis < resize->axis && resize->taps > 1; axis++)
+        is_wanted &= x->shape[axis] == 1;
+    int64_t count = resize->output * resize->taps;
+    int32_t *needed = is_wanted ? cx_alloc_data(cx, sizeof *needed * (size_t)count) : NULL;
+    for (int64_t i = 0; needed && i < count; i++)
+        needed[i] = weights[i] == 0 ? -1 : positions[i];
+    return needed ? upsampling_fit(needed, resize->taps, resize->input, resize->output) : (Upsampling){0};
 }
 
 static void define_resize(Definition *definition)
@@ -163,7 +180,10 @@ static void define_resize(Definition *definition)
         singles[i] = (float)weights[i];
     Type type = definition->result->type;
     const Buffer *x = define_input(definition, "x", definition->layer->inputs.items[0]);
-    const Buffer *table = define_constant(definition, "positions", TYPE_I32, count, positions), *factors = NULL;
+    const Buffer *table = NULL, *factors = NULL;
+    resize.upsampling = fit_upsampling(cx, &resize, definition->layer->inputs.items[0], positions, weights);
+    if (!resize.upsampling.factor)
+        table = define_constant(definition, "positions", TYPE_I32, count, positions);
     if (resize.filter != FILTER_NEAREST)
         factors = define_constant(definition, "weights", type, count, type == TYPE_F32 ? (void *)singles : weights);
     const Expr *value = define_taps(definition, &resize, x, table, factors);

@@ -74,7 +74,8 @@ const Expr *define_softmax_total(Definition *definition, const Buffer *x, const 
 {
     Context *cx = definition->cx;
     const Expr *power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
-    const Expr *term = expr_with(cx, OP_ROUND_SHIFT, power, TOTAL_INTEGER_BITS);
+    const Expr *term =
+        FORMULA(cx, "i32((u32(a) + (1 << (b - 1))) >> b)", power, expr_int(cx, TYPE_U32, TOTAL_INTEGER_BITS));
     bool is_long = definition->result->shape[1] >= 1 << TOTAL_INTEGER_BITS;
     const Expr *total = reduce_row(definition, OP_ADD, is_long ? expr_cast(cx, TYPE_I64, term) : term);
     return LET(definition, "total", is_long ? "i32(min(a, 2147483647))" : "a", total);
@@ -92,8 +93,8 @@ static void define_quantized_row(Definition *definition, const Buffer *x, const 
     if (!is_wide)
         inverse = LET(definition, "share", "if a < 4 then 0 else b", zeros, inverse);
     const Expr *power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
-    define_narrowed(definition, FORMULA(cx, "round_shift(qmul(a, b), d - c)", inverse, power, zeros,
-                                        i32_number(cx, is_wide ? 27 : 35)));
+    define_narrowed(definition,
+                    FORMULA(cx, "rescale_up(a, b, d - c)", inverse, power, zeros, i32_number(cx, is_wide ? 27 : 35)));
 }
 
 static void define_float_row(Definition *definition, const Buffer *x, const Expr *top, float beta)

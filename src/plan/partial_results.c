@@ -2,10 +2,20 @@
 #include "plan/tile.h"
 
 #include "ir/reduction.h"
+#include "ir/walk.h"
 #include "schedule/call.h"
+#include "target/helper.h"
 
 /* Enough independent vectors to hide the latency of the operation. */
 enum { PARTIAL_VECTORS = 4 };
+
+/* From a table, by a helper of the target. */
+static bool is_gathered(const Planner *planner, const Expr *access)
+{
+    Helper gather = {ACTION_GATHER, TYPE_I32, plan_lanes(planner, TYPE_I32), .other = access->type};
+    return expr_find(expr_flat_position(planner->cx, access), EXPR_LOAD) &&
+           helper_own_body(planner->cx, planner->target, gather);
+}
 
 const char *obstacle_to_partial_results(const Planner *planner, const Nest *nest)
 {
@@ -20,7 +30,7 @@ const char *obstacle_to_partial_results(const Planner *planner, const Nest *nest
     if (planner->schedule->strict_fp && type_is_float(nest->term->type))
         return "--strict-fp keeps the order of its terms";
     for (int i = 1; i <= nest->term_loads; i++)
-        if (axis->strides[i] != 0 && axis->strides[i] != 1)
+        if (axis->strides[i] != 0 && axis->strides[i] != 1 && !is_gathered(planner, nest->accesses.items[i]))
             return "its terms do not lie side by side";
     return NULL;
 }
@@ -41,5 +51,22 @@ bool rule_partial_results(Planner *planner, const Nest *nest)
     plan_mark(planner, "vectorize", lane);
     plan_move_by_instr(planner, plan_nest_emptying(planner, partial.buffer, 1).loops.items[0]);
     plan_parallel(planner, nest->axes, axes_iterations(nest->axes) / lanes);
+    return true;
+}
+
+/* What is left runs one term at a time. A core that does one thing at a time would spend as long on the loop,
+ * which is worth the code where that runs often. */
+bool rule_unrolled_terms(Planner *planner, const Nest *nest)
+{
+    enum { MOST_TERMS_UNROLLED = 8, LARGEST_TERM = 24, LEAST_ITERATIONS = 512 };
+    if (!plan_counts_instructions(planner) || !vec_last(nest->axes).reduces || nest->term->size > LARGEST_TERM)
+        return false;
+    double iterations = 1;
+    StmtList loops = stmt_enclosing_loops(planner->cx, planner->schedule->proc->body, nest->store);
+    vec_each (loop, loops)
+        iterations *= (double)loop_largest_extent(planner->cx, *loop);
+    if (iterations < LEAST_ITERATIONS)
+        return false;
+    plan_unroll_inner(planner, (AxisList){&vec_last(nest->axes), 1, 0}, MOST_TERMS_UNROLLED, true);
     return true;
 }

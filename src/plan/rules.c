@@ -77,6 +77,7 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
         {rule_instruction, "an instruction", REMARK_FORM, false},
         {rule_tile, "a register tile", REMARK_FORM, true},
         {rule_partial_results, "a partial result in each lane", REMARK_FORM, true},
+        {rule_unrolled_terms, "unrolled terms", REMARK_FORM, false},
     };
     static const NamedRule for_the_rest[] = {
         {rule_offload_elementwise, REMARK_THE_ACCELERATOR, REMARK_ACCELERATOR, true},

@@ -81,7 +81,7 @@ static void choose_window(Tiling *tiling)
     enum { LONGEST_WINDOW = 7, SPARE_REGISTERS = 10, FEW_REGISTERS = 16 };
     Tile *tile = &tiling->tile;
     bool is_limit = tile->data_per_lane || tiling->panel.extent <= tile->lanes;
-    int64_t registers = tiling->planner->target->registers;
+    int64_t registers = tile->registers;
     tile->holds_window = !tile->data_per_lane || tile->product || tile->lanes == 1 || registers > FEW_REGISTERS;
     int64_t longest =
         tile->holds_window ? int64_min(LONGEST_WINDOW, (registers - SPARE_REGISTERS) / 2) : LONGEST_WINDOW;

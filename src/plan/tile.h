@@ -12,7 +12,7 @@ typedef struct Tile {
     int lane_axis;
     int data, weights; /* accesses; `weights` is 0 if the term has no such factor */
     bool data_per_lane;
-    int64_t lanes;
+    int64_t lanes, registers;
     int widening; /* the operations that make a vector of weights out of stored ones, beside their load */
 
     /* An instruction takes the place of a vector's multiply-add. It takes `height` rows and `group` terms at once. */

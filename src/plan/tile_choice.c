@@ -43,6 +43,7 @@ static Tile with_lane_axis(const Planner *planner, const Nest *nest, int lane_ax
     Tile tile = {.lane_axis = lane_axis,
                  .data = nest->term_loads > 0,
                  .lanes = plan_lanes(planner, nest->term->type),
+                 .registers = target_registers(planner->target, nest->term->type),
                  .height = 1,
                  .group = 1,
                  .group_axis = -1,
@@ -149,30 +150,28 @@ static bool fits_in_registers(const Planner *planner, const Tile *tile)
     if (memory && !most_sums)
         return accumulators * tile->lanes * tile->height * type_bytes(tile->product->operands[RESULTS]->type) <=
                    plan_room_for(planner, tile->product->instr, memory) &&
-               (tile->height > 1 ? accumulators == 1 : rows + tile->vectors <= planner->target->registers / 2) &&
+               (tile->height > 1 ? accumulators == 1 : rows + tile->vectors <= tile->registers / 2) &&
                (!tile->data_per_lane || (tile->rows[1] == 1 && (tile->vectors == 1 || rows == 1)));
     if (most_sums || !tile_sums_in_registers(tile))
         return accumulators <= (most_sums ? *most_sums : 1);
     if (plan_counts_instructions(planner) && tile->data_per_lane &&
         tile->weights) /* beside three weights and their data */
-        return tile->rows[1] == 1 && (tile->vectors == 1 || rows == 1) &&
-               accumulators <= planner->target->registers - 5;
+        return tile->rows[1] == 1 && (tile->vectors == 1 || rows == 1) && accumulators <= tile->registers - 5;
     if (tile_takes_plain_words(planner, tile)) /* it needs none of the registers that are left for unpacking */
-        return tile->window > 1
-                   ? accumulators + tile->window * (tile->vectors + 1) + 1 <= planner->target->registers * 4 / 3
-                   : accumulators + (rows > 1 ? tile->vectors : 1) <= planner->target->registers;
+        return tile->window > 1 ? accumulators + tile->window * (tile->vectors + 1) + 1 <= tile->registers * 4 / 3
+                                : accumulators + (rows > 1 ? tile->vectors : 1) <= tile->registers;
     if (tile->window > 1 && !tile->holds_window)
         return tile->vectors <= 1 + tile->rows_crowd && rows <= sums_to_hide_latency(planner->target) &&
-               accumulators + 6 <= planner->target->registers;
+               accumulators + 6 <= tile->registers;
     if (tile->window > 1) /* beside a window of weights and one of data */
         return accumulators + tile->window * (tile->vectors + (tile->data_per_lane ? tile->vectors : 1)) +
                    (tile->product || tile->data_per_lane ? 4 : 1) <=
-               planner->target->registers;
+               tile->registers;
     /* With data in every lane, the rest of the registers hold the weights and the data that neighbouring rows share. */
     if (tile->data_per_lane)
-        return accumulators <= (planner->target->registers + 8) / 4;
+        return accumulators <= (tile->registers + 8) / 4;
     int64_t temporaries = 1 + (tile->product || tile->lanes == 1);
-    return accumulators + (rows > 1 ? tile->vectors : 1) + temporaries <= planner->target->registers;
+    return accumulators + (rows > 1 ? tile->vectors : 1) + temporaries <= tile->registers;
 }
 
 void tile_choose_shape(const Planner *planner, int64_t vector_count, const int64_t row_extents[2], Tile *tile)

@@ -13,6 +13,7 @@
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "ops/operator.h"
 #include "rewrite/kernel.h"
 #include "rewrite/rewrite.h"
 
@@ -52,10 +53,12 @@ static bool divides(const Expr *index)
 typedef struct Fusion {
     Layer *producer;
     const Layer *consumer;
-    const Stmt *store, *epilogue;
+    StmtList stores; /* of the producer's result */
+    const Stmt *epilogue;
     BufferList params; /* for the consumer's other inputs */
     TensorList inputs;
-    Substitution substitution; /* from the consumer's loads and loops to the producer's terms */
+    ExprList reads;     /* of the element that the consumer writes */
+    BufferList sources; /* for each, a new parameter; or NULL for the producer's result */
 } Fusion;
 
 /* Each of the consumer's other inputs gets a parameter, even if the producer reads it too: the signature is what tells
@@ -63,7 +66,10 @@ typedef struct Fusion {
  * producer's shape. Returns how often the producer's result is read, or 0 if it cannot be fused. */
 static int adopt_inputs(Context *cx, Fusion *fusion)
 {
-    const Expr *target = fusion->store->store.target, *value = fusion->epilogue->store.value;
+    const Expr *target = fusion->stores.items[0]->store.target, *value = fusion->epilogue->store.value;
+    bool reduces = false;
+    vec_each (store, fusion->stores)
+        reduces |= reduction_of(*store) != NULL;
     Tensor *between = fusion->producer->outputs.items[0];
     Map names = kernel_names(cx, fusion->producer->kernel);
     int reads = 0;
@@ -72,11 +78,11 @@ static int adopt_inputs(Context *cx, Fusion *fusion)
         const Buffer *param = fusion->consumer->kernel->params.items[i];
         const Expr *read = matching_read(cx, fusion->epilogue, param);
         if (tensor_storage(input) == tensor_storage(between)) {
-            if (!read ||
-                (reduction_of(fusion->store) && count_reads(value, param, true) != count_reads(value, param, false)))
+            if (!read || (reduces && count_reads(value, param, true) != count_reads(value, param, false)))
                 return 0;
             reads += count_reads(value, param, false);
-            substitution_add(cx, &fusion->substitution, read, fusion->store->store.value);
+            vec_push(cx, &fusion->reads, read);
+            vec_push(cx, &fusion->sources, NULL);
             continue;
         }
         const Buffer *like = read ? target->buffer : param;
@@ -84,33 +90,55 @@ static int adopt_inputs(Context *cx, Fusion *fusion)
         renamed->name = map_claim_name(cx, &names, param->name);
         vec_push(cx, &fusion->params, renamed);
         vec_push(cx, &fusion->inputs, read ? tensor_reshaped(cx, input, between->rank, between->shape) : input);
-        if (read)
-            substitution_add(cx, &fusion->substitution, read, expr_load(cx, renamed, target->args));
-        else
+        if (read) {
+            vec_push(cx, &fusion->reads, read);
+            vec_push(cx, &fusion->sources, renamed);
+        } else {
             fusion->epilogue = stmt_replace_buffer(cx, fusion->epilogue, param, renamed);
+        }
     }
     return reads;
 }
 
-/* False if the epilogue needs a loop variable that only a division would give. */
-static bool adopt_loops(Context *cx, Fusion *fusion)
+/* What the store holds once it is fused. NULL if the epilogue needs a loop variable that only a division would give. */
+static const Expr *fused_value(Context *cx, const Fusion *fusion, const Stmt *store)
 {
     if (cx->failed)
-        return false;
-    const Expr *target = fusion->store->store.target, *own = fusion->epilogue->store.target, *element = target;
-    const Expr *rest = expr_substitute(cx, fusion->epilogue->store.value, &fusion->substitution);
+        return NULL;
+    const Expr *target = store->store.target, *own = fusion->epilogue->store.target, *element = target;
+    Substitution to_producer = {0};
+    for (int i = 0; i < fusion->reads.count; i++) {
+        const Buffer *source = fusion->sources.items[i];
+        substitution_add(cx, &to_producer, fusion->reads.items[i],
+                         source ? expr_load(cx, source, target->args) : store->store.value);
+    }
+    const Expr *rest = expr_substitute(cx, fusion->epilogue->store.value, &to_producer);
     if (!same_shape(target->buffer, own->buffer))
-        element = simplify_expr(cx, scope_at(cx, fusion->producer->kernel, fusion->store),
+        element = simplify_expr(cx, scope_at(cx, fusion->producer->kernel, store),
                                 expr_load_flat(cx, own->buffer, expr_flat_position(cx, target)));
     for (int axis = 0; axis < own->count && !cx->failed; axis++) {
         if (element != target && divides(element->args[axis]) && expr_contains(rest, own->args[axis]))
+            return NULL;
+        substitution_add(cx, &to_producer, own->args[axis], element->args[axis]);
+    }
+    return cx->failed ? NULL : expr_substitute(cx, fusion->epilogue->store.value, &to_producer);
+}
+
+/* False if one of the stores cannot take the epilogue, or would grow too large. */
+static bool fuse_values(Context *cx, const Fusion *fusion, int copies, ExprList *values)
+{
+    vec_each (store, fusion->stores) {
+        if ((int64_t)copies * (*store)->store.value->size + fusion->epilogue->store.value->size > LARGEST_FUSED_VALUE)
             return false;
-        substitution_add(cx, &fusion->substitution, own->args[axis], element->args[axis]);
+        const Expr *value = fused_value(cx, fusion, *store);
+        if (!value)
+            return false;
+        vec_push(cx, values, value);
     }
     return !cx->failed;
 }
 
-static void fuse(Context *cx, const Fusion *fusion)
+static void fuse(Context *cx, const Fusion *fusion, ExprList values)
 {
     Layer *producer = fusion->producer;
     const Proc *kernel = producer->kernel;
@@ -123,15 +151,16 @@ static void fuse(Context *cx, const Fusion *fusion)
         vec_push(cx, &producer->inputs, fusion->inputs.items[i]);
     }
     fused->input_count = fused->params.count;
-    const Expr *target = fusion->store->store.target;
-    Buffer *output = buffer_clone(cx, target->buffer);
+    Buffer *output = buffer_clone(cx, vec_last(kernel->params));
     output->type = fusion->epilogue->store.target->type;
     vec_push(cx, &fused->params, output);
 
-    Stmt *joined = stmt_clone(cx, fusion->store);
-    joined->store.target = expr_load(cx, output, target->args);
-    joined->store.value = expr_substitute(cx, fusion->epilogue->store.value, &fusion->substitution);
-    fused->body = stmt_replace(cx, kernel->body, fusion->store, joined);
+    for (int i = 0; i < values.count; i++) {
+        Stmt *joined = stmt_clone(cx, fusion->stores.items[i]);
+        joined->store.target = expr_load(cx, output, joined->store.target->args);
+        joined->store.value = values.items[i];
+        fused->body = stmt_replace(cx, fused->body, fusion->stores.items[i], joined);
+    }
     producer->kernel = fused;
     producer->has_fused = true;
     const Tensor *between = producer->outputs.items[0];
@@ -148,6 +177,21 @@ static bool is_sole_reader(Context *cx, const Graph *graph, Map *reads, const La
     return count && count == *read_count(cx, reads, tensor) && !graph_is_edge(graph, tensor);
 }
 
+/* Of the phases of a transposed convolution, or else the only one. */
+static StmtList stores_to_finish(Context *cx, const Layer *producer)
+{
+    StmtList all = {0}, found = {0};
+    const Stmt *sole = kernel_sole_store(cx, producer->kernel);
+    if (sole)
+        vec_push(cx, &found, sole);
+    else if (producer->op && producer->op->properties & OPERATOR_CONVOLUTION && !producer->replacement)
+        stmt_collect(cx, producer->kernel->body, STMT_STORE, &all);
+    vec_each (store, all)
+        if ((*store)->store.target->buffer == vec_last(producer->kernel->params))
+            vec_push(cx, &found, *store);
+    return stmt_reads(producer->kernel->body, vec_last(producer->kernel->params)) ? (StmtList){0} : found;
+}
+
 /* Returns the producer that took the consumer in, or NULL. The latest is preferred: the others' results wait anyway. */
 static Layer *fuse_into_producer(Context *cx, const Graph *graph, LayerList earlier, Map *reads, const Layer *consumer)
 {
@@ -162,13 +206,12 @@ static Layer *fuse_into_producer(Context *cx, const Graph *graph, LayerList earl
             producer->kernel->is_whole || producer->rounding != REQUANTIZE_EXACT ||
             (producer->has_schedule && !producer->op && !producer->replacement))
             continue;
-        Fusion fusion = {producer, consumer, kernel_sole_store(cx, producer->kernel), .epilogue = epilogue};
-        int copies = fusion.store ? adopt_inputs(cx, &fusion) : 0;
-        if (!copies ||
-            (int64_t)copies * fusion.store->store.value->size + epilogue->store.value->size > LARGEST_FUSED_VALUE ||
-            !adopt_loops(cx, &fusion))
+        Fusion fusion = {producer, consumer, stores_to_finish(cx, producer), .epilogue = epilogue};
+        int copies = fusion.stores.count ? adopt_inputs(cx, &fusion) : 0;
+        ExprList values = {0};
+        if (!copies || !fuse_values(cx, &fusion, copies, &values))
             continue;
-        fuse(cx, &fusion);
+        fuse(cx, &fusion, values);
         earlier.items[position] = NULL;
         return producer;
     }

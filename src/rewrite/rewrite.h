@@ -6,8 +6,10 @@
 #include "rewrite/sum.h"
 #include "target/target.h"
 
-/* Of the whole graph; false after an error. The first three come before operators have their kernels. */
-bool graph_tabulate(Context *cx, Graph *graph);
+/* Of the whole graph; false after an error. Those before `graph_fuse` come before operators have their kernels. */
+bool graph_find_repeats(Context *cx, Graph *graph);
+bool graph_split_subpixels(Context *cx, Graph *graph);
+bool graph_tabulate(Context *cx, Graph *graph, const Target *target);
 bool graph_make_unsigned(Context *cx, Graph *graph, const Target *target);
 bool graph_make_signed(Context *cx, Graph *graph);
 bool graph_fuse(Context *cx, Graph *graph);

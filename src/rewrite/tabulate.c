@@ -16,7 +16,8 @@
 
 typedef struct Chain {
     Tensor *source;
-    LayerList layers; /* each reads the source, the result of the one before, or both */
+    LayerList layers;      /* each reads the source, the result of the one before, or both */
+    int64_t most_channels; /* that may have a table each: those of the last axis, or 1 */
 } Chain;
 
 static Tensor *result_of(const Chain *chain)
@@ -34,6 +35,33 @@ static bool is_call_of(const Layer *layer, const char *name)
     return layer->op && !strcmp(layer->op->name, name);
 }
 
+/* One number, or one for each channel. */
+static bool is_constant_of_channel(const Chain *chain, const Tensor *tensor)
+{
+    int64_t count = tensor_elements(tensor);
+    return tensor->data && (count == 1 || (count == chain->most_channels && count == tensor->shape[tensor->rank - 1]));
+}
+
+static int64_t channels_of(const Chain *chain)
+{
+    vec_each (layer, chain->layers)
+        vec_each (input, (*layer)->inputs)
+            if ((*input)->data && tensor_elements(*input) > 1)
+                return chain->most_channels;
+    return 1;
+}
+
+/* A table for each channel is read one element at a time, which pays on a core that does one thing at a time. It also
+ * takes flash, so there must be few channels, and many elements in each. */
+static int64_t most_channels_of(const Tensor *source, const Target *target)
+{
+    enum { MOST_CHANNELS = 64, LEAST_ELEMENTS_IN_CHANNEL = 64 };
+    int64_t channels = source->shape[source->rank - 1];
+    bool pays = target->issue_width == 1 && !target->device && !target->unit && channels <= MOST_CHANNELS &&
+                tensor_elements(source) >= channels * LEAST_ELEMENTS_IN_CHANNEL;
+    return pays ? channels : 1;
+}
+
 static bool can_extend(const Chain *chain, const Layer *layer)
 {
     bool is_elementwise = is_call_of(layer, "quantize") || (layer->op && layer->op->properties & OPERATOR_ELEMENTWISE);
@@ -41,28 +69,29 @@ static bool can_extend(const Chain *chain, const Layer *layer)
         !tensor_same_shape(layer->outputs.items[0], chain->source))
         return false;
     vec_each (input, layer->inputs)
-        if (*input != chain->source && *input != result_of(chain) && !((*input)->data && tensor_elements(*input) == 1))
+        if (*input != chain->source && *input != result_of(chain) && !is_constant_of_channel(chain, *input))
             return false;
     return chain->layers.count ? !layer->has_schedule && !layer->replacement
                                : !layer->replacement || layer->replacement->is_whole;
 }
 
 /* NULL if no table could start here. A tensor smaller than the table would not repay its bytes. */
-static Chain *start_chain(Context *cx, const Layer *layer)
+static Chain *start_chain(Context *cx, const Layer *layer, const Target *target)
 {
     vec_each (input, layer->inputs) {
-        Chain chain = {.source = *input};
-        if (!(*input)->data && is_quantized_byte(*input) && tensor_elements(*input) >= TABLE_ENTRIES &&
-            can_extend(&chain, layer))
+        if ((*input)->data || !is_quantized_byte(*input) || tensor_elements(*input) < TABLE_ENTRIES)
+            continue;
+        Chain chain = {.source = *input, .most_channels = most_channels_of(*input, target)};
+        if (can_extend(&chain, layer))
             return cx_copy(cx, &chain, sizeof chain);
     }
     return NULL;
 }
 
-static Tensor *table_like(Context *cx, const Tensor *tensor)
+static Tensor *table_like(Context *cx, const Tensor *tensor, int64_t channels)
 {
-    Tensor *table =
-        tensor_new(cx, cx_format(cx, "%s_table", tensor->name), tensor->type, 1, (int64_t[]){TABLE_ENTRIES});
+    Tensor *table = tensor_new(cx, cx_format(cx, "%s_table", tensor->name), tensor->type, 1 + (channels > 1),
+                               (int64_t[]){TABLE_ENTRIES, channels});
     table->quantization = tensor->quantization;
     return table;
 }
@@ -70,10 +99,11 @@ static Tensor *table_like(Context *cx, const Tensor *tensor)
 /* NULL after an error. */
 static Tensor *evaluate(Context *cx, const Chain *chain)
 {
-    Tensor *values = table_like(cx, chain->source), *table = values, *last_result = chain->source;
-    uint8_t *bytes = cx_array(cx, uint8_t, TABLE_ENTRIES);
-    for (int i = 0; i < TABLE_ENTRIES; i++)
-        bytes[i] = (uint8_t)(type_min(values->type) + i);
+    int64_t channels = channels_of(chain);
+    Tensor *values = table_like(cx, chain->source, channels), *table = values, *last_result = chain->source;
+    uint8_t *bytes = cx_alloc_data(cx, (size_t)(TABLE_ENTRIES * channels));
+    for (int i = 0; bytes && i < TABLE_ENTRIES * channels; i++)
+        bytes[i] = (uint8_t)(type_min(values->type) + i / channels);
     values->data = bytes;
     vec_each (layer, chain->layers) {
         Layer small = {.name = (*layer)->name, .op = (*layer)->op, .attributes = (*layer)->attributes};
@@ -81,9 +111,9 @@ static Tensor *evaluate(Context *cx, const Chain *chain)
             vec_push(cx, &small.inputs,
                      *input == chain->source ? values
                      : *input == last_result ? table
-                                             : tensor_reshaped(cx, *input, 1, (int64_t[]){1}));
+                                             : tensor_reshaped(cx, *input, 1, (int64_t[]){tensor_elements(*input)}));
         last_result = (*layer)->outputs.items[0];
-        table = table_like(cx, last_result);
+        table = table_like(cx, last_result, channels);
         vec_push(cx, &small.outputs, table);
         cx->blame = (*layer)->location;
         if (cx->failed || !operator_define(cx, &small) ||
@@ -120,7 +150,7 @@ static void extend(Context *cx, const Graph *graph, const Map *readers, Chain *c
              can_extend(chain, layer));
 }
 
-bool graph_tabulate(Context *cx, Graph *graph)
+bool graph_tabulate(Context *cx, Graph *graph, const Target *target)
 {
     Map readers = find_readers(cx, graph), taken_in = {0};
     LayerList kept = {0};
@@ -129,7 +159,7 @@ bool graph_tabulate(Context *cx, Graph *graph)
         if (map_get(&taken_in, layer))
             continue;
         vec_push(cx, &kept, layer);
-        Chain *chain = start_chain(cx, layer);
+        Chain *chain = start_chain(cx, layer, target);
         if (chain)
             extend(cx, graph, &readers, chain, layer);
         if (!chain || cx->failed || !repays_table(chain))

@@ -64,6 +64,7 @@ static const struct Setting {
     POWER(pointer_bytes, 2, 8),
     POWER(vector_bytes, 0, 64),
     NUMBER(registers, 2, 256),
+    NUMBER(float_registers, 0, 256),
     NUMBER(stack_buffer_bytes, 0, 1 << 20),
     POWER(alignment_bytes, 1, 64),
     NUMBER(saves_memory, 0, 1),

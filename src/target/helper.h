@@ -13,8 +13,10 @@
     X(ACTION_TYPE,              "") /* the vector type itself */ \
     X(ACTION_OP,                "_#") \
     X(ACTION_FAST,              "_fast_#") \
+    X(ACTION_SCALAR,            "_scalar_#") \
     X(ACTION_CLAMPED,           "_clamped_#") \
     X(ACTION_FMA,               "_fma") \
+    X(ACTION_FMA_SCALAR,        "_fma_scalar") \
     X(ACTION_MINIMUM,           "_minimum") \
     X(ACTION_MAXIMUM,           "_maximum") \
     X(ACTION_HIDE,              "_hide") \
@@ -25,6 +27,7 @@
     X(ACTION_MERGE,             "_merge") \
     X(ACTION_PERMUTE,           "_permute") \
     X(ACTION_LOOKUP,            "_lookup") \
+    X(ACTION_GATHER,            "_gather_%") \
     X(ACTION_LOAD,              "_load") \
     X(ACTION_LOAD_SCALARS,      "_load_scalars") \
     X(ACTION_LOAD_PART,         "_load_part") \

@@ -141,6 +141,7 @@ static const struct {
     {ACTION_HAS_NAN_BITS,      true,  "$M @($V a)",                   "return ($M)(($U)a << 1 >> 1 > $I);"},
     {ACTION_FROM,              false, "$T @($O a)",                   "return $o_ne(a, a) ? 0 : a <= ($O)$< ? $< : a >= ($O)$> ? $> : ($T)a;"},
     {ACTION_FMA,               true,  "$V @($V a, $V b, $V c)",       "return a * b + c;"},
+    {ACTION_FMA_SCALAR,        true,  "$V @($V a, $T b, $V c)",       "return $V_fma(a, $V_splat(b), c);"},
     {ACTION_MINIMUM,           false, "$V @($V a, $V b)",             "return $H_ne(b, b) ? b : $H_min(b, a);"},
     {ACTION_MAXIMUM,           false, "$V @($V a, $V b)",             "return $H_ne(b, b) ? b : $H_max(b, a);"},
     {ACTION_MINIMUM,           true,  "$V @($V a, $V b)",             "return ($V)(($M)$H_min(b, a) | $H_ne(b, b));"},
@@ -151,6 +152,7 @@ static const struct {
     {ACTION_MERGE,             true,  "$V @($V a, $V b, int n)",      EACH_LANE("n", "a[i] = b[i];") "return a;"},
     {ACTION_PERMUTE,           true,  "$V @($V a, $M b)",             BUILT("$N", "a[b[i]]")},
     {ACTION_LOOKUP,            true,  "$V @(const $T *p, $V a)",      BUILT("$N", "p[a[i]]")},
+    {ACTION_GATHER,            true,  "$V @(const $O *p, $M a, int n)", BUILT("n", "p[a[i]]")},
     {ACTION_LOAD,              true,  "$V @(const void *p)",          "$V r;\nTENON_COPY(&r, p, sizeof r);\nreturn r;"},
     {ACTION_LOAD_SCALARS,      true,  "$V @(const $T *p)",            "return $V_load(p);"},
     {ACTION_LOAD_PART,         true,  "$V @(const void *p, int n)",   "$V r = {0};\nTENON_COPY(&r, p, n * sizeof($T));\nreturn r;"},
@@ -237,6 +239,10 @@ HelperCode helper_portable(Context *cx, Helper helper)
         return operation(cx, helper.op, helper.type, vector);
     if (helper.action == ACTION_FAST && vector && fast_bodies[helper.op])
         return (HelperCode){"$V @($V a)", fast_bodies[helper.op], false};
+    if (helper.action == ACTION_SCALAR && vector && op_accepts(helper.op, helper.type) &&
+        op_facts[helper.op].arity == 2 && !(op_facts[helper.op].properties & COMPARES))
+        return (HelperCode){"$V @($V a, $T b)",
+                            cx_format(cx, "return $V_%s(a, $V_splat(b));", helper_op_word(helper.op)), false};
     if (helper.action == ACTION_CLAMPED && !vector && type_is_float(helper.type) &&
         (helper.op == OP_RINT || helper.op == OP_ROUND))
         return (HelperCode){"int32_t @($T a, int32_t b, int32_t c)",

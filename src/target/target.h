@@ -32,6 +32,7 @@ typedef struct Target {
     int64_t pointer_bytes;
     int64_t vector_bytes;       /* 0 without vectors: vector loops become plain ones */
     int64_t registers;          /* vector registers, or without vectors those left for data */
+    int64_t float_registers;    /* without vectors: those of a floating-point unit; 0 if floats are in the others */
     int64_t stack_buffer_bytes; /* larger local buffers go to the workspace */
     int64_t alignment_bytes;    /* of everything in the workspace */
     int64_t saves_memory;       /* 1: outputs slide over inputs even when no limit asks for it */
@@ -85,6 +86,12 @@ bool target_check_settable(Context *cx, const Target *target, const char *parame
 
 /* Without any -mNAME=VALUE that a later one replaces: given both, GCC links libraries that suit neither. */
 NameList flags_in_force(Context *cx, NameList flags, NameList later);
+
+static inline int64_t target_registers(const Target *target, Type type) /* for values of that type */
+{
+    bool has_own = type_is_float(type) && target->float_registers && !target->vector_bytes;
+    return has_own ? target->float_registers * type_bytes(TYPE_F32) / type_bytes(type) : target->registers;
+}
 
 /* The first of its `cpu_features` (or its architecture) that this machine lacks, or NULL. */
 const char *target_missing_on_host(const Target *target);
