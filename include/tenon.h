@@ -314,6 +314,38 @@ typedef struct TnDesign {
 /* The model need only be compiled to TN_STAGE_LOOPS. */
 TnStatus tn_model_sweep(TnModel *model, const TnSweep *sweep, const TnDesign **designs, int *design_count);
 
+/* Quantising: see docs/quantize.md. */
+typedef struct TnKeep {
+    const char *layers;    /* a name, in which `*` matches any text */
+    const char *precision; /* "int8", "int16" or "float" */
+} TnKeep;
+
+typedef struct TnQuantizing {
+    const TnTensor *const *calibration; /* a stack of cases for each input */
+    int input_count;
+    const TnKeep *kept; /* of those that match a layer, the last counts */
+    int kept_count;
+    bool has_int8_io;
+    const char *path; /* NULL, or where to write the graph */
+} TnQuantizing;
+
+/* Errors are root mean squares, relative to those of the float values. */
+typedef struct TnLayerError {
+    const char *name, *precision;
+    const char *why_float;               /* NULL unless it computes in float */
+    double weight_error, rounding_error; /* its own */
+    double total_error;                  /* with that of the layers before it */
+} TnLayerError;
+
+typedef struct TnQuantized {
+    const char *text; /* the graph, as `.tn` */
+    const TnLayerError *layers;
+    int layer_count;
+} TnQuantized;
+
+/* The model must be compiled to TN_STAGE_GRAPH. It is calibrated on its target. */
+TnStatus tn_model_quantize(TnModel *model, const TnQuantizing *quantizing, const TnQuantized **quantized);
+
 /* Tuning. A layer that has a record in the database takes its schedule from there. */
 TnStatus tn_set_database(TnOptions *options, const char *path);
 

@@ -1,4 +1,5 @@
 """Trains the demo's network with NumPy, quantises it to int8, and writes it with its test images and right answers.
+The float network, and some training images to calibrate on, are for `tenon quantize`.
 
     .venv/bin/python -m examples.digits.train
 
@@ -6,6 +7,7 @@ The images are the digits that scikit-learn ships: part of "Optical Recognition 
 and C. Kaynak, from the UCI Machine Learning Repository.
 """
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +22,7 @@ from scripts.tflite_writer import ModelWriter
 Array = NDArray[Any]
 
 HERE = Path(__file__).resolve().parent
-TEST_IMAGES = 360
+TEST_IMAGES, CALIBRATION_IMAGES = 360, 100
 EPOCHS, BATCH, LEARNING_RATE, MOMENTUM = 40, 32, 0.05, 0.9
 # conv1 and conv2 are 3 x 3, each with a ReLU; 2 x 2 max pooling follows, then the dense layer.
 WEIGHT_SHAPES = {"conv1": (16, 3, 3, 1), "conv2": (32, 3, 3, 16), "dense": (10, 4 * 4 * 32)}
@@ -91,6 +93,19 @@ def quantization_of(values: Array) -> tuple[float, int]:
     return scale, round(-128 - least / scale)
 
 
+def write_layers(
+    writer: ModelWriter, tensors: dict[str, int], operands: Callable[[str, str], list[int]], scores: int
+) -> bytes:
+    writer.inputs = [tensors["image"]]
+    for source, layer in [("image", "conv1"), ("conv1", "conv2")]:
+        inputs = operands(source, layer)
+        writer.call("CONV_2D", inputs, tensors[layer], padding="SAME", strideH=1, strideW=1, activation="RELU")
+    window: dict[str, Any] = {"filterHeight": 2, "filterWidth": 2, "strideH": 2, "strideW": 2, "padding": "VALID"}
+    writer.call("MAX_POOL_2D", [tensors["conv2"]], tensors["pool"], **window)
+    writer.call("FULLY_CONNECTED", operands("pool", "dense"), tensors["dense"])
+    return writer.bytes(writer.call("SOFTMAX", [tensors["dense"]], scores, beta=1.0))
+
+
 def export(network: Network, samples: Array) -> bytes:
     writer = ModelWriter(np.int8)
     values = network.forward(samples)
@@ -101,11 +116,10 @@ def export(network: Network, samples: Array) -> bytes:
         for name, value in values.items()
     }
     scores = writer.tensor((1, 10), np.int8, 1 / 256, -128, name="scores")
-    writer.inputs = [tensors["image"]]
 
-    def operands(source: str, layer: str, *, per_channel: bool) -> list[int]:
+    def operands(source: str, layer: str) -> list[int]:
         weights = network.weights[layer]
-        largest = np.abs(weights).max(axis=(1, 2, 3) if per_channel else None, keepdims=True)
+        largest = np.abs(weights).max(axis=(1, 2, 3) if weights.ndim == 4 else None, keepdims=True)
         scales = (largest / 127).astype(np.float32)
         bias_scales = scales.reshape(-1) * quantization[source][0]
         biases = np.round(network.biases[layer] / bias_scales).astype(np.int32)
@@ -115,13 +129,19 @@ def export(network: Network, samples: Array) -> bytes:
             writer.tensor(biases.shape, np.int32, bias_scales, data=biases, name=f"{layer}/bias"),
         ]
 
-    for source, layer in [("image", "conv1"), ("conv1", "conv2")]:
-        inputs = operands(source, layer, per_channel=True)
-        writer.call("CONV_2D", inputs, tensors[layer], padding="SAME", strideH=1, strideW=1, activation="RELU")
-    window: dict[str, Any] = {"filterHeight": 2, "filterWidth": 2, "strideH": 2, "strideW": 2, "padding": "VALID"}
-    writer.call("MAX_POOL_2D", [tensors["conv2"]], tensors["pool"], **window)
-    writer.call("FULLY_CONNECTED", operands("pool", "dense", per_channel=False), tensors["dense"])
-    return writer.bytes(writer.call("SOFTMAX", [tensors["dense"]], scores, beta=1.0))
+    return write_layers(writer, tensors, operands, scores)
+
+
+def export_floats(network: Network) -> bytes:
+    writer = ModelWriter(np.float32)
+    values = network.forward(np.zeros((1, 8, 8, 1)))
+    tensors = {name: writer.tensor(value.shape, name=name) for name, value in values.items()}
+
+    def operands(source: str, layer: str) -> list[int]:
+        arrays = {"weights": network.weights[layer], "bias": network.biases[layer]}
+        return [tensors[source], *(writer.tensor(a.shape, data=a, name=f"{layer}/{key}") for key, a in arrays.items())]
+
+    return write_layers(writer, tensors, operands, writer.tensor((1, 10), name="scores"))
 
 
 def main() -> None:
@@ -129,12 +149,15 @@ def main() -> None:
     digits = load_digits()
     images, labels = digits.images[..., np.newaxis] / 16, digits.target
     test, training = np.split(random.permutation(len(images)), [TEST_IMAGES])
-    model = export(train(images[training], labels[training], random), images[training])
+    network = train(images[training], labels[training], random)
+    model = export(network, images[training])
 
     scale, zero_point = quantization_of(images[training])
     inputs = np.clip(np.round(images[test, np.newaxis] / scale) + zero_point, -128, 127).astype(np.int8)
     expected = LiteRt(model, reference=True).run_stack(inputs)
     (HERE / "digits.tflite").write_bytes(model)
+    (HERE / "digits_float.tflite").write_bytes(export_floats(network))
+    np.save(HERE / "digits_float.calibration.npy", images[training[:CALIBRATION_IMAGES]].astype(np.float32))
     np.save(HERE / "digits.input.npy", inputs)
     np.save(HERE / "digits.expected.npy", expected)
     np.save(HERE / "digits.labels.npy", labels[test].astype(np.uint8))

@@ -5,6 +5,7 @@ from ._library import targets, version
 from .definition import Tensor, compute, define, instruction, placeholder
 from .expression import Expr, call, reduce, reduce_axis, select, size
 from .model import Measurement, Model, compile, load
+from .quantizing import LayerError, Quantized, quantize
 from .schedule import Buffer, Loop, Schedule, Stage
 from .tuning import use_runners
 
@@ -13,9 +14,11 @@ __all__ = [
     "Buffer",
     "Error",
     "Expr",
+    "LayerError",
     "Loop",
     "Measurement",
     "Model",
+    "Quantized",
     "Schedule",
     "Stage",
     "Tensor",
@@ -26,6 +29,7 @@ __all__ = [
     "instruction",
     "load",
     "placeholder",
+    "quantize",
     "reduce",
     "reduce_axis",
     "select",

@@ -167,6 +167,14 @@ bool is_given(const Invocation *invocation, OptionId option)
     return invocation->values[option].count > 0;
 }
 
+const char *option_required(const Invocation *invocation, OptionId option, const char *what)
+{
+    const CommandInfo *command = &commands[invocation->command];
+    if (!is_given(invocation, option))
+        fail(EXIT_USAGE, "no %s was given; the usage is: tenon %s%s", what, command->name, command->usage);
+    return option_text(invocation, option, NULL);
+}
+
 const char *option_text(const Invocation *invocation, OptionId option, const char *otherwise)
 {
     return is_given(invocation, option) ? invocation->values[option].items[0] : otherwise;

@@ -17,6 +17,7 @@ typedef enum CommandId {
     TUNE,
     REPORT,
     SWEEP,
+    QUANTIZE,
     TARGETS,
     PASSES,
     COMMAND_COUNT
@@ -36,6 +37,9 @@ typedef enum OptionId {
     OPTION_SECONDS,
     OPTION_JSON,
     OPTION_PARAMETER,
+    OPTION_CALIBRATION,
+    OPTION_KEEP,
+    OPTION_IO,
     OPTION_TRIALS,
     OPTION_EXPORT,
     OPTION_DATABASE,
@@ -107,6 +111,7 @@ void parse_arguments(Invocation *invocation, int count, char **words); /* those 
 int64_t parse_integer(const char *what, const char *text);
 bool has_extension(const char *word, const char *extension); /* in either case */
 bool is_given(const Invocation *invocation, OptionId option);
+const char *option_required(const Invocation *invocation, OptionId option, const char *what);
 
 /* These give `otherwise` if the option is absent. */
 const char *option_text(const Invocation *invocation, OptionId option, const char *otherwise);
@@ -141,6 +146,9 @@ void perform_passes(const Invocation *invocation);
 /* tensor_files.c */
 /* The path that --input or --output gives each of the `declared` tensors, or NULL. */
 const char **assign_paths(const Invocation *invocation, OptionId option, const TnTensor *const *declared, int count);
+
+/* quantize.c */
+void perform_quantize(const Invocation *invocation);
 
 /* sweep.c */
 TnParameter parse_parameter(const char *word);

@@ -17,14 +17,6 @@ typedef struct Job {
     int64_t seed, cases; /* of random inputs, or in raw files */
 } Job;
 
-static const char *required(const Invocation *invocation, OptionId option, const char *what)
-{
-    const CommandInfo *command = &commands[invocation->command];
-    if (!is_given(invocation, option))
-        fail(EXIT_USAGE, "no %s was given; the usage is: tenon %s%s", what, command->name, command->usage);
-    return option_text(invocation, option, NULL);
-}
-
 static double option_seconds(const Invocation *invocation, const char *otherwise)
 {
     const char *text = option_text(invocation, OPTION_SECONDS, otherwise);
@@ -57,7 +49,7 @@ static Job start_job(const Invocation *invocation)
 
 void perform_build(const Invocation *invocation)
 {
-    const char *folder = required(invocation, OPTION_FOLDER, "folder");
+    const char *folder = option_required(invocation, OPTION_FOLDER, "folder");
     TnEmit emit = (TnEmit)option_choice(invocation, OPTION_EMIT, TN_EMIT_C);
     if ((emit == TN_EMIT_C || emit == TN_EMIT_MLF) && is_given(invocation, OPTION_LINK))
         fail(EXIT_USAGE,
@@ -142,7 +134,7 @@ void perform_verify(const Invocation *invocation)
 
 void perform_tune(const Invocation *invocation)
 {
-    TnTuning tuning = {.database_path = required(invocation, OPTION_DATABASE, "database"),
+    TnTuning tuning = {.database_path = option_required(invocation, OPTION_DATABASE, "database"),
                        .seconds = option_seconds(invocation, TUNE_SECONDS),
                        .most_trials = option_integer(invocation, OPTION_TRIALS, 0),
                        .export_path = option_text(invocation, OPTION_EXPORT, NULL),
@@ -162,7 +154,7 @@ void perform_bench(const Invocation *invocation)
 
 void perform_report(const Invocation *invocation)
 {
-    const char *path = required(invocation, OPTION_FOLDER, "page");
+    const char *path = option_required(invocation, OPTION_FOLDER, "page");
     double seconds = option_seconds(invocation, BENCH_SECONDS);
     Job job = start_job(invocation);
     check(tn_model_report(job.model, job.inputs, job.input_count, seconds, path));

@@ -88,6 +88,9 @@ static TnStatus apply_option(const Invocation *invocation, TnOptions *settings, 
     case OPTION_SECONDS:
     case OPTION_JSON:
     case OPTION_PARAMETER:
+    case OPTION_CALIBRATION:
+    case OPTION_KEEP:
+    case OPTION_IO:
     case OPTION_TRIALS:
     case OPTION_EXPORT:
     case OPTION_COUNT: break;

@@ -30,11 +30,16 @@ static void check_is_path(const Invocation *invocation, const char *role, Words 
          tn_suggest(invocation->context, name, names.items, names.count));
 }
 
+static const char *role_of(OptionId option)
+{
+    return option == OPTION_OUTPUT ? "output" : "input";
+}
+
 static void fail_count(OptionId option, Words words, const TnTensor *const *declared, int count)
 {
     fprintf(stderr, "tenon: %d file%s given with %s, but the model has %d %s%s%s", words.count,
-            words.count == 1 ? " was" : "s were", options[option].name, count, options[option].name + 2,
-            count == 1 ? "" : "s", count ? ":\n" : "\n");
+            words.count == 1 ? " was" : "s were", options[option].name, count, role_of(option), count == 1 ? "" : "s",
+            count ? ":\n" : "\n");
     for (int i = 0; i < count; i++)
         fprintf(stderr, "  %s: %s\n", tn_tensor_name(declared[i]), tn_tensor_type_text(declared[i]));
     finish(EXIT_REFUSED);
@@ -42,7 +47,7 @@ static void fail_count(OptionId option, Words words, const TnTensor *const *decl
 
 const char **assign_paths(const Invocation *invocation, OptionId option, const TnTensor *const *declared, int count)
 {
-    const char *role = options[option].name + 2, **paths = allocate(count, sizeof *paths);
+    const char *role = role_of(option), **paths = allocate(count, sizeof *paths);
     Words words = invocation->values[option], names = {allocate(count, sizeof(const char *)), count};
     Words unnamed = {allocate(words.count, sizeof(const char *)), 0};
     for (int i = 0; i < count; i++)

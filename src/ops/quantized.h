@@ -68,6 +68,8 @@ bool infer_matmul_shape(Context *cx, const Layer *layer, Tensor *result);
 const Expr *define_matmul_total(Definition *definition);
 bool infer_mean(Context *cx, const Layer *layer, Tensor *result);
 void define_mean(Definition *definition); /* and `reduce_sum` */
+bool infer_quantized_norm(Context *cx, const Layer *layer, Tensor *result);
+void define_quantized_norm(Definition *definition);
 
 enum { TABLE_ENTRIES = 256 };
 Tensor *real_values_of(Context *cx, const Tensor *tensor); /* of an 8-bit one, from the least, as f32[256] */

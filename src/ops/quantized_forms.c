@@ -173,16 +173,28 @@ static void define_matmul(Definition *definition)
 }
 
 static const OperatorForm forms[] = {
-    {"sub", infer_elementwise, define_add},         {"squared_difference", infer_elementwise, define_add},
-    {"mul", infer_elementwise, define_mul},         {"minimum", infer_choice, define_choice},
-    {"maximum", infer_choice, define_choice},       {"relu", infer_with_reals, define_clip},
-    {"clip", infer_with_reals, define_clip},        {"abs", infer_elementwise, define_abs},
-    {"prelu", infer_prelu, define_prelu},           {"sigmoid", infer_sigmoid, define_sigmoid},
-    {"tanh", infer_sigmoid, define_sigmoid},        {"matmul", infer_matmul, define_matmul},
-    {"reduce_sum", infer_mean, define_mean},        {"div", infer_elementwise, define_div},
-    {"where", infer_choice, define_choice},         {"elu", infer_elu, define_tabulated},
-    {"equal", infer_comparison, define_comparison}, {"not_equal", infer_comparison, define_comparison},
-    {"less", infer_comparison, define_comparison},  {"less_equal", infer_comparison, define_comparison},
+    {"sub", infer_elementwise, define_add},
+    {"squared_difference", infer_elementwise, define_add},
+    {"mul", infer_elementwise, define_mul},
+    {"minimum", infer_choice, define_choice},
+    {"maximum", infer_choice, define_choice},
+    {"relu", infer_with_reals, define_clip},
+    {"clip", infer_with_reals, define_clip},
+    {"abs", infer_elementwise, define_abs},
+    {"prelu", infer_prelu, define_prelu},
+    {"sigmoid", infer_sigmoid, define_sigmoid},
+    {"tanh", infer_sigmoid, define_sigmoid},
+    {"matmul", infer_matmul, define_matmul},
+    {"reduce_sum", infer_mean, define_mean},
+    {"div", infer_elementwise, define_div},
+    {"where", infer_choice, define_choice},
+    {"elu", infer_elu, define_tabulated},
+    {"equal", infer_comparison, define_comparison},
+    {"not_equal", infer_comparison, define_comparison},
+    {"less", infer_comparison, define_comparison},
+    {"less_equal", infer_comparison, define_comparison},
+    {"layer_norm", infer_quantized_norm, define_quantized_norm},
+    {"rms_norm", infer_quantized_norm, define_quantized_norm},
 };
 
 OperatorForm operator_form(const Layer *layer)

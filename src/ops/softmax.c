@@ -7,14 +7,22 @@
 enum {
     DISTANCE_COUNT = 256,
     ARGUMENT_FRACTION_BITS = 26,
+    MOST_EXTRA_BITS = 7,
     TOTAL_INTEGER_BITS = 12, /* so a row of 2^12 elements can overflow 32 bits */
 };
+
+/* Beyond the 8 of the scale 1/256. */
+static int extra_bits(const Tensor *result)
+{
+    if (result->type == TYPE_I16)
+        return 8;
+    return (int)fmin(fmax(round(-log2(scale_of(result))) - 8, 0), MOST_EXTRA_BITS);
+}
 
 static bool infer_softmax(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
     bool widens = type_bytes(x->type) == 1 && result->type == TYPE_I16;
-    int steps = widens ? 65536 : 256;
     if (widens ? !require_quantized(cx, x) || !require_quantized(cx, result)
                : !require_float_or_quantized(cx, layer, 1, result))
         return false;
@@ -25,10 +33,11 @@ static bool infer_softmax(Context *cx, const Layer *layer, Tensor *result)
     take_shape(result, x);
     if (x->type == TYPE_I16)
         return require_fraction(cx, x, result) && check_term_count(cx, x, x->shape[x->rank - 1]);
-    if (!type_is_float(x->type) &&
-        (fabs(scale_of(result) * steps - 1) > 0.001 || zero_point_of(result) != type_min(result->type)))
-        return cx_fail(cx, "`%s` must have the scale 1/%d and the zero point %" PRId64, result->name, steps,
-                       type_min(result->type));
+    if (!type_is_float(x->type) && (fabs(ldexp(scale_of(result), 8 + extra_bits(result)) - 1) > 0.001 ||
+                                    zero_point_of(result) != type_min(result->type)))
+        return cx_fail(cx, "`%s` must have the scale 1/%d and the zero point %" PRId64 "%s", result->name,
+                       widens ? 65536 : 256, type_min(result->type),
+                       widens ? "" : "; the scale may also be a power of two down to 1/32768");
     return true;
 }
 
@@ -89,12 +98,12 @@ static void define_quantized_row(Definition *definition, const Buffer *x, const 
     const Expr *total = define_softmax_total(definition, x, top, powers);
     const Expr *zeros = LET(definition, "zeros", "clz(a)", total);
     const Expr *inverse = define_reciprocal(definition, FORMULA(cx, "a << (b - 1)", total, zeros));
-    bool is_wide = definition->result->type == TYPE_I16;
-    if (!is_wide)
-        inverse = LET(definition, "share", "if a < 4 then 0 else b", zeros, inverse);
+    int extra = extra_bits(definition->result);
+    if (extra < 4)
+        inverse = LET(definition, "share", "if a < c then 0 else b", zeros, inverse, i32_number(cx, 4 - extra));
     const Expr *power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
     define_narrowed(definition,
-                    FORMULA(cx, "rescale_up(a, b, d - c)", inverse, power, zeros, i32_number(cx, is_wide ? 27 : 35)));
+                    FORMULA(cx, "rescale_up(a, b, d - c)", inverse, power, zeros, i32_number(cx, 35 - extra)));
 }
 
 static void define_float_row(Definition *definition, const Buffer *x, const Expr *top, float beta)
@@ -125,6 +134,6 @@ static void define_softmax(Definition *definition)
 
 const Operator softmax_operators[] = {
     {"softmax", 1, 1, "beta", infer_softmax, define_softmax, 0,
-     "Over the last axis. Of 8-bit data, the result has the scale 1/256, or 1/65536 if it is `i16`, and its type's least value as zero point"},
+     "Over the last axis. Of 8-bit data, the result has the scale 1/256, or a power of two down to 1/32768, or 1/65536 if it is `i16`, and its type's least value as zero point"},
     {0},
 };

@@ -120,18 +120,23 @@ bool cases_random(Context *cx, TensorList declared, int64_t count, uint64_t seed
     return true;
 }
 
-Cases cases_last(Context *cx, const Cases *cases)
+Cases cases_part(Context *cx, const Cases *cases, int64_t first, int64_t count)
 {
     if (!cases->stacked)
         return *cases;
-    Cases last = {.count = 1, .stacked = true};
+    Cases part = {.count = count, .stacked = true};
     for (int t = 0; t < cases->tensors.count; t++) {
         Tensor *tensor = cx_copy(cx, cases->tensors.items[t], sizeof *tensor);
-        tensor->shape[0] = 1;
-        tensor->data = cases_data(cases, t, cases->count - 1);
-        vec_push(cx, &last.tensors, tensor);
+        tensor->shape[0] = count;
+        tensor->data = cases_data(cases, t, first);
+        vec_push(cx, &part.tensors, tensor);
     }
-    return last;
+    return part;
+}
+
+Cases cases_last(Context *cx, const Cases *cases)
+{
+    return cases_part(cx, cases, cases->count - 1, 1);
 }
 
 void *cases_data(const Cases *cases, int tensor, int64_t which_case)

@@ -21,7 +21,8 @@ bool cases_allocate(Context *cx, TensorList declared, int64_t count, bool stacke
  * whole range in even cases, and small values, which saturate less and make likely subscripts, in odd ones. */
 bool cases_random(Context *cx, TensorList declared, int64_t count, uint64_t seed, Cases *cases);
 
-Cases cases_last(Context *cx, const Cases *cases); /* that one alone, sharing its data */
+Cases cases_part(Context *cx, const Cases *cases, int64_t first, int64_t count); /* sharing their data */
+Cases cases_last(Context *cx, const Cases *cases);
 void *cases_data(const Cases *cases, int tensor, int64_t which_case);
 
 #endif

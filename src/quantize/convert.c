@@ -1,0 +1,341 @@
+/* Writing the integer graph. Each layer asks for its inputs in its own precision, and conversions are made as they are
+ * asked for. A chain of elementwise layers on one tensor waits until it is asked for too, and then becomes one table.
+ */
+#include "graph/interpret.h"
+#include "import/view.h"
+#include "quantize/quantizer.h"
+
+#include <math.h>
+#include <string.h>
+
+/* `call` gives the name, the operator and the attributes. NULL, with an error, if that refuses these tensors. */
+static Tensor *add_call(const Quantizer *quantizer, const Layer *call, TensorList inputs, const Tensor *declared)
+{
+    Context *cx = quantizer->cx;
+    if (cx->failed)
+        return NULL;
+    Layer *layer = cx_new(cx, Layer);
+    *layer = (Layer){call->name, .op = call->op, .attributes = call->attributes};
+    vec_each (input, inputs)
+        vec_push(cx, &layer->inputs, *input);
+    Tensor *result = operator_infer(cx, layer, declared);
+    if (result) {
+        vec_push(cx, &layer->outputs, result);
+        vec_push(cx, &quantizer->integers->layers, layer);
+    }
+    return result;
+}
+
+static Tensor *add_unary(const Quantizer *quantizer, const char *name, const char *call, Tensor *x,
+                         const Tensor *declared)
+{
+    Layer *layer = layer_for(quantizer->cx, call);
+    layer->name = name;
+    return add_call(quantizer, layer, (TensorList){&x, 1, 0}, declared);
+}
+
+static Tensor *add_relabelling(const Quantizer *quantizer, const char *name, Tensor *x, const Tensor *declared)
+{
+    Context *cx = quantizer->cx;
+    return add_unary(quantizer, name,
+                     cx_format(cx, "reshape(shape=%s)", integers_text(cx, declared->shape, declared->rank)), x,
+                     declared);
+}
+
+static Precision precision_of(const Tensor *form)
+{
+    return form->type == TYPE_I8 ? PRECISION_INT8 : form->type == TYPE_I16 ? PRECISION_INT16 : PRECISION_FLOAT;
+}
+
+static void set_original(Real *real, Tensor *form)
+{
+    real->original = real->forms[precision_of(form)] = form;
+}
+
+static Tensor *form_of(Quantizer *quantizer, Real *real, Precision precision);
+
+/* The function's value for each of the 256 of `x`, its argument's form. `known` has those found so far. */
+static Tensor *tabulate(const Quantizer *quantizer, const Real *real, const Tensor *x, Map *known)
+{
+    Context *cx = quantizer->cx;
+    Tensor *values = real->tensor->data ? tensor_reshaped(cx, real->tensor, 0, NULL) : map_get(known, real);
+    if (values || !real->argument)
+        return values ? values : real_values_of(cx, x);
+    const Layer *written = real->producer->layer;
+    Layer layer = {written->name, .op = written->op, .attributes = written->attributes};
+    vec_each (input, written->inputs)
+        vec_push(cx, &layer.inputs, tabulate(quantizer, real_of(quantizer, *input), x, known));
+    values = tensor_new(cx, "", TYPE_F32, 1, (int64_t[]){TABLE_ENTRIES});
+    vec_push(cx, &layer.outputs, values);
+    if (!cx->failed && operator_define(cx, &layer))
+        constants_evaluate(cx, layer.kernel, layer.inputs, layer.outputs);
+    map_put(cx, known, real, values);
+    return values;
+}
+
+static bool holds_nothing_beyond(const Tensor *x, Interval clamp)
+{
+    return quantized_limit(x, (float)clamp.least) == type_min(x->type) &&
+           quantized_limit(x, (float)clamp.most) == type_max(x->type);
+}
+
+/* A gain only changes the scale, and a clamp may have nothing left to do. */
+static Tensor *add_function(Quantizer *quantizer, const Real *real, Precision precision)
+{
+    Context *cx = quantizer->cx;
+    const Layer *layer = real->producer->layer;
+    Tensor *x = form_of(quantizer, real->argument, PRECISION_INT8);
+    if (cx->failed)
+        return NULL;
+    bool is_direct = layer->inputs.items[0] == real->argument->tensor;
+    Interval clamp = is_direct ? clamp_of(layer) : (Interval){-INFINITY, INFINITY};
+    bool clamps = isfinite(clamp.least) || isfinite(clamp.most);
+    double gain = clamps && holds_nothing_beyond(x, clamp) ? 1 : is_direct ? gain_of(layer) : 0;
+    if (gain > 0)
+        return add_relabelling(quantizer, layer->name, x,
+                               encoded_as(cx, real->tensor, TYPE_I8, scale_of(x) * gain, zero_point_of(x)));
+    TensorList inputs = {0};
+    vec_push(cx, &inputs, x);
+    for (int i = 1; clamps && i < layer->inputs.count; i++)
+        vec_push(cx, &inputs, layer->inputs.items[i]);
+    if (clamps)
+        return add_call(quantizer, layer, inputs, encoded(cx, real, PRECISION_INT8));
+    const Tensor *declared = encoded(cx, real, precision), *values = tabulate(quantizer, real, x, &(Map){0});
+    vec_push(cx, &inputs, cx->failed ? NULL : constant_in(cx, values, declared));
+    return add_call(quantizer, &(Layer){layer->name, .op = operator_find("lookup")}, inputs, declared);
+}
+
+static Tensor *convert_to(Quantizer *quantizer, Real *real, const Tensor *encoding)
+{
+    if (real->tensor->data)
+        return constant_in(quantizer->cx, real->tensor, encoding);
+    Tensor declared = *encoding;
+    declared.name = real->tensor->name;
+    return add_unary(quantizer, NULL, "quantize()", real->original, &declared);
+}
+
+static void require_original(Quantizer *quantizer, Real *real, Precision precision)
+{
+    if (real->original || !real->argument)
+        return;
+    Tensor *made = add_function(quantizer, real, real->wanted > precision ? real->wanted : precision);
+    if (made)
+        set_original(real, made);
+}
+
+static Tensor *form_of(Quantizer *quantizer, Real *real, Precision precision)
+{
+    Context *cx = quantizer->cx;
+    require_original(quantizer, real, precision);
+    if (cx->failed || real->forms[precision])
+        return real->forms[precision];
+    if (precision != PRECISION_FLOAT)
+        return real->forms[precision] = convert_to(quantizer, real, encoded(cx, real, precision));
+    return real->forms[precision] = add_unary(quantizer, NULL, "dequantize()", real->original, real->tensor);
+}
+
+static Tensor *form_like(Quantizer *quantizer, Real *real, const Tensor *encoding)
+{
+    Precision precision = precision_of(encoding);
+    require_original(quantizer, real, precision);
+    Tensor *form = real->forms[precision];
+    if (quantizer->cx->failed || (form && tensor_same_encoding(form, encoding)))
+        return form;
+    return convert_to(quantizer, real, encoding);
+}
+
+/* The result of a softmax, and of a 16-bit sigmoid or tanh, has a power of two for its scale. Small shares get finer
+ * steps. */
+static Tensor *declare_result(Context *cx, const Choice *choice, const Real *y)
+{
+    enum { MOST_EXTRA_BITS = 7 };
+    if (choice->precision == PRECISION_INT16 && is_call(choice->layer, "softmax sigmoid tanh"))
+        return encoded_as(cx, y->tensor, TYPE_I16, 0x1p-15, 0);
+    if (!is_call(choice->layer, "softmax"))
+        return encoded(cx, y, choice->precision);
+    int bits = 0;
+    while (!y->keeps_extremes && bits < MOST_EXTRA_BITS && ldexp(y->histogram.range.most, bits + 1) < 0.8)
+        bits++;
+    return encoded_as(cx, y->tensor, TYPE_I8, ldexp(1, -8 - bits), INT8_MIN);
+}
+
+static const Layer *as_bilinear(Context *cx, const Layer *resize)
+{
+    const Value *grid = attribute_find(resize, "grid");
+    Layer *layer = layer_for(cx, cx_format(cx, "bilinear(size=%s, grid=%s)",
+                                           integers_text(cx, &resize->outputs.items[0]->shape[1], 2),
+                                           !grid || strstr(grid->text, "half_pixel") ? "half_pixel" : grid->text));
+    layer->name = resize->name;
+    return layer;
+}
+
+static Tensor *add_mean_of_tiles(const Quantizer *quantizer, const Layer *pool, Tensor *x, const Tensor *y)
+{
+    if (y->shape[1] * y->shape[2] == 1)
+        return add_unary(quantizer, pool->name, "mean(axes=[1, 2], keep_dims=true)", x, y);
+    Tensor tiles = *x;
+    int64_t shape[] = {x->shape[0], y->shape[1], x->shape[1] / y->shape[1], y->shape[2], x->shape[2] / y->shape[2],
+                       x->shape[3]};
+    tiles.rank = COUNT_OF(shape);
+    memcpy(tiles.shape, shape, sizeof shape);
+    return add_unary(quantizer, pool->name, "mean(axes=[2, 4])", add_relabelling(quantizer, NULL, x, &tiles), y);
+}
+
+static Tensor *add_integer_layer(Quantizer *quantizer, Choice *choice)
+{
+    Context *cx = quantizer->cx;
+    const Layer *layer = choice->layer;
+    const Real *y = result_of(quantizer, layer);
+    const Tensor *declared = y ? declare_result(cx, choice, y) : layer->outputs.items[0];
+    TensorList inputs = {0};
+    for (int i = 0; i < (choice->role == ROLE_WEIGHTED ? 1 : layer->inputs.count) && !cx->failed; i++) {
+        Real *x = i && is_call(layer, "clip") ? NULL : real_of(quantizer, layer->inputs.items[i]);
+        vec_push(cx, &inputs,
+                 !x                          ? layer->inputs.items[i]
+                 : choice->role == ROLE_JOIN ? form_like(quantizer, x, declared)
+                                             : form_of(quantizer, x, choice->precision));
+    }
+    if (cx->failed || (choice->role == ROLE_WEIGHTED && !add_integer_weights(quantizer, choice, &inputs)))
+        return NULL;
+    if (choice->role == ROLE_RESCALE && is_call(layer, "average_pool"))
+        return add_mean_of_tiles(quantizer, layer, inputs.items[0], declared);
+    if (choice->role == ROLE_MOVE)
+        declared =
+            encoded_as(cx, declared, inputs.items[0]->type, scale_of(inputs.items[0]), zero_point_of(inputs.items[0]));
+    bool interpolates = is_call(layer, "resize") && attribute_choice(cx, layer, "filter", "nearest linear cubic");
+    return add_call(quantizer, interpolates ? as_bilinear(cx, layer) : layer, inputs, declared);
+}
+
+/* Results that are no floats keep their tensors, which later layers name. */
+static void add_float_layer(Quantizer *quantizer, const Layer *layer)
+{
+    Context *cx = quantizer->cx;
+    Layer *copy = cx_copy(cx, layer, sizeof *layer);
+    copy->inputs = (TensorList){0};
+    vec_each (input, layer->inputs) {
+        Real *x = real_of(quantizer, *input);
+        vec_push(cx, &copy->inputs, x ? form_of(quantizer, x, PRECISION_FLOAT) : *input);
+    }
+    vec_each (output, layer->outputs)
+        if (real_of(quantizer, *output))
+            set_original(real_of(quantizer, *output), *output);
+    vec_push(cx, &quantizer->integers->layers, copy);
+}
+
+/* A move takes its input as that comes, unless it comes as floats. */
+static void follow_input(const Quantizer *quantizer, Choice *choice)
+{
+    const Real *x = real_of(quantizer, choice->layer->inputs.items[0]), *y = result_of(quantizer, choice->layer);
+    if (x->original && x->original->type != TYPE_F32)
+        choice->precision = precision_of(x->original);
+    else if (x->tensor->data) /* a table of embeddings, which is as large as weights are */
+        choice->precision = PRECISION_INT8;
+    else if (x->original || y->wanted != PRECISION_FLOAT)
+        choice->precision = y->wanted;
+}
+
+/* A conversion that was first asked for inside a region would not be there after it. */
+static void convert_before_region(Quantizer *quantizer, const Region *region)
+{
+    for (int i = region->first; i <= region->last; i++) {
+        vec_each (input, quantizer->choices.items[i]->layer->inputs) {
+            Real *x = real_of(quantizer, *input);
+            if (x && !x->is_in_region)
+                form_of(quantizer, x, PRECISION_FLOAT);
+        }
+    }
+}
+
+static void convert_layer(Quantizer *quantizer, Choice *choice)
+{
+    Context *cx = quantizer->cx;
+    Real *y = result_of(quantizer, choice->layer);
+    if (y && y->argument)
+        return;
+    if (choice->region && choice == quantizer->choices.items[choice->region->first])
+        convert_before_region(quantizer, choice->region);
+    if (choice->role == ROLE_MOVE && choice->precision != PRECISION_FLOAT && !choice->is_kept)
+        follow_input(quantizer, choice);
+    Tensor *result = choice->precision == PRECISION_FLOAT ? NULL : add_integer_layer(quantizer, choice);
+    if (result && y) {
+        set_original(y, result);
+    } else if (result) {
+        vec_last(quantizer->integers->layers)->outputs = choice->layer->outputs;
+    } else {
+        const char *reason = cx->error_reason;
+        if (cx_take_refusal(cx)) {
+            choice->why_float = reason;
+            choice->is_kept = false;
+        }
+        choice->precision = PRECISION_FLOAT;
+        if (!cx->failed)
+            add_float_layer(quantizer, choice->layer);
+    }
+}
+
+static bool require_finite(Context *cx, const Real *real)
+{
+    return span_is_finite(real) ||
+           cx_fail(cx, "`%s` cannot be int8, as its values are not all finite", real->tensor->name);
+}
+
+/* The tensor that the caller gets, with bytes of its own. */
+static Tensor *output_for(Quantizer *quantizer, Tensor *tensor, Precision precision)
+{
+    Real *real = real_of(quantizer, tensor);
+    if (!real || (precision == PRECISION_INT8 && !require_finite(quantizer->cx, real)))
+        return tensor;
+    Tensor *form = form_of(quantizer, real, precision);
+    return form ? form : tensor;
+}
+
+bool convert_layers(Quantizer *quantizer)
+{
+    Context *cx = quantizer->cx;
+    const Graph *floats = quantizer->floats;
+    Graph *graph = quantizer->integers = cx_copy(cx, floats, sizeof *floats);
+    bool has_int8_io = quantizer->options->has_int8_io;
+    graph->layers = (LayerList){0};
+    vec_each (item, quantizer->reals) {
+        Real *real = *item;
+        if (!real->producer)
+            set_original(real, real->tensor);
+        if (has_int8_io && tensors_find(floats->inputs, real->tensor) >= 0 && require_finite(cx, real)) {
+            real->original = form_of(quantizer, real, PRECISION_INT8);
+            real->forms[PRECISION_FLOAT] = NULL;
+        }
+    }
+    for (int i = 0; i < quantizer->choices.count && !cx_should_stop(cx); i++)
+        convert_layer(quantizer, quantizer->choices.items[i]);
+    graph->outputs = (TensorList){0};
+    graph->states = (StateList){0};
+    for (int i = 0; i < floats->outputs.count && !cx->failed; i++)
+        vec_push(cx, &graph->outputs,
+                 output_for(quantizer, floats->outputs.items[i], has_int8_io ? PRECISION_INT8 : PRECISION_FLOAT));
+    for (int i = 0; i < floats->states.count && !cx->failed; i++) {
+        State state = floats->states.items[i];
+        state.next = output_for(quantizer, state.next, PRECISION_FLOAT);
+        vec_push(cx, &graph->states, state);
+    }
+    if (!cx->failed)
+        graph_drop_unused_layers(cx, graph);
+    return !cx->failed;
+}
+
+void convert_interface(Quantizer *quantizer)
+{
+    Context *cx = quantizer->cx;
+    Graph *graph = quantizer->integers;
+    if (!quantizer->options->has_int8_io)
+        return;
+    graph->inputs = (TensorList){0};
+    vec_each (input, quantizer->floats->inputs) {
+        const Real *real = real_of(quantizer, *input);
+        vec_push(cx, &graph->inputs, real ? real->original : *input);
+    }
+    LayerList kept = {0};
+    vec_each (layer, graph->layers)
+        if (!(*layer)->outputs.count || tensors_find(graph->inputs, (*layer)->outputs.items[0]) < 0)
+            vec_push(cx, &kept, *layer);
+    graph->layers = kept;
+}

@@ -1,0 +1,124 @@
+/* How many bits each layer gets, where the user has not said. That is 8, except around a normalisation. What it reads
+ * is a running sum with a few values far larger than the rest, and its scale and shift are fused with it, so there 16
+ * bits gain much and cost little. */
+#include "quantize/quantizer.h"
+
+static bool is_norm(const Choice *choice)
+{
+    return is_call(choice->layer, "layer_norm rms_norm");
+}
+
+/* The input that is no constant, if there is just one. */
+static const Real *only_data(const Quantizer *quantizer, const Layer *layer)
+{
+    const Tensor *found = NULL;
+    vec_each (input, layer->inputs) {
+        if (!(*input)->data && found)
+            return NULL;
+        found = (*input)->data ? found : *input;
+    }
+    return real_of(quantizer, found);
+}
+
+static bool follows_norm(const Quantizer *quantizer, const Choice *choice)
+{
+    while (choice && is_call(choice->layer, "add sub mul")) {
+        const Real *x = only_data(quantizer, choice->layer);
+        choice = x && x->readers == 1 ? x->producer : NULL;
+    }
+    return choice && is_norm(choice);
+}
+
+/* The tensor of which an elementwise layer's result is a function, through such layers and numbers alone; or NULL. */
+static Real *argument_of(const Quantizer *quantizer, const Layer *layer)
+{
+    Real *argument = NULL;
+    if (!layer->op || !(layer->op->properties & OPERATOR_ELEMENTWISE) || layer->has_schedule || layer->replacement)
+        return NULL;
+    vec_each (input, layer->inputs) {
+        Real *x = real_of(quantizer, *input), *root = x && x->argument ? x->argument : x;
+        if (number_of(*input, &(double){0}))
+            continue;
+        if (!root || (*input)->data || (argument && root != argument))
+            return NULL;
+        argument = root;
+    }
+    return argument && tensor_same_shape(argument->tensor, layer->outputs.items[0]) ? argument : NULL;
+}
+
+static const char *obstacle(const Quantizer *quantizer, const Choice *choice, const Real *argument)
+{
+    const Layer *layer = choice->layer;
+    if (choice->precision == PRECISION_FLOAT)
+        return "it is kept so";
+    if (choice->region)
+        return "it is inside a loop or a branch";
+    if (!layer->op || layer->has_schedule || layer->replacement)
+        return layer->op ? "your schedule or replacement is for floats" : "it is your own kernel";
+    if (choice->role == ROLE_NONE && !argument)
+        return cx_format(quantizer->cx, "this `%s` has no form in %d bits", layer->op->name,
+                         choice->precision == PRECISION_INT8 ? 8 : 16);
+    for (int i = 0; i <= layer->inputs.count; i++) {
+        const Real *real =
+            i < layer->inputs.count ? real_of(quantizer, layer->inputs.items[i]) : result_of(quantizer, layer);
+        bool is_limit = real && real->tensor->data && (argument || is_call(layer, "clip"));
+        if (real && !is_limit && !span_is_finite(real))
+            return "its values are not all finite";
+    }
+    return NULL;
+}
+
+static bool reads_reals(const Quantizer *quantizer, const Layer *layer)
+{
+    vec_each (input, layer->inputs)
+        if (real_of(quantizer, *input))
+            return !is_call(layer, "quantize") && layer->flow == FLOW_NONE;
+    return false;
+}
+
+static void widen_sums_before_norms(const Quantizer *quantizer)
+{
+    Map wide = {0};
+    for (int i = quantizer->choices.count - 1; i >= 0; i--) {
+        Choice *choice = quantizer->choices.items[i];
+        const Layer *layer = choice->layer;
+        bool passes_on = (is_call(layer, "add") || choice->role == ROLE_MOVE || choice->role == ROLE_JOIN) &&
+                         map_get(&wide, layer->outputs.items[0]);
+        if (!choice->is_kept && (passes_on || follows_norm(quantizer, choice)))
+            choice->precision = PRECISION_INT16;
+        for (int j = 0; j < layer->inputs.count && (passes_on || is_norm(choice)); j++)
+            map_put(quantizer->cx, &wide, layer->inputs.items[j], layer);
+    }
+}
+
+static void note_wanted(const Quantizer *quantizer)
+{
+    for (int i = quantizer->choices.count - 1; i >= 0; i--) {
+        const Choice *choice = quantizer->choices.items[i];
+        const Real *y = result_of(quantizer, choice->layer);
+        bool follows = y && choice->role == ROLE_MOVE && !choice->is_kept && !choice->why_float;
+        Precision wanted = follows ? y->wanted : choice->precision;
+        vec_each (input, choice->layer->inputs) {
+            Real *x = real_of(quantizer, *input);
+            if (x && wanted > x->wanted)
+                x->wanted = wanted;
+        }
+    }
+}
+
+void choose_precisions(Quantizer *quantizer)
+{
+    widen_sums_before_norms(quantizer);
+    vec_each (item, quantizer->choices) {
+        Choice *choice = *item;
+        Real *y = result_of(quantizer, choice->layer);
+        Real *argument = y && choice->precision == PRECISION_INT8 ? argument_of(quantizer, choice->layer) : NULL;
+        bool computes = reads_reals(quantizer, choice->layer);
+        choice->why_float = computes ? obstacle(quantizer, choice, argument) : NULL;
+        if (choice->why_float || !computes)
+            choice->precision = PRECISION_FLOAT;
+        else if (y)
+            y->argument = argument;
+    }
+    note_wanted(quantizer);
+}
