@@ -14,10 +14,39 @@ IMAGE = (1, 3, 224, 224)
 OPSET = 17
 
 
+class UNet(torch.nn.Module):
+    """Two 3x3 convolutions on the way down and two on the way up, at each of these widths."""
+
+    def __init__(self, channels: int, widths: list[int]) -> None:
+        super().__init__()
+        width, *deeper = widths
+        self.down = self.convolutions(channels, width)
+        self.below = None
+        if deeper:
+            grow = torch.nn.ConvTranspose2d(deeper[0], width, 2, stride=2)
+            self.below = torch.nn.Sequential(torch.nn.MaxPool2d(2), UNet(width, deeper), grow)
+            self.up = self.convolutions(2 * width, width)
+
+    @staticmethod
+    def convolutions(channels: int, width: int) -> "torch.nn.Module":
+        layer = torchvision.ops.Conv2dNormActivation
+        return torch.nn.Sequential(layer(channels, width), layer(width, width))
+
+    def forward(self, x: "torch.Tensor") -> "torch.Tensor":
+        x = self.down(x)
+        return self.up(torch.cat([x, self.below(x)], 1)) if self.below else x
+
+
+OTHER_MODELS = {
+    "unet": lambda: torch.nn.Sequential(UNet(3, [16, 32, 64, 128, 256]), torch.nn.Conv2d(16, 2, 1)),
+    "vit_tiny": lambda: torchvision.models.VisionTransformer(224, 16, 12, 3, 192, 768),
+}
+
+
 def with_lively_weights(name: str) -> "torch.nn.Module":
     """As initialised, several families shrink every image to one answer, on which a wrong result would pass."""
     torch.manual_seed(0)
-    model = torchvision.models.get_model(name)
+    model = OTHER_MODELS[name]() if name in OTHER_MODELS else torchvision.models.get_model(name)
     for parameter in model.parameters():
         if parameter.dim() > 1 and not parameter.any():
             torch.nn.init.normal_(parameter, std=0.02)

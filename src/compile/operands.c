@@ -9,7 +9,7 @@
 #include "compile/passes.h"
 #include "ir/walk.h"
 
-enum { SEVERAL_KERNELS = 8, MANY_KERNELS = 32, LONG_SUM = 128 };
+enum { FEW_KERNELS = 2, SEVERAL_KERNELS = 8, MANY_KERNELS = 32, LONG_SUM = 128 };
 
 /* Goes through a kernel's numbers in a fixed order, noting each and putting a load in its place. */
 typedef struct NumberWalk {
@@ -119,9 +119,10 @@ static void share_kernel(Context *cx, const Family *family)
 static bool is_worth_sharing(const Family *family, const Target *target)
 {
     const Layer *layer = family->layers.items[0];
-    bool is_free =
-        target->l2_bytes && !target->device && layer->macs / LONG_SUM >= tensor_elements(layer->outputs.items[0]);
-    return family->keys.count >= (is_free ? SEVERAL_KERNELS : MANY_KERNELS);
+    bool is_long = layer->macs / LONG_SUM >= tensor_elements(layer->outputs.items[0]);
+    return family->keys.count >= (!target->l2_bytes || target->device ? MANY_KERNELS
+                                  : is_long                           ? FEW_KERNELS
+                                                                      : SEVERAL_KERNELS);
 }
 
 bool numbers_to_operands(Context *cx, Graph *graph, const CompileOptions *options)

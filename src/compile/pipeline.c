@@ -39,6 +39,7 @@ static const PassRow passes[] = {
     {"replace",          STAGE_LOOPS,     "Fit in the user's replacements", .on_graph = replace_before_fusion},
     {"fuse",             STAGE_LOOPS,     "Fuse elementwise layers into their producers", .on_graph = fuse_layers},
     {"shifts-again",     STAGE_LOOPS,     "The same for the layers that end in an addition", .on_graph = shift_after_fusion},
+    {"attention",        STAGE_LOOPS,     "Take blocks of rows through two products and the layers between them", .on_graph = join_attention},
     {"join-moves",       STAGE_LOOPS,     "Read through layers that only move elements", .on_graph = join_moves},
     {"layouts",          STAGE_LOOPS,     "Give tensors the planes and borders that an accelerator wants", .on_graph = choose_layouts},
     {"replace-whole",    STAGE_LOOPS,     "Fit in the replacements of whole, fused layers", .on_graph = replace_after_fusion},

@@ -296,6 +296,18 @@ bool fuse_layers(Context *cx, Graph *graph, const CompileOptions *options)
     return graph_fuse(cx, graph);
 }
 
+static bool expects_joining(Context *cx, const Layer *layer)
+{
+    return layer->replacement ? layer->replacement->is_whole && !replacement_fits(cx, layer)
+                              : schedule_asks_for_rewrites(layer->schedule);
+}
+
+bool join_attention(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return graph_join_attention(cx, graph,
+                                &(AttentionOptions){options->lower.target, options->lower.strict_fp, expects_joining});
+}
+
 bool join_moves(Context *cx, Graph *graph, const CompileOptions *options)
 {
     return !allows_fast_algorithms(options) || graph_join_moves(cx, graph);

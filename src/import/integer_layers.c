@@ -108,11 +108,12 @@ static void learn(Converter *converter, const Layer *layer, Known known)
                 cx_copy(converter->cx, &known, sizeof known));
 }
 
-/* The constant as i8, if it is exactly whole steps of these scales along the axis; else NULL. */
+/* The constant as i8, if it is exactly whole steps of these scales, which repeat along the axis; else NULL. */
 static Tensor *in_steps_of(Context *cx, const Tensor *constant, Quantization steps, int axis)
 {
     const float *values = constant->data;
-    int64_t count = tensor_elements(constant), run = axis ? 1 : count / steps.count;
+    int64_t channels = steps.count > 1 ? constant->shape[axis] : 1;
+    int64_t count = tensor_elements(constant), run = axis ? 1 : count / channels;
     float least = 0, most = 0;
     for (int64_t i = 0; i < count; i++) {
         float scale = steps.scales[i / run % steps.count], whole = rintf(values[i] / scale);
@@ -125,14 +126,17 @@ static Tensor *in_steps_of(Context *cx, const Tensor *constant, Quantization ste
     int8_t *bytes = is_symmetric || steps.count == 1 ? cx_alloc_data(cx, (size_t)count) : NULL;
     if (!bytes)
         return NULL;
-    int64_t *zero_points = cx_try_array(cx, int64_t, steps.count);
-    if (!zero_points)
+    int64_t *zero_points = cx_try_array(cx, int64_t, channels);
+    float *scales = cx_try_array(cx, float, channels);
+    if (!zero_points || !scales)
         return NULL;
+    for (int64_t i = 0; i < channels; i++)
+        scales[i] = steps.scales[i % steps.count];
     zero_points[0] = is_symmetric ? 0 : INT8_MIN - (int64_t)least;
     for (int64_t i = 0; i < count; i++)
         bytes[i] = (int8_t)((int64_t)rintf(values[i] / steps.scales[i / run % steps.count]) + zero_points[0]);
     Tensor *result = tensor_new(cx, constant->name, TYPE_I8, constant->rank, constant->shape);
-    result->quantization = (Quantization){steps.count, axis, steps.scales, zero_points, 0};
+    result->quantization = (Quantization){(int)channels, axis, scales, zero_points, 0};
     result->data = bytes;
     return result;
 }
@@ -145,7 +149,7 @@ static Tensor *as_integers(Converter *converter, const Tensor *tensor, int chann
     if (known || !tensor->data || tensor->type != TYPE_F32)
         return known && !known->table ? known->source : NULL;
     vec_each (scales, converter->constant_scales) {
-        bool fits = scales->count == 1 || (channel_axis >= 0 && scales->count == tensor->shape[channel_axis]);
+        bool fits = scales->count == 1 || (channel_axis >= 0 && tensor->shape[channel_axis] % scales->count == 0);
         Tensor *found = fits ? in_steps_of(converter->cx, tensor, *scales, scales->count > 1 ? channel_axis : 0) : NULL;
         if (found)
             return found;
@@ -274,18 +278,28 @@ static Known tabulate(Converter *converter, const Layer *layer)
     return (Known){source, source ? build_layer(converter->builder, call, inputs, NULL) : NULL};
 }
 
+/* As that of a product with a number is, when the result's scale has been multiplied too. */
+static bool keeps_bytes(const Tensor *table, const Tensor *source)
+{
+    bool keeps = table && table->type == source->type;
+    for (int i = 0; keeps && i < TABLE_ENTRIES; i++)
+        keeps = scalar_load(table->type, table->data, i).integer == type_min(table->type) + i;
+    return keeps;
+}
+
 static void convert_quantize(Converter *converter, Layer *layer, const Known *known)
 {
     Context *cx = converter->cx;
     Tensor *y = layer->outputs.items[0], *table = known->table;
     const char *call = "quantize()";
     layer->inputs.items[0] = known->source;
-    if (table) {
-        call = "lookup()";
-        vec_push(cx, &layer->inputs,
-                 build_layer(converter->builder, "quantize(ties=even)", (TensorList){&table, 1, 0}, y));
-    } else if (tensor_same_encoding(known->source, y)) {
+    if (table)
+        table = build_layer(converter->builder, "quantize(ties=even)", (TensorList){&table, 1, 0}, y);
+    if (table ? keeps_bytes(table, known->source) : tensor_same_encoding(known->source, y)) {
         call = cx_format(cx, "reshape(shape=%s)", integers_text(cx, y->shape, y->rank));
+    } else if (table) {
+        call = "lookup()";
+        vec_push(cx, &layer->inputs, table);
     }
     const Layer *replacement = layer_for(cx, call);
     layer->op = replacement->op;
@@ -302,7 +316,7 @@ static void convert_layer(Converter *converter, Layer *layer)
     Known known = {0};
     converter->builder->name = layer->outputs.items[0]->name;
     if (is_one_of(layer, "dequantize"))
-        known.source = origin(converter, layer->inputs.items[0]);
+        known.source = layer->inputs.items[0] = origin(converter, layer->inputs.items[0]);
     else if (first && is_one_of(layer, "quantize"))
         convert_quantize(converter, layer, first);
     else if (x && (picks_elements(cx, layer) || (y && is_clamp(layer) && same_steps(x, y))))

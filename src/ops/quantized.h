@@ -66,6 +66,7 @@ const Buffer *define_softmax_powers(Definition *definition, double step); /* for
 const Expr *define_softmax_total(Definition *definition, const Buffer *x, const Expr *top, const Buffer *powers);
 bool infer_matmul_shape(Context *cx, const Layer *layer, Tensor *result);
 const Expr *define_matmul_total(Definition *definition);
+const Expr *define_byte_matmul_total(Definition *definition); /* the same number, in a form for dot products */
 bool infer_mean(Context *cx, const Layer *layer, Tensor *result);
 void define_mean(Definition *definition); /* and `reduce_sum` */
 bool infer_quantized_norm(Context *cx, const Layer *layer, Tensor *result);

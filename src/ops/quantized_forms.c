@@ -167,7 +167,7 @@ static void define_matmul(Definition *definition)
     Tensor *const *inputs = definition->layer->inputs.items;
     float product = (float)(scale_of(inputs[0]) * scale_of(inputs[1]));
     Multiplier gain = multiplier_of(product / scale_of(definition->result));
-    const Expr *total = define_matmul_total(definition);
+    const Expr *total = define_byte_matmul_total(definition);
     define_narrowed(definition, (inputs[0]->type == TYPE_I16 ? define_wide_rescale : define_rescale)(definition, total,
                                                                                                      &gain, 1, NULL));
 }

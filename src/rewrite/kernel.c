@@ -152,6 +152,35 @@ const Buffer *buffer_of_shape(Context *cx, const char *name, Type type, int rank
     return buffer_new(cx, name, type, rank, sizes);
 }
 
+/* From the last axis, each run of old axes that has as many elements as a run of new ones is mapped by itself. */
+bool subscripts_reshaped(Context *cx, ExprList subscripts, ExprList from, ExprList to, ExprList *result)
+{
+    const Expr *found[MAX_RANK], *position = expr_index(cx, 0);
+    int64_t left = 1; /* the run's elements that no new axis has taken yet */
+    for (int axis = to.count - 1, old = from.count - 1; axis >= 0 && !cx->failed; axis--) {
+        while (old >= 0 && expr_is_int(from.items[old], 1))
+            old--;
+        int64_t size, own;
+        if (left == 1 && old >= 0 && from.items[old] == to.items[axis]) {
+            found[axis] = subscripts.items[old--];
+            continue;
+        }
+        if (!expr_get_int(to.items[axis], &size) || size < 1)
+            return false;
+        for (; left % size; left *= own, old--) {
+            if (old < 0 || !expr_get_int(from.items[old], &own))
+                return false;
+            position = expr_add(cx, expr_mul(cx, expr_index(cx, left), subscripts.items[old]), position);
+        }
+        left /= size;
+        found[axis] = size == 1 ? expr_index(cx, 0) : left == 1 ? position : expr_with(cx, OP_MOD, position, size);
+        position = left == 1 ? expr_index(cx, 0) : expr_with(cx, OP_DIV, position, size);
+    }
+    for (int axis = 0; axis < to.count && !cx->failed; axis++)
+        vec_push(cx, result, found[axis]);
+    return !cx->failed;
+}
+
 const Stmt *nest_of(Context *cx, int count, const Expr *const *vars, const Expr *const *extents, const Stmt *body)
 {
     for (int i = count - 1; i >= 0; i--)

@@ -17,6 +17,13 @@ bool graph_join_moves(Context *cx, Graph *graph);
 bool graph_choose_layouts(Context *cx, Graph *graph, LayerList free); /* only those layers change */
 bool graph_join_input_copies(Context *cx, Graph *graph, bool into_products);
 
+typedef struct AttentionOptions {
+    const Target *target;
+    bool strict_fp;
+    bool (*expects_joining)(Context *cx, const Layer *layer); /* its schedule or replacement is for the joined kernel */
+} AttentionOptions;
+bool graph_join_attention(Context *cx, Graph *graph, const AttentionOptions *options);
+
 typedef struct Rewriting {
     Context *cx;
     Layer *layer;

@@ -35,6 +35,11 @@ static bool is_call_of(const Layer *layer, const char *name)
     return layer->op && !strcmp(layer->op->name, name);
 }
 
+static bool is_table_of(const Layer *layer, const Tensor *input)
+{
+    return is_call_of(layer, "lookup") && input == layer->inputs.items[1];
+}
+
 /* One number, or one for each channel. */
 static bool is_constant_of_channel(const Chain *chain, const Tensor *tensor)
 {
@@ -46,7 +51,7 @@ static int64_t channels_of(const Chain *chain)
 {
     vec_each (layer, chain->layers)
         vec_each (input, (*layer)->inputs)
-            if ((*input)->data && tensor_elements(*input) > 1)
+            if ((*input)->data && tensor_elements(*input) > 1 && !is_table_of(*layer, *input))
                 return chain->most_channels;
     return 1;
 }
@@ -64,12 +69,16 @@ static int64_t most_channels_of(const Tensor *source, const Target *target)
 
 static bool can_extend(const Chain *chain, const Layer *layer)
 {
-    bool is_elementwise = is_call_of(layer, "quantize") || (layer->op && layer->op->properties & OPERATOR_ELEMENTWISE);
+    bool is_elementwise =
+        is_call_of(layer, "quantize") ||
+        (is_call_of(layer, "lookup") && layer->inputs.items[1]->data && layer->inputs.items[1]->rank == 1) ||
+        (layer->op && layer->op->properties & OPERATOR_ELEMENTWISE);
     if (!is_elementwise || !is_quantized_byte(layer->outputs.items[0]) ||
         !tensor_same_shape(layer->outputs.items[0], chain->source))
         return false;
     vec_each (input, layer->inputs)
-        if (*input != chain->source && *input != result_of(chain) && !is_constant_of_channel(chain, *input))
+        if (*input != chain->source && *input != result_of(chain) && !is_table_of(layer, *input) &&
+            !is_constant_of_channel(chain, *input))
             return false;
     return chain->layers.count ? !layer->has_schedule && !layer->replacement
                                : !layer->replacement || layer->replacement->is_whole;

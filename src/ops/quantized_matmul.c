@@ -1,0 +1,90 @@
+/* The total of a product of two quantised matrices. A dot product of bytes cannot take off zero points, so where both
+ * factors are used often, their share is summed apart, once for each row and each column:
+ *
+ *     sum((a - p) * (b - q))  =  sum(a * b) - q * sum(a) - p * sum(b - q) */
+#include "ir/size.h"
+#include "ops/quantized.h"
+
+enum { LEAST_REUSE = 8 };
+
+typedef struct Factor {
+    const Buffer *buffer;
+    Tensor *tensor;
+    int depth_axis, kept_axis;
+    int64_t zero_point;
+} Factor;
+
+static Factor read_factor(Definition *definition, int position)
+{
+    Tensor *tensor = definition->layer->inputs.items[position];
+    bool turns = attribute_flag(definition->cx, definition->layer, position ? "transpose_b" : "transpose_a");
+    int kept = position != turns;
+    return (Factor){define_input(definition, position ? "b" : "a", tensor), tensor, tensor->rank - 1 - kept,
+                    tensor->rank - 2 + kept, zero_point_of(tensor)};
+}
+
+/* Dot products take signed weights, whatever their data is. */
+static void make_signed(Definition *definition, Factor *factor)
+{
+    Context *cx = definition->cx;
+    const Buffer *copy = define_local(definition, "signed", TYPE_I8, factor->tensor->rank, factor->tensor->shape);
+    Subscripts own = define_axes(definition, AXIS_NAMES, factor->tensor);
+    define_store(definition, NULL, expr_load(cx, copy, own.at),
+                 FORMULA(cx, "i8(a ^ 128)", expr_load(cx, factor->buffer, own.at)));
+    factor->buffer = copy;
+    factor->zero_point -= 128;
+}
+
+/* `times * sum(element - less)` along the depth, which it keeps as an axis of 1; or NULL for nothing. */
+static const Buffer *define_share(Definition *definition, const char *name, const Factor *factor, int64_t times,
+                                  int64_t less)
+{
+    Context *cx = definition->cx;
+    if (!times)
+        return NULL;
+    Tensor form = *factor->tensor;
+    form.shape[factor->depth_axis] = 1;
+    const Buffer *share = define_local(definition, name, TYPE_I32, form.rank, form.shape);
+    Subscripts place = define_axes(definition, AXIS_NAMES, &form), own = place;
+    const Expr *c = own.at[factor->depth_axis] =
+        define_index(definition, "c", factor->tensor->shape[factor->depth_axis]);
+    const Expr *term = plus_constant(cx, expr_cast(cx, TYPE_I32, expr_load(cx, factor->buffer, own.at)), -less);
+    define_store(definition, NULL, expr_load(cx, share, place.at),
+                 times_constant(cx, expr_reduce(cx, OP_ADD, term, &c, 1), times));
+    return share;
+}
+
+static const Expr *element(Definition *definition, const Factor *factor, int position, const Buffer *buffer,
+                           const Expr *depth)
+{
+    Subscripts own = broadcast_axes(definition, factor->tensor);
+    own.at[factor->kept_axis] = definition->current.at[definition->result->rank - 2 + position];
+    own.at[factor->depth_axis] = depth;
+    return expr_cast(definition->cx, TYPE_I32, expr_load(definition->cx, buffer, own.at));
+}
+
+const Expr *define_byte_matmul_total(Definition *definition)
+{
+    Context *cx = definition->cx;
+    const Tensor *y = definition->result;
+    if (type_bytes(definition->layer->inputs.items[0]->type) > 1 || size_largest(y->shape[y->rank - 2]) < LEAST_REUSE ||
+        size_largest(y->shape[y->rank - 1]) < LEAST_REUSE)
+        return define_matmul_total(definition);
+    Factor factors[2];
+    for (int i = 0; i < 2; i++)
+        factors[i] = read_factor(definition, i);
+    if (factors[1].buffer->type == TYPE_U8)
+        make_signed(definition, &factors[1]);
+    const Buffer *shares[2];
+    shares[0] = define_share(definition, "row_share", &factors[0], factors[1].zero_point, 0);
+    shares[1] = define_share(definition, "column_share", &factors[1], factors[0].zero_point, factors[1].zero_point);
+    result_axes(definition);
+    const Expr *c = define_index(definition, "c", factors[0].tensor->shape[factors[0].depth_axis]);
+    const Expr *left = element(definition, &factors[0], 0, factors[0].buffer, c);
+    const Expr *total = expr_mul(cx, left, element(definition, &factors[1], 1, factors[1].buffer, c));
+    total = expr_reduce(cx, OP_ADD, total, &c, 1);
+    for (int i = 0; i < 2; i++)
+        if (shares[i])
+            total = expr_sub(cx, total, element(definition, &factors[i], i, shares[i], expr_index(cx, 0)));
+    return total;
+}

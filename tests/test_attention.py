@@ -1,0 +1,114 @@
+"""Attention runs a block of rows at a time, and must agree with ONNX Runtime, or with the layers that it replaces."""
+
+import numpy as np
+import pytest
+from onnx_builder import check_against_runtime, layer_names, normal, save
+from test_memory import workspace_bytes
+
+TARGET = ["--target", "x86-64-v3"]
+
+ENCODER = """(float[2, N, 24] q, float[2, N, 24] k, float[2, N, 24] v, float[2, 1, 1, N] mask)
+    => (float[2, 3, N, 8] y) {
+    q4 = Reshape(q, heads)
+    k4 = Reshape(k, heads)
+    v4 = Reshape(v, heads)
+    queries = Transpose <perm=[0, 2, 1, 3]> (q4)
+    keys = Transpose <perm=[0, 2, 3, 1]> (k4)
+    values = Transpose <perm=[0, 2, 1, 3]> (v4)
+    scores = MatMul(queries, keys)
+    scaled = Div(scores, root)
+    masked = Add(scaled, mask)
+    weights = Softmax <axis=-1> (masked)
+    y = MatMul(weights, values)
+}"""
+
+# Two heads of keys, each repeated for three of queries, as Hugging Face's decoders do it.
+DECODER = """(float[1, 6, N, 16] q, float[1, 2, T, 16] k, float[1, 2, T, 16] v) => (float[1, 6, N, 16] y) {
+    k5 = Unsqueeze(k, third)
+    v5 = Unsqueeze(v, third)
+    k_repeated = Expand(k5, repeats)
+    v_repeated = Expand(v5, repeats)
+    k6 = Reshape(k_repeated, heads)
+    values = Reshape(v_repeated, heads)
+    turned = Transpose <perm=[0, 1, 3, 2]> (k6)
+    keys = Mul(turned, scale)
+    scores = MatMul(q, keys)
+    weights = Softmax <axis=-1> (scores)
+    y = MatMul(weights, values)
+}"""
+
+
+def encoder(tenon):
+    return save(tenon, ENCODER, heads=[2, -1, 3, 8], root=np.float32(8**0.5))
+
+
+def encoder_inputs(length):
+    mask = np.where(normal(2, 1, 1, length) > 1, np.float32(-1e9), np.float32(0))
+    return [*(normal(2, length, 24, seed=seed) for seed in range(3)), mask]
+
+
+def decoder(tenon):
+    return save(tenon, DECODER, third=[2], repeats=[1, 1, 3, 1, 1], heads=[1, 6, -1, 16], scale=np.float32(0.25))
+
+
+def decoder_inputs(queries, keys):
+    return [normal(1, 6, queries, 16), normal(1, 2, keys, 16, seed=1), normal(1, 2, keys, 16, seed=2)]
+
+
+@pytest.mark.parametrize(("length", "options"), [(197, []), (197, ["--threads", 2]), (19, ["--target", "c"])])
+def test_an_encoder(tenon, length, options):
+    check_against_runtime(tenon, encoder(tenon), encoder_inputs(length), "--dim", f"N={length}", *options)
+
+
+@pytest.mark.parametrize("lengths", ["1000"])
+def test_the_scores_are_never_stored(tenon, lengths):
+    one_head_bytes = 4 * 1000 * 1000
+    assert workspace_bytes(tenon, encoder(tenon), "--dim", f"N={lengths}", *TARGET) < one_head_bytes / 3
+
+
+@pytest.mark.parametrize("keys", ["37"])
+def test_a_step_reads_shared_keys_where_they_lie(tenon, keys):
+    path, sizes = decoder(tenon), ["--dim", "N=1", "--dim", f"T={keys}"]
+    check_against_runtime(tenon, path, decoder_inputs(1, 37), *sizes)
+    assert len(layer_names(tenon, path, *sizes, *TARGET)) == 1
+    assert workspace_bytes(tenon, path, *sizes, *TARGET) < 4 * 2 * 37 * 16
+
+
+def test_a_printed_stage_builds_again(tenon):
+    path, inputs = encoder(tenon), encoder_inputs(101)
+    tenon.write("again.tn", tenon("show", path, "--stage", "scheduled", "--dim", "N=101").stdout)
+    np.testing.assert_array_equal(tenon.run("again.tn", inputs), tenon.run(path, inputs, "--dim", "N=101"))
+
+
+def test_kernels_of_your_own(tenon):
+    tenon.write(
+        "net.tn",
+        """kernel compare(q: f32[50, 8], k: f32[70, 8]) -> (s: f32[50, 70]) { s[i, j] = sum[c < 8](q[i, c] * k[j, c]) }
+        kernel mix(p: f32[50, 70], v: f32[70, 9]) -> (y: f32[50, 9]) { y[i, c] = sum[j < 70](p[i, j] * v[j, c]) }
+        graph net(q: f32[50, 8], k: f32[70, 8], v: f32[70, 9]) -> (y: f32[50, 9]) {
+          s = compare(q, k)
+          p = softmax(s)
+          y = mix(p, v)
+        }""",
+    )
+    q, k, v = normal(50, 8), normal(70, 8), normal(70, 9)
+    powers = np.exp(q.astype(float) @ k.T)
+    assert len(layer_names(tenon, "net.tn")) == 1
+    np.testing.assert_allclose(tenon.run("net.tn", [q, k, v]), powers / powers.sum(1, keepdims=True) @ v, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("outputs", "axis", "reason"),
+    [(", float[2, 30, 30] weights", -1, "is needed elsewhere too"), ("", 1, "a layer between the products")],
+)
+def test_scores_that_must_be_stored_say_why(tenon, outputs, axis, reason):
+    path = save(
+        tenon,
+        f"""(float[2, 30, 8] q, float[2, 8, 30] k, float[2, 30, 5] v) => (float[2, 30, 5] y{outputs}) {{
+            scores = MatMul(q, k)
+            weights = Softmax <axis={axis}> (scores)
+            y = MatMul(weights, v)
+        }}""",
+    )
+    assert reason in tenon("show", path, "--stage", "loops").stdout
+    check_against_runtime(tenon, path, [normal(2, 30, 8), normal(2, 8, 30), normal(2, 30, 5)])
