@@ -121,7 +121,10 @@ def test_float_lstm(tenon):
     check_stream(tenon, model, lstm(model, y, 3, peepholes=True, activation="RELU6", timeMajor=True), "--target", "c")
 
 
-@pytest.mark.parametrize(("target", "cell_scale", "clip"), [("c", 2**-11, 10), ("host", 2**-13, 0.9), ("c", 2**-9, 0)])
+@pytest.mark.parametrize(
+    ("target", "cell_scale", "clip"),
+    [("c", 2**-11, 10), ("host", 2**-13, 0.9), ("c", 2**-9, 0), ("cortex-m4", 2**-12, 0), ("cortex-m55", 2**-15, 0)],
+)
 def test_integer_lstm(tenon, target, cell_scale, clip):
     model = Model("int8")
     x = model.input([2, 20, 5])

@@ -24,3 +24,12 @@ def test_sums_beyond_32_bits(tenon, target):
     assert (x.astype(np.int64) * weights).sum(axis=3).min() > 2**31
     assert_agrees(tenon, model, [y], target, inputs=[x])
     assert "_wide)" in tenon("show", "model.tflite", "--stage", "scheduled", "--target", target).stdout
+
+
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_products_of_two_tensors_of_data(tenon, target):
+    model = Model("int16")
+    a, b = model.input([2, 7, 19]), model.input([2, 19, 10])
+    scores = model.apply("BATCH_MATMUL", a, b, scale=0.3)
+    assert_agrees(tenon, model, [scores, model.softmax(scores)], target)
+    assert "i16_wide)" in tenon("show", "model.tflite", "--stage", "scheduled", "--target", target).stdout

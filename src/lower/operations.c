@@ -34,6 +34,24 @@ static bool is_number(const Expr *expr)
     return expr->kind == EXPR_CONST && !isnan(expr->value.real);
 }
 
+/* C compilers fuse the other sums of integers themselves, and have shorter ways to multiply by some numbers. */
+static bool adds_number_to_product(const Expr *expr)
+{
+    int64_t factor;
+    if (expr->type != TYPE_I32 || !expr_is_op(expr, OP_ADD) || !expr_is_op(expr->args[0], OP_MUL) ||
+        expr->args[1]->kind != EXPR_CONST)
+        return false;
+    return !expr_get_int(expr->args[0]->args[1], &factor) || __builtin_popcount((uint32_t)factor) > 2;
+}
+
+static Helper fuse_product(Helper fused, const Expr *sum, int side, const Expr *operands[3])
+{
+    operands[0] = sum->args[side]->args[0];
+    operands[1] = sum->args[side]->args[1];
+    operands[2] = sum->args[1 - side];
+    return fused;
+}
+
 Helper lower_helper_for(Context *cx, const LowerOptions *options, const Scope *scope, const Expr *expr, int64_t lanes,
                         const Expr *operands[3])
 {
@@ -43,6 +61,9 @@ Helper lower_helper_for(Context *cx, const LowerOptions *options, const Scope *s
         operands[i] = i < expr->count ? expr->args[i] : NULL;
     if (op == OP_RESCALE || op == OP_RESCALE_UP) /* ranges usually prove this clamp needless */
         operands[2] = simplify_expr(cx, scope, expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, expr->args[2], 1), 31));
+    Helper fused = {ACTION_FMA, helper.type, .lanes = lanes};
+    if (adds_number_to_product(expr) && helper_own_body(cx, options->target, fused))
+        return fuse_product(fused, expr, 0, operands);
     if (!type_is_float(helper.type))
         return helper;
 
@@ -55,13 +76,9 @@ Helper lower_helper_for(Context *cx, const LowerOptions *options, const Scope *s
     }
     if (op_facts[op].properties & APPROXIMATED && helper.type == TYPE_F32 && lanes > 1 && !options->strict_fp)
         helper.action = ACTION_FAST;
-    Helper fused = {ACTION_FMA, helper.type, .lanes = lanes};
     int side = op == OP_ADD && expr_is_op(expr->args[1], OP_MUL);
     if (op != OP_ADD || !expr_is_op(expr->args[side], OP_MUL) || options->strict_fp ||
         !helper_own_body(cx, options->target, fused))
         return helper;
-    operands[0] = expr->args[side]->args[0];
-    operands[1] = expr->args[side]->args[1];
-    operands[2] = expr->args[1 - side];
-    return fused;
+    return fuse_product(fused, expr, side, operands);
 }

@@ -232,6 +232,12 @@ static Vector *operation(Vectorizer *vectorizer, const Expr *expr)
     if ((op == OP_SHL || op == OP_SHR) && expr_get_int(expr->args[1], &amount) && amount >= 0 &&
         amount < INT64_C(8) * type_bytes(expr->type))
         return shift_by_constant(vectorizer, expr, amount);
+    if (op == OP_DIV_TRUNC && expr->type == TYPE_I32 && expr_get_int(expr->args[1], &amount) && amount > 0 &&
+        !(amount & (amount - 1))) {
+        const Expr *raise = expr_with(cx, OP_BIT_AND, expr_with(cx, OP_SHR, expr->args[0], 31), amount - 1);
+        return vector_value(
+            vectorizer, expr_with(cx, OP_SHR, expr_add(cx, expr->args[0], raise), __builtin_ctzll((uint64_t)amount)));
+    }
     const Expr *operands[3];
     Helper helper = lower_helper_for(cx, options, vectorizer->scope, expr, vectorizer->loop->width, operands);
     helper.type = vector_carrier(vectorizer->loop, helper.type);

@@ -113,15 +113,6 @@ static bool infer_dense(Context *cx, const Layer *layer, Tensor *result)
     return true;
 }
 
-static double largest_bias(const Layer *layer, int64_t channels)
-{
-    const Tensor *bias = layer->inputs.count > 2 ? layer->inputs.items[2] : NULL;
-    double most = bias && !bias->data ? INFINITY : 0;
-    for (int64_t o = 0; bias && bias->data && o < channels; o++)
-        most = fmax(most, fabs((double)scalar_load(bias->type, bias->data, o).integer));
-    return most;
-}
-
 /* Of 16-bit data and 8-bit weights, each less its zero point. Only a depthwise layer has its channels last. */
 static double largest_total(const Layer *layer, int64_t channels)
 {
@@ -136,7 +127,8 @@ static double largest_total(const Layer *layer, int64_t channels)
                         zero_point_of(w));
         most = total > most ? total : most;
     }
-    return largest_bias(layer, channels) + (0x1p15 + fabs((double)zero_point_of(x))) * (double)most;
+    return (layer->inputs.count > 2 ? largest_element(layer->inputs.items[2]) : 0) +
+           (0x1p15 + fabs((double)zero_point_of(x))) * (double)most;
 }
 
 /* That in which the sum is worked out: 32 bits, where the weights show that no total needs more. A replacement that

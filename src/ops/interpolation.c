@@ -167,7 +167,9 @@ void define_wide_softmax_row(Definition *definition, const Buffer *x, const Expr
     const Buffer *powers = define_local(definition, "powers", TYPE_I16, 1, &length);
     const Expr *j = define_loop(definition, "j", length);
     const Expr *at = FORMULA(cx, "i32(a) - i32(b)", AT(cx, x, definition->current.at[0], j), top);
-    at = LET(definition, "at", "max(a + 65535, 0)", define_scaled(definition, at, step / (10.0 / UINT16_MAX)));
+    Multiplier gain = multiplier_of(step / (10.0 / UINT16_MAX));
+    at = define_bounded_rescale(definition, at, UINT16_MAX, &gain, 1, NULL);
+    at = LET(definition, "at", "min(max(a + 65535, 0), 65535)", at);
     define_store(definition, NULL, AT(cx, powers, j), expr_cast(cx, TYPE_I16, curve_at(cx, exponentials, at)));
     define_end(definition);
     const Expr *power = expr_cast(cx, TYPE_I32, define_in_row(definition, powers));
@@ -175,6 +177,9 @@ void define_wide_softmax_row(Definition *definition, const Buffer *x, const Expr
     const Expr *zeros = LET(definition, "zeros", "clz(a)", total);
     const Expr *normal = LET(definition, "normal", "min(round_shift(a << (b - 1), 14) - 65536, 65535)", total, zeros);
     const Expr *inverse = define_let(definition, "inverse", curve_at(cx, reciprocals, normal));
+    const Expr *shift = LET(definition, "shift", "(31 - a) & 31", zeros);
+    const Expr *half = LET(definition, "half", "(1 << a) >> 1", shift); /* which rounds, as no product is negative */
     power = define_in_row(definition, powers);
-    define_result(definition, FORMULA(cx, "i16(min(round_shift(i32(a) * b, 31 - c), 32767))", power, inverse, zeros));
+    define_result(definition,
+                  FORMULA(cx, "i16(min(max((i32(a) * b + c) >> d, 0), 32767))", power, inverse, half, shift));
 }

@@ -35,6 +35,14 @@ int64_t zero_point_of(const Tensor *tensor)
     return tensor->quantization.zero_points[0];
 }
 
+double largest_element(const Tensor *tensor)
+{
+    double most = tensor->data ? 0 : INFINITY;
+    for (int64_t i = 0; tensor->data && i < tensor_elements(tensor); i++)
+        most = fmax(most, fabs((double)scalar_load(tensor->type, tensor->data, i).integer));
+    return most;
+}
+
 const Expr *centred(Context *cx, const Tensor *tensor, const Expr *element)
 {
     return plus_constant(cx, expr_cast(cx, TYPE_I32, element), -zero_point_of(tensor));
@@ -53,16 +61,17 @@ static int useful_exponent(Multiplier multiplier)
     return multiplier.exponent < SATURATING_EXPONENT ? multiplier.exponent : SATURATING_EXPONENT;
 }
 
-/* A gain of 1 or more starts with a shift to the left, before which the value is cut to what still fits. */
-const Expr *define_rescale(Definition *definition, const Expr *value, const Multiplier *multipliers, int64_t count,
-                           const Expr *channel)
+/* A gain of 1 or more starts with a shift to the left, before which the value is cut to what still fits,
+ * unless it cannot be that large. */
+const Expr *define_bounded_rescale(Definition *definition, const Expr *value, double largest,
+                                   const Multiplier *multipliers, int64_t count, const Expr *channel)
 {
     Context *cx = definition->cx;
     int32_t *mantissas = cx_alloc_data(cx, 4 * sizeof(int32_t) * (size_t)count);
     if (!mantissas)
         return value;
     int32_t *lefts = mantissas + count, *rights = lefts + count, *limits = rights + count;
-    bool all_shift_right = true, any_shifts_left = false;
+    bool all_shift_right = true, any_shifts_left = false, fits = true;
     for (int64_t i = 0; i < count; i++) {
         /* Any shift will do for a multiplier of 0. */
         int exponent = multipliers[i].mantissa ? useful_exponent(multipliers[i]) : -1;
@@ -72,6 +81,7 @@ const Expr *define_rescale(Definition *definition, const Expr *value, const Mult
         limits[i] = exponent > 0 ? 1 << (30 - exponent) : INT32_MAX;
         all_shift_right &= exponent < 0;
         any_shifts_left |= exponent > 0;
+        fits &= largest <= limits[i];
     }
     if (count == 1 && mantissas[0] == 1 << 30 && lefts[0] == 1)
         return value;
@@ -79,12 +89,22 @@ const Expr *define_rescale(Definition *definition, const Expr *value, const Mult
     const Expr *right = define_per_channel(definition, "shift", TYPE_I32, count, rights, channel);
     if (all_shift_right)
         return FORMULA(cx, "rescale(a, b, c)", value, mantissa, right);
-    if (any_shifts_left) {
+    if (any_shifts_left && fits) {
+        for (int64_t i = 0; i < count; i++)
+            lefts[i] = 1 << lefts[i];
+        value = expr_mul(cx, value, define_per_channel(definition, "factor", TYPE_I32, count, lefts, channel));
+    } else if (any_shifts_left) {
         const Expr *limit = define_per_channel(definition, "limit", TYPE_I32, count, limits, channel);
         value = FORMULA(cx, "min(max(a, -b), b) << c", value, limit,
                         define_per_channel(definition, "left_shift", TYPE_I32, count, lefts, channel));
     }
     return FORMULA(cx, "round_shift(qmul(a, b), c)", value, mantissa, right);
+}
+
+const Expr *define_rescale(Definition *definition, const Expr *value, const Multiplier *multipliers, int64_t count,
+                           const Expr *channel)
+{
+    return define_bounded_rescale(definition, value, INFINITY, multipliers, count, channel);
 }
 
 int64_t quantized_limit(const Tensor *tensor, float real)

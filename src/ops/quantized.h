@@ -17,6 +17,7 @@ int64_t multiplier_apply(Multiplier multiplier, int64_t value); /* likewise, as 
 /* Of a tensor with one scale. */
 double scale_of(const Tensor *tensor);
 int64_t zero_point_of(const Tensor *tensor);
+double largest_element(const Tensor *tensor); /* the magnitude, of raw integers; INFINITY unless it is a constant */
 
 /* Twice the total of this many values of `x` must still fit in an i32. */
 bool check_term_count(Context *cx, const Tensor *x, int64_t count);
@@ -43,6 +44,8 @@ const Expr *define_wide_rescale(Definition *definition, const Expr *value, const
 int64_t short_mantissa(Multiplier multiplier); /* with 15 fraction bits */
 
 /* The value times one real number. */
+const Expr *define_bounded_rescale(Definition *definition, const Expr *value, double largest, /* of its magnitude */
+                                   const Multiplier *multipliers, int64_t count, const Expr *channel);
 const Expr *define_scaled(Definition *definition, const Expr *value, double factor);
 
 /* What checks and defines the layer. An operator on plain numbers may have another form for quantised ones. */

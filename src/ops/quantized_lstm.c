@@ -116,12 +116,12 @@ static const Expr *define_function(Definition *definition, const Buffer *powers,
 {
     Context *cx = definition->cx;
     const Expr *power = define_power(definition, powers, v, integer_bits + is_tanh);
-    const Expr *half = LET(definition, "half", "(a >> 1) + 16384", power);
-    const Expr *guess = LET(definition, "guess0", "((23130 << 15) + 16384 - 15420 * a) >> 15", half);
+    const Expr *minus_half = LET(definition, "minus_half", "-16384 - (a >> 1)", power);
+    const Expr *guess = LET(definition, "guess0", "(15420 * a + ((23130 << 15) + 16384)) >> 15", minus_half);
     for (int round = 1; round <= 3; round++) {
-        const Expr *excess =
-            FORMULA(cx, "(a * b + (16384 - (8192 << 15))) >> 15", guess, half); /* their product, less 1 */
-        guess = LET(definition, cx_format(cx, "guess%d", round), "a + (((16384 - b * a) >> 15) << 2)", guess, excess);
+        const Expr *deficit =
+            FORMULA(cx, "(a * b + ((8192 << 15) + 16383)) >> 15", guess, minus_half); /* 1 less the product */
+        guess = LET(definition, cx_format(cx, "guess%d", round), "a + (b << 2)", guess, product(cx, deficit, guess));
     }
     const Expr *size = LET(definition, "size", is_tanh ? "min((a - 8192) << 2, 32767)" : "min(a << 1, 32767)", guess);
     return LET(definition, "f",
@@ -189,7 +189,10 @@ static const Expr *define_share(Definition *definition, const Step *step, int po
     const Expr *term = FORMULA(cx, "i32(a) * i32(b)", data, AT(cx, step->inputs[position], o, c));
     const Expr *total = expr_add(cx, AT(cx, step->starts[position - WEIGHTS], o), expr_reduce(cx, OP_ADD, term, &c, 1));
     definition->prefix = position == WEIGHTS ? "w_" : "r_";
-    total = define_rescale(definition, total, multipliers, w->quantization.count, o);
+    double largest = UINT8_MAX * -INT8_MIN * (double)w->shape[1];
+    if (position == WEIGHTS)
+        largest += largest_element(definition->layer->inputs.items[BIAS]);
+    total = define_bounded_rescale(definition, total, largest, multipliers, w->quantization.count, o);
     definition->prefix = NULL;
     return total;
 }

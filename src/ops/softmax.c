@@ -6,6 +6,7 @@
 
 enum {
     DISTANCE_COUNT = 256,
+    SHORT_ROW = 8,
     ARGUMENT_FRACTION_BITS = 26,
     MOST_EXTRA_BITS = 7,
     TOTAL_INTEGER_BITS = 12, /* so a row of 2^12 elements can overflow 32 bits */
@@ -99,7 +100,7 @@ static void define_quantized_row(Definition *definition, const Buffer *x, const 
     const Expr *zeros = LET(definition, "zeros", "clz(a)", total);
     const Expr *inverse = define_reciprocal(definition, FORMULA(cx, "a << (b - 1)", total, zeros));
     int extra = extra_bits(definition->result);
-    if (extra < 4)
+    if (extra < 4 && definition->result->shape[1] >= 1 << (TOTAL_INTEGER_BITS - 3))
         inverse = LET(definition, "share", "if a < c then 0 else b", zeros, inverse, i32_number(cx, 4 - extra));
     const Expr *power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
     define_narrowed(definition,
@@ -123,7 +124,10 @@ static void define_softmax(Definition *definition)
 {
     float beta = (float)attribute_real(definition->cx, definition->layer, "beta", 1);
     const Buffer *x = define_rows(definition);
-    const Expr *top = define_let(definition, "top", reduce_row(definition, OP_MAX, define_in_row(definition, x)));
+    const Expr *element = define_in_row(definition, x);
+    if (type_bytes(x->type) == 1 && definition->result->shape[1] < SHORT_ROW) /* so that rows can be lanes */
+        element = expr_cast(definition->cx, TYPE_I32, element);
+    const Expr *top = define_let(definition, "top", reduce_row(definition, OP_MAX, element));
     if (type_is_float(x->type))
         define_float_row(definition, x, top, beta);
     else if (x->type == TYPE_I16)

@@ -26,6 +26,7 @@ double plan_offload_cycles(const Planner *planner, const Nest *nest); /* estimat
 
 /* For the whole kernel. */
 bool rule_repair(Planner *planner);
+bool rule_short_rows(Planner *planner);
 void rule_straight_lines(Planner *planner);
 
 void rule_layers(Planner *planner);

@@ -96,7 +96,7 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
     }
     Location blame = cx->blame;
     cx->blame = (Location){0}; /* a refusal becomes a remark, which needs no place */
-    if (rule_repair(&planner)) {
+    if (rule_repair(&planner) || rule_short_rows(&planner)) {
         cx->blame = blame;
         return remarks;
     }
