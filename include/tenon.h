@@ -83,8 +83,10 @@ TnStatus tn_set_workspace_limit(TnOptions *options, int64_t bytes); /* default: 
 TnStatus tn_bind_dim(TnOptions *options, const char *name, int64_t size);
 TnStatus tn_open_dim(TnOptions *options, const char *name, int64_t least, int64_t most); /* given at each run */
 TnStatus tn_fix_input(TnOptions *options, const char *name, const char *path); /* makes that input a constant */
-TnStatus tn_add_overlay(TnOptions *options, const char *path);                 /* a `.tn` file to lay over the input */
-TnStatus tn_add_link(TnOptions *options, const char *path); /* the user's C source, object or library */
+/* Feeds an output back as the next run's input. A `*` in both stands for the same text. */
+TnStatus tn_add_state(TnOptions *options, const char *output, const char *input);
+TnStatus tn_add_overlay(TnOptions *options, const char *path); /* a `.tn` file to lay over the input */
+TnStatus tn_add_link(TnOptions *options, const char *path);    /* the user's C source, object or library */
 /* The command that runs a compiled model, in place of the target's own way: see docs/firmware.md. */
 TnStatus tn_set_runner(TnOptions *options, const char *command);
 TnStatus tn_set_compiler(TnOptions *options, const char *command); /* in place of CC, or of the target's own */

@@ -187,6 +187,17 @@ TnStatus tn_fix_input(TnOptions *options, const char *name, const char *path)
     return api_finish(options->context);
 }
 
+TnStatus tn_add_state(TnOptions *options, const char *output, const char *input)
+{
+    Context *cx = options->context->cx;
+    if (!strchr(output, '*') != !strchr(input, '*') || strchr(output, '*') != strrchr(output, '*') ||
+        strchr(input, '*') != strrchr(input, '*'))
+        return api_bad_argument(options->context, "the state `%s=%s` must have one `*` on each side, or none", output,
+                                input);
+    vec_push(cx, &options->compile.feedbacks, (Feedback){api_copy(cx, output), api_copy(cx, input)});
+    return api_finish(options->context);
+}
+
 static TnStatus add_path(TnOptions *options, NameList *paths, const char *path)
 {
     Context *cx = options->context->cx;

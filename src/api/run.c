@@ -15,15 +15,18 @@
 enum { LONGEST_BENCH_SECONDS = 86400 };
 
 /* Builds the program if there is none yet, and sets it to run at the graph's sizes. */
-static bool prepare_program(TnModel *model, const Graph *sized)
+static bool prepare_program(TnModel *model, const Graph *sized, int64_t cases)
 {
     Context *cx = model->context->cx;
+    SizeStream stream =
+        sized->kept_sizes.count ? sizes_of_stream(cx, model->graph, sized->size_values, cases) : (SizeStream){0};
     const Program *built =
         model->program || cx->failed ? model->program : program_build(cx, model->graph, &model->build);
     if (cx->failed)
         return false;
     Program *program = cx_copy(cx, built, sizeof *built);
     program->graph = sized;
+    program->stream = stream;
     model->program = program;
     return true;
 }
@@ -33,17 +36,35 @@ static const Graph *graph_at(const TnModel *model, const int64_t *sizes)
     return sizes && model->graph->sizes.count ? graph_at_sizes(model->context->cx, model->graph, sizes) : model->graph;
 }
 
+/* Sizes at which the state has room for all the cases; or else there is only one. */
+static const int64_t *choose_for_stream(Context *cx, const Graph *graph, uint64_t seed, int64_t *cases)
+{
+    enum { MOST_TRIES = 16, LEAST = 1 };
+    for (int tries = 0; graph->kept_sizes.count && tries <= MOST_TRIES && !cx->failed; tries++) {
+        const int64_t *sizes = sizes_choose(cx, graph, tries < MOST_TRIES ? seed + 2 * (uint64_t)tries : LEAST);
+        if (sizes)
+            sizes_of_stream(cx, graph, sizes, *cases);
+        if (!sizes || !cx_take_refusal(cx))
+            return sizes;
+    }
+    if (graph->kept_sizes.count && !cx->failed) {
+        cx_warn(cx, "the state's sizes allow no stack of %lld cases, so there is only one", (long long)*cases);
+        *cases = 1;
+    }
+    return sizes_choose(cx, graph, seed);
+}
+
 const TnTensor *const *api_random_inputs(TnModel *model, int64_t cases, uint64_t seed)
 {
     Context *cx = model->context->cx;
     if (cases < 1)
         cx_fail_as(cx, ERROR_BAD_ARGUMENT, "the number of cases must be at least 1, not %lld", (long long)cases);
     Cases random;
-    const Graph *sized = graph_at(model, sizes_choose(cx, model->graph, seed));
+    const Graph *sized = graph_at(model, choose_for_stream(cx, model->graph, seed, &cases));
     bool is_drawn = !cx->failed && api_has_reached(model, TN_STAGE_LOWERED) &&
                     cases_random(cx, sized->inputs, cases, seed, &random) &&
                     (!program_checks_positions(sized) ||
-                     (prepare_program(model, sized) && program_fit_positions(model->program, &random)));
+                     (prepare_program(model, sized, cases) && program_fit_positions(model->program, &random)));
     return is_drawn ? api_tensors(cx, random.tensors) : NULL;
 }
 
@@ -70,13 +91,24 @@ static bool prepare_to_run(TnModel *model, const TnTensor *const *inputs, int co
     const Graph *sized = model->graph;
     if (api_has_reached(model, TN_STAGE_LOWERED) && sized->sizes.count && count == sized->inputs.count)
         sized = graph_at(model, sizes_from_shapes(cx, sized, tensors, origins));
-    return !cx->failed && cases_of_inputs(cx, sized, tensors, origins, cases) && prepare_program(model, sized);
+    return !cx->failed && cases_of_inputs(cx, sized, tensors, origins, cases) &&
+           prepare_program(model, sized, cases->count);
+}
+
+/* To check or to time a model, zeros of any length will do for its state. */
+static bool starts_empty(Context *cx, const Graph *sized)
+{
+    vec_each (kept, sized->kept_sizes)
+        if (kept->grows && sized->size_values[kept->position])
+            return cx_fail(cx, "the inputs make `%s` %lld, but the state starts empty",
+                           sized->sizes.items[kept->position].name, (long long)sized->size_values[kept->position]);
+    return true;
 }
 
 TnStatus tn_model_run(TnModel *model, const TnTensor *const *inputs, int count, const TnTensor *const **outputs)
 {
     Cases given, results;
-    if (prepare_to_run(model, inputs, count, &given) &&
+    if (prepare_to_run(model, inputs, count, &given) && starts_empty(model->context->cx, model->program->graph) &&
         program_count(model->program, &given, &results, &model->counters))
         *outputs = api_tensors(model->context->cx, results.tensors);
     return api_finish(model->context);
@@ -106,7 +138,7 @@ static void verify_replacements(const TnModel *model, const Cases *inputs)
             vec_push(model->context->cx, &early.compile.dimensions, *dimension);
     for (int i = 0; i < model->graph->sizes.count; i++) {
         int64_t value = model->program->graph->size_values[i];
-        if (!value) /* a fixed size cannot be 0 */
+        if (!value || model->graph->kept_sizes.count) /* a fixed size can neither be 0 nor grow */
             return;
         vec_push(model->context->cx, &early.compile.dimensions,
                  (Dimension){model->graph->sizes.items[i].name, .size = value});

@@ -7,10 +7,11 @@ TnStatus tn_list_sizes(const TnModel *model, const TnSize **sizes, int *count)
 {
     GraphSizeList own = model->graph->sizes;
     TnSize *listed = cx_array(model->context->cx, TnSize, own.count);
+    *count = 0;
     for (int i = 0; i < own.count; i++)
-        listed[i] = (TnSize){own.items[i].name, own.items[i].range.min, own.items[i].range.max};
+        if (!graph_size_is_hidden(model->context->cx, model->graph, i))
+            listed[(*count)++] = (TnSize){own.items[i].name, own.items[i].range.min, own.items[i].range.max};
     *sizes = listed;
-    *count = own.count;
     return api_finish(model->context);
 }
 
@@ -40,7 +41,11 @@ TnStatus tn_model_find_sizes(TnModel *model, const TnTensor *const *tensors, int
     for (int i = 0; bound && i < bound->inputs.count + bound->outputs.count; i++)
         vec_push(cx, &sized,
                  i < bound->inputs.count ? bound->inputs.items[i] : bound->outputs.items[i - bound->inputs.count]);
-    *values = found;
+    int64_t *listed = cx_array(cx, int64_t, graph->sizes.count);
+    for (int i = 0, next = 0; i < graph->sizes.count; i++)
+        if (!graph_size_is_hidden(cx, graph, i))
+            listed[next++] = found[i];
+    *values = listed;
     *declared = api_tensors(cx, sized);
     return api_finish(model->context);
 }

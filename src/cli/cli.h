@@ -48,6 +48,7 @@ typedef enum OptionId {
     OPTION_THREADS,
     OPTION_DIM,
     OPTION_CONST,
+    OPTION_STATE,
     OPTION_WITH,
     OPTION_LINK,
     OPTION_RUNNER,

@@ -23,6 +23,14 @@ static TnStatus fix_input(TnOptions *settings, const char *word)
     return tn_fix_input(settings, pair.name, pair.value);
 }
 
+static TnStatus add_state(TnOptions *settings, const char *word)
+{
+    Pair pair = pair_of(word);
+    if (!*pair.name || !pair.value || !*pair.value)
+        fail(EXIT_USAGE, "--state takes an output and an input, as in --state 'present.*=past.*', not `%s`", word);
+    return tn_add_state(settings, pair.name, pair.value);
+}
+
 static TnStatus bind_dim(TnOptions *settings, const char *word)
 {
     Pair pair = pair_of(word);
@@ -59,6 +67,7 @@ static TnStatus apply_option(const Invocation *invocation, TnOptions *settings, 
     case OPTION_THREADS: return tn_set_threads(settings, option_integer(invocation, option, 0));
     case OPTION_DIM: return bind_dim(settings, value);
     case OPTION_CONST: return fix_input(settings, value);
+    case OPTION_STATE: return add_state(settings, value);
     case OPTION_WITH: return tn_add_overlay(settings, value);
     case OPTION_LINK: return tn_add_link(settings, value);
     case OPTION_RUNNER: return tn_set_runner(settings, value);

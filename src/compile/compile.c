@@ -128,7 +128,7 @@ static Graph *read_graph(Context *cx, const char *path, const Source *source, co
                         .target_instrs = options->lower.target->instrs,
                         .may_stay_symbolic = last != STAGE_LOWERED};
     Graph *graph = source ? frontend_read_source(cx, source, &read) : frontend_read_file(cx, path, &read);
-    if (graph && graph->sizes.count && options->lower.target->device)
+    if (graph && states_feed_back(cx, graph, options->feedbacks) && graph->sizes.count && options->lower.target->device)
         cx_fail(cx, "the accelerator of the target `%s` needs fixed sizes; give `%s` one value, or build for a CPU",
                 options->lower.target->name, graph->sizes.items[0].name);
     return cx->failed ? NULL : graph;

@@ -3,6 +3,7 @@
 #define TENON_COMPILE_COMPILE_H
 
 #include "import/frontend.h"
+#include "import/states.h"
 #include "lower/lower.h"
 #include "schedule/schedule.h"
 
@@ -21,6 +22,7 @@ typedef struct CompileOptions {
     const char *entry; /* NULL: the file's graph, or its only kernel */
     DimensionList dimensions;
     FixedInputList fixed_inputs; /* --const */
+    FeedbackList feedbacks;      /* --state */
     NameList overlay_paths;      /* --with */
     bool requantizes_natively;
     int weight_bits;          /* --weights: 16, 8 or 4; 0 leaves them as they are */

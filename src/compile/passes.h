@@ -17,7 +17,7 @@ Pass narrow_weights, widen_in_place;
 Pass check_positions;
 Pass join_reductions, merge_rows, use_winograd, choose_padding, fold_zero_points;
 Pass join_input_copies, round_on_device;
-Pass replace_before_fusion, fuse_layers, join_attention, join_moves, choose_layouts, replace_after_fusion;
+Pass replace_before_fusion, fuse_layers, join_attention, join_moves, place_caches, choose_layouts, replace_after_fusion;
 Pass shift_before_fusion, shift_after_fusion;
 Pass settle_definitions;
 Pass numbers_to_operands, place_copies;

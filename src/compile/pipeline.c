@@ -41,6 +41,7 @@ static const PassRow passes[] = {
     {"shifts-again",     STAGE_LOOPS,     "The same for the layers that end in an addition", .on_graph = shift_after_fusion},
     {"attention",        STAGE_LOOPS,     "Take blocks of rows through two products and the layers between them", .on_graph = join_attention},
     {"join-moves",       STAGE_LOOPS,     "Read through layers that only move elements", .on_graph = join_moves},
+    {"caches",           STAGE_LOOPS,     "Give state that grows its room, and the layout that its readers want", .on_graph = place_caches},
     {"layouts",          STAGE_LOOPS,     "Give tensors the planes and borders that an accelerator wants", .on_graph = choose_layouts},
     {"replace-whole",    STAGE_LOOPS,     "Fit in the replacements of whole, fused layers", .on_graph = replace_after_fusion},
     {"positions-again",  STAGE_LOOPS,     "The same for the replacements", .on_graph = check_positions},

@@ -255,6 +255,22 @@ static const char *print_parameters(GraphPrinter *printer, TensorList tensors, N
     return text_join(cx, parameters, ", ");
 }
 
+static void print_states(GraphPrinter *printer, NameList sources, NameList sinks)
+{
+    Context *cx = printer->cx;
+    const Graph *graph = printer->graph;
+    for (int i = 0; i < graph->states.count && !cx->failed; i++) {
+        Tensor *initial = cx_copy(cx, graph->states.items[i].value, sizeof *initial);
+        initial->data = graph->states.items[i].initial;
+        const char *from = initial->data ? print_argument(printer, initial, initial, "initial") : NULL;
+        text_line(&printer->body, "state %s -> %s%s%s", sinks.items[graph->outputs.count + i],
+                  sources.items[graph->inputs.count + i], from ? " from " : "", from ? from : "");
+    }
+    vec_each (kept, graph->kept_sizes)
+        text_line(&printer->body, "state size %s -> %s", print_size(cx, kept->next),
+                  graph->sizes.items[kept->position].var->name);
+}
+
 static void print_graph(GraphPrinter *printer)
 {
     Context *cx = printer->cx;
@@ -267,10 +283,8 @@ static void print_graph(GraphPrinter *printer)
     TensorList sinks = graph_sinks(cx, graph);
     const char *inputs = print_parameters(printer, graph_sources(cx, graph), &input_names);
     const char *outputs = print_parameters(printer, sinks, &output_names);
-    if (graph->states.count)
-        text_line(&printer->body, "# The last %d of the inputs and of the outputs are state, which the model keeps.",
-                  graph->states.count);
     text_open(&printer->body, "graph %s(%s) -> (%s)", graph->name, inputs, outputs);
+    print_states(printer, input_names, output_names);
     const Region *const *regions = graph_regions(cx, graph);
     for (int i = 0; i < graph->layers.count; i++) {
         if (graph->layers.items[i]->flow)

@@ -2,12 +2,15 @@
  *
  *     y = update(x, row, t)      =>    y is x's memory, and only the row is written
  *     yield h_next               =>    the layer that computes h_next writes straight into h
+ *     state h_next -> h          =>    likewise
  *
- * The first is any kernel whose first stage copies an input whole. The second is any copy of a loop or a branch. Safe
- * where the old tensor, with all that lies within it, is finished with before the new one is first written. */
+ * The first is any kernel whose first stage copies an input whole. The others are any copy of a loop, a branch or a
+ * state. Safe where the old tensor, with all that lies within it, is finished with before the new one is first written.
+ */
 #include "compile/passes.h"
 #include "graph/flow.h"
 #include "graph/part.h"
+#include "ir/simplify.h"
 #include "ir/walk.h"
 
 /* Of the tensors that share one's memory. Positions are among the layers. */
@@ -23,7 +26,7 @@ typedef struct Reuser {
     Context *cx;
     const Graph *graph;
     const Region *const *regions;
-    bool aligns_sinks;
+    bool aligns_sinks, updates_states;
     Map lives; /* by home, as it was at the start */
 } Reuser;
 
@@ -112,20 +115,82 @@ static int copied_input(const Proc *kernel)
     return copies && input < kernel->input_count ? input : -1;
 }
 
+/* Elements from a kept size on are no part of the state until a run has ended well. */
+static bool only_appends(const Reuser *reuser, const Proc *kernel)
+{
+    Context *cx = reuser->cx;
+    bool appends = true;
+    for (int i = 1; i < stmt_count(kernel->body); i++) {
+        const Stmt *store = stage_store(cx, stmt_at(kernel->body, i));
+        bool is_past_end = false;
+        for (int axis = 0; store && axis < store->store.target->count; axis++)
+            vec_each (kept, reuser->graph->kept_sizes) {
+                const Expr *length = reuser->graph->sizes.items[kept->position].var;
+                const Expr *is_new = expr_binary(cx, OP_GE, store->store.target->args[axis], length);
+                is_past_end |= kept->grows && simplify_proves(cx, scope_at(cx, kernel, store), is_new);
+            }
+        appends &= is_past_end;
+    }
+    return appends;
+}
+
+/* A run that fails must leave the state as it was. */
+static bool may_fail_after(const Graph *graph, int position)
+{
+    for (int i = position; i < graph->layers.count; i++)
+        if (graph->layers.items[i]->kernel->is_check)
+            return true;
+    return false;
+}
+
+static const State *state_between(const Graph *graph, Tensor *value, Tensor *next)
+{
+    vec_each (state, graph->states)
+        if (state->value == tensor_storage(value) && state->next == tensor_storage(next))
+            return state;
+    return NULL;
+}
+
+static void overwrite_state(const Reuser *reuser, const State *state)
+{
+    Life *next = life_of(reuser, state->next);
+    next->home = state->value;
+    next->is_fixed = true;
+}
+
+/* Strips would interleave the last reader of the old state with the writer of the new. */
+static void reuse_in_states(const Reuser *reuser, const CompileOptions *options)
+{
+    vec_each (state, reuser->graph->states) {
+        const Life *next = life_of(reuser, state->next);
+        if (!has_limit(options) && reuser->updates_states && tensor_same_shape(state->value, state->next) &&
+            life_of(reuser, state->value)->last < next->first && !next->needs_alignment &&
+            !may_fail_after(reuser->graph, next->first))
+            overwrite_state(reuser, state);
+    }
+}
+
 static const char *try_to_update(const Reuser *reuser, const Layer *layer, int position, int input)
 {
     Tensor *x = layer->inputs.items[input], *y = layer->outputs.items[0];
     const Life *old = life_of(reuser, x);
     if (layer->has_schedule)
         return "it has a schedule of yours";
-    if (old->is_fixed)
+    const State *state = reuser->updates_states ? state_between(reuser->graph, x, y) : NULL;
+    if (old->is_fixed && !state)
         return "it is an input or a constant";
     bool is_read = old->last > position;
     for (int i = 0; i < layer->inputs.count; i++)
         is_read |= i != input && life_of(reuser, layer->inputs.items[i]) == old;
     if (is_read)
         return "its old elements are read again";
-    return life_of(reuser, y)->first == position && merge(reuser, x, y) ? NULL : "one of the two has a place already";
+    if (state && may_fail_after(reuser->graph, position) && !only_appends(reuser, layer->kernel))
+        return "the run may still fail, and must then leave the state as it was";
+    if (life_of(reuser, y)->first != position || (!state && !merge(reuser, x, y)))
+        return "one of the two has a place already";
+    if (state)
+        overwrite_state(reuser, state);
+    return NULL;
 }
 
 static void reuse_in_loop(Reuser *reuser, const Region *loop)
@@ -176,6 +241,7 @@ static void list_moves(const Reuser *reuser, TensorList tensors, MoveList *moves
 LayerList reuse_memory(Context *cx, Graph *graph, const CompileOptions *options)
 {
     Reuser reuser = {cx, graph, graph_regions(cx, graph), .aligns_sinks = options->io_in_workspace};
+    reuser.updates_states = !options->lower.target->device;
     LayerList updates = {0};
     note_lives(&reuser);
     for (int position = 0; position < graph->layers.count && !cx_should_stop(cx); position++) {
@@ -196,6 +262,8 @@ LayerList reuse_memory(Context *cx, Graph *graph, const CompileOptions *options)
         if (!why_kept)
             vec_push(cx, &updates, layer);
     }
+    if (!cx->failed)
+        reuse_in_states(&reuser, options);
     MoveList moves = {0};
     for (int i = 0; i < graph->layers.count && !cx->failed; i++)
         list_moves(&reuser, graph->layers.items[i]->outputs, &moves);

@@ -313,6 +313,11 @@ bool join_moves(Context *cx, Graph *graph, const CompileOptions *options)
     return !allows_fast_algorithms(options) || graph_join_moves(cx, graph);
 }
 
+bool place_caches(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return graph_place_caches(cx, graph, options->lower.target, options->lower.strict_fp);
+}
+
 bool choose_layouts(Context *cx, Graph *graph, const CompileOptions *options)
 {
     if (!device_scales(options) || options->keeps_all_plain) /* strips need plain rows */

@@ -139,7 +139,8 @@ static void declare_interface(ModelWriter *writer, const char *function)
     }
     vec_each (size, writer->graph->sizes) {
         vec_push(cx, &writer->interface.sizes, claim_tensor_name(writer, &(Tensor){.name = size->name}, "_size"));
-        vec_push(cx, &declarations, cx_format(cx, "int32_t %s", vec_last(writer->interface.sizes)));
+        if (!graph_size_is_hidden(cx, writer->graph, writer->interface.sizes.count - 1))
+            vec_push(cx, &declarations, cx_format(cx, "int32_t %s", vec_last(writer->interface.sizes)));
     }
     vec_each (area, writer->interface.areas)
         vec_push(cx, &declarations, cx_format(cx, "%svoid *%s", area->constants ? "const " : "", area->parameter));
@@ -271,14 +272,48 @@ static void copy_outputs(ModelWriter *writer)
     }
 }
 
+static const char *kept_size_code(ModelWriter *writer, const KeptSize *kept)
+{
+    return cx_format(writer->cx, "*(int32_t *)(void *)%s", place_of(writer, kept->place)->address);
+}
+
+static const char *size_code(ModelWriter *writer, int64_t size)
+{
+    return model_size_code(writer->file, writer->graph, &writer->interface, size_expr(writer->cx, size));
+}
+
+/* The ranges are checked afterwards, so even a workspace that was never reset leads to no stray access. */
+static void recall_sizes(ModelWriter *writer)
+{
+    const Graph *graph = writer->graph;
+    vec_each (kept, graph->kept_sizes) {
+        const char *name = writer->interface.sizes.items[kept->position], *held = kept_size_code(writer, kept);
+        if (graph_size_is_hidden(writer->cx, graph, kept->position)) {
+            text_line(&writer->calls, "const int32_t %s = %s;", name, held);
+            continue;
+        }
+        text_line(&writer->calls, "if (%s != %s%s)", name, held,
+                  kept->grows ? "" : cx_format(writer->cx, " && %s >= 0", held));
+        text_line(&writer->calls, "    return -3; /* the state has another size */");
+    }
+}
+
+/* A state that has outgrown its room is never read, since the next run is refused. */
 static void keep_states(ModelWriter *writer)
 {
     vec_each (state, writer->graph->states) {
-        const char *value = place_of(writer, state->value)->address;
-        text_line(&writer->calls, "memcpy(%s, %s, %lld);", value, place_of(writer, state->next)->address,
-                  (long long)tensor_bytes(state->value));
         writer->uses_memcpy = true;
+        if (tensor_home(state->next) == state->value)
+            continue;
+        const char *value = place_of(writer, state->value)->address, *bytes = bytes_of(writer, state->next);
+        bool may_outgrow = tensor_bytes(state->next) > tensor_bytes(state->value);
+        if (may_outgrow)
+            text_line(&writer->calls, "if (%s <= %lld)", bytes, (long long)tensor_bytes(state->value));
+        text_line(&writer->calls, "%smemcpy(%s, %s, %s);", may_outgrow ? "    " : "", value,
+                  place_of(writer, state->next)->address, bytes);
     }
+    vec_each (kept, writer->graph->kept_sizes)
+        text_line(&writer->calls, "%s = (int32_t)(%s);", kept_size_code(writer, kept), size_code(writer, kept->next));
 }
 
 static void mark_unused_inputs(ModelWriter *writer)
@@ -454,6 +489,7 @@ static bool write_model(Context *cx, const Graph *graph, const ModelOptions *opt
     writer.interface.macro_prefix = model_name_in_case(cx, options->name, true);
     ConstantList constants = model_lay_out(cx, graph, options, &writer.interface);
     declare_interface(&writer, function);
+    recall_sizes(&writer);
     model_check_sizes(&writer.calls, writer.file, graph, &writer.interface);
     if (model_wants_data_file(constants, options))
         writer.data.symbol = cfile_claim_name(writer.file, cx_format(cx, "%s_constants", options->name));

@@ -96,8 +96,12 @@ void model_harness_entry_points(Text *source, CFile *file, const Graph *graph, c
     for (int i = 0; i < interface->parameters.count; i++)
         vec_push(cx, &arguments, tensor_in_harness(cx, graph, i));
     declare_sizes(source, graph, interface);
-    vec_each (size, interface->sizes)
-        vec_push(cx, &arguments, *size);
+    vec_each (kept, graph->kept_sizes) /* so that a case can be repeated */
+        text_printf(source, "    memcpy((uint8_t *)workspace + %lld, &%s, 4);\n", (long long)kept->place->offset_bytes,
+                    interface->sizes.items[kept->position]);
+    for (int i = 0; i < interface->sizes.count; i++)
+        if (!graph_size_is_hidden(cx, graph, i))
+            vec_push(cx, &arguments, interface->sizes.items[i]);
     vec_each (area, interface->areas) {
         if (area->constants)
             text_printf(source, "    %s static const uint8_t %s[] = {%s_DATA};\n",

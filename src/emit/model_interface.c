@@ -184,7 +184,9 @@ const char *model_json(Context *cx, const Graph *graph, const ModelOptions *opti
         "pools", json_of_pools(interface), "inputs", json_of_tensors(cx, graph, interface, graph->inputs), "outputs",
         json_of_tensors(cx, graph, interface, graph->outputs));
     if (graph->sizes.count)
-        json_object_set_new(root, "sizes", model_json_of_sizes(cx, graph));
+        json_object_set_new(root, "sizes", model_json_of_sizes(cx, graph, false));
+    if (graph->kept_sizes.count)
+        json_object_set_new(root, "state_sizes", model_json_of_sizes(cx, graph, true));
     if (graph->states.count)
         json_object_set_new(root, "keeps_state", json_true());
     return model_json_text(cx, root, JSON_REAL_PRECISION(9));

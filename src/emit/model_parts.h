@@ -140,7 +140,7 @@ const char *model_size_code(CFile *file, const Graph *graph, const Interface *in
 const char *model_bytes_code(CFile *file, const Graph *graph, const Interface *interface, const Tensor *tensor);
 void model_check_sizes(Text *calls, CFile *file, const Graph *graph, const Interface *interface);
 void model_define_sizes(Text *header, const Graph *graph, const Interface *interface);
-json_t *model_json_of_sizes(Context *cx, const Graph *graph);
+json_t *model_json_of_sizes(Context *cx, const Graph *graph, bool of_state); /* those that it hides, or the others */
 
 /* model_state.c */
 const char *model_reset_prototype(Context *cx, const Interface *interface, const char *name);

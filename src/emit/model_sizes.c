@@ -32,6 +32,8 @@ void model_check_sizes(Text *calls, CFile *file, const Graph *graph, const Inter
     for (int i = 0; i < interface->sizes.count; i++) {
         const char *name = interface->sizes.items[i];
         Range range = graph->sizes.items[i].range;
+        if (!graph_kept_size(graph, i) && graph_size_is_hidden(calls->cx, graph, i))
+            continue;
         text_line(calls, "if (%s < %lld%s)", name, (long long)range.min,
                   range.max < INT32_MAX ? cx_format(calls->cx, " || %s > %lld", name, (long long)range.max) : "");
         text_line(calls, "    return -3; /* a size is outside its range */");
@@ -39,8 +41,13 @@ void model_check_sizes(Text *calls, CFile *file, const Graph *graph, const Inter
     for (int i = 0; i < interface->sizes.count; i++) {
         if (!graph_size_is_tied(calls->cx, &graph->sizes.items[i]))
             continue;
-        text_line(calls, "if (%s != %s)", interface->sizes.items[i],
-                  model_size_code(file, graph, interface, size_expr(calls->cx, graph->sizes.items[i].size)));
+        const GraphSize *size = &graph->sizes.items[i];
+        const char *value = model_size_code(file, graph, interface, size_expr(calls->cx, size->size));
+        if (graph_size_is_hidden(calls->cx, graph, i))
+            text_line(calls, "if (%s < %lld || %s > %lld)", value, (long long)size->range.min, value,
+                      (long long)size->range.max);
+        else
+            text_line(calls, "if (%s != %s)", interface->sizes.items[i], value);
         text_line(calls, "    return -3; /* the sizes do not go together */");
     }
 }
@@ -48,24 +55,34 @@ void model_check_sizes(Text *calls, CFile *file, const Graph *graph, const Inter
 void model_define_sizes(Text *header, const Graph *graph, const Interface *interface)
 {
     Context *cx = header->cx;
-    for (int i = 0; i < graph->sizes.count; i++) {
+    for (int i = 0, number = 0; i < graph->sizes.count; i++) {
         const GraphSize *size = &graph->sizes.items[i];
+        if (graph_size_is_hidden(cx, graph, i)) {
+            text_line(header, "/* The state keeps the size \"%s\". A run may start with at most %lld. */\n",
+                      model_comment_text(cx, size->name), (long long)size->range.max);
+            continue;
+        }
         const char *tie =
             graph_size_is_tied(cx, size) ? cx_format(cx, ", which must be %s", print_size(cx, size->size)) : "";
         text_line(header, "/* The size \"%s\"%s */", model_comment_text(cx, size->name), tie);
-        text_line(header, "#define %s_SIZE%d_MIN %lld", interface->macro_prefix, i, (long long)size->range.min);
-        text_line(header, "#define %s_SIZE%d_MAX %lld\n", interface->macro_prefix, i, (long long)size->range.max);
+        text_line(header, "#define %s_SIZE%d_MIN %lld", interface->macro_prefix, number, (long long)size->range.min);
+        text_line(header, "#define %s_SIZE%d_MAX %lld\n", interface->macro_prefix, number++,
+                  (long long)size->range.max);
     }
     if (graph->sizes.count)
         text_line(header,
                   "/* The shapes below are the largest. Tensors are dense at the sizes that a run is given. */\n");
 }
 
-json_t *model_json_of_sizes(Context *cx, const Graph *graph)
+json_t *model_json_of_sizes(Context *cx, const Graph *graph, bool of_state)
 {
     json_t *list = json_array();
+    const Graph spelt_out = {.sizes = graph->sizes};
     vec_each (size, graph->sizes) {
-        json_t *tie = graph_size_is_tied(cx, size) ? model_json_name(cx, graph_size_text(cx, graph, size->size)) : NULL;
+        if (graph_size_is_hidden(cx, graph, (int)(size - graph->sizes.items)) != of_state)
+            continue;
+        json_t *tie =
+            graph_size_is_tied(cx, size) ? model_json_name(cx, graph_size_text(cx, &spelt_out, size->size)) : NULL;
         json_array_append_new(list, json_pack("{s:o, s:I, s:I, s:o*}", "name", model_json_name(cx, size->name), "min",
                                               (json_int_t)size->range.min, "max", (json_int_t)size->range.max, "equals",
                                               tie));

@@ -18,7 +18,8 @@ static void reset_state(Text *source, const State *state, const Interface *inter
         return;
     }
     const char *name = cx_format(cx, "initial_%lld", (long long)initial.offset_bytes);
-    const char *address = model_define_constant(source, name, &(Constant){.tensor = &initial}, options);
+    const char *address =
+        model_define_constant(source, name, &(Constant){.tensor = &initial, .stored = &initial}, options);
     text_line(source, "memcpy((uint8_t *)%s + %lld, %s, %lld);", area->parameter, offset_bytes, address, size_bytes);
 }
 
@@ -36,6 +37,9 @@ static bool holds_state(const Graph *graph, const Interface *interface, const Ar
     vec_each (state, graph->states)
         if (model_area_at(interface, state->value->offset_bytes) == area)
             return true;
+    vec_each (kept, graph->kept_sizes)
+        if (model_area_at(interface, kept->place->offset_bytes) == area)
+            return true;
     return false;
 }
 
@@ -50,6 +54,8 @@ void model_write_reset(Text *source, const Graph *graph, const Interface *interf
             text_line(source, "(void)%s;", area->parameter);
     vec_each (state, graph->states)
         reset_state(source, state, interface, options);
+    vec_each (kept, graph->kept_sizes)
+        reset_state(source, &(State){kept->place, .initial = &(int32_t){kept->grows ? 0 : -1}}, interface, options);
     source->depth--;
     text_add(source, "}\n");
 }

@@ -207,6 +207,11 @@ Graph *graph_clone(Context *cx, const Graph *graph)
         state.next = clone_tensor(cx, &clones, state.next);
         vec_push(cx, &clone->states, state);
     }
+    clone->kept_sizes = (KeptSizeList){0};
+    vec_each (kept, graph->kept_sizes) {
+        vec_push(cx, &clone->kept_sizes, *kept);
+        vec_last(clone->kept_sizes).place = clone_tensor(cx, &clones, kept->place);
+    }
     clone->layers = (LayerList){0};
     for (int i = 0; i < graph->layers.count && !cx->failed; i++) {
         Layer *layer = cx_copy(cx, graph->layers.items[i], sizeof *layer);
@@ -224,8 +229,49 @@ bool graph_size_is_tied(Context *cx, const GraphSize *size)
     return size->range.min < size->range.max ? size_expr(cx, size->size) != size->var : size_is_open(size->size);
 }
 
+const KeptSize *graph_kept_size(const Graph *graph, int position)
+{
+    vec_each (kept, graph->kept_sizes)
+        if (kept->position == position)
+            return kept;
+    return NULL;
+}
+
+/* The one that is tied to this sum of others, or NULL. */
+static const GraphSize *size_called(Context *cx, const Graph *graph, int64_t size)
+{
+    vec_each (own, graph->sizes)
+        if (own->size == size && graph_size_is_tied(cx, own) && size_expr(cx, size)->kind != EXPR_VAR)
+            return own;
+    return NULL;
+}
+
+static bool has_size(Context *cx, const Graph *graph, TensorList tensors, const GraphSize *size)
+{
+    vec_each (tensor, tensors)
+        for (int axis = 0; axis < (*tensor)->rank; axis++) {
+            const GraphSize *named = size_called(cx, graph, (*tensor)->shape[axis]);
+            const Expr *extent = size_expanded(cx, size_expr(cx, (*tensor)->shape[axis]));
+            if ((*tensor)->shape[axis] == size->size || (!named && expr_contains(extent, size->var)))
+                return true;
+        }
+    return false;
+}
+
+bool graph_size_is_hidden(Context *cx, const Graph *graph, int position)
+{
+    const GraphSize *size = &graph->sizes.items[position];
+    bool follows_state = false;
+    vec_each (kept, graph->kept_sizes)
+        follows_state |=
+            expr_contains(size_expanded(cx, size_expr(cx, size->size)), graph->sizes.items[kept->position].var);
+    return follows_state && !has_size(cx, graph, graph->inputs, size) && !has_size(cx, graph, graph->outputs, size);
+}
+
 const char *graph_size_text(Context *cx, const Graph *graph, int64_t size)
 {
+    if (graph->kept_sizes.count && size_called(cx, graph, size))
+        return size_called(cx, graph, size)->name;
     Substitution names = {0};
     vec_each (own, graph->sizes)
         substitution_add(cx, &names, own->var, expr_var(cx, own->name));

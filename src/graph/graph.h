@@ -101,7 +101,7 @@ typedef struct Pool {
 typedef Vec(Pool) PoolList;
 
 /* What a model keeps from one run to the next, in the workspace. Layers read `value` like an input and write `next`
- * like an output, and each run ends by copying the second to the first. */
+ * like an output. Each run ends by copying the second to the first, unless it lies there already. */
 typedef struct State {
     Tensor *value, *next;
     const void *initial; /* NULL for real zeros */
@@ -117,12 +117,22 @@ typedef struct GraphSize {
 } GraphSize;
 typedef Vec(GraphSize) GraphSizeList;
 
+/* A size that the workspace holds from one run to the next, as the length of a state. */
+typedef struct KeptSize {
+    int position;  /* among the graph's sizes */
+    int64_t next;  /* what a run leaves */
+    bool grows;    /* from 0. Otherwise it must stay what the first run was given */
+    Tensor *place; /* an i32 */
+} KeptSize;
+typedef Vec(KeptSize) KeptSizeList;
+
 typedef struct Graph {
     const char *name;
     TensorList inputs, outputs;
     GraphSizeList sizes;
     const int64_t *size_values; /* NULL but in the result of `graph_at_sizes` */
     StateList states;
+    KeptSizeList kept_sizes;
     LayerList layers;
     InstrList instrs;     /* the user's own */
     bool is_lone_kernel;  /* the file had no graph. If its kernel still has `sizes`, the tensors' shapes mean nothing */
@@ -161,6 +171,8 @@ int tensors_find(TensorList tensors, const Tensor *tensor);               /* -1 
 Graph *graph_clone(Context *cx, const Graph *graph);
 
 bool graph_size_is_tied(Context *cx, const GraphSize *size);
+const KeptSize *graph_kept_size(const Graph *graph, int position);        /* NULL if it is not kept */
+bool graph_size_is_hidden(Context *cx, const Graph *graph, int position); /* only state has it, so callers give none */
 const char *graph_size_text(Context *cx, const Graph *graph, int64_t size); /* with the names that callers know */
 
 /* Adds "in layer NAME" to an error, where the graph has layers to tell apart. Returns false. */

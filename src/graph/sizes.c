@@ -70,6 +70,9 @@ const int64_t *sizes_from_shapes(Context *cx, const Graph *graph, TensorList giv
             if (learn_from_axis(cx, graph, declared->shape[axis], tensor->shape[extra + axis], values))
                 t = -1; /* an earlier axis may now lack only one */
     }
+    vec_each (kept, graph->kept_sizes)
+        if (kept->grows && values[kept->position] == UNKNOWN)
+            values[kept->position] = 0;
     follow_ties(cx, graph, values);
     int wrong = cx->failed ? -1 : first_outside(graph, values);
     if (wrong < 0)
@@ -97,12 +100,49 @@ const int64_t *sizes_choose(Context *cx, const Graph *graph, uint64_t choice)
                         : choice                     ? size->range.min + step
                                                      : size->range.max - step;
         }
+        vec_each (kept, graph->kept_sizes)
+            values[kept->position] = kept->grows ? 0 : values[kept->position];
         follow_ties(cx, graph, values);
         if (first_outside(graph, values) < 0)
             return values;
     }
     cx_fail(cx, "no sizes were found that lie in all the ranges at once; give inputs with --input");
     return NULL;
+}
+
+static const int64_t *sizes_after_run(Context *cx, const Graph *graph, const int64_t *before)
+{
+    Substitution known = known_values(cx, graph, before);
+    int64_t *values = cx_array(cx, int64_t, graph->sizes.count);
+    for (int i = 0; i < graph->sizes.count; i++)
+        values[i] = graph_size_is_tied(cx, &graph->sizes.items[i]) ? UNKNOWN : before[i];
+    vec_each (kept, graph->kept_sizes)
+        values[kept->position] = size_at(cx, kept->next, &known);
+    follow_ties(cx, graph, values);
+    return values;
+}
+
+SizeStream sizes_of_stream(Context *cx, const Graph *graph, const int64_t *first, int64_t cases)
+{
+    SizeStream stream = {0};
+    vec_push(cx, &stream, first);
+    while (stream.count < cases && !cx_should_stop(cx)) {
+        const int64_t *values = sizes_after_run(cx, graph, vec_last(stream));
+        int full = first_outside(graph, values);
+        for (int i = 0; stream.count == 1 && i < graph->sizes.count; i++)
+            if (values[i] != first[i] && !graph_size_is_hidden(cx, graph, i))
+                cx_fail(
+                    cx,
+                    "`%s` grows with the state, but the cases of a stack have one shape; call the model from C or Python",
+                    graph->sizes.items[i].name);
+        if (full >= 0)
+            cx_fail(cx,
+                    "the state is full: case %d would make `%s` %" PRId64
+                    ", but the model is built for at most %" PRId64,
+                    stream.count, graph->sizes.items[full].name, values[full], graph->sizes.items[full].range.max);
+        vec_push(cx, &stream, values);
+    }
+    return stream;
 }
 
 static void bind_tensors(Context *cx, TensorList tensors, const Substitution *known)

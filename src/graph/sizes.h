@@ -11,6 +11,10 @@ const int64_t *sizes_from_shapes(Context *cx, const Graph *graph, TensorList giv
 /* Choice 0 is the largest that go together, 1 the least, and any other random. NULL after an error. */
 const int64_t *sizes_choose(Context *cx, const Graph *graph, uint64_t choice);
 
+/* Those of each case in a stack, as its state grows. It fails if they leave their ranges. */
+typedef Vec(const int64_t *) SizeStream;
+SizeStream sizes_of_stream(Context *cx, const Graph *graph, const int64_t *first, int64_t cases);
+
 /* A copy with plain shapes and definitions, to run and to check against. It cannot be built. */
 const Graph *graph_at_sizes(Context *cx, const Graph *graph, const int64_t *values);
 

@@ -1,5 +1,5 @@
 /* graph = "graph" name "(" declaration, ... ")" "->" "(" declaration, ... ")" "{" statement... "}"
- * statement = constant | results "=" (call | loop | branch)
+ * statement = constant | state | results "=" (call | loop | branch)
  * declaration = tensor ":" type
  * constant = "const" tensor [":" type] "=" elements
  * results = (tensor [":" type]), ...
@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "graph/flow.h"
 #include "import/source_file.h"
+#include "import/states.h"
 #include "import/tensor_text.h"
 #include "ops/operator.h"
 #include "syntax/parse.h"
@@ -365,12 +366,37 @@ static void parse_branch(GraphParser *parser, TensorList results, NameList names
     }
 }
 
+/* state = "state" (tensor "->" tensor ["from" tensor] | "size" size "->" size) */
+static void parse_state(GraphParser *parser)
+{
+    Context *cx = parser->cx;
+    Lexer *lexer = &parser->lexer;
+    if (parser->depth)
+        cx_fail(cx, "`state` must stand outside all loops and branches");
+    if (!token_is(lexer_peek(lexer), "->") && lexer_accept(lexer, "size")) {
+        int64_t next = parse_size(lexer), size = lexer_expect(lexer, "->") ? parse_size(lexer) : 0;
+        if (!cx->failed)
+            states_keep_size(cx, parser->graph, size, next);
+        return;
+    }
+    Feedback names = {.output = parse_tensor_name(lexer)};
+    lexer_expect(lexer, "->");
+    names.input = parse_tensor_name(lexer);
+    const Tensor *initial = accept_word(lexer, "from") ? parse_operand(parser) : NULL;
+    if (!cx->failed)
+        states_add(cx, parser->graph, names, initial);
+}
+
 static void parse_statement(GraphParser *parser)
 {
     Context *cx = parser->cx;
     Lexer *lexer = &parser->lexer;
     if (lexer_accept(lexer, "const")) {
         parse_constant_statement(parser);
+        return;
+    }
+    if (accept_word(lexer, "state")) {
+        parse_state(parser);
         return;
     }
     if (accept_word(lexer, "while") || accept_word(lexer, "yield"))
@@ -409,8 +435,9 @@ Graph *graph_parse(const GraphText *text, const SourceFile *file, Dimensions *di
     cx->blame = (Location){0};
     if (!graph->outputs.count)
         cx_fail_at(cx, outputs_location, "a graph needs an output");
-    vec_each (output, graph->outputs)
+    TensorList sinks = graph_sinks(cx, graph);
+    vec_each (output, sinks)
         if (!map_get_name(&parser.defined, (*output)->name))
             cx_fail_at(cx, outputs_location, "no call gives the output `%s` its value", (*output)->name);
-    return cx->failed ? NULL : graph;
+    return !cx->failed && states_settle(cx, graph) ? graph : NULL;
 }

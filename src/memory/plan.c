@@ -142,6 +142,10 @@ static void add_state_blocks(MemoryPlanner *planner, int number)
         keep_alive(planner, state->next, number);
         claim_alignment(planner->graph, type_bytes(state->value->type));
     }
+    vec_each (kept, planner->graph->kept_sizes) {
+        keep_alive(planner, kept->place, number);
+        claim_alignment(planner->graph, type_bytes(kept->place->type));
+    }
 }
 
 static const Sweeps *sweeps_for(MemoryPlanner *planner, const Layer *layer, OperandList operands)

@@ -14,6 +14,7 @@ bool graph_make_unsigned(Context *cx, Graph *graph, const Target *target);
 bool graph_make_signed(Context *cx, Graph *graph);
 bool graph_fuse(Context *cx, Graph *graph);
 bool graph_join_moves(Context *cx, Graph *graph);
+bool graph_place_caches(Context *cx, Graph *graph, const Target *target, bool strict_fp);
 bool graph_choose_layouts(Context *cx, Graph *graph, LayerList free); /* only those layers change */
 bool graph_join_input_copies(Context *cx, Graph *graph, bool into_products);
 

@@ -54,7 +54,7 @@ static const char *find_or_compile(Toolchain *toolchain, const Graph *graph, boo
 Program *program_build(Context *cx, const Graph *graph, const BuildOptions *options)
 {
     Program *program = cx_new(cx, Program);
-    *program = (Program){.cx = cx, .graph = graph, .options = *options};
+    *program = (Program){.cx = cx, .graph = graph, .open = graph, .options = *options};
     Toolchain toolchain;
     if (!runner_choose(cx, options, &program->runner) || !toolchain_begin(cx, graph, options, true, &toolchain))
         return NULL;
@@ -113,8 +113,16 @@ void request_add_case(Text *request, const Program *program, const Cases *inputs
     TensorList declared = program->graph->inputs;
     for (int t = 0; t < declared.count; t++)
         text_append(request, cases_data(inputs, t, which_case), (size_t)tensor_bytes(declared.items[t]));
+    const int64_t *sizes = program->stream.count ? program->stream.items[which_case] : program->graph->size_values;
     for (int i = 0; i < program->graph->sizes.count; i++)
-        text_append(request, (const char *)&(int32_t){(int32_t)program->graph->size_values[i]}, sizeof(int32_t));
+        text_append(request, (const char *)&(int32_t){(int32_t)sizes[i]}, sizeof(int32_t));
+}
+
+const Graph *program_graph_of_case(const Program *program, int64_t which_case)
+{
+    return program->stream.count && which_case
+               ? graph_at_sizes(program->cx, program->open, program->stream.items[which_case])
+               : program->graph;
 }
 
 static Text write_request(const Program *program, const Cases *inputs, Watch watch, int64_t timing_ns)
@@ -297,8 +305,9 @@ static bool run_cases(const Program *program, const Cases *inputs, int64_t timin
                       inputs->stacked, response))
         return false;
     for (int64_t c = 0; c < inputs->count; c++) {
-        if (traces)
-            traces[c] = receive_calls(response, program->graph);
+        const Graph *graph = traces ? program_graph_of_case(program, c) : NULL;
+        if (graph)
+            traces[c] = receive_calls(response, graph);
         receive_case(response, outputs, c);
     }
     return !cx->failed;

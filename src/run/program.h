@@ -7,6 +7,7 @@
 #ifndef TENON_RUN_PROGRAM_H
 #define TENON_RUN_PROGRAM_H
 
+#include "graph/sizes.h"
 #include "run/cases.h"
 #include "run/object_file.h"
 #include "run/toolchain.h"
@@ -15,6 +16,8 @@
 typedef struct Program {
     Context *cx;
     const Graph *graph; /* to run a model with open sizes, put in the result of `graph_at_sizes` */
+    const Graph *open;  /* the one that was built */
+    SizeStream stream;  /* empty unless its state has sizes */
     BuildOptions options;
     const char *path;
     NameList runner;
@@ -58,6 +61,8 @@ typedef struct Timing {
 
 /* From the cache, if it is there. NULL after an error, such as a target that this machine cannot run. */
 Program *program_build(Context *cx, const Graph *graph, const BuildOptions *options);
+
+const Graph *program_graph_of_case(const Program *program, int64_t which_case); /* NULL after an error */
 
 bool program_checks_positions(const Graph *graph);
 

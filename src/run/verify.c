@@ -150,8 +150,11 @@ bool verify_program(const Program *program, const Cases *inputs)
     const LayerCallList *traces = program_trace(program, inputs, &outputs);
     if (!traces)
         return false;
-    for (int64_t c = 0; c < inputs->count; c++)
-        if (!verify_case(program, inputs, traces[c], &outputs, c, states))
+    for (int64_t c = 0; c < inputs->count; c++) {
+        Program sized = *program;
+        sized.graph = program_graph_of_case(program, c);
+        if (!sized.graph || !verify_case(&sized, inputs, traces[c], &outputs, c, states))
             return false;
+    }
     return true;
 }
