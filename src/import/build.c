@@ -2,16 +2,19 @@
 #include "base/text.h"
 #include "graph/interpret.h"
 #include "import/importer.h"
-#include "import/view.h"
+#include "import/size_values.h"
 #include "ops/definition.h"
 #include "syntax/parse.h"
 
 #include <string.h>
 
-static bool all_constant(TensorList tensors)
+static bool is_known_now(const Layer *layer)
 {
-    vec_each (tensor, tensors)
+    vec_each (tensor, layer->inputs)
         if (!(*tensor)->data)
+            return false;
+    vec_each (attribute, layer->attributes)
+        if (attribute_is_open(attribute))
             return false;
     return true;
 }
@@ -19,11 +22,11 @@ static bool all_constant(TensorList tensors)
 static Tensor *infer_layer(Builder *builder, Layer *layer, const Tensor *declared)
 {
     Context *cx = builder->cx;
-    if (!layer->inputs.count)
+    if (!layer->inputs.count && !declared)
         cx_fail(cx, "it lacks its inputs");
     if (cx_should_stop(cx))
         return NULL;
-    Tensor like_input = *layer->inputs.items[0];
+    Tensor like_input = declared ? *declared : *layer->inputs.items[0];
     like_input.name = builder->name;
     Tensor *result = operator_infer(cx, layer, declared ? declared : &like_input);
     vec_push(cx, &layer->outputs, result);
@@ -34,12 +37,13 @@ static Tensor *add_layer(Builder *builder, Layer *layer, const Tensor *declared)
 {
     Context *cx = builder->cx;
     Tensor *result = infer_layer(builder, layer, declared);
-    if (result && all_constant(layer->inputs)) {
+    if (result && is_known_now(layer)) {
         layer->name = layer->op->name;
         if (!operator_define(cx, layer) || !constants_evaluate(cx, layer->kernel, layer->inputs, layer->outputs))
             return NULL;
     } else if (result) {
         vec_push(cx, &builder->graph->layers, layer);
+        size_values_follow(builder, layer);
     }
     return graph_check_size(cx, builder->graph) ? result : NULL;
 }
@@ -119,7 +123,7 @@ static const View *call_in_layout(Builder *builder, Layer *layer, ViewList input
         vec_push(cx, &layer->inputs,
                  view_tensor(builder, lead && (*input)->rank == rank ? view_transpose(cx, *input, order) : *input));
     const View *result = view_of(cx, add_layer(builder, layer, NULL));
-    return lead ? view_transpose(cx, result, places) : result;
+    return view_settled(builder, lead ? view_transpose(cx, result, places) : result);
 }
 
 static const View *call_elementwise(Builder *builder, Layer *layer, ViewList inputs)
@@ -165,6 +169,7 @@ typedef struct Term {
     const View *view;
     bool is_number;
     double number;
+    int64_t size; /* if that is open, its code */
 } Term;
 
 static const View *parse_recipe(Builder *builder, Lexer *lexer, ViewList operands);
@@ -176,7 +181,7 @@ static Term parse_term(Builder *builder, Lexer *lexer, ViewList operands)
         return (Term){.view = parse_recipe(builder, lexer, operands)};
     Value value = parse_value(lexer);
     if (value.kind != VALUE_NAME || builder->cx->failed)
-        return (Term){.is_number = true, .number = value.real};
+        return (Term){.is_number = true, .number = value.real, .size = value.kind == VALUE_INT ? value.integer : 0};
     vec_each (number, builder->numbers)
         if (!strcmp(number->keyword, value.text))
             return (Term){.is_number = true, .number = number->real};
@@ -207,7 +212,9 @@ static const View *parse_recipe(Builder *builder, Lexer *lexer, ViewList operand
     }
     ViewList inputs = {0};
     vec_each (term, terms)
-        if (term->is_number || term->view)
+        if (size_is_open(term->size) && size_is_valid(cx, term->size))
+            vec_push(cx, &inputs, build_size(builder, term->size, type));
+        else if (term->is_number || term->view)
             vec_push(cx, &inputs, term->is_number ? view_number(cx, type, term->number) : term->view);
     return call_layer(builder, layer, inputs);
 }
@@ -243,7 +250,7 @@ const View *build_relabelled(Builder *builder, const View *view, Quantization qu
         result->base->quantization = quantization;
         tensor_check(cx, result->base);
     } else {
-        const char *call = cx_format(cx, "reshape(shape=%s)", integers_text(cx, base->shape, base->rank));
+        const char *call = cx_format(cx, "reshape(shape=%s)", codes_text(cx, base->shape, base->rank));
         result->base = build_layer(builder, call, (TensorList){&base, 1, 0}, &declared);
     }
     return cx->failed ? view_poison(cx) : result;
@@ -267,7 +274,7 @@ Tensor *build_output(Builder *builder, const View *view, const char *name)
     builder->name = name;
     Tensor *tensor = graph_check_size(cx, builder->graph) ? view_tensor(builder, view) : NULL;
     if (tensor && (tensor->data || graph_is_edge(builder->graph, tensor))) {
-        Layer *copy = layer_for(cx, cx_format(cx, "reshape(shape=%s)", integers_text(cx, view->shape, view->rank)));
+        Layer *copy = layer_for(cx, cx_format(cx, "reshape(shape=%s)", codes_text(cx, view->shape, view->rank)));
         vec_push(cx, &copy->inputs, tensor);
         vec_push(cx, &builder->graph->layers, copy);
         tensor = infer_layer(builder, copy, NULL);

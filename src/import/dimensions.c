@@ -202,6 +202,39 @@ static const Expr *solve_for(Context *cx, Linear difference, const GraphSize *si
                                                                                              : NULL;
 }
 
+static const Expr *find_limit(const Expr *expr)
+{
+    const Expr *found = NULL;
+    for (int i = 0; i < expr->count && !found; i++)
+        found = find_limit(expr->args[i]);
+    return !found && expr_is_op(expr, OP_MIN) && expr->args[1]->kind == EXPR_CONST ? expr : found;
+}
+
+static bool assume_limit(Context *cx, Dimensions *dimensions, const Expr *limit)
+{
+    if (!limit || exprs_find(dimensions->limits, limit) >= 0 || dimensions->limits.count == MOST_OPEN_SIZES)
+        return false;
+    vec_push(cx, &dimensions->limits, limit);
+    size_assume(cx, limit->args[0], range_of(cx, size_scope(cx), limit));
+    vec_each (size, dimensions->open)
+        size->size = size_of_expr(cx, size_expr(cx, size->size));
+    return !cx->failed;
+}
+
+bool dimensions_keep_limits(Context *cx, const Dimensions *dimensions, const char *path)
+{
+    vec_each (limit, dimensions->limits) {
+        int64_t sum = size_of_expr(cx, (*limit)->args[0]), most = (*limit)->args[1]->value.integer;
+        bool is_kept = false;
+        vec_each (size, dimensions->open)
+            is_kept |= size->size == sum && size->range.max <= most;
+        if (!is_kept)
+            return cx_fail(cx, "in %s, %s may be at most %" PRId64 "; give --dim narrower ranges", path,
+                           print_expr(cx, size_expanded(cx, (*limit)->args[0])), most);
+    }
+    return true;
+}
+
 bool dimensions_tie(Context *cx, Dimensions *dimensions)
 {
     const Expr *difference = size_take_mismatch(cx);
@@ -212,5 +245,5 @@ bool dimensions_tie(Context *cx, Dimensions *dimensions)
             return !cx->failed;
         }
     }
-    return false;
+    return difference && assume_limit(cx, dimensions, find_limit(difference));
 }

@@ -11,6 +11,7 @@
 
 #include "base/arena.h"
 #include "base/text.h"
+#include "import/size_values.h"
 #include "import/stored.h"
 #include "ops/quantized.h"
 
@@ -296,7 +297,7 @@ static void convert_quantize(Converter *converter, Layer *layer, const Known *kn
     if (table)
         table = build_layer(converter->builder, "quantize(ties=even)", (TensorList){&table, 1, 0}, y);
     if (table ? keeps_bytes(table, known->source) : tensor_same_encoding(known->source, y)) {
-        call = cx_format(cx, "reshape(shape=%s)", integers_text(cx, y->shape, y->rank));
+        call = cx_format(cx, "reshape(shape=%s)", codes_text(cx, y->shape, y->rank));
     } else if (table) {
         call = "lookup()";
         vec_push(cx, &layer->inputs, table);

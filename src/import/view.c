@@ -1,16 +1,19 @@
 #include "import/view.h"
 
+#include "analysis/solver.h"
 #include "base/text.h"
+#include "import/size_values.h"
+#include "syntax/print.h"
 
 #include <inttypes.h>
 #include <string.h>
 
-static void set_dense_strides(View *view)
+static void set_dense_strides(Context *cx, View *view)
 {
-    uint64_t stride = 1;
+    int64_t stride = 1;
     for (int axis = view->rank - 1; axis >= 0; axis--) {
-        view->strides[axis] = (int64_t)stride;
-        stride *= (uint64_t)view->shape[axis];
+        view->strides[axis] = stride;
+        stride = size_mul(cx, stride, view->shape[axis]);
     }
 }
 
@@ -22,7 +25,7 @@ const View *view_of(Context *cx, Tensor *tensor)
     *view = (View){.base = tensor, .type = tensor->type, .rank = tensor->rank};
     for (int axis = 0; axis < MAX_RANK; axis++)
         view->shape[axis] = axis < tensor->rank ? tensor->shape[axis] : 1;
-    set_dense_strides(view);
+    set_dense_strides(cx, view);
     return view;
 }
 
@@ -82,6 +85,17 @@ int64_t view_elements(const View *view)
     return tensor_elements(&form);
 }
 
+int64_t view_size(Context *cx, const View *view)
+{
+    Tensor form = form_of(view);
+    return tensor_size(cx, &form);
+}
+
+bool view_is_open(const View *view)
+{
+    return sizes_are_open(view->shape, view->rank) || size_is_open(view->offset);
+}
+
 const char *view_type_text(Context *cx, const View *view)
 {
     Tensor form = form_of(view);
@@ -90,17 +104,22 @@ const char *view_type_text(Context *cx, const View *view)
 
 bool view_is_constant(const View *view)
 {
-    return view->base->data || !view_elements(view);
+    return (view->base->data && !view_is_open(view)) || !view_elements(view);
+}
+
+int64_t view_offset_of(const View *view, int64_t position)
+{
+    int64_t offset = view->offset;
+    for (int axis = view->rank - 1; axis >= 0; position /= view->shape[axis--])
+        offset += position % view->shape[axis] * view->strides[axis];
+    return offset;
 }
 
 Scalar view_element(const View *view, int64_t position)
 {
-    if (!view->base->data || position >= view_elements(view))
+    if (!view_is_constant(view) || position >= view_elements(view))
         return (Scalar){0};
-    int64_t offset = view->offset;
-    for (int axis = view->rank - 1; axis >= 0; position /= view->shape[axis--])
-        offset += position % view->shape[axis] * view->strides[axis];
-    return scalar_load(view->type, view->base->data, offset);
+    return scalar_load(view->type, view->base->data, view_offset_of(view, position));
 }
 
 double view_real(const View *view, int64_t position)
@@ -116,11 +135,16 @@ int view_axis(Context *cx, const View *view, int64_t axis)
     return 0;
 }
 
+static int64_t stride_length(const View *view, int64_t axis)
+{
+    return imaxabs(size_largest(view->strides[axis]));
+}
+
 void view_memory_order(const View *view, int64_t *order)
 {
     for (int axis = 0; axis < view->rank; axis++) {
         int place = axis;
-        for (; place && imaxabs(view->strides[order[place - 1]]) < imaxabs(view->strides[axis]); place--)
+        for (; place && stride_length(view, order[place - 1]) < stride_length(view, axis); place--)
             order[place] = order[place - 1];
         order[place] = axis;
     }
@@ -153,20 +177,38 @@ const View *view_move_axis(Context *cx, const View *view, int from, int to)
     return view_transpose(cx, view, order);
 }
 
+/* Wherever it has elements. An axis that only repeats one element has any that are asked of it. */
+static bool open_slice_fits(Context *cx, const View *view, int axis, int64_t start, int64_t count, int64_t step)
+{
+    const Expr *first = size_expr(cx, start), *length = size_expr(cx, count), *size = size_expr(cx, view->shape[axis]);
+    const Expr *last = expr_add(cx, first, expr_with(cx, OP_MUL, expr_with(cx, OP_SUB, length, 1), step));
+    const Expr *inside = expr_and(cx, expr_with(cx, OP_GE, step < 0 ? last : first, 0),
+                                  expr_binary(cx, OP_LT, step < 0 ? first : last, size));
+    const Expr *strays = expr_and(cx, expr_with(cx, OP_GE, length, 1), expr_unary(cx, OP_NOT, inside));
+    bool takes_repeat = !view->strides[axis] && view->shape[axis] > 1 && !start && count == 1;
+    return takes_repeat || (size_range(cx, count).min >= 0 && solve(cx, strays).verdict == VERDICT_NEVER);
+}
+
 const View *view_slice(Context *cx, const View *view, int axis, int64_t start, int64_t count, int64_t step)
 {
     axis = view_axis(cx, view, axis);
-    int64_t size = view->shape[axis], room = step < 0 ? start : size - 1 - start;
-    if (count < 0 || (count && (start < 0 || start >= size)) ||
-        (count > 1 && (!step || step < -size || imaxabs(step) > room / (count - 1))))
+    int64_t size = view->shape[axis];
+    if (sizes_are_open((int64_t[]){size, start, count}, 3)) {
+        if (!open_slice_fits(cx, view, axis, start, count, step))
+            cx_fail(cx, "`%s` is %s, so it may lack %s elements from %s on along axis %d; give --dim narrower ranges",
+                    view->base->name, view_type_text(cx, view), print_size(cx, count), print_size(cx, start), axis);
+    } else if (count < 0 || (count && (start < 0 || start >= size)) ||
+               (count > 1 &&
+                (!step || step < -size || imaxabs(step) > (step < 0 ? start : size - 1 - start) / (count - 1)))) {
         cx_fail(cx, "`%s` is %s, so it lacks %" PRId64 " elements from %" PRId64 " on along axis %d", view->base->name,
                 view_type_text(cx, view), count, start, axis);
+    }
     if (cx->failed)
         return view;
     View *result = copy_of(cx, view);
     result->shape[axis] = count;
-    result->offset += count ? start * view->strides[axis] : 0;
-    result->strides[axis] *= count > 1 ? step : 1;
+    result->offset = size_add(cx, view->offset, count ? size_mul(cx, start, view->strides[axis]) : 0);
+    result->strides[axis] = size_mul(cx, view->strides[axis], count > 1 ? step : 1);
     return result;
 }
 
@@ -184,7 +226,7 @@ const View *view_frames(Context *cx, const View *view, int axis, int64_t size, i
 const View *view_reverse(Context *cx, const View *view, int axis)
 {
     axis = view_axis(cx, view, axis);
-    return view_slice(cx, view, axis, view->shape[axis] - 1, view->shape[axis], -1);
+    return view_slice(cx, view, axis, size_sub(cx, view->shape[axis], 1), view->shape[axis], -1);
 }
 
 const View *view_index(Context *cx, const View *view, int axis, int64_t position)
@@ -203,9 +245,9 @@ const View *view_new_axis(Context *cx, const View *view, int axis)
     View *result = copy_of(cx, view);
     result->shape[result->rank++] = 1;
     axis = view_axis(cx, result, axis);
-    result->strides[view->rank] = axis < view->rank ? view->strides[axis] * view->shape[axis] : 1;
+    result->strides[view->rank] = axis < view->rank ? size_mul(cx, view->strides[axis], view->shape[axis]) : 1;
     if (axis == 0 && view->rank)
-        result->strides[view->rank] = tensor_elements(view->base); /* so that it comes first in memory too */
+        result->strides[view->rank] = tensor_size(cx, view->base); /* so that it comes first in memory too */
     return view_move_axis(cx, result, -1, axis);
 }
 
@@ -220,7 +262,7 @@ static bool check_size(Context *cx, const View *view)
 {
     Tensor form = form_of(view);
     for (int axis = 0; axis < form.rank; axis++)
-        form.shape[axis] += !form.shape[axis];
+        form.shape[axis] = size_range(cx, form.shape[axis]).min < 0 ? -1 : form.shape[axis] + !form.shape[axis];
     return tensor_elements(&form) >= 0 ||
            cx_fail(cx, "the shape %s is negative or too large", integers_text(cx, view->shape, view->rank));
 }
@@ -232,7 +274,7 @@ const View *view_broadcast(Context *cx, const View *view, int rank, const int64_
         int axis = result->rank - rank + i;
         if (shape[i] == 1 || shape[i] == result->shape[axis])
             continue;
-        if (result->shape[axis] != 1)
+        if (result->shape[axis] != 1 && !size_match(cx, result->shape[axis], shape[i]))
             cx_fail(cx, "`%s` is %s, which cannot be broadcast with %s", view->base->name, view_type_text(cx, view),
                     integers_text(cx, shape, rank));
         result->shape[axis] = shape[i];
@@ -243,25 +285,25 @@ const View *view_broadcast(Context *cx, const View *view, int rank, const int64_
 
 /* False if no strides give these elements in this shape. From the last axis, each run of the old axes that is evenly
  * spaced must end where a new axis does. */
-static bool find_strides(const View *view, View *reshaped)
+static bool find_strides(Context *cx, const View *view, View *reshaped)
 {
     int next = view->rank - 1;
     int64_t left = 1, stride = 1; /* of the current run */
     for (int axis = reshaped->rank - 1; axis >= 0; axis--) {
-        for (; left % reshaped->shape[axis]; next--) {
-            if (view->shape[next] == 1)
+        for (; !size_divides(cx, reshaped->shape[axis], left); next--) {
+            if (next >= 0 && view->shape[next] == 1)
                 continue;
-            if (left > 1 && view->strides[next] != stride * left)
+            if (next < 0 || (left > 1 && view->strides[next] != size_mul(cx, stride, left)))
                 return false;
             stride = left > 1 ? stride : view->strides[next];
-            left *= view->shape[next];
+            left = size_mul(cx, left, view->shape[next]);
         }
         reshaped->strides[axis] = stride;
-        stride *= reshaped->shape[axis];
-        left /= reshaped->shape[axis];
+        stride = size_mul(cx, stride, reshaped->shape[axis]);
+        left = size_divide(cx, left, reshaped->shape[axis], NULL);
     }
     if (reshaped->rank && reshaped->shape[0] == 1)
-        reshaped->strides[0] = tensor_elements(view->base);
+        reshaped->strides[0] = tensor_size(cx, view->base);
     return true;
 }
 
@@ -276,16 +318,16 @@ const View *view_reshape(Builder *builder, const View *view, int rank, const int
     result->rank = rank;
     for (int axis = 0; axis < MAX_RANK; axis++)
         result->shape[axis] = axis < rank ? shape[axis] : 1;
-    if (!check_size(cx, result) || view_elements(result) != view_elements(view)) {
+    if (!check_size(cx, result) || !size_match(cx, view_size(cx, result), view_size(cx, view))) {
         cx_fail(cx, "`%s` is %s, which cannot take the shape %s", view->base->name, view_type_text(cx, view),
                 integers_text(cx, shape, rank));
         return view_poison(cx);
     }
-    if (!view_elements(view) || find_strides(view, result))
+    if (!view_elements(view) || find_strides(cx, view, result))
         return result;
     result->base = view_tensor(builder, view);
     result->offset = 0;
-    set_dense_strides(result);
+    set_dense_strides(cx, result);
     return cx->failed ? view_poison(cx) : result;
 }
 
@@ -293,7 +335,7 @@ const View *view_merge(Builder *builder, const View *view, int first, int end)
 {
     int64_t shape[MAX_RANK + 1], merged = 1;
     for (int axis = first; axis < end && axis < view->rank; axis++)
-        merged *= view->shape[axis];
+        merged = size_mul(builder->cx, merged, view->shape[axis]);
     int rank = 0;
     for (int axis = 0; axis <= view->rank; axis++) {
         if (axis == first)
@@ -314,10 +356,10 @@ const View *view_tile(Builder *builder, const View *view, int axis, int64_t repe
     return view_merge(builder, view_broadcast(builder->cx, once, repeated.rank, repeated.shape), axis, axis + 2);
 }
 
-static bool is_contiguous(const View *view)
+static bool is_contiguous(Context *cx, const View *view)
 {
     View dense = *view;
-    set_dense_strides(&dense);
+    set_dense_strides(cx, &dense);
     for (int axis = 0; axis < view->rank; axis++)
         if (view->shape[axis] > 1 && view->strides[axis] != dense.strides[axis])
             return false;
@@ -333,29 +375,29 @@ static Tensor *make_tensor(Builder *builder, const View *view)
 {
     Context *cx = builder->cx;
     Tensor *base = view->base, form = form_of(view);
-    const char *shape = integers_text(cx, view->shape, view->rank);
-    bool is_whole = view_elements(view) == tensor_elements(base);
-    if (is_contiguous(view) && is_whole && tensor_same_shape(base, &form))
+    const char *shape = codes_text(cx, view->shape, view->rank);
+    bool is_whole = view_size(cx, view) == tensor_size(cx, base);
+    if (is_contiguous(cx, view) && is_whole && tensor_same_shape(base, &form))
         return base;
-    if (is_contiguous(view) && base->data && base->quantization.count <= 1) {
+    if (is_contiguous(cx, view) && view_is_constant(view) && base->quantization.count <= 1) {
         Tensor *part = tensor_new(cx, base->name, base->type, view->rank, view->shape);
         part->quantization = base->quantization;
         part->data = (const char *)base->data + view->offset * type_bytes(base->type);
         return part;
     }
-    if (is_contiguous(view) && is_whole)
+    if (is_contiguous(cx, view) && is_whole)
         return copy_layer(builder, base, cx_format(cx, "reshape(shape=%s)", shape));
     int64_t order[MAX_RANK] = {0}, inverse[MAX_RANK] = {0};
     view_memory_order(view, order);
     const View *stored = view_transpose(cx, view, order);
     for (int axis = 0; axis < view->rank; axis++)
         inverse[order[axis]] = axis;
-    if (is_contiguous(stored) && is_whole)
+    if (is_contiguous(cx, stored) && is_whole)
         return copy_layer(builder, view_tensor(builder, stored),
                           cx_format(cx, "transpose(order=%s)", integers_text(cx, inverse, view->rank)));
     return copy_layer(builder, base,
                       cx_format(cx, "strided(shape=%s, strides=%s, offset=%" PRId64 ")", shape,
-                                integers_text(cx, view->strides, view->rank), view->offset));
+                                codes_text(cx, view->strides, view->rank), view->offset));
 }
 
 Tensor *view_tensor(Builder *builder, const View *view)
@@ -368,8 +410,8 @@ Tensor *view_tensor(Builder *builder, const View *view)
     if (!map_get(&builder->copies, view->base))
         map_put(cx, &builder->copies, view->base, cx_new(cx, Map));
     Map *copies = map_get(&builder->copies, view->base);
-    const char *key = cx_format(cx, "%s%s%" PRId64, integers_text(cx, view->shape, view->rank),
-                                integers_text(cx, view->strides, view->rank), view->offset);
+    const char *key = cx_format(cx, "%s%s%" PRId64, codes_text(cx, view->shape, view->rank),
+                                codes_text(cx, view->strides, view->rank), view->offset);
     Tensor *tensor = map_get_name(copies, key);
     if (!tensor && (tensor = make_tensor(builder, view)))
         map_put_name(cx, copies, key, tensor);

@@ -14,7 +14,7 @@ typedef struct View {
     Tensor *base; /* one with a size of 0 is empty: it can be concatenated, but no operator takes it */
     Type type;
     int rank;
-    int64_t shape[MAX_RANK], strides[MAX_RANK], offset; /* in elements */
+    int64_t shape[MAX_RANK], strides[MAX_RANK], offset; /* in elements; any of them may be an open size */
 } View;
 typedef Vec(const View *) ViewList;
 
@@ -25,6 +25,7 @@ typedef struct Builder {
     ValueList numbers;   /* that a recipe can name by their keywords */
     unsigned half_types; /* a bit for each of f16 and bf16, if the model has constants of it */
     Map copies;          /* base -> its views that have become tensors */
+    Map size_values;     /* by tensor: see size_values.h */
 } Builder;
 
 /* view.c */
@@ -36,8 +37,11 @@ const View *view_integers(Context *cx, const int64_t *values, int count);
 const View *view_range(Context *cx, int64_t count, int axes_after); /* 0, 1, ... as i64[count, 1, ...] */
 
 bool view_is_constant(const View *view);
-int64_t view_elements(const View *view);
-Scalar view_element(const View *view, int64_t position); /* of a constant, in row-major order */
+bool view_is_open(const View *view);
+int64_t view_elements(const View *view);                    /* at most */
+int64_t view_size(Context *cx, const View *view);           /* their number, which may be open */
+int64_t view_offset_of(const View *view, int64_t position); /* within the base, unless it is open */
+Scalar view_element(const View *view, int64_t position);    /* of a constant, in row-major order */
 double view_real(const View *view, int64_t position);
 const char *view_type_text(Context *cx, const View *view);
 int view_axis(Context *cx, const View *view, int64_t axis); /* a negative one counts from the end; 0 after an error */

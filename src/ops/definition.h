@@ -34,6 +34,8 @@ unsigned attribute_axes(Context *cx, const Layer *layer); /* a bit for each of `
 bool attribute_per_axis(Context *cx, const Layer *layer, const char *keyword, int64_t least, int64_t *values);
 bool attribute_fail(Context *cx, const Value *attribute, const char *format, ...) PRINTF_LIKE(3);
 
+bool attribute_is_open(const Value *attribute); /* it has an open size */
+
 /* Refuses an operator whose definition would take an open size for a number. */
 bool require_fixed_where_needed(Context *cx, const Layer *layer);
 

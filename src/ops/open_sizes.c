@@ -19,6 +19,14 @@ static bool may_be_open(const Layer *layer, int input, int axis)
     return input == 0 && (!strcmp(name, "dense") || (axis == 0 && text_has_word(first_axis, name)));
 }
 
+bool attribute_is_open(const Value *attribute)
+{
+    vec_each (item, attribute->list)
+        if (attribute_is_open(item))
+            return true;
+    return size_is_open(attribute->integer);
+}
+
 bool require_fixed_where_needed(Context *cx, const Layer *layer)
 {
     for (int input = 0; input < layer->inputs.count; input++) {

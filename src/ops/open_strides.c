@@ -20,11 +20,8 @@ typedef struct Striding {
 bool strided_is_open(const Layer *layer)
 {
     bool is_open = tensor_is_open(layer->inputs.items[0]);
-    vec_each (attribute, layer->attributes) {
-        is_open |= size_is_open(attribute->integer);
-        vec_each (item, attribute->list)
-            is_open |= size_is_open(item->integer);
-    }
+    vec_each (attribute, layer->attributes)
+        is_open |= attribute_is_open(attribute);
     return is_open;
 }
 

@@ -203,6 +203,7 @@ static Layer *fuse_into_producer(Context *cx, const Graph *graph, LayerList earl
         if (producer && producer->flow)
             break;
         if (!producer || !is_sole_reader(cx, graph, reads, consumer, producer->outputs.items[0]) ||
+            tensor_size(cx, producer->outputs.items[0]) != tensor_size(cx, consumer->outputs.items[0]) ||
             producer->kernel->is_whole || producer->rounding != REQUANTIZE_EXACT ||
             (producer->has_schedule && !producer->op && !producer->replacement))
             continue;

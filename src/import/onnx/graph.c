@@ -245,6 +245,7 @@ static void call_operator(OnnxNode *node, const Onnx__Node *stored)
         return;
     if (!takes_empty_tensors)
         refuse_empty_inputs(node);
+    node_refuse_open_inputs(node);
     node_import(node);
 }
 
@@ -266,6 +267,7 @@ static void bind_results(OnnxNode *node, OnnxScope *scope, const Onnx__Node *sto
     for (int i = 0; i < node->result_count; i++) {
         OnnxValue value =
             cx->failed || !node->results.count ? (OnnxValue){.kind = ONNX_UNKNOWN} : node->results.items[i];
+        value.view = value.view ? view_settled(node->builder, value.view) : NULL;
         value.source = value.view && view_is_constant(value.view) ? NULL
                        : value.source                             ? value.source
                                                                   : source_of(node);
@@ -296,13 +298,17 @@ static void run_node(OnnxImporter *importer, OnnxScope *scope, const Onnx__Node 
     else if (!has_unknown_input(&node))
         call_kernel(&node, kernel);
     bind_results(&node, scope, stored);
+    bool has_failed = cx->failed;
     problems_note(cx, &importer->problems, full_name(cx, stored), "node",
                   cx_format(cx, "`%s`", *stored->name ? printable_name(cx, stored->name) : name));
+    if (has_failed && !importer->must_restart)
+        importer->must_restart = dimensions_tie(cx, importer->dimensions);
+    size_take_mismatch(cx);
 }
 
 static void run_nodes(OnnxImporter *importer, OnnxScope *scope, Onnx__Node *const *nodes, size_t count)
 {
-    for (size_t i = 0; i < count && !cx_should_stop(importer->cx); i++)
+    for (size_t i = 0; i < count && !cx_should_stop(importer->cx) && !importer->must_restart; i++)
         run_node(importer, scope, nodes[i]);
 }
 

@@ -30,10 +30,11 @@ static const View *element_positions(Builder *builder, const View *x, const View
     const View *total = NULL;
     bool fits = x->rank == positions->rank;
     for (int i = 0; i < x->rank; i++) {
-        fits &= i == axis || positions->shape[i] <= x->shape[i];
+        fits &= i == axis || size_at_most(cx, positions->shape[i], x->shape[i]) ||
+                size_match(cx, positions->shape[i], x->shape[i]);
         total = within(builder, total, x->shape[i],
                        i == axis ? from_either_end(builder, positions, x->shape[i])
-                                 : view_range(cx, positions->shape[i], x->rank - 1 - i));
+                                 : build_range(builder, positions->shape[i], x->rank - 1 - i));
     }
     if (!fits || !total)
         cx_fail(cx, "the positions are %s, which does not suit %s", view_type_text(cx, positions),
@@ -41,10 +42,16 @@ static const View *element_positions(Builder *builder, const View *x, const View
     return total ? total : positions;
 }
 
+/* For positions that have been checked. There is nothing to clamp to in a tensor that may be empty. */
+static const char *known_inside(Context *cx, const View *x)
+{
+    return size_at_most(cx, 1, view_size(cx, x)) ? "clamped" : "from_start";
+}
+
 static const View *gather_elements(Builder *builder, const View *x, const View *positions, int axis)
 {
     return build(builder, OPERANDS(flat(builder, x), element_positions(builder, x, positions, axis)),
-                 "gather(a, b, axis=0, positions=clamped)");
+                 "gather(a, b, axis=0, positions=%s)", known_inside(builder->cx, x));
 }
 
 static void import_gather_elements(OnnxNode *node)
@@ -63,7 +70,7 @@ static const View *row_positions(OnnxNode *node, int64_t shared, int *end)
     *end = cx->failed ? 0 : (int)(shared + indices->shape[last]);
     for (int axis = 0; axis < *end; axis++)
         total = within(node->builder, total, x->shape[axis],
-                       axis < shared ? view_range(cx, x->shape[axis], last - 1 - axis)
+                       axis < shared ? build_range(node->builder, x->shape[axis], last - 1 - axis)
                                      : from_either_end(node->builder, view_index(cx, indices, last, axis - shared),
                                                        x->shape[axis]));
     return total ? total : indices;
@@ -74,7 +81,7 @@ static void import_gather_nd(OnnxNode *node)
     int end;
     const View *rows = row_positions(node, node_integer(node, "batch_dims"), &end);
     node_give(node, build(node->builder, OPERANDS(view_merge(node->builder, node->inputs.items[0], 0, end), rows),
-                          "gather(a, b, axis=0, positions=clamped)"));
+                          "gather(a, b, axis=0, positions=%s)", known_inside(node->cx, node->inputs.items[0])));
 }
 
 /* The axes of `x` before `end` number its rows. */
@@ -82,7 +89,7 @@ static const View *scatter_rows(OnnxNode *node, const View *x, int end, const Vi
 {
     Builder *builder = node->builder;
     const View *matrix = view_merge(builder, view_merge(builder, x, end, x->rank), 0, end);
-    updates = view_reshape(builder, updates, 2, (int64_t[]){view_elements(positions), matrix->shape[1]});
+    updates = view_reshape(builder, updates, 2, (int64_t[]){view_size(node->cx, positions), matrix->shape[1]});
     const View *y = build(builder, OPERANDS(matrix, flat(builder, positions), updates), "scatter(a, b, c, combine=%s)",
                           node_has(node, "reduction") ? node_text(node, "reduction") : "none");
     return view_reshape(builder, y, x->rank, x->shape);
@@ -148,12 +155,12 @@ static void import_one_hot(OnnxNode *node)
 /* How far above the `k`th diagonal each element of a matrix lies. */
 static const View *above_diagonal(OnnxNode *node, const View *x)
 {
-    Context *cx = node->cx;
     if (!node_require_rank(node, x, 2, MAX_RANK))
         return x;
     const View *k = build_cast(node->builder, view_reshape(node->builder, node_numbers(node, "k"), 0, NULL), TYPE_I64);
     return build(node->builder,
-                 OPERANDS(view_range(cx, x->shape[x->rank - 1], 0), view_range(cx, x->shape[x->rank - 2], 1), k),
+                 OPERANDS(build_range(node->builder, x->shape[x->rank - 1], 0),
+                          build_range(node->builder, x->shape[x->rank - 2], 1), k),
                  "sub(a, add(b, c))");
 }
 

@@ -9,7 +9,7 @@ enum { KIND_REAL = 1, KIND_INTEGER = 2, KIND_REALS = 6, KIND_INTEGERS = 7, MOST_
 
 static const char *bare_name(Context *cx, const char *word)
 {
-    return cx_substring(cx, word, strcspn(word, "?!*#@="));
+    return cx_substring(cx, word, strcspn(word, "?!$*#@="));
 }
 
 static NameList bare_names(Context *cx, const char *words)
@@ -74,9 +74,18 @@ static void check_input(OnnxNode *node, const char *word, OnnxValue value)
         cx_fail(cx, "it lacks its input `%s`", name);
     if (value.kind == ONNX_SEQUENCE && !strchr(word, '@'))
         cx_fail(cx, "its input `%s` is a sequence, but it must be a tensor", name);
-    if (strchr(word, '!') && (value.source || (value.view && !view_is_constant(value.view))))
+    if (!strchr(word, '!') || (!value.source && (!value.view || view_is_constant(value.view))))
+        return;
+    if (value.source || !node->importer->dimensions->open.count)
         cx_fail(cx, "its input `%s` must be known when building, as shapes are, but %s", name,
                 node_cause(node, value.source));
+    else if (!strchr(word, '$'))
+        cx_fail(cx, "its input `%s` must be fixed, but it follows from open sizes; give --dim one value", name);
+    else if (!view_size_values(node->builder, value.view))
+        cx_fail(cx,
+                "its input `%s` follows from open sizes, but not by integer arithmetic that holds all through their "
+                "ranges; give --dim narrower ranges, or one value",
+                name);
 }
 
 static void check_attribute(OnnxNode *node, const char *name)
@@ -170,7 +179,8 @@ static const View *one_number(const OnnxNode *node, const char *name)
 
 static int64_t integer_at(const View *view, int64_t position)
 {
-    return scalar_cast(TYPE_I64, view->type, view_element(view, position)).integer;
+    int64_t integer = scalar_cast(TYPE_I64, view->type, view_element(view, position)).integer;
+    return size_is_open(integer) ? INT64_MAX : integer;
 }
 
 int64_t node_integer(const OnnxNode *node, const char *name)
@@ -192,6 +202,16 @@ Integers node_integers(const OnnxNode *node, const char *name)
     for (int64_t i = 0; view && !node->cx->failed && i < view_elements(view); i++)
         vec_push(node->cx, &integers, integer_at(view, i));
     return integers;
+}
+
+Integers node_open_sizes(const OnnxNode *node, const char *name)
+{
+    const View *view = node_input(node, name);
+    const int64_t *values = view ? view_size_values(node->builder, view) : NULL;
+    Integers sizes = values ? (Integers){0} : node_integers(node, name);
+    for (int64_t i = 0; values && i < view_elements(view); i++)
+        vec_push(node->cx, &sizes, values[i]);
+    return sizes;
 }
 
 const char *node_text(const OnnxNode *node, const char *name)

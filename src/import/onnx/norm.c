@@ -98,11 +98,12 @@ static void import_group_norm(OnnxNode *node)
     const View *x = node->inputs.items[0], *scale = node->inputs.items[1], *bias = node->inputs.items[2];
     int64_t groups;
     node_sizes(node, "num_groups", 1, 1, 1, &groups);
-    if (!node_require_rank(node, x, 2, MAX_RANK) || x->shape[1] % groups) {
+    if (!node_require_rank(node, x, 2, MAX_RANK) || size_is_open(x->shape[1]) || x->shape[1] % groups) {
         cx_fail(node->cx, "its channels do not make %" PRId64 " equal groups", groups);
         return;
     }
-    int64_t shape[] = {x->shape[0], groups, view_elements(x) / x->shape[0] / groups};
+    int64_t shape[] = {x->shape[0], groups,
+                       size_mul(node->cx, x->shape[1] / groups, size_product(node->cx, x->shape + 2, x->rank - 2))};
     const View *y = normalize_from(node, "layer_norm", view_reshape(builder, x, 3, shape), 2);
     if (scale->shape[0] == x->shape[1])
         y = view_reshape(builder, y, x->rank, x->shape);
@@ -144,7 +145,7 @@ static const View *over_axis(OnnxNode *node, const View *x, int axis)
     if (!strcmp(node->op->name, "Softmax"))
         return view_move_axis(cx, build(node->builder, OPERANDS(view_move_axis(cx, x, axis, -1)), "softmax(a)"), -1,
                               axis);
-    const View *positions = view_range(cx, x->shape[axis], x->rank - 1 - axis);
+    const View *positions = build_range(node->builder, x->shape[axis], x->rank - 1 - axis);
     return build(node->builder, OPERANDS(x, positions), "cast(equal(arg_max(a, axis=%d, keep_dims=true), b), to=%s)",
                  axis, type_name(x->type));
 }

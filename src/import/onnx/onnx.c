@@ -39,8 +39,6 @@ static int64_t input_size(OnnxImporter *importer, const Onnx__Size *size, const 
     const char *name = *size->name ? printable_name(cx, size->name) : cx_format(cx, "%s.%d", input, axis);
     int64_t bound = dimension_size(cx, importer->dimensions, name);
     const char *option = cx_format(cx, strpbrk(name, " *?()[]<>|&;$") ? "--dim '%s=N'" : "--dim %s=N", name);
-    if (size_is_open(bound))
-        cx_fail(cx, "an ONNX model cannot take an open size; fix it with --dim");
     if (bound < 0 && names_find(*unbound, option) < 0)
         vec_push(cx, unbound, option);
     return bound;
@@ -162,15 +160,20 @@ static void import_model(OnnxImporter *importer)
     problems_note(cx, &importer->problems, "the model", "opset", cx_format(cx, "%" PRId64, scope.opset));
     import_inputs(importer, &scope, model->graph);
     onnx_run_graph(importer, &scope, model->graph);
-    import_outputs(importer, &scope, model->graph);
+    if (!importer->must_restart)
+        import_outputs(importer, &scope, model->graph);
 }
 
+/* Each new start has tied one more size, so there are only so many. */
 static OnnxImporter attempt(const OnnxImporter *fresh)
 {
-    OnnxImporter importer = *fresh;
-    importer.builder.graph = cx_copy(importer.cx, fresh->builder.graph, sizeof(Graph));
-    importer.unrolling->has_choice = false;
-    import_model(&importer);
+    OnnxImporter importer;
+    do {
+        importer = *fresh;
+        importer.builder.graph = cx_copy(importer.cx, fresh->builder.graph, sizeof(Graph));
+        importer.unrolling->has_choice = false;
+        import_model(&importer);
+    } while (importer.must_restart && !importer.cx->failed);
     return importer;
 }
 
@@ -215,6 +218,7 @@ Graph *onnx_import(Context *cx, const char *path, const uint8_t *bytes, size_t s
     if (!cx->failed)
         importer = import_with_fewest_unrolled(&importer);
     graph = importer.builder.graph;
+    dimensions_keep_limits(cx, dimensions, path);
     if (importer.problems.count)
         cx_fail(cx, "cannot compile %s:\n%s", path, problems_text(cx, importer.problems));
     else if (!graph->outputs.count)

@@ -6,6 +6,7 @@
 #include "base/text.h"
 #include "import/importer.h"
 #include "import/integer_layers.h"
+#include "import/size_values.h"
 #include "import/stored.h"
 
 #include <inttypes.h>
@@ -58,6 +59,7 @@ typedef struct OnnxImporter {
     Map functions;
     Map subgraphs; /* by their bytes, once decoded */
     Unrolling *unrolling;
+    bool must_restart;      /* a size has been tied to others */
     int depth;              /* of subgraphs and functions */
     int64_t expanded_nodes; /* within those */
 } OnnxImporter;
@@ -75,8 +77,9 @@ typedef struct OnnxNode {
     OnnxValueList results;
 } OnnxNode;
 
-/* `inputs` names them, with marks: `?` may be omitted, `!` must be a constant, `*` repeats, `#` only its shape and type
- * matter, `@` need not be a tensor. `attributes` names them too, as `name`, `name=default` or `name=default|other`. */
+/* `inputs` names them, with marks: `?` may be omitted, `!` must be a constant, `!$` or open sizes, `*` repeats, `#`
+ * only its shape and type matter, `@` need not be a tensor. `attributes` names them too, as `name`, `name=default` or
+ * `name=default|other`. */
 typedef struct OnnxOperator {
     const char *name, *inputs, *attributes;
     void (*import)(OnnxNode *node); /* NULL: the recipe says it all, and may name the numeric attributes */
@@ -121,7 +124,8 @@ const Onnx__Attribute *node_attribute(const OnnxNode *node, const char *name);
 const View *node_numbers(const OnnxNode *node, const char *name); /* either, or the default; NULL if there is none */
 int64_t node_integer(const OnnxNode *node, const char *name);
 double node_real(const OnnxNode *node, const char *name);
-Integers node_integers(const OnnxNode *node, const char *name); /* none if it is absent */
+Integers node_integers(const OnnxNode *node, const char *name);   /* none if it is absent */
+Integers node_open_sizes(const OnnxNode *node, const char *name); /* likewise, for an input that is marked `$` */
 const char *node_text(const OnnxNode *node, const char *name);
 bool node_text_is(const OnnxNode *node, const char *name, const char *text);
 int node_axis(const OnnxNode *node); /* `axis`, of the first input */
@@ -133,6 +137,8 @@ void node_sizes(const OnnxNode *node, const char *name, int count, int64_t least
 Integers node_axes(const OnnxNode *node, const char *name, int rank);
 bool node_require_rank(const OnnxNode *node, const View *view, int least, int most);
 void node_give(OnnxNode *node, const View *result); /* the next result */
+
+void node_refuse_open_inputs(OnnxNode *node); /* open_sizes.c */
 
 /* control.c */
 const Onnx__Graph *node_subgraph(OnnxNode *node, const char *name); /* NULL after an error */

@@ -81,6 +81,8 @@ static void import_lp_pool(OnnxNode *node)
 static const View *flat_positions(OnnxNode *node, const View *x)
 {
     View stored = *x;
+    if (view_is_open(x))
+        cx_fail(node->cx, "its indices need fixed sizes, but its input is %s", view_type_text(node->cx, x));
     int64_t order[MAX_RANK];
     for (int axis = 0; axis < x->rank; axis++) {
         order[axis] = axis >= 2 && node_integer(node, "storage_order") ? x->rank + 1 - axis : axis;

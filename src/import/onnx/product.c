@@ -88,7 +88,7 @@ static Labelled simplify_operand(Builder *builder, Labelled operand, const char 
             View *diagonal = cx_copy(cx, operand.view, sizeof *diagonal);
             if (diagonal->shape[first] != diagonal->shape[axis])
                 cx_fail(cx, "two axes that have one letter differ in size");
-            diagonal->strides[first] += diagonal->strides[axis];
+            diagonal->strides[first] = size_add(cx, diagonal->strides[first], diagonal->strides[axis]);
             operand.view = diagonal;
         } else if (strchr(kept, operand.labels[axis])) {
             continue;

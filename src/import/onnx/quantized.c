@@ -22,8 +22,8 @@ static const View *spread_over(Builder *builder, const View *part, const View *x
     int axis = view_axis(cx, x, encoding.axis);
     if (encoding.block_size > 0) {
         const View *size = view_number(cx, TYPE_I64, (double)encoding.block_size);
-        return build(builder, OPERANDS(part, view_range(cx, x->shape[axis], 0), size), "gather(a, div(b, c), axis=%d)",
-                     axis);
+        return build(builder, OPERANDS(part, build_range(builder, x->shape[axis], 0), size),
+                     "gather(a, div(b, c), axis=%d)", axis);
     }
     if (part->rank == 1 && part->shape[0] != x->shape[axis])
         cx_fail(cx, "`%s` is %s, which does not suit axis %d of %s", part->base->name, view_type_text(cx, part), axis,
@@ -58,7 +58,7 @@ static Quantization known_quantization(Context *cx, const View *x, Type type, En
 static const View *convert(Builder *builder, const View *x, const char *call, Type type, Quantization quantization)
 {
     Context *cx = builder->cx;
-    if (view_elements(x) != tensor_elements(x->base))
+    if (view_size(cx, x) != tensor_size(cx, x->base))
         x = view_of(cx, view_tensor(builder, x));
     View *result = cx_copy(cx, x, sizeof *x);
     Tensor declared = {.name = builder->name, .type = type, .quantization = quantization};

@@ -144,6 +144,9 @@ static void import_recurrent(OnnxNode *node)
 /* [batch, heads, length, width], from that or from [batch, length, heads * width]. */
 static const View *by_heads(OnnxNode *node, const View *x, const char *attribute)
 {
+    if (x->rank >= 3 && (size_is_open(x->shape[x->rank - 1]) || (x->rank == 4 && size_is_open(x->shape[1]))))
+        cx_fail(node->cx, "`%s` is %s, but its heads and their width must be fixed", x->base->name,
+                view_type_text(node->cx, x));
     if (!node_require_rank(node, x, 3, 4) || x->rank == 4)
         return x;
     int64_t heads;
@@ -163,7 +166,8 @@ static const View *multiply_heads(Builder *builder, const View *a, const View *b
 {
     const int64_t *size = a->shape;
     const View *groups =
-        view_reshape(builder, a, 4, (int64_t[]){size[0], b->shape[1], size[1] / b->shape[1] * size[2], size[3]});
+        view_reshape(builder, a, 4,
+                     (int64_t[]){size[0], b->shape[1], size_mul(builder->cx, size[1] / b->shape[1], size[2]), size[3]});
     return view_reshape(builder, onnx_matmul(builder, groups, b), 4,
                         (int64_t[]){size[0], size[1], size[2], b->shape[3]});
 }
@@ -173,8 +177,8 @@ static const View *masked_scores(OnnxNode *node, const View *scores, int64_t pas
 {
     Context *cx = node->cx;
     const View *mask = node_input(node, "mask");
-    int64_t lacking = mask && mask->rank ? scores->shape[3] - mask->shape[mask->rank - 1] : 0;
-    if (lacking > 0 && node->scope->opset >= 24)
+    int64_t lacking = mask && mask->rank ? size_sub(cx, scores->shape[3], mask->shape[mask->rank - 1]) : 0;
+    if (lacking > 0 && !size_is_open(lacking) && node->scope->opset >= 24)
         mask = build(node->builder, OPERANDS(mask), "pad(a, %s, axes=[-1], after=[%" PRId64 "])",
                      mask->type == TYPE_BOOL ? "0" : "-inf", lacking);
     if (mask)
@@ -182,7 +186,8 @@ static const View *masked_scores(OnnxNode *node, const View *scores, int64_t pas
                        mask->type == TYPE_BOOL ? "where(b, a, -inf)" : "add(a, b)");
     if (node_integer(node, "is_causal"))
         scores = build(node->builder,
-                       OPERANDS(scores, view_range(cx, scores->shape[3], 0), view_range(cx, scores->shape[2], 1)),
+                       OPERANDS(scores, build_range(node->builder, scores->shape[3], 0),
+                                build_range(node->builder, scores->shape[2], 1)),
                        "where(less_equal(b, add(c, %" PRId64 ")), a, -inf)", past);
     return scores;
 }

@@ -1,6 +1,9 @@
 /* ONNX's constants, and its operators that rearrange elements. Most only make a new view. */
 #include "import/onnx/onnx.h"
 
+#include "ir/linear.h"
+#include "syntax/print.h"
+
 #include <math.h>
 #include <string.h>
 
@@ -28,7 +31,7 @@ static void import_constant(OnnxNode *node)
 static void import_constant_of_shape(OnnxNode *node)
 {
     Type half = 0;
-    Integers shape = node_integers(node, "shape");
+    Integers shape = node_open_sizes(node, "shape");
     const View *value = node_has(node, "value") ? stored_value(node, &half) : view_number(node->cx, TYPE_F32, 0);
     node_give(node, view_broadcast(node->cx, view_reshape(node->builder, value, 0, NULL), shape.count, shape.items));
     vec_last(node->results).half = half;
@@ -56,53 +59,79 @@ static void import_hamming_window(OnnxNode *node)
     give_window(node, node->scope->opset < 29 ? "div(sub(25, mul(21, cos(a))), 46)" : node->op->recipe);
 }
 
+/* How many steps of this length start within the distance. */
+static int64_t count_of_steps(Context *cx, int64_t distance, int64_t step)
+{
+    distance = size_apply(cx, OP_MAX, distance, 0);
+    return size_add(cx, size_apply(cx, OP_DIV, size_sub(cx, distance, 1), step), 1);
+}
+
+static int64_t range_length(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    if (view_is_constant(node->inputs.items[0]) && view_is_constant(node->inputs.items[1])) {
+        double count = ceil((node_real(node, "limit") - node_real(node, "start")) / node_real(node, "delta"));
+        return scalar_cast(TYPE_I64, TYPE_F64, (Scalar){.real = fmin(fmax(count, 0), MAX_BUFFER_BYTES)}).integer;
+    }
+    Integers start = node_open_sizes(node, "start"), limit = node_open_sizes(node, "limit");
+    int64_t delta = node_integer(node, "delta");
+    if (start.count != 1 || limit.count != 1 || !delta || delta < -INT32_MAX || delta > INT32_MAX)
+        return cx_fail(cx, "it needs one number for each input, and a step that is not 0");
+    int64_t distance = size_sub(cx, limit.items[0], start.items[0]);
+    return count_of_steps(cx, delta < 0 ? size_sub(cx, 0, distance) : distance, imaxabs(delta));
+}
+
 static void import_range(OnnxNode *node)
 {
-    double count = ceil((node_real(node, "limit") - node_real(node, "start")) / node_real(node, "delta"));
-    const View *start = node->inputs.items[0];
-    const View *steps =
-        view_range(node->cx, scalar_cast(TYPE_I64, TYPE_F64, (Scalar){.real = fmax(count, 0)}).integer, 0);
+    const View *start = node->inputs.items[0], *steps = build_range(node->builder, range_length(node), 0);
     node_give(node, build(node->builder,
                           OPERANDS(build_cast(node->builder, steps, start->type), node->inputs.items[2], start),
                           "add(mul(a, b), c)"));
 }
 
 /* A position that may count from the end. */
-static int64_t clamp_position(int64_t position, int64_t size, int64_t least, int64_t most)
+static int64_t clamp_position(Context *cx, int64_t position, int64_t size, int64_t least, int64_t most)
 {
-    position += position < 0 ? size : 0;
-    return position > most ? most : position < least ? least : position;
+    Range range = size_range(cx, position);
+    if (range.min < 0 && range.max >= 0)
+        cx_fail(cx, "the position %s may count from either end; give --dim narrower ranges", print_size(cx, position));
+    if (range.min > size_largest(size) || range.max < -size_largest(size))
+        return range.min > 0 ? most : size_apply(cx, OP_MIN, least, most);
+    position = size_add(cx, position, range.min < 0 ? size : 0);
+    position = size_at_most(cx, least, position) ? position : size_apply(cx, OP_MAX, position, least);
+    return size_at_most(cx, position, most) ? position : size_apply(cx, OP_MIN, position, most);
 }
 
 static void import_shape(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
-    int64_t start = clamp_position(node_integer(node, "start"), x->rank, 0, x->rank);
-    int64_t end = node_has(node, "end") ? clamp_position(node_integer(node, "end"), x->rank, start, x->rank) : x->rank;
-    node_give(node, view_integers(node->cx, x->shape + start, (int)(end - start)));
+    int64_t start = clamp_position(node->cx, node_integer(node, "start"), x->rank, 0, x->rank);
+    int64_t end =
+        node_has(node, "end") ? clamp_position(node->cx, node_integer(node, "end"), x->rank, start, x->rank) : x->rank;
+    node_give(node, build_sizes(node->builder, x->shape + start, (int)(end - start)));
 }
 
 static void import_size(OnnxNode *node)
 {
-    node_give(node, view_number(node->cx, TYPE_I64, (double)view_elements(node->inputs.items[0])));
+    node_give(node, build_size(node->builder, view_size(node->cx, node->inputs.items[0]), TYPE_I64));
 }
 
 static void import_reshape(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
-    Integers shape = node_integers(node, "shape");
-    int64_t rest = view_elements(x), *open = NULL;
+    Integers shape = node_open_sizes(node, "shape");
+    int64_t known = 1, *inferred = NULL;
     for (int axis = 0; axis < shape.count; axis++) {
         int64_t *size = &shape.items[axis];
         if (!*size && axis < x->rank && !node_integer(node, "allowzero"))
             *size = x->shape[axis];
         if (*size > 0)
-            rest /= *size;
+            known = size_mul(node->cx, known, *size);
         else if (*size == -1)
-            open = size;
+            inferred = size;
     }
-    if (open)
-        *open = rest;
+    if (inferred)
+        *inferred = size_divide(node->cx, view_size(node->cx, x), known, NULL);
     node_give(node, view_reshape(node->builder, x, shape.count, shape.items));
 }
 
@@ -129,7 +158,11 @@ static void import_squeeze(OnnxNode *node)
         if (chosen >> axis & 1 && x->shape[axis] == 1)
             x = view_index(node->cx, x, axis, 0);
         else if (chosen >> axis & 1 && node_has(node, "axes"))
-            cx_fail(node->cx, "axis %d of `%s` has the size %" PRId64 ", not 1", axis, x->base->name, x->shape[axis]);
+            cx_fail(node->cx, "axis %d of `%s` has the size %s, not 1", axis, x->base->name,
+                    print_size(node->cx, x->shape[axis]));
+        else if (chosen >> axis & 1 && size_is_open(x->shape[axis]) && size_range(node->cx, x->shape[axis]).min <= 1)
+            cx_fail(node->cx, "`%s` is %s, so the result's rank would vary; give the node its `axes`", x->base->name,
+                    view_type_text(node->cx, x));
     }
     node_give(node, x);
 }
@@ -158,34 +191,36 @@ static void import_transpose(OnnxNode *node)
 
 static void import_expand(OnnxNode *node)
 {
-    Integers shape = node_integers(node, "shape");
+    Integers shape = node_open_sizes(node, "shape");
     node_give(node, view_broadcast(node->cx, node->inputs.items[0], shape.count, shape.items));
 }
 
 static void import_tile(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
-    int64_t repeats[MAX_RANK];
-    node_sizes(node, "repeats", x->rank, 0, 1, repeats);
-    for (int axis = x->rank - 1; axis >= 0; axis--)
-        x = view_tile(node->builder, x, axis, repeats[axis]);
+    Integers repeats = node_open_sizes(node, "repeats");
+    if (repeats.count != x->rank)
+        cx_fail(node->cx, "`repeats` must be %d integers", x->rank);
+    for (int axis = x->rank - 1; axis >= 0 && !node->cx->failed; axis--)
+        x = view_tile(node->builder, x, axis, repeats.items[axis]);
     node_give(node, x);
 }
 
 static const View *slice_between(Context *cx, const View *x, int axis, int64_t start, int64_t end, int64_t step)
 {
-    int64_t size = x->shape[axis], backward = step < 0;
-    start = clamp_position(start, size, 0, size - backward);
-    end = clamp_position(end, size, -backward, size - backward);
-    step = step > size ? size + 1 : step < -size ? -size - 1 : step;
-    int64_t length = backward ? start - end : end - start;
-    return view_slice(cx, x, axis, start, length > 0 && size ? (length - 1) / imaxabs(step) + 1 : 0, step);
+    int64_t size = x->shape[axis], backward = step < 0, most = size_sub(cx, size, backward),
+            longest = size_largest(size) + 1;
+    start = clamp_position(cx, start, size, 0, most);
+    end = clamp_position(cx, end, size, -backward, most);
+    step = int64_max(int64_min(step, longest), -longest);
+    int64_t length = backward ? size_sub(cx, start, end) : size_sub(cx, end, start);
+    return view_slice(cx, x, axis, start, count_of_steps(cx, length, imaxabs(step)), step);
 }
 
 static void import_slice(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
-    Integers starts = node_integers(node, "starts"), ends = node_integers(node, "ends");
+    Integers starts = node_open_sizes(node, "starts"), ends = node_open_sizes(node, "ends");
     Integers steps = node_integers(node, "steps"), axes = node_axes(node, "axes", x->rank);
     if (ends.count != starts.count || axes.count < starts.count || (steps.count && steps.count != starts.count))
         cx_fail(node->cx, "`starts`, `ends`, `axes` and `steps` must have one length");
@@ -205,17 +240,19 @@ static void import_split(OnnxNode *node)
     int axis = node_axis(node);
     int64_t size = x->shape[axis], start = 0;
     int64_t count = node_has(node, "num_outputs") ? node_integer(node, "num_outputs") : node->output_count;
-    Integers lengths = node_integers(node, "split");
+    Integers lengths = node_open_sizes(node, "split");
     if (count != node->output_count || (lengths.count && lengths.count != count))
         cx_fail(node->cx, "it has %d results, but another number of parts", node->output_count);
     for (int i = 0; i < count && !node->cx->failed; i++) {
-        int64_t even = (size + count - 1) / count;
-        int64_t length = lengths.count ? lengths.items[i] : even < size - start ? even : size - start;
+        int64_t even = count_of_steps(node->cx, size, count), left = size_sub(node->cx, size, start);
+        int64_t length = lengths.count    ? lengths.items[i]
+                         : i == count - 1 ? left
+                                          : size_apply(node->cx, OP_MIN, even, left);
         node_give(node, view_slice(node->cx, x, axis, start, length, 1));
-        start += node->cx->failed ? 0 : length;
+        start = size_add(node->cx, start, node->cx->failed ? 0 : length);
     }
-    if (start != size)
-        cx_fail(node->cx, "its parts must add up to %" PRId64 " elements", size);
+    if (!size_match(node->cx, start, size))
+        cx_fail(node->cx, "its parts must add up to %s elements", print_size(node->cx, size));
 }
 
 static void import_concat(OnnxNode *node)
@@ -232,7 +269,7 @@ static const View *pad_axes(OnnxNode *node, Integers axes, int64_t *before, int6
     bool pads = false;
     for (int i = 0; i < axes.count; i++) {
         int64_t first = before[i] < 0 ? -before[i] : 0, last = after[i] < 0 ? -after[i] : 0;
-        x = view_slice(cx, x, (int)axes.items[i], first, x->shape[axes.items[i]] - first - last, 1);
+        x = view_slice(cx, x, (int)axes.items[i], first, size_sub(cx, x->shape[axes.items[i]], first + last), 1);
         before[i] += first;
         after[i] += last;
         pads |= before[i] || after[i];
@@ -305,12 +342,15 @@ static void import_gather(OnnxNode *node)
     Context *cx = node->cx;
     const View *x = node->inputs.items[0], *positions = node->inputs.items[1];
     int axis = node_axis(node);
-    if (!view_is_constant(positions) || view_elements(positions) != 1 || !type_is_integer(positions->type)) {
+    Integers known = view_is_constant(positions) && view_elements(positions) == 1 && type_is_integer(positions->type)
+                         ? node_integers(node, "indices")
+                         : (Integers){0};
+    int64_t position = known.count ? known.items[0] : 0, least = size_range(cx, x->shape[axis]).min;
+    if (!known.count || (size_is_open(x->shape[axis]) && (position >= least || position < -least))) {
         node_give(node, build(node->builder, OPERANDS(x, positions), "gather(a, b, axis=%d)", axis));
         return;
     }
-    int64_t position = view_element(positions, 0).integer;
-    x = view_index(cx, x, axis, position < 0 ? position + x->shape[axis] : position);
+    x = view_index(cx, x, axis, position < 0 ? size_add(cx, position, x->shape[axis]) : position);
     for (int i = 0; i < positions->rank; i++)
         x = view_new_axis(cx, x, axis);
     node_give(node, x);
@@ -322,24 +362,24 @@ const OnnxOperator onnx_shape_operators[] = {
     {"CenterCropPad", "data shape!", "axes", import_center_crop_pad, NULL},
     {"Concat", "parts*", "axis", import_concat, NULL},
     {"Constant", "", "value value_float value_floats value_int value_ints", import_constant, NULL},
-    {"ConstantOfShape", "shape!", "value", import_constant_of_shape, NULL},
+    {"ConstantOfShape", "shape!$", "value", import_constant_of_shape, NULL},
     {"DepthToSpace", "x", "blocksize mode=DCR|CRD", import_depth_to_space, NULL},
-    {"Expand", "data shape!", "", import_expand, NULL},
+    {"Expand", "data shape!$", "", import_expand, NULL},
     {"Flatten", "data", "axis=1", import_flatten, NULL},
     {"Gather", "data indices", "axis=0", import_gather, NULL},
     {"HammingWindow", "size!", "alpha=0.54 beta=0.46 output_datatype=1 periodic=1", import_hamming_window,
      "sub(alpha, mul(beta, cos(a)))"},
     {"HannWindow", "size!", "output_datatype=1 periodic=1", import_window, "sub(0.5, mul(0.5, cos(a)))"},
     {"Pad", "data pads?! value? axes?!", "mode=constant|reflect|edge|wrap pads value", import_pad, NULL},
-    {"Range", "start! limit! delta!", "stash_type", import_range, NULL},
-    {"Reshape", "data shape!", "allowzero=0", import_reshape, NULL},
+    {"Range", "start!$ limit!$ delta!", "stash_type", import_range, NULL},
+    {"Reshape", "data shape!$", "allowzero=0", import_reshape, NULL},
     {"Shape", "data#", "start=0 end", import_shape, NULL},
     {"Size", "data#", "", import_size, NULL},
-    {"Slice", "data starts?! ends?! axes?! steps?!", "starts ends axes", import_slice, NULL},
+    {"Slice", "data starts?!$ ends?!$ axes?! steps?!", "starts ends axes", import_slice, NULL},
     {"SpaceToDepth", "x", "blocksize mode=DCR|CRD", import_space_to_depth, NULL},
-    {"Split", "data split?!", "axis=0 num_outputs split", import_split, NULL},
+    {"Split", "data split?!$", "axis=0 num_outputs split", import_split, NULL},
     {"Squeeze", "data axes?!", "axes", import_squeeze, NULL},
-    {"Tile", "data repeats!", "", import_tile, NULL},
+    {"Tile", "data repeats!$", "", import_tile, NULL},
     {"Transpose", "data", "perm", import_transpose, NULL},
     {"Unsqueeze", "data axes?!", "axes", import_unsqueeze, NULL},
     {0},

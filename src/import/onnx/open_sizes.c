@@ -1,0 +1,41 @@
+/* Which of ONNX's operators take open sizes. Any other computes with its shapes as numbers, so it is refused. */
+#include "import/onnx/onnx.h"
+
+#include <string.h>
+
+/* Besides the elementwise operators and the reductions. The built-in operators that they call may still refuse. */
+static const char any_axis[] =
+    "Attention BatchNormalization Concat ConcatFromSequence DequantizeLinear DynamicQuantizeLinear Einsum Expand EyeLike "
+    "Flatten Gather GatherElements GatherND Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization Hardmax "
+    "Identity If InstanceNormalization LayerNormalization LogSoftmax Loop LpNormalization MatMul MatMulInteger "
+    "MeanVarianceNormalization OneHot Optional OptionalGetElement OptionalHasElement Pad QLinearMatMul QuantizeLinear "
+    "RMSNormalization Reshape RotaryEmbedding Scatter ScatterElements ScatterND SequenceConstruct SequenceInsert Shape "
+    "Size Slice Softmax Split Squeeze Tile TopK Transpose Trilu Unsqueeze com.microsoft.DequantizeLinear "
+    "com.microsoft.QGemm com.microsoft.QLinearAdd com.microsoft.QLinearConcat com.microsoft.QLinearGlobalAveragePool "
+    "com.microsoft.QLinearLeakyRelu com.microsoft.QLinearMul com.microsoft.QLinearSigmoid com.microsoft.QLinearSoftmax "
+    "com.microsoft.QuantizeLinear com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat com.microsoft.MatMulNBits com.microsoft.GatherBlockQuantized";
+
+/* Along the batch of their first input. */
+static const char first_axis[] = "AveragePool Conv ConvInteger ConvTranspose DepthToSpace LpPool MaxPool QLinearConv "
+                                 "SpaceToDepth com.microsoft.QLinearAveragePool";
+
+static bool takes_any_axis(const OnnxOperator *op)
+{
+    for (const OnnxOperator *row = onnx_math_operators; row->name; row++)
+        if (row == op)
+            return true;
+    return text_has_word(any_axis, op->name);
+}
+
+void node_refuse_open_inputs(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    for (int i = 0; i < node->inputs.count; i++) {
+        const View *input = node->inputs.items[i];
+        for (int axis = 0; input && axis < input->rank; axis++)
+            if (size_is_open(input->shape[axis]) && !takes_any_axis(node->op) &&
+                (i || axis || !text_has_word(first_axis, node->op->name)))
+                cx_fail(cx, "`%s` is %s, but this operator needs a fixed size along axis %d; give --dim one value",
+                        input->base->name, view_type_text(cx, input), axis);
+    }
+}

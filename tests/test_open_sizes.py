@@ -1,0 +1,53 @@
+"""Sizes that are given at run time."""
+
+import numpy as np
+import pytest
+from onnx_builder import normal, save
+
+from tests.random_sizes import check_at_sizes, check_seed
+
+# One layer of a decoder, with its shapes computed as PyTorch's exporter computes them.
+DECODER = """(int64[B,S] ids, int64[B,T] mask, float[B,2,P,8] past_key, float[B,2,P,8] past_value)
+        => (float[] y, float[] key, float[] value) {
+    shape = Shape(ids)  b = Gather(shape, zero)  s = Gather(shape, one)
+    past_shape = Shape(past_key)  p = Gather(past_shape, two)  total = Add(p, s)
+    b1 = Unsqueeze(b, zeros)  s1 = Unsqueeze(s, zeros)  p1 = Unsqueeze(p, zeros)  total1 = Unsqueeze(total, zeros)
+    positions = Range(p, total, one)
+    words = Gather(table, ids)  places = Gather(table, positions)  x = Add(words, places)
+    by_heads = Concat<axis=0>(b1, s1, heads)
+    q0 = MatMul(x, w)  q1 = Reshape(q0, by_heads)  q = Transpose<perm=[0,2,1,3]>(q1)
+    low, high = Split<axis=3, num_outputs=2>(q)  minus = Neg(high)  k = Concat<axis=-1>(minus, low)
+    key = Concat<axis=2>(past_key, k)  value = Concat<axis=2>(past_value, q)
+    across = Transpose<perm=[0,1,3,2]>(key)  scores = MatMul(q, across)
+    starts = Concat<axis=0>(p1, zeros)  ends = Concat<axis=0>(total1, total1)
+    causal = Slice(triangle, starts, ends)  seen = Where(causal, scores, hidden)
+    wanted = Concat<axis=0>(b1, any, s1, any)  is_any = Equal(wanted, any)  wide = Where(is_any, one, wanted)
+    mask4 = Unsqueeze(mask, middle)  spread = Expand(mask4, wide)  allowed = Cast<to=9>(spread)
+    masked = Where(allowed, seen, hidden)  weights = Softmax(masked)
+    mixed = MatMul(weights, value)  back = Transpose<perm=[0,2,1,3]>(mixed)
+    flat = Concat<axis=0>(b1, s1, any)  joined = Reshape(back, flat)
+    y = Gather<axis=1>(joined, last)
+}"""
+DECODER_CONSTANTS = dict(zero=0, one=1, two=2, last=-1, zeros=[0], any=[-1], heads=[2, 8], middle=[1, 2])
+DECODER_CONSTANTS |= dict(table=normal(24, 16), w=normal(16, 16) / 4, triangle=np.tri(24, dtype=bool))
+DECODER_CONSTANTS |= dict(hidden=np.float32(-1e9))
+
+
+def decoder_inputs(batch, new, past):
+    rng = np.random.default_rng(new)
+    mask = (rng.random((batch, past + new)) < 0.8).astype(np.int64)
+    return [rng.integers(24, size=(batch, new)), mask, normal(batch, 2, past, 8), normal(batch, 2, past, 8, seed=1)]
+
+
+def test_a_decoder_with_a_cache(tenon):
+    """The mask's length has a name of its own, and only its range keeps the other two within the tables."""
+    path = save(tenon, DECODER, **DECODER_CONSTANTS)
+    options = ["--dim=B=1..2", "--dim=S=1..24", "--dim=P=0..23", "--dim=T=1..24"]
+    sizes = [(1, 1, 0), (2, 24, 0), (1, 1, 23), (2, 7, 10), (1, 17, 2)]
+    inputs = {(b, s, p, p + s): decoder_inputs(b, s, p) for b, s, p in sizes}
+    check_at_sizes(tenon, path, options, inputs, refused=[(1, 2, 3, 4), (1, 20, 20, 40)])
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_random_graphs(tenon, seed):
+    check_seed(tenon, seed)
