@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find bench include src runtime tests examples -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(shell find src runtime tests/unit -name '*.c'))
 
-.PHONY: all install deb demo cfu test lint lint-python tidy format figures bench campaign signal-digests test-build python clean
+.PHONY: all install deb demo cfu test lint lint-python tidy format figures bench campaign converter signal-digests test-build python clean
 
 all:
 	@scripts/require.sh build
@@ -90,6 +90,16 @@ SEEDS ?= 0..20000
 campaign: all python
 	@scripts/require.sh test cross
 	$(VENV)/bin/python -m tests.campaign $(SEEDS)
+
+# For the models of a checkout of TFLite Micro instead: make converter MICRO=../tflite-micro
+TENSORFLOW ?= build/tensorflow
+converter: all python $(TENSORFLOW)/bin/pip
+	$(TENSORFLOW)/bin/pip install --quiet 'tensorflow==2.19.*' 'tflite-micro>=0.dev0'
+	$(VENV)/bin/python -m tests.converter --python $(TENSORFLOW)/bin/python \
+		$(if $(MICRO),--micro $(MICRO) build/micro,build/converter)
+
+$(TENSORFLOW)/bin/pip:
+	python3 -m venv $(TENSORFLOW)
 
 # Asks TFLite Micro's own interpreter again what its signal operators give.
 signal-digests: python

@@ -12,7 +12,7 @@ import numpy as np
 def main(folder: Path) -> None:
     runtime = importlib.import_module("tflite_micro.python.tflite_micro.runtime")
     for path in sorted(folder.glob("*.tflite")):
-        interpreter = runtime.Interpreter.from_file(str(path), arena_size=1 << 22)
+        interpreter = runtime.Interpreter.from_file(str(path), arena_size=1 << 25)
         given = dict(np.load(path.with_suffix(".inputs.npz")))
         count = int(given.pop("output_count"))
         runs = []

@@ -23,7 +23,7 @@ def draw(random, shape, dtype):
 def store(path, inputs, outputs):
     """`inputs` has a stack for each input, and `outputs` a list of arrays for each case. The cases are one stream."""
     np.savez(path.with_suffix(".inputs.npz"), *inputs)
-    np.savez(path.with_suffix(".expected.npz"), *map(np.stack, zip(*outputs, strict=True)))
+    np.savez(path.with_suffix(".outputs.npz"), *map(np.stack, zip(*outputs, strict=True)))
 
 
 def difference(actual, expected, tolerance):
@@ -41,13 +41,13 @@ def difference(actual, expected, tolerance):
 
 def verdict(path, options):
     """What is wrong, or None. With dynamic-range weights TFLite also rounds the activations, and Tenon does not."""
-    if not path.with_suffix(".expected.npz").exists():
-        return "the reference cannot run it"
     tolerance = 2e-2 if path.stem.endswith("-dynamic") else 1e-4
-    expected = list(np.load(path.with_suffix(".expected.npz")).values())
+    expected = list(np.load(path.with_suffix(".outputs.npz")).values())
     with tempfile.TemporaryDirectory() as folder:
         command = [COMMAND, "run", path.resolve(), *options]
-        for name, array in np.load(path.with_suffix(".inputs.npz")).items():
+        inputs = dict(np.load(path.with_suffix(".inputs.npz")))
+        inputs.pop("output_count", None)
+        for name, array in inputs.items():
             np.save(f"{folder}/{name}.npy", array)
             command += ["--input", f"{folder}/{name}.npy"]
         outputs = [f"{folder}/output{number}.npy" for number in range(len(expected))]
