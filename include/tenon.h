@@ -73,6 +73,7 @@ TnStatus tn_set_target(TnOptions *options, const char *name_or_path); /* default
 TnStatus tn_set_name(TnOptions *options, const char *c_name);         /* default: from the file's name */
 TnStatus tn_set_threads(TnOptions *options, int64_t threads);         /* default: 1 */
 TnStatus tn_set_entry(TnOptions *options, const char *name);          /* default: the graph, or the only kernel */
+TnStatus tn_set_lstm(TnOptions *options, const char *arithmetic);     /* in TFLite: "litert" (default) or "micro" */
 TnStatus tn_set_weights(TnOptions *options, const char *type);        /* "f16", "int8" or "int4": see docs/weights.md */
 TnStatus tn_set_requantize(TnOptions *options, const char *requantize); /* "exact" (default) or "native" */
 TnStatus tn_set_strict_fp(TnOptions *options, bool strict_fp);          /* floating point as written: default false */

@@ -151,8 +151,10 @@ def stored_digests():
 
 
 def refresh(python, folder=Path("build/signal")):
+    from tests import micro_models  # which builds on this module
+
     folder.mkdir(parents=True, exist_ok=True)
-    models = {name: make() for name, make in MODELS.items()}
+    models = {name: make() for name, make in (MODELS | micro_models.MODELS).items()}
     for name, model in models.items():
         (folder / f"{name}.tflite").write_bytes(model.content())
         np.savez(folder / f"{name}.inputs.npz", *model.stacks, output_count=len(model.outputs))

@@ -42,6 +42,7 @@ class Options(TypedDict, total=False):
     entry: str
     strict_fp: bool
     requantize: str
+    lstm: str
     weights: str
     io_in_workspace: bool
     workspace_limit: int

@@ -104,6 +104,14 @@ TnStatus tn_set_entry(TnOptions *options, const char *name)
     return api_finish(options->context);
 }
 
+TnStatus tn_set_lstm(TnOptions *options, const char *arithmetic)
+{
+    if (!text_has_word("litert micro", arithmetic))
+        return api_bad_argument(options->context, "an LSTM's arithmetic is `litert` or `micro`, not `%s`", arithmetic);
+    options->compile.has_micro_lstm = !strcmp(arithmetic, "micro");
+    return TN_OK;
+}
+
 TnStatus tn_set_weights(TnOptions *options, const char *type)
 {
     int bits = !strcmp(type, "f16") ? 16 : !strcmp(type, "int8") ? 8 : !strcmp(type, "int4") ? 4 : 0;

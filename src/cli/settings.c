@@ -72,6 +72,7 @@ static TnStatus apply_option(const Invocation *invocation, TnOptions *settings, 
     case OPTION_LINK: return tn_add_link(settings, value);
     case OPTION_RUNNER: return tn_set_runner(settings, value);
     case OPTION_ENTRY: return tn_set_entry(settings, value);
+    case OPTION_LSTM: return tn_set_lstm(settings, value);
     case OPTION_WEIGHTS: return tn_set_weights(settings, value);
     case OPTION_REQUANTIZE: return tn_set_requantize(settings, value);
     case OPTION_STRICT_FP: return tn_set_strict_fp(settings, true);

@@ -63,6 +63,7 @@ const OptionInfo options[OPTION_COUNT] = {
     [OPTION_LINK]      = {"--link",      "FILE.c",  REPEATS,   WRITING_C | 1 << TUNE | 1 << QUANTIZE, "Your own C source, object or library, to link in", NULL},
     [OPTION_RUNNER]    = {"--runner",    "COMMAND", ONE_VALUE, RUNNING | 1 << TUNE, "Runs the image on your board: COMMAND IMAGE REQUEST RESPONSE", NULL},
     [OPTION_ENTRY]     = {"--entry",     "NAME",    ONE_VALUE, READING,     "The graph or kernel to compile, if FILE has several", NULL},
+    [OPTION_LSTM] = {"--lstm", "litert|micro", ONE_VALUE, COMPILING, "Whose bits an int8 LSTM has (default: litert)", NULL},
     [OPTION_WEIGHTS] = {"--weights", "f16|int8|int4", ONE_VALUE, COMPILING, "Store the float constants of products so", NULL},
     [OPTION_REQUANTIZE] = {"--requantize", "exact|native", ONE_VALUE, COMPILING, "With native, the accelerator rounds (default: exact)", NULL},
     [OPTION_STRICT_FP] = {"--strict-fp", "",        NO_VALUE,  COMPILING,   "Keep floating-point operations as they are written", NULL},

@@ -124,6 +124,7 @@ static Graph *read_graph(Context *cx, const char *path, const Source *source, co
                         .dimensions = options->dimensions,
                         .fixed_inputs = options->fixed_inputs,
                         .strict_fp = options->lower.strict_fp,
+                        .has_micro_lstm = options->has_micro_lstm,
                         .overlay_paths = options->overlay_paths,
                         .target_instrs = options->lower.target->instrs,
                         .may_stay_symbolic = last != STAGE_LOWERED};

@@ -25,6 +25,7 @@ typedef struct CompileOptions {
     FeedbackList feedbacks;      /* --state */
     NameList overlay_paths;      /* --with */
     bool requantizes_natively;
+    bool has_micro_lstm;      /* --lstm micro */
     int weight_bits;          /* --weights: 16, 8 or 4; 0 leaves them as they are */
     bool takes_packed_inputs; /* of 4 bits, as the test of an instruction does */
     bool drops_unpacked;      /* constants, once packed; the layers' definitions can then no longer run */

@@ -26,7 +26,7 @@ typedef struct ReadOptions {
     NameList overlay_paths;
     Vec(const Proc *) supplied_kernels; /* those of the overlays, once a model's reader needs them */
     InstrList target_instrs;            /* kernels may call these as well as the file's own */
-    bool strict_fp;
+    bool strict_fp, has_micro_lstm;
     bool may_stay_symbolic; /* a lone kernel's sizes need not be bound */
 } ReadOptions;
 

@@ -12,13 +12,13 @@ static double sigmoid_at(double entry)
 }
 
 /* Each entry is raised by half of what the chord after it falls short of the curve. */
-static const uint16_t *sigmoid_table(Context *cx)
+const Buffer *define_sigmoid_table(Definition *definition)
 {
-    uint16_t *table = cx_array(cx, uint16_t, SIGMOID_ENTRIES);
+    uint16_t *table = cx_array(definition->cx, uint16_t, SIGMOID_ENTRIES);
     for (int i = 0; i < SIGMOID_ENTRIES - 1; i++)
         table[i] = (uint16_t)round(sigmoid_at(i) + (sigmoid_at(i + 0.5) - (sigmoid_at(i) + sigmoid_at(i + 1)) / 2) / 2);
     table[SIGMOID_ENTRIES - 1] = UINT16_MAX;
-    return table;
+    return define_constant(definition, "table", TYPE_U16, SIGMOID_ENTRIES, table);
 }
 
 bool require_fraction(Context *cx, const Tensor *x, const Tensor *result)
@@ -40,7 +40,23 @@ bool infer_sigmoid(Context *cx, const Layer *layer, Tensor *result)
            (scale_of(x) < 2 || cx_fail(cx, "`%s` must have a scale under 2", x->name));
 }
 
-/* The position has 12 fraction bits, and is tripled. Since tanh(x) = 2 * sigmoid(2 * x) - 1, one table serves both. */
+/* Since tanh(x) = 2 * sigmoid(2 * x) - 1, one table serves both. */
+const Expr *define_sigmoid_at(Definition *definition, const Buffer *table, const Expr *at, bool is_tanh)
+{
+    Context *cx = definition->cx;
+    int bits = is_tanh ? 8 : 9;
+    const Expr *entry = LET(definition, "entry", "abs(a) >> b", at, i32_number(cx, bits));
+    const Expr *low = define_let(definition, "low", expr_cast(cx, TYPE_I32, AT(cx, table, entry)));
+    const Expr *level = FORMULA(cx, "(a << d) + (abs(b) & ((1 << d) - 1)) * (i32(c) - a)", low, at,
+                                AT(cx, table, plus_constant(cx, entry, 1)), i32_number(cx, bits));
+    const Expr *limit = i32_number(cx, is_tanh ? 0xFFFF << 8 : 0x7FFF << 10);
+    level = LET(definition, "level", "if a >= 255 then b else c", entry, limit, level);
+    return FORMULA(cx,
+                   is_tanh ? "i16(((if a >= 0 then b - (1 << 23) else (1 << 23) - 1 - b) + 128) >> 8)"
+                           : "i16(((if a >= 0 then b else (1 << 25) - 1 - b) + 512) >> 10)",
+                   at, level);
+}
+
 void define_sigmoid(Definition *definition)
 {
     Context *cx = definition->cx;
@@ -50,27 +66,17 @@ void define_sigmoid(Definition *definition)
         return;
     }
     bool is_tanh = !strcmp(definition->layer->op->name, "tanh");
-    int bits = is_tanh ? 8 : 9, shift = 0;
+    int shift = 0;
     while (ldexp(scale_of(x) * 4096 * 3, shift) <= INT16_MAX / 2.0 && shift < 31)
         shift++;
     int64_t count = tensor_elements(x);
     const Buffer *flat = define_reshaped(definition, 1, &count, &count);
-    const Buffer *table = define_constant(definition, "table", TYPE_U16, SIGMOID_ENTRIES, sigmoid_table(cx));
+    const Buffer *table = define_sigmoid_table(definition);
     const Expr *i = definition->current.at[0] = define_loop(definition, "i", count);
     const Expr *factor = i32_number(cx, (int)ldexp(scale_of(x) * 4096 * 3, shift));
     const Expr *at = LET(definition, "at", "(i32(a) * b + c) >> d", AT(cx, flat, i), factor,
                          i32_number(cx, 1U << shift >> 1), i32_number(cx, shift));
-    const Expr *entry = LET(definition, "entry", "abs(a) >> b", at, i32_number(cx, bits));
-    const Expr *low = define_let(definition, "low", expr_cast(cx, TYPE_I32, AT(cx, table, entry)));
-    const Expr *level = FORMULA(cx, "(a << d) + (abs(b) & ((1 << d) - 1)) * (i32(c) - a)", low, at,
-                                AT(cx, table, plus_constant(cx, entry, 1)), i32_number(cx, bits));
-    const Expr *limit = i32_number(cx, is_tanh ? 0xFFFF << 8 : 0x7FFF << 10);
-    level = LET(definition, "level", "if a >= 255 then b else c", entry, limit, level);
-    define_result(definition,
-                  FORMULA(cx,
-                          is_tanh ? "i16(((if a >= 0 then b - (1 << 23) else (1 << 23) - 1 - b) + 128) >> 8)"
-                                  : "i16(((if a >= 0 then b else (1 << 25) - 1 - b) + 512) >> 10)",
-                          at, level));
+    define_result(definition, define_sigmoid_at(definition, table, at, is_tanh));
 }
 
 static double reciprocal_after_one(double x)

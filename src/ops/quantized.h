@@ -63,6 +63,9 @@ void define_tabulated(Definition *definition);
 bool infer_sigmoid(Context *cx, const Layer *layer, Tensor *result); /* and `tanh` */
 void define_sigmoid(Definition *definition);
 bool require_fraction(Context *cx, const Tensor *x, const Tensor *result); /* as these and `softmax` give for i16 */
+const Buffer *define_sigmoid_table(Definition *definition);
+/* As i16. `at` has 12 fraction bits, and is tripled. */
+const Expr *define_sigmoid_at(Definition *definition, const Buffer *table, const Expr *at, bool is_tanh);
 void define_wide_softmax_row(Definition *definition, const Buffer *x, const Expr *top, double step);
 void define_interpolated(Definition *definition);                         /* a formula of one i16 input */
 const Buffer *define_softmax_powers(Definition *definition, double step); /* for each distance below the top */

@@ -1,5 +1,6 @@
-/* TFLite's integer LSTM: 8-bit data and weights, 16-bit gates and cell. Its sigmoid and tanh are worked out in 16-bit
- * fixed point, by the same series and Newton steps as the 8-bit softmax. The gates are in the order of `lstm`. */
+/* TFLite's integer LSTM: 8-bit data and weights, 16-bit gates and cell. LiteRT works its sigmoid and tanh out in
+ * 16-bit fixed point, by the same series and Newton steps as the 8-bit softmax. TFLite Micro interpolates them, and
+ * rounds and saturates each product as a layer of its own would. The gates are in the order of `lstm`. */
 #include "ops/quantized.h"
 
 #include <math.h>
@@ -10,6 +11,11 @@ enum { GATE_INTEGER_BITS = 3, ONE = INT16_MAX };
 static int cell_integer_bits(const Layer *layer)
 {
     return 15 + (int)lround(log2(scale_of(layer->inputs.items[CELL])));
+}
+
+static bool is_micro(Context *cx, const Layer *layer)
+{
+    return attribute_choice(cx, layer, "arithmetic", "litert micro");
 }
 
 static bool require_symmetric_weights(Context *cx, const Tensor *w)
@@ -45,6 +51,7 @@ static bool infer_quantized_lstm(Context *cx, const Layer *layer, Tensor *result
         zero_point_of(inputs[CELL]))
         return cx_fail(cx, "`%s` must have a scale from 2^-15 to 2^-9, and the zero point 0", inputs[CELL]->name);
     (void)attribute_real(cx, layer, "cell_clip", 0);
+    (void)is_micro(cx, layer);
     int64_t zero_point = attribute_integer(cx, layer, "zero_point", INT8_MIN, 0);
     if (!((float)attribute_real(cx, layer, "scale", 0) > 0) || zero_point > INT8_MAX)
         return cx_fail(
@@ -115,6 +122,12 @@ static const Expr *define_function(Definition *definition, const Buffer *powers,
                                    int integer_bits)
 {
     Context *cx = definition->cx;
+    if (is_micro(cx, definition->layer)) {
+        int shift = integer_bits - GATE_INTEGER_BITS;
+        const Expr *at = LET(definition, "at", shift < 0 ? "(3 * a + (1 << (b - 1))) >> b" : "a * (3 << b)", v,
+                             i32_number(cx, shift < 0 ? -shift : shift));
+        return LET(definition, "f", "i32(a)", define_sigmoid_at(definition, powers, at, is_tanh));
+    }
     const Expr *power = define_power(definition, powers, v, integer_bits + is_tanh);
     const Expr *minus_half = LET(definition, "minus_half", "-16384 - (a >> 1)", power);
     const Expr *guess = LET(definition, "guess0", "(15420 * a + ((23130 << 15) + 16384)) >> 15", minus_half);
@@ -206,6 +219,8 @@ static const Buffer *define_gates(Definition *definition, const Step *step)
     const Buffer *gate = define_local(definition, "gate", TYPE_I16, 1, &count);
     for (int position = WEIGHTS; position <= RECURRENT; position++) {
         const Expr *o = define_index(definition, "o", count), *sum = define_share(definition, step, position, o);
+        if (position == RECURRENT && is_micro(cx, definition->layer))
+            sum = saturated(cx, sum, ONE);
         sum = position == RECURRENT ? expr_add(cx, widened(cx, fed, o, 0), sum) : sum;
         define_store(definition, NULL, AT(cx, position == WEIGHTS ? fed : total, o),
                      expr_cast(cx, TYPE_I16, saturated(cx, sum, ONE)));
@@ -222,18 +237,29 @@ static const Buffer *define_gates(Definition *definition, const Step *step)
     return gate;
 }
 
+/* A gate times the cell, or times another gate, in the cell's steps. */
+static const Expr *define_gated(Definition *definition, const Expr *gate, const Expr *value, bool is_cell)
+{
+    Context *cx = definition->cx;
+    const Layer *layer = definition->layer;
+    if (!is_micro(cx, layer))
+        return shifted_product(cx, gate, value, is_cell ? 15 : 15 + cell_integer_bits(layer));
+    double factor = is_cell ? 0x1p-15 : 0x1p-30 / scale_of(layer->inputs.items[CELL]);
+    return saturated(cx, define_scaled(definition, expr_mul(cx, gate, value), factor), ONE);
+}
+
 static void define_update(Definition *definition, const Step *step, const Buffer *gate)
 {
     Context *cx = definition->cx;
     const Layer *layer = definition->layer;
     int64_t hidden = definition->result->shape[3], zero_point = attribute_integer(cx, layer, "zero_point", INT8_MIN, 0);
     float clip = (float)attribute_real(cx, layer, "cell_clip", 0) / (float)scale_of(layer->inputs.items[CELL]);
-    float factor = 0x1p-30F / (float)attribute_real(cx, layer, "scale", 0);
+    double factor = 0x1p-30 / (float)attribute_real(cx, layer, "scale", 0);
+    factor = is_micro(cx, layer) ? factor : (float)factor;
     const Expr *j = define_loop(definition, "j", hidden);
-    const Expr *kept = shifted_product(cx, widened(cx, gate, j, 2 * hidden), widened(cx, step->cell, j, 0), 15);
-    const Expr *cell = expr_add(
-        cx, kept,
-        shifted_product(cx, widened(cx, gate, j, 0), widened(cx, gate, j, 3 * hidden), 15 + cell_integer_bits(layer)));
+    const Expr *kept = define_gated(definition, widened(cx, gate, j, 2 * hidden), widened(cx, step->cell, j, 0), true);
+    const Expr *cell =
+        expr_add(cx, kept, define_gated(definition, widened(cx, gate, j, 0), widened(cx, gate, j, 3 * hidden), false));
     cell = define_let(definition, "v", saturated(cx, cell, clip >= 1 && clip < ONE ? (int)clip : ONE));
     const Expr *f = define_function(definition, step->powers, cell, true, cell_integer_bits(layer));
     const Expr *value = define_scaled(definition, expr_mul(cx, f, widened(cx, gate, j, hidden)), factor);
@@ -255,7 +281,8 @@ static void define_quantized_lstm(Definition *definition)
     const Buffer *inputs[COUNT_OF(names)];
     for (int i = 0; i < COUNT_OF(names); i++)
         inputs[i] = define_input(definition, names[i], tensors[i]);
-    Step step = {inputs, .powers = define_powers(definition)};
+    Step step = {inputs,
+                 .powers = (is_micro(cx, definition->layer) ? define_sigmoid_table : define_powers)(definition)};
     for (int position = WEIGHTS; position <= RECURRENT; position++)
         step.starts[position - WEIGHTS] = define_start(definition, inputs, position);
     step.n = define_loop(definition, "n", shape[2]);
@@ -272,8 +299,9 @@ static void define_quantized_lstm(Definition *definition)
 }
 
 const Operator quantized_lstm_operators[] = {
-    {"quantized_lstm", 6, 6, "scale zero_point cell_clip", infer_quantized_lstm, define_quantized_lstm, 0,
+    {"quantized_lstm", 6, 6, "scale zero_point cell_clip arithmetic", infer_quantized_lstm, define_quantized_lstm, 0,
      "The states as `lstm` has them, in plain `i16`, from `i8` `x[steps, batch, I]`, `w[4 H, I]` and `r[4 H, H]`, an `i32` "
-     "bias, and the first `i8` hidden state and `i16` cell `[batch, H]`. The hidden states given have `scale` and `zero_point`"},
+     "bias, and the first `i8` hidden state and `i16` cell `[batch, H]`. The hidden states given have `scale` and `zero_point`. "
+     "`arithmetic` is `litert` or `micro`"},
     {0},
 };

@@ -28,7 +28,7 @@ failures = 0
 for path in paths:
     if not path.with_suffix(".outputs.npz").exists():
         answer(path)
-    fault = verdict(path, ["--target", arguments.target])
+    fault = verdict(path, ["--target", arguments.target, "--lstm", "micro" if arguments.micro else "litert"])
     failures += fault is not None
     print(f"{path.stem}: {fault or 'ok'}", flush=True)
 print(f"{len(paths) - failures} of {len(paths)} match")

@@ -20,7 +20,8 @@ static int64_t take_bits(Decoder *decoder, int count)
     int64_t value = 0;
     for (int i = 0; i < count; i++, decoder->bit++) {
         size_t byte = (size_t)decoder->bit / 8;
-        value = 2 * value + (byte < decoder->stream.size_bytes && decoder->stream.bytes[byte] & 0x80 >> decoder->bit % 8);
+        value =
+            2 * value + (byte < decoder->stream.size_bytes && decoder->stream.bytes[byte] & 0x80 >> decoder->bit % 8);
     }
     return value;
 }
@@ -77,7 +78,8 @@ static const View *decode(Context *cx, const Tensor *stream, const Tensor *table
     const uint8_t *header = table->data;
     if (header[HEADER_VERSION] != 1 || header[HEADER_KIND_VERSION] != 1 || header[HEADER_KIND] > KIND_PRUNED ||
         (header[HEADER_KIND] == KIND_HUFFMAN && !type_is_integer(result->type)))
-        cx_fail(cx, "`%s` has a kind of compression that is not supported; give the model from before that", result->name);
+        cx_fail(cx, "`%s` has a kind of compression that is not supported; give the model from before that",
+                result->name);
     Decoder decoder = {result, .stream = {stream->data, .size_bytes = (size_t)tensor_bytes(stream)},
                        .table = {table->data, .size_bytes = (size_t)tensor_bytes(table)}};
     int64_t count = tensor_elements(result), channels = scales.count ? scales.count : 1;
@@ -90,12 +92,17 @@ static const View *decode(Context *cx, const Tensor *stream, const Tensor *table
     return cx->failed ? view_poison(cx) : view_constant(cx, result->type, result->rank, result->shape, data);
 }
 
-void tflite_import_decode(TfliteNode *node)
+static void import_decode(TfliteNode *node)
 {
     Context *cx = node->cx;
     if (node->inputs.count != 2 * node->declared.count)
         cx_fail(cx, "it must have two inputs for each result");
     for (int64_t i = 0; i < node->declared.count && !cx->failed; i++)
         tflite_give(node, decode(cx, node->inputs.items[2 * i]->base, node->inputs.items[2 * i + 1]->base,
-                                 node->declared.items[i], tflite_read_scales(cx, node->stored_results.items[i])));
+                                 node->declared.items[i], tflite_read_scales(cx, tflite_stored_result(node, (int)i))));
 }
+
+const TfliteOperator tflite_decode_operators[] = {
+    {"TFLM_DECODE", 0, 2, MAX_OPERATOR_INPUTS, import_decode, NULL},
+    {0},
+};

@@ -91,7 +91,8 @@ static Detections detect_within_classes(TfliteNode *node, const View *boxes, con
 {
     Context *cx = node->cx;
     Builder *builder = node->builder;
-    int64_t classes = scores->shape[1], each = int64_clamp((int64_t)real_option(node, "detections_per_class", 100), 0, most);
+    int64_t classes = scores->shape[1],
+            each = (int64_t)fmin(fmax(real_option(node, "detections_per_class", 100), 0), (double)most);
     scores = view_move_axis(cx, scores, 1, 0);
     const View *positions = suppress_by_options(node, boxes, scores, each);
     const View *places = build(builder, OPERANDS(view_range(cx, classes, 1), build_cast(builder, positions, TYPE_I64)),
@@ -101,8 +102,8 @@ static Detections detect_within_classes(TfliteNode *node, const View *boxes, con
                             view_number(cx, TYPE_F32, -INFINITY)),
                    "where(a, b, c)");
     scores = view_merge(builder, scores, 0, 2);
-    const View *best =
-        build(builder, OPERANDS(scores), "arg_top(a, count=%" PRId64 ")", int64_clamp(classes * each, 0, most));
+    const View *best = build(builder, OPERANDS(scores), "arg_top(a, count=%" PRId64 ")",
+                             classes * each < most ? classes * each : most);
     return (Detections){rows_at(node, view_merge(builder, positions, 0, 2), best),
                         view_new_axis(cx, build(builder, OPERANDS(best), "div(a, %" PRId64 ")", each), 1),
                         view_new_axis(cx, rows_at(node, scores, best), 1)};
@@ -121,7 +122,8 @@ static void give_detections(TfliteNode *node, const View *positions, const View 
 static void import_detection(TfliteNode *node)
 {
     Context *cx = node->cx;
-    const View *offsets = tflite_reals(node, node->inputs.items[0]), *scores = tflite_reals(node, node->inputs.items[1]),
+    const View *offsets = tflite_reals(node, node->inputs.items[0]),
+               *scores = tflite_reals(node, node->inputs.items[1]),
                *anchors = tflite_reals(node, node->inputs.items[2]);
     int64_t classes = tflite_custom_option(node, "num_classes", 1, INT32_MAX), count = anchors->shape[0];
     int64_t most = tflite_custom_option(node, "max_detections", 1, INT32_MAX);
@@ -169,9 +171,9 @@ static void import_suppression(TfliteNode *node)
     boxes = build(node->builder, OPERANDS(view_slice(cx, boxes, 1, 0, 2, 1), view_slice(cx, boxes, 1, 2, 2, 1)),
                   "concat(minimum(a, b), maximum(a, b), axis=1)");
     float least = real_input(node, LEAST, "least score");
-    const View *positions = suppress(node, boxes, view_new_axis(cx, scores, 0),
-                                     tflite_list_of(node, COUNT, "count", 1).items[0], nextafterf(least, INFINITY),
-                                     nextafterf(real_input(node, OVERLAP, "overlap"), -INFINITY));
+    const View *positions =
+        suppress(node, boxes, view_new_axis(cx, scores, 0), tflite_list_of(node, COUNT, "count", 1).items[0],
+                 nextafterf(least, INFINITY), nextafterf(real_input(node, OVERLAP, "overlap"), -INFINITY));
     positions = view_index(cx, positions, 0, 0);
     tflite_give(node, or_zero(node, positions, positions));
     if (gives_scores)

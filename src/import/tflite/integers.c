@@ -27,7 +27,8 @@ static void import_quantize(TfliteNode *node)
         tflite_give(node, tflite_call(node, node->inputs, "quantize()"));
         return;
     }
-    Quantization from = tflite_read_scale(cx, node->first_input), to = tflite_read_scale(cx, node->first_result);
+    Quantization from = tflite_read_scale(cx, node->first_input),
+                 to = tflite_read_scale(cx, tflite_stored_result(node, 0));
     if (!type_is_integer(x->type) || !type_is_integer(type) || type_bytes(type) > 4 || type_bytes(x->type) > 4)
         cx_fail(cx, "it cannot convert %s to %s", type_name(x->type), type_name(type));
     if (cx->failed)

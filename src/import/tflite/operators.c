@@ -1,5 +1,6 @@
 #include "import/tflite/operators.h"
 #include "import/importer.h"
+#include "import/tflite/flexbuffer.h"
 
 #include <math.h>
 #include <string.h>
@@ -36,9 +37,10 @@ const char *tflite_operator_name(Context *cx, int64_t code)
 }
 
 static const TfliteOperator *const families[] = {
-    tflite_layer_operators,   tflite_math_operators,   tflite_shape_operators,    tflite_state_operators,
-    tflite_complex_operators, tflite_signal_operators, tflite_indexing_operators, tflite_integer_operators,
-    tflite_volume_operators,  tflite_stream_operators, tflite_control_operators,  tflite_moving_operators};
+    tflite_layer_operators,     tflite_math_operators,   tflite_shape_operators,    tflite_state_operators,
+    tflite_complex_operators,   tflite_signal_operators, tflite_indexing_operators, tflite_integer_operators,
+    tflite_volume_operators,    tflite_stream_operators, tflite_control_operators,  tflite_moving_operators,
+    tflite_detection_operators, tflite_decode_operators};
 
 const TfliteOperator *tflite_operator(const char *name)
 {
@@ -61,6 +63,22 @@ NameList tflite_supported_names(Context *cx)
 int64_t tflite_option(const TfliteNode *node, int field, Type type)
 {
     return flat_integer(node->options, field, type, 0);
+}
+
+int64_t tflite_custom_option(const TfliteNode *node, const char *key, int64_t least, int64_t most)
+{
+    double value;
+    if (!flex_find_number(node->custom_options, key, &value))
+        cx_fail(node->cx, "its options lack a number for `%s`", key);
+    else if (!(value >= (double)least && value <= (double)most))
+        cx_fail(node->cx, "its option `%s` is %g, but it must be from %" PRId64 " to %" PRId64, key, value, least,
+                most);
+    return node->cx->failed ? least : (int64_t)value;
+}
+
+FlatTable tflite_stored_result(const TfliteNode *node, int position)
+{
+    return flat_table_at(node->tensors, flat_element(node->result_numbers, position).integer);
 }
 
 const char *tflite_flag(const TfliteNode *node, int field)

@@ -33,7 +33,9 @@ typedef struct TfliteNode {
     const Tensor *intermediate; /* the last that it lists, or NULL */
     IntList complex_inputs;     /* for each input: whether it is COMPLEX64 */
     bool gives_complex;
-    FlatTable first_input, first_result; /* their entries in the file */
+    bool follows_micro;    /* where TFLite Micro's arithmetic is not LiteRT's */
+    FlatTable first_input; /* its entry in the file */
+    FlatVector tensors, result_numbers;
 } TfliteNode;
 
 typedef struct TfliteOperator {
@@ -54,7 +56,8 @@ void tflite_import_complex(TfliteNode *node);
 extern const TfliteOperator tflite_indexing_operators[], tflite_integer_operators[], tflite_volume_operators[],
     tflite_stream_operators[];
 
-extern const TfliteOperator tflite_control_operators[], tflite_moving_operators[];
+extern const TfliteOperator tflite_control_operators[], tflite_moving_operators[], tflite_detection_operators[],
+    tflite_decode_operators[];
 
 const TfliteOperator *tflite_operator(const char *name); /* NULL if it is unsupported */
 const char *tflite_operator_name(Context *cx, int64_t code);
@@ -62,6 +65,8 @@ NameList tflite_supported_names(Context *cx);
 
 int64_t tflite_option(const TfliteNode *node, int field, Type type); /* 0 if it is absent */
 const char *tflite_flag(const TfliteNode *node, int field);          /* true or false */
+int64_t tflite_custom_option(const TfliteNode *node, const char *key, int64_t least, int64_t most); /* or `least` */
+FlatTable tflite_stored_result(const TfliteNode *node, int position); /* its entry in the file */
 
 /* The integers of a constant input, cut to 31 bits and a sign. The unused items are 0, as all are after an error. */
 typedef struct ShortList {
@@ -91,7 +96,8 @@ const View *tflite_clip(TfliteNode *node, const View *x, double least, double mo
 bool tflite_is_complex(FlatTable tensor);                         /* then it is read as f32, with a last axis of 2 */
 const char *tflite_text(Context *cx, FlatTable table, int field); /* cut and cleaned, as a name is */
 Tensor *tflite_read_tensor(Context *cx, FlatTable table, FlatVector buffers, int64_t number); /* NULL after an error */
-Quantization tflite_read_scale(Context *cx, FlatTable table); /* of any tensor: one of 32 bits is otherwise plain */
+Quantization tflite_read_scales(Context *cx, FlatTable table); /* of any tensor: one of 32 bits is otherwise plain */
+Quantization tflite_read_scale(Context *cx, FlatTable table);  /* which must be one */
 
 /* Imports a subgraph in place. False after an error, and if it had problems. */
 bool tflite_run_subgraph(TfliteNode *node, int64_t number, ViewList arguments, ViewList *results);

@@ -1,25 +1,12 @@
 /* The custom operators of TFLite Micro's signal library. Where those use a ring buffer, the samples that are still
  * needed are a state here. Elements that they leave unwritten are defined here all the same. */
-#include "import/tflite/flexbuffer.h"
 #include "import/tflite/operators.h"
 
 #include <string.h>
 
-/* `least` after an error. */
-static int64_t option_within(const TfliteNode *node, const char *key, int64_t least, int64_t most)
-{
-    double value;
-    if (!flex_find_number(node->custom_options, key, &value))
-        cx_fail(node->cx, "its options lack a number for `%s`", key);
-    else if (!(value >= (double)least && value <= (double)most))
-        cx_fail(node->cx, "its option `%s` is %g, but it must be from %" PRId64 " to %" PRId64, key, value, least,
-                most);
-    return node->cx->failed ? least : (int64_t)value;
-}
-
 static int64_t option(const TfliteNode *node, const char *key, int64_t least)
 {
-    return option_within(node, key, least, INT32_MAX);
+    return tflite_custom_option(node, key, least, INT32_MAX);
 }
 
 /* As plain numbers, whatever scale the file gives them. */
@@ -119,10 +106,10 @@ static void import_stacker(TfliteNode *node)
 {
     Context *cx = node->cx;
     const View *x = typed_input(node, 0, TYPE_I16, 1, 1), *is_first = NULL;
-    int64_t channels = option_within(node, "num_channels", x->shape[0], x->shape[0]);
-    int64_t left = option_within(node, "stacker_left_context", 0, INT16_MAX);
-    int64_t right = option_within(node, "stacker_right_context", 0, INT16_MAX);
-    int64_t step = option_within(node, "stacker_step", 1, left + right + 1);
+    int64_t channels = tflite_custom_option(node, "num_channels", x->shape[0], x->shape[0]);
+    int64_t left = tflite_custom_option(node, "stacker_left_context", 0, INT16_MAX);
+    int64_t right = tflite_custom_option(node, "stacker_right_context", 0, INT16_MAX);
+    int64_t step = tflite_custom_option(node, "stacker_step", 1, left + right + 1);
     if (left) {
         Variable *variable;
         const View *truth = view_number(cx, TYPE_BOOL, 1);
@@ -139,7 +126,7 @@ static void import_overlap_add(TfliteNode *node)
     Builder *builder = node->builder;
     const View *given = typed_input(node, 0, node->inputs.items[0]->type, 2, MAX_RANK), *carried = NULL;
     const View *x = view_merge(builder, given, 0, given->rank - 2);
-    int64_t step = option_within(node, "frame_step", 1, x->shape[2]), done = x->shape[1] * step;
+    int64_t step = tflite_custom_option(node, "frame_step", 1, x->shape[2]), done = x->shape[1] * step;
     Variable *variable = NULL;
     if (step < x->shape[2])
         carried =
@@ -192,9 +179,9 @@ static void import_irfft(TfliteNode *node)
 static void import_energy(TfliteNode *node)
 {
     const View *x = as_complex(node, typed_input(node, 0, TYPE_I16, 1, 1));
-    int64_t end = option_within(node, "end_index", 0, x->shape[0]);
+    int64_t end = tflite_custom_option(node, "end_index", 0, x->shape[0]);
     tflite_give(node, build(node->builder, OPERANDS(x), "energy(a, start=%" PRId64 ", end=%" PRId64 ")",
-                            option_within(node, "start_index", 0, end), end));
+                            tflite_custom_option(node, "start_index", 0, end), end));
 }
 
 /* The bins come in bands. A filter is the rising side over one band and the falling side over the next. */
@@ -203,7 +190,7 @@ static void import_filter_bank(TfliteNode *node)
     enum { FALLING = 1, RISING, FIRST_BINS, FIRST_WEIGHTS, WIDTHS, MOST_WEIGHTS = 1 << 27 };
     Context *cx = node->cx;
     const View *x = typed_input(node, 0, TYPE_U32, 1, 1), *tables[WIDTHS + 1];
-    int64_t filters = option_within(node, "num_channels", 1, MOST_WEIGHTS / x->shape[0]), bins = x->shape[0];
+    int64_t filters = tflite_custom_option(node, "num_channels", 1, MOST_WEIGHTS / x->shape[0]), bins = x->shape[0];
     for (int i = FALLING; i <= WIDTHS; i++) {
         tables[i] = typed_input(node, i, TYPE_I16, 1, 1);
         if (!view_is_constant(tables[i]) || (i >= FIRST_BINS && tables[i]->shape[0] <= filters))
@@ -247,9 +234,9 @@ static void import_spectral_subtraction(TfliteNode *node)
 {
     Builder *builder = node->builder;
     const View *x = typed_input(node, 0, TYPE_U32, 1, 1);
-    int64_t channels = option_within(node, "num_channels", x->shape[0], x->shape[0]);
-    int64_t extra = option_within(node, "smoothing_bits", 0, 31),
-            bits = option_within(node, "spectral_subtraction_bits", 0, 63);
+    int64_t channels = tflite_custom_option(node, "num_channels", x->shape[0], x->shape[0]);
+    int64_t extra = tflite_custom_option(node, "smoothing_bits", 0, 31),
+            bits = tflite_custom_option(node, "spectral_subtraction_bits", 0, 63);
     Variable *variable;
     const View *noise = new_state(node, "noise", x, NULL, &variable);
     const View *scaled = build(builder, OPERANDS(x), "shift_left(a, %" PRId64 ")", extra);

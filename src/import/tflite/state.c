@@ -144,16 +144,18 @@ static const View *float_lstm(TfliteNode *node, ViewList operands)
 static const View *integer_lstm(TfliteNode *node, ViewList operands)
 {
     Context *cx = node->cx;
-    const Tensor *hidden = node->intermediate ? node->intermediate : node->declared.items[0];
+    const Tensor *hidden = node->follows_micro  ? node->inputs.items[LSTM_HIDDEN]->base
+                           : node->intermediate ? node->intermediate
+                                                : node->declared.items[0];
     if (node->inputs.items[LSTM_PEEPHOLES + 1] || tflite_option(node, LSTM_ACTIVATION, TYPE_U8) != ACTIVATION_TANH)
         cx_fail(cx, "a quantised LSTM must have the activation TANH, and no peepholes");
     if (hidden->quantization.count != 1)
         cx_fail(cx, "`%s` must have one scale and zero point", hidden->name);
     if (cx->failed)
         return view_poison(cx);
-    return build(node->builder, operands, "quantized_lstm(a, b, c, d, e, f, scale=%s, zero_point=%" PRId64 "%s)",
+    return build(node->builder, operands, "quantized_lstm(a, b, c, d, e, f, scale=%s, zero_point=%" PRId64 "%s%s)",
                  text_of_real(cx, hidden->quantization.scales[0], true), hidden->quantization.zero_points[0],
-                 cell_clip_text(node));
+                 cell_clip_text(node), node->follows_micro ? ", arithmetic=micro" : "");
 }
 
 static void import_lstm(TfliteNode *node)

@@ -64,7 +64,31 @@ static void import_svdf(TfliteNode *node)
     tflite_give(node, is_float ? tflite_activate(node, y, SVDF_ACTIVATION) : y);
 }
 
+/* With a longer period TFLite Micro abandons the runs in between, whose outputs are then not defined. */
+static void import_circular_buffer(TfliteNode *node)
+{
+    Context *cx = node->cx;
+    const View *x = node->inputs.items[0];
+    const Tensor *declared = node->declared.items[0];
+    if (tflite_custom_option(node, "cycles_max", 1, INT32_MAX) > 1)
+        cx_fail(cx, "it ends all but every Nth run early; split the model here, and call the second part that often");
+    if (x->rank != 4 || x->shape[0] != 1 || x->shape[1] != 1 || declared->rank != 4 || declared->type != x->type)
+        cx_fail(cx, "its input must be [1, 1, width, channels], and its result that with more rows");
+    if (cx->failed)
+        return;
+    Variable *variable = cx_new(cx, Variable);
+    vec_push(cx, node->variables, variable);
+    Tensor *form = tensor_new(cx, cx_format(cx, "%s_history", declared->name), x->type, 4, x->shape);
+    form->shape[1] = declared->shape[1];
+    form->quantization = declared->quantization;
+    const View *window = shifted_in(node, view_of(cx, tflite_read_variable(node->builder, variable, form)),
+                                    build_relabelled(node->builder, x, form->quantization), 1);
+    variable->current = view_tensor(node->builder, window);
+    tflite_give(node, window);
+}
+
 const TfliteOperator tflite_stream_operators[] = {
+    {"CIRCULAR_BUFFER", 0, 1, 1, import_circular_buffer, NULL},
     {"SVDF", 6, SVDF_INPUTS, SVDF_INPUTS, import_svdf, NULL},
     {0},
 };

@@ -74,13 +74,19 @@ static bool read_quantization(Context *cx, FlatTable table, Tensor *tensor)
     return true;
 }
 
-Quantization tflite_read_scale(Context *cx, FlatTable table)
+Quantization tflite_read_scales(Context *cx, FlatTable table)
 {
     Tensor narrow = {.name = tflite_text(cx, table, TENSOR_NAME), .type = TYPE_I16};
     read_quantization(cx, flat_table(table, TENSOR_QUANTIZATION), &narrow);
-    if (narrow.quantization.count != 1 || !(narrow.quantization.scales[0] > 0))
-        cx_fail(cx, "`%s` must have one positive scale and a zero point", narrow.name);
     return narrow.quantization;
+}
+
+Quantization tflite_read_scale(Context *cx, FlatTable table)
+{
+    Quantization one = tflite_read_scales(cx, table);
+    if (one.count != 1 || !(one.scales[0] > 0))
+        cx_fail(cx, "`%s` must have one positive scale and a zero point", tflite_text(cx, table, TENSOR_NAME));
+    return one;
 }
 
 /* The data is copied only if the file does not align it. Models over 2 GB keep it after the FlatBuffer. */

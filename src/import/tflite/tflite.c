@@ -403,15 +403,18 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
     if (node.inputs.count && node.inputs.items[0] && outputs.count) {
         FlatVector inputs = flat_vector(table, OPERATOR_INPUTS, TYPE_I32);
         node.first_input = flat_table_at(importer->tensors, flat_element(inputs, 0).integer);
-        node.first_result = flat_table_at(importer->tensors, flat_element(outputs, 0).integer);
     }
+    node.tensors = importer->tensors;
+    node.result_numbers = outputs;
+    node.follows_micro = importer->options->has_micro_lstm;
     FlatVector intermediates = flat_vector(table, OPERATOR_INTERMEDIATES, TYPE_I32);
     if (intermediates.count)
         node.intermediate = read_tensor(importer, flat_element(intermediates, intermediates.count - 1).integer);
     importer->builder.name = outputs.count ? node.declared.items[0]->name : "variable";
     /* An LSTM joins its gates first. */
-    for (int i = 0;
-         i < node.inputs.count && !kernel && !text_has_word("DEQUANTIZE UNIDIRECTIONAL_SEQUENCE_LSTM", op->name); i++)
+    for (int i = 0; i < node.inputs.count && !kernel &&
+                    !text_has_word("DEQUANTIZE TFLM_DECODE UNIDIRECTIONAL_SEQUENCE_LSTM", op->name);
+         i++)
         node.inputs.items[i] = tflite_weights(&node, node.inputs.items[i]);
     if (kernel)
         call_kernel(importer, &node, kernel);
