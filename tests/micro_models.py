@@ -71,4 +71,19 @@ def compressed(stream_bytes=64):
     return model
 
 
-MODELS = {"lstms": lstms, "circular_buffers": circular_buffers, "compressed": compressed}
+def squared_differences():
+    model = Stream()
+    a, b = model.feed([3, 50]), model.feed([50])
+    for x, scale in (a, 0.0003), (b, 0.00011):
+        model.tensors[x].quantization = model.tensors[model.tensor(scale=scale)].quantization
+    for scale in 0.005, 0.00002:
+        model.outputs.append(model.call("SQUARED_DIFFERENCE", [a, b], model.tensor([3, 50], scale=scale)))
+    return model
+
+
+MODELS = {
+    "lstms": lstms,
+    "squared_differences": squared_differences,
+    "circular_buffers": circular_buffers,
+    "compressed": compressed,
+}

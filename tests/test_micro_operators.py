@@ -81,7 +81,7 @@ def test_detection_post_processing(tenon, dtype, background, options):
 def test_non_max_suppression(tenon):
     """Whole numbers make overlaps and scores that equal their limits."""
     model = Model("float32")
-    operands = [model.input([60, 4]), model.input([60]), model.integers(25)]
+    operands = [model.input([60, 4]), model.input([60]), model.integers(40)]
     operands += [model.tensor(data=value) for value in (0.25, 20, 0)]
     outputs = []
     for name, used, dtypes in ("V4", 5, ["int32", "int32"]), ("V5", 6, ["int32", "float32", "int32"]):
@@ -89,9 +89,13 @@ def test_non_max_suppression(tenon):
         model.call(f"NON_MAX_SUPPRESSION_{name}", operands[:used], results[0])
         model.operators[-1].outputs = results
         outputs += results
-    inputs = [model.random.integers(0, 5, [60, 4]).astype(np.float32), model.random.permutation(60).astype(np.float32)]
+    corners = model.random.integers(0, 7, [60, 2])
+    boxes = np.hstack([corners, corners + model.random.choice([-2, -1, 1, 2, 4], [60, 2])])
+    inputs = [boxes.astype(np.float32), model.random.permutation(60).astype(np.float32)]
     content = model.bytes(*outputs)
     expected = LiteRt(content, reference=True).run(*inputs)
-    assert 5 < expected[1] < 25
-    for ours, theirs in zip(tenon.run(tenon.write_bytes("m.tflite", content), inputs, outputs=5), expected, strict=True):
+    assert 5 < expected[1] < 40
+    for ours, theirs in zip(
+        tenon.run(tenon.write_bytes("m.tflite", content), inputs, outputs=5), expected, strict=True
+    ):
         assert_same(ours, theirs)

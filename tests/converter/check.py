@@ -20,12 +20,6 @@ def draw(random, shape, dtype):
     return random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
 
 
-def store(path, inputs, outputs):
-    """`inputs` has a stack for each input, and `outputs` a list of arrays for each case. The cases are one stream."""
-    np.savez(path.with_suffix(".inputs.npz"), *inputs)
-    np.savez(path.with_suffix(".outputs.npz"), *map(np.stack, zip(*outputs, strict=True)))
-
-
 def difference(actual, expected, tolerance):
     """None if integers are equal, and floats within this share of the largest."""
     if (actual.dtype, actual.shape) != (expected.dtype, expected.shape):

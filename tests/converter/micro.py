@@ -11,6 +11,14 @@ from .check import CASES, draw
 DTYPES = {number: name.lower() for name, number in vars(schema.TensorType).items() if name.isupper()}
 
 
+def store_inputs(path, graph):
+    """A stack of cases for each input of the model's first subgraph. They are one stream."""
+    random, tensors = np.random.default_rng(3), [graph.tensors[number] for number in graph.inputs]
+    inputs = [draw(random, [CASES, *tensor.shape], DTYPES[tensor.type]) for tensor in tensors]
+    np.savez(path.with_suffix(".inputs.npz"), *inputs, output_count=len(graph.outputs))
+    return inputs
+
+
 def is_for_ethos(model):
     return any(code.customCode == b"ethos-u" for code in model.operatorCodes)
 
@@ -34,8 +42,5 @@ def collect(tree, folder, python):
             continue
         copy = Path(folder, f"{path.parent.name}-{path.name}")
         copy.write_bytes(content)
-        graph, random = model.subgraphs[0], np.random.default_rng(3)
-        tensors = [graph.tensors[number] for number in graph.inputs]
-        inputs = [draw(random, [CASES, *tensor.shape], DTYPES[tensor.type]) for tensor in tensors]
-        np.savez(copy.with_suffix(".inputs.npz"), *inputs, output_count=len(graph.outputs))
+        store_inputs(copy, model.subgraphs[0])
     subprocess.run([python, Path(__file__).parents[2] / "scripts/run_tflite_micro.py", folder], check=True)

@@ -9,7 +9,7 @@ from ai_edge_litert import schema_py_generated as schema
 from scripts.litert import LiteRt
 from scripts.tflite_writer import table
 
-from .check import CASES, draw, store
+from .micro import store_inputs
 
 CODES = schema.BuiltinOperator
 
@@ -60,10 +60,31 @@ class Editor:
         before = [] if self.model.buffers[tensors[w].buffer].data is not None else [self.reshape(w, taps)]
         return [*before, self.reshape(x, image), conv, self.reshape(result, dense.outputs[0])]
 
+    def in_steps(self, squared_difference):
+        """The converter writes it for 16 bits, which only TFLite Micro has. These are its steps."""
+        tensors, sources, result = self.graph.tensors, squared_difference.inputs, squared_difference.outputs[0]
+        a, b, difference = (self.tensor(result, tensors[like].shape) for like in [*sources, result])
+        for step in a, b, difference:
+            tensors[step].quantization.scale = [2 * max(tensors[source].quantization.scale[0] for source in sources)]
+        return [
+            self.operator(CODES.QUANTIZE, [sources[0]], a),
+            self.operator(CODES.QUANTIZE, [sources[1]], b),
+            self.operator(
+                CODES.SUB,
+                [a, b],
+                difference,
+                builtinOptionsType=schema.BuiltinOptions.SubOptions,
+                builtinOptions=table("SubOptions", potScaleInt16=False),
+            ),
+            self.operator(CODES.MUL, [difference, difference], result),
+        ]
+
     def replacement(self, operator):
-        is_dense = self.model.operatorCodes[operator.opcodeIndex].builtinCode == CODES.FULLY_CONNECTED
-        if is_dense and self.graph.tensors[operator.inputs[0]].type != schema.TensorType.FLOAT32:
+        code = self.model.operatorCodes[operator.opcodeIndex].builtinCode
+        if code == CODES.FULLY_CONNECTED and self.graph.tensors[operator.inputs[0]].type != schema.TensorType.FLOAT32:
             return self.as_convolution(operator)
+        if code == CODES.SQUARED_DIFFERENCE and self.graph.tensors[operator.inputs[0]].type == schema.TensorType.INT16:
+            return self.in_steps(operator)
         return [operator]
 
 
@@ -81,6 +102,7 @@ def oracle_for(content):
 
 
 def answer(path):
-    oracle, random = oracle_for(path.read_bytes()), np.random.default_rng(3)
-    inputs = [draw(random, [CASES, *shape], dtype) for shape, dtype in oracle.input_types()]
-    store(path, inputs, [oracle.run(*(stack[case, ...] for stack in inputs)) for case in range(CASES)])
+    inputs = store_inputs(path, schema.ModelT.InitFromPackedBuf(path.read_bytes(), 0).subgraphs[0])
+    oracle = oracle_for(path.read_bytes())
+    outputs = [oracle.run(*case) for case in zip(*inputs, strict=True)]
+    np.savez(path.with_suffix(".outputs.npz"), *map(np.stack, zip(*outputs, strict=True)))

@@ -412,8 +412,9 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
         node.intermediate = read_tensor(importer, flat_element(intermediates, intermediates.count - 1).integer);
     importer->builder.name = outputs.count ? node.declared.items[0]->name : "variable";
     /* An LSTM joins its gates first. */
-    for (int i = 0; i < node.inputs.count && !kernel &&
-                    !text_has_word("DEQUANTIZE TFLM_DECODE UNIDIRECTIONAL_SEQUENCE_LSTM", op->name);
+    for (int i = 0;
+         i < node.inputs.count && !kernel &&
+         !text_has_word("DEQUANTIZE TFLM_DECODE TFLite_Detection_PostProcess UNIDIRECTIONAL_SEQUENCE_LSTM", op->name);
          i++)
         node.inputs.items[i] = tflite_weights(&node, node.inputs.items[i]);
     if (kernel)
