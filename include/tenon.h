@@ -140,7 +140,9 @@ TnStatus tn_compile_text(const TnOptions *options, const char *path, const char 
 
 TnStatus tn_model_print(TnModel *model, const char **text); /* its stage, as a `.tn` file */
 const char *tn_model_name(const TnModel *model);
-bool tn_model_is_native(const TnModel *model); /* this process can load it, and call NAME_run on tensors */
+bool tn_model_is_native(const TnModel *model);   /* this process can load it, and call NAME_run on tensors */
+bool tn_model_is_loadable(const TnModel *model); /* the same, but it may need NAME_reset first */
+bool tn_model_keeps_state(const TnModel *model);
 int tn_model_layer_count(const TnModel *model);
 int tn_model_instr_count(const TnModel *model); /* those that the user declared or the code calls */
 const TnTensor *const *tn_model_inputs(const TnModel *model, int *count);

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from onnx_builder import normal
 
+import tenon as tn
+
 # Four heads of queries share two of keys and values.
 ATTENTION = """
 graph step(x: f32[N, 32], past_k: f32[2, P, 8], past_v: f32[2, P, 8])
@@ -185,3 +187,27 @@ def test_states_of_fixed_shape_start_from_constants_and_are_written_in_place(ten
 def test_refusals(tenon, options, status, phrase):
     path = tenon.write("step.tn", ATTENTION)
     assert phrase in tenon("show", path, "--dim", "N=1", *options.split(), status=status).stderr
+
+
+def test_python_calls_keep_state_until_reset(tenon, monkeypatch):
+    monkeypatch.setenv("TENON_CACHE_DIR", tenon.env["TENON_CACHE_DIR"])
+    model = tn.compile(ATTENTION, state={"present_*": "past_*"}, dims={"P": (0, 8), "N": (1, 9)}, target="c")
+    assert (model.sizes, model.outputs[0].shape) == ({"N": (1, 9)}, (4, "N", 8))
+    steps = [normal(count, 32, seed=i) for i, count in enumerate([5, 1, 1, 3])]
+    for _ in range(2):
+        for x, expected in zip(steps, attention(steps), strict=True):
+            with pytest.raises(tn.ArgumentError, match="make `N` 10"):
+                model(normal(10, 32))
+            np.testing.assert_allclose(model(x), expected, atol=1e-5)
+        with pytest.raises(tn.Error, match="state is full"):
+            model(steps[1])
+        model.reset()
+
+
+def test_python_keeps_the_state_of_a_model_that_runs_in_another_process(tenon, monkeypatch):
+    monkeypatch.setenv("TENON_CACHE_DIR", tenon.env["TENON_CACHE_DIR"])
+    text = "graph g(x: i32[2], h: i32[2]) -> (y: i32[2], n: i32[2]) { state n -> h; n = add(x, h); y = mul(n, x) }"
+    model = tn.compile(text, target="c", io_in_workspace=True)
+    assert [model(np.int32([1, x])).tolist() for x in (2, 3, 4)] == [[1, 4], [2, 15], [3, 36]]
+    model.reset()
+    assert model(np.int32([5, 6])).tolist() == [25, 36]

@@ -1,22 +1,35 @@
-"""A model whose sizes are all known, and the ways to run it."""
+"""A model whose sizes are all fixed or bounded, and the ways to run it."""
 
 import functools
 import json
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._arrays import Array, aligned_empty
-from ._errors import Error
+from ._errors import ArgumentError, Error
 from ._library import Context, FilePath, Options, choose
 from .schedule import Buffer
 
 STAGES = "graph", "loops", "scheduled", "lowered"
 Run = Callable[[], dict[str, int]]  # It returns what an accelerator's simulator counted.
+FAILURES = {
+    -2: "a position, such as a token id, is outside its tensor, or an assertion is false",
+    -3: "the state is full, or these inputs' sizes do not follow from it; reset() starts afresh",
+}
+
+
+class Signature(NamedTuple):
+    """The tensors of one call, and the values that they give to the open sizes."""
+
+    inputs: list[Buffer]
+    outputs: list[Buffer]
+    sizes: list[int]
 
 
 def describe_tensor(context: Context, tensor: Any) -> Buffer:
@@ -50,12 +63,51 @@ class Compiled:
         self.handle = context.get("TnModel *", function, context.options(options), *source, last)
         self.name = context.string(context.ask("tn_model_name", self.handle))
         self.inputs, self.outputs = self._declared("tn_model_inputs"), self._declared("tn_model_outputs")
-        self.is_native: bool = context.ask("tn_model_is_native", self.handle)
+        self.sizes = {
+            context.string(size.name): (size.min, size.max)
+            for size in context.get_list("TnSize", "tn_list_sizes", self.handle)
+        }
+        self.is_loadable: bool = context.ask("tn_model_is_loadable", self.handle)
+        self.keeps_state: bool = context.ask("tn_model_keeps_state", self.handle)
+        # State that the user did not declare is kept between calls only once they have called reset().
+        self._is_streaming = text is not None or "state" in options or str(path).endswith(".tn")
+        self._stream: list[list[Array]] = []  # the inputs since the last reset, if they must be run again
+        self._has_run = False
+        self._stream_lock = threading.Lock()
+        self._signatures: dict[tuple[tuple[int, ...], ...], Signature] = {}
 
     def _declared(self, function: str) -> list[Buffer]:
         count = self.context.ffi.new("int *")
         tensors = self.context.ask(function, self.handle, count)
-        return [describe_tensor(self.context, tensors[i]) for i in range(count[0])]
+        return [self._with_open_sizes(tensors[i]) for i in range(count[0])]
+
+    def _with_open_sizes(self, tensor: Any) -> Buffer:
+        context, declared = self.context, describe_tensor(self.context, tensor)
+        texts = (context.ask("tn_model_size_text", self.handle, tensor, axis) for axis in range(len(declared.shape)))
+        return declared._replace(
+            shape=tuple(int(t) if t.lstrip("-").isdigit() else t for t in map(context.string, texts))
+        )
+
+    def signature(self, arrays: Sequence[Array]) -> Signature:
+        """For the inputs, which the outputs may follow."""
+        if not self.sizes:
+            return Signature(self.inputs, self.outputs, [])
+        shapes = tuple(array.shape for array in arrays)
+        if shapes not in self._signatures:
+            context, inputs = self.context, len(self.inputs)
+            values = context.ffi.new("const int64_t **")
+            forms = [np.broadcast_to(np.zeros((), array.dtype), array.shape) for array in arrays]  # these are aligned
+            arguments = self.handle, wrap_arrays(context, forms), len(arrays), values
+            found = context.get("const TnTensor *const *", "tn_model_find_sizes", *arguments)
+            declared = [describe_tensor(context, found[i]) for i in range(inputs + len(self.outputs))]
+            self._signatures[shapes] = Signature(
+                declared[:inputs], declared[inputs:], [*values[0][0 : len(self.sizes)]]
+            )
+        return self._signatures[shapes]
+
+    def reset(self) -> None:
+        with self._stream_lock:
+            self._is_streaming, self._has_run, self._stream = True, False, []
 
     def text(self) -> str:
         return self.context.get_text("tn_model_print", self.handle)
@@ -84,26 +136,45 @@ class Compiled:
     def random_inputs(self, cases: int, seed: int) -> Any:
         return self.context.get("const TnTensor *const *", "tn_model_random_inputs", self.handle, cases, seed)
 
-    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Run:
+    def bind(self, inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sequence[int]) -> Run:
         """The arrays are dense, of the declared types and shapes, and apart."""
-        return self._loaded([*inputs, *outputs]) if self.is_native else lambda: self._run_apart(inputs, outputs)
+        if self.is_loadable:
+            return self._loaded([*inputs, *outputs], sizes)
+        return functools.partial(self._run_again if self.keeps_state else self._run_apart, inputs, outputs)
 
     def _run_apart(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> dict[str, int]:
+        """Of a stack of cases, the outputs are the last one's."""
         context = self.context
         with context.lock:
             given = wrap_arrays(context, inputs)
             results = context.get("const TnTensor *const *", "tn_model_run", self.handle, given, len(inputs))
             for i, output in enumerate(outputs):
-                output[...] = tensor_data(context, results[i], self.outputs[i])
+                result = tensor_data(context, results[i], describe_tensor(context, results[i]))
+                output[...] = result[-1] if result.ndim > output.ndim else result
             counters = context.get_list("TnCounter", "tn_list_counters", self.handle)
         return {context.string(counter.name): counter.value for counter in counters}
 
+    def _run_again(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> dict[str, int]:
+        """Another process keeps nothing, so it gets the whole stream so far."""
+        with self._stream_lock:
+            stream = [*self._stream, [array.copy() for array in inputs]]
+            if any(first.shape != array.shape for first, array in zip(stream[0], inputs, strict=True)):
+                raise ArgumentError(
+                    "this model runs in another process, so its inputs must keep their shapes until reset()"
+                )
+            if self._stream and not inputs:
+                raise ArgumentError("this model runs in another process, where a stream needs an input")
+            counters = self._run_apart([*map(np.stack, zip(*stream, strict=True))], outputs)
+            self._stream = stream if self._is_streaming else []
+        return counters
+
     @functools.cached_property
-    def _loaded(self) -> Callable[[Sequence[Array]], Run]:
+    def _loaded(self) -> Callable[[Sequence[Array], Sequence[int]], Run]:
         import cffi
 
         ffi: Any = cffi.FFI()
-        ffi.cdef(f"int32_t {self.name}_run({'void *, ' * (len(self.inputs) + len(self.outputs))}void *);")
+        parameters = "void *, " * (len(self.inputs) + len(self.outputs)) + "int32_t, " * len(self.sizes)
+        ffi.cdef(f"int32_t {self.name}_run({parameters}void *); void {self.name}_reset(void *);")
         with tempfile.TemporaryDirectory(prefix="tenon-") as folder:
             self.build(folder, "shared")
             facts = json.loads(Path(folder, f"{self.name}.json").read_text())
@@ -117,17 +188,23 @@ class Compiled:
         size, alignment = facts["workspace_bytes"], facts["workspace_align"]
         idle_workspaces: list[Any] = []
 
-        def run(pointers: Sequence[Any]) -> dict[str, int]:
+        def run(arguments: Sequence[Any]) -> dict[str, int]:
             try:
                 workspace = idle_workspaces.pop()
             except IndexError:
                 workspace = ffi.from_buffer(aligned_empty(size, "uint8", alignment))
-            status = function(*pointers, workspace)
+            if self.keeps_state and not self._has_run:
+                getattr(library, f"{self.name}_reset")(workspace)
+                self._has_run = self._is_streaming
+            status = function(*arguments, workspace)
             idle_workspaces.append(workspace)
-            if status == -2:
-                raise Error("a position, such as a token id, is outside its tensor, or an assertion is false")
             if status:
-                raise Error(f"`{self.name}` returned {status}")
+                raise Error(FAILURES.get(status, f"`{self.name}` returned {status}"))
             return {}
 
-        return lambda arrays: functools.partial(run, [*map(ffi.from_buffer, arrays)])
+        def run_in_turn(arguments: Sequence[Any]) -> dict[str, int]:
+            with self._stream_lock:  # so there is only ever one workspace
+                return run(arguments)
+
+        chosen = run_in_turn if self.keeps_state else run
+        return lambda arrays, sizes: functools.partial(chosen, [*map(ffi.from_buffer, arrays), *sizes])

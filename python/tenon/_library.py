@@ -46,7 +46,8 @@ class Options(TypedDict, total=False):
     weights: str
     io_in_workspace: bool
     workspace_limit: int
-    dims: Mapping[str, int]
+    dims: Mapping[str, int | tuple[int, int]]  # a pair is the least and the most of a size that stays open
+    state: Mapping[str, str]  # outputs, each with the input that it is fed back as
     constants: Mapping[str, FilePath]  # inputs to fix, each with its .npy file
     overlays: Sequence[FilePath]  # a `str` is .tn text
     links: Sequence[FilePath]
@@ -62,6 +63,7 @@ class Options(TypedDict, total=False):
 
 _DICT_OPTIONS = {
     "dims": "tn_bind_dim",
+    "state": "tn_add_state",
     "constants": "tn_fix_input",
     "pools": "tn_add_pool",
     "constant_pools": "tn_add_constant_pool",
@@ -173,8 +175,11 @@ class Context:
         handle = self.ask("tn_options_create", self.pointer)
         for key, value in options.items():
             if key in _DICT_OPTIONS and isinstance(value, Mapping):
-                for item in value.items():
-                    self.call(_DICT_OPTIONS[key], handle, *item)
+                for name, item in value.items():
+                    if key == "dims" and isinstance(item, tuple | list):
+                        self.call("tn_open_dim", handle, name, *item)
+                    else:
+                        self.call(_DICT_OPTIONS[key], handle, name, item)
             elif key not in (*_DICT_OPTIONS, "overlays", "links"):
                 self.call(f"tn_set_{key}", handle, value)
             elif key in _DICT_OPTIONS or isinstance(value, str | os.PathLike):

@@ -64,6 +64,7 @@ class Model:
         self._by_sizes: dict[tuple[tuple[str, int], ...], Compiled] = {}
         graph = Compiled(path, text, options, "graph")
         self.name, self.inputs, self.outputs = graph.name, graph.inputs, graph.outputs
+        self.sizes = graph.sizes
         self._is_symbolic = any(-1 in tensor.shape for tensor in (*graph.inputs, *graph.outputs))
         if self._is_symbolic:
             kernel = Schedule(graph.text(), target=options.get("target", "host"))
@@ -75,6 +76,7 @@ class Model:
         sizes = (
             _arrays.bind_sizes([*self.inputs, *self.outputs], (a.shape for a in arrays)) if self._is_symbolic else {}
         )
+        sizes = {name: value for name, value in sizes.items() if name not in self.sizes}
         key = tuple(sizes.items())
         if key not in self._by_sizes:
             options: Options = {**self._options, "dims": {**self._options.get("dims", {}), **sizes}}
@@ -105,7 +107,7 @@ class Model:
         """Returns the output, or a tuple if there are several. `out` gives tensors to write them to."""
         arrays = self._gather(inputs, named)
         given = [] if out is None else [*out] if isinstance(out, tuple | list) else [out]
-        results = [*map(_empty, self._compiled(arrays).outputs)] if out is None else given
+        results = [*map(_empty, self._compiled(arrays).signature(arrays).outputs)] if out is None else given
         self.bind(arrays, results)()
         return results[0] if len(results) == 1 else tuple(results)
 
@@ -114,15 +116,17 @@ class Model:
         arrays = self._gather(inputs, {})
         if len(outputs) != len(self.outputs):
             raise ArgumentError(f"`{self.name}` has {len(self.outputs)} outputs, not {len(outputs)}")
-        compiled = self._compiled([*arrays, *(_arrays.as_array(tensor, "out") for tensor in outputs)])
-        for array, declared in zip(arrays, compiled.inputs, strict=True):
+        tensors = [*arrays, *(_arrays.as_array(tensor, "out") for tensor in outputs)]
+        compiled = self._compiled(tensors)
+        signature = compiled.signature(tensors)
+        for array, declared in zip(arrays, signature.inputs, strict=True):
             _arrays.check(array, declared)
-        results = [*map(_arrays.as_output, outputs, compiled.outputs)]
+        results = [*map(_arrays.as_output, outputs, signature.outputs)]
         if any(np.may_share_memory(*pair) for pair in itertools.combinations(results, 2)):
             raise ArgumentError("the outputs overlap")
         usable = [_arrays.apart_from(array, results) for array in arrays]
         stale = [(copy, array) for copy, array in zip(usable, arrays, strict=True) if copy is not array]
-        run = compiled.bind(usable, results)
+        run = compiled.bind(usable, results, signature.sizes)
 
         def copy_and_run() -> dict[str, int]:
             for copy, array in stale:
@@ -130,6 +134,11 @@ class Model:
             return run()
 
         return copy_and_run if stale else run
+
+    def reset(self) -> None:
+        """Starts the state afresh. Calls then carry it on."""
+        for compiled in self._by_sizes.values():
+            compiled.reset()
 
     def _cases(self, inputs: Sequence[Any], cases: int, seed: int) -> tuple[Compiled, Any, list[Array]]:
         """The handles last as long as the arrays, which come last."""

@@ -113,12 +113,22 @@ const char *tn_model_name(const TnModel *model)
     return model->build.name;
 }
 
-bool tn_model_is_native(const TnModel *model)
+bool tn_model_is_loadable(const TnModel *model)
 {
     const Target *target = model->compile.lower.target;
     bool is_plain = !model->compile.io_in_workspace && !model->compile.pools.count &&
-                    !model->build.firmware.constant_pools.count && !model->build.runner && !model->graph->states.count;
+                    !model->build.firmware.constant_pools.count && !model->build.runner;
     return is_plain && !target->device && !target_is_cross(target) && !target_missing_on_host(target);
+}
+
+bool tn_model_keeps_state(const TnModel *model)
+{
+    return model->graph->states.count > 0;
+}
+
+bool tn_model_is_native(const TnModel *model)
+{
+    return tn_model_is_loadable(model) && !tn_model_keeps_state(model);
 }
 
 int tn_model_layer_count(const TnModel *model)
