@@ -170,7 +170,21 @@ def test_what_the_converter_wrote(tenon, shared, name):
 
 
 BODY = "body = b (int64 i, bool c, float[2,3] s) => (bool d, float[2,3] t"
+LIST = "body = b (int64 i, bool c, seq(float[2,3]) s) => (bool d, seq(float[2,3]) t"
+WINDOW = (
+    "j = Mul(i, {stride}) f = Reshape(j, ones) e = Add(f, two) w = Slice(x, f, e, ones) "
+    "m = ReduceMax<keepdims=0>(w) p = Sin(s) t = Add(p, m)"
+)
 ONNX = {
+    "window": f'y = Loop(two, "", x) <{BODY}) {{ d = Identity(c) {WINDOW.format(stride="one")} }}> z = Neg(y)',
+    "appends": f'q = SplitToSequence<keepdims=0>(x, one) e = SequenceConstruct(x) l = Loop(two, "", e) <{LIST}) {{ '
+    "d = Identity(c) r = SequenceAt(q, i) u = Mul(x, r) v = SequenceInsert(s, u) w = Sin(u) t = SequenceInsert(v, w) }> "
+    "y = ConcatFromSequence<axis=1>(l) z = SequenceAt(l, n)",
+    "stacks": f'e = SequenceEmpty() l = Loop(four, "", e) <{LIST}) {{ d = Identity(c) f = Cast<to=1>(i) u = Mul(x, f) '
+    "t = SequenceInsert(s, u) }> y = ConcatFromSequence<axis=-1>(l) z = ConcatFromSequence<axis=1, new_axis=1>(l)",
+    "branch appends": f'e = SequenceEmpty() l = Loop(four, "", e) <{LIST}) {{ d = Identity(c) k = Less(i, n) t = If(k) <'
+    "then_branch = p () => (seq(float[2,3]) u) { u = SequenceInsert(s, x) }, else_branch = r () => (seq(float[2,3]) o) "
+    "{ g = Cos(x) o = SequenceInsert(s, g) }> }> y = ConcatFromSequence<axis=0>(l) z = Neg(y)",
     "counted": f"y, z = Loop(four, yes, x) <{BODY}, float[3] r) {{ d = Identity(c) u = Sin(s) t = Add(u, x) "
     "k = Mod(i, two) r = Gather(t, k) }>",
     "count is data": f'y = Loop(n, "", x) <{BODY}) {{ d = Identity(c) f = Cast<to=1>(i) t = Add(s, f) }}> z = Neg(y)',
@@ -187,14 +201,14 @@ ONNX = {
 UNROLLED = {
     "shape grows": 'y = Loop(two, "", x) <body = b (int64 i, bool c, float[?,3] s) => (bool d, float[?,3] t) '
     "{ d = Identity(c) t = Concat<axis=0>(s, x) }> z = Neg(y)",
-    "sequence": 'e = SequenceEmpty() l = Loop(two, "", e) <body = b (int64 i, bool c, seq(float[2,3]) s) => '
-    "(bool d, seq(float[2,3]) t) { d = Identity(c) u = Neg(x) t = SequenceInsert(s, u) }> "
-    "y = ConcatFromSequence<axis=0>(l) z = Neg(y)",
+    "sequence is read": f'e = SequenceConstruct(x) l = Loop(two, "", e) <{LIST}) {{ d = Identity(c) '
+    "v = SequenceAt(s, i) u = Sin(v) t = SequenceInsert(s, u) }> y = ConcatFromSequence<axis=0>(l) z = Neg(y)",
+    "last slice is short": f'y = Loop(two, "", x) <{BODY}) {{ d = Identity(c) {WINDOW.format(stride="two")} }}> z = Neg(y)',
     "gives a shape": 'y, k = Loop(two, "", x, sizes) <body = b (int64 i, bool c, float[2,3] s, int64[2] a) => '
     "(bool d, float[2,3] t, int64[2] e) { d = Identity(c) t = Sin(s) e = Add(a, i) }> z = Reshape(y, k)",
 }
 CONSTANTS = {"two": np.int64(2), "four": np.int64(4), "most": np.int64(2**63 - 1), "yes": True, "sizes": [2, 1]}
-CONSTANTS |= {"limit": np.float32(20), "start": np.float32([1, -2])}
+CONSTANTS |= {"one": np.int64(1), "ones": [1], "limit": np.float32(20), "start": np.float32([1, -2])}
 
 
 def onnx_model(tenon, nodes):
@@ -217,3 +231,14 @@ def test_an_onnx_stack_whose_length_is_data(tenon):
     )
     lines = tenon("show", onnx_model(tenon, nodes), status=1).stderr.splitlines()
     assert len(lines) == 2 and "the length of its stacked output depends on data" in lines[1]
+
+
+def test_an_onnx_slice_that_starts_at_an_input(tenon):
+    path = onnx_model(tenon, "f = Reshape(n, ones) e = Add(f, two) y = Slice(x, f, e, ones) z = Neg(y)")
+    for n in [-3, 1]:
+        check_against_runtime(tenon, path, [normal(2, 3), np.array(n)], "--target", "c")
+    np.save(tenon.folder / "x.npy", normal(2, 3))
+    for n in [-2, -1, 2]:  # the model's slice would be shorter
+        np.save(tenon.folder / "n.npy", np.array(n))
+        files = ["--input=x.npy", "--input=n.npy", "--output=y.npy", "--output=z.npy"]
+        assert "outside its tensor" in tenon("run", path, *files, "--target", "c", status=1).stderr

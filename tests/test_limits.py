@@ -161,8 +161,9 @@ ONNX_PAST_A_LIMIT = {
     "recursion": ("y = local.Again(x)", "nest more than 64 deep"),
     "loop": (
         'e = SequenceConstruct(x) l = Loop(many, "", e) <body = b (int64 i, bool c, seq(float[1]) s) => '
-        "(bool d, seq(float[1]) t) { d = Identity(c) t = Identity(s) }> y = SequenceAt(l, zero)",
-        "only a loop that is unrolled can",
+        "(bool d, seq(float[1]) t) { d = Identity(c) u = SequenceAt(s, zero) t = SequenceInsert(s, u) }> "
+        "y = SequenceAt(l, zero)",
+        "at most 4096 tensors",
     ),
     "folding": ("c = ConstantOfShape(square) y = CumSum(c, zero)", "too long when building"),
 }

@@ -32,16 +32,27 @@ const View *build_update(Builder *builder, const View *x, const View *part, int 
 
 /* traced.c */
 
-/* An integer that is an element of `base` plus `offset`; or without a base, just the offset. */
+/* An integer that is an element of `base`, times `scale`, plus `offset`; or without a base, just the offset. */
 typedef struct Traced {
     Tensor *base;
-    int64_t element, offset;
+    int64_t element, scale, offset;
 } Traced;
 
-/* Looks back through the layers that pack, reshape and add to integers, as exporters spell positions. */
+/* Looks back through the layers that pack, reshape, scale and add to integers, as exporters spell positions. */
 Traced trace_integer(const Graph *graph, Tensor *tensor, int64_t element);
 bool traced_together(Traced a, Traced b); /* they differ by their offsets alone */
 const View *traced_view(Builder *builder, Traced traced, Type type);
+bool traced_within(Traced traced, int64_t least, int64_t most); /* certainly, as a loop's counter may be */
+
+/* `count` elements along an axis. It is an error at run time if one lies outside, or if `start + reach` has another
+ * sign than `start`: there the slice of a model would be shorter. Negative positions count back if `has_two_ends`. */
+typedef struct MovingSlice {
+    Traced start;
+    int64_t count, step, reach;
+    bool has_two_ends;
+} MovingSlice;
+const View *build_moving_slice(Builder *builder, const View *x, int axis, MovingSlice slice);
+
 Layer *graph_producer(const Graph *graph, const Tensor *tensor); /* NULL if no layer gives it */
 
 /* loops.c. The loop's body is the graph's last layers, and it has no markers yet. Returns the layers that must follow

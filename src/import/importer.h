@@ -34,7 +34,7 @@ const char *problems_text(Context *cx, ProblemList problems);
 /* advice.c. `full_name` has an ONNX operator's domain. */
 bool refuse_operator(Context *cx, const char *full_name, const char *name);
 const char *advice_without_kernel(Context *cx, const char *full_name); /* NULL if a kernel can stand for it */
-bool input_is_setting(const Graph *graph, const Tensor *input);        /* so that --const is advice worth giving */
+bool input_is_setting(const Tensor *input, bool has_others);           /* so that --const is advice worth giving */
 
 /* The last kernel of this name in the files given to --with, which stands for an operator; or NULL. */
 const Proc *supplied_kernel(Context *cx, const ReadOptions *options, const char *name);

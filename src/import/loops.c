@@ -44,6 +44,8 @@ static bool progression_of(const Simplifier *simplifier, Tensor *tensor, Progres
         return false;
     Traced own = trace_integer(simplifier->graph, tensor, 0);
     *found = (Progression){own.offset, own.base != NULL};
+    if (own.base && own.scale != 1)
+        return false;
     if (!own.base || own.base == loop->counter)
         return is_small(own.offset);
     int which = tensors_find(loop->carried, own.base);

@@ -1,11 +1,12 @@
-/* What an integer that a model computes comes to, where that is another plus a constant. */
+/* What an integer that a model computes comes to, where that is a multiple of another plus a constant. */
 #include "import/flow.h"
 
+#include "ir/linear.h"
 #include "ops/definition.h"
 
 #include <string.h>
 
-enum { MOST_LAYERS_TRACED = 32 };
+enum { MOST_LAYERS_TRACED = 32, LARGEST_SCALE = 1 << 20 };
 
 Layer *graph_producer(const Graph *graph, const Tensor *tensor)
 {
@@ -20,7 +21,7 @@ static bool is_call(const Layer *layer, const char *name)
     return !strcmp(layer->op->name, name);
 }
 
-static bool add_constant(Traced *traced, const Layer *layer, int side)
+static bool take_constant(Traced *traced, const Layer *layer, int side)
 {
     Tensor *x = layer->inputs.items[!side];
     const Tensor *constant = layer->inputs.items[side];
@@ -30,7 +31,13 @@ static bool add_constant(Traced *traced, const Layer *layer, int side)
     int64_t value = scalar_load(constant->type, constant->data, traced->element % own).integer;
     if (value < -INT32_MAX || value > INT32_MAX)
         return false;
-    *traced = (Traced){x, traced->element, traced->offset + (is_call(layer, "sub") ? -value : value)};
+    if (!is_call(layer, "mul"))
+        traced->offset += traced->scale * (is_call(layer, "sub") ? -value : value);
+    else if (imaxabs(traced->scale * value) <= LARGEST_SCALE)
+        traced->scale *= value;
+    else
+        return false;
+    traced->base = x;
     return true;
 }
 
@@ -49,24 +56,25 @@ static bool step_back(Traced *traced, const Layer *layer)
         traced->base = *part;
         return true;
     }
-    return ((is_call(layer, "add") || is_call(layer, "sub")) && add_constant(traced, layer, 1)) ||
-           (is_call(layer, "add") && add_constant(traced, layer, 0));
+    bool commutes = is_call(layer, "add") || is_call(layer, "mul");
+    return ((commutes || is_call(layer, "sub")) && take_constant(traced, layer, 1)) ||
+           (commutes && take_constant(traced, layer, 0));
 }
 
 Traced trace_integer(const Graph *graph, Tensor *tensor, int64_t element)
 {
-    Traced traced = {tensor, element, 0};
+    Traced traced = {tensor, element, 1, 0};
     for (int i = 0; i < MOST_LAYERS_TRACED && step_back(&traced, graph_producer(graph, traced.base)); i++)
         continue;
     if (!traced.base->data)
         return traced;
     uint64_t value = (uint64_t)scalar_load(traced.base->type, traced.base->data, traced.element).integer;
-    return (Traced){.offset = (int64_t)(value + (uint64_t)traced.offset)};
+    return (Traced){.offset = (int64_t)(value * (uint64_t)traced.scale + (uint64_t)traced.offset)};
 }
 
 bool traced_together(Traced a, Traced b)
 {
-    return a.base == b.base && a.element == b.element;
+    return a.base == b.base && a.element == b.element && a.scale == b.scale;
 }
 
 const View *traced_view(Builder *builder, Traced traced, Type type)
@@ -77,5 +85,36 @@ const View *traced_view(Builder *builder, Traced traced, Type type)
         return offset;
     const View *all = view_merge(builder, view_of(cx, traced.base), 0, traced.base->rank);
     const View *element = build_cast(builder, view_index(cx, all, 0, traced.element), type);
+    if (traced.scale != 1)
+        element = build(builder, OPERANDS(element), "mul(a, %" PRId64 ")", traced.scale);
     return traced.offset ? build(builder, OPERANDS(element, offset), "add(a, b)") : element;
+}
+
+bool traced_within(Traced traced, int64_t least, int64_t most)
+{
+    if (traced.base && !traced.base->steps)
+        return false;
+    int64_t first = traced.offset, last = traced.base ? first + traced.scale * (traced.base->steps - 1) : first;
+    return int64_min(first, last) >= least && int64_max(first, last) <= most;
+}
+
+const View *build_moving_slice(Builder *builder, const View *x, int axis, MovingSlice slice)
+{
+    Context *cx = builder->cx;
+    if (slice.count < 1 || (slice.count - 1) * imaxabs(slice.step) >= x->shape[axis]) {
+        cx_fail(cx, "`%s` is %s, so it lacks %" PRId64 " elements along axis %d", x->base->name, view_type_text(cx, x),
+                slice.count, axis);
+        return x;
+    }
+    const View *start = view_new_axis(cx, traced_view(builder, slice.start, slice.start.base->type), 0);
+    const View *positions = start;
+    if (slice.count > 1)
+        positions = build(builder, OPERANDS(start, build_cast(builder, view_range(cx, slice.count, 0), start->type)),
+                          "add(a, mul(b, %" PRId64 "))", slice.step);
+    if (slice.has_two_ends && slice.reach && !traced_within(slice.start, int64_max(0, -slice.reach), INT64_MAX))
+        positions = build(builder, OPERANDS(start, positions),
+                          "where(logical_or(less(a, %" PRId64 "), less_equal(%" PRId64 ", a)), b, %d)",
+                          int64_min(0, -slice.reach), int64_max(0, -slice.reach), INT32_MAX);
+    return build(builder, OPERANDS(x, positions), "gather(a, b, axis=%d, positions=%s)", axis,
+                 slice.has_two_ends ? "from_either_end" : "from_start");
 }

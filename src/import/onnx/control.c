@@ -44,13 +44,43 @@ static OnnxValue value_of(const View *view, const char *source)
     return (OnnxValue){ONNX_TENSOR, view, .source = view_is_constant(view) ? NULL : source};
 }
 
+/* Views that lie evenly spaced in one tensor, as its parts do, need no copy. */
+static const View *stack_of(Builder *builder, ViewList items)
+{
+    Context *cx = builder->cx;
+    if (!items.count)
+        cx_fail(cx, "it would give an empty tensor, which is not supported");
+    ViewList rows = {0};
+    vec_each (item, items)
+        vec_push(cx, &rows, view_new_axis(cx, *item, 0));
+    if (cx->failed || rows.count == 1)
+        return cx->failed ? view_poison(cx) : rows.items[0];
+    View all = *rows.items[0];
+    all.strides[0] = rows.items[1]->offset - all.offset;
+    size_t bytes = sizeof *all.shape * (size_t)(all.rank - 1);
+    for (int i = 1; i < rows.count; i++) {
+        const View *row = rows.items[i];
+        if (row->base != all.base || sizes_are_open(all.base->shape, all.base->rank) || row->rank != all.rank ||
+            row->offset != all.offset + i * all.strides[0] || memcmp(row->shape + 1, all.shape + 1, bytes) != 0 ||
+            memcmp(row->strides + 1, all.strides + 1, bytes) != 0)
+            return build_concat(builder, rows, 0);
+    }
+    all.shape[0] = rows.count;
+    return cx_copy(cx, &all, sizeof all);
+}
+
+static bool have_one_shape(ViewList items)
+{
+    vec_each (item, items)
+        if ((*item)->rank != items.items[0]->rank ||
+            memcmp((*item)->shape, items.items[0]->shape, sizeof(int64_t) * (size_t)(*item)->rank) != 0)
+            return false;
+    return items.count > 0;
+}
+
 static void give_stacked(OnnxNode *node, ViewList steps, int64_t axis)
 {
-    vec_each (step, steps)
-        *step = view_new_axis(node->cx, *step, 0);
-    if (!steps.count)
-        cx_fail(node->cx, "it would give an empty tensor, which is not supported");
-    const View *stack = build_concat(node->builder, steps, 0);
+    const View *stack = stack_of(node->builder, steps);
     node_give(node, view_move_axis(node->cx, stack, 0, view_axis(node->cx, stack, axis)));
 }
 
@@ -111,7 +141,8 @@ const View *node_scanned_input(OnnxNode *node, int first, int position)
     Context *cx = node->cx;
     const View *x = node->inputs.items[first + position];
     x = view_move_axis(cx, x, view_axis(cx, x, node_entry_or_zero(node, "scan_input_axes", position)), 0);
-    return node_entry_or_zero(node, "scan_input_directions", position) ? view_reverse(cx, x, 0) : x;
+    const char *directions = node->scope->opset < 9 ? "directions" : "scan_input_directions";
+    return node_entry_or_zero(node, directions, position) ? view_reverse(cx, x, 0) : x;
 }
 
 void onnx_unroll_scan(OnnxNode *node, int carried)
@@ -148,16 +179,28 @@ static void give_sequence(OnnxNode *node, ViewList items)
     vec_push(node->cx, &node->results, (OnnxValue){ONNX_SEQUENCE, .items = items});
 }
 
+void onnx_refuse_carried(Context *cx)
+{
+    cx_fail(cx, "a loop may append to a sequence that it carries, but more than that only a loop that is unrolled can "
+                "do; give the loop a short, fixed length");
+}
+
 static ViewList sequence_input(OnnxNode *node)
 {
     if (node->values.items[0].kind != ONNX_SEQUENCE)
         cx_fail(node->cx, "its first input must be a sequence");
+    if (node->values.items[0].earlier)
+        onnx_refuse_carried(node->cx);
     return node->values.items[0].items;
 }
 
 /* From 0 to `most`, which is also what an omitted one means. */
 static int sequence_position(OnnxNode *node, ViewList items, int most)
 {
+    const View *given = node_input(node, "position");
+    if (given && !view_is_constant(given))
+        cx_fail(node->cx, "its tensors differ in shape, so its position must be known when building, but %s",
+                node_cause(node, node->values.items[1].source));
     int64_t position = node_has(node, "position") ? node_integer(node, "position") : most;
     if (position < -items.count || position > most)
         cx_fail(node->cx, "a sequence of %d tensors has no position %" PRId64, items.count, position);
@@ -172,6 +215,13 @@ static void import_sequence(OnnxNode *node)
 static void import_sequence_at(OnnxNode *node)
 {
     ViewList items = sequence_input(node);
+    const View *given = node->inputs.items[1];
+    if (!view_is_constant(given) && have_one_shape(items)) {
+        const View *stack = stack_of(node->builder, items);
+        node_give(node, build(node->builder, OPERANDS(stack, view_reshape(node->builder, given, 0, NULL)),
+                              "gather(a, b, axis=0)"));
+        return;
+    }
     int position = sequence_position(node, items, items.count - 1);
     if (position >= 0)
         node_give(node, items.items[position]);
@@ -181,8 +231,10 @@ static void import_sequence_at(OnnxNode *node)
 static void import_sequence_edit(OnnxNode *node)
 {
     enum { TENSORS_PER_NODE = 256 }; /* to copy, for the same cost */
-    ViewList items = sequence_input(node), edited = {0};
     const View *added = node_input(node, "tensor");
+    OnnxValue old = node->values.items[0];
+    ViewList items = old.earlier && added && !node_has(node, "position") ? old.items : sequence_input(node),
+             edited = {0};
     int position = sequence_position(node, items, items.count - !added);
     if (items.count >= MAX_OPERATOR_INPUTS + !added)
         cx_fail(node->cx, "a sequence that is edited may have at most %d tensors", MAX_OPERATOR_INPUTS);
@@ -193,7 +245,7 @@ static void import_sequence_edit(OnnxNode *node)
         if (i < items.count && (i != position || added))
             vec_push(node->cx, &edited, items.items[i]);
     }
-    give_sequence(node, edited);
+    vec_push(node->cx, &node->results, (OnnxValue){ONNX_SEQUENCE, .items = edited, .earlier = old.earlier});
 }
 
 static void import_sequence_length(OnnxNode *node)
@@ -203,33 +255,38 @@ static void import_sequence_length(OnnxNode *node)
 
 static void import_sequence_concat(OnnxNode *node)
 {
-    ViewList items = sequence_input(node), copy = {0};
-    vec_each (item, items)
-        vec_push(node->cx, &copy, *item);
-    if (node_integer(node, "new_axis"))
-        give_stacked(node, copy, node_integer(node, "axis"));
-    else
-        node_give(node, build_concat(node->builder, items, (int)(node_integer(node, "axis") % INT32_MAX)));
+    Context *cx = node->cx;
+    ViewList items = sequence_input(node);
+    int64_t axis = node_integer(node, "axis");
+    if (node_integer(node, "new_axis")) {
+        give_stacked(node, items, axis);
+    } else if (have_one_shape(items) && items.items[0]->rank < MAX_RANK &&
+               items.items[0]->base == vec_last(items)->base) {
+        int own = view_axis(cx, items.items[0], axis);
+        node_give(node,
+                  view_merge(node->builder, view_move_axis(cx, stack_of(node->builder, items), 0, own), own, own + 2));
+    } else {
+        node_give(node, build_concat(node->builder, items, (int)(axis % INT32_MAX)));
+    }
 }
 
+/* PyTorch writes `unbind` as parts of 1 without `keepdims`, and ONNX Runtime then drops the axis. */
 static void import_sequence_split(OnnxNode *node)
 {
-    enum { MOST_PARTS = 1 << 16 };
     Context *cx = node->cx;
     const View *x = node->inputs.items[0], *split = node_input(node, "split");
     int axis = node_axis(node);
     Integers lengths = node_integers(node, "split");
     bool is_listed = split && split->rank;
     int64_t start = 0, even = lengths.count ? lengths.items[0] : 1;
+    bool keeps_axis = is_listed || even != 1 || node_integer(node, "keepdims");
     ViewList parts = {0};
-    while (!cx->failed && parts.count < MOST_PARTS &&
+    while (!cx->failed && parts.count < ONNX_MOST_PARTS &&
            (is_listed ? parts.count < lengths.count : start < x->shape[axis])) {
         int64_t left = x->shape[axis] - start, length = is_listed     ? lengths.items[parts.count]
                                                         : even < left ? even
                                                                       : left;
-        vec_push(cx, &parts,
-                 split || node_integer(node, "keepdims") ? view_slice(cx, x, axis, start, length, 1)
-                                                         : view_index(cx, x, axis, start));
+        vec_push(cx, &parts, keeps_axis ? view_slice(cx, x, axis, start, length, 1) : view_index(cx, x, axis, start));
         start += cx->failed ? 0 : length;
     }
     if (start != x->shape[axis])
@@ -253,7 +310,7 @@ const OnnxOperator onnx_control_operators[] = {
     {"Optional", "x?@", "type", import_optional, NULL},
     {"OptionalGetElement", "x@", "", import_optional, NULL},
     {"OptionalHasElement", "x?@#", "", import_has_element, NULL},
-    {"SequenceAt", "sequence@ position!", "", import_sequence_at, NULL},
+    {"SequenceAt", "sequence@ position", "", import_sequence_at, NULL},
     {"SequenceConstruct", "tensors*", "", import_sequence, NULL},
     {"SequenceEmpty", "", "dtype", import_sequence, NULL},
     {"SequenceErase", "sequence@ position?!", "", import_sequence_edit, NULL},

@@ -1,7 +1,9 @@
 /* ONNX's If, Loop and Scan as branches and loops of the graph. A loop that cannot be one, as when a shape changes
  * between its steps, asks to be unrolled in the next attempt. */
 #include "import/flow.h"
+#include "base/arena.h"
 #include "import/onnx/onnx.h"
+#include "ir/linear.h"
 
 #include <string.h>
 
@@ -18,19 +20,35 @@ static void give(OnnxNode *node, const View *view, Type half, const char *source
     vec_push(node->cx, &node->results, (OnnxValue){ONNX_TENSOR, view, .half = half, .source = source});
 }
 
+static ViewList tensors_in(const OnnxValue *value)
+{
+    return value->view ? (ViewList){(const View **)&value->view, 1, 0} : value->items;
+}
+
+static const char *value_text(Context *cx, const OnnxValue *value)
+{
+    NameList types = {0};
+    vec_each (item, value->items)
+        vec_push(cx, &types, view_type_text(cx, *item));
+    if (value->kind == ONNX_SEQUENCE)
+        return cx_format(cx, "a sequence [%s%s]", value->earlier ? "..., " : "", text_join(cx, types, ", "));
+    return value->view ? view_type_text(cx, value->view) : "an empty optional";
+}
+
 /* An empty result has no bytes to choose, so both sides must agree on it. */
 static ViewList chosen_values(OnnxNode *node, OnnxValueList side, OnnxValueList first)
 {
     Context *cx = node->cx;
     ViewList views = {0};
     for (int i = 0; i < node->output_count && !cx->failed; i++) {
-        const View *view = onnx_tensor_of(cx, side.items[i]), *other = onnx_tensor_of(cx, first.items[i]);
-        if (strcmp(view_type_text(cx, view), view_type_text(cx, other)) != 0)
+        const OnnxValue *own = &side.items[i], *other = &first.items[i];
+        if (strcmp(value_text(cx, own), value_text(cx, other)) != 0 || own->earlier != other->earlier)
             cx_fail(cx, "its branches give %s and %s, so its condition must be known when building, but %s",
-                    view_type_text(cx, other), view_type_text(cx, view),
-                    node_cause(node, node->values.items[0].source));
-        if (view_elements(view))
-            vec_push(cx, &views, view);
+                    value_text(cx, other), value_text(cx, own), node_cause(node, node->values.items[0].source));
+        ViewList tensors = tensors_in(own);
+        vec_each (view, tensors)
+            if (view_elements(*view))
+                vec_push(cx, &views, *view);
     }
     return views;
 }
@@ -64,7 +82,15 @@ static void import_if(OnnxNode *node)
     note_sources(node, sides[1], &source);
     for (int i = 0, taken = 0; i < node->output_count && !node->cx->failed; i++) {
         OnnxValue own = sides[0].items[i];
-        give(node, view_elements(own.view) ? results.items[taken++] : own.view, own.half, source);
+        ViewList tensors = tensors_in(&own), chosen = {0};
+        vec_each (view, tensors)
+            vec_push(node->cx, &chosen, view_elements(*view) ? results.items[taken++] : *view);
+        if (own.view && chosen.count)
+            own.view = chosen.items[0];
+        else
+            own.items = chosen;
+        own.source = source;
+        vec_push(node->cx, &node->results, own);
     }
 }
 
@@ -81,16 +107,18 @@ static OnnxValue varying(const View *view, const char *source)
     return (OnnxValue){ONNX_TENSOR, view, .source = source ? source : onnx_loop_source};
 }
 
-static void carry(OnnxLoop *loop, OnnxValue initial)
+/* A sequence is not carried itself: what each step appends to it is stacked. */
+static void carry(OnnxLoop *loop, const OnnxValue *initial)
 {
     OnnxNode *node = loop->node;
-    if (!initial.view)
-        cx_fail(
-            node->cx,
-            "it carries a sequence or an optional, which only a loop that is unrolled can; carry a tensor, or give the loop a short, fixed length");
     OnnxValue value =
-        varying(initial.view ? build_carry(node->builder, &loop->region, initial.view) : NULL, initial.source);
-    value.half = initial.half;
+        varying(initial->view ? build_carry(node->builder, &loop->region, initial->view) : NULL, initial->source);
+    value.half = initial->half;
+    if (initial->kind == ONNX_SEQUENCE)
+        value = (OnnxValue){ONNX_SEQUENCE, .earlier = initial, .source = value.source};
+    else if (!initial->view)
+        cx_fail(node->cx, "it carries an empty optional, so its length must be known when building, but %s",
+                node_cause(node, node->values.items[0].source));
     vec_push(node->cx, &loop->arguments, value);
 }
 
@@ -100,11 +128,11 @@ static void add_constant_argument(OnnxLoop *loop, const View *view)
 }
 
 /* Each step writes its row of a carried stack. */
-static void stack_row(OnnxLoop *loop, OnnxValue value, bool goes_backwards)
+static void stack_row(OnnxLoop *loop, const View *value, bool goes_backwards)
 {
     Context *cx = loop->node->cx;
     Builder *builder = loop->node->builder;
-    const View *row = view_new_axis(cx, onnx_tensor_of(cx, value), 0), *step = view_of(cx, loop->region.counter);
+    const View *row = view_new_axis(cx, value, 0), *step = view_of(cx, loop->region.counter);
     View all = *row;
     all.shape[0] = loop->region.counter->steps;
     const View *zeros = view_broadcast(cx, view_number(cx, row->type, 0), all.rank, all.shape);
@@ -129,9 +157,65 @@ static bool run_step(OnnxLoop *loop, int least, OnnxValueList *results)
 
 static bool refuse_stack(OnnxNode *node)
 {
+    const char *source = onnx_firmer_source(node->importer, node->values.items[0].source, node->values.items[1].source);
+    if (source && source != onnx_loop_source && onnx_is_setting(node->importer, source))
+        return cx_fail(node->cx, "it stacks its results, so its length must be known when building, but %s",
+                       node_cause(node, source));
     return cx_fail(node->cx,
                    "the length of its stacked output depends on data, but memory is planned when building; carry "
                    "a tensor of the largest length instead, and write each row with ScatterND");
+}
+
+/* What a step adds to the loop's result of this number, if that is a stack or a sequence. */
+static ViewList rows_for(OnnxNode *node, const OnnxValueList *given, int which)
+{
+    const OnnxValue *own = &given->items[1 + which];
+    const OnnxValue *initial = 2 + which < node->values.count ? &node->values.items[2 + which] : NULL;
+    if (initial && !initial->view && own->earlier != initial)
+        onnx_refuse_carried(node->cx);
+    if (!initial)
+        onnx_tensor_of(node->cx, *own);
+    return node->cx->failed || (initial && initial->view) ? (ViewList){0} : tensors_in(own);
+}
+
+static void give_appended(OnnxLoop *loop, OnnxValue sequence, const View *const *stacks, int count)
+{
+    Context *cx = loop->node->cx;
+    ViewList items = {0};
+    vec_each (item, sequence.items)
+        vec_push(cx, &items, *item);
+    if (count && items.count + count * stacks[0]->shape[0] > ONNX_MOST_PARTS)
+        cx_fail(cx, "it makes a sequence of more than 2^16 tensors; let it stack them as an output instead");
+    for (int step = 0; count && step < stacks[0]->shape[0] && !cx->failed; step++)
+        for (int i = 0; i < count; i++)
+            vec_push(cx, &items, view_index(cx, stacks[i], 0, step));
+    sequence.items = items;
+    sequence.source = loop->source;
+    vec_push(cx, &loop->node->results, sequence);
+}
+
+/* The values and then the tests are in `next` already. */
+static void finish_loop(OnnxLoop *loop, const OnnxValueList *given, int wanted, int64_t steps)
+{
+    OnnxNode *node = loop->node;
+    Context *cx = node->cx;
+    int carried = node->values.count - 2, stack = loop->next.count;
+    for (int i = 0; i < wanted; i++) {
+        ViewList rows = rows_for(node, given, i);
+        for (int k = 0; k < rows.count && (steps || refuse_stack(node)); k++)
+            stack_row(loop, rows.items[k], false);
+    }
+    ViewList results = build_repeat(node->builder, &loop->region, loop->next);
+    if (results.count > stack && (!loop->region.is_counted || loop->region.counter->steps != steps))
+        refuse_stack(node);
+    for (int i = 0, value = 0; i < wanted && !cx->failed; i++) {
+        int rows = rows_for(node, given, i).count;
+        if (i < carried && !node->values.items[2 + i].view)
+            give_appended(loop, node->values.items[2 + i], rows ? &results.items[stack] : NULL, rows);
+        else
+            give(node, results.items[i < carried ? value++ : stack], given->items[1 + i].half, loop->source);
+        stack += rows;
+    }
 }
 
 /* The body takes the step, the condition and the carried values; it gives the condition, those, and rows to stack. The
@@ -147,7 +231,7 @@ static void keep_loop(OnnxLoop *loop, int carried)
     add_constant_argument(loop, NULL);
     add_constant_argument(loop, view_number(cx, TYPE_BOOL, 1));
     for (int i = 0; i < carried; i++)
-        carry(loop, node->values.items[2 + i]);
+        carry(loop, &node->values.items[2 + i]);
     count = count ? view_reshape(builder, build_cast(builder, count, TYPE_I64), 0, NULL) : NULL;
     condition = condition ? build_carry(builder, &loop->region, view_reshape(builder, condition, 0, NULL)) : NULL;
     step = steps ? NULL : build_carry(builder, &loop->region, view_number(cx, TYPE_I64, 0));
@@ -164,19 +248,13 @@ static void keep_loop(OnnxLoop *loop, int carried)
     if (!run_step(loop, 1 + wanted, &given))
         return;
     for (int i = 0; i < carried; i++)
-        vec_push(cx, &loop->next, onnx_tensor_of(cx, given.items[1 + i]));
+        if (node->values.items[2 + i].view)
+            vec_push(cx, &loop->next, onnx_tensor_of(cx, given.items[1 + i]));
     if (condition)
         vec_push(cx, &loop->next, view_reshape(builder, onnx_tensor_of(cx, given.items[0]), 0, NULL));
     if (step)
         vec_push(cx, &loop->next, build(builder, OPERANDS(step), "add(a, 1)"));
-    int first_stack = loop->next.count;
-    for (int i = carried; i < wanted && (steps || refuse_stack(node)); i++)
-        stack_row(loop, given.items[1 + i], false);
-    ViewList results = build_repeat(builder, &loop->region, loop->next);
-    if (wanted > carried && !cx->failed && (!loop->region.is_counted || loop->region.counter->steps != steps))
-        refuse_stack(node);
-    for (int i = 0; i < wanted && !cx->failed; i++)
-        give(node, results.items[i < carried ? i : first_stack + i - carried], given.items[1 + i].half, loop->source);
+    finish_loop(loop, &given, wanted, steps);
 }
 
 static void keep_scan(OnnxLoop *loop, int carried)
@@ -187,7 +265,7 @@ static void keep_scan(OnnxLoop *loop, int carried)
     ViewList scanned = {0};
     for (int i = 0; i < node->values.count; i++) {
         if (i < carried)
-            carry(loop, node->values.items[i]);
+            carry(loop, &node->values.items[i]);
         else
             vec_push(cx, &scanned, view_of(cx, view_tensor(builder, node_scanned_input(node, carried, i - carried))));
     }
@@ -210,7 +288,8 @@ static void keep_scan(OnnxLoop *loop, int carried)
         if (i < carried)
             vec_push(cx, &loop->next, onnx_tensor_of(cx, given.items[i]));
         else
-            stack_row(loop, given.items[i], node_entry_or_zero(node, "scan_output_directions", i - carried));
+            stack_row(loop, onnx_tensor_of(cx, given.items[i]),
+                      node_entry_or_zero(node, "scan_output_directions", i - carried));
     }
     ViewList results = build_repeat(builder, &loop->region, loop->next);
     for (int i = 0; i < wanted && !cx->failed; i++) {
@@ -283,11 +362,11 @@ static void import_loop(OnnxNode *node)
         import_either_way(node, node->values.count - 2, steps, false);
 }
 
-static void import_scan(OnnxNode *node)
+static void scan(OnnxNode *node)
 {
     int64_t scanned = node_integer(node, "num_scan_inputs");
-    if (node->scope->opset < 9 || scanned < 1 || scanned > node->values.count) {
-        cx_fail(node->cx, "it is supported from opset 9, with `num_scan_inputs` from 1 to the number of its inputs");
+    if (scanned < 1 || scanned > node->values.count) {
+        cx_fail(node->cx, "`num_scan_inputs` must be from 1 to the number of its inputs");
         return;
     }
     int carried = node->values.count - (int)scanned;
@@ -296,11 +375,81 @@ static void import_scan(OnnxNode *node)
         import_either_way(node, carried, steps, true);
 }
 
+/* Before opset 9 the first input gives the sequences' lengths, and the others have a batch. */
+static void scan_batch(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    ViewList *rows = cx_try_array(cx, ViewList, node->result_count + 1);
+    if (node->inputs.count < 2 || node->inputs.items[0] || !node->inputs.items[1]->rank)
+        cx_fail(cx, "before opset 9 it needs a batch, and no `sequence_lens`; export the model for a later opset");
+    for (int64_t item = 0; !cx->failed && item < node->inputs.items[1]->shape[0]; item++) {
+        OnnxNode one = *node;
+        one.values = one.results = (OnnxValueList){0};
+        one.inputs = (ViewList){0};
+        for (int i = 1; i < node->values.count; i++) {
+            OnnxValue value = node->values.items[i];
+            value.view = view_index(cx, value.view, view_axis(cx, value.view, 0), item);
+            vec_push(cx, &one.values, value);
+            vec_push(cx, &one.inputs, value.view);
+        }
+        scan(&one);
+        if (one.results.count < node->result_count)
+            return;
+        for (int i = 0; i < node->result_count; i++)
+            vec_push(cx, &rows[i], view_new_axis(cx, onnx_tensor_of(cx, one.results.items[i]), 0));
+    }
+    for (int i = 0; i < node->result_count && !cx->failed; i++)
+        node_give(node, build_concat(node->builder, rows[i], 0));
+}
+
+static void import_scan(OnnxNode *node)
+{
+    bool has_batch = node->scope->opset < 9;
+    for (int i = has_batch; i < node->inputs.count; i++)
+        if (!node->inputs.items[i])
+            cx_fail(node->cx, "it lacks its input %d", i);
+    if (!node->cx->failed)
+        (has_batch ? scan_batch : scan)(node);
+}
+
+static Traced traced_bound(OnnxNode *node, int position, int entry)
+{
+    const View *list = node->inputs.items[position];
+    if (!list || (list->type != TYPE_I32 && list->type != TYPE_I64) || view_elements(list) <= entry)
+        cx_fail(node->cx, "`starts` and `ends` must be integers, and have one length");
+    Tensor *tensor = node->cx->failed ? NULL : view_tensor(node->builder, list);
+    return tensor ? trace_integer(node->builder->graph, tensor, entry) : (Traced){0};
+}
+
+/* ONNX shortens a slice that reaches outside, as the last of a loop's may. So unrolling is tried first. */
+const View *onnx_slice_by_data(OnnxNode *node, const View *x, int axis, int entry, int64_t step, int64_t *bounds)
+{
+    Unrolling *unrolling = node->importer->unrolling;
+    const char *source = onnx_firmer_source(node->importer, node->values.items[1].source, node->values.items[2].source);
+    Traced start = traced_bound(node, 1, entry), end = traced_bound(node, 2, entry);
+    bounds[0] = size_is_open(start.offset) ? INT64_MAX : start.offset;
+    bounds[1] = size_is_open(end.offset) ? INT64_MAX : end.offset;
+    if (node->cx->failed || (!start.base && !end.base))
+        return NULL;
+    step = int64_max(int64_min(step, INT32_MAX), -INT32_MAX);
+    int64_t span = traced_together(start, end) ? end.offset - start.offset : 0;
+    MovingSlice slice = {start, ceil_div(step < 0 ? -span : span, imaxabs(step)), step, span, .has_two_ends = true};
+    bool has_size = slice.count > 0 && (slice.count - 1) * imaxabs(step) < size_largest(x->shape[axis]);
+    bool is_inside =
+        has_size && !size_is_open(x->shape[axis]) &&
+        traced_within(start, int64_max(0, -span), x->shape[axis] - 1 - int64_max(0, (slice.count - 1) * step));
+    bool is_doubtful = has_size && !is_inside && source == onnx_loop_source && !unrolling->takes_risks;
+    unrolling->has_doubts |= is_doubtful;
+    if (!has_size || is_doubtful)
+        cx_fail(node->cx, "the size of its result must be known when building, but %s", node_cause(node, source));
+    return node->cx->failed ? NULL : build_moving_slice(node->builder, x, axis, slice);
+}
+
 const OnnxOperator onnx_flow_operators[] = {
     {"If", "condition", "then_branch else_branch", import_if, NULL},
     {"Loop", "count? condition? state@?*", "body", import_loop, NULL},
-    {"Scan", "state*",
-     "body num_scan_inputs scan_input_axes scan_input_directions scan_output_axes scan_output_directions", import_scan,
-     NULL},
+    {"Scan", "state?*",
+     "body num_scan_inputs directions scan_input_axes scan_input_directions scan_output_axes scan_output_directions",
+     import_scan, NULL},
     {0},
 };

@@ -34,12 +34,12 @@ static NameList listed_values(const OnnxNode *node, const char *name)
 
 const char onnx_loop_source[] = "";
 
-static bool is_setting(const OnnxImporter *importer, const char *source)
+bool onnx_is_setting(const OnnxImporter *importer, const char *source)
 {
     const Graph *graph = importer->builder.graph;
     vec_each (input, graph->inputs)
         if ((*input)->name == source)
-            return input_is_setting(graph, *input);
+            return input_is_setting(*input, importer->model->graph->n_inputs > 1);
     return false;
 }
 
@@ -48,7 +48,7 @@ const char *onnx_firmer_source(const OnnxImporter *importer, const char *a, cons
 {
     if (!a || !b || a == b || a == onnx_loop_source || b == onnx_loop_source)
         return !a || (b && a == onnx_loop_source) ? b : a;
-    return is_setting(importer, a) && !is_setting(importer, b) ? b : a;
+    return onnx_is_setting(importer, a) && !onnx_is_setting(importer, b) ? b : a;
 }
 
 const char *node_cause(const OnnxNode *node, const char *source)
@@ -58,7 +58,7 @@ const char *node_cause(const OnnxNode *node, const char *source)
         return "one of your kernels computes it";
     if (source == onnx_loop_source)
         return "it changes between the steps of a loop; give that loop a fixed length, so that it can be unrolled";
-    if (is_setting(node->importer, source))
+    if (onnx_is_setting(node->importer, source))
         return cx_format(cx, "it depends on the input `%s`; fix that with --const %s=FILE.npy", source, source);
     return cx_format(cx,
                      "it depends on the data in `%s`; end the model before this node, as onnx.utils.extract_model "
@@ -74,7 +74,7 @@ static void check_input(OnnxNode *node, const char *word, OnnxValue value)
         cx_fail(cx, "it lacks its input `%s`", name);
     if (value.kind == ONNX_SEQUENCE && !strchr(word, '@'))
         cx_fail(cx, "its input `%s` is a sequence, but it must be a tensor", name);
-    if (!strchr(word, '!') || (!value.source && (!value.view || view_is_constant(value.view))))
+    if (!strchr(word, '!') || (value.source ? strchr(word, '~') != NULL : !value.view || view_is_constant(value.view)))
         return;
     if (value.source || !node->importer->dimensions->open.count)
         cx_fail(cx, "its input `%s` must be known when building, as shapes are, but %s", name,

@@ -193,7 +193,10 @@ static OnnxImporter import_with_fewest_unrolled(const OnnxImporter *fresh)
         unrolling->unrolls_all = !has_more || attempts == MOST_ATTEMPTS;
         last = attempt(fresh);
     }
-    return unrolling->is_in_vain ? first : last;
+    if (!last.problems.count || !unrolling->has_doubts)
+        return unrolling->is_in_vain ? first : last;
+    *unrolling = (Unrolling){.takes_risks = true};
+    return import_with_fewest_unrolled(fresh);
 }
 
 Graph *onnx_import(Context *cx, const char *path, const uint8_t *bytes, size_t size_bytes, const ReadOptions *options,

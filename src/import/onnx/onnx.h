@@ -20,12 +20,15 @@ typedef Vec(const Onnx__Attribute *) AttributeList;
 /* ONNX_UNKNOWN is the result of a node that had a problem. ONNX_NOTHING is an omitted input, or an empty optional. */
 typedef enum OnnxKind { ONNX_UNKNOWN, ONNX_NOTHING, ONNX_TENSOR, ONNX_SEQUENCE } OnnxKind;
 
+enum { ONNX_MOST_PARTS = 1 << 16 }; /* of a sequence */
+
 typedef struct OnnxValue {
     OnnxKind kind;
     const View *view;
     ViewList items;
-    Type half;          /* f16 or bf16 if the model has that here, where Tenon has f32; else 0 */
-    const char *source; /* an input of the model that its elements depend on, or NULL */
+    const void *earlier; /* of a sequence that a loop carries: stands for what earlier steps put before `items` */
+    Type half;           /* f16 or bf16 if the model has that here, where Tenon has f32; else 0 */
+    const char *source;  /* an input of the model that its elements depend on, or NULL */
 } OnnxValue;
 typedef Vec(OnnxValue) OnnxValueList;
 
@@ -41,10 +44,11 @@ extern const char onnx_loop_source[];
 
 /* A loop that cannot stay one may work unrolled. So the import is repeated, with more of them unrolled each time. */
 typedef struct Unrolling {
-    Map reasons;      /* by the body's bytes */
-    bool unrolls_all; /* whose lengths are constants */
-    bool has_choice;  /* the last attempt kept such a loop */
-    bool is_in_vain;  /* a loop could not be unrolled after all */
+    Map reasons;                  /* by the body's bytes */
+    bool unrolls_all;             /* whose lengths are constants */
+    bool has_choice;              /* the last attempt kept such a loop */
+    bool is_in_vain;              /* a loop could not be unrolled after all */
+    bool has_doubts, takes_risks; /* a slice might reach outside: it was refused for that; it is checked at run time */
 } Unrolling;
 
 typedef struct OnnxImporter {
@@ -77,9 +81,9 @@ typedef struct OnnxNode {
     OnnxValueList results;
 } OnnxNode;
 
-/* `inputs` names them, with marks: `?` may be omitted, `!` must be a constant, `!$` or open sizes, `*` repeats, `#`
- * only its shape and type matter, `@` need not be a tensor. `attributes` names them too, as `name`, `name=default` or
- * `name=default|other`. */
+/* `inputs` names them, with marks: `?` may be omitted, `!` must be a constant, `!$` or open sizes, `~!` or data, `*`
+ * repeats, `#` only its shape and type matter, `@` need not be a tensor. `attributes` names them too, as `name`,
+ * `name=default` or `name=default|other`. */
 typedef struct OnnxOperator {
     const char *name, *inputs, *attributes;
     void (*import)(OnnxNode *node); /* NULL: the recipe says it all, and may name the numeric attributes */
@@ -115,6 +119,7 @@ OnnxValueList onnx_run_subgraph(OnnxNode *node, const Onnx__Graph *graph, OnnxVa
 
 /* node.c. A name is that of an input or else of an attribute, since many have moved from the one to the other. */
 void node_check(OnnxNode *node);
+bool onnx_is_setting(const OnnxImporter *importer, const char *source);
 const char *node_cause(const OnnxNode *node, const char *source); /* why a value is no constant, and what to do */
 const char *onnx_firmer_source(const OnnxImporter *importer, const char *a, const char *b); /* either may be NULL */
 void node_bind_numbers(OnnxNode *node);
@@ -149,8 +154,13 @@ bool node_run_body(OnnxNode *node, const Onnx__Graph *graph, OnnxValueList argum
 const View *onnx_tensor_of(Context *cx, OnnxValue value);
 const View *node_scanned_input(OnnxNode *node, int first, int position); /* that axis first, and running forwards */
 int64_t node_entry_or_zero(OnnxNode *node, const char *name, int position);
+void onnx_refuse_carried(Context *cx); /* a sequence that has `earlier` */
 void onnx_unroll_loop(OnnxNode *node);
 void onnx_unroll_scan(OnnxNode *node, int carried);
+
+/* flow.c: one axis of a Slice whose `starts` or `ends` are data; or NULL, with the two in `bounds`, if this entry's are
+ * not. */
+const View *onnx_slice_by_data(OnnxNode *node, const View *x, int axis, int entry, int64_t step, int64_t *bounds);
 
 /* For operators that are made of these. */
 const View *onnx_matmul(Builder *builder, const View *a, const View *b);

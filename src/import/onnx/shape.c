@@ -217,8 +217,30 @@ static const View *slice_between(Context *cx, const View *x, int axis, int64_t s
     return view_slice(cx, x, axis, start, count_of_steps(cx, length, imaxabs(step)), step);
 }
 
+static void slice_by_data(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    Integers steps = node_integers(node, "steps"), axes = node_axes(node, "axes", x->rank);
+    int64_t count = node_has(node, "starts") ? view_elements(node_numbers(node, "starts")) : 0, bounds[2];
+    if (!count || axes.count < count || (steps.count && steps.count != count))
+        cx_fail(node->cx, "`starts`, `ends`, `axes` and `steps` must have one length");
+    vec_each (step, steps)
+        if (!*step)
+            cx_fail(node->cx, "a step cannot be 0");
+    for (int i = 0; i < count && !node->cx->failed; i++) {
+        int64_t step = steps.count ? steps.items[i] : 1;
+        const View *taken = onnx_slice_by_data(node, x, (int)axes.items[i], i, step, bounds);
+        x = taken ? taken : slice_between(node->cx, x, (int)axes.items[i], bounds[0], bounds[1], step);
+    }
+    node_give(node, x);
+}
+
 static void import_slice(OnnxNode *node)
 {
+    if (node->values.items[1].source || node->values.items[2].source) {
+        slice_by_data(node);
+        return;
+    }
     const View *x = node->inputs.items[0];
     Integers starts = node_open_sizes(node, "starts"), ends = node_open_sizes(node, "ends");
     Integers steps = node_integers(node, "steps"), axes = node_axes(node, "axes", x->rank);
@@ -375,7 +397,7 @@ const OnnxOperator onnx_shape_operators[] = {
     {"Reshape", "data shape!$", "allowzero=0", import_reshape, NULL},
     {"Shape", "data#", "start=0 end", import_shape, NULL},
     {"Size", "data#", "", import_size, NULL},
-    {"Slice", "data starts?!$ ends?!$ axes?! steps?!", "starts ends axes", import_slice, NULL},
+    {"Slice", "data starts?~!$ ends?~!$ axes?! steps?!", "starts ends axes", import_slice, NULL},
     {"SpaceToDepth", "x", "blocksize mode=DCR|CRD", import_space_to_depth, NULL},
     {"Split", "data split?!$", "axis=0 num_outputs split", import_split, NULL},
     {"Squeeze", "data axes?!", "axes", import_squeeze, NULL},

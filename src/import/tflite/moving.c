@@ -40,23 +40,6 @@ static bool refuse_varying_size(Context *cx)
                        "fixed size, and mask what is not wanted");
 }
 
-static const View *elements_from(TfliteNode *node, const View *x, int axis, Traced start, int64_t count, int64_t step,
-                                 const char *mode)
-{
-    Context *cx = node->cx;
-    Builder *builder = node->builder;
-    if (count < 1 || (count - 1) * imaxabs(step) >= x->shape[axis]) {
-        cx_fail(cx, "`%s` is %s, so it lacks %" PRId64 " elements along axis %d", x->base->name, view_type_text(cx, x),
-                count, axis);
-        return x;
-    }
-    const View *positions = view_new_axis(cx, traced_view(builder, start, start.base->type), 0);
-    if (count > 1)
-        positions = build(builder, OPERANDS(positions, build_cast(builder, view_range(cx, count, 0), positions->type)),
-                          "add(a, mul(b, %" PRId64 "))", step);
-    return build(builder, OPERANDS(x, positions), "gather(a, b, axis=%d, positions=%s)", axis, mode);
-}
-
 static void give_cut(TfliteNode *node, Cut cut)
 {
     Tensor *stand_in = cx_copy(node->cx, node->declared.items[0], sizeof *stand_in);
@@ -79,7 +62,7 @@ void tflite_slice_by_data(TfliteNode *node)
         else if (size.base || is_tail)
             refuse_varying_size(cx);
         else if (start.base)
-            x = elements_from(node, x, axis, start, size.offset, 1, "from_start");
+            x = build_moving_slice(node->builder, x, axis, (MovingSlice){start, size.offset, .step = 1});
         else if (start.offset || (size.offset != -1 && size.offset != x->shape[axis]))
             x = view_slice(cx, x, axis, start.offset, size.offset == -1 ? x->shape[axis] - start.offset : size.offset,
                            1);
@@ -105,15 +88,17 @@ const View *tflite_stride_by_data(TfliteNode *node, const View *x, int axis, int
     *bounds = (ShortList){{start.offset, end.offset}, 2};
     if (cx->failed || (!start.base && !end.base))
         return NULL;
+    MovingSlice slice = {start, 1, striding.step, .has_two_ends = true};
     if (striding.is_index)
-        return view_index(cx, elements_from(node, x, axis, start, 1, 1, "from_either_end"), axis, 0);
+        return view_index(cx, build_moving_slice(node->builder, x, axis, slice), axis, 0);
     if (!striding.has_end || (striding.end_is_offset ? end.base != NULL : !traced_together(start, end))) {
         refuse_varying_size(cx);
         return NULL;
     }
-    int64_t span = (end.offset - (striding.end_is_offset ? 0 : start.offset)) * (striding.step < 0 ? -1 : 1);
-    return elements_from(node, x, axis, start, ceil_div(span, imaxabs(striding.step)), striding.step,
-                         "from_either_end");
+    int64_t span = end.offset - (striding.end_is_offset ? 0 : start.offset);
+    slice.count = ceil_div(slice.step < 0 ? -span : span, imaxabs(slice.step));
+    slice.reach = striding.end_is_offset ? (slice.count - 1) * slice.step : span;
+    return build_moving_slice(node->builder, x, axis, slice);
 }
 
 bool tflite_refuse_cut(Context *cx, const Tensor *cut)

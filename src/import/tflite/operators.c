@@ -1,5 +1,4 @@
 #include "import/tflite/operators.h"
-#include "import/importer.h"
 #include "import/tflite/flexbuffer.h"
 
 #include <math.h>
@@ -92,7 +91,7 @@ ShortList tflite_list(const TfliteNode *node, int position, const char *what)
     ShortList result = {0};
     if (!type_is_integer(list->type) || view_elements(list) > COUNT_OF(result.items))
         cx_fail(node->cx, "its %s must be a short list of integers", what);
-    else if (input_is_setting(node->builder->graph, list->base))
+    else if (tensors_find(node->builder->graph->inputs, list->base) >= 0)
         cx_fail(node->cx, "its %s must be known when building, but it is an input; fix that with --const %s=FILE.npy",
                 what, list->base->name);
     else if (!list->base->data)
