@@ -153,6 +153,13 @@ def test_slices_that_move_and_a_variable_that_a_loop_assigns(tenon):
     assert " for step < 3 (" in check(tenon, model, y, normal(3, 7, 3), "--target", "c")
 
 
+def test_an_empty_part_that_nothing_reads(tenon):
+    model = Model("float32")
+    inputs = [model.input([1, 4]), model.integers([3, 1, -1]), model.integers(1)]
+    a, b, _ = several(model, "SPLIT_V", inputs, [{}] * 3, numSplits=3)
+    check(tenon, model, model.add(a, b), normal(2, 1, 4), "--target", "c")
+
+
 def test_a_subgraph_that_calls_itself(tenon):
     model = Model("float32")
     options = {"thenSubgraphIndex": 0, "elseSubgraphIndex": 0}
@@ -172,19 +179,19 @@ def test_what_the_converter_wrote(tenon, shared, name):
 BODY = "body = b (int64 i, bool c, float[2,3] s) => (bool d, float[2,3] t"
 LIST = "body = b (int64 i, bool c, seq(float[2,3]) s) => (bool d, seq(float[2,3]) t"
 WINDOW = (
-    "j = Mul(i, {stride}) f = Reshape(j, ones) e = Add(f, two) w = Slice(x, f, e, ones) "
-    "m = ReduceMax<keepdims=0>(w) p = Sin(s) t = Add(p, m)"
+    f'y = Loop(two, "", x) <{BODY}) {{ d = Identity(c) j = Mul(i, STRIDE) f = Reshape(j, ones) e = Add(f, two) '
+    "w = Slice(x, f, e, ones) m = ReduceMax<keepdims=0>(w) p = Sin(s) t = Add(p, m) }> z = Neg(y)"
 )
 ONNX = {
-    "window": f'y = Loop(two, "", x) <{BODY}) {{ d = Identity(c) {WINDOW.format(stride="one")} }}> z = Neg(y)',
+    "window": WINDOW.replace("STRIDE", "one"),
     "appends": f'q = SplitToSequence<keepdims=0>(x, one) e = SequenceConstruct(x) l = Loop(two, "", e) <{LIST}) {{ '
-    "d = Identity(c) r = SequenceAt(q, i) u = Mul(x, r) v = SequenceInsert(s, u) w = Sin(u) t = SequenceInsert(v, w) }> "
-    "y = ConcatFromSequence<axis=1>(l) z = SequenceAt(l, n)",
+    "d = Identity(c) r = SequenceAt(q, i) u = Mul(x, r) v = SequenceInsert(s, u) w = Sin(u) "
+    "t = SequenceInsert(v, w) }> y = ConcatFromSequence<axis=1>(l) z = SequenceAt(l, n)",
     "stacks": f'e = SequenceEmpty() l = Loop(four, "", e) <{LIST}) {{ d = Identity(c) f = Cast<to=1>(i) u = Mul(x, f) '
     "t = SequenceInsert(s, u) }> y = ConcatFromSequence<axis=-1>(l) z = ConcatFromSequence<axis=1, new_axis=1>(l)",
     "branch appends": f'e = SequenceEmpty() l = Loop(four, "", e) <{LIST}) {{ d = Identity(c) k = Less(i, n) t = If(k) <'
-    "then_branch = p () => (seq(float[2,3]) u) { u = SequenceInsert(s, x) }, else_branch = r () => (seq(float[2,3]) o) "
-    "{ g = Cos(x) o = SequenceInsert(s, g) }> }> y = ConcatFromSequence<axis=0>(l) z = Neg(y)",
+    "then_branch = p () => (seq(float[2,3]) u) { u = SequenceInsert(s, x) }, else_branch = r () => "
+    "(seq(float[2,3]) o) { g = Cos(x) o = SequenceInsert(s, g) }> }> y = ConcatFromSequence<axis=0>(l) z = Neg(y)",
     "counted": f"y, z = Loop(four, yes, x) <{BODY}, float[3] r) {{ d = Identity(c) u = Sin(s) t = Add(u, x) "
     "k = Mod(i, two) r = Gather(t, k) }>",
     "count is data": f'y = Loop(n, "", x) <{BODY}) {{ d = Identity(c) f = Cast<to=1>(i) t = Add(s, f) }}> z = Neg(y)',
@@ -203,7 +210,7 @@ UNROLLED = {
     "{ d = Identity(c) t = Concat<axis=0>(s, x) }> z = Neg(y)",
     "sequence is read": f'e = SequenceConstruct(x) l = Loop(two, "", e) <{LIST}) {{ d = Identity(c) '
     "v = SequenceAt(s, i) u = Sin(v) t = SequenceInsert(s, u) }> y = ConcatFromSequence<axis=0>(l) z = Neg(y)",
-    "last slice is short": f'y = Loop(two, "", x) <{BODY}) {{ d = Identity(c) {WINDOW.format(stride="two")} }}> z = Neg(y)',
+    "last slice is short": WINDOW.replace("STRIDE", "two"),
     "gives a shape": 'y, k = Loop(two, "", x, sizes) <body = b (int64 i, bool c, float[2,3] s, int64[2] a) => '
     "(bool d, float[2,3] t, int64[2] e) { d = Identity(c) t = Sin(s) e = Add(a, i) }> z = Reshape(y, k)",
 }

@@ -62,5 +62,6 @@ bool input_is_setting(const Tensor *input, bool has_others)
 {
     bool has_sizes = input->type == TYPE_I32 || input->type == TYPE_I64;
     bool is_list = input->rank <= 1 || (has_sizes && input->rank == 2 && input->shape[1] == 2);
-    return is_list && (has_sizes || input->type == TYPE_BOOL || has_others) && tensor_elements(input) <= (int64_t)2 * MAX_RANK;
+    return is_list && (has_sizes || input->type == TYPE_BOOL || has_others) &&
+           tensor_elements(input) <= (int64_t)2 * MAX_RANK;
 }

@@ -206,7 +206,12 @@ static void import_uneven_split(TfliteNode *node)
         rest -= view_element(sizes, i).integer > 0 ? view_element(sizes, i).integer : 0;
     for (int i = 0; i < node->declared.count && !cx->failed; i++) {
         int64_t size = view_element(sizes, i).integer == -1 ? rest : view_element(sizes, i).integer;
-        tflite_give(node, view_slice(cx, x, axis, start, size, 1));
+        const View *part = view_slice(cx, x, axis, start, size, 1);
+        if (size)
+            tflite_give(node, part);
+        else /* Keras's GRU leaves one, which nothing reads */
+            vec_push(cx, &node->results,
+                     tensor_new(cx, node->declared.items[i]->name, x->type, part->rank, part->shape));
         start += cx->failed ? 0 : size;
     }
     if (start != x->shape[axis])

@@ -65,10 +65,16 @@ static Tensor *read_tensor(Importer *importer, int64_t number)
     return importer->slots[number].declared = tflite_read_tensor(cx, table, importer->buffers, number);
 }
 
+static bool is_variable(const Importer *importer, int64_t number)
+{
+    return flat_integer(flat_table_at(importer->tensors, number), TENSOR_IS_VARIABLE, TYPE_U8, 0);
+}
+
+/* One that an operator has given a constant starts with that, as the states of a float16 model's LSTM do. */
 static Tensor *read_variable(Importer *importer, Slot *slot)
 {
     if (!slot->variable) {
-        slot->variable = cx_new(importer->cx, Variable);
+        slot->variable = cx_copy(importer->cx, &(Variable){.initial = slot->value}, sizeof(Variable));
         vec_push(importer->cx, &importer->variables, slot->variable);
     }
     return tflite_read_variable(&importer->builder, slot->variable, slot->declared);
@@ -77,9 +83,10 @@ static Tensor *read_variable(Importer *importer, Slot *slot)
 static Tensor *read_operand(Importer *importer, int64_t number)
 {
     Tensor *tensor = read_tensor(importer, number);
-    if (tensor && importer->slots[number].value)
-        return importer->slots[number].value;
-    if (tensor && flat_integer(flat_table_at(importer->tensors, number), TENSOR_IS_VARIABLE, TYPE_U8, 0))
+    Tensor *value = tensor ? importer->slots[number].value : NULL;
+    if (value && !(value->data && is_variable(importer, number)))
+        return map_get(&importer->cuts, value) || tensor_check(importer->cx, value) ? value : NULL;
+    if (tensor && is_variable(importer, number))
         return read_variable(importer, &importer->slots[number]);
     if (tensor && !tensor->data && !importer->slots[number].has_writer)
         cx_fail(importer->cx, "`%s` is read, but it has no data and nothing before writes it", tensor->name);
