@@ -189,8 +189,8 @@ ONNX = {
     "t = SequenceInsert(v, w) }> y = ConcatFromSequence<axis=1>(l) z = SequenceAt(l, n)",
     "stacks": f'e = SequenceEmpty() l = Loop(four, "", e) <{LIST}) {{ d = Identity(c) f = Cast<to=1>(i) u = Mul(x, f) '
     "t = SequenceInsert(s, u) }> y = ConcatFromSequence<axis=-1>(l) z = ConcatFromSequence<axis=1, new_axis=1>(l)",
-    "branch appends": f'e = SequenceEmpty() l = Loop(four, "", e) <{LIST}) {{ d = Identity(c) k = Less(i, n) t = If(k) <'
-    "then_branch = p () => (seq(float[2,3]) u) { u = SequenceInsert(s, x) }, else_branch = r () => "
+    "branch appends": f'e = SequenceEmpty() l = Loop(four, "", e) <{LIST}) {{ d = Identity(c) k = Less(i, n) '
+    "t = If(k) <then_branch = p () => (seq(float[2,3]) u) { u = SequenceInsert(s, x) }, else_branch = r () => "
     "(seq(float[2,3]) o) { g = Cos(x) o = SequenceInsert(s, g) }> }> y = ConcatFromSequence<axis=0>(l) z = Neg(y)",
     "counted": f"y, z = Loop(four, yes, x) <{BODY}, float[3] r) {{ d = Identity(c) u = Sin(s) t = Add(u, x) "
     "k = Mod(i, two) r = Gather(t, k) }>",

@@ -13,9 +13,11 @@ static int cell_integer_bits(const Layer *layer)
     return 15 + (int)lround(log2(scale_of(layer->inputs.items[CELL])));
 }
 
+/* The converter may give the cell a scale for which LiteRT has no tanh. */
 static bool is_micro(Context *cx, const Layer *layer)
 {
-    return attribute_choice(cx, layer, "arithmetic", "litert micro");
+    return attribute_choice(cx, layer, "arithmetic", "litert micro") || cell_integer_bits(layer) < 0 ||
+           cell_integer_bits(layer) > 6;
 }
 
 static bool require_symmetric_weights(Context *cx, const Tensor *w)
@@ -47,9 +49,9 @@ static bool infer_quantized_lstm(Context *cx, const Layer *layer, Tensor *result
             (is_weights ? !require_symmetric_weights(cx, inputs[i]) : i != BIAS && !require_quantized(cx, inputs[i])))
             return false;
     }
-    if (scale_of(inputs[CELL]) == 0 || cell_integer_bits(layer) < 0 || cell_integer_bits(layer) > 6 ||
+    if (scale_of(inputs[CELL]) == 0 || cell_integer_bits(layer) < -9 || cell_integer_bits(layer) > 10 ||
         zero_point_of(inputs[CELL]))
-        return cx_fail(cx, "`%s` must have a scale from 2^-15 to 2^-9, and the zero point 0", inputs[CELL]->name);
+        return cx_fail(cx, "`%s` must have a scale from 2^-24 to 2^-5, and the zero point 0", inputs[CELL]->name);
     (void)attribute_real(cx, layer, "cell_clip", 0);
     (void)is_micro(cx, layer);
     int64_t zero_point = attribute_integer(cx, layer, "zero_point", INT8_MIN, 0);
