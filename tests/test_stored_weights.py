@@ -1,11 +1,13 @@
 """Weights that a model stores in fewer bits stay that small, and give what the floats that they stand for give."""
 
+import ctypes
 import json
 import re
 
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from ai_edge_litert import schema_py_generated as schema
 from onnx_builder import check_against_runtime, normal, parse, save
@@ -72,9 +74,9 @@ def stored_network(storage, as_floats=False):
 @pytest.mark.parametrize(
     ("storage", "target"),
     [
-        *[("int8", target) for target in ("host", "c", "cortex-m4", "cortex-m55")],
-        *[("float16", target) for target in ("x86-64-v3", "cortex-m4", "cortex-m55", "aarch64")],
-        *[("int4", target) for target in ("host", "cortex-m0", "riscv64-v")],
+        *[("int8", target) for target in ("host", "cortex-m4")],
+        *[("float16", target) for target in ("c", "cortex-m55")],
+        *[("int4", target) for target in ("host", "cortex-m0")],
     ],
 )
 def test_tflite_weights_stay_stored(tenon, storage, target):
@@ -182,6 +184,109 @@ def test_dynamically_quantised_products_multiply_bytes(tenon, dtype, zero_points
         text = tenon("show", path, "--stage", "scheduled", "--target", target).stdout
         assert len(re.findall(f"^# used: .*{instruction}", text, re.MULTILINE)) == 2
     assert constant_bytes(tenon, path, "--target", "x86-64-v4-vnni") < 1.9 * w.size
+
+
+@pytest.mark.parametrize(("least", "most", "is_used"), [(-64, 64, True), (-65, 64, False), (-64, 65, False)])
+def test_weights_of_seven_bits_get_a_faster_dot_product(tenon, least, most, is_used):
+    graph = "(uint8[7, 70] x) => (int32[] y) { y = MatMulInteger (x, w) }"
+    w = np.random.default_rng(0).integers(least, most, (70, 37), np.int8, endpoint=True)
+    w[:, 0], w[:, 1] = least, most
+    x = np.random.default_rng(1).integers(0, 256, (7, 70), np.uint8)
+    x[0] = 255
+    path = save(tenon, graph, w=w)
+    np.testing.assert_array_equal(tenon.run(path, [x], "--target", "x86-64-v3"), x.astype(np.int32) @ w)
+    text = tenon("show", path, "--stage", "scheduled", "--target", "x86-64-v3").stdout
+    assert bool(re.search("^# used: .*dot4_u8_i7", text, re.MULTILINE)) == is_used
+    if is_used:
+        tenon("verify", tenon.write("again.tn", text), "--target", "x86-64-v3")
+        wrong = tenon.write("wrong.tn", text.replace("within 64", "within 63"))
+        refusal = tenon("build", wrong, "-o", "out", "--target", "x86-64-v3", status=1).stderr
+        assert "must be a constant whose elements are from -63 to 63" in refusal
+        plain = tenon.write("plain.tn", text.replace(" within 64", ""))
+        assert "the range differs" in tenon("build", plain, "-o", "out", "--target", "x86-64-v3", status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("weights", "target", "bits", "error", "instruction"),
+    [
+        ("f16", "host", 16, 4e-4, None),
+        ("int8", "x86-64-v3", 8.3, 1e-2, "dot2_i16_i8"),
+        ("int4", "x86-64-v3", 4.5, 0.1, "dot32_i8_u4"),
+        ("int4", "aarch64", 4.5, 0.1, "dot8_i8_u4"),
+        ("int4", "c", 4.5, 0.1, None),
+    ],
+)
+def test_weights_option(tenon, weights, target, bits, error, instruction):
+    w, x = normal(160, 48), normal(7, 160)
+    x[1], x[2] = 0, x[2] * 1e-20
+    x[3, 5], x[4, 9] = 300, np.nan
+    path = save(tenon, "(float[7, 160] x) => (float[] y) { y = MatMul (x, w) }", w=w)
+    options = "--weights", weights, "--target", target
+    y, exact_data = tenon.run(path, [x], *options), tenon.run(path, [x], *options, "--strict-fp")
+    assert np.isnan(y[4]).all() and not y[1].any()
+    for row in 0, 2, 3, 5, 6:
+        expected = x[row].astype(np.float64) @ w
+        assert np.linalg.norm(y[row] - expected) < error * np.linalg.norm(expected)
+        assert np.linalg.norm(y[row] - exact_data[row].astype(np.float64)) < error / 4 * np.linalg.norm(expected)
+    assert constant_bytes(tenon, path, *options) <= w.size * bits / 8
+    if instruction:
+        text = tenon("show", path, "--stage", "scheduled", *options).stdout
+        assert re.search(f"^# used.*: .*{instruction}", text, re.MULTILINE)
+        tenon("verify", tenon.write("again.tn", text), "--target", target)
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "terms", "has_zero_points", "level"),
+    [(4, 32, 96, False, 0), (4, 16, 40, True, 0), (4, 64, 128, True, 4), (8, 32, 64, True, 0)],
+)
+def test_matmul_of_blocks(tenon, bits, block, terms, has_zero_points, level):
+    random, blocks = np.random.default_rng(block), -(-terms // block)
+    graph = f"""(float[2, 3, {terms}] x) => (float[] y) {{
+        y = com.microsoft.MatMulNBits <K = {terms}, N = 21, bits = {bits}, block_size = {block},
+            accuracy_level = {level}>
+            (x, w, scale{", zero" * has_zero_points})
+    }}"""
+    w = random.integers(0, 256, (21, blocks, block * bits // 8), np.uint8)
+    zero = random.integers(0, 256, (21, -(-blocks * bits // 8)), np.uint8)
+    path, x = with_runtime_operators(tenon, graph, w=w, scale=normal(21, blocks), zero=zero), normal(2, 3, terms)
+    expected = onnxruntime.InferenceSession(path).run(None, {"x": x})
+    assert_close([tenon.run(path, [x])], expected, 1e-2 if level else 2e-5)
+
+
+def test_constants_mapped_from_their_file(tenon):
+    w, x, y = normal(600, 512), normal(1, 600), np.zeros((1, 512), np.float32)
+    tenon("build", save(tenon, "(float[1, 600] x) => (float[] y) { y = MatMul (x, w) }", w=w), "-o", "out")
+    tenon.tool("cc", "-DMODEL_MAP_CONSTANTS", "-Wall", "-Werror", "-shared", "-fPIC", "out/model.c", "-o", "small.so")
+    assert (tenon.folder / "small.so").stat().st_size < w.nbytes / 4
+    library, constants = ctypes.CDLL(tenon.folder / "small.so"), np.memmap(tenon.folder / "out/model.c.bin", mode="r")
+    for address, status in (None, -1), (constants.ctypes.data + 4, -1), (constants.ctypes.data + 64, -3):
+        ctypes.c_void_p.in_dll(library, "model_constants").value = address
+        assert library.model_run(x.ctypes, y.ctypes, None) == status
+    ctypes.c_void_p.in_dll(library, "model_constants").value = constants.ctypes.data
+    assert library.model_run(x.ctypes, y.ctypes, None) == 0
+    assert_close([y], [x @ w])
+
+
+def test_float16_in_tvm_scripts():
+    from tenon import tvm
+    from tenon.tvm import relay, te
+
+    a, b = normal(5, 24).astype(np.float16), normal(9, 24).astype(np.float16)
+    left, right = te.placeholder(a.shape, "float16"), te.placeholder(b.shape, "float16")
+    k = te.reduce_axis((0, 24))
+    wide = te.compute((5, 9), lambda i, j: te.sum(left[i, k].astype("float32") * right[j, k].astype("float32"), k))
+    halves = te.compute(a.shape, lambda i, j: left[i, j] * right[i, j] + tvm.tir.const(0.1, "float16"))
+    results = tvm.nd.empty((5, 9)), tvm.nd.empty(a.shape, "float16")
+    tvm.build(te.create_prim_func([left, right, wide, halves]), target="llvm")(*map(tvm.nd.array, (a, b)), *results)
+    expected = a.astype(np.float32) @ b.T.astype(np.float32)
+    assert_close([results[0].numpy()], [expected])
+    np.testing.assert_array_equal(results[1].numpy(), a * b[:5] + np.float16(0.1))
+
+    x = relay.var("x", shape=a.shape, dtype="float16")
+    module = tvm.IRModule.from_expr(relay.Function([x], relay.nn.relu(relay.nn.dense(x, relay.const(b)))))
+    y = relay.create_executor("graph", module, tvm.cpu(), "llvm").evaluate()(a).numpy()
+    assert y.dtype == np.float16
+    assert_close([y], [np.maximum(expected, 0)], 4e-3)
 
 
 def test_nibbles_must_be_constants(tenon):

@@ -18,6 +18,7 @@ TYPES = {
     "bool": "bool",
     **{f"int{bits}": f"i{bits}" for bits in (8, 16, 32, 64)},
     **{f"uint{bits}": f"u{bits}" for bits in (8, 16, 32, 64)},
+    "float16": "f16",
     "float32": "f32",
     "float64": "f64",
 }

@@ -6,6 +6,7 @@
 #include "ir/verify.h"
 #include "ir/walk.h"
 #include "lower/vector_code.h"
+#include "rewrite/rewrite.h"
 
 bool lay_over(Context *cx, Graph *graph, const CompileOptions *options)
 {
@@ -83,8 +84,8 @@ bool lower_layer(Context *cx, Layer *layer, const LowerOptions *options)
     return !cx->failed;
 }
 
-/* Two share a byte, which neither the caller's tensors nor the plan of the workspace allow for. */
-static bool check_nibbles(Context *cx, const Layer *layer, const CompileOptions *options)
+/* Two nibbles share a byte, which neither the caller's tensors nor the plan of the workspace allow for. */
+static bool check_constant_forms(Context *cx, const Layer *layer)
 {
     const Proc *proc = layer->lowered.proc;
     BufferList used = {0};
@@ -92,8 +93,13 @@ static bool check_nibbles(Context *cx, const Layer *layer, const CompileOptions 
     vec_each (buffer, used) {
         int position = buffers_find(proc->params, *buffer);
         bool is_input = position >= 0 && position < proc->input_count;
-        if (type_is_nibble((*buffer)->type) &&
-            !(is_input && (options->takes_packed_inputs || layer->lowered.inputs.items[position]->data)))
+        const Tensor *input = is_input ? layer->lowered.inputs.items[position] : NULL;
+        bool is_constant = input && input->data;
+        if ((*buffer)->within && !(is_constant && tensor_is_within(input, (*buffer)->within)))
+            return cx_fail(cx,
+                           "`%s` is declared `within %d`, so it must be a constant whose elements are from -%d to %d",
+                           (*buffer)->name, (*buffer)->within, (*buffer)->within, (*buffer)->within);
+        if (type_is_nibble((*buffer)->type) && !is_constant)
             return cx_fail(cx, "`%s` is %s, but only constants can have 4 bits; make it a constant, or give it 8",
                            (*buffer)->name, type_name((*buffer)->type));
     }
@@ -104,7 +110,7 @@ bool check_lowered_layers(Context *cx, Graph *graph, const CompileOptions *optio
 {
     vec_each (layer, graph->layers) {
         cx->blame = (*layer)->lowered.proc->location;
-        if (!check_nibbles(cx, *layer, options) ||
+        if ((!options->tests_instruction && !check_constant_forms(cx, *layer)) ||
             (!(*layer)->lowered.twin && !verify_proc(cx, (*layer)->lowered.proc)))
             return blame_layer(cx, graph, *layer);
         count_offloaded(cx, *layer);

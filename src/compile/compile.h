@@ -25,10 +25,10 @@ typedef struct CompileOptions {
     FeedbackList feedbacks;      /* --state */
     NameList overlay_paths;      /* --with */
     bool requantizes_natively;
-    bool has_micro_lstm;      /* --lstm micro */
-    int weight_bits;          /* --weights: 16, 8 or 4; 0 leaves them as they are */
-    bool takes_packed_inputs; /* of 4 bits, as the test of an instruction does */
-    bool drops_unpacked;      /* constants, once packed; the layers' definitions can then no longer run */
+    bool has_micro_lstm;    /* --lstm micro */
+    int weight_bits;        /* --weights: 16, 8 or 4; 0 leaves them as they are */
+    bool tests_instruction; /* so inputs may be what only constants otherwise can: nibbles, or `within` a size */
+    bool drops_unpacked;    /* constants, once packed; the layers' definitions can then no longer run */
     bool io_in_workspace, has_workspace_limit;
     int64_t workspace_limit_bytes;
     PoolList pools;

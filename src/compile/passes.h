@@ -13,7 +13,7 @@ Pass lay_over, check_user_kernels;
 Pass choose_upsampling, tabulate_byte_functions;
 Pass prefer_unsigned_data;
 Pass define_layers;
-Pass narrow_weights, widen_in_place;
+Pass narrow_weights, widen_in_place, round_data, bound_weights;
 Pass check_positions;
 Pass join_reductions, merge_rows, use_winograd, choose_padding, fold_zero_points;
 Pass join_input_copies, round_on_device;

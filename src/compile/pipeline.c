@@ -42,9 +42,11 @@ static const PassRow passes[] = {
     {"attention",        STAGE_LOOPS,     "Take blocks of rows through two products and the layers between them", .on_graph = join_attention},
     {"join-moves",       STAGE_LOOPS,     "Read through layers that only move elements", .on_graph = join_moves},
     {"caches",           STAGE_LOOPS,     "Give state that grows its room, and the layout that its readers want", .on_graph = place_caches},
+    {"round-data",       STAGE_LOOPS,     "Multiply stored weights as integers, by rounding the data", .on_graph = round_data},
     {"layouts",          STAGE_LOOPS,     "Give tensors the planes and borders that an accelerator wants", .on_graph = choose_layouts},
     {"replace-whole",    STAGE_LOOPS,     "Fit in the replacements of whole, fused layers", .on_graph = replace_after_fusion},
     {"positions-again",  STAGE_LOOPS,     "The same for the replacements", .on_graph = check_positions},
+    {"small-weights",    STAGE_LOOPS,     "Find the weights that are small enough for a faster dot product", .on_graph = bound_weights},
     {"settle",           STAGE_LOOPS,     "Check the definitions, and count their work", .on_graph = settle_definitions},
 
     {"share-kernels",    STAGE_SCHEDULED, "Make operands of the numbers in which many layers differ", .on_graph = numbers_to_operands},

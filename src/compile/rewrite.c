@@ -133,6 +133,28 @@ bool widen_in_place(Context *cx, Graph *graph, const CompileOptions *options)
     return graph_inline_widenings(cx, graph, options->lower.strict_fp);
 }
 
+bool round_data(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    vec_each (item, graph->layers) {
+        Layer *layer = *item;
+        bool is_allowed = false;
+        vec_each (input, layer->inputs)
+            is_allowed |= (*input)->may_round_data;
+        if (!is_allowed || !layer_may_widen(cx, layer))
+            continue;
+        Rewriting rewriting = rewriting_of(cx, layer, options);
+        layer->macs = layer->macs ? layer->macs : kernel_count_macs(cx, layer->kernel);
+        rewrite_integer_products(&rewriting);
+    }
+    return !cx->failed;
+}
+
+bool bound_weights(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    int size = options->lower.target->weights_within;
+    return !size || graph_bound_weights(cx, graph, size);
+}
+
 static bool device_scales(const CompileOptions *options)
 {
     return options->lower.target->device && options->lower.target->device->rounding == REQUANTIZE_SCALE;

@@ -77,7 +77,7 @@ static void place_constant(ModelWriter *writer, const Constant *constant)
         set_place(writer, tensor, address_in(writer, constant->pool, constant->offset_bytes), TYPE_U8);
         return;
     }
-    const char *address = model_add_to_data_file(&writer->constants, &writer->data, constant->stored, writer->options);
+    const char *address = model_add_to_data_file(writer->cx, &writer->data, constant->stored, writer->options);
     if (address) {
         set_place(writer, tensor, address, TYPE_U8);
         return;
@@ -496,6 +496,8 @@ static bool write_model(Context *cx, const Graph *graph, const ModelOptions *opt
     vec_each (constant, constants)
         place_constant(&writer, constant);
     if (writer.data.size_bytes && !cx->failed) {
+        writer.interface.data_file = &writer.data;
+        model_include_data_file(&writer.constants, &writer.data, options);
         model_check_data_file(&writer.calls, &writer.data);
         writer.uses_memcpy = true;
     }

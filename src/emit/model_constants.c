@@ -134,23 +134,46 @@ static void add_piece(Context *cx, DataFile *file, const void *bytes, int64_t si
     file->size_bytes += size_bytes + padding_bytes;
 }
 
-/* `__FILE__` is the path that the compiler was given, so the assembler finds the file from any working directory. */
-static void include_data_file(Text *text, const char *symbol, const char *model_name)
+/* `__FILE__` is the path that the compiler was given, so the assembler finds the file from any working directory.
+ *
+ * Code reaches only 2 GB from itself. So a file that might take it past that goes behind all other data, in the section
+ * that linkers keep for large constants, and is reached through a pointer. */
+void model_include_data_file(Text *text, const DataFile *file, const ModelOptions *options)
 {
+    enum { MOST_NEAR_BYTES = 1 << 28 };
+    Context *cx = text->cx;
+    bool is_far = file->size_bytes > MOST_NEAR_BYTES;
+    const char *symbol = is_far ? cx_format(cx, "%s.far", file->symbol) : file->symbol;
+    const char *array = is_far ? cx_format(cx, "tenon_far_%s", file->symbol) : file->symbol;
+    text_printf(text, "#ifdef %s_MAP_CONSTANTS\nconst uint8_t *%s;\n#else\n",
+                model_name_in_case(cx, options->name, true), file->symbol);
     text_printf(text,
                 "/* The large constants. Keep %s.c.bin beside this file. */\n"
                 "#ifndef " DATA_PATH_MACRO "\n#define " DATA_PATH_MACRO " __FILE__ \".bin\"\n#endif\n"
-                "__asm__(\".pushsection .rodata\\n.balign %d\\n\"\n"
+                "__asm__(\".pushsection %s\\n.balign %d\\n\"\n"
                 "        \".globl %s\\n.hidden %s\\n%s:\\n\"\n"
                 "        \".incbin \\\"\" " DATA_PATH_MACRO " \"\\\"\\n.popsection\");\n"
-                "extern const uint8_t %s[] __asm__(\"%s\") __attribute__((visibility(\"hidden\")));\n\n",
-                model_name, CACHE_LINE_BYTES, symbol, symbol, symbol, symbol, symbol);
+                "extern const uint8_t %s[] __asm__(\"%s\") __attribute__((visibility(\"hidden\")));\n",
+                options->name, is_far ? ".lrodata, \\\"a\\\"" : ".rodata", CACHE_LINE_BYTES, symbol, symbol, symbol,
+                array, symbol);
+    if (is_far)
+        text_printf(text, "static const uint8_t *const volatile %s = %s;\n", file->symbol, array);
+    text_add(text, "#endif\n\n");
 }
 
-const char *model_add_to_data_file(Text *text, DataFile *file, const Tensor *tensor, const ModelOptions *options)
+void model_declare_data_file(Text *header, const DataFile *file, const ModelOptions *options)
+{
+    const char *prefix = model_name_in_case(header->cx, options->name, true);
+    text_printf(header,
+                "#ifdef %s_MAP_CONSTANTS\n"
+                "/* Before the first run, point this at the bytes of %s.c.bin, at a multiple of %d. */\n"
+                "extern const uint8_t *%s;\n#define %s_CONSTANTS_SIZE %lld\n#endif\n\n",
+                prefix, options->name, CACHE_LINE_BYTES, file->symbol, prefix, (long long)file->size_bytes);
+}
+
+const char *model_add_to_data_file(Context *cx, DataFile *file, const Tensor *tensor, const ModelOptions *options)
 {
     enum { SMALL_BYTES = 256 };
-    Context *cx = text->cx;
     if (!file->symbol || tensor_bytes(tensor) < SMALL_BYTES)
         return NULL;
     if (!file->size_bytes) {
@@ -159,7 +182,6 @@ const char *model_add_to_data_file(Text *text, DataFile *file, const Tensor *ten
         file->digest = cx_alloc(cx, DATA_DIGEST_BYTES);
         file->digest_offset = file->size_bytes;
         add_piece(cx, file, file->digest, DATA_DIGEST_BYTES);
-        include_data_file(text, file->symbol, options->name);
     }
     const char *address = cx_format(cx, "&%s[%lld]", file->symbol, (long long)file->size_bytes);
     add_piece(cx, file, tensor->data, tensor_bytes(tensor));
@@ -173,6 +195,9 @@ void model_check_data_file(Text *calls, DataFile *file)
     vec_each (piece, file->pieces)
         digest_add_bytes(&digest, piece->start, piece->count);
     snprintf(file->digest, DATA_DIGEST_BYTES, "%s", digest_text(calls->cx, digest));
+    text_line(calls, "if ((uintptr_t)%s %% %d != 0 || (uintptr_t)%s < %d)", file->symbol, CACHE_LINE_BYTES,
+              file->symbol, CACHE_LINE_BYTES);
+    text_line(calls, "    return -1; /* the constants are missing or misaligned */");
     text_line(calls, "if (memcmp(&%s[%lld], \"%s\", %d) != 0)", file->symbol, (long long)file->digest_offset,
               file->digest, DATA_DIGEST_BYTES);
     text_line(calls, "    return -3; /* the file of constants is from another build */");

@@ -83,6 +83,8 @@ const char *model_header(Context *cx, const Graph *graph, const ModelOptions *op
     if (model_defines_workspace(options))
         text_line(&text, "extern uint8_t %s_workspace[]; /* in the section %s */\n", options->name,
                   options->firmware.workspace_section);
+    if (interface->data_file)
+        model_declare_data_file(&text, interface->data_file, options);
     if (graph->states.count)
         text_printf(&text,
                     "/* The model keeps state in %s alone between runs. Call this before the\n"

@@ -38,6 +38,7 @@ typedef struct Interface {
     AreaList areas;           /* and after those: the workspace's, then the constants' */
     const char *prototype;
     int64_t constant_bytes, stack_bytes;
+    const struct DataFile *data_file; /* or NULL */
 } Interface;
 
 /* model_names.c */
@@ -86,8 +87,13 @@ typedef struct DataFile {
 bool model_wants_data_file(ConstantList constants, const ModelOptions *options);
 
 /* Returns the address of the tensor's bytes, or NULL if it is better written in the C. */
-const char *model_add_to_data_file(Text *text, DataFile *file, const Tensor *tensor, const ModelOptions *options);
-void model_check_data_file(Text *calls, DataFile *file); /* once it is complete */
+const char *model_add_to_data_file(Context *cx, DataFile *file, const Tensor *tensor, const ModelOptions *options);
+
+/* Once it is complete: how the C reaches it, what a run checks, and what the header says. */
+void model_include_data_file(Text *text, const DataFile *file, const ModelOptions *options);
+void model_check_data_file(Text *calls, DataFile *file);
+void model_declare_data_file(Text *header, const DataFile *file, const ModelOptions *options);
+
 void model_define_pool_data(Text *text, const char *macro, const Area *pool);
 
 /* model_interface.c */

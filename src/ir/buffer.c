@@ -38,6 +38,7 @@ Buffer *buffer_reshaped(Context *cx, const Buffer *buffer, int rank, const Expr 
     Buffer *reshaped = buffer_new(cx, buffer->name, buffer->type, rank, shape);
     reshaped->memory = buffer->memory;
     reshaped->alignment_bytes = buffer->alignment_bytes;
+    reshaped->within = buffer->within;
     reshaped->offset_bytes = buffer->offset_bytes;
     return reshaped;
 }

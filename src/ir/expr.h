@@ -28,6 +28,7 @@ typedef struct Buffer {
     int alignment_bytes;           /* 0: that of an element. On an instruction's operand, what it requires */
     const Expr *strides[MAX_RANK]; /* of a parameter: all NULL, or constants and (an instruction's) sizes */
     int64_t offset_bytes;          /* within its memory, once lowering has placed it; else -1 */
+    int within;                    /* if not 0, no element is greater in size. On an operand, what it requires */
     const struct Range *values;    /* bounds on a constant's elements, given just before lowering; else NULL */
 } Buffer;
 typedef Vec(const Buffer *) BufferList;

@@ -61,6 +61,13 @@ static const Stmt *nest_per_element(Context *cx, StmtList path, const Expr *redu
     return body;
 }
 
+bool reduction_reads_target(const Expr *target, const Expr *value)
+{
+    bool adds = expr_is_op(value, OP_ADD) && value->args[0] == target;
+    return expr_reads(adds && expr_find(value, EXPR_REDUCE)->type != value->type ? value->args[1] : value,
+                      target->buffer);
+}
+
 bool reduction_check(Context *cx, const Stmt *at, const Stmt *store)
 {
     const Expr *reduce = reduction_of(store);
@@ -70,7 +77,7 @@ bool reduction_check(Context *cx, const Stmt *at, const Stmt *store)
     if (expr_find(epilogue, EXPR_REDUCE) || expr_find(reduce->args[0], EXPR_REDUCE))
         return cx_fail(cx, "%s has two reductions in one statement; compute one of them first, with `let`",
                        store->label);
-    if (expr_reads(store->store.value, target))
+    if (reduction_reads_target(store->store.target, store->store.value))
         return cx_fail(cx, "the reduction into %s cannot read %s; reduce into a `let` first", target->name,
                        target->name);
 

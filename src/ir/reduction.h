@@ -19,6 +19,9 @@ const Expr *reduction_of(const Stmt *stmt); /* the EXPR_REDUCE of a store, or NU
 bool reduction_runs_over(const Expr *reduce, const Expr *var);
 const Stmt *reduction_outermost_loop(Context *cx, const Stmt *root, const Stmt *store);
 
+/* It may not, except to add to it a sum of another type, which is never kept there: y[i] = y[i] + f32(sum[k](...)). */
+bool reduction_reads_target(const Expr *target, const Expr *value);
+
 /* Fails unless the reduction can be taken apart at the loop `at`. */
 bool reduction_check(Context *cx, const Stmt *at, const Stmt *store);
 

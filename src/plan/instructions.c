@@ -178,6 +178,13 @@ static double slots_for_product(const Planner *planner, const Nest *nest, const 
     return planner->target->vector_bytes ? 1 / (double)tile->group : 1;
 }
 
+/* Constants whose sums become floats were quantised for their size, so they are widened in registers if they can be. */
+static bool keeps_weights_small(const Planner *planner, const Nest *nest, const Tile *tile)
+{
+    return type_is_integer(nest->term->type) && type_is_float(nest_buffer(nest, ACCESS_TARGET)->type) &&
+           plan_is_constant(planner, nest_buffer(nest, tile->weights));
+}
+
 /* Marked up for the copies that the instruction needs. */
 static double product_cost(const Planner *planner, const Nest *nest, const Tile *tile, const int64_t *runs)
 {
@@ -202,6 +209,8 @@ static double product_cost(const Planner *planner, const Nest *nest, const Tile 
     if (terms % tile->group)
         cost *= is_parameter ? 1.3 : 1.05;
     cost *= tile->packs_data ? LAST_RESORT : 1;
+    if (keeps_weights_small(planner, nest, tile))
+        cost *= type_bytes(operands[WEIGHTS]->type);
     if (nest_reuse(nest, tile->weights) > 1)
         return widens ? 1.001 * cost : cost;
     if (!plan_counts_instructions(planner)) /* the weights stream in, so wider ones take longer */
@@ -243,6 +252,10 @@ static const char *fit_instr(const Planner *planner, const Nest *nest, const Ins
     if (!type_holds_all_of(operands[DATA]->type, data) || !type_holds_all_of(operands[WEIGHTS]->type, weights))
         return cx_format(cx, "for %s times %s, and this is %s times %s", type_name(operands[DATA]->type),
                          type_name(operands[WEIGHTS]->type), type_name(data), type_name(weights));
+    int within = nest_buffer(nest, tile->weights)->within;
+    if (operands[WEIGHTS]->within && (!within || within > operands[WEIGHTS]->within))
+        return cx_format(cx, "for constant weights from -%d to %d", operands[WEIGHTS]->within,
+                         operands[WEIGHTS]->within);
     if (extents[BATCH] > 1 && extents[ROWS] * extents[COLUMNS] > 1)
         return "for several products of matrices at once, which the rules do not look for";
     bool has_one_sum = tile->lanes * tile->height == 1 && run_of(nest, tile->data, true, 1) > 1;

@@ -20,12 +20,15 @@ bool rule_signed_data(Planner *planner, const Nest *nest)
 {
     Tile tile;
     Product product;
-    if (!reduction_of(nest->store) || !planner->target->prefers_unsigned_data ||
+    if (!reduction_of(nest->store) || !(planner->target->prefers_unsigned_data || planner->target->weights_within) ||
         product_read(planner->cx, nest->loop, false, &product) || !tile_choose_lanes(planner, nest, &tile) ||
         tile.data_per_lane || !tile_can_pack(planner, nest, tile.weights))
         return false;
     const Buffer *data = nest_buffer(nest, tile.data), *weights = nest_buffer(nest, tile.weights);
     if (data->type != TYPE_I8 || weights->type != TYPE_I8 || type_is_float(product.type))
+        return false;
+    if (!planner->target->prefers_unsigned_data &&
+        (!weights->within || weights->within > planner->target->weights_within))
         return false;
     bool repays = plan_is_constant(planner, weights) || nest_reuse(nest, tile.weights) >= LEAST_REUSE;
     if (!plan_either(planner, repays && !would_convert_too_much(planner, nest, data)))

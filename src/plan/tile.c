@@ -33,6 +33,8 @@ static void classify_axes(Tiling *tiling)
             tiling->panel = axis;
         else if (axis.reduces)
             vec_push(cx, is_grouped(tile, i, &axis) ? &innermost_terms : &tiling->terms, axis);
+        else if (axis.extent > 1 && !axis.strides[ACCESS_TARGET] && tile->weights && axis.strides[tile->weights])
+            vec_push(cx, &tiling->updates, axis);
         else if (&tiling->nest->axes.items[i] == row_axis && tile->height > 1)
             vec_push(cx, &tiling->row_tiles, axis);
         else
@@ -45,6 +47,7 @@ static void classify_axes(Tiling *tiling)
     axes_append(cx, &order, tiling->batches);
     axes_append(cx, &order, tiling->row_tiles);
     vec_push(cx, &order, tiling->panel);
+    axes_append(cx, &order, tiling->updates);
     axes_append(cx, &order, tiling->terms);
     plan_reorder(tiling->planner, order);
 }
@@ -214,6 +217,8 @@ void tile_apply(Planner *planner, const Nest *nest, Tile tile, bool may_block)
     tiling_block_terms(&tiling);
     AxisList outer = tiling_order_loops(&tiling);
     const Buffer *packed = tiling.packs_weights ? tiling_pack_weights(&tiling) : NULL;
+    if (packed && tiling.updates.count)
+        tiling_pack_scales(&tiling);
     if (copies_data && copies_by_tile)
         tiling_copy_data_of_tile(&tiling, outer);
 

@@ -33,7 +33,7 @@ static int count_widening(const Nest *nest, int weights)
 {
     Type type = nest_buffer(nest, weights)->type;
     if (!type_is_float(nest->term->type) || type == nest->term->type)
-        return 0;
+        return type_is_nibble(type) ? 12 : 0;
     return (type == TYPE_F16 ? 1 : type_is_nibble(type) ? 4 : 2) + 2 * (nest->term_loads - 2);
 }
 

@@ -1,6 +1,7 @@
 /* How the factors reach a register tile: packed, copied or widened. */
 #include "plan/tiling.h"
 
+#include "ir/linear.h"
 #include "schedule/call.h"
 
 enum { LEAST_ROWS_TO_COPY_PANEL = 24, MOST_ROWS_TO_STREAM_PANEL = 128 };
@@ -20,7 +21,8 @@ int64_t tiling_bytes_of_vector(const Tiling *tiling)
 {
     const Tile *tile = &tiling->tile;
     Type type = tile->product ? tile->product->operands[WEIGHTS]->type : nest_buffer(tiling->nest, tile->weights)->type;
-    return axes_iterations(tiling->terms) * tile->lanes * type_bytes(type);
+    return ceil_div(axes_iterations(tiling->updates) * axes_iterations(tiling->terms) * tile->lanes * type_bits(type),
+                    8);
 }
 
 int64_t tiling_panel_bytes(const Tiling *tiling)
@@ -74,6 +76,8 @@ const Buffer *tiling_pack_weights(Tiling *tiling)
     }
     if (is_constant || tiling->panel_blocks.count || (tiling->tile.packs_data && !planner->target->small_buffers))
         vec_push(cx, &layout, tiling->panel);
+    if (is_constant)
+        axes_append(cx, &layout, tiling->updates);
     axes_append(cx, &layout, tiling->terms);
     vec_push(cx, &layout, tiling->vector);
     axes_append(cx, &layout, inner);
@@ -90,6 +94,25 @@ const Buffer *tiling_pack_weights(Tiling *tiling)
     if (tiling->tile.group > 1)
         plan_move_by_instr(planner, loops.items[loops.count - inner.count]);
     return packed;
+}
+
+/* The constants that each update of a column reads, such as the scale of a block of weights, then stream as those do.
+ */
+void tiling_pack_scales(Tiling *tiling)
+{
+    Context *cx = tiling->planner->cx;
+    const Nest *nest = tiling->nest;
+    AxisList layout = {0};
+    vec_push(cx, &layout, tiling->panel);
+    axes_append(cx, &layout, tiling->updates);
+    vec_push(cx, &layout, tiling->vector);
+    axes_append(cx, &layout, tiling->inner[COLUMNS]);
+    for (int i = nest->term_loads + 1; i < nest->accesses.count && !tiling->panel_blocks.count; i++) {
+        const Buffer *buffer = nest_buffer(nest, i);
+        if (plan_is_constant(tiling->planner, buffer) && vec_last(tiling->updates).strides[i] &&
+            nest->axes.items[tiling->tile.lane_axis].strides[i])
+            plan_pack(tiling->planner, (Copy){buffer, "packed", buffer->type, .user = vec_last(tiling->terms)}, layout);
+    }
 }
 
 /* Other products have `packs_data` for this. */

@@ -5,8 +5,8 @@
 
 static bool can_block(const Tiling *tiling)
 {
-    return tiling->may_block && tiling->tile.weights && !tiling->tile.product && tiling->planner->target->l2_bytes &&
-           tiling->nest->term->type == tiling->nest->store->store.target->type;
+    return tiling->may_block && !tiling->updates.count && tiling->tile.weights && !tiling->tile.product &&
+           tiling->planner->target->l2_bytes && tiling->nest->term->type == tiling->nest->store->store.target->type;
 }
 
 bool tiling_can_stream_weights(const Tiling *tiling)
@@ -155,6 +155,7 @@ AxisList tiling_order_loops(Tiling *tiling)
     if (!panels_outside)
         vec_push(cx, &order, tiling->panel);
     int outer_count = order.count;
+    axes_append(cx, &order, tiling->updates);
     /* A window that slides along a row needs few registers if each row finishes with it before the next begins. */
     bool slides = plan_counts_instructions(tiling->planner) && tiling->tile.data_per_lane && tiling->tile.weights &&
                   tiling->rows.count;

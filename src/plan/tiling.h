@@ -15,7 +15,8 @@ typedef struct Tiling {
     Tile tile;
 
     /* The loops, from the outside in; but see `tiling_order_loops` for `panel` and `row_tiles`. */
-    AxisList batches, thread_parts, term_blocks, panel_blocks, row_tiles, terms, rows;
+    AxisList batches, thread_parts, term_blocks, panel_blocks, row_tiles, updates, terms,
+        rows; /* each of `updates` adds a finished sum to the target */
     Axis panel, vector;
     AxisList inner[BATCH]; /* of one vector or instruction. Its lanes count as COLUMNS, and have at least one loop */
     int window_term;       /* its place among the terms, until the loops are ordered; then it is the last */
@@ -43,6 +44,7 @@ int64_t tiling_panel_bytes(const Tiling *tiling);
 bool tiling_weights_crowd(const Tiling *tiling);
 bool tiling_should_pack_weights(const Tiling *tiling);
 const Buffer *tiling_pack_weights(Tiling *tiling);
+void tiling_pack_scales(Tiling *tiling);
 bool tiling_needs_data_copy(const Tiling *tiling, bool reads_past_end);
 void tiling_copy_whole_data(Tiling *tiling);
 void tiling_copy_data_of_tile(Tiling *tiling, AxisList outer);

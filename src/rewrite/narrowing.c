@@ -133,7 +133,8 @@ static Tensor *narrow(Context *cx, Graph *graph, const Use *use, int bits, bool 
                is_table ? "a table that is looked up keeps 8 bits"
                         : "its runs of weights are too short for blocks, so they keep 8 bits");
     return add_widening(cx, graph, parts,
-                        block ? cx_format(cx, "axis=%d, block=%" PRId64 ", rounds_data=true", axis, block) : "");
+                        block ? cx_format(cx, "axis=%d, block=%" PRId64 ", rounds_data=true", axis, block)
+                              : "rounds_data=true");
 }
 
 bool graph_narrow_weights(Context *cx, Graph *graph, int bits)
@@ -160,6 +161,11 @@ bool graph_narrow_weights(Context *cx, Graph *graph, int bits)
             use->layer->inputs.items[use->position] = use->widened;
     }
     bool has_stored = graph->layers.count;
+    Map names = {0};
+    vec_each (layer, layers)
+        map_put_name(cx, &names, (*layer)->name, *layer);
+    vec_each (added, graph->layers)
+        (*added)->name = map_claim_name(cx, &names, (*added)->name);
     vec_each (layer, layers) {
         has_stored |= layer_is_widening(*layer);
         vec_push(cx, &graph->layers, *layer);

@@ -12,6 +12,7 @@ bool graph_split_subpixels(Context *cx, Graph *graph);
 bool graph_tabulate(Context *cx, Graph *graph, const Target *target);
 bool graph_make_unsigned(Context *cx, Graph *graph, const Target *target);
 bool graph_make_signed(Context *cx, Graph *graph);
+bool graph_bound_weights(Context *cx, Graph *graph, int size); /* declares those `within` it that are */
 bool graph_fuse(Context *cx, Graph *graph);
 bool graph_join_moves(Context *cx, Graph *graph);
 bool graph_place_caches(Context *cx, Graph *graph, const Target *target, bool strict_fp);
@@ -36,7 +37,7 @@ typedef struct Rewriting {
 
 /* Of one layer's kernel, or one sum in it; true if they changed it. */
 typedef bool KernelRewrite(const Rewriting *rewriting);
-KernelRewrite rewrite_reductions, rewrite_rows;
+KernelRewrite rewrite_reductions, rewrite_rows, rewrite_integer_products;
 typedef bool SumRewrite(const Rewriting *rewriting, const ProductSum *sum);
 SumRewrite rewrite_by_winograd, rewrite_padding, rewrite_zero_point;
 
@@ -49,6 +50,8 @@ bool layer_adds_bytes(Context *cx, const Layer *layer);
 
 /* Its replacement is `whole`, and was not written for the layer as it stands, so it must be for what it will become. */
 bool layer_awaits_rewritten_kernel(Context *cx, const Layer *layer);
+
+bool tensor_is_within(const Tensor *constant, int size); /* of i8 */
 
 bool sum_wants_unsigned_data(const Rewriting *rewriting, const ProductSum *sum);
 

@@ -100,10 +100,10 @@ bool widened_term_read(Context *cx, const Layer *layer, const Expr *reduce, Wide
     int side = layer_reads_only_constants(cx, layer, product->args[1]);
     const Expr *weights = product->args[side];
     term->data = product->args[!side];
-    if (!expr_is_op(weights, OP_MUL) || !layer_reads_only_constants(cx, layer, weights))
+    if (!layer_reads_only_constants(cx, layer, weights))
         return false;
-    term->scale = weights->args[1];
-    const Expr *steps = term->steps = weights->args[0];
+    term->scale = expr_is_op(weights, OP_MUL) ? weights->args[1] : NULL;
+    const Expr *steps = term->steps = term->scale ? weights->args[0] : weights;
     if (expr_is_op(steps, OP_SUB)) {
         term->zero_point = steps->args[1];
         steps = steps->args[0];
@@ -115,7 +115,7 @@ bool widened_term_read(Context *cx, const Layer *layer, const Expr *reduce, Wide
 static const Expr *take_scale_out(Context *cx, const Expr *expr, void *layer)
 {
     WidenedTerm term;
-    if (expr->kind != EXPR_REDUCE || !widened_term_read(cx, layer, expr, &term))
+    if (expr->kind != EXPR_REDUCE || !widened_term_read(cx, layer, expr, &term) || !term.scale)
         return expr;
     ExprList vars = {0};
     expr_collect(cx, term.scale, EXPR_VAR, &vars);
@@ -162,7 +162,7 @@ static void lay_out_scales(Context *cx, Layer *layer)
     vec_each (store, stores) {
         const Expr *reduce = reduction_of(*store), *target = (*store)->store.target;
         WidenedTerm term;
-        if (!reduce || !target->count || cx->failed || !widened_term_read(cx, layer, reduce, &term))
+        if (!reduce || !target->count || cx->failed || !widened_term_read(cx, layer, reduce, &term) || !term.scale)
             continue;
         ExprList loads = {0};
         expr_collect(cx, term.steps, EXPR_LOAD, &loads);
@@ -211,7 +211,7 @@ static const Layer *inline_inputs(Context *cx, Layer *layer, const Map *widening
 
 bool graph_inline_widenings(Context *cx, Graph *graph, bool strict_fp)
 {
-    Map widenings = {0}, rounding = {0};
+    Map widenings = {0};
     LayerList kept = {0};
     vec_each (item, graph->layers) {
         Layer *layer = *item;
@@ -224,9 +224,8 @@ bool graph_inline_widenings(Context *cx, Graph *graph, bool strict_fp)
         bool is_constant = (widenings.count || layer_is_widening(layer)) && reads_only_constants(graph, layer);
         if (is_constant && (layer_is_widening(layer) || (moves && source))) {
             map_put(cx, &widenings, tensor_storage(layer->outputs.items[0]), layer);
-            if (layer_is_widening(layer) ? attribute_flag(cx, layer, "rounds_data")
-                                         : map_get(&rounding, source) != NULL)
-                map_put(cx, &rounding, layer, layer);
+            if (layer_is_widening(layer))
+                layer->inputs.items[0]->may_round_data = attribute_flag(cx, layer, "rounds_data");
             continue;
         }
         if (is_constant) {

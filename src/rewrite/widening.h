@@ -15,9 +15,9 @@ bool layer_may_widen(Context *cx, const Layer *layer); /* its kernel may change 
 
 /* The term of a sum: `data * ((f32(element) - zero_point) * scale)`, where `inside` holds. */
 typedef struct WidenedTerm {
-    const Expr *data, *element, *scale;
-    const Expr *steps;               /* what the scale multiplies */
-    const Expr *zero_point, *inside; /* or NULL */
+    const Expr *data, *element;
+    const Expr *steps;                       /* what the scale multiplies */
+    const Expr *scale, *zero_point, *inside; /* or NULL */
 } WidenedTerm;
 bool widened_term_read(Context *cx, const Layer *layer, const Expr *reduce, WidenedTerm *term);
 

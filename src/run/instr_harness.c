@@ -115,8 +115,10 @@ static StagedOperand stage_tensor(Context *cx, const Buffer *operand, const char
     StagedOperand staged = {operand, .margin = in_register ? 0 : margin_of(operand),
                             .span = constant_of(cx, operand_span(cx, operand), &(Substitution){.from = {0}})};
     const Expr *length = expr_index(cx, staged.span + 2 * staged.margin), *first = expr_index(cx, staged.margin);
-    staged.input = buffer_new(cx, cx_format(cx, "%s_in", name), operand->type, 1, &length);
-    if (type_is_nibble(operand->type)) { /* which are only ever read */
+    Buffer *input = buffer_new(cx, cx_format(cx, "%s_in", name), operand->type, 1, &length);
+    input->within = operand->within;
+    staged.input = input;
+    if (type_is_nibble(operand->type) || operand->within) { /* which are only ever read */
         vec_push(cx, &code->args, expr_load(cx, staged.input, &first));
         return staged;
     }

@@ -64,6 +64,12 @@ static Scalar extreme_value(const Tester *tester, Rng *rng, Type type)
     return scalar_cast(type, TYPE_F64, (Scalar){.real = rng_between(rng, 0, 1) ? size : -size});
 }
 
+static void keep_within(int8_t *elements, int64_t count, int size)
+{
+    for (int64_t i = 0; size && i < count; i++)
+        elements[i] = (int8_t)(elements[i] > size ? size : elements[i] < -size ? -size : elements[i]);
+}
+
 /* Some cases mix extremes; in others each operand is one extreme throughout, which is what saturates a sum. */
 static bool make_inputs(Tester *tester, TensorList declared)
 {
@@ -82,6 +88,10 @@ static bool make_inputs(Tester *tester, TensorList declared)
             }
         }
     }
+    for (int which = 0; which < tester->inputs.count; which++)
+        for (int i = 0; i < declared.count; i++)
+            keep_within(cases_data(&tester->inputs, i, which), tensor_elements(declared.items[i]),
+                        tester->harness->kernel->params.items[i]->within);
     return true;
 }
 
@@ -192,7 +202,7 @@ static bool run_harness(Tester *tester, const BuildOptions *options)
                                  print_kernel_loops(cx, harness->kernel), harness->kernel->name);
     const Source *source = cx_copy(cx, &(Source){"(harness)", text}, sizeof(Source));
     const Graph *graph = compile_source(
-        cx, source, &(CompileOptions){.lower = options->lower, .takes_packed_inputs = true}, STAGE_LOWERED);
+        cx, source, &(CompileOptions){.lower = options->lower, .tests_instruction = true}, STAGE_LOWERED);
     const Program *program = graph ? program_build(cx, graph, options) : NULL;
     study_meaning(tester);
     void (*warn)(void *, const char *) = cx->warn;

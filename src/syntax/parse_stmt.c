@@ -3,6 +3,7 @@
 
 #include "base/embedded.h"
 #include "base/text.h"
+#include "ir/reduction.h"
 
 static const Stmt *parse_statement(Parser *parser);
 
@@ -49,6 +50,11 @@ static void parse_buffer_clauses(Parser *parser, Buffer *buffer)
             if (bytes < 1 || bytes > most_bytes || (bytes & (bytes - 1)))
                 cx_fail_at(parser->cx, location, "an alignment is a power of two, from 1 to %d bytes", most_bytes);
             buffer->alignment_bytes = (int)bytes;
+        } else if (accept_clause(parser, "within", TOKEN_INT)) {
+            int64_t size = lexer_expect_int(lexer, "a size");
+            if (buffer->type != TYPE_I8 || size < 1 || size > INT8_MAX)
+                cx_fail_at(parser->cx, location, "`within` is for i8, and takes a size from 1 to 127");
+            buffer->within = (int)size;
         } else if (!parser->sizes && accept_clause(parser, "at", TOKEN_INT)) {
             buffer->offset_bytes = lexer_expect_int(lexer, "an offset");
         } else if (parser->sizes && lexer_accept(lexer, "stride")) {
@@ -64,7 +70,8 @@ static void parse_buffer_clauses(Parser *parser, Buffer *buffer)
     }
 }
 
-/* buffer type = type [ "[" index, ... "]" ] { "in" memory | "align" n | "at" n | "stride" "[" index, ... "]" } */
+/* buffer type = type [ "[" index, ... "]" ] { "in" memory | "align" n | "within" n | "at" n | "stride" "[" index, ...
+ * "]" } */
 Buffer *parse_buffer_type(Parser *parser, const char *name)
 {
     Location location = parser->lexer->token.location;
@@ -99,7 +106,7 @@ static const Stmt *finish_assignment(Parser *parser, Assignment assignment)
     cx->blame = assignment.location;
     PendingReduction kept = {.prelude = stmt_empty()};
     bool lone = parser->pending.count == 1 && expr_contains(store.value, parser->pending.items[0].reduce);
-    if (lone && !store.updates && !expr_reads(store.value, store.target->buffer))
+    if (lone && !store.updates && !reduction_reads_target(store.target, store.value))
         kept = parser->pending.items[--parser->pending.count];
     const Stmt *before = parser_hoist_reductions(parser, &store.value);
     const Stmt *stmt = store.updates ? stmt_update(cx, store.target, store.op, store.value)

@@ -40,6 +40,8 @@ static void print_declaration(Printer *printer, const Buffer *buffer)
         text_printf(text, " at %" PRId64, buffer->offset_bytes);
     if (buffer->alignment_bytes)
         text_printf(text, " align %d", buffer->alignment_bytes);
+    if (buffer->within)
+        text_printf(text, " within %d", buffer->within);
 }
 
 static void print_block(Printer *printer, const Stmt *body)

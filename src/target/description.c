@@ -427,6 +427,15 @@ static bool prefers_unsigned_data(Context *cx, const Target *target)
     return false;
 }
 
+static int weights_within(const Target *target)
+{
+    vec_each (instr, target->instrs)
+        vec_each (operand, (*instr)->meaning->params)
+            if ((*operand)->within)
+                return (*operand)->within;
+    return 0;
+}
+
 const Target *target_load(Context *cx, const char *name)
 {
     Target *target = load(cx, name, "", 0, (NameList){0});
@@ -437,6 +446,7 @@ const Target *target_load(Context *cx, const char *name)
     if (target->device && !target->cpu)
         target->cpu = can_count_instructions(target) ? target : load(cx, USUAL_CPU, "", 0, (NameList){0});
     target->prefers_unsigned_data = prefers_unsigned_data(cx, target);
+    target->weights_within = target->prefers_unsigned_data ? 0 : weights_within(target);
     /* A description that leaves these out, as those of Tenon 0.1 do, means a small core unless it gives a cache. */
     if (target->issue_width == UNSTATED)
         target->issue_width = target->l1_bytes ? USUAL_ISSUE_WIDTH : 1;

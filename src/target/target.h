@@ -43,6 +43,7 @@ typedef struct Target {
     Map accumulators; /* instruction -> int64_t: how many of its sums a tile may hold */
     NameList accumulator_names;
     InstrList instrs;
+    int weights_within;         /* if not 0, it has a faster one for weights that are no greater in size */
     bool prefers_unsigned_data; /* its best 8-bit dot product takes it, so activations are best kept as u8 */
     Map parameters;             /* name -> int64_t */
     NameList settable;          /* those that are no `const` */

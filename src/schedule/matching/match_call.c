@@ -92,6 +92,9 @@ static bool check_place(Search *search, const Decided *decided, const Binding *b
                       buffer->memory ? buffer->memory : "main memory", operand->name, instr_name(search),
                       operand->memory ? operand->memory : "main memory",
                       is_param ? "stage it with cache_read or cache_write" : "choose its memory with set_scope");
+    if (operand->within && (!buffer->within || buffer->within > operand->within))
+        return DIFFER(search, decided, "the range differs: %s of %s is `within %d`, and %s is not declared so",
+                      operand->name, instr_name(search), operand->within, buffer->name);
     int64_t lanes = buffer_elements(operand);
     if (buffer_in(operand, MEMORY_REGISTER) && lanes > 1 && !starts_at_multiple(search, decided, binding, lanes))
         return DIFFER(search, decided, "the alignment differs: %s of %s is a whole register, but %s may be within one",

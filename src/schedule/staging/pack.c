@@ -102,6 +102,7 @@ static const Buffer *new_packed(Step *step, Site site, const Packing *packing)
     if (step->cx->failed)
         return NULL;
     packed->memory = packing->memory;
+    packed->within = packing->type == TYPE_I8 ? packing->uses.items[0].load->buffer->within : 0;
     return packed;
 }
 

@@ -31,7 +31,8 @@ typedef struct Footprint {
 
 static int64_t elements_in_line(const Step *step, Type type)
 {
-    return ceil_div(step->args[ARG_LINE].value ? step->args[ARG_LINE].integer : USUAL_LINE_BYTES, type_bytes(type));
+    return ceil_div(step->args[ARG_LINE].value ? step->args[ARG_LINE].integer : USUAL_LINE_BYTES, type_bytes(type))
+           << type_is_nibble(type);
 }
 
 static const Instr *find_instr(Step *step, Type type)
