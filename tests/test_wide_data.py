@@ -33,3 +33,15 @@ def test_products_of_two_tensors_of_data(tenon, target):
     scores = model.apply("BATCH_MATMUL", a, b, scale=0.3)
     assert_agrees(tenon, model, [scores, model.softmax(scores)], target)
     assert "i16_wide)" in tenon("show", "model.tflite", "--stage", "scheduled", "--target", target).stdout
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("target", ["cortex-m4", "cortex-m55"])
+def test_one_row_or_one_column(tenon, target, dtype):
+    """Bytes are centred into 16 bits for this."""
+    model = Model(dtype)
+    outputs = [
+        model.apply("BATCH_MATMUL", model.input([2, 1, depth]), model.input([2, 9, depth]), scale=0.3, adjY=True)
+        for depth in (48, 19)
+    ]
+    assert_agrees(tenon, model, [*outputs, model.conv(model.input([1, 5, 5, 7]), [1, 3, 3, 7])], target)

@@ -8,7 +8,7 @@
 #include "graph/graph.h"
 #include "memory/rows.h"
 
-enum { LONGEST_RUN = 24 };
+enum { LONGEST_RUN = 48 };
 
 typedef struct Run {
     int first, count; /* among the graph's layers */

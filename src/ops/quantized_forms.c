@@ -168,8 +168,11 @@ static void define_matmul(Definition *definition)
     float product = (float)(scale_of(inputs[0]) * scale_of(inputs[1]));
     Multiplier gain = multiplier_of(product / scale_of(definition->result));
     const Expr *total = define_byte_matmul_total(definition);
-    define_narrowed(definition, (inputs[0]->type == TYPE_I16 ? define_wide_rescale : define_rescale)(definition, total,
-                                                                                                     &gain, 1, NULL));
+    total = (inputs[0]->type == TYPE_I16 ? define_wide_rescale : define_rescale)(definition, total, &gain, 1, NULL);
+    int depth_axis = inputs[0]->rank - 1 - attribute_flag(definition->cx, definition->layer, "transpose_a");
+    if (ldexp((double)size_largest(inputs[0]->shape[depth_axis]), 32 + gain.exponent) < 0x1p30)
+        total = expr_cast(definition->cx, TYPE_I32, total); /* in which it is cheaper to clamp */
+    define_narrowed(definition, total);
 }
 
 static const OperatorForm forms[] = {

@@ -1,7 +1,9 @@
 /* The total of a product of two quantised matrices. A dot product of bytes cannot take off zero points, so where both
  * factors are used often, their share is summed apart, once for each row and each column:
  *
- *     sum((a - p) * (b - q))  =  sum(a * b) - q * sum(a) - p * sum(b - q) */
+ *     sum((a - p) * (b - q))  =  sum(a * b) - q * sum(a) - p * sum(b - q)
+ *
+ * With only a few rows, `a - p` is worked out first, in 16 bits, which leaves `b` raw and needs no pass over it. */
 #include "ir/size.h"
 #include "ops/quantized.h"
 
@@ -33,6 +35,17 @@ static void make_signed(Definition *definition, Factor *factor)
                  FORMULA(cx, "i8(a ^ 128)", expr_load(cx, factor->buffer, own.at)));
     factor->buffer = copy;
     factor->zero_point -= 128;
+}
+
+static void make_centred(Definition *definition, Factor *factor)
+{
+    Context *cx = definition->cx;
+    const Buffer *copy = define_local(definition, "centred", TYPE_I16, factor->tensor->rank, factor->tensor->shape);
+    Subscripts own = define_axes(definition, AXIS_NAMES, factor->tensor);
+    define_store(definition, NULL, expr_load(cx, copy, own.at),
+                 expr_cast(cx, TYPE_I16, centred(cx, factor->tensor, expr_load(cx, factor->buffer, own.at))));
+    factor->buffer = copy;
+    factor->zero_point = 0;
 }
 
 /* `times * sum(element - less)` along the depth, which it keeps as an axis of 1; or NULL for nothing. */
@@ -67,13 +80,17 @@ const Expr *define_byte_matmul_total(Definition *definition)
 {
     Context *cx = definition->cx;
     const Tensor *y = definition->result;
-    if (type_bytes(definition->layer->inputs.items[0]->type) > 1 || size_largest(y->shape[y->rank - 2]) < LEAST_REUSE ||
-        size_largest(y->shape[y->rank - 1]) < LEAST_REUSE)
+    Tensor *const *inputs = definition->layer->inputs.items;
+    bool has_few_rows = size_largest(y->shape[y->rank - 2]) < LEAST_REUSE;
+    if (type_bytes(inputs[0]->type) > 1 || size_largest(y->shape[y->rank - 1]) < LEAST_REUSE ||
+        (has_few_rows && (definition->keeps_rescales || (!zero_point_of(inputs[0]) && !zero_point_of(inputs[1])))))
         return define_matmul_total(definition);
     Factor factors[2];
     for (int i = 0; i < 2; i++)
         factors[i] = read_factor(definition, i);
-    if (factors[1].buffer->type == TYPE_U8)
+    if (has_few_rows)
+        make_centred(definition, &factors[0]);
+    else if (factors[1].buffer->type == TYPE_U8)
         make_signed(definition, &factors[1]);
     const Buffer *shares[2];
     shares[0] = define_share(definition, "row_share", &factors[0], factors[1].zero_point, 0);

@@ -322,6 +322,18 @@ static TileList tiles_with_instrs(const Planner *planner, const Nest *nest, cons
     return tiles;
 }
 
+/* A core that does one thing at a time would spend as long on the loop as on the calls. */
+static bool try_along_terms(Planner *planner, Axis terms, const Instr *instr, int64_t group)
+{
+    enum { CALLS_UNROLLED = 8 };
+    if (!plan_counts_instructions(planner) || terms.is_open || terms.extent <= group || terms.extent % group)
+        return try_at_loop(planner, terms, instr);
+    Planner trial = plan_trial(planner);
+    plan_tensorize(&trial, plan_split(&trial, &terms, group, "group", "member"), instr);
+    plan_unroll_inner(&trial, (AxisList){&terms, 1, 0}, CALLS_UNROLLED, true);
+    return keep_instr(planner, &trial, instr);
+}
+
 /* A dot product with one sum needs no tile, and no packing: it can take the innermost loop as that is. */
 static bool use_lone_dot_product(Planner *planner, const Nest *nest)
 {
@@ -334,9 +346,29 @@ static bool use_lone_dot_product(Planner *planner, const Nest *nest)
             !product_read_instr(planner->cx, *instr, false, wanted, &dot) &&
             dot.operands[RESULTS]->type == product.type &&
             dot.extents[ROWS] * dot.extents[COLUMNS] * dot.extents[BATCH] == 1 &&
-            try_at_loop(planner, vec_last(nest->axes), *instr))
+            try_along_terms(planner, vec_last(nest->axes), *instr, dot.extents[DEPTH]))
             return true;
     return false;
+}
+
+/* A convolution with one output channel has no loop to fill the lanes. On a core that does one thing at a time, an
+ * instruction still wins with all but one of them padded. */
+static bool choose_lanes(const Planner *planner, const Nest *nest, Tile *tile)
+{
+    enum { LEAST_ROWS = 16 };
+    if (tile_choose_lanes(planner, nest, tile))
+        return true;
+    Nest padded = *nest;
+    padded.axes = (AxisList){0};
+    axes_append(planner->cx, &padded.axes, nest->axes);
+    Axis *last = NULL;
+    vec_each (axis, padded.axes)
+        last = axis->reduces ? last : axis;
+    if (!plan_counts_instructions(planner) || !last || last->extent != 1)
+        return false;
+    last->extent = plan_lanes(planner, nest->term->type);
+    return tile_choose_lanes(planner, &padded, tile) && !tile->data_per_lane &&
+           plan_is_constant(planner, nest_buffer(nest, tile->weights)) && nest_reuse(nest, tile->weights) >= LEAST_ROWS;
 }
 
 bool rule_instruction(Planner *planner, const Nest *nest)
@@ -345,7 +377,7 @@ bool rule_instruction(Planner *planner, const Nest *nest)
     if (!nest_reduces(nest) || !expr_multiplies(nest->term))
         return false;
     Tile plain;
-    TileList tiles = tiles_with_instrs(planner, nest, tile_choose_lanes(planner, nest, &plain) ? &plain : NULL);
+    TileList tiles = tiles_with_instrs(planner, nest, choose_lanes(planner, nest, &plain) ? &plain : NULL);
     while (tiles.count && !cx->failed) {
         Tile *cheapest = tiles.items;
         vec_each (tile, tiles)

@@ -11,6 +11,11 @@ bool tiling_has_constant_weights(const Tiling *tiling)
     return tiling->tile.weights && plan_is_constant(tiling->planner, nest_buffer(tiling->nest, tiling->tile.weights));
 }
 
+bool tiling_repacks_for_rows(const Tiling *tiling)
+{
+    return tiling->packs_weights && !tiling_has_constant_weights(tiling) && axes_iterations(tiling->row_tiles) > 1;
+}
+
 int64_t tiling_cache_step(const Tiling *tiling, Axis axis, int access)
 {
     int64_t way_bytes = tiling->planner->target->l1_way_bytes;
@@ -74,7 +79,8 @@ const Buffer *tiling_pack_weights(Tiling *tiling)
         axes_append(cx, &layout, tiling->term_blocks);
         axes_append(cx, &layout, tiling->panel_blocks);
     }
-    if (is_constant || tiling->panel_blocks.count || (tiling->tile.packs_data && !planner->target->small_buffers))
+    if (is_constant || tiling->panel_blocks.count ||
+        (tiling->tile.packs_data && (!planner->target->small_buffers || tiling_repacks_for_rows(tiling))))
         vec_push(cx, &layout, tiling->panel);
     if (is_constant)
         axes_append(cx, &layout, tiling->updates);

@@ -62,8 +62,8 @@ static bool panels_go_outside(const Tiling *tiling)
 {
     const Target *target = tiling->planner->target;
     const Tile *tile = &tiling->tile;
-    if (target->small_buffers) /* so that the output can overwrite the input as it goes */
-        return false;
+    if (target->small_buffers) /* so that the output can overwrite the input as it goes, unless that costs copies */
+        return tiling_repacks_for_rows(tiling);
     if (!target->l2_bytes || bytes_of_rows(tiling) <= target->l2_bytes / 2)
         return true;
     if (!tile->weights || tile->data_per_lane)

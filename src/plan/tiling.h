@@ -38,6 +38,7 @@ void tiling_share_among_threads(Tiling *tiling, AxisList outer);
 
 /* tile_operands.c */
 bool tiling_has_constant_weights(const Tiling *tiling);
+bool tiling_repacks_for_rows(const Tiling *tiling); /* it would, with the rows outermost and one panel packed */
 int64_t tiling_cache_step(const Tiling *tiling, Axis axis, int access); /* in bytes, within a way */
 int64_t tiling_bytes_of_vector(const Tiling *tiling);                   /* of the weights, through all of `terms` */
 int64_t tiling_panel_bytes(const Tiling *tiling);
