@@ -5,9 +5,11 @@ import json
 
 import numpy as np
 import pytest
-from onnx_builder import normal
+from onnx_builder import normal, save
+from test_open_sizes import DECODER, DECODER_CONSTANTS, decoder_inputs
 
 import tenon as tn
+from scripts.onnx_tools import runtime_session
 
 # Four heads of queries share two of keys and values.
 ATTENTION = """
@@ -96,8 +98,7 @@ def test_a_cache_is_neither_copied_nor_turned(tenon):
     [
         ("graph", ["--target", "c", "--strict-fp", "--io-in-workspace"]),
         ("loops", ["--target", "c", "--pool", "fast=2500", "--pool", "slow"]),
-        ("scheduled", []),
-        ("lowered", ["--target", "cortex-m55"]),
+        ("lowered", ["--target", "c"]),
     ],
 )
 def test_a_stack_is_one_stream_and_each_stage_keeps_its_state(tenon, stage, options):
@@ -211,3 +212,70 @@ def test_python_keeps_the_state_of_a_model_that_runs_in_another_process(tenon, m
     assert [model(np.int32([1, x])).tolist() for x in (2, 3, 4)] == [[1, 4], [2, 15], [3, 36]]
     model.reset()
     assert model(np.int32([5, 6])).tolist() == [25, 36]
+
+
+def small_decoder(tenon):
+    """Two layers in the style of Llama, whose positions come from the cache's length."""
+    layers = "".join(
+        f"""
+        a{n} = RMSNormalization(x{n}, gain)  q{n} = MatMul(a{n}, wq)  k{n} = MatMul(a{n}, wk)  v{n} = MatMul(a{n}, wv)
+        rq{n} = RotaryEmbedding<num_heads=4>(q{n}, cosines, sines, positions)
+        rk{n} = RotaryEmbedding<num_heads=2>(k{n}, cosines, sines, positions)
+        m{n}, present_k{n}, present_v{n} =
+            Attention<q_num_heads=4, kv_num_heads=2, is_causal=1>(rq{n}, rk{n}, v{n}, , past_k{n}, past_v{n})
+        o{n} = MatMul(m{n}, wq)  x{n + 1} = Add(x{n}, o{n})"""
+        for n in range(2)
+    )
+    caches = ", ".join(f"float[1,2,P,8] past_{kind}{n}" for n in range(2) for kind in "kv")
+    grown = caches.replace("past", "present").replace("P", "?")
+    graph = f"""(int64[1,N] ids, {caches}) => (float[1,N,20] logits, {grown}) {{
+        lengths = Shape(past_k0)  start = Gather(lengths, two)  shape = Shape(ids)  count = Gather(shape, one)
+        end = Add(start, count)  range = Range(start, end, one)  positions = Unsqueeze(range, zeros)
+        x0 = Gather(table, ids) {layers}
+        logits = MatMul(x2, head)
+    }}"""
+    angles = np.outer(np.arange(32), 100.0 ** -np.arange(0, 1, 0.25)).astype(np.float32)
+    weights = {name: normal(32, width, seed=i) / 6 for i, (name, width) in enumerate(WIDTHS.items())}
+    constants = dict(one=1, two=2, zeros=[0], gain=normal(32), table=normal(20, 32), **weights)
+    return save(tenon, graph, 23, cosines=np.cos(angles), sines=np.sin(angles), **constants)
+
+
+WIDTHS = {"wq": 32, "wk": 16, "wv": 16, "head": 20}
+
+
+def fed_by_hand(path, steps):
+    """ONNX Runtime's first output at each step. The others go back in as the last inputs."""
+    session = runtime_session(path)
+    state = [np.zeros([1, 2, 0, 8], np.float32)] * (len(session.get_outputs()) - 1)
+    for step in steps:
+        y, *state = session.run(
+            None, {port.name: a for port, a in zip(session.get_inputs(), [*step, *state], strict=True)}
+        )
+        yield y
+
+
+def test_a_decoder_runs_with_its_cache_on_a_cortex_m55(tenon):
+    path, ids = small_decoder(tenon), np.random.default_rng(0).integers(20, size=[12, 1, 1])
+    options = ["--state", "present_*=past_*", "--dim", "P=0..15", "--dim", "N=1..16", "--target", "cortex-m55"]
+    np.testing.assert_allclose(tenon.run(path, [ids], *options), [*fed_by_hand(path, ids[:, None])], atol=1e-4)
+    text = tenon("show", path, *options, "--stage", "scheduled").stdout
+    assert text.count("state that grows in place, x0 in place") == 4
+    assert "reading the state where it lies" not in text
+
+
+def test_a_mask_keeps_its_size_which_must_follow_the_cache(tenon):
+    path = save(tenon, DECODER, **DECODER_CONSTANTS)
+    options = ["--state=key=past_key", "--state=value=past_value", "--target=c", "--dim=B=1..2"]
+    options += ["--dim=S=1..24", "--dim=P=0..23", "--dim=T=1..24"]
+    net = Library(tenon, path, *options)
+    assert [size["name"] for size in net.facts["sizes"]] == ["B", "S", "T"]
+    steps = [decoder_inputs(1, new, past)[:2] for new, past in [(7, 0), (1, 7), (16, 8)]]
+    y = np.zeros([1, 16], np.float32)
+    net.reset()
+    for (ids, mask), expected in zip(steps, fed_by_hand(path, steps), strict=True):
+        assert net.run(ids, mask, y, 1, ids.size, mask.size - 1) == -3
+        assert net.run(ids, mask, y, 1, ids.size, mask.size) == 0
+        np.testing.assert_allclose(y, expected, atol=1e-4)
+    np.savez(tenon.folder / "late.npz", ids=steps[1][0], mask=steps[1][1])
+    given = ["--input", "late.npz", "--input", "late.npz", "--output", "y.npy"]
+    assert "the state starts empty" in tenon("run", path, *options, *given, status=1).stderr

@@ -43,6 +43,8 @@ static Job start_job(const Invocation *invocation)
         check(tn_model_load_cases(job.model, paths, job.input_count, job.cases, &job.inputs));
     } else if (invocation->command != SWEEP) {
         check(tn_model_random_inputs(job.model, job.cases, (uint64_t)job.seed, &job.inputs));
+        if (job.input_count && tn_tensor_rank(job.inputs[0]) == tn_tensor_rank(declared[0]))
+            job.cases = 1; /* its state allows no more */
     }
     return job;
 }

@@ -91,6 +91,12 @@ const int64_t *sizes_choose(Context *cx, const Graph *graph, uint64_t choice)
 {
     int64_t *values = cx_array(cx, int64_t, graph->sizes.count);
     Rng rng = {choice};
+    bool starts_empty = true; /* unless the inputs can say otherwise */
+    for (int i = 0; choice > 1 && i < graph->sizes.count; i++)
+        vec_each (kept, graph->kept_sizes)
+            starts_empty &=
+                !kept->grows || graph_size_is_hidden(cx, graph, i) ||
+                !expr_contains(size_expr(cx, graph->sizes.items[i].size), graph->sizes.items[kept->position].var);
     for (int64_t draw = 0; draw < MOST_DRAWS && !cx->failed; draw++) {
         for (int i = 0; i < graph->sizes.count; i++) {
             const GraphSize *size = &graph->sizes.items[i];
@@ -101,7 +107,7 @@ const int64_t *sizes_choose(Context *cx, const Graph *graph, uint64_t choice)
                                                      : size->range.max - step;
         }
         vec_each (kept, graph->kept_sizes)
-            values[kept->position] = kept->grows ? 0 : values[kept->position];
+            values[kept->position] = kept->grows && starts_empty ? 0 : values[kept->position];
         follow_ties(cx, graph, values);
         if (first_outside(graph, values) < 0)
             return values;

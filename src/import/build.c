@@ -265,7 +265,11 @@ const View *build_concat(Builder *builder, ViewList parts, int axis)
             vec_push(cx, &filled, *part);
     if (filled.count == 1 || (parts.count && !filled.count))
         return filled.count ? filled.items[0] : parts.items[0];
-    return call_layer(builder, layer_for(cx, cx_format(cx, "concat(axis=%d)", axis)), filled);
+    Layer *layer = layer_for(cx, cx_format(cx, "concat(axis=%d)", axis));
+    const View *first = filled.count && !cx->failed ? filled.items[0] : NULL;
+    bool may_be_cache = first && size_is_open(first->shape[view_axis(cx, first, axis)]) &&
+                        tensors_find(builder->graph->inputs, first->base) >= 0;
+    return may_be_cache ? call_in_layout(builder, layer, filled, -1) : call_layer(builder, layer, filled);
 }
 
 Tensor *build_output(Builder *builder, const View *view, const char *name)

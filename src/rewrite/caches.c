@@ -107,13 +107,8 @@ static int copied_state(Context *cx, const Layer *layer, const State *state)
 static const char *find_obstacle(Cache *cache, const State *state)
 {
     const Layer *layer = cache->append;
-    int open_axes = 0;
-    for (int axis = 0; axis < state->next->rank; axis++) {
-        open_axes += size_is_open(state->next->shape[axis]) || size_is_open(state->value->shape[axis]);
+    for (int axis = 0; axis < state->next->rank; axis++)
         cache->axis = state->value->shape[axis] != state->next->shape[axis] ? axis : cache->axis;
-    }
-    if (open_axes > 1)
-        return "more than one of its axes is open";
     if (layer->has_schedule || state->value->quantization.count > 1)
         return layer->has_schedule ? "it has a schedule of yours" : "it has several scales";
     if (!is_plain(layer) || layer->outputs.count != 1 || stmt_count(layer->kernel->body) < 2 ||
@@ -124,14 +119,12 @@ static const char *find_obstacle(Cache *cache, const State *state)
 
 /* Reading through copies */
 
-/* The first axis that is open, or else the rank; -1 if there are several. */
-static int open_axis(const Buffer *buffer)
+/* The next axis that is open, or else the rank. */
+static int open_axis(const Buffer *buffer, int axis)
 {
-    int found = buffer->rank;
-    for (int axis = buffer->rank - 1; axis >= 0 && found >= 0; axis--)
-        if (buffer->shape[axis]->is_open)
-            found = found == buffer->rank ? axis : -1;
-    return found;
+    while (axis < buffer->rank && !buffer->shape[axis]->is_open)
+        axis++;
+    return axis;
 }
 
 static const Buffer *some_axes(Context *cx, const Buffer *buffer, int first, int end)
@@ -139,26 +132,29 @@ static const Buffer *some_axes(Context *cx, const Buffer *buffer, int first, int
     return buffer_reshaped(cx, buffer, end - first, buffer->shape + first);
 }
 
-/* The same element in another shape. The axes before the open one are regrouped apart from the rest, so that no open
- * size is a stride. */
+static int64_t size_of_axes(Context *cx, const Buffer *axes)
+{
+    return tensor_size(cx, tensor_for_buffer(cx, "", axes));
+}
+
+/* The same element in another shape. Each open axis starts a group that is reshaped by itself, so that no open size is
+ * a stride. False if the two shapes have no such groups in common. */
 static bool find_subscripts(Context *cx, const Expr *load, const Buffer *to, const Expr **subscripts)
 {
     const Buffer *from = load->buffer;
-    if (has_shape(cx, from, tensor_for_buffer(cx, "", to))) {
-        for (int axis = 0; axis < to->rank; axis++)
-            subscripts[axis] = load->args[axis];
-        return true;
-    }
-    const int starts[] = {0, open_axis(from), from->rank}, to_starts[] = {0, open_axis(to), to->rank};
-    if (starts[1] < 0 || to_starts[1] < 0 ||
-        buffer_elements(some_axes(cx, from, 0, starts[1])) != buffer_elements(some_axes(cx, to, 0, to_starts[1])))
-        return false;
-    for (int half = 0; half < 2 && !cx->failed; half++) {
-        const Buffer *own = some_axes(cx, from, starts[half], starts[half + 1]);
-        const Expr *position = expr_flat_position(cx, expr_load(cx, own, load->args + starts[half]));
-        const Expr *element = expr_load_flat(cx, some_axes(cx, to, to_starts[half], to_starts[half + 1]), position);
+    for (int group = 0, start = 0, to_start = 0; start < from->rank || to_start < to->rank; group = 1) {
+        int end = open_axis(from, start + (group && start < from->rank));
+        int to_end = open_axis(to, to_start + (group && to_start < to->rank));
+        const Buffer *own = some_axes(cx, from, start, end), *other = some_axes(cx, to, to_start, to_end);
+        if (cx->failed || size_of_axes(cx, own) != size_of_axes(cx, other))
+            return false;
+        const Expr *element = expr_load(cx, own, load->args + start);
+        if (!has_shape(cx, own, tensor_for_buffer(cx, "", other)))
+            element = expr_load_flat(cx, other, expr_flat_position(cx, element));
         for (int axis = 0; axis < element->count; axis++)
-            subscripts[to_starts[half] + axis] = element->args[axis];
+            subscripts[to_start + axis] = element->args[axis];
+        start = end;
+        to_start = to_end;
     }
     return !cx->failed;
 }
@@ -342,10 +338,11 @@ static void put_last(const Cache *cache, int axis)
 
 /* The whole */
 
-static Tensor *with_room(Context *cx, const Tensor *tensor, int axis, int64_t capacity)
+static Tensor *with_room(Context *cx, const Tensor *tensor, const Tensor *next)
 {
     Tensor *roomy = cx_copy(cx, tensor, sizeof *tensor);
-    roomy->shape[axis] = capacity;
+    for (int axis = 0; axis < next->rank; axis++)
+        roomy->shape[axis] = size_largest(next->shape[axis]);
     return roomy;
 }
 
@@ -385,9 +382,8 @@ static void give_room(Cache *cache, State *state)
     Context *cx = cache->cx;
     Layer *append = cache->append;
     int input = copied_state(cx, append, state), output = append->inputs.count;
-    int64_t capacity = size_largest(state->next->shape[cache->axis]);
-    cache->value = with_room(cx, state->value, cache->axis, capacity);
-    cache->next = with_room(cx, state->next, cache->axis, capacity);
+    cache->value = with_room(cx, state->value, state->next);
+    cache->next = with_room(cx, state->next, state->next);
 
     BufferList params = append->kernel->params;
     const Buffer *y = tensor_as_buffer(cx, params.items[output]->name, cache->next);
