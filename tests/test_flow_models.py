@@ -249,3 +249,23 @@ def test_an_onnx_slice_that_starts_at_an_input(tenon):
         np.save(tenon.folder / "n.npy", np.array(n))
         files = ["--input=x.npy", "--input=n.npy", "--output=y.npy", "--output=z.npy"]
         assert "outside its tensor" in tenon("run", path, *files, "--target", "c", status=1).stderr
+
+
+OPEN = {
+    "scan": "y, z = Scan<num_scan_inputs=1, scan_input_directions=[1], scan_output_directions=[1], body = b "
+    "(float[2,3] s, float[2,3] p) => (float[2,3] t, float[2,3] r) { u = Sin(s) t = Add(u, p) r = Neg(t) }>(first, x)",
+    "sequence": "q = SplitToSequence<keepdims=0>(x) k = SequenceLength(q) e = SequenceEmpty() "
+    f"l = Loop(k, yes, e) <{LIST}) {{ d = Identity(c) r = SequenceAt(q, i) u = Mul(r, first) "
+    "t = SequenceInsert(s, u) }> y = ConcatFromSequence<axis=1>(l) z = ConcatFromSequence<axis=1, new_axis=1>(l)",
+    "lstm": 'y, z = LSTM<hidden_size=2, direction="bidirectional">(x, weights, recurrent)',
+}
+
+
+@pytest.mark.parametrize("name", OPEN)
+def test_a_length_that_is_open(tenon, name):
+    constants = {"first": normal(2, 3), "yes": True}
+    constants |= {"weights": normal(2, 8, 3), "recurrent": normal(2, 8, 2)}
+    used = {key: value for key, value in constants.items() if key in OPEN[name]}
+    path = onnx_builder.save(tenon, f"(float[T,2,3] x) => (float[] y, float[] z) {{ {OPEN[name]} }}", **used)
+    for length in [1, 4]:
+        check_against_runtime(tenon, path, [normal(length, 2, 3)], "--dim", "T=1..6", "--target", "c")

@@ -352,7 +352,9 @@ static const char *assemble_source(ModelWriter *writer)
     text_add(&source, model_banner(writer->cx, writer->options));
     text_add(&source, cfile_text(writer->file));
     text_printf(&source, "\n#include \"%s.h\"\n%s\n", writer->options->name,
-                writer->uses_memcpy ? "#include <string.h>\n" : "");
+                writer->uses_memcpy          ? "#include <string.h>\n"
+                : writer->graph->sizes.count ? "#include <stddef.h>\n"
+                                             : "");
     text_add(&source, text_string(&writer->constants));
     if (model_defines_workspace(writer->options))
         text_printf(&source, "%s uint8_t %s_workspace[%lld];\n\n",

@@ -1,6 +1,7 @@
 #include "import/flow.h"
 
 #include "import/importer.h"
+#include "import/size_values.h"
 
 static Tensor *tensor_like(Context *cx, const char *name, const Tensor *like)
 {
@@ -38,8 +39,15 @@ const View *build_carry(Builder *builder, OpenRegion *loop, const View *initial)
 
 void build_loop(Builder *builder, OpenRegion *loop, int64_t steps)
 {
-    loop->counter = steps ? flow_new_counter(builder->cx, "step", steps) : NULL;
+    Context *cx = builder->cx;
+    const View *length = size_is_open(steps) ? build_size(builder, steps, TYPE_I32) : NULL;
+    loop->counter = steps ? flow_new_counter(cx, "step", size_largest(steps)) : NULL;
     enter(builder, loop);
+    if (!length || cx->failed)
+        return;
+    build_while(builder, build(builder, OPERANDS(view_of(cx, loop->counter), length), "less(a, b)"));
+    loop->length = steps;
+    loop->length_test = cx->failed ? NULL : vec_last(builder->graph->layers);
 }
 
 static void add_test(Builder *builder, Flow flow, const View *condition)

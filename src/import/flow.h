@@ -12,14 +12,16 @@ typedef struct OpenRegion {
     int first;                   /* the position of its first layer */
     TensorList initial, carried; /* of a loop */
     Tensor *counter;             /* of a loop that has a most number of steps */
+    int64_t length;              /* of a loop that has an open size for that number; else 0 */
+    const Layer *length_test;    /* which ends it then */
     TensorList first_side;       /* of a branch */
-    bool is_counted;             /* once a loop has ended: it always takes all its counter's steps */
+    bool is_counted;             /* once a loop has ended: it always takes all its steps */
     Map outer_copies;
 } OpenRegion;
 
 /* Returns the value that each step starts with. Call it before `build_loop`, unless `initial` is a constant. */
 const View *build_carry(Builder *builder, OpenRegion *loop, const View *initial);
-void build_loop(Builder *builder, OpenRegion *loop, int64_t steps); /* 0: only `build_while` ends it */
+void build_loop(Builder *builder, OpenRegion *loop, int64_t steps); /* perhaps open; 0: only `build_while` ends it */
 void build_while(Builder *builder, const View *condition);
 ViewList build_repeat(Builder *builder, OpenRegion *loop, ViewList next); /* a result for each, unless it fails */
 

@@ -106,7 +106,7 @@ static void count_steps(const Simplifier *simplifier)
     bool tests = false;
     for (int i = loop->first, depth = 0; i < layers->count; i++) {
         Layer *layer = layers->items[i];
-        bool is_test = !(depth = depth_after(depth, layer)) && layer->flow == FLOW_WHILE;
+        bool is_test = !(depth = depth_after(depth, layer)) && layer->flow == FLOW_WHILE && layer != loop->length_test;
         if (is_test && limit_steps(simplifier, layer->inputs.items[0], 0, &steps))
             continue;
         tests |= is_test;
@@ -216,14 +216,14 @@ LayerList loop_simplify(Builder *builder, OpenRegion *loop, TensorList next, Ten
     count_steps(&simplifier);
     if (loop->counter && !cx->failed)
         read_counter(&simplifier);
-    for (int i = 0; loop->is_counted && i < next.count && !cx_should_stop(cx); i++) {
+    for (int i = 0; loop->is_counted && !loop->length && i < next.count && !cx_should_stop(cx); i++) {
         Layer *follower = carry_quantized(&simplifier, i, &results.items[i]);
         if (!follower)
             continue;
         vec_push(cx, &followers, follower);
         map_put(cx, &initial, loop->initial.items[i], loop);
     }
-    if (loop->is_counted && !cx->failed)
+    if (loop->is_counted && !cx->failed && (!loop->length || size_at_most(cx, 1, loop->length)))
         move_invariants(&simplifier, &initial);
     return followers;
 }

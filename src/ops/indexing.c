@@ -92,10 +92,12 @@ static bool infer_update(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0], *part = layer->inputs.items[1], *starts = layer->inputs.items[2];
     unsigned axes = attribute_axes(cx, layer) & ((1U << x->rank) - 1);
-    (void)attribute_flag(cx, layer, "clamped");
+    if (attribute_flag(cx, layer, "clamped") && sizes_are_open(x->shape, x->rank))
+        return cx_fail(cx, "a clamped update needs fixed sizes; give --dim one value");
     bool fits = part->rank == x->rank;
     for (int axis = 0; fits && axis < x->rank; axis++)
-        fits = axes >> axis & 1 ? part->shape[axis] <= x->shape[axis] : part->shape[axis] == x->shape[axis];
+        fits = axes >> axis & 1 ? size_at_most(cx, part->shape[axis], x->shape[axis])
+                                : part->shape[axis] == x->shape[axis];
     if (!fits)
         return cx_fail(cx, "`%s` is %s, but it must fit within `%s`, which is %s, and fill it except along `axes`",
                        part->name, tensor_type_text(cx, part), x->name, tensor_type_text(cx, x));
@@ -122,10 +124,10 @@ static void define_update(Definition *definition)
     for (int axis = 0, count = 0; axis < part->rank; axis++) {
         if (!(axes >> axis & 1))
             continue;
-        int64_t last = inputs[0]->shape[axis] - inputs[1]->shape[axis];
+        int64_t last = size_sub(cx, inputs[0]->shape[axis], inputs[1]->shape[axis]);
         const Expr *start = AT(cx, starts, expr_index(cx, count++));
         start = is_clamped ? clamp_between(cx, expr_cast(cx, TYPE_INDEX, start), 0, last)
-                           : expr_checked_subscript(cx, start, expr_index(cx, last + 1));
+                           : expr_checked_subscript(cx, start, size_expr(cx, size_add(cx, last, 1)));
         target.at[axis] = expr_add(cx, start, source.at[axis]);
     }
     define_store(definition, "update", expr_load(cx, definition->y, target.at),

@@ -3,6 +3,7 @@
 #include "import/onnx/onnx.h"
 
 #include "base/arena.h"
+#include "import/size_values.h"
 
 #include <string.h>
 
@@ -185,13 +186,26 @@ void onnx_refuse_carried(Context *cx)
                 "do; give the loop a short, fixed length");
 }
 
+ViewList onnx_items_of(Context *cx, OnnxValue value)
+{
+    if (value.stack)
+        cx_fail(cx, "here a sequence needs a fixed length; give --dim one value, or stack its tensors in the model");
+    else if (value.earlier)
+        onnx_refuse_carried(cx);
+    return value.items;
+}
+
 static ViewList sequence_input(OnnxNode *node)
 {
     if (node->values.items[0].kind != ONNX_SEQUENCE)
         cx_fail(node->cx, "its first input must be a sequence");
-    if (node->values.items[0].earlier)
-        onnx_refuse_carried(node->cx);
-    return node->values.items[0].items;
+    return onnx_items_of(node->cx, node->values.items[0]);
+}
+
+/* NULL unless its length is open. */
+static const View *open_sequence(const OnnxNode *node)
+{
+    return node->values.items[0].items.count ? NULL : node->values.items[0].stack;
 }
 
 /* From 0 to `most`, which is also what an omitted one means. */
@@ -214,10 +228,10 @@ static void import_sequence(OnnxNode *node)
 
 static void import_sequence_at(OnnxNode *node)
 {
-    ViewList items = sequence_input(node);
-    const View *given = node->inputs.items[1];
-    if (!view_is_constant(given) && have_one_shape(items)) {
-        const View *stack = stack_of(node->builder, items);
+    const View *given = node->inputs.items[1], *stack = open_sequence(node);
+    ViewList items = stack ? (ViewList){0} : sequence_input(node);
+    if (stack || (!view_is_constant(given) && have_one_shape(items))) {
+        stack = stack ? stack : stack_of(node->builder, items);
         node_give(node, build(node->builder, OPERANDS(stack, view_reshape(node->builder, given, 0, NULL)),
                               "gather(a, b, axis=0)"));
         return;
@@ -233,7 +247,8 @@ static void import_sequence_edit(OnnxNode *node)
     enum { TENSORS_PER_NODE = 256 }; /* to copy, for the same cost */
     const View *added = node_input(node, "tensor");
     OnnxValue old = node->values.items[0];
-    ViewList items = old.earlier && added && !node_has(node, "position") ? old.items : sequence_input(node),
+    ViewList items =
+                 old.earlier && !old.stack && added && !node_has(node, "position") ? old.items : sequence_input(node),
              edited = {0};
     int position = sequence_position(node, items, items.count - !added);
     if (items.count >= MAX_OPERATOR_INPUTS + !added)
@@ -250,24 +265,29 @@ static void import_sequence_edit(OnnxNode *node)
 
 static void import_sequence_length(OnnxNode *node)
 {
-    node_give(node, view_number(node->cx, TYPE_I64, sequence_input(node).count));
+    const View *stack = open_sequence(node);
+    node_give(node, build_size(node->builder, stack ? stack->shape[0] : sequence_input(node).count, TYPE_I64));
 }
 
 static void import_sequence_concat(OnnxNode *node)
 {
     Context *cx = node->cx;
-    ViewList items = sequence_input(node);
+    const View *stack = open_sequence(node);
+    ViewList items = stack ? (ViewList){0} : sequence_input(node);
     int64_t axis = node_integer(node, "axis");
-    if (node_integer(node, "new_axis")) {
-        give_stacked(node, items, axis);
-    } else if (have_one_shape(items) && items.items[0]->rank < MAX_RANK &&
-               items.items[0]->base == vec_last(items)->base) {
-        int own = view_axis(cx, items.items[0], axis);
-        node_give(node,
-                  view_merge(node->builder, view_move_axis(cx, stack_of(node->builder, items), 0, own), own, own + 2));
-    } else {
+    bool is_new = node_integer(node, "new_axis");
+    if (!stack && (is_new || (have_one_shape(items) && items.items[0]->rank < MAX_RANK &&
+                              items.items[0]->base == vec_last(items)->base)))
+        stack = stack_of(node->builder, items);
+    if (!stack) {
         node_give(node, build_concat(node->builder, items, (int)(axis % INT32_MAX)));
+        return;
     }
+    View row = *stack;
+    row.rank -= !is_new && !cx->failed;
+    int own = view_axis(cx, &row, axis);
+    stack = view_move_axis(cx, stack, 0, own);
+    node_give(node, is_new ? stack : view_merge(node->builder, stack, own, own + 2));
 }
 
 /* PyTorch writes `unbind` as parts of 1 without `keepdims`, and ONNX Runtime then drops the axis. */
@@ -280,6 +300,14 @@ static void import_sequence_split(OnnxNode *node)
     bool is_listed = split && split->rank;
     int64_t start = 0, even = lengths.count ? lengths.items[0] : 1;
     bool keeps_axis = is_listed || even != 1 || node_integer(node, "keepdims");
+    if (size_is_open(x->shape[axis]) && !is_listed && even == 1) {
+        const View *stack = view_move_axis(cx, x, axis, 0);
+        stack = keeps_axis ? view_new_axis(cx, stack, axis + 1) : stack;
+        vec_push(cx, &node->results, (OnnxValue){ONNX_SEQUENCE, .stack = stack, .earlier = stack});
+        return;
+    }
+    if (size_is_open(x->shape[axis]))
+        cx_fail(cx, "along an open size its parts must be 1 long; give --dim one value");
     ViewList parts = {0};
     while (!cx->failed && parts.count < ONNX_MOST_PARTS &&
            (is_listed ? parts.count < lengths.count : start < x->shape[axis])) {

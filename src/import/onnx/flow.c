@@ -3,6 +3,7 @@
 #include "import/flow.h"
 #include "base/arena.h"
 #include "import/onnx/onnx.h"
+#include "import/size_values.h"
 #include "ir/linear.h"
 
 #include <string.h>
@@ -134,10 +135,13 @@ static void stack_row(OnnxLoop *loop, const View *value, bool goes_backwards)
     Builder *builder = loop->node->builder;
     const View *row = view_new_axis(cx, value, 0), *step = view_of(cx, loop->region.counter);
     View all = *row;
-    all.shape[0] = loop->region.counter->steps;
+    all.shape[0] = loop->region.length ? loop->region.length : loop->region.counter->steps;
+    if (!size_at_most(cx, 1, all.shape[0]))
+        cx_fail(cx, "it stacks its results, so it needs at least one step; let the range of --dim start higher");
     const View *zeros = view_broadcast(cx, view_number(cx, row->type, 0), all.rank, all.shape);
     if (goes_backwards)
-        step = build(builder, OPERANDS(step), "sub(%" PRId64 ", a)", all.shape[0] - 1);
+        step =
+            build(builder, OPERANDS(build_size(builder, size_sub(cx, all.shape[0], 1), TYPE_I32), step), "sub(a, b)");
     const View *stack = build_carry(builder, &loop->region, zeros);
     vec_push(cx, &loop->next, build_update(builder, stack, row, 0, step));
 }
@@ -184,6 +188,13 @@ static void give_appended(OnnxLoop *loop, OnnxValue sequence, const View *const 
     ViewList items = {0};
     vec_each (item, sequence.items)
         vec_push(cx, &items, *item);
+    if (count && loop->region.length) {
+        if (count > 1 || items.count || sequence.earlier)
+            cx_fail(cx, "where its length is open, it can append only one tensor in each step, to an empty sequence; "
+                        "give --dim one value");
+        sequence.earlier = sequence.stack = stacks[0];
+        count = 0;
+    }
     if (count && items.count + count * stacks[0]->shape[0] > ONNX_MOST_PARTS)
         cx_fail(cx, "it makes a sequence of more than 2^16 tensors; let it stack them as an output instead");
     for (int step = 0; count && step < stacks[0]->shape[0] && !cx->failed; step++)
@@ -206,7 +217,7 @@ static void finish_loop(OnnxLoop *loop, const OnnxValueList *given, int wanted, 
             stack_row(loop, rows.items[k], false);
     }
     ViewList results = build_repeat(node->builder, &loop->region, loop->next);
-    if (results.count > stack && (!loop->region.is_counted || loop->region.counter->steps != steps))
+    if (results.count > stack && (!loop->region.is_counted || loop->region.counter->steps != size_largest(steps)))
         refuse_stack(node);
     for (int i = 0, value = 0; i < wanted && !cx->failed; i++) {
         int rows = rows_for(node, given, i).count;
@@ -218,6 +229,17 @@ static void finish_loop(OnnxLoop *loop, const OnnxValueList *given, int wanted, 
     }
 }
 
+/* 0 unless the count is a number or an open size that a counter can hold. */
+static int64_t known_steps(OnnxNode *node, const View *count)
+{
+    if (!count || view_elements(count) != 1)
+        return 0;
+    const int64_t *sizes = view_size_values(node->builder, count);
+    int64_t steps = sizes ? sizes[0] : view_is_constant(count) ? node_integer(node, "count") : 0;
+    Range range = size_range(node->cx, steps);
+    return range.min >= 0 && range.max > 0 && range.max < INT32_MAX ? steps : 0;
+}
+
 /* The body takes the step, the condition and the carried values; it gives the condition, those, and rows to stack. The
  * condition and a count that is no constant are carried too, after the values. */
 static void keep_loop(OnnxLoop *loop, int carried)
@@ -226,8 +248,7 @@ static void keep_loop(OnnxLoop *loop, int carried)
     Context *cx = node->cx;
     Builder *builder = node->builder;
     const View *count = node_input(node, "count"), *condition = node_input(node, "condition"), *step = NULL;
-    int64_t steps = count && view_is_constant(count) ? view_element(count, 0).integer : 0;
-    steps = steps > 0 && steps < INT32_MAX ? steps : 0;
+    int64_t steps = known_steps(node, count);
     add_constant_argument(loop, NULL);
     add_constant_argument(loop, view_number(cx, TYPE_BOOL, 1));
     for (int i = 0; i < carried; i++)
@@ -271,7 +292,7 @@ static void keep_scan(OnnxLoop *loop, int carried)
     }
     int64_t steps = scanned.items[0]->shape[0];
     vec_each (x, scanned)
-        if ((*x)->shape[0] != steps || steps >= INT32_MAX)
+        if ((*x)->shape[0] != steps || size_largest(steps) >= INT32_MAX)
             cx_fail(cx, "its scanned inputs must have one length, below 2^31");
     build_loop(builder, &loop->region, steps);
     for (int i = 0; i < scanned.count; i++) {
@@ -372,7 +393,7 @@ static void scan(OnnxNode *node)
     int carried = node->values.count - (int)scanned;
     int64_t steps = node_scanned_input(node, carried, 0)->shape[0];
     if (!node->cx->failed)
-        import_either_way(node, carried, steps, true);
+        import_either_way(node, carried, size_is_open(steps) ? -1 : steps, true);
 }
 
 /* Before opset 9 the first input gives the sequences' lengths, and the others have a batch. */
@@ -380,8 +401,10 @@ static void scan_batch(OnnxNode *node)
 {
     Context *cx = node->cx;
     ViewList *rows = cx_try_array(cx, ViewList, node->result_count + 1);
-    if (node->inputs.count < 2 || node->inputs.items[0] || !node->inputs.items[1]->rank)
-        cx_fail(cx, "before opset 9 it needs a batch, and no `sequence_lens`; export the model for a later opset");
+    if (node->inputs.count < 2 || node->inputs.items[0] || !node->inputs.items[1]->rank ||
+        size_is_open(node->inputs.items[1]->shape[0]))
+        cx_fail(cx,
+                "before opset 9 it needs a fixed batch, and no `sequence_lens`; export the model for a later opset");
     for (int64_t item = 0; !cx->failed && item < node->inputs.items[1]->shape[0]; item++) {
         OnnxNode one = *node;
         one.values = one.results = (OnnxValueList){0};

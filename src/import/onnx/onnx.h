@@ -26,6 +26,7 @@ typedef struct OnnxValue {
     OnnxKind kind;
     const View *view;
     ViewList items;
+    const View *stack;   /* the tensors that `earlier` stands for, if their number is an open size */
     const void *earlier; /* of a sequence that a loop carries: stands for what earlier steps put before `items` */
     Type half;           /* f16 or bf16 if the model has that here, where Tenon has f32; else 0 */
     const char *source;  /* an input of the model that its elements depend on, or NULL */
@@ -154,7 +155,8 @@ bool node_run_body(OnnxNode *node, const Onnx__Graph *graph, OnnxValueList argum
 const View *onnx_tensor_of(Context *cx, OnnxValue value);
 const View *node_scanned_input(OnnxNode *node, int first, int position); /* that axis first, and running forwards */
 int64_t node_entry_or_zero(OnnxNode *node, const char *name, int position);
-void onnx_refuse_carried(Context *cx); /* a sequence that has `earlier` */
+ViewList onnx_items_of(Context *cx, OnnxValue value); /* of a sequence, which must have no `earlier` */
+void onnx_refuse_carried(Context *cx);                /* a sequence that has `earlier` */
 void onnx_unroll_loop(OnnxNode *node);
 void onnx_unroll_scan(OnnxNode *node, int carried);
 

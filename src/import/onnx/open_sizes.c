@@ -6,11 +6,11 @@
 /* Besides the elementwise operators and the reductions. The built-in operators that they call may still refuse. */
 static const char any_axis[] =
     "Attention BatchNormalization Concat ConcatFromSequence DequantizeLinear DynamicQuantizeLinear Einsum Expand EyeLike "
-    "Flatten Gather GatherElements GatherND Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization Hardmax "
-    "Identity If InstanceNormalization LayerNormalization LogSoftmax Loop LpNormalization MatMul MatMulInteger "
+    "Flatten GRU Gather GatherElements GatherND Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization Hardmax "
+    "Identity If InstanceNormalization LSTM LayerNormalization LogSoftmax Loop LpNormalization MatMul MatMulInteger "
     "MeanVarianceNormalization OneHot Optional OptionalGetElement OptionalHasElement Pad QLinearMatMul QuantizeLinear "
-    "RMSNormalization Reshape RotaryEmbedding Scatter ScatterElements ScatterND SequenceConstruct SequenceInsert Shape "
-    "Size Slice Softmax Split Squeeze Tile TopK Transpose Trilu Unsqueeze com.microsoft.DequantizeLinear "
+    "RMSNormalization RNN Reshape RotaryEmbedding Scan Scatter ScatterElements ScatterND SequenceConstruct SequenceInsert Shape "
+    "Size Slice Softmax Split SplitToSequence Squeeze Tile TopK Transpose Trilu Unsqueeze com.microsoft.DequantizeLinear "
     "com.microsoft.QGemm com.microsoft.QLinearAdd com.microsoft.QLinearConcat com.microsoft.QLinearGlobalAveragePool "
     "com.microsoft.QLinearLeakyRelu com.microsoft.QLinearMul com.microsoft.QLinearSigmoid com.microsoft.QLinearSoftmax "
     "com.microsoft.QuantizeLinear com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat com.microsoft.MatMulNBits com.microsoft.GatherBlockQuantized";

@@ -116,6 +116,15 @@ static void import_recurrent(OnnxNode *node)
     for (int i = 0; i < 3; i++)
         node_require_rank(node, node->inputs.items[i], 3, 3);
     const View *x = steps_first(node, node->inputs.items[0]), *lengths = node_input(node, "sequence_lens");
+    if (lengths && size_is_open(x->shape[0]))
+        cx_fail(cx, "with `sequence_lens` its number of steps must be fixed; give --dim one value");
+    if (!size_at_most(cx, 1, x->shape[0]))
+        cx_fail(cx, "it needs at least one step; let the range of --dim start higher");
+    for (int i = 1; i < 4; i++)
+        if (node->inputs.items[i] && sizes_are_open(node->inputs.items[i]->shape, node->inputs.items[i]->rank))
+            cx_fail(cx, "the sizes of its weights must be fixed; give --dim one value");
+    if (cx->failed)
+        return;
     const View *running =
         lengths ? build(builder, OPERANDS(view_range(cx, x->shape[0], 1), build_cast(builder, lengths, TYPE_I64)),
                         "less(a, checked(b, %lld))", (long long)x->shape[0] + 1)
@@ -136,7 +145,8 @@ static void import_recurrent(OnnxNode *node)
             y = build(builder, OPERANDS(view_new_axis(cx, view_new_axis(cx, running, 1), 3), y), "where(a, b, 0)");
         vec_push(cx, &parts[0], y);
         for (int i = 0; i < states->shape[1] && !cx->failed; i++)
-            vec_push(cx, &parts[1 + i], view_slice(cx, view_index(cx, states, 0, x->shape[0] - 1), 0, i, 1, 1));
+            vec_push(cx, &parts[1 + i],
+                     view_slice(cx, view_index(cx, states, 0, size_sub(cx, x->shape[0], 1)), 0, i, 1, 1));
     }
     give_recurrent_results(node, parts);
 }
