@@ -14,6 +14,7 @@ from bench import (
     models,
     own_kernels,
     page,
+    quantised,
     quantizing,
     scaling,
     systems,
@@ -29,6 +30,7 @@ SECTIONS: dict[str, Section] = {
     "models": models.of_tflite,
     "onnx": models.of_onnx,
     "vision": models.of_torchvision,
+    "onnx-int8": quantised.against_onnx_runtime,
     "threads": models.on_two_threads,
     "avx2-matmul": avx2.Held(matmul.of_floats),
     "avx2-matmul-int8": avx2.Held(matmul.of_bytes),
@@ -83,6 +85,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--models", nargs="*", type=Path, default=default_models(), metavar="FILE.tflite")
     add("--onnx", nargs="*", type=Path, default=sorted(SHARED.glob("models/*.skeleton")), metavar="FILE.onnx")
     add("--vision", nargs="*", default=cases.VISION, metavar="NAME", help="as torchvision calls them")
+    add("--quantised", nargs="*", default=quantised.MODELS, metavar="NAME", help="likewise, or unet or vit_tiny")
     add("--tune-seconds", type=float, default=300, help="for each model")
     add("--operator-seconds", type=float, default=30, help="for each operator; TVM gets ten times as long")
     add("--jobs", type=int, default=1, help="how many searches run at once")

@@ -71,9 +71,9 @@ def onnx_files(bench: Bench) -> list[Path]:
     return [with_weights(path, bench.folder) for path in bench.onnx]
 
 
-def vision_files(bench: Bench) -> list[Path]:
+def vision_files(bench: Bench, names: list[str] | None = None) -> list[Path]:
     """Exported on first use, by this Python if it has torchvision, or else by the system's."""
-    paths = [bench.stored("models") / f"{name}.onnx" for name in bench.vision]
+    paths = [bench.stored("models") / f"{name}.onnx" for name in (bench.vision if names is None else names)]
     for python in filter(shutil.which, (sys.executable, SYSTEM_PYTHON)):
         missing = [path.stem for path in paths if not path.exists()]
         if missing and subprocess.run([python, "-c", "import torchvision"], stderr=subprocess.DEVNULL).returncode == 0:

@@ -40,6 +40,7 @@ class Bench:
     models: list[Path]
     onnx: list[Path]
     vision: list[str]
+    quantised: list[str]
     tune_seconds: float
     operator_seconds: float
     jobs: int

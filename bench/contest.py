@@ -148,7 +148,7 @@ class Contest:
 
     def _seconds_at_peak(self, case: Case) -> float | None:
         """Measured beside each case, as the clock of a shared machine wanders."""
-        kind = "f32" if case.inputs[0].dtype.kind == "f" else "int8"
+        kind = "f32" if case.inputs[0].dtype.kind == "f" and not case.is_quantised else "int8"
         peak = self._peaks.measure(kind)
         if not peak:
             return None

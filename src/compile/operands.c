@@ -9,7 +9,7 @@
 #include "compile/passes.h"
 #include "ir/walk.h"
 
-enum { FEW_KERNELS = 2, SEVERAL_KERNELS = 8, MANY_KERNELS = 32, LONG_SUM = 128 };
+enum { FEW_KERNELS = 2, SEVERAL_KERNELS = 8, MANY_KERNELS = 32, LONG_SUM = 128, MANY_LAYERS = 64 };
 
 /* Goes through a kernel's numbers in a fixed order, noting each and putting a load in its place. */
 typedef struct NumberWalk {
@@ -115,14 +115,14 @@ static void share_kernel(Context *cx, const Family *family)
 }
 
 /* Operands cost a long sum nothing on a large CPU, but a short one up to a quarter on a Cortex-M55. And an accelerator
- * can do an epilogue only if its numbers are literals. */
-static bool is_worth_sharing(const Family *family, const Target *target)
+ * can do an epilogue only if its numbers are literals. In a large model, the C compiler's time counts too. */
+static bool is_worth_sharing(const Graph *graph, const Family *family, const Target *target)
 {
     const Layer *layer = family->layers.items[0];
     bool is_long = layer->macs / LONG_SUM >= tensor_elements(layer->outputs.items[0]);
-    return family->keys.count >= (!target->l2_bytes || target->device ? MANY_KERNELS
-                                  : is_long                           ? FEW_KERNELS
-                                                                      : SEVERAL_KERNELS);
+    return family->keys.count >= (!target->l2_bytes || target->device             ? MANY_KERNELS
+                                  : is_long || graph->layers.count >= MANY_LAYERS ? FEW_KERNELS
+                                                                                  : SEVERAL_KERNELS);
 }
 
 bool numbers_to_operands(Context *cx, Graph *graph, const CompileOptions *options)
@@ -154,7 +154,7 @@ bool numbers_to_operands(Context *cx, Graph *graph, const CompileOptions *option
         map_put_name(cx, &family->keys, key, layer);
     }
     vec_each (family, families)
-        if (is_worth_sharing(*family, options->lower.target) && !cx->failed)
+        if (is_worth_sharing(graph, *family, options->lower.target) && !cx->failed)
             share_kernel(cx, *family);
     return !cx->failed;
 }

@@ -58,7 +58,8 @@ static Rewriting rewriting_of(Context *cx, Layer *layer, const CompileOptions *o
                            options->lower.target,
                            options->lower.strict_fp,
                            reason_for_plain_algorithms(options),
-                           options->keeps_all_plain || map_get_name(&options->plain_layers, layer->name)};
+                           options->keeps_all_plain || map_get_name(&options->plain_layers, layer->name),
+                           layer->has_schedule && !schedule_asks_for_rewrites(layer->schedule)};
     if (!rewriting.why_plain && rewriting.keeps_small)
         rewriting.why_plain = "the workspace would exceed its limit";
     if (!rewriting.why_plain && layer->op && layer->replacement)

@@ -84,7 +84,7 @@ typedef struct Layer {
     int64_t macs;                   /* its multiply-accumulates */
     const struct Layer *as_written; /* if the user's kernel has been rewritten: the layer before that */
     bool has_fused;                 /* other layers have become part of `kernel` */
-    bool is_attention;              /* those include another product */
+    bool needs_rewrite_step;        /* it would have kept its plain form for a schedule without `rewrite()` */
     Requantizer rounding;           /* unless exact, its epilogue has been rewritten for a device that rounds so */
 
     ScheduledLayer scheduled;

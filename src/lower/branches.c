@@ -87,3 +87,18 @@ Branches branches_make(Context *cx, const Scope *scope, const Stmt *loop, int mo
     branches.body = branch_nest(cx, nest, depth, most_copies, &branches);
     return branches;
 }
+
+const Stmt *branches_in_stages(Context *cx, const Scope *scope, const Stmt *loop, int64_t begin, int64_t end)
+{
+    enum { LEAST_STAGES_SPARED = 3 };
+    StmtList stages = {0};
+    int spared = 0;
+    for (int i = 0; i < stmt_count(loop->loop.body) && !cx->failed; i++) {
+        const Stmt *stage = stmt_at(loop->loop.body, i), *alone = loop_with_body(cx, loop, stage);
+        CutList cuts = cx->failed ? (CutList){0} : cuts_find(cx, scope, alone, begin, end);
+        spared += cuts.count == 2 && stage->kind == STMT_FOR && stage->loop.kind == LOOP_SERIAL &&
+                  stmt_find(stage->loop.body, STMT_FOR);
+        vec_push(cx, &stages, cuts.count > 2 ? branch_at_cuts(cx, stage, loop->loop.var, cuts) : stage);
+    }
+    return spared >= LEAST_STAGES_SPARED ? stmt_seq(cx, stages) : NULL;
+}

@@ -17,4 +17,8 @@ typedef struct Branches {
 /* The loop has constant bounds. `scope` holds outside it. */
 Branches branches_make(Context *cx, const Scope *scope, const Stmt *loop, int most_copies);
 
+/* Where a serial loop holds several large stages that need no cut, its body with branches around only the others; else
+ * NULL. The bounds are the loop's. */
+const Stmt *branches_in_stages(Context *cx, const Scope *scope, const Stmt *loop, int64_t begin, int64_t end);
+
 #endif

@@ -223,6 +223,11 @@ static const Stmt *lower_in_pieces(Context *cx, const Scope *scope, const Stmt *
     if (cuts.count <= 2 || lowering.copies * (cuts.count - 1) > MOST_COPIES)
         return lower_piece(cx, scope, loop, lowering);
     lowering.copies *= cuts.count - 1;
+    const Target *target = lowering.options->target;
+    bool may_branch = target->l2_bytes && !target->device && loop->loop.kind == LOOP_SERIAL;
+    const Stmt *stages = may_branch ? branches_in_stages(cx, scope, loop, begin, end) : NULL;
+    if (stages)
+        return lower_piece(cx, scope, loop_with_body(cx, loop, stages), lowering);
     StmtList parts = {0};
     for (int i = 0; i + 1 < cuts.count; i++) {
         const Stmt *piece =

@@ -61,9 +61,10 @@ static const Buffer *define_share(Definition *definition, const char *name, cons
     Subscripts place = define_axes(definition, AXIS_NAMES, &form), own = place;
     const Expr *c = own.at[factor->depth_axis] =
         define_index(definition, "c", factor->tensor->shape[factor->depth_axis]);
-    const Expr *term = plus_constant(cx, expr_cast(cx, TYPE_I32, expr_load(cx, factor->buffer, own.at)), -less);
-    define_store(definition, NULL, expr_load(cx, share, place.at),
-                 times_constant(cx, expr_reduce(cx, OP_ADD, term, &c, 1), times));
+    const Expr *term = expr_cast(cx, TYPE_I32, expr_load(cx, factor->buffer, own.at));
+    const Expr *count = expr_cast(cx, TYPE_I32, size_expr(cx, factor->tensor->shape[factor->depth_axis]));
+    const Expr *total = expr_sub(cx, expr_reduce(cx, OP_ADD, term, &c, 1), times_constant(cx, count, less));
+    define_store(definition, NULL, expr_load(cx, share, place.at), times_constant(cx, total, times));
     return share;
 }
 

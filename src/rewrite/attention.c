@@ -264,7 +264,7 @@ static void join(Attention *attention, Map *replaced)
     joined->inputs = attention->inputs;
     joined->outputs = last->outputs;
     joined->macs = macs;
-    joined->has_fused = joined->is_attention = true;
+    joined->has_fused = joined->needs_rewrite_step = true;
     map_put(cx, replaced, last, joined);
 }
 

@@ -31,8 +31,9 @@ typedef struct Rewriting {
     Layer *layer;
     const Target *target;
     bool strict_fp;
-    const char *why_plain; /* NULL if it may use algorithms that round differently, or need more memory or code */
-    bool keeps_small;      /* the workspace would otherwise exceed its limit */
+    const char *why_plain;   /* NULL if it may use algorithms that round differently, or need more memory or code */
+    bool keeps_small;        /* the workspace would otherwise exceed its limit */
+    bool has_plain_schedule; /* one that does not begin with `rewrite()` */
 } Rewriting;
 
 /* Of one layer's kernel, or one sum in it; true if they changed it. */

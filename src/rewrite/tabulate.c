@@ -69,6 +69,9 @@ static int64_t most_channels_of(const Tensor *source, const Target *target)
 
 static bool can_extend(const Chain *chain, const Layer *layer)
 {
+    if (is_call_of(layer, "reshape")) /* which may give the same bytes another scale */
+        return chain->layers.count && is_quantized_byte(layer->outputs.items[0]) &&
+               tensor_same_shape(layer->outputs.items[0], chain->source) && !layer->has_schedule && !layer->replacement;
     bool is_elementwise =
         is_call_of(layer, "quantize") ||
         (is_call_of(layer, "lookup") && layer->inputs.items[1]->data && layer->inputs.items[1]->rank == 1) ||
@@ -124,6 +127,10 @@ static Tensor *evaluate(Context *cx, const Chain *chain)
         last_result = (*layer)->outputs.items[0];
         table = table_like(cx, last_result, channels);
         vec_push(cx, &small.outputs, table);
+        if (is_call_of(*layer, "reshape")) {
+            table->data = small.inputs.items[0]->data;
+            continue;
+        }
         cx->blame = (*layer)->location;
         if (cx->failed || !operator_define(cx, &small) ||
             !constants_evaluate(cx, small.kernel, small.inputs, small.outputs))
@@ -135,7 +142,10 @@ static Tensor *evaluate(Context *cx, const Chain *chain)
 /* A table is about as fast as one rescaling. A lone layer is that, or a table already; but a slope takes two. */
 static bool repays_table(const Chain *chain)
 {
-    return chain->layers.count > 1 || is_call_of(chain->layers.items[0], "prelu");
+    int steps = 0;
+    vec_each (layer, chain->layers)
+        steps += !is_call_of(*layer, "reshape");
+    return steps > 1 || is_call_of(chain->layers.items[0], "prelu");
 }
 
 /* For each tensor its only reader, or the graph itself if it has several. */

@@ -63,7 +63,7 @@ const char *tune_export(Context *cx, const Graph *graph, const CompileOptions *c
         const char *name = layer->has_fused && !layer->op ? add_whole_kernel(&text, layer, &names) : layer->name;
         text_open(&text, "schedule %s", name);
         bool has_layouts = options->target->device && options->target->device->rounding == REQUANTIZE_SCALE;
-        if (layer->as_written || (layer->is_attention && layer->op) || layer->rounding != REQUANTIZE_EXACT ||
+        if (layer->as_written || (layer->needs_rewrite_step && layer->op) || layer->rounding != REQUANTIZE_EXACT ||
             (has_layouts && layer->op))
             text_line(&text, "rewrite()");
         text_lines(&text, script);
