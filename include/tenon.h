@@ -199,6 +199,10 @@ typedef enum TnEmit { TN_EMIT_C, TN_EMIT_STATIC, TN_EMIT_SHARED, TN_EMIT_MLF, TN
 /* Writes NAME.c, NAME.h and NAME.json, and libNAME.a, libNAME.so or NAME.tar if asked; or, on failure, nothing. */
 TnStatus tn_model_build(TnModel *model, TnEmit emit, const char *folder);
 
+/* One model to build, which stores equal constants once and has `NAME_MODEL_run` for each of these. They are lowered,
+ * in one context, for one target. It takes the first one's options for firmware and linking. */
+TnStatus tn_join_models(TnModel *const *models, int count, const char *c_name, TnModel **joined);
+
 /* Puts a copy of a built file at `path`. What is there is replaced only if it is empty, or a text that Tenon wrote and
  * nobody has edited, or if the caller knows it for an earlier output. */
 TnStatus tn_publish_file(TnContext *context, const char *built, const char *path, bool is_earlier_output);

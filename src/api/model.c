@@ -8,6 +8,7 @@
 #include "run/replacement.h"
 
 #include <string.h>
+#include <strings.h>
 
 static const Stage stages[] = {
     [TN_STAGE_GRAPH] = STAGE_GRAPH,
@@ -116,7 +117,7 @@ const char *tn_model_name(const TnModel *model)
 bool tn_model_is_loadable(const TnModel *model)
 {
     const Target *target = model->compile.lower.target;
-    bool is_plain = !model->compile.io_in_workspace && !model->compile.pools.count &&
+    bool is_plain = !model->build.entries.count && !model->compile.io_in_workspace && !model->compile.pools.count &&
                     !model->build.firmware.constant_pools.count && !model->build.runner;
     return is_plain && !target->device && !target_is_cross(target) && !target_missing_on_host(target);
 }
@@ -164,6 +165,43 @@ TnStatus tn_model_build(TnModel *model, TnEmit emit, const char *folder)
     if (api_has_reached(model, TN_STAGE_LOWERED))
         build_into(model->context->cx, model->graph, &model->build, emit, model->project, folder,
                    &model->compiled_from);
+    return api_finish(model->context);
+}
+
+static bool check_entry(const TnModel *model, const TnModel *first, EntryList earlier)
+{
+    Context *cx = first->context->cx;
+    const LowerOptions *own = &model->build.lower, *common = &first->build.lower;
+    if (model->context != first->context || strcmp(own->target->name, common->target->name) != 0 ||
+        own->threads != common->threads || own->strict_fp != common->strict_fp || model->build.entries.count)
+        return cx_fail_as(cx, ERROR_BAD_ARGUMENT,
+                          "entries must be single models with one context, target, number of threads and strictness");
+    vec_each (entry, earlier)
+        if (strcasecmp(entry->name, model->build.name) == 0)
+            return cx_fail_as(cx, ERROR_BAD_ARGUMENT, "two entries are called `%s`", entry->name);
+    return api_has_reached(model, TN_STAGE_LOWERED);
+}
+
+TnStatus tn_join_models(TnModel *const *models, int count, const char *c_name, TnModel **joined)
+{
+    if (count < 1)
+        return TN_BAD_ARGUMENT;
+    Context *cx = models[0]->context->cx;
+    TnOptions named = {.context = models[0]->context};
+    TnStatus status = tn_set_name(&named, c_name);
+    if (status != TN_OK)
+        return status;
+    TnModel *model = cx_copy(cx, models[0], sizeof *model);
+    model->build.name = named.name;
+    model->build.entries = (EntryList){0};
+    model->program = NULL;
+    model->paths_read = (NameList){0};
+    for (int i = 0; i < count && check_entry(models[i], models[0], model->build.entries); i++) {
+        vec_push(cx, &model->build.entries, (Entry){models[i]->build.name, models[i]->graph});
+        vec_each (path, models[i]->paths_read)
+            names_add(cx, &model->paths_read, *path);
+    }
+    *joined = model;
     return api_finish(model->context);
 }
 

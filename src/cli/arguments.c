@@ -88,7 +88,8 @@ static void add_value(Invocation *invocation, OptionId option, const char *value
 {
     const OptionInfo *info = &options[option];
     Words *values = &invocation->values[option], choices = choices_of(option);
-    if (values->count && info->arity < REPEATS)
+    bool repeats = info->arity >= REPEATS || (option == OPTION_ENTRY && invocation->command == BUILD);
+    if (values->count && !repeats)
         fail(EXIT_USAGE, "%s is given twice", info->name);
     if (!value || !*value)
         fail(EXIT_USAGE, "%s needs a value: %s %s", info->name, info->name, info->placeholder);
@@ -137,15 +138,17 @@ static void parse_option(Invocation *invocation, Words *rest)
 static void set_file(Invocation *invocation, const char *word)
 {
     const CommandInfo *command = &commands[invocation->command];
-    if (invocation->file || !*command->usage)
+    if ((invocation->file && invocation->command != BUILD) || !*command->usage)
         fail(EXIT_USAGE, "unexpected argument `%s`; the usage is: tenon %s%s", word, command->name, command->usage);
-    invocation->file = word;
+    invocation->files.items[invocation->files.count++] = word;
+    invocation->file = invocation->files.items[0];
 }
 
 void parse_arguments(Invocation *invocation, int count, char **words)
 {
     for (int i = 0; i < OPTION_COUNT; i++)
         invocation->values[i].items = allocate(count, sizeof(const char *));
+    invocation->files.items = allocate(count, sizeof(const char *));
     bool options_ended = false;
     for (Words rest = {(const char **)words, count}; rest.count;) {
         if (options_ended || !is_option(*rest.items)) {

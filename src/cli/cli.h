@@ -76,6 +76,7 @@ typedef struct Invocation {
     TnContext *context;
     CommandId command;
     const char *file;
+    Words files;                /* that and any more, which only `build` takes */
     Words values[OPTION_COUNT]; /* for an option without a value, its own name */
 } Invocation;
 
@@ -132,6 +133,9 @@ char *copy_start(const char *word, size_t length);
 /* settings.c */
 TnOptions *make_settings(const Invocation *invocation);
 TnModel *compile(const Invocation *invocation, TnStage stage);
+
+/* entries.c */
+TnModel *compile_entries(const Invocation *invocation); /* one, or several joined */
 
 /* commands.c */
 void perform_build(const Invocation *invocation);

@@ -58,7 +58,7 @@ void perform_build(const Invocation *invocation)
              "--emit %s links nothing, so it cannot go with --link; compile your file with the C "
              "that Tenon writes, or use --emit static or --emit shared",
              option_text(invocation, OPTION_EMIT, "c"));
-    TnModel *model = compile(invocation, TN_STAGE_LOWERED);
+    TnModel *model = compile_entries(invocation);
     check(tn_model_build(model, emit, folder));
     if (is_given(invocation, OPTION_DEPFILE))
         check(tn_model_write_dependencies(model, folder, option_text(invocation, OPTION_DEPFILE, NULL)));

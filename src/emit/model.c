@@ -7,9 +7,11 @@
  *         compute_narrow((const void *)&memory[0], y);
  *         return 0;
  *     } */
+#include "base/digest.h"
 #include "emit/kernel.h"
 #include "emit/model_parts.h"
 #include "graph/part.h"
+#include "ir/linear.h"
 #include "memory/plan.h"
 #include "syntax/print.h"
 
@@ -23,6 +25,16 @@ typedef struct Place {
     Type type; /* that it points at */
 } Place;
 
+/* What the entries have in common. */
+typedef struct Library {
+    const ModelOptions *options;
+    CFile *file;
+    Text constants;
+    DataFile data;
+    Map stored; /* with several entries: `content_key` -> Place */
+    int64_t constant_bytes;
+} Library;
+
 typedef struct ModelWriter {
     Context *cx;
     const Graph *graph;
@@ -31,8 +43,9 @@ typedef struct ModelWriter {
     Interface interface;
     Map functions; /* lowered kernel -> its C name */
     Map places;    /* tensor that is no view -> Place */
-    Text constants, calls;
-    DataFile data;
+    Library *library;
+    ConstantList constants;
+    Text calls;
     DeviceWriter device;
     bool uses_memcpy;
 } ModelWriter;
@@ -70,21 +83,38 @@ static const char *workspace_address(ModelWriter *writer, int64_t offset_bytes)
     return address_in(writer, area, offset_bytes - area->start_bytes);
 }
 
-static void place_constant(ModelWriter *writer, const Constant *constant)
+static const Place *store_constant(ModelWriter *writer, const Constant *constant)
 {
+    Library *library = writer->library;
     const Tensor *tensor = constant->tensor;
-    if (constant->pool) {
-        set_place(writer, tensor, address_in(writer, constant->pool, constant->offset_bytes), TYPE_U8);
-        return;
-    }
-    const char *address = model_add_to_data_file(writer->cx, &writer->data, constant->stored, writer->options);
-    if (address) {
-        set_place(writer, tensor, address, TYPE_U8);
-        return;
-    }
+    library->constant_bytes += tensor_bytes(constant->stored);
+    if (constant->pool)
+        return set_place(writer, tensor, address_in(writer, constant->pool, constant->offset_bytes), TYPE_U8);
+    const char *address = model_add_to_data_file(writer->cx, &library->data, constant->stored, library->options);
+    if (address)
+        return set_place(writer, tensor, address, TYPE_U8);
     /* The suffix keeps it clear of the C library, which has a `gamma`, an `index` and a `y1`. */
     const char *name = claim_tensor_name(writer, tensor, "_data");
-    set_place(writer, tensor, model_define_constant(&writer->constants, name, constant, writer->options), tensor->type);
+    address = model_define_constant(&library->constants, name, constant, library->options);
+    return set_place(writer, tensor, address, tensor->type);
+}
+
+static const char *content_key(Context *cx, const Constant *constant)
+{
+    Digest digest = digest_start();
+    digest_add_bytes(&digest, constant->stored->data, (size_t)tensor_bytes(constant->stored));
+    return cx_format(cx, "%s %s %d", digest_text(cx, digest), type_name(constant->tensor->type),
+                     (int)constant->alignment_bytes);
+}
+
+static void place_constant(ModelWriter *writer, const Constant *constant)
+{
+    Library *library = writer->library;
+    const char *key = library->options->entries.count ? content_key(writer->cx, constant) : NULL;
+    const Place *place = key ? map_get_name(&library->stored, key) : NULL;
+    place = place ? set_place(writer, constant->tensor, place->address, place->type) : store_constant(writer, constant);
+    if (key)
+        map_put_name(writer->cx, &library->stored, key, place);
 }
 
 static const Place *place_of(ModelWriter *writer, Tensor *tensor)
@@ -344,18 +374,9 @@ static void write_entry_point(ModelWriter *writer, Text *source)
     text_printf(source, "\n%s    return 0;\n}\n", text_string(&writer->calls));
 }
 
-static const char *assemble_source(ModelWriter *writer)
+static const char *entry_source(ModelWriter *writer)
 {
     Text source = {.cx = writer->cx};
-    bool closes = device_keeps_memory(writer->options->lower.target->device);
-    const char *close = closes ? model_device_close(&writer->device, writer->options->name) : "";
-    text_add(&source, model_banner(writer->cx, writer->options));
-    text_add(&source, cfile_text(writer->file));
-    text_printf(&source, "\n#include \"%s.h\"\n%s\n", writer->options->name,
-                writer->uses_memcpy          ? "#include <string.h>\n"
-                : writer->graph->sizes.count ? "#include <stddef.h>\n"
-                                             : "");
-    text_add(&source, text_string(&writer->constants));
     if (model_defines_workspace(writer->options))
         text_printf(&source, "%s uint8_t %s_workspace[%lld];\n\n",
                     model_placement_text(writer->cx, writer->graph->workspace_alignment_bytes,
@@ -363,11 +384,23 @@ static const char *assemble_source(ModelWriter *writer)
                     writer->options->name, (long long)writer->graph->workspace_bytes + !writer->graph->workspace_bytes);
     if (writer->options->for_harness)
         text_add(&source, model_harness_declarations);
-    text_add(&source, close);
+    if (device_keeps_memory(writer->options->lower.target->device))
+        text_add(&source, model_device_close(&writer->device, writer->options->name));
     write_entry_point(writer, &source);
     model_write_reset(&source, writer->graph, &writer->interface, writer->options);
     if (writer->options->for_harness)
         model_harness_entry_points(&source, writer->file, writer->graph, &writer->interface, writer->options->name);
+    return text_string(&source);
+}
+
+static const char *assemble_source(Context *cx, const Library *library, NameList entries, const char *include)
+{
+    Text source = {.cx = cx};
+    text_add(&source, model_banner(cx, library->options));
+    text_add(&source, cfile_text(library->file));
+    text_printf(&source, "\n#include \"%s.h\"\n%s\n", library->options->name, include);
+    text_add(&source, text_string(&library->constants));
+    text_add(&source, text_join(cx, entries, "\n"));
     return text_string(&source);
 }
 
@@ -382,6 +415,13 @@ static bool check_options(Context *cx, const Graph *graph, const ModelOptions *o
     if (options->lower.threads > 1 && options->lower.target->platform != PLATFORM_POSIX)
         return cx_fail(cx, "the target `%s` has no operating system, so it has no threads; leave out --threads",
                        options->lower.target->name);
+    const char *why_one = options->for_harness                     ? "only one can be run at a time"
+                          : options->firmware.tvm.wanted           ? "TVM's interfaces have only one"
+                          : options->firmware.constant_pools.count ? "a pool of constants serves only one"
+                          : options->lower.target->device          ? "an accelerator's memory is planned for only one"
+                                                                   : NULL;
+    if (options->entries.count && why_one)
+        return cx_fail(cx, "this model has several entries, but %s", why_one);
     if (graph->states.count && options->firmware.tvm.wanted)
         return cx_fail(cx, "this model keeps state between runs, which TVM's interfaces have no call to reset; "
                            "build it as C, and call NAME_reset and NAME_run");
@@ -395,21 +435,14 @@ static bool check_options(Context *cx, const Graph *graph, const ModelOptions *o
     return true;
 }
 
-static bool claim_fixed_names(ModelWriter *writer, const char *function)
+static void claim_fixed_names(Context *cx, CFile *file, const char *prefix, const char *endings)
 {
-    Context *cx = writer->cx;
-    const char *const fixed_names[] = {function,
-                                       cx_format(cx, "%s_workspace", writer->options->name),
-                                       cx_format(cx, "%s_reset", writer->options->name),
-                                       cx_format(cx, "%s_close", writer->options->name),
-                                       "tenon_harness_call",
-                                       "tenon_harness_exchange",
-                                       "tenon_harness_layer",
-                                       "tenon_harness_tensor"};
-    for (int i = 0; i < COUNT_OF(fixed_names); i++)
-        if (strcmp(cfile_claim_name(writer->file, fixed_names[i]), fixed_names[i]) != 0)
-            return cx_fail(cx, "the generated C has its own use for `%s`; choose another --name", fixed_names[i]);
-    return true;
+    NameList words = text_words(cx, endings);
+    vec_each (ending, words) {
+        const char *name = cx_format(cx, "%s_%s", prefix, *ending);
+        if (strcmp(cfile_claim_name(file, name), name) != 0)
+            cx_fail(cx, "the generated C has its own use for `%s`; choose another --name", name);
+    }
 }
 
 static const char *kernel_comment(Context *cx, const LayerList *layers)
@@ -456,71 +489,118 @@ static void write_kernels(ModelWriter *writer)
     }
 }
 
-static bool write_model(Context *cx, const Graph *graph, const ModelOptions *options, ModelFiles *files)
+static void begin_entry(Context *cx, Library *library, Entry entry, ModelWriter *writer)
 {
-    ModelWriter writer = {
+    const Graph *graph = entry.graph;
+    ModelOptions *options = cx_copy(cx, library->options, sizeof *options);
+    options->name = entry.name ? cx_format(cx, "%s_%s", options->name, entry.name) : options->name;
+    *writer = (ModelWriter){
         .cx = cx,
         .graph = graph,
         .options = options,
-        .file = cfile_begin(cx, &options->lower),
-        .constants = {.cx = cx},
+        .file = library->file,
+        .library = library,
         .calls = {.cx = cx, .depth = 1},
         .uses_memcpy = options->for_harness && graph->io_in_workspace,
     };
-    const char *function = cx_format(cx, "%s_run", options->name);
-    if (!claim_fixed_names(&writer, function))
-        return false;
-
+    claim_fixed_names(cx, writer->file, options->name, "run workspace reset close");
     vec_each (layer, graph->layers) {
         BufferList overlapped = memory_overlapped(cx, *layer);
         vec_each (buffer, overlapped)
-            cfile_note_overlap(writer.file, *buffer);
+            cfile_note_overlap(writer->file, *buffer);
     }
     if (emit_model_simulates(options))
-        cfile_simulate_device(writer.file);
-    writer.device = (DeviceWriter){graph->device_plan, writer.file, .calls = &writer.calls};
-    writer.device.replays =
+        cfile_simulate_device(writer->file);
+    writer->device = (DeviceWriter){graph->device_plan, writer->file, .calls = &writer->calls};
+    writer->device.replays =
         graph->device_plan && options->lower.target->device->replaying && model_device_can_replay(cx, graph);
-    if (writer.device.replays)
-        cfile_replay_device(writer.file);
+    if (writer->device.replays)
+        cfile_replay_device(writer->file);
+}
+
+static void write_interface(ModelWriter *writer)
+{
+    Context *cx = writer->cx;
+    writer->interface.macro_prefix = model_name_in_case(cx, writer->options->name, true);
+    writer->constants = model_lay_out(cx, writer->graph, writer->options, &writer->interface);
+    declare_interface(writer, cx_format(cx, "%s_run", writer->options->name));
+    recall_sizes(writer);
+    model_check_sizes(&writer->calls, writer->file, writer->graph, &writer->interface);
+}
+
+static void write_constants(Context *cx, Library *library, ModelWriter *writers, int count)
+{
+    ConstantList all = {0};
+    for (int i = 0; i < count; i++)
+        vec_each (constant, writers[i].constants)
+            vec_push(cx, &all, *constant);
+    if (model_wants_data_file(all, library->options))
+        library->data.symbol = cfile_claim_name(library->file, cx_format(cx, "%s_constants", library->options->name));
+    for (int i = 0; i < count && !cx->failed; i++)
+        vec_each (constant, writers[i].constants)
+            place_constant(&writers[i], constant);
+    if (!library->data.size_bytes || cx->failed)
+        return;
+    model_include_data_file(&library->constants, &library->data, library->options);
+    Text check = {.cx = cx, .depth = 1};
+    model_check_data_file(&check, &library->data);
+    for (int i = 0; i < count; i++) {
+        writers[i].interface.data_file = library->options->entries.count ? NULL : &library->data;
+        text_add(&writers[i].calls, text_string(&check));
+        writers[i].uses_memcpy = true;
+    }
+}
+
+static void write_calls(ModelWriter *writer)
+{
+    mark_unused_inputs(writer);
+    if (writer->graph->device_plan && !writer->cx->failed)
+        open_device(writer);
+    call_layers(writer);
+    copy_outputs(writer);
+    keep_states(writer);
+}
+
+static bool write_model(Context *cx, EntryList entries, const ModelOptions *options, ModelFiles *files)
+{
+    Library library = {options, cfile_begin(cx, &options->lower), .constants = {.cx = cx}};
+    ModelWriter *writers = cx_array(cx, ModelWriter, entries.count);
+    claim_fixed_names(cx, library.file, "tenon_harness", "call exchange layer tensor");
+    for (int i = 0; i < entries.count && !cx->failed; i++)
+        begin_entry(cx, &library, entries.items[i], &writers[i]);
     /* Kernels come first, so that the tensors' names do not displace those inside them. */
-    write_kernels(&writer);
+    for (int i = 0; i < entries.count && !cx->failed; i++)
+        write_kernels(&writers[i]);
     if (cx->failed)
         return false;
+    for (int i = 0; i < entries.count; i++)
+        write_interface(&writers[i]);
+    write_constants(cx, &library, writers, entries.count);
 
-    writer.interface.macro_prefix = model_name_in_case(cx, options->name, true);
-    ConstantList constants = model_lay_out(cx, graph, options, &writer.interface);
-    declare_interface(&writer, function);
-    recall_sizes(&writer);
-    model_check_sizes(&writer.calls, writer.file, graph, &writer.interface);
-    if (model_wants_data_file(constants, options))
-        writer.data.symbol = cfile_claim_name(writer.file, cx_format(cx, "%s_constants", options->name));
-    vec_each (constant, constants)
-        place_constant(&writer, constant);
-    if (writer.data.size_bytes && !cx->failed) {
-        writer.interface.data_file = &writer.data;
-        model_include_data_file(&writer.constants, &writer.data, options);
-        model_check_data_file(&writer.calls, &writer.data);
-        writer.uses_memcpy = true;
+    *files = (ModelFiles){.data = library.data.pieces, .constant_bytes = library.constant_bytes};
+    NameList sources = {0}, headers = {0}, descriptions = {0};
+    bool uses_memcpy = false, has_sizes = false;
+    for (ModelWriter *writer = writers; writer < writers + entries.count && !cx->failed; writer++) {
+        write_calls(writer);
+        vec_push(cx, &sources, entry_source(writer));
+        vec_push(cx, &headers, model_header(cx, writer->graph, writer->options, &writer->interface));
+        vec_push(cx, &descriptions, model_json(cx, writer->graph, writer->options, &writer->interface));
+        files->stack_bytes = int64_max(files->stack_bytes, writer->interface.stack_bytes);
+        uses_memcpy |= writer->uses_memcpy;
+        has_sizes |= writer->graph->sizes.count > 0;
     }
-    mark_unused_inputs(&writer);
-    if (graph->device_plan && !cx->failed)
-        open_device(&writer);
-    call_layers(&writer);
-    copy_outputs(&writer);
-    keep_states(&writer);
-
-    *files = (ModelFiles){
-        .source = assemble_source(&writer),
-        .header = model_header(cx, graph, options, &writer.interface),
-        .json = model_json(cx, graph, options, &writer.interface),
-        .data = writer.data.pieces,
-        .constant_bytes = writer.interface.constant_bytes,
-        .stack_bytes = writer.interface.stack_bytes,
-        .uses_threads = cfile_uses_threads(writer.file),
-    };
+    if (cx->failed)
+        return false;
+    files->source = assemble_source(cx, &library, sources,
+                                    uses_memcpy ? "#include <string.h>\n"
+                                    : has_sizes ? "#include <stddef.h>\n"
+                                                : "");
+    files->header = options->entries.count ? model_joint_header(cx, options, headers, &library.data) : headers.items[0];
+    files->json = options->entries.count ? model_joint_json(cx, options, descriptions, library.constant_bytes)
+                                         : descriptions.items[0];
+    files->uses_threads = cfile_uses_threads(library.file);
     if (options->firmware.tvm.wanted && !options->for_harness && !cx->failed)
-        model_tvm_files(cx, graph, options, &writer.interface, files);
+        model_tvm_files(cx, writers->graph, options, &writers->interface, files);
     return !cx->failed;
 }
 
@@ -536,5 +616,6 @@ bool emit_model(Context *cx, const Graph *graph, const ModelOptions *options, Mo
         firmware->constant_section = firmware->constant_section ? firmware->constant_section : ".rodata.tvm";
         firmware->workspace_section = firmware->workspace_section ? firmware->workspace_section : ".bss.noinit.tvm";
     }
-    return write_model(cx, graph, &settled, files);
+    return write_model(cx, options->entries.count ? options->entries : (EntryList){&(Entry){NULL, graph}, 1, 0},
+                       &settled, files);
 }

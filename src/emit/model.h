@@ -20,10 +20,18 @@ typedef struct FirmwareOptions {
     TvmOptions tvm;
 } FirmwareOptions;
 
+/* One of several graphs in one set of files, which store equal constants once. Its function is NAME_ENTRY_run. */
+typedef struct Entry {
+    const char *name;
+    const Graph *graph;
+} Entry;
+typedef Vec(Entry) EntryList;
+
 typedef struct ModelOptions {
     LowerOptions lower;
     const char *name; /* a C name: see emit_model_name */
     FirmwareOptions firmware;
+    EntryList entries; /* if there are any, they stand in the place of the graph */
 
     /* Adds the entry point that runtime/harness.c calls, and calls of its hooks after each layer. */
     bool for_harness;

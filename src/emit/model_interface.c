@@ -194,6 +194,28 @@ const char *model_json(Context *cx, const Graph *graph, const ModelOptions *opti
     return model_json_text(cx, root, JSON_REAL_PRECISION(9));
 }
 
+const char *model_joint_header(Context *cx, const ModelOptions *options, NameList headers, const DataFile *data)
+{
+    const char *banner = model_banner(cx, options);
+    Text text = {.cx = cx};
+    text_add(&text, banner);
+    vec_each (header, headers)
+        text_printf(&text, "%s\n", *header + (text_starts_with(*header, banner) ? strlen(banner) : 0));
+    if (data->size_bytes)
+        model_declare_data_file(&text, data, options);
+    return text_string(&text);
+}
+
+const char *model_joint_json(Context *cx, const ModelOptions *options, NameList descriptions, int64_t constant_bytes)
+{
+    json_t *entries = json_array();
+    vec_each (description, descriptions)
+        json_array_append_new(entries, json_loads(*description, JSON_ALLOW_NUL, NULL));
+    json_t *root = json_pack("{s:s, s:I, s:o}", "name", options->name, "constant_bytes", (json_int_t)constant_bytes,
+                             "entries", entries);
+    return model_json_text(cx, root, JSON_REAL_PRECISION(9));
+}
+
 const char *model_json_text(Context *cx, json_t *root, size_t flags)
 {
     char *dumped = json_dumps(root, JSON_INDENT(2) | flags);

@@ -99,6 +99,9 @@ void model_define_pool_data(Text *text, const char *macro, const Area *pool);
 /* model_interface.c */
 const char *model_header(Context *cx, const Graph *graph, const ModelOptions *options, const Interface *interface);
 const char *model_json(Context *cx, const Graph *graph, const ModelOptions *options, const Interface *interface);
+/* Of several entries, from each one's own. */
+const char *model_joint_header(Context *cx, const ModelOptions *options, NameList headers, const DataFile *data);
+const char *model_joint_json(Context *cx, const ModelOptions *options, NameList descriptions, int64_t constant_bytes);
 json_t *model_json_name(Context *cx, const char *name);
 const char *model_json_text(Context *cx, json_t *root, size_t flags); /* releases `root` */
 

@@ -40,6 +40,7 @@ bool toolchain_emit(Context *cx, const Graph *graph, const BuildOptions *options
     ModelOptions model = {.lower = options->lower,
                           .name = build_name(options),
                           .firmware = options->firmware,
+                          .entries = options->entries,
                           .for_harness = for_harness};
     return emit_model(cx, graph, &model, files);
 }

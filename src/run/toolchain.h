@@ -14,6 +14,7 @@ typedef struct BuildOptions {
     const char *runner;  /* the command that runs an image; NULL: the target's own way */
     NameList compiler;   /* its command; empty: the usual one */
     FirmwareOptions firmware;
+    EntryList entries;
     bool skips_cache;   /* for a program that will not be wanted again */
     bool replays;       /* it is for the accelerator's CPU, to count that one's instructions: see run/system_clock.h */
     bool skips_opcodes; /* those that the CPU lacks, so that the rest can be counted: see run/stand_in.h */
