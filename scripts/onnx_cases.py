@@ -39,15 +39,21 @@ class Case:
     outputs: list[Any]
 
 
+def read_value(content: bytes, kind: onnx.TypeProto) -> Any:
+    """A sequence is a list, and an empty optional is None."""
+    if kind.HasField("sequence_type"):
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(content))
+    if kind.HasField("optional_type"):
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(content))
+    return onnx.load_tensor_from_string(content)
+
+
 def debian_case(folder: Path) -> Case:
     model = onnx.load(folder / "model.onnx")
 
     def read(kind: str, ports: Any) -> list[Any]:
         paths = [folder / "test_data_set_0" / f"{kind}_{number}.pb" for number in range(len(ports))]
-        return [
-            onnx.load_tensor(path) if port.type.HasField("tensor_type") else None
-            for port, path in zip(ports, paths, strict=True)
-        ]
+        return [read_value(path.read_bytes(), port.type) for port, path in zip(ports, paths, strict=True)]
 
     return Case(folder.name, model, read("input", model.graph.input), read("output", model.graph.output))
 
@@ -81,17 +87,32 @@ def agrees(ours: Any, expected: Any) -> bool:
     return bool(np.allclose(ours, expected, rtol=1e-3, atol=1e-5, equal_nan=True))
 
 
+def tensors_of(name: str, value: Any) -> dict[str, Any]:
+    if isinstance(value, list):
+        return {f"{name}.{number}": as_array(item) for number, item in enumerate(value)}
+    return {} if value is None else {name: as_array(value)}
+
+
 def run_case(tenon: Path, case: Case, folder: Path, *options: str) -> tuple[str, str]:
     """The verdict, and a message. Inputs become constants and sizes are bound only as Tenon asks for that."""
     (folder / "model.onnx").write_bytes(case.model.SerializeToString())
-    files, sizes = {}, {}
-    for number, (port, value) in enumerate(zip(case.model.graph.input, case.inputs, strict=False)):
-        array = as_array(value)
-        np.save(folder / f"input{number}.npy", array)
-        files[port.name] = f"input{number}.npy"
-        for axis, (size, actual) in enumerate(zip(port.type.tensor_type.shape.dim, array.shape, strict=False)):
-            sizes[size.dim_param or f"{port.name}.{axis}"] = actual
-    outputs = [f"output{number}.npy" for number in range(len(case.outputs))]
+    files: dict[str, str] = {}
+    sizes: dict[str, int] = {}
+    for port, value in zip(case.model.graph.input, case.inputs, strict=False):
+        kind = port.type.optional_type.elem_type if port.type.HasField("optional_type") else port.type
+        sizes[f"{port.name}.present"] = int(value is not None)
+        if isinstance(value, list):
+            kind, sizes[f"{port.name}.length"] = kind.sequence_type.elem_type, len(value)
+        for name, array in tensors_of(port.name, value).items():
+            files[name] = f"input{len(files)}.npy"
+            np.save(folder / files[name], array)
+            for axis, (size, actual) in enumerate(zip(kind.tensor_type.shape.dim, array.shape, strict=False)):
+                if name == port.name:
+                    sizes[size.dim_param or f"{name}.{axis}"] = actual
+                elif not size.HasField("dim_value"):
+                    options += (f"--dim={name}.{axis}={actual}",)
+    arrays = [array for value in case.outputs for array in tensors_of("", value).values()]
+    outputs = [f"output{number}.npy" for number in range(len(arrays))]
     command = [str(tenon), "run", "model.onnx", *options, *(word for path in outputs for word in ("--output", path))]
     while True:
         inputs = [word for path in files.values() for word in ("--input", path)]
@@ -99,7 +120,7 @@ def run_case(tenon: Path, case: Case, folder: Path, *options: str) -> tuple[str,
         asked = re.findall(r"--const (\S+)=FILE", result.stderr)
         more = [f"--const={name}={files.pop(name)}" for name in asked if name in files]
         asked = re.findall(r"--dim (\S+)=N", result.stderr)
-        more += [f"--dim={name}={sizes.pop(name)}" for name in asked if sizes.get(name)]
+        more += [f"--dim={name}={sizes.pop(name)}" for name in asked if name in sizes]
         if not more:
             break
         command += more
@@ -107,8 +128,8 @@ def run_case(tenon: Path, case: Case, folder: Path, *options: str) -> tuple[str,
         return "refused", result.stderr.splitlines()[1].strip()
     if result.returncode:
         return "crashed", f"exit status {result.returncode}: {result.stderr}"
-    for path, value in zip(outputs, case.outputs, strict=True):
-        ours, expected = np.load(folder / path), as_array(value)
+    for path, expected in zip(outputs, arrays, strict=True):
+        ours = np.load(folder / path)
         if not agrees(ours, expected):
             set_aside = any(fnmatch.fnmatch(case.name, pattern) for pattern in SET_ASIDE)
             return "set aside" if set_aside else "wrong", f"{path}: {ours!r:.300} for {expected!r:.300}"

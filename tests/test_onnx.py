@@ -239,8 +239,8 @@ def test_sizes_and_constants_come_from_the_command_line(tenon):
 
 def test_all_problems_are_listed_at_once(tenon):
     graph = """(float[batch,4] x, int64[2] shape) => (float[] y) {
-        [first] a = Det(x)
-        [second] b = Det(a)
+        [first] a = MaxRoiPool(x)
+        [second] b = MaxRoiPool(a)
         [pad] c = Pad<mode="mirror">(b, pads)
         [find] d = NonZero(c)
         [fold] e = Reshape(d, shape)
@@ -249,7 +249,7 @@ def test_all_problems_are_listed_at_once(tenon):
     message = tenon("build", save(tenon, graph, pads=[0, 1, 0, 1]), "-o", "out", status=1).stderr
     for part in (
         "input (tensor `x`): its shape is not fixed; bind it with --dim batch=N",
-        "Det (nodes `first`, `second`): this operator is not supported; write it as `kernel Det`",
+        "MaxRoiPool (nodes `first`, `second`): this operator is not supported; write it as `kernel MaxRoiPool`",
         "Pad (node `pad`): its attribute mode=mirror is not supported; the choices are constant,",
         "NonZero (node `find`): its input `x` must be known when building",
         "--const shape=FILE.npy",

@@ -23,6 +23,8 @@ static const struct {
     {onnx_flow_operators, true},
     {onnx_sequence_layer_operators, false},
     {onnx_fourier_operators, false},
+    {onnx_ngram_operators, false},
+    {onnx_optimizer_operators, false},
 };
 
 OnnxOperatorList onnx_operators(Context *cx)
@@ -50,7 +52,7 @@ int64_t onnx_opset(Context *cx, Onnx__Opset *const *opsets, size_t count, int64_
     for (size_t i = 0; i < count; i++) {
         if (!is_standard(opsets[i]->domain))
             continue;
-        if (opsets[i]->version < ONNX_OLDEST_OPSET || opsets[i]->version > ONNX_NEWEST_OPSET)
+        if (opsets[i]->version < 1 || opsets[i]->version > ONNX_NEWEST_OPSET)
             cx_fail(cx, "Tenon reads opsets %d to %d; export the model for one of those, or use onnx.version_converter",
                     ONNX_OLDEST_OPSET, ONNX_NEWEST_OPSET);
         return opsets[i]->version;
@@ -226,6 +228,21 @@ void node_import(OnnxNode *node)
         node_give(node, build(node->builder, node->inputs, "%s", node->op->recipe));
 }
 
+/* Before the oldest opset that is read in full, others broadcast differently, or default to training. */
+static void check_age(OnnxNode *node)
+{
+    static const char unchanged[] =
+        "Abs ArgMax ArgMin Ceil Clip Concat Constant Conv ConvTranspose DepthToSpace Elu Exp Flatten Floor Gather "
+        "GlobalAveragePool GlobalMaxPool HardSigmoid Hardmax Identity InstanceNormalization LRN LeakyRelu Log LogSoftmax "
+        "MatMul Max MaxPool Mean Min Neg Not Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax "
+        "ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Selu Shape Sigmoid Size Slice Softmax Softplus "
+        "Softsign SpaceToDepth Sqrt Squeeze Sum Tanh Transpose Unsqueeze";
+    if (node->scope->opset < ONNX_OLDEST_OPSET && !text_has_word(unchanged, node->op->name))
+        cx_fail(node->cx,
+                "Tenon reads this in opsets %d to %d; export the model for one of those, or use onnx.version_converter",
+                ONNX_OLDEST_OPSET, ONNX_NEWEST_OPSET);
+}
+
 static void call_operator(OnnxNode *node, const Onnx__Node *stored)
 {
     Context *cx = node->cx;
@@ -240,6 +257,7 @@ static void call_operator(OnnxNode *node, const Onnx__Node *stored)
         refuse_operator(cx, name, printable_name(cx, stored->op_type));
         return;
     }
+    check_age(node);
     node_check(node);
     if (cx->failed || has_unknown_input(node))
         return;

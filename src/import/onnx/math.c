@@ -116,8 +116,11 @@ static void import_dropout(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
     const View *ratio = node_numbers(node, "ratio");
-    if (node_has(node, "training_mode") && node_integer(node, "training_mode") &&
-        (!view_is_constant(ratio) || view_real(ratio, 0) != 0))
+    bool trains = node_has(node, "training_mode") && node_integer(node, "training_mode");
+    if (trains && !view_is_constant(ratio))
+        cx_fail(node->cx, "in training its ratio must be known to be 0, but %s",
+                node_cause(node, node->values.items[1].source));
+    else if (trains && view_real(ratio, 0) != 0)
         cx_fail(node->cx, "it drops elements at random; export the model for inference");
     node_give(node, x);
     node_give(node, view_broadcast(node->cx, view_number(node->cx, node->scope->opset < 10 ? x->type : TYPE_BOOL, 1),

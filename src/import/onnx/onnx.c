@@ -11,11 +11,25 @@ bool onnx_recognizes(const uint8_t *bytes, size_t size_bytes)
     return size_bytes >= 2 && bytes[0] == 0x08;
 }
 
-static const Onnx__TensorType *port_type(Context *cx, const Onnx__Port *port)
+typedef struct PortForm {
+    const Onnx__TensorType *tensor; /* NULL if it holds none, or has no type */
+    bool is_sequence, is_optional;
+} PortForm;
+
+static PortForm port_form(const Onnx__Port *port)
 {
-    if (!port->type || !port->type->tensor)
-        cx_fail(cx, "it is a sequence, a map or an optional, but a model's inputs and outputs must be tensors");
-    return cx->failed ? NULL : port->type->tensor;
+    const Onnx__PortType *type = port->type;
+    if (!type)
+        return (PortForm){0};
+    const Onnx__ContentType *content = type->optional ? type->optional->content : NULL;
+    const Onnx__SequenceType *sequence = content ? content->sequence : type->sequence;
+    const Onnx__TensorType *tensor = content ? content->tensor : type->tensor;
+    return (PortForm){sequence && sequence->item ? sequence->item->tensor : tensor, sequence != NULL, content != NULL};
+}
+
+static const char *dim_option(Context *cx, const char *name)
+{
+    return cx_format(cx, strpbrk(name, " *?()[]<>|&;$") ? "--dim '%s=N'" : "--dim %s=N", name);
 }
 
 static void check_fixed_inputs(OnnxImporter *importer, const Onnx__Graph *graph)
@@ -29,23 +43,27 @@ static void check_fixed_inputs(OnnxImporter *importer, const Onnx__Graph *graph)
             refuse_fixed_input(cx, fixed, importer->path, names);
 }
 
-/* A size that has no name is called after its input, as `image.0`. It is -1 while it is unbound. */
-static int64_t input_size(OnnxImporter *importer, const Onnx__Size *size, const char *input, int axis,
+/* A size that has no name is called after its input, as `image.0`. So may any of an item of a sequence be, as its items
+ * can differ. It is -1 while it is unbound. */
+static int64_t input_size(OnnxImporter *importer, const Onnx__Size *size, const char *input, int axis, bool is_item,
                           NameList *unbound)
 {
     Context *cx = importer->cx;
     if (size->has_value && size->value >= 0)
         return size_is_open(size->value) ? INT64_MAX : size->value;
-    const char *name = *size->name ? printable_name(cx, size->name) : cx_format(cx, "%s.%d", input, axis);
+    const char *name = cx_format(cx, "%s.%d", input, axis);
+    if (*size->name && !(is_item && dimension_size(cx, importer->dimensions, name) >= 0))
+        name = printable_name(cx, size->name);
     int64_t bound = dimension_size(cx, importer->dimensions, name);
-    const char *option = cx_format(cx, strpbrk(name, " *?()[]<>|&;$") ? "--dim '%s=N'" : "--dim %s=N", name);
+    const char *option = dim_option(cx, name);
     if (bound < 0 && names_find(*unbound, option) < 0)
         vec_push(cx, unbound, option);
     return bound;
 }
 
-static Tensor *declared_input(OnnxImporter *importer, const Onnx__TensorType *type, const char *name, NameList *unbound)
+static Tensor *declared_input(OnnxImporter *importer, PortForm form, const char *name, NameList *unbound)
 {
+    const Onnx__TensorType *type = form.tensor;
     Context *cx = importer->cx;
     Tensor *tensor = tensor_new(cx, name, onnx_type(cx, type->element_type), 0, NULL);
     tensor->type = onnx_half(type->element_type) ? onnx_half(type->element_type) : tensor->type;
@@ -53,7 +71,7 @@ static Tensor *declared_input(OnnxImporter *importer, const Onnx__TensorType *ty
         cx_fail(cx, "tensors of more than %d axes are not supported", MAX_RANK);
     for (; !cx->failed && type->shape && (size_t)tensor->rank < type->shape->n_sizes; tensor->rank++)
         tensor->shape[tensor->rank] =
-            input_size(importer, type->shape->sizes[tensor->rank], name, tensor->rank, unbound);
+            input_size(importer, type->shape->sizes[tensor->rank], name, tensor->rank, form.is_sequence, unbound);
     return tensor;
 }
 
@@ -73,16 +91,14 @@ static const View *read_fixed(Context *cx, const FixedInput *fixed, const Onnx__
     return view_of(cx, array);
 }
 
-static OnnxValue import_input(OnnxImporter *importer, const Onnx__Port *port, const char *name)
+static OnnxValue import_tensor(OnnxImporter *importer, PortForm form, const char *name)
 {
     Context *cx = importer->cx;
     const FixedInput *fixed = fixed_input_named(importer->options, name);
-    const Onnx__TensorType *type = port_type(cx, port);
+    const Onnx__TensorType *type = form.tensor;
     OnnxValue value = {.kind = ONNX_UNKNOWN, .source = fixed ? NULL : name};
-    if (!type)
-        return value;
     NameList unbound = {0};
-    Tensor *tensor = declared_input(importer, type, name, &unbound);
+    Tensor *tensor = declared_input(importer, form, name, &unbound);
     if (!fixed && !type->shape)
         cx_fail(cx, "the model does not give its shape; export it with one");
     if (!fixed && unbound.count)
@@ -99,6 +115,40 @@ static OnnxValue import_input(OnnxImporter *importer, const Onnx__Port *port, co
     value.kind = cx->failed ? ONNX_UNKNOWN : ONNX_TENSOR;
     value.view = cx->failed ? NULL : view;
     return value;
+}
+
+/* How many tensors an input stands for, which --dim gives. 0 after an error. */
+static int input_count(OnnxImporter *importer, const char *name, int most, const char *question)
+{
+    Context *cx = importer->cx;
+    int64_t count = dimension_size(cx, importer->dimensions, name);
+    if (count < 0 || count > most)
+        cx_fail(cx, "say %s with %s, from 0 to %d", question, dim_option(cx, name), most);
+    return cx->failed ? 0 : (int)count;
+}
+
+/* The items of a sequence `x` are the inputs `x.0`, `x.1`, ... */
+static OnnxValue import_input(OnnxImporter *importer, const Onnx__Port *port, const char *name)
+{
+    Context *cx = importer->cx;
+    PortForm form = port_form(port);
+    if (!form.tensor)
+        cx_fail(cx, "it must be a tensor, a sequence of tensors, or an optional one of those");
+    else if (form.is_sequence && fixed_input_named(importer->options, name))
+        cx_fail(cx, "it is a sequence, which --const cannot give");
+    if (!form.tensor || (form.is_optional && !input_count(importer, cx_format(cx, "%s.present", name), 1,
+                                                          "whether this optional is given")))
+        return (OnnxValue){.kind = cx->failed ? ONNX_UNKNOWN : ONNX_NOTHING};
+    if (!form.is_sequence)
+        return import_tensor(importer, form, name);
+    OnnxValue sequence = {.kind = ONNX_SEQUENCE};
+    int count = input_count(importer, cx_format(cx, "%s.length", name), MAX_EDGES, "how long this sequence is");
+    for (int i = 0; i < count && !cx->failed; i++) {
+        OnnxValue item = import_tensor(importer, form, cx_format(cx, "%s.%d", name, i));
+        vec_push(cx, &sequence.items, item.view);
+        sequence.source = name;
+    }
+    return cx->failed ? (OnnxValue){.kind = ONNX_UNKNOWN} : sequence;
 }
 
 /* An input that has an initializer is a constant, unless --const gives it another value. */
@@ -120,23 +170,32 @@ static void import_inputs(OnnxImporter *importer, OnnxScope *scope, const Onnx__
     }
 }
 
+static void give_tensor(OnnxImporter *importer, const View *view, int code, Type half, const char *name)
+{
+    Context *cx = importer->cx;
+    if (code && onnx_type(cx, code) != view->type)
+        cx_fail(cx, "it is declared %s, but the model gives %s", type_name(onnx_type(cx, code)), type_name(view->type));
+    half = code ? onnx_half(code) : half;
+    build_output(&importer->builder, half ? build_cast(&importer->builder, view, half) : view, name);
+}
+
+/* A sequence gives an output for each item, and an empty optional none. */
 static void import_output(OnnxImporter *importer, const OnnxScope *scope, const Onnx__Port *port, Map *names)
 {
     Context *cx = importer->cx;
     OnnxValue value = onnx_find(cx, scope, port->name);
-    if (value.kind == ONNX_UNKNOWN)
+    PortForm form = port_form(port);
+    const char *name = printable_name(cx, port->name);
+    int code = form.tensor ? form.tensor->element_type : 0;
+    if (value.kind == ONNX_UNKNOWN || (value.kind == ONNX_NOTHING && form.is_optional))
         return;
-    if (value.kind != ONNX_TENSOR) {
-        cx_fail(cx, "it is a sequence or an optional, but a model's inputs and outputs must be tensors");
-        return;
-    }
-    int code = port->type && port_type(cx, port) ? port->type->tensor->element_type : 0;
-    if (code && onnx_type(cx, code) != value.view->type)
-        cx_fail(cx, "it is declared %s, but the model gives %s", type_name(onnx_type(cx, code)),
-                type_name(value.view->type));
-    Type half = code ? onnx_half(code) : value.half;
-    build_output(&importer->builder, half ? build_cast(&importer->builder, value.view, half) : value.view,
-                 map_claim_name(cx, names, printable_name(cx, port->name)));
+    if (value.kind == ONNX_NOTHING || (form.tensor && form.is_sequence != (value.kind == ONNX_SEQUENCE)))
+        cx_fail(cx, "the model does not give the %s that it declares", form.is_sequence ? "sequence" : "tensor");
+    else if (value.kind == ONNX_TENSOR)
+        give_tensor(importer, value.view, code, value.half, map_claim_name(cx, names, name));
+    for (int i = 0; i < value.items.count && !cx->failed; i++)
+        give_tensor(importer, value.items.items[i], code, 0,
+                    map_claim_name(cx, names, cx_format(cx, "%s.%d", name, i)));
 }
 
 static void import_outputs(OnnxImporter *importer, const OnnxScope *scope, const Onnx__Graph *graph)

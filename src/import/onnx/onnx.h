@@ -98,7 +98,7 @@ extern const OnnxOperator onnx_math_operators[], onnx_shape_operators[], onnx_co
     onnx_pool_operators[], onnx_product_operators[], onnx_block_operators[], onnx_quantized_operators[],
     onnx_norm_operators[], onnx_indexing_operators[], onnx_resize_operators[], onnx_control_operators[],
     onnx_flow_operators[], onnx_sequence_layer_operators[];
-extern const OnnxOperator onnx_fourier_operators[];
+extern const OnnxOperator onnx_fourier_operators[], onnx_ngram_operators[], onnx_optimizer_operators[];
 
 typedef Vec(const OnnxOperator *) OnnxOperatorList;
 OnnxOperatorList onnx_operators(Context *cx);

@@ -193,7 +193,42 @@ static void import_einsum(OnnxNode *node)
         node_give(node, in_order(cx, simplify_operand(node->builder, total, wanted), wanted));
 }
 
+/* Gaussian elimination. Each step swaps the row with the largest first element to the top, and drops that row and the
+ * first column. */
+static void import_determinant(OnnxNode *node)
+{
+    enum { MOST_ROWS = 256 };
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    const View *x = node->inputs.items[0], *product = view_number(cx, x->type, 1);
+    if (!node_require_rank(node, x, 2, MAX_RANK))
+        return;
+    int down = x->rank - 2, across = x->rank - 1;
+    if (x->shape[down] != x->shape[across] || x->shape[down] > MOST_ROWS)
+        cx_fail(cx, "its matrices must be square, with at most %d rows", MOST_ROWS);
+    for (int64_t left = x->shape[down] - 1; left > 0 && !cx->failed; left--) {
+        const View *chosen = build(builder, OPERANDS(view_slice(cx, x, across, 0, 1, 1)),
+                                   "arg_max(abs(a), axis=%d, keep_dims=true)", down);
+        const View *is_chosen = build(builder, OPERANDS(view_range(cx, left + 1, 1), chosen), "equal(a, b)");
+        const View *top =
+            build(builder, OPERANDS(is_chosen, x), "reduce_sum(where(a, b, 0), axes=[%d], keep_dims=true)", down);
+        const View *pivot = view_slice(cx, top, across, 0, 1, 1);
+        product = build(builder, OPERANDS(product, pivot, chosen), "mul(a, where(equal(c, 0), b, neg(b)))");
+        const View *rest = build(builder,
+                                 OPERANDS(view_slice(cx, is_chosen, down, 1, left, 1), view_slice(cx, x, down, 0, 1, 1),
+                                          view_slice(cx, x, down, 1, left, 1)),
+                                 "where(a, b, c)");
+        x = build(builder,
+                  OPERANDS(view_slice(cx, rest, across, 1, left, 1), view_slice(cx, rest, across, 0, 1, 1), pivot,
+                           view_slice(cx, top, across, 1, left, 1)),
+                  "sub(a, mul(where(equal(c, 0), 0, div(b, c)), d))");
+    }
+    x = build(builder, OPERANDS(x, product), "mul(a, b)");
+    node_give(node, view_index(cx, view_index(cx, x, -1, 0), -1, 0));
+}
+
 const OnnxOperator onnx_product_operators[] = {
+    {"Det", "x", "", import_determinant, NULL},
     {"Einsum", "operands*", "equation", import_einsum, NULL},
     {"Gemm", "a b c?", "alpha=1 beta=1 transA=0 transB=0", import_gemm, NULL},
     {"MatMul", "a b", "", import_matmul, NULL},

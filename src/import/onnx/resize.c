@@ -2,6 +2,7 @@
 #include "import/onnx/onnx.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct Sizing {
     int64_t size;
@@ -106,32 +107,56 @@ static void import_resize(OnnxNode *node)
     node_give(node, x->type == type ? x : build_cast(node->builder, whole_values(node, x), type));
 }
 
-/* Along one axis, the one or two elements that each sample takes, and their weights. */
+/* Along one axis, the elements that each sample takes, and their weights. */
 typedef struct Neighbours {
     int count;
-    const View *positions[2], *weights[2];
+    const View *positions[4], *weights[4];
 } Neighbours;
+
+/* Into 0..span, which the elements' centres cover with `corners`, and otherwise their whole widths. */
+static const View *reflected(Builder *builder, const View *at, int64_t span, bool corners)
+{
+    const char *half = corners ? "0" : "0.5";
+    return build(builder, OPERANDS(at),
+                 "sub(sub(%" PRId64 ", abs(sub(mod(add(a, %s), %" PRId64 "), %" PRId64 "))), %s)", span, half, 2 * span,
+                 span, half);
+}
+
+/* `count` is 1 for the nearest, 2 for a line, and 4 for Keys's cubic with the coefficient -0.75. Weights are as if the
+ * axis had no ends. */
+static Neighbours neighbours_of(Builder *builder, const View *at, int count)
+{
+    static const char *const weights[] = {"add(mul(mul(sub(mul(a, 1.25), 2.25), a), a), 1)",
+                                          "mul(mul(sub(a, 1), square(sub(a, 2))), -0.75)"};
+    Neighbours found = {.count = count};
+    for (int i = 0; i < count; i++) {
+        found.positions[i] =
+            build(builder, OPERANDS(at), "add(%s(a), %d)", count == 1 ? "rint" : "floor", i - count / 4);
+        const View *distance = build(builder, OPERANDS(at, found.positions[i]), "abs(sub(a, b))");
+        found.weights[i] = count == 4 ? build(builder, OPERANDS(distance), "%s", weights[i % 3 == 0])
+                                      : build(builder, OPERANDS(distance), "sub(1, mul(a, %d))", count - 1);
+    }
+    return found;
+}
 
 static Neighbours find_neighbours(OnnxNode *node, const View *coordinate, int64_t size)
 {
     Builder *builder = node->builder;
     bool corners = node_integer(node, "align_corners");
     int64_t span = size - corners;
-    const View *at = build(builder, OPERANDS(coordinate), "div(mul(add(a, 1), %" PRId64 "), 2)", span);
-    if (node_text_is(node, "padding_mode", "reflection") && span)
-        at = build(builder, OPERANDS(at), "sub(%" PRId64 ", abs(sub(mod(a, %" PRId64 "), %" PRId64 ")))", span,
-                   2 * span, span);
-    if (!corners)
-        at = build(builder, OPERANDS(at), "sub(a, 0.5)");
-    Neighbours found = {.count = node_text_is(node, "mode", "nearest") ? 1 : 2};
-    for (int i = 0; i < found.count; i++) {
-        const View *near = build(builder, OPERANDS(at), "add(%s(a), %d)", found.count == 1 ? "rint" : "floor", i);
+    bool reflects = node_text_is(node, "padding_mode", "reflection") && span;
+    const char *mode = node_text(node, "mode");
+    int count = !strcmp(mode, "nearest") ? 1 : text_ends_with(mode, "cubic") ? 4 : 2;
+    const View *at = build(builder, OPERANDS(coordinate), "sub(div(mul(add(a, 1), %" PRId64 "), 2), %s)", span,
+                           corners ? "0" : "0.5");
+    Neighbours found = neighbours_of(builder, reflects ? reflected(builder, at, span, corners) : at, count);
+    for (int i = 0; i < count; i++) {
+        const View *near =
+            reflects && count == 4 ? reflected(builder, found.positions[i], span, corners) : found.positions[i];
         const View *inside = build(builder, OPERANDS(near), "clip(a, 0, %" PRId64 ")", size - 1);
-        const View *weight = build(builder, OPERANDS(at, near), "sub(1, mul(abs(sub(a, b)), %d))", found.count - 1);
         if (node_text_is(node, "padding_mode", "zeros"))
-            weight = build(builder, OPERANDS(weight, near, inside), "where(equal(b, c), a, 0)");
+            found.weights[i] = build(builder, OPERANDS(found.weights[i], near, inside), "where(equal(b, c), a, 0)");
         found.positions[i] = build_cast(builder, inside, TYPE_I64);
-        found.weights[i] = weight;
     }
     return found;
 }
@@ -172,8 +197,61 @@ static void import_grid_sample(OnnxNode *node)
     node_give(node, view_move_axis(cx, y, -1, 1));
 }
 
+/* Evenly spaced samples of each region along the height (0) or the width (1), as [regions, height, width] with a size
+ * of 1 for the other. One that is more than a pixel outside counts as 0. */
+static Neighbours region_samples(OnnxNode *node, int axis, int64_t count)
+{
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    int64_t size = node->inputs.items[0]->shape[2 + axis];
+    const char *mode = "coordinate_transformation_mode";
+    bool is_centred = node_has(node, mode) ? node_text_is(node, mode, "half_pixel") : node->scope->opset >= 16;
+    const View *edges =
+        build(builder, OPERANDS(node->inputs.items[1]), "sub(mul(a, spatial_scale), %s)", is_centred ? "0.5" : "0");
+    edges = view_new_axis(cx, view_new_axis(cx, edges, 1), 1);
+    const View *at = build(builder,
+                           OPERANDS(view_index(cx, edges, 3, 1 - axis), view_index(cx, edges, 3, 3 - axis),
+                                    build_cast(builder, view_range(cx, count, 1 - axis), edges->type)),
+                           "add(a, mul(%s, div(add(c, 0.5), %" PRId64 ")))",
+                           is_centred ? "sub(b, a)" : "maximum(sub(b, a), 1)", count);
+    Neighbours found = neighbours_of(builder, at, 2);
+    for (int i = 0; i < found.count; i++) {
+        found.weights[i] = build(builder, OPERANDS(found.weights[i], at),
+                                 "where(logical_or(less(b, -1), less(%" PRId64 ", b)), 0, a)", size);
+        found.positions[i] =
+            build(builder, OPERANDS(found.positions[i]), "cast(clip(a, 0, %" PRId64 "), to=i64)", size - 1);
+    }
+    return found;
+}
+
+static void import_region_align(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    const View *x = node->inputs.items[0], *regions = node->inputs.items[1], *images = node->inputs.items[2];
+    int64_t samples, height, width;
+    if (node_integer(node, "sampling_ratio") <= 0 || !node_text_is(node, "mode", "avg"))
+        cx_fail(cx,
+                "only the mean of a fixed number of samples is supported; export it with a sampling_ratio such as 2");
+    node_sizes(node, "sampling_ratio", 1, 1, 1, &samples);
+    node_sizes(node, "output_height", 1, 1, 1, &height);
+    node_sizes(node, "output_width", 1, 1, 1, &width);
+    if (x->rank != 4 || regions->rank != 2 || regions->shape[1] != 4 || images->rank != 1 ||
+        images->shape[0] != regions->shape[0])
+        cx_fail(cx, "it needs images of 4 axes, regions [N, 4], and an image's position for each");
+    if (cx->failed)
+        return;
+    Neighbours axes[] = {region_samples(node, 0, height * samples), region_samples(node, 1, width * samples)};
+    images = build(builder, OPERANDS(build_cast(builder, images, TYPE_I64)), "checked(a, %" PRId64 ")", x->shape[0]);
+    const View *y = blend(builder, view_merge(builder, view_move_axis(cx, x, 1, -1), 0, 3),
+                          view_new_axis(cx, view_new_axis(cx, images, 1), 1), x->shape + 2, axes, 2);
+    y = build(builder, OPERANDS(y), "average_pool(a, window=%" PRId64 ", stride=%" PRId64 ")", samples, samples);
+    node_give(node, view_move_axis(cx, y, -1, 1));
+}
+
 const OnnxOperator onnx_resize_operators[] = {
-    {"GridSample", "x grid", "align_corners=0 mode=linear|bilinear|nearest padding_mode=zeros|border|reflection",
+    {"GridSample", "x grid",
+     "align_corners=0 mode=linear|bilinear|nearest|cubic|bicubic padding_mode=zeros|border|reflection",
      import_grid_sample, NULL},
     {"Resize", "x roi?! scales?! sizes?!",
      "antialias=0 axes cubic_coeff_a=-0.75 exclude_outside=0 extrapolation_value=0 mode=nearest|linear|cubic "
@@ -181,6 +259,10 @@ const OnnxOperator onnx_resize_operators[] = {
      "tf_half_pixel_for_nn|tf_crop_and_resize keep_aspect_ratio_policy=stretch|not_larger|not_smaller "
      "nearest_mode=round_prefer_floor|round_prefer_ceil|floor|ceil",
      import_resize, NULL},
+    {"RoiAlign", "x rois batch_indices",
+     "coordinate_transformation_mode=half_pixel|output_half_pixel mode=avg|max output_height=1 output_width=1 "
+     "sampling_ratio=0 spatial_scale=1",
+     import_region_align, NULL},
     {"Upsample", "x scales?!", "mode=nearest|linear scales", import_resize, NULL},
     {0},
 };
