@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 from flatbuffers import flexbuffers
-from tflite_builder import Model, assert_same
+from tflite_builder import Model, assert_agrees, assert_same
 
 from scripts.litert import LiteRt
+from scripts.tflite_writer import table
 from tests.converter.check import difference
 from tests.micro_models import MODELS, circular_buffers, compressed
 from tests.signal_models import stored_digests
@@ -99,3 +100,20 @@ def test_non_max_suppression(tenon):
         tenon.run(tenon.write_bytes("m.tflite", content), inputs, outputs=5), expected, strict=True
     ):
         assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+def test_sparse_tensors(tenon, dtype):
+    """Three blocks of 2 x 3, in the first and the last of three rows of blocks."""
+    model = Model(dtype)
+    stored = model.constant([18])
+    lists = {"arraySegments": table("Uint8Vector", values=[0, 2, 2, 3]), "arraySegmentsType": 3}
+    lists |= {"arrayIndices": table("Uint16Vector", values=[0, 3, 1]), "arrayIndicesType": 2}
+    levels = [table("DimensionMetadata", denseSize=size) for size in (3, 2, 3)]
+    levels.insert(1, table("DimensionMetadata", format=1, **lists))
+    sparsity = table("SparsityParameters", traversalOrder=[0, 1, 2, 3], blockMap=[0, 1], dimMetadata=levels)
+    model.tensors[stored].shape, model.tensors[stored].sparsity = [6, 12], sparsity
+    y = model.add(model.input([6, 12]), model.call("DENSIFY", [stored], model.like(stored)))
+    assert_agrees(tenon, model, [y], "c")
+    lists["arrayIndices"].values[1] = 4
+    assert "is damaged" in tenon("show", tenon.write_bytes("model.tflite", model.bytes(y)), status=1).stderr

@@ -102,7 +102,14 @@ static void import_decode(TfliteNode *node)
                                  node->declared.items[i], tflite_read_scales(cx, tflite_stored_result(node, (int)i))));
 }
 
+/* A sparse tensor is dense as soon as it is read. */
+static void import_densify(TfliteNode *node)
+{
+    tflite_give(node, node->inputs.items[0]);
+}
+
 const TfliteOperator tflite_decode_operators[] = {
+    {"DENSIFY", 0, 1, 1, import_densify, NULL},
     {"TFLM_DECODE", 0, 2, MAX_OPERATOR_INPUTS, import_decode, NULL},
     {0},
 };

@@ -96,6 +96,7 @@ const View *tflite_clip(TfliteNode *node, const View *x, double least, double mo
 bool tflite_is_complex(FlatTable tensor);                         /* then it is read as f32, with a last axis of 2 */
 const char *tflite_text(Context *cx, FlatTable table, int field); /* cut and cleaned, as a name is */
 Tensor *tflite_read_tensor(Context *cx, FlatTable table, FlatVector buffers, int64_t number); /* NULL after an error */
+bool tflite_densify(Context *cx, FlatTable sparsity, FlatBuffer values, Tensor *tensor);      /* gives it its data */
 Quantization tflite_read_scales(Context *cx, FlatTable table); /* of any tensor: one of 32 bits is otherwise plain */
 Quantization tflite_read_scale(Context *cx, FlatTable table);  /* which must be one */
 

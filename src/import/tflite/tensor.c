@@ -36,8 +36,6 @@ static bool read_type(Context *cx, FlatTable table, Tensor *tensor)
         return cx_fail(cx, "tensors of type %" PRId64 " are not supported", code);
     if (tensor_types[code].type == TYPE_INDEX)
         return cx_fail(cx, "%s tensors are not supported", tensor_types[code].name);
-    if (flat_table(table, TENSOR_SPARSITY).position)
-        return cx_fail(cx, "sparse tensors are not supported");
     tensor->type = tensor_types[code].type;
     FlatVector shape = flat_vector(table, TENSOR_SHAPE, TYPE_I32);
     if (shape.count + tflite_is_complex(table) > MAX_RANK)
@@ -101,6 +99,9 @@ static bool read_data(Context *cx, FlatTable table, FlatVector buffers, Tensor *
     uint64_t size_bytes =
         offset > 1 ? (uint64_t)flat_integer(buffer, BUFFER_SIZE, TYPE_U64, 0) : (uint64_t)inside.count;
     const uint8_t *bytes = flat_bytes(table.buffer, offset > 1 ? offset : inside.position, size_bytes);
+    if (bytes && flat_table(table, TENSOR_SPARSITY).position)
+        return tflite_densify(cx, flat_table(table, TENSOR_SPARSITY), (FlatBuffer){bytes, .size_bytes = size_bytes},
+                              tensor);
     if (!bytes || !size_bytes)
         return true;
     if ((uint64_t)tensor_bytes(tensor) > size_bytes << type_is_nibble(tensor->type))
