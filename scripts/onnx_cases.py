@@ -23,11 +23,13 @@ from onnx import numpy_helper
 
 DEBIAN_CASES = Path("/usr/share/libonnx-testdata/data/node")
 
-# ONNX Runtime does not give their recorded answers either.
+# ONNX Runtime, or where it lacks the operator ONNX's own evaluator, does not give their recorded answers either.
 SET_ASIDE = (
     "test_maxunpool_export_with_output_shape",
     "test_resize_downsample_scales_*_align_corners",
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    "test_adam_multiple",  # its answers are for an epsilon that the model lacks
+    "test_cast*_FLOAT_to_BFLOAT16*",  # Debian's cut the fraction off, and an input is not of its declared shape
 )
 
 
@@ -75,6 +77,8 @@ def as_array(value: Any) -> Any:
             value = numpy_helper.to_array(value)
         except ValueError:
             value = None
+    if isinstance(value, np.ndarray) and value.dtype.name == "bfloat16":
+        return value.view(np.uint16)
     plain = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf" and value.dtype.isbuiltin == 1
     return np.asarray(value) if plain else np.zeros(1)
 
@@ -85,6 +89,10 @@ def agrees(ours: Any, expected: Any) -> bool:
     if expected.dtype.kind != "f":
         return bool(np.array_equal(ours, expected))
     return bool(np.allclose(ours, expected, rtol=1e-3, atol=1e-5, equal_nan=True))
+
+
+def is_bfloat16(kind: onnx.TypeProto, array: Any) -> bool:
+    return bool(kind.tensor_type.elem_type == onnx.TensorProto.BFLOAT16 and array.dtype == np.uint16)
 
 
 def tensors_of(name: str, value: Any) -> dict[str, Any]:
@@ -105,7 +113,9 @@ def run_case(tenon: Path, case: Case, folder: Path, *options: str) -> tuple[str,
             kind, sizes[f"{port.name}.length"] = kind.sequence_type.elem_type, len(value)
         for name, array in tensors_of(port.name, value).items():
             files[name] = f"input{len(files)}.npy"
-            np.save(folder / files[name], array)
+            np.save(folder / files[name], array.view("V2") if is_bfloat16(kind, array) else array)
+            if not kind.tensor_type.HasField("shape"):
+                options += tuple(f"--dim={name}.{axis}={actual}" for axis, actual in enumerate(array.shape))
             for axis, (size, actual) in enumerate(zip(kind.tensor_type.shape.dim, array.shape, strict=False)):
                 if name == port.name:
                     sizes[size.dim_param or f"{name}.{axis}"] = actual
@@ -126,12 +136,15 @@ def run_case(tenon: Path, case: Case, folder: Path, *options: str) -> tuple[str,
         command += more
     if result.returncode == 1 and "cannot compile model.onnx:\n" in result.stderr:
         return "refused", result.stderr.splitlines()[1].strip()
+    set_aside = any(fnmatch.fnmatch(case.name, pattern) for pattern in SET_ASIDE)
+    if result.returncode == 1 and set_aside:
+        return "set aside", result.stderr.strip()
     if result.returncode:
         return "crashed", f"exit status {result.returncode}: {result.stderr}"
     for path, expected in zip(outputs, arrays, strict=True):
         ours = np.load(folder / path)
+        ours = ours.view(np.uint16) if ours.dtype == "V2" else ours
         if not agrees(ours, expected):
-            set_aside = any(fnmatch.fnmatch(case.name, pattern) for pattern in SET_ASIDE)
             return "set aside" if set_aside else "wrong", f"{path}: {ours!r:.300} for {expected!r:.300}"
     return "passed", ""
 

@@ -75,3 +75,14 @@ def test_sequences_and_optionals_as_inputs_and_outputs(tenon):
     for gains in [], [normal(1)]:
         *y, has_gain = tenon.run(path, inputs + gains, *options, f"--dim=gain.present={len(gains)}", outputs=4)
         np.testing.assert_equal([y, has_gain], [[2 * x for x in inputs], bool(gains)])
+
+
+def test_empty_inputs_and_outputs(tenon):
+    graph = """(float[2,0] none, float[3] x) => (float[2,0] y, float[0] part, float[3] rest) {
+        y = Trilu(none) part, rest = Split(x, lengths) }"""
+    path, inputs = save(tenon, graph, lengths=np.array([0, 3])), [normal(2, 0), normal(3)]
+    for file in path, tenon.write("again.tn", tenon("show", path, "--stage", "lowered", "--target", "c").stdout):
+        results = tenon.run(file, inputs, "--target", "c", outputs=3)
+        assert [y.shape for y in results] == [(2, 0), (0,), (3,)]
+        np.testing.assert_array_equal(results[2], inputs[1])
+        tenon("verify", file, "--target", "c")

@@ -39,7 +39,7 @@ static bool verify_kernels(Context *cx, const Layer *layer, Map *verified)
 static bool verify_reads(Context *cx, TensorList tensors, const Map *written, const char *reader)
 {
     vec_each (tensor, tensors)
-        if (!tensor_storage(*tensor)->data && !map_get(written, tensor_storage(*tensor)))
+        if (!tensor_storage(*tensor)->data && !map_get(written, tensor_storage(*tensor)) && tensor_elements(*tensor))
             return cx_fail(cx, "%s reads `%s` before anything has written it", reader, (*tensor)->name);
     return true;
 }

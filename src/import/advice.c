@@ -25,7 +25,6 @@ static const struct {
      "FlexStatelessWhile FlexStatelessIf",
      "this operator is not supported, and it calls a subgraph, which a kernel cannot; convert the model with "
      "TFLITE_BUILTINS alone"},
-    {"SequenceMap", "this operator is not supported; export the model with a Loop in its place"},
     {"UNIQUE WHERE Unique NonMaxSuppression FlexUnique FlexWhere",
      "the shape of its result depends on data, but memory is planned when building; end the model before it, and do "
      "this step on the outputs"},

@@ -276,7 +276,10 @@ Tensor *build_output(Builder *builder, const View *view, const char *name)
 {
     Context *cx = builder->cx;
     builder->name = name;
-    Tensor *tensor = graph_check_size(cx, builder->graph) ? view_tensor(builder, view) : NULL;
+    Tensor *tensor = !graph_check_size(cx, builder->graph) ? NULL
+                     : view_elements(view)
+                         ? view_tensor(builder, view)
+                         : tensor_new(cx, name, view->type, view->rank, view->shape); /* nothing need write it */
     if (tensor && (tensor->data || graph_is_edge(builder->graph, tensor))) {
         Layer *copy = layer_for(cx, cx_format(cx, "reshape(shape=%s)", codes_text(cx, view->shape, view->rank)));
         vec_push(cx, &copy->inputs, tensor);

@@ -57,7 +57,7 @@ static void parse_declarations(GraphParser *parser, TensorList *tensors)
         const char *name = parse_tensor_name(lexer);
         lexer_expect(lexer, ":");
         Tensor *tensor = parse_tensor_type(lexer, name);
-        if (!tensor || !tensor_check(cx, tensor))
+        if (!tensor || !tensor_check_maybe_empty(cx, tensor))
             return;
         if (map_get_name(&parser->defined, name) || map_get_name(&parser->outputs, name))
             cx_fail(cx, "the graph already has a parameter named `%s`", name);
@@ -117,6 +117,8 @@ static Tensor *find_tensor(GraphParser *parser, const char *name, Location locat
         cx_fail_at(cx, location, "`%s` has no value here%s", name, text_suggest(cx, name, parser->defined_names));
     else if (map_get(&parser->hidden, tensor))
         cx_fail_at(cx, location, "`%s` has a value only within its loop or branch; `yield` it", name);
+    else
+        tensor_check(cx, tensor);
     return cx->failed ? NULL : tensor;
 }
 
@@ -437,7 +439,7 @@ Graph *graph_parse(const GraphText *text, const SourceFile *file, Dimensions *di
         cx_fail_at(cx, outputs_location, "a graph needs an output");
     TensorList sinks = graph_sinks(cx, graph);
     vec_each (output, sinks)
-        if (!map_get_name(&parser.defined, (*output)->name))
+        if (!map_get_name(&parser.defined, (*output)->name) && tensor_elements(*output))
             cx_fail_at(cx, outputs_location, "no call gives the output `%s` its value", (*output)->name);
     return !cx->failed && states_settle(cx, graph) ? graph : NULL;
 }

@@ -322,6 +322,33 @@ static void import_sequence_split(OnnxNode *node)
     give_sequence(node, parts);
 }
 
+/* The body runs on the items of each position. An input that is a tensor goes to every run. */
+static void import_sequence_map(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    const Onnx__Graph *body = node_subgraph(node, "body");
+    int length = sequence_input(node).count;
+    vec_each (value, node->values)
+        if (value->earlier)
+            onnx_refuse_carried(cx);
+        else if (value->kind == ONNX_SEQUENCE && value->items.count != length)
+            cx_fail(cx, "its sequences must be equally long");
+    OnnxValueList mapped = {0}, results;
+    for (int i = 0; i < node->output_count; i++)
+        vec_push(cx, &mapped, (OnnxValue){.kind = ONNX_SEQUENCE});
+    for (int position = 0; position < length && !cx->failed; position++) {
+        OnnxValueList arguments = {0};
+        vec_each (value, node->values)
+            vec_push(cx, &arguments,
+                     value->kind == ONNX_SEQUENCE ? value_of(value->items.items[position], value->source) : *value);
+        if (!node_run_body(node, body, arguments, mapped.count, &results))
+            return;
+        for (int i = 0; i < mapped.count; i++)
+            vec_push(cx, &mapped.items[i].items, onnx_tensor_of(cx, results.items[i]));
+    }
+    node->results = mapped;
+}
+
 static void import_optional(OnnxNode *node)
 {
     vec_push(node->cx, &node->results, node->values.items[0]);
@@ -344,6 +371,7 @@ const OnnxOperator onnx_control_operators[] = {
     {"SequenceErase", "sequence@ position?!", "", import_sequence_edit, NULL},
     {"SequenceInsert", "sequence@ tensor position?!", "", import_sequence_edit, NULL},
     {"SequenceLength", "sequence@#", "", import_sequence_length, NULL},
+    {"SequenceMap", "sequence@ others@?*", "body", import_sequence_map, NULL},
     {"SplitToSequence", "x split?!", "axis=0 keepdims=1", import_sequence_split, NULL},
     {0},
 };

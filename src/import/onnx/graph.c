@@ -213,7 +213,7 @@ static void refuse_empty_inputs(OnnxNode *node)
     NameList words = text_words(node->cx, node->op->inputs);
     for (int i = 0; i < node->inputs.count; i++) {
         const View *input = node->inputs.items[i];
-        if (input && !view_elements(input) && !(i < words.count && strchr(words.items[i], '!')))
+        if (input && !view_elements(input) && !(i < words.count && strpbrk(words.items[i], "!%")))
             view_tensor(node->builder, input);
     }
 }

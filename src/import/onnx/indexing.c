@@ -280,6 +280,6 @@ const OnnxOperator onnx_indexing_operators[] = {
     {"ScatterND", "data indices updates", COMBINING, import_scatter_nd, NULL},
     {"SoftmaxCrossEntropyLoss", "scores labels weights?", LOSS, import_cross_entropy_loss, NULL},
     {"TopK", "x k?!", "axis=-1 k largest=1 sorted", import_top, NULL},
-    {"Trilu", "x k?", "k=0 upper=1", import_trilu, NULL},
+    {"Trilu", "x% k?", "k=0 upper=1", import_trilu, NULL},
     {0},
 };

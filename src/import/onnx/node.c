@@ -9,7 +9,7 @@ enum { KIND_REAL = 1, KIND_INTEGER = 2, KIND_REALS = 6, KIND_INTEGERS = 7, MOST_
 
 static const char *bare_name(Context *cx, const char *word)
 {
-    return cx_substring(cx, word, strcspn(word, "?!$*#@="));
+    return cx_substring(cx, word, strcspn(word, "%?!$*#@="));
 }
 
 static NameList bare_names(Context *cx, const char *words)

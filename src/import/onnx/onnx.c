@@ -72,6 +72,12 @@ static Tensor *declared_input(OnnxImporter *importer, PortForm form, const char 
     for (; !cx->failed && type->shape && (size_t)tensor->rank < type->shape->n_sizes; tensor->rank++)
         tensor->shape[tensor->rank] =
             input_size(importer, type->shape->sizes[tensor->rank], name, tensor->rank, form.is_sequence, unbound);
+    while (!type->shape && tensor->rank < MAX_RANK) {
+        int64_t size = dimension_size(cx, importer->dimensions, cx_format(cx, "%s.%d", name, tensor->rank));
+        if (size < 0)
+            break;
+        tensor->shape[tensor->rank++] = size;
+    }
     return tensor;
 }
 
@@ -99,8 +105,9 @@ static OnnxValue import_tensor(OnnxImporter *importer, PortForm form, const char
     OnnxValue value = {.kind = ONNX_UNKNOWN, .source = fixed ? NULL : name};
     NameList unbound = {0};
     Tensor *tensor = declared_input(importer, form, name, &unbound);
-    if (!fixed && !type->shape)
-        cx_fail(cx, "the model does not give its shape; export it with one");
+    if (!fixed && !type->shape && !tensor->rank)
+        cx_fail(cx, "the model does not give its shape; export it with one, or give each size, from %s on",
+                dim_option(cx, cx_format(cx, "%s.0", name)));
     if (!fixed && unbound.count)
         cx_fail(cx, "its shape is not fixed; bind it with %s", text_join(cx, unbound, " "));
     if (cx->failed || (!fixed && !tensor_check_maybe_empty(cx, tensor)) ||

@@ -83,8 +83,8 @@ typedef struct OnnxNode {
 } OnnxNode;
 
 /* `inputs` names them, with marks: `?` may be omitted, `!` must be a constant, `!$` or open sizes, `~!` or data, `*`
- * repeats, `#` only its shape and type matter, `@` need not be a tensor. `attributes` names them too, as `name`,
- * `name=default` or `name=default|other`. */
+ * repeats, `#` only its shape and type matter, `@` need not be a tensor, `%` may be empty. `attributes` names them too,
+ * as `name`, `name=default` or `name=default|other`. */
 typedef struct OnnxOperator {
     const char *name, *inputs, *attributes;
     void (*import)(OnnxNode *node); /* NULL: the recipe says it all, and may name the numeric attributes */
