@@ -29,7 +29,8 @@ SET_ASIDE = (
     "test_resize_downsample_scales_*_align_corners",
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
     "test_adam_multiple",  # its answers are for an epsilon that the model lacks
-    "test_cast*_FLOAT_to_BFLOAT16*",  # Debian's cut the fraction off, and an input is not of its declared shape
+    "test_cast_FLOAT_to_BFLOAT16",  # Debian's answers are cut off, not rounded
+    "test_castlike_*BFLOAT16*",  # in Debian's, an input is not of its declared shape
 )
 
 

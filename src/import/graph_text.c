@@ -39,7 +39,7 @@ static const char *parse_tensor_name(Lexer *lexer)
 static void define_tensor(GraphParser *parser, Tensor *tensor)
 {
     Context *cx = parser->cx;
-    if (!tensor || cx->failed || !tensor_check(cx, tensor))
+    if (!tensor || cx->failed || !tensor_check_maybe_empty(cx, tensor))
         return;
     if (map_get_name(&parser->defined, tensor->name))
         cx_fail(cx, "`%s` already has a value; each tensor is given one once", tensor->name);

@@ -26,7 +26,7 @@ static void mistakes_are_explained(void **state)
         {"kernal k", "expected `kernel`"},
         {COPY "graph g(x: f32[B]) -> (y: f32[B]) { y = copy(x) }", "--dim B=64"},
         {COPY "graph g(x: f32[4], x: f32[4]) -> (y: f32[4]) { }", "already has a parameter"},
-        {COPY "graph g(x: f32[0]) -> (y: f32[4]) { }", "at least 1"},
+        {COPY "graph g(x: f32[0]) -> (y: f32[4]) { y = relu(x) }", "at least 1"},
         {COPY "graph g(x: f32[4000000000, 4000000000]) -> (y: f32[4]) { }", "too large"},
         {COPY "graph g(x: i8[2] quantized(-1, 0)) -> (y: f32[4]) { }", "must be positive"},
         {COPY "graph g(x: i8[2] quantized(1, 200)) -> (y: f32[4]) { }", "does not fit in i8"},
@@ -67,7 +67,7 @@ static void mistakes_are_explained(void **state)
 static void dimensions_bind_sizes(void **state)
 {
     Context *cx = *state;
-    Dimension given[] = {{"N", 7}, {"M", 2}};
+    Dimension given[] = {{.name = "N", .size = 7}, {.name = "M", .size = 2}};
     assert_int_equal(read_text(cx, COPY, (ReadOptions){.dimensions = {given, 1, 1}})->outputs.items[0]->shape[0], 7);
     assert_null(read_text(cx, COPY, (ReadOptions){.dimensions = {given, 2, 2}}));
     assert_error(cx, "no size `M`");
