@@ -329,9 +329,7 @@ static void import_sequence_map(OnnxNode *node)
     const Onnx__Graph *body = node_subgraph(node, "body");
     int length = sequence_input(node).count;
     vec_each (value, node->values)
-        if (value->earlier)
-            onnx_refuse_carried(cx);
-        else if (value->kind == ONNX_SEQUENCE && value->items.count != length)
+        if (value->kind == ONNX_SEQUENCE && onnx_items_of(cx, *value).count != length)
             cx_fail(cx, "its sequences must be equally long");
     OnnxValueList mapped = {0}, results;
     for (int i = 0; i < node->output_count; i++)

@@ -200,7 +200,7 @@ static void import_output(OnnxImporter *importer, const OnnxScope *scope, const 
         cx_fail(cx, "the model does not give the %s that it declares", form.is_sequence ? "sequence" : "tensor");
     else if (value.kind == ONNX_TENSOR)
         give_tensor(importer, value.view, code, value.half, map_claim_name(cx, names, name));
-    for (int i = 0; i < value.items.count && !cx->failed; i++)
+    for (int i = 0; i < onnx_items_of(cx, value).count && !cx->failed; i++)
         give_tensor(importer, value.items.items[i], code, 0,
                     map_claim_name(cx, names, cx_format(cx, "%s.%d", name, i)));
 }
