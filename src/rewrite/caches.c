@@ -382,6 +382,8 @@ static void give_room(Cache *cache, State *state)
     Context *cx = cache->cx;
     Layer *append = cache->append;
     int input = copied_state(cx, append, state), output = append->inputs.count;
+    if (input < 0) /* for lack of memory */
+        return;
     cache->value = with_room(cx, state->value, state->next);
     cache->next = with_room(cx, state->next, state->next);
 
