@@ -6,17 +6,20 @@ from flatbuffers import flexbuffers
 from tests.signal_models import RUNS, Stream
 
 
-def lstms():
+def lstms(dtype="int8"):
+    fineness, wide = (1, "int32") if dtype == "int8" else (256, "int64")
     model = Stream()
     for cell_scale, clip, gain in (2**-11, 10, 1), (2**-13, 0.9, 1), (2**-9, 0, 1), (2**-15, 0, 9), (2**-12, 0, 30):
-        model.stacks.append(model.values([RUNS, 2, 20, 5], "int8"))
-        x = model.input([2, 20, 5], dtype="int8", scale=0.02, zero_point=9)
+        model.stacks.append(model.values([RUNS, 2, 20, 5], dtype))
+        x = model.input([2, 20, 5], dtype=dtype, scale=0.02 / fineness, zero_point=9 * (fineness == 1))
         weights = [
             model.tensor(shape, "int8", gain * model.random.uniform(0.003, 0.006), data=model.values(shape, "int8"))
             for shape in [[19, 5]] * 4 + [[19, 19]] * 4
         ]
-        biases = [model.tensor([19], "int32", 1e-4, data=model.random.integers(-9000, 9000, 19)) for _ in range(4)]
-        hidden = {"dtype": "int8", "scale": 0.007, "zero_point": -5}
+        biases = [
+            model.tensor([19], wide, 1e-4, data=fineness * model.random.integers(-9000, 9000, 19)) for _ in range(4)
+        ]
+        hidden = {"dtype": dtype, "scale": 0.007 / fineness, "zero_point": -5 * (fineness == 1)}
         states = [model.tensor([2, 19], **hidden), model.tensor([2, 19], "int16", cell_scale)]
         for state in states:
             model.tensors[state].isVariable = True
@@ -83,6 +86,7 @@ def squared_differences():
 
 MODELS = {
     "lstms": lstms,
+    "wide_lstms": lambda: lstms("int16"),
     "squared_differences": squared_differences,
     "circular_buffers": circular_buffers,
     "compressed": compressed,

@@ -1,6 +1,6 @@
-/* TFLite's integer LSTM: 8-bit data and weights, 16-bit gates and cell. LiteRT works its sigmoid and tanh out in
- * 16-bit fixed point, by the same series and Newton steps as the 8-bit softmax. TFLite Micro interpolates them, and
- * rounds and saturates each product as a layer of its own would. The gates are in the order of `lstm`. */
+/* TFLite's integer LSTM: 8-bit weights, data of 8 or 16 bits, 16-bit gates and cell. LiteRT works its sigmoid and tanh
+ * out in 16-bit fixed point, by the same series and Newton steps as the 8-bit softmax. TFLite Micro interpolates them,
+ * and rounds and saturates each product as a layer of its own would. The gates are in the order of `lstm`. */
 #include "ops/quantized.h"
 
 #include <math.h>
@@ -13,11 +13,16 @@ static int cell_integer_bits(const Layer *layer)
     return 15 + (int)lround(log2(scale_of(layer->inputs.items[CELL])));
 }
 
-/* The converter may give the cell a scale for which LiteRT has no tanh. */
+static bool is_wide(const Layer *layer)
+{
+    return layer->inputs.items[DATA]->type == TYPE_I16;
+}
+
+/* LiteRT takes no 16-bit data, and the converter may give the cell a scale for which it has no tanh. */
 static bool is_micro(Context *cx, const Layer *layer)
 {
-    return attribute_choice(cx, layer, "arithmetic", "litert micro") || cell_integer_bits(layer) < 0 ||
-           cell_integer_bits(layer) > 6;
+    return attribute_choice(cx, layer, "arithmetic", "litert micro") || is_wide(layer) ||
+           cell_integer_bits(layer) < 0 || cell_integer_bits(layer) > 6;
 }
 
 static bool require_symmetric_weights(Context *cx, const Tensor *w)
@@ -35,12 +40,13 @@ static bool infer_quantized_lstm(Context *cx, const Layer *layer, Tensor *result
         !require_rank(cx, inputs[RECURRENT], 2, "[gates, hidden]"))
         return false;
     int64_t batch = inputs[DATA]->shape[1], hidden = inputs[RECURRENT]->shape[1];
+    Type type = is_wide(layer) ? TYPE_I16 : TYPE_I8;
     const Tensor *expected[] = {
-        tensor_new(cx, "", TYPE_I8, 3, inputs[DATA]->shape),
+        tensor_new(cx, "", type, 3, inputs[DATA]->shape),
         tensor_new(cx, "", TYPE_I8, 2, (int64_t[]){4 * hidden, inputs[DATA]->shape[2]}),
         tensor_new(cx, "", TYPE_I8, 2, (int64_t[]){4 * hidden, hidden}),
-        tensor_new(cx, "", TYPE_I32, 1, (int64_t[]){4 * hidden}),
-        tensor_new(cx, "", TYPE_I8, 2, (int64_t[]){batch, hidden}),
+        tensor_new(cx, "", is_wide(layer) ? TYPE_I64 : TYPE_I32, 1, (int64_t[]){4 * hidden}),
+        tensor_new(cx, "", type, 2, (int64_t[]){batch, hidden}),
         tensor_new(cx, "", TYPE_I16, 2, (int64_t[]){batch, hidden}),
     };
     for (int i = 0; i < layer->inputs.count; i++) {
@@ -59,6 +65,8 @@ static bool infer_quantized_lstm(Context *cx, const Layer *layer, Tensor *result
         return cx_fail(
             cx,
             "quantized_lstm needs the `scale` of the hidden state that it gives, and a `zero_point` that fits in i8");
+    if (is_wide(layer) && (zero_point || zero_point_of(inputs[DATA]) || zero_point_of(inputs[HIDDEN])))
+        return cx_fail(cx, "with 16-bit data, quantized_lstm takes no zero point but 0");
     *result = *tensor_new(cx, result->name, TYPE_I16, 4, (int64_t[]){inputs[DATA]->shape[0], 2, batch, hidden});
     return true;
 }
@@ -202,8 +210,15 @@ static const Expr *define_share(Definition *definition, const Step *step, int po
     const Expr *c = define_index(definition, "c", w->shape[1]);
     const Expr *data = position == WEIGHTS ? AT(cx, step->inputs[DATA], step->t, step->n, c) : AT(cx, step->hidden, c);
     const Expr *term = FORMULA(cx, "i32(a) * i32(b)", data, AT(cx, step->inputs[position], o, c));
-    const Expr *total = expr_add(cx, AT(cx, step->starts[position - WEIGHTS], o), expr_reduce(cx, OP_ADD, term, &c, 1));
     definition->prefix = position == WEIGHTS ? "w_" : "r_";
+    if (is_wide(definition->layer)) {
+        const Expr *total = expr_reduce(cx, OP_ADD, expr_cast(cx, TYPE_I64, term), &c, 1);
+        total = position == WEIGHTS ? expr_add(cx, AT(cx, step->inputs[BIAS], o), total) : total;
+        total = define_wide_rescale(definition, total, multipliers, w->quantization.count, o);
+        definition->prefix = NULL;
+        return expr_cast(cx, TYPE_I32, saturated(cx, total, ONE));
+    }
+    const Expr *total = expr_add(cx, AT(cx, step->starts[position - WEIGHTS], o), expr_reduce(cx, OP_ADD, term, &c, 1));
     double largest = UINT8_MAX * -INT8_MIN * (double)w->shape[1];
     if (position == WEIGHTS)
         largest += largest_element(definition->layer->inputs.items[BIAS]);
@@ -265,13 +280,14 @@ static void define_update(Definition *definition, const Step *step, const Buffer
     cell = define_let(definition, "v", saturated(cx, cell, clip >= 1 && clip < ONE ? (int)clip : ONE));
     const Expr *f = define_function(definition, step->powers, cell, true, cell_integer_bits(layer));
     const Expr *value = define_scaled(definition, expr_mul(cx, f, widened(cx, gate, j, hidden)), factor);
-    const Expr *given =
-        define_let(definition, "given", clamp_between(cx, plus_constant(cx, value, zero_point), INT8_MIN, INT8_MAX));
+    Type type = step->hidden->type;
+    const Expr *given = define_let(
+        definition, "given", clamp_between(cx, plus_constant(cx, value, zero_point), type_min(type), type_max(type)));
     for (int i = 0; i < 2; i++)
         define_store(definition, i ? "y1" : "y0", AT(cx, definition->y, step->t, expr_index(cx, i), step->n, j),
                      expr_cast(cx, TYPE_I16, i ? cell : given));
     define_store(definition, "keep1", AT(cx, step->cell, j), expr_cast(cx, TYPE_I16, cell));
-    define_store(definition, "keep0", AT(cx, step->hidden, j), expr_cast(cx, TYPE_I8, given));
+    define_store(definition, "keep0", AT(cx, step->hidden, j), expr_cast(cx, type, given));
 }
 
 static void define_quantized_lstm(Definition *definition)
@@ -285,15 +301,15 @@ static void define_quantized_lstm(Definition *definition)
         inputs[i] = define_input(definition, names[i], tensors[i]);
     Step step = {inputs,
                  .powers = (is_micro(cx, definition->layer) ? define_sigmoid_table : define_powers)(definition)};
-    for (int position = WEIGHTS; position <= RECURRENT; position++)
+    for (int position = WEIGHTS; position <= RECURRENT && !is_wide(definition->layer); position++)
         step.starts[position - WEIGHTS] = define_start(definition, inputs, position);
     step.n = define_loop(definition, "n", shape[2]);
-    step.hidden = define_local(definition, "hidden", TYPE_I8, 1, &shape[3]);
+    step.hidden = define_local(definition, "hidden", is_wide(definition->layer) ? TYPE_I16 : TYPE_I8, 1, &shape[3]);
     step.cell = define_local(definition, "cell", TYPE_I16, 1, &shape[3]);
     const Expr *j = define_index(definition, "j", shape[3]);
     const Expr *first = AT(cx, inputs[HIDDEN], step.n, j);
     define_store(definition, NULL, AT(cx, step.hidden, j),
-                 first->type == TYPE_I8 ? first : FORMULA(cx, "i8(a ^ 128)", first));
+                 first->type != TYPE_U8 ? first : FORMULA(cx, "i8(a ^ 128)", first));
     j = define_index(definition, "j", shape[3]);
     define_store(definition, NULL, AT(cx, step.cell, j), AT(cx, inputs[CELL], step.n, j));
     step.t = define_loop(definition, "t", shape[0]);
@@ -304,6 +320,6 @@ const Operator quantized_lstm_operators[] = {
     {"quantized_lstm", 6, 6, "scale zero_point cell_clip arithmetic", infer_quantized_lstm, define_quantized_lstm, 0,
      "The states as `lstm` has them, in plain `i16`, from `i8` `x[steps, batch, I]`, `w[4 H, I]` and `r[4 H, H]`, an `i32` "
      "bias, and the first `i8` hidden state and `i16` cell `[batch, H]`. The hidden states given have `scale` and `zero_point`. "
-     "`arithmetic` is `litert` or `micro`"},
+     "`arithmetic` is `litert` or `micro`. The data and the hidden state may be `i16`, with an `i64` bias"},
     {0},
 };

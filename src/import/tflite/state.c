@@ -144,7 +144,8 @@ static const View *float_lstm(TfliteNode *node, ViewList operands)
 static const View *integer_lstm(TfliteNode *node, ViewList operands)
 {
     Context *cx = node->cx;
-    const Tensor *hidden = node->follows_micro  ? node->inputs.items[LSTM_HIDDEN]->base
+    const Tensor *hidden = node->follows_micro || operands.items[0]->type == TYPE_I16
+                               ? node->inputs.items[LSTM_HIDDEN]->base
                            : node->intermediate ? node->intermediate
                                                 : node->declared.items[0];
     if (node->inputs.items[LSTM_PEEPHOLES + 1] || tflite_option(node, LSTM_ACTIVATION, TYPE_U8) != ACTIVATION_TANH)
