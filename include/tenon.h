@@ -158,9 +158,10 @@ TnStatus tn_list_sizes(const TnModel *model, const TnSize **sizes, int *count);
 const char *tn_model_size_text(const TnModel *model, const TnTensor *declared, int axis); /* "384", "P + S" */
 
 /* What the shapes of the inputs, which outputs may follow, make of the sizes: a value for each, and the declarations of
- * the inputs and then the outputs at those. The tensors' elements are not read. */
-TnStatus tn_model_find_sizes(TnModel *model, const TnTensor *const *tensors, int count, const int64_t **values,
-                             const TnTensor *const **declared);
+ * the inputs and then the outputs at those. The tensors' elements are not read. `before` is NULL, or the values
+ * of the last run since a reset, which give the length of a state that only an output shows. */
+TnStatus tn_model_find_sizes(TnModel *model, const int64_t *before, const TnTensor *const *tensors, int count,
+                             const int64_t **values, const TnTensor *const **declared);
 
 /* The passes of the pipeline, in the order in which they run. Their names may change from release to release. */
 typedef struct TnPassInfo {

@@ -279,3 +279,12 @@ def test_a_mask_keeps_its_size_which_must_follow_the_cache(tenon):
     np.savez(tenon.folder / "late.npz", ids=steps[1][0], mask=steps[1][1])
     given = ["--input", "late.npz", "--input", "late.npz", "--output", "y.npy"]
     assert "the state starts empty" in tenon("run", path, *options, *given, status=1).stderr
+
+
+def test_python_follows_a_length_that_only_an_output_shows():
+    text = """size P in 0..3
+    graph g(x: i32[1], p: i32[P]) -> (y: i32[P + 1], s: i32[P + 1]) { s = concat(p, x, axis=0); y = mul(s, x) }"""
+    model = tn.compile(text, state={"s": "p"}, target="c")
+    assert [model(np.int32([x])).tolist() for x in (1, 2, 3)] == [[1], [2, 4], [3, 6, 9]]
+    model.reset()
+    assert model(np.int32([5])).tolist() == [25]

@@ -74,7 +74,8 @@ class Compiled:
         self._stream: list[list[Array]] = []  # the inputs since the last reset, if they must be run again
         self._has_run = False
         self._stream_lock = threading.Lock()
-        self._signatures: dict[tuple[tuple[int, ...], ...], Signature] = {}
+        self._signatures: dict[object, Signature] = {}
+        self._latest_sizes: tuple[int, ...] = ()  # of the last run since a reset
 
     def _declared(self, function: str) -> list[Buffer]:
         count = self.context.ffi.new("int *")
@@ -92,22 +93,20 @@ class Compiled:
         """For the inputs, which the outputs may follow."""
         if not self.sizes:
             return Signature(self.inputs, self.outputs, [])
-        shapes = tuple(array.shape for array in arrays)
-        if shapes not in self._signatures:
+        key = self._latest_sizes, *(array.shape for array in arrays)
+        if key not in self._signatures:
             context, inputs = self.context, len(self.inputs)
             values = context.ffi.new("const int64_t **")
             forms = [np.broadcast_to(np.zeros((), array.dtype), array.shape) for array in arrays]  # these are aligned
-            arguments = self.handle, wrap_arrays(context, forms), len(arrays), values
+            arguments = self.handle, key[0] or context.ffi.NULL, wrap_arrays(context, forms), len(arrays), values
             found = context.get("const TnTensor *const *", "tn_model_find_sizes", *arguments)
             declared = [describe_tensor(context, found[i]) for i in range(inputs + len(self.outputs))]
-            self._signatures[shapes] = Signature(
-                declared[:inputs], declared[inputs:], [*values[0][0 : len(self.sizes)]]
-            )
-        return self._signatures[shapes]
+            self._signatures[key] = Signature(declared[:inputs], declared[inputs:], [*values[0][0 : len(self.sizes)]])
+        return self._signatures[key]
 
     def reset(self) -> None:
         with self._stream_lock:
-            self._is_streaming, self._has_run, self._stream = True, False, []
+            self._is_streaming, self._has_run, self._stream, self._latest_sizes = True, False, [], ()
 
     def text(self) -> str:
         return self.context.get_text("tn_model_print", self.handle)
@@ -204,7 +203,9 @@ class Compiled:
 
         def run_in_turn(arguments: Sequence[Any]) -> dict[str, int]:
             with self._stream_lock:  # so there is only ever one workspace
-                return run(arguments)
+                counters = run(arguments)
+                self._latest_sizes = tuple(arguments[len(arguments) - len(self.sizes) :])
+            return counters
 
         chosen = run_in_turn if self.keeps_state else run
         return lambda arrays, sizes: functools.partial(chosen, [*map(ffi.from_buffer, arrays), *sizes])

@@ -22,8 +22,8 @@ const char *tn_model_size_text(const TnModel *model, const TnTensor *declared, i
                                             : "";
 }
 
-TnStatus tn_model_find_sizes(TnModel *model, const TnTensor *const *tensors, int count, const int64_t **values,
-                             const TnTensor *const **declared)
+TnStatus tn_model_find_sizes(TnModel *model, const int64_t *before, const TnTensor *const *tensors, int count,
+                             const int64_t **values, const TnTensor *const **declared)
 {
     Context *cx = model->context->cx;
     const Graph *graph = model->graph;
@@ -32,7 +32,10 @@ TnStatus tn_model_find_sizes(TnModel *model, const TnTensor *const *tensors, int
     TensorList given = {0}, sized = {0};
     for (int i = 0; i < count; i++)
         vec_push(cx, &given, tensors[i]->tensor);
-    const int64_t *found = sizes_from_shapes(cx, graph, given, (NameList){0});
+    int64_t *all_before = before ? cx_array(cx, int64_t, graph->sizes.count) : NULL;
+    for (int i = 0; before && i < graph->sizes.count; i++)
+        all_before[i] = graph_size_is_hidden(cx, graph, i) ? 0 : *before++;
+    const int64_t *found = sizes_from_shapes_after(cx, graph, all_before, given, (NameList){0});
     if (!found)
         return cx_lacks_memory(cx) ? api_finish(model->context)
                                    : api_bad_argument(model->context, "%s", cx_take_error(cx));

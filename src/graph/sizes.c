@@ -54,6 +54,12 @@ static bool learn_from_axis(Context *cx, const Graph *graph, int64_t declared, i
 
 const int64_t *sizes_from_shapes(Context *cx, const Graph *graph, TensorList given, NameList origins)
 {
+    return sizes_from_shapes_after(cx, graph, NULL, given, origins);
+}
+
+const int64_t *sizes_from_shapes_after(Context *cx, const Graph *graph, const int64_t *before, TensorList given,
+                                       NameList origins)
+{
     int64_t *values = cx_array(cx, int64_t, graph->sizes.count);
     for (int i = 0; i < graph->sizes.count; i++)
         values[i] = UNKNOWN;
@@ -70,9 +76,11 @@ const int64_t *sizes_from_shapes(Context *cx, const Graph *graph, TensorList giv
             if (learn_from_axis(cx, graph, declared->shape[axis], tensor->shape[extra + axis], values))
                 t = -1; /* an earlier axis may now lack only one */
     }
+    Substitution earlier = before ? known_values(cx, graph, before) : (Substitution){0};
     vec_each (kept, graph->kept_sizes)
         if (kept->grows && values[kept->position] == UNKNOWN)
-            values[kept->position] = 0;
+            values[kept->position] =
+                before && !graph_size_is_hidden(cx, graph, kept->position) ? size_at(cx, kept->next, &earlier) : 0;
     follow_ties(cx, graph, values);
     int wrong = cx->failed ? -1 : first_outside(graph, values);
     if (wrong < 0)

@@ -8,6 +8,10 @@
  * error, such as a size outside its range. `origins` says where each tensor came from; it may be empty. */
 const int64_t *sizes_from_shapes(Context *cx, const Graph *graph, TensorList given, NameList origins);
 
+/* The same, where a state's length that the shapes do not show follows from the sizes of the run `before`, or NULL. */
+const int64_t *sizes_from_shapes_after(Context *cx, const Graph *graph, const int64_t *before, TensorList given,
+                                       NameList origins);
+
 /* Choice 0 is the largest that go together, 1 the least, and any other random. NULL after an error. */
 const int64_t *sizes_choose(Context *cx, const Graph *graph, uint64_t choice);
 

@@ -15,7 +15,7 @@ static const char *skip_comments(const char *text)
 
 bool script_recognizes(const Source *source)
 {
-    static const char *const own_words[] = {"kernel", "instr", "graph", "schedule", "replace"};
+    static const char *const own_words[] = {"kernel", "instr", "graph", "schedule", "replace", "size"};
     const char *start = skip_comments(source->text);
     for (int i = 0; i < COUNT_OF(own_words); i++) {
         size_t length = strlen(own_words[i]);
