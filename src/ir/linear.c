@@ -148,6 +148,26 @@ bool linear_stride(Context *cx, const Expr *index, const Expr *var, int64_t *str
     return true;
 }
 
+bool linear_multiply_out(Context *cx, Linear *sum)
+{
+    enum { LARGEST_FACTOR = 1 << 20 };
+    const Term *quotient = NULL;
+    int64_t divisor = 0;
+    vec_each (term, sum->terms) {
+        bool divides = term->atom->is_open && expr_divides_by_constant(term->atom, OP_DIV, &divisor);
+        if ((divides && quotient) || llabs(term->coefficient) > LARGEST_FACTOR)
+            return false;
+        quotient = divides ? term : quotient;
+    }
+    if (!quotient || llabs(quotient->coefficient) != 1 || divisor > LARGEST_FACTOR || llabs(sum->constant) > INT32_MAX)
+        return false;
+    int64_t sign = quotient->coefficient;
+    Linear rest = linear_add(cx, *sum, linear_of(cx, quotient->atom), -sign);
+    rest = linear_add(cx, (Linear){.constant = sign < 0 ? divisor - 1 : 0}, rest, divisor);
+    *sum = linear_add(cx, rest, linear_of(cx, quotient->atom->args[0]), sign);
+    return !cx->failed;
+}
+
 bool linear_of_comparison(Context *cx, const Expr *condition, Linear *sum)
 {
     bool less = expr_is_op(condition, OP_LT) || expr_is_op(condition, OP_LE);

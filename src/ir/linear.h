@@ -25,6 +25,10 @@ bool linear_stride(Context *cx, const Expr *index, const Expr *var, int64_t *str
 /* A comparison of indices (<, <=, >, >=) as `sum >= 0`. */
 bool linear_of_comparison(Context *cx, const Expr *condition, Linear *sum);
 
+/* For `sum >= 0` with one quotient of an open size in it: the same without the quotient. `v < n / 4` gives
+ * `4 * v + 4 <= n`, which is how the guard of a whole tile has it. False if there is no such quotient. */
+bool linear_multiply_out(Context *cx, Linear *sum);
+
 int64_t floor_div(int64_t a, int64_t b); /* b > 0, in all four */
 int64_t floor_mod(int64_t a, int64_t b);
 int64_t ceil_div(int64_t a, int64_t b);

@@ -217,6 +217,9 @@ const Scope *scope_bound(Context *cx, const Scope *outer, const Expr *var, Range
 
 static const Scope *assume_not_negative(Context *cx, const Scope *scope, Linear sum)
 {
+    Linear multiplied = sum;
+    if (linear_multiply_out(cx, &multiplied))
+        scope = assume_not_negative(cx, scope, multiplied);
     int64_t least_value = -sum.constant;
     sum.constant = 0;
     if (sum.terms.count != 1)
@@ -245,26 +248,8 @@ const Scope *scope_assume(Context *cx, const Scope *outer, const Expr *condition
     return assume_not_negative(cx, outer, holds ? sum : linear_add(cx, (Linear){.constant = -1}, sum, -1));
 }
 
-/* `v < a + n / 4` says that `4 * (v - a) + 4 <= n`, which is what the guard of a whole tile asks. */
-static const Scope *assume_multiplied(Context *cx, const Scope *scope, const Expr *var, Op op, const Expr *bound)
-{
-    Linear sum = linear_of(cx, bound);
-    vec_each (term, sum.terms) {
-        int64_t divisor;
-        if (term->coefficient != 1 || !term->atom->is_open || !expr_divides_by_constant(term->atom, OP_DIV, &divisor) ||
-            divisor > INT32_MAX)
-            continue;
-        const Expr *start = expr_with(cx, OP_MUL, expr_sub(cx, var, expr_sub(cx, bound, term->atom)), divisor);
-        scope = scope_assume(cx, scope,
-                             expr_binary(cx, op, expr_with(cx, OP_ADD, start, divisor - 1), term->atom->args[0]), true);
-    }
-    return scope;
-}
-
 static const Scope *assume_loop_bound(Context *cx, const Scope *scope, const Expr *var, Op op, const Expr *bound)
 {
-    if (bound->is_open)
-        scope = assume_multiplied(cx, scope, var, op, bound);
     if (!expr_is_op(bound, op == OP_LT ? OP_MIN : OP_MAX))
         return bound->kind == EXPR_CONST ? scope : scope_assume(cx, scope, expr_binary(cx, op, var, bound), true);
     return assume_loop_bound(cx, assume_loop_bound(cx, scope, var, op, bound->args[0]), var, op, bound->args[1]);

@@ -159,6 +159,8 @@ static const Expr *simplify_inequality(Context *cx, const Scope *scope, Linear s
     Linear least = with_largest_remainders(cx, scope, sum);
     if (least.terms.items != sum.terms.items && range_of(cx, scope, linear_expr(cx, least)).min >= 0)
         return expr_bool(cx, true);
+    if (linear_multiply_out(cx, &sum))
+        return simplify_inequality(cx, scope, sum);
     int64_t factor = 0, sign = 0, divisor;
     vec_each (term, sum.terms) {
         factor = int64_gcd(term->coefficient, factor);

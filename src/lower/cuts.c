@@ -14,6 +14,7 @@ typedef struct Search {
     Context *cx;
     const Expr *var;
     int64_t begin, end;
+    bool is_vector;
     CutList cuts;
 } Search;
 
@@ -42,6 +43,8 @@ static void cut_at_inequality(Search *search, const Scope *scope, const Expr *co
     const Expr *rest = linear_expr(cx, linear_add(cx, sum, linear_of(cx, search->var), -coefficient));
     Range range = range_of(cx, scope, rest);
     if (coefficient == 0 || expr_contains(rest, search->var) || !range_fits(range, TYPE_INDEX))
+        return;
+    if (search->is_vector && rest->is_open) /* it would be left in pieces, and the condition still undecided */
         return;
     int64_t a = turning_point(coefficient, range.min), b = turning_point(coefficient, range.max);
     add_cut(search, a);
@@ -84,7 +87,8 @@ static int compare_cuts(const void *a, const void *b)
 
 CutList cuts_find(Context *cx, const Scope *scope, const Stmt *loop, int64_t begin, int64_t end)
 {
-    Search search = {.cx = cx, .var = loop->loop.var, .begin = begin, .end = end};
+    Search search = {
+        .cx = cx, .var = loop->loop.var, .begin = begin, .end = end, .is_vector = loop->loop.kind == LOOP_VECTOR};
     vec_push(cx, &search.cuts, begin);
     vec_push(cx, &search.cuts, end);
     search_stmt(&search, scope_enter_loop(cx, scope, loop), loop->loop.body, false);

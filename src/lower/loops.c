@@ -318,8 +318,13 @@ static const Stmt *tighten_bounds(Context *cx, const Scope *scope, const Stmt *l
     const Expr *var = loop->loop.var, *begin = loop->loop.begin, *end = loop->loop.end, *kept = expr_bool(cx, true);
     if (guard->kind != STMT_IF || !stmt_is_empty(guard->branch.otherwise) || loop->loop.kind == LOOP_UNROLLED)
         return loop;
+    const Expr *condition = guard->branch.condition;
+    while (stmt_is_guard(guard->branch.then) && guard->branch.then->branch.condition->is_open) {
+        guard = guard->branch.then;
+        condition = expr_and(cx, condition, guard->branch.condition);
+    }
     ExprList parts = {0};
-    expr_conjuncts(cx, simplify_expr(cx, scope_enter_loop(cx, scope, loop), guard->branch.condition), &parts);
+    expr_conjuncts(cx, simplify_expr(cx, scope_enter_loop(cx, scope, loop), condition), &parts);
     vec_each (part, parts) {
         Linear sum = {0};
         int64_t sign =

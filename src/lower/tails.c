@@ -20,6 +20,7 @@ typedef struct Tail {
     int64_t last;  /* the largest offset */
     int64_t pitch; /* between the offsets at which unrolled copies start; 0 if there is one copy */
     int64_t last_copy;
+    bool is_vector; /* its last copy can take any number of lanes, even all */
 } Tail;
 
 typedef struct Search {
@@ -32,19 +33,20 @@ typedef struct Search {
 static bool add_term(const Search *search, Term term, Tail *tail, Linear *room)
 {
     Context *cx = search->cx;
-    bool is_lane = false;
+    bool is_instr = false;
     vec_each (item, search->loops) {
         const Loop *loop = &(*item)->loop;
-        is_lane |= loop->instr != NULL;
+        is_instr |= loop->instr != NULL;
         if (!expr_contains(term.atom, loop->var))
             continue;
         int64_t extent = loop_constant_extent(cx, *item), reach;
-        is_lane |= loop->kind == LOOP_VECTOR;
+        bool is_lane = is_instr || loop->kind == LOOP_VECTOR;
         if (term.atom != loop->var || !expr_is_int(loop->begin, 0) || extent < 1 || term.coefficient > 0 ||
             (!is_lane && loop->kind != LOOP_UNROLLED && extent > 1) ||
             __builtin_mul_overflow(-term.coefficient, extent - 1, &reach) || reach > INT32_MAX)
             return false;
         tail->last += reach;
+        tail->is_vector |= loop->kind == LOOP_VECTOR && !is_instr;
         tail->last_copy += is_lane ? 0 : reach;
         tail->pitch = is_lane || !reach ? tail->pitch : int64_gcd(tail->pitch, term.coefficient);
         return true;
@@ -131,7 +133,7 @@ const Stmt *tail_branches(Context *cx, const Scope *scope, const Stmt *stmt, int
         for (int64_t i = 0; steps <= MOST_STEPS && steps < *copies - 1 && i < steps; i++)
             if (is_undecided(room, i * tail->pitch) && i * tail->pitch < tail->last)
                 vec_push(cx, &offsets, i * tail->pitch);
-        if (is_undecided(room, tail->last))
+        if (is_undecided(room, tail->last) && (room.max > tail->last || !tail->is_vector))
             vec_push(cx, &offsets, tail->last);
         if (!offsets.count || offsets.count >= *copies)
             continue;

@@ -126,6 +126,21 @@ int64_t plan_bytes(Context *cx, const Buffer *buffer)
     return buffer_largest_elements(cx, buffer) * type_bytes(buffer->type);
 }
 
+int64_t nest_bytes(Context *cx, const Nest *nest, int access)
+{
+    const Expr *load = nest->accesses.items[access];
+    int64_t bytes = plan_bytes(cx, load->buffer);
+    for (int i = 0; i < load->count && !nest->outermost; i++) {
+        const Expr *subscript = load->args[i];
+        bool moves = false;
+        vec_each (axis, nest->axes)
+            moves |= expr_contains(subscript, axis->var);
+        if (!moves)
+            bytes /= int64_max(range_of(cx, size_scope(cx), load->buffer->shape[i]).max, 1);
+    }
+    return bytes;
+}
+
 int64_t axes_iterations(AxisList axes)
 {
     int64_t iterations = 1;

@@ -39,6 +39,8 @@ bool nest_is_constant(const Nest *nest, BufferList constants); /* it reads somet
 /* How many times each element of this access is used, for different elements of the target. */
 int64_t nest_reuse(const Nest *nest, int access);
 const Buffer *nest_buffer(const Nest *nest, int access);
+int64_t nest_bytes(Context *cx, const Nest *nest,
+                   int access); /* of its buffer, for one step of the loops around the nest */
 
 Axis axis_of_loop(Context *cx, const Stmt *loop);      /* its extent is -1 if other loops or data decide it */
 int64_t plan_bytes(Context *cx, const Buffer *buffer); /* at most */

@@ -121,6 +121,7 @@ static void split_into_tiles(Tiling *tiling)
         row_tiles.count && !tile->packs_data ? tiling_cache_step(tiling, vec_last(row_tiles), tile->data) : 1;
     tile->rows_collide = planner->target->l1_bytes && row_bytes == 0;
     tile->rows_crowd = planner->target->l1_bytes && row_bytes % (planner->target->l1_way_bytes / CROWDED_SETS) == 0;
+    tile->has_open_rows = row_tiles.count && vec_last(row_tiles).is_open;
     bool reuses_weights = planner->target->l1_bytes && tile->weights && axes_iterations(row_tiles) > 1;
     tile->near_vectors =
         reuses_weights ? planner->target->l1_bytes * 3 / 4 / tiling_bytes_of_vector(tiling) : INT64_MAX;

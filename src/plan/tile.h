@@ -23,11 +23,12 @@ typedef struct Tile {
     bool has_short_calls; /* it takes fewer rows too, so the last ones need no padding */
     double cost;          /* in issue slots, for each product of the definition */
 
-    int64_t window;       /* if above 1, the length of a term along which neighbouring rows read the same data */
-    int64_t pace;         /* how far the window moves from one row to the next */
-    bool holds_window;    /* its weights and its data stay in registers while it moves */
-    bool rows_collide;    /* the data of all rows falls in one set of the first-level cache */
-    bool rows_crowd;      /* or in a few, so that a line is gone before the next panel comes to it */
+    int64_t window;    /* if above 1, the length of a term along which neighbouring rows read the same data */
+    int64_t pace;      /* how far the window moves from one row to the next */
+    bool holds_window; /* its weights and its data stay in registers while it moves */
+    bool rows_collide; /* the data of all rows falls in one set of the first-level cache */
+    bool rows_crowd;   /* or in a few, so that a line is gone before the next panel comes to it */
+    bool has_open_rows;
     int64_t near_vectors; /* the most whose weights stay in that cache from one tile to the next */
 
     /* Filled in by `tile_choose_shape`. */

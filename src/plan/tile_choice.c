@@ -139,6 +139,14 @@ static double total_cost(const Planner *planner, const Tile *tile, const int64_t
     return cost * (1 + 0.01 * (double)(tile->rows[1] - 1)); /* neighbours in the innermost row axis share cache lines */
 }
 
+/* Where an open size says how many rows there are, some of them come alone, as in a step of decoding. */
+static double expected_cost(const Planner *planner, const Tile *tile, const int64_t extents[3])
+{
+    enum { ROWS_FOR_A_LONE_ONE = 16 };
+    double lone = tile->has_open_rows ? total_cost(planner, tile, (int64_t[]){extents[0], 1, extents[2]}) : 0;
+    return total_cost(planner, tile, extents) + lone * (double)extents[1] / ROWS_FOR_A_LONE_ONE;
+}
+
 static bool fits_in_registers(const Planner *planner, const Tile *tile)
 {
     int64_t rows = tile->rows[0] * tile->rows[1], accumulators = tile->vectors * rows;
@@ -184,7 +192,7 @@ void tile_choose_shape(const Planner *planner, int64_t vector_count, const int64
             for (rows[1] = 1; rows[1] <= extents[2] && rows[0] * rows[1] <= MOST_ROWS; rows[1]++)
                 if (best.count == 0 || fits_in_registers(planner, tile))
                     shortlist_add(&best,
-                                  (Option){total_cost(planner, tile, extents), {tile->vectors, rows[0], rows[1]}});
+                                  (Option){expected_cost(planner, tile, extents), {tile->vectors, rows[0], rows[1]}});
     const int64_t *shape = best.options[schedule_decide_among(planner->schedule, best.options, best.count)].traits;
     tile->vectors = shape[0];
     rows[0] = shape[1];

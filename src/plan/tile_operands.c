@@ -50,7 +50,7 @@ bool tiling_should_pack_weights(const Tiling *tiling)
     int64_t reuse = nest_reuse(tiling->nest, tile->weights);
     bool lies_in_rows = tiling->nest->axes.items[tile->lane_axis].strides[tile->weights] == 1;
     bool stays_in_l1 =
-        plan_bytes(tiling->planner->cx, nest_buffer(tiling->nest, tile->weights)) <= tiling->planner->target->l1_bytes;
+        nest_bytes(tiling->planner->cx, tiling->nest, tile->weights) <= tiling->planner->target->l1_bytes;
     bool streams =
         reuse <= MOST_ROWS_TO_STREAM_PANEL && tiling_can_stream_weights(tiling) && !tiling_weights_crowd(tiling);
     return tiling->planner->target->l1_bytes && reuse > 1 &&

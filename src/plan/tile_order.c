@@ -13,8 +13,7 @@ bool tiling_can_stream_weights(const Tiling *tiling)
 {
     return can_block(tiling) && tiling->panel.extent > 1 &&
            axes_iterations(tiling->terms) == vec_last(tiling->terms).extent &&
-           plan_bytes(tiling->planner->cx, nest_buffer(tiling->nest, tiling->tile.weights)) >
-               tiling->planner->target->l2_bytes / 2;
+           nest_bytes(tiling->planner->cx, tiling->nest, tiling->tile.weights) > tiling->planner->target->l2_bytes / 2;
 }
 
 /* A panel must stay in the second-level cache. One that is not copied is read a few rows at a time instead, so that
@@ -48,7 +47,7 @@ void tiling_block_terms(Tiling *tiling)
 /* In one batch. */
 static int64_t bytes_for_thread(const Tiling *tiling, int access)
 {
-    return plan_bytes(tiling->planner->cx, nest_buffer(tiling->nest, access)) /
+    return nest_bytes(tiling->planner->cx, tiling->nest, access) /
            (axes_iterations(tiling->batches) * tiling->planner->threads);
 }
 
@@ -77,7 +76,7 @@ static void block_panels(Tiling *tiling)
 {
     Planner *planner = tiling->planner;
     if (!tiling->packs_weights || tiling->tile.data_per_lane || !planner->target->l2_bytes ||
-        axes_iterations(tiling->row_tiles) == 1)
+        axes_iterations(tiling->row_tiles) == 1 || tiling->panel.is_open)
         return;
     int64_t panels = tiling->panel.extent, most = planner->target->l2_bytes / 2 / tiling_panel_bytes(tiling);
     /* Constants gain as much from having the next panel fetched ahead, unless the rows are many times too large. */

@@ -33,8 +33,12 @@ static const Expr *innermost_rolled_loop(Tiling *tiling)
 static const Expr *loop_to_prefetch_in(Tiling *tiling)
 {
     enum { MOST_LINES_AT_ONCE = 16 };
-    if (tiling_has_constant_weights(tiling) && tiling_panel_bytes(tiling) / tiling->planner->target->line_bytes <=
-                                                   MOST_LINES_AT_ONCE * axes_iterations(tiling->row_tiles))
+    bool has_open_rows = false;
+    vec_each (axis, tiling->row_tiles)
+        has_open_rows |= axis->is_open;
+    if (!has_open_rows && tiling_has_constant_weights(tiling) &&
+        tiling_panel_bytes(tiling) / tiling->planner->target->line_bytes <=
+            MOST_LINES_AT_ONCE * axes_iterations(tiling->row_tiles))
         return vec_last(tiling->row_tiles).var;
     return innermost_rolled_loop(tiling);
 }

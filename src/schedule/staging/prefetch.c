@@ -8,6 +8,7 @@
  */
 #include "ir/linear.h"
 #include "ir/simplify.h"
+#include "ir/size.h"
 #include "ir/walk.h"
 #include "schedule/call.h"
 #include "schedule/staging/staging.h"
@@ -16,7 +17,7 @@
 #include <stdlib.h>
 
 enum { ARG_BUFFER, ARG_LOOP, ARG_AHEAD, ARG_SPREAD, ARG_LINE };
-enum { MOST_UNROLLED = 32 };
+enum { MOST_UNROLLED = 32, FEWEST_OPEN_TURNS = 2 };
 
 typedef struct Stretch {
     int64_t count, stride_elems;
@@ -62,7 +63,7 @@ static bool read_footprint(Step *step, const Use *use, Footprint *footprint)
     *footprint = (Footprint){.first = simplify_expr(cx, NULL, expr_flat_position(cx, use->load)), .run_elems = 1};
     for (int i = use->loops.count - 1; i >= 0; i--) {
         const Stmt *loop = use->loops.items[i];
-        Stretch stretch = {.count = loop_constant_extent(cx, loop)};
+        Stretch stretch = {.count = loop_largest_extent(cx, loop)};
         if (stretch.count < 0 || load_gathers(use->load) ||
             !linear_stride(cx, footprint->first, loop->loop.var, &stretch.stride_elems) || stretch.stride_elems < 0)
             return step_refuse(step, "%s does not move forward by a fixed number of fixed steps along %s",
@@ -82,20 +83,33 @@ static bool read_footprint(Step *step, const Use *use, Footprint *footprint)
     return !cx->failed;
 }
 
-/* Numbers the iterations of the loops inside `loop`, down to `last`. Returns how many there are, or 0. */
+/* The iterations that requests can count on. */
+static int64_t turns_of(Context *cx, const Stmt *loop)
+{
+    const Expr *extent = loop_extent(cx, loop);
+    int64_t largest = loop_largest_extent(cx, loop);
+    return extent->is_open ? int64_min(int64_max(range_of(cx, size_scope(cx), extent).min, FEWEST_OPEN_TURNS), largest)
+                           : largest;
+}
+
+/* Numbers the iterations of the loops inside `loop`, down to `last`. Returns how many there are, or 0. Any further
+ * ones, which an open size may bring, ask again for the last share. */
 static int64_t count_turns(Step *step, const Stmt *loop, const Stmt *last, const Expr **turn)
 {
     Context *cx = step->cx;
+    bool is_open = false;
     StmtList path = stmt_path(cx, loop->loop.body, last);
     int64_t turns = path.count > 0;
     vec_each (part, path) {
         if ((*part)->kind != STMT_FOR)
             continue;
-        int64_t extent = loop_constant_extent(cx, *part);
+        int64_t extent = turns_of(cx, *part);
+        is_open |= loop_extent(cx, *part)->is_open;
         turns = extent > 0 && turns < INT32_MAX && extent < INT32_MAX ? turns * extent : 0;
         *turn =
             expr_add(cx, expr_with(cx, OP_MUL, *turn, extent), expr_sub(cx, (*part)->loop.var, (*part)->loop.begin));
     }
+    *turn = is_open ? expr_with(cx, OP_MIN, *turn, turns - 1) : *turn;
     if (!turns)
         step_refuse(step, "%s is not reached from %s through loops of fixed extents", last->loop.var->name,
                     loop->loop.var->name);
