@@ -98,6 +98,20 @@ def test_a_recurrent_layer_writes_its_rows_in_place(tenon, write, quantized):
     assert "while" not in body and "check" not in body and "dequantize" not in body
 
 
+def test_a_state_whose_two_scales_differ_goes_through_a_table(tenon):
+    model, parameters = Model("float32"), [COUNTER, {"shape": [1, 64]}]
+
+    def body(t, h):
+        h = model.call("QUANTIZE", [h], model.tensor(dtype="int8", scale=0.013, zero_point=-7))
+        h = model.call("LOGISTIC", [h], model.tensor(dtype="int8", scale=1 / 256, zero_point=-128))
+        return [integer(model, "ADD", t, model.integers(1)), model.call("DEQUANTIZE", [h], model.tensor())]
+
+    initial = [model.integers(0), model.input([1, 64])]
+    _, y = loop(model, initial, parameters, lambda t, _: [less(model, t, model.integers(4))], body)
+    text = check(tenon, model, y, normal(2, 1, 64), "--target", "c")
+    assert "f32" not in text.split(" for step < 4 (")[1].split("yield")[0]
+
+
 def test_slices_that_are_no_update_are_refused(tenon):
     model, y = recurrent_layer(lambda model, rows, row, t, after: write_by_slices(model, rows, row, t, t))
     (tenon.folder / "model.tflite").write_bytes(model.bytes(y))

@@ -109,3 +109,15 @@ def test_a_constant_for_each_channel_gives_a_table_for_each(tenon, target):
     normalised = model.add(model.apply("MUL", x, model.constant([6], 0.01)), model.constant([6], 0.01))
     sloped = model.apply("PRELU", x, model.constant([6], 0.005))
     assert check(tenon, model, [normalised, sloped], "--target", target).count("table: i8[256, 6])") == 2
+
+
+def test_floats_may_lie_within_a_chain(tenon):
+    text = """graph net(x: i8[256] quantized(0.05, 3)) -> (y: i8[256] quantized(0.01, -9)) {
+      real = dequantize(x)
+      wave = sin(real)
+      y = quantize(wave)
+    }"""
+    x, path = np.arange(-128, 128, dtype="i1"), tenon.write("net.tn", text)
+    expected = np.round(np.sin((x - 3.0) * 0.05) / 0.01) - 9
+    assert (tenon.run(path, [x], "--target", "c") == expected).all()
+    assert "f32" not in tenon("show", path, "--stage", "loops").stdout

@@ -101,7 +101,7 @@ ViewList build_repeat(Builder *builder, OpenRegion *loop, ViewList next)
     TensorList yielded = tensors_like(builder, next, loop->carried, "a value changes between its steps"), results = {0};
     ViewList views = views_like(builder, loop->carried, &results);
     builder->copies = loop->outer_copies;
-    LayerList followers = cx->failed ? (LayerList){0} : loop_simplify(builder, loop, yielded, results);
+    LayerList followers = cx->failed ? (LayerList){0} : loop_simplify(builder, loop, &yielded, &results);
     TensorList inside = loop->carried;
     if (loop->counter)
         vec_push(cx, &inside, loop->counter);

@@ -59,6 +59,6 @@ Layer *graph_producer(const Graph *graph, const Tensor *tensor); /* NULL if no l
 
 /* loops.c. The loop's body is the graph's last layers, and it has no markers yet. Returns the layers that must follow
  * its end. */
-LayerList loop_simplify(Builder *builder, OpenRegion *loop, TensorList next, TensorList results);
+LayerList loop_simplify(Builder *builder, OpenRegion *loop, TensorList *next, TensorList *results);
 
 #endif

@@ -19,7 +19,7 @@ typedef struct Simplifier {
     Context *cx;
     Graph *graph;
     OpenRegion *loop;
-    TensorList next;
+    TensorList *next, *results;
 } Simplifier;
 
 static bool is_call(const Layer *layer, const char *name)
@@ -52,7 +52,7 @@ static bool progression_of(const Simplifier *simplifier, Tensor *tensor, Progres
     if (which < 0 || !loop->initial.items[which]->data)
         return false;
     int64_t start = trace_integer(simplifier->graph, loop->initial.items[which], own.element).offset;
-    Traced next = trace_integer(simplifier->graph, simplifier->next.items[which], own.element);
+    Traced next = trace_integer(simplifier->graph, simplifier->next->items[which], own.element);
     if (!traced_together(own, next) || !is_small(start))
         return false;
     *found = (Progression){start + own.offset, next.offset};
@@ -69,7 +69,7 @@ static bool limit_steps(const Simplifier *simplifier, Tensor *condition, int dep
 {
     int which = tensors_find(simplifier->loop->carried, condition);
     if (which >= 0)
-        return is_true(simplifier->loop->initial.items[which]) && is_true(simplifier->next.items[which]);
+        return is_true(simplifier->loop->initial.items[which]) && is_true(simplifier->next->items[which]);
     const Layer *layer = graph_producer(simplifier->graph, condition);
     if ((is_call(layer, "logical_and") || is_call(layer, "reshape")) && depth < MOST_CONDITIONS_DEEP) {
         bool holds = true;
@@ -143,7 +143,7 @@ static void read_counter(const Simplifier *simplifier)
 static Layer *only_reader(const Simplifier *simplifier, const Tensor *tensor)
 {
     Layer *reader = NULL;
-    int count = tensors_find(simplifier->next, tensor) >= 0 ? 2 : 0;
+    int count = tensors_find(*simplifier->next, tensor) >= 0 ? 2 : 0;
     for (int i = simplifier->loop->first; i < simplifier->graph->layers.count; i++)
         if (tensors_find(simplifier->graph->layers.items[i]->inputs, tensor) >= 0 && !count++)
             reader = simplifier->graph->layers.items[i];
@@ -156,28 +156,57 @@ static bool survives_round_trip(const Tensor *tensor)
            isnormal(tensor->quantization.scales[0]) && isfinite(tensor->quantization.scales[0] * 0x1p17F);
 }
 
-/* The quantising layer is left reading the initial value, so that it is then moved before the loop. Returns the layer
- * that dequantises the result, or NULL. */
-static Layer *carry_quantized(const Simplifier *simplifier, int which, Tensor **result)
+static Tensor *copy_of(Context *cx, const Tensor *tensor)
+{
+    return cx_copy(cx, tensor, sizeof *tensor);
+}
+
+static Layer *same_call(Context *cx, const Layer *layer, Tensor *input, Tensor *output)
+{
+    Layer *call = cx_copy(cx, &(Layer){.op = layer->op, .attributes = layer->attributes}, sizeof *call);
+    vec_push(cx, &call->inputs, input);
+    vec_push(cx, &call->outputs, output);
+    return call;
+}
+
+/* Returns its value after the last step. No step reads it. */
+static Tensor *carry_out(const Simplifier *simplifier, Tensor *tensor)
+{
+    Context *cx = simplifier->cx;
+    Tensor *zeros = copy_of(cx, tensor), *result = copy_of(cx, tensor);
+    zeros->data = cx_alloc_data(cx, (size_t)tensor_bytes(tensor));
+    vec_push(cx, &simplifier->loop->initial, zeros);
+    vec_push(cx, &simplifier->loop->carried, copy_of(cx, tensor));
+    vec_push(cx, simplifier->next, tensor);
+    vec_push(cx, simplifier->results, result);
+    return result;
+}
+
+/* The quantising layer is left reading the initial value, so that it is then moved before the loop. If the two scales
+ * differ, the step ends with such a layer too, which a table can join to the one before. Returns the layer that
+ * dequantises the result, or NULL. */
+static Layer *carry_quantized(const Simplifier *simplifier, int which)
 {
     Context *cx = simplifier->cx;
     OpenRegion *loop = simplifier->loop;
-    Layer *first =
-        loop->carried.items[which]->type == TYPE_F32 ? only_reader(simplifier, loop->carried.items[which]) : NULL;
-    const Layer *last =
-        is_call(first, "quantize") ? graph_producer(simplifier->graph, simplifier->next.items[which]) : NULL;
-    if (!first || !is_call(last, "dequantize") || !survives_round_trip(last->inputs.items[0]) ||
-        !tensor_same_encoding(last->inputs.items[0], first->outputs.items[0]))
+    Tensor *real = simplifier->next->items[which], *result = simplifier->results->items[which];
+    Layer *first = real->type == TYPE_F32 ? only_reader(simplifier, loop->carried.items[which]) : NULL;
+    const Layer *last = is_call(first, "quantize") ? graph_producer(simplifier->graph, real) : NULL;
+    if (!first || !is_call(last, "dequantize") || !survives_round_trip(last->inputs.items[0]) || tensor_is_open(real) ||
+        last->inputs.items[0]->data)
         return NULL;
-    Tensor *carried = first->outputs.items[0];
+    Tensor *carried = first->outputs.items[0], *given = last->inputs.items[0], *final = copy_of(cx, carried);
     first->inputs.items[0] = loop->initial.items[which];
-    first->outputs.items[0] = loop->initial.items[which] = cx_copy(cx, carried, sizeof *carried);
+    first->outputs.items[0] = loop->initial.items[which] = copy_of(cx, carried);
     loop->carried.items[which] = carried;
-    simplifier->next.items[which] = last->inputs.items[0];
-    Layer *follower = cx_copy(cx, &(Layer){.op = last->op, .attributes = last->attributes}, sizeof *follower);
-    vec_push(cx, &follower->outputs, *result);
-    vec_push(cx, &follower->inputs, *result = cx_copy(cx, carried, sizeof *carried));
-    return follower;
+    simplifier->results->items[which] = final;
+    if (tensor_same_encoding(given, carried)) {
+        simplifier->next->items[which] = given;
+        return same_call(cx, last, final, result);
+    }
+    Tensor *next = simplifier->next->items[which] = copy_of(cx, carried);
+    vec_push(cx, &simplifier->graph->layers, same_call(cx, first, real, next));
+    return same_call(cx, last, carry_out(simplifier, given), result);
 }
 
 /* The layers that give the `initial` tensors move even from within a branch. */
@@ -207,17 +236,17 @@ static void move_invariants(const Simplifier *simplifier, const Map *initial)
         layers->items[loop->first + i] = inside.items[i];
 }
 
-LayerList loop_simplify(Builder *builder, OpenRegion *loop, TensorList next, TensorList results)
+LayerList loop_simplify(Builder *builder, OpenRegion *loop, TensorList *next, TensorList *results)
 {
     Context *cx = builder->cx;
-    Simplifier simplifier = {cx, builder->graph, loop, next};
+    Simplifier simplifier = {cx, builder->graph, loop, next, results};
     LayerList followers = {0};
     Map initial = {0};
     count_steps(&simplifier);
     if (loop->counter && !cx->failed)
         read_counter(&simplifier);
-    for (int i = 0; loop->is_counted && !loop->length && i < next.count && !cx_should_stop(cx); i++) {
-        Layer *follower = carry_quantized(&simplifier, i, &results.items[i]);
+    for (int i = 0; loop->is_counted && !loop->length && i < next->count && !cx_should_stop(cx); i++) {
+        Layer *follower = carry_quantized(&simplifier, i);
         if (!follower)
             continue;
         vec_push(cx, &followers, follower);

@@ -7,6 +7,7 @@
  * layer keeps its name and its loops, and takes the others in even if it has a schedule or awaits a `whole`
  * replacement: those are written for the kernel that `tenon show` prints. */
 #include "base/map.h"
+#include "graph/flow.h"
 #include "graph/interpret.h"
 #include "ops/operator.h"
 #include "ops/quantized.h"
@@ -61,7 +62,7 @@ static int64_t channels_of(const Chain *chain)
 static int64_t most_channels_of(const Tensor *source, const Target *target)
 {
     enum { MOST_CHANNELS = 64, LEAST_ELEMENTS_IN_CHANNEL = 64 };
-    int64_t channels = source->shape[source->rank - 1];
+    int64_t channels = source->rank ? source->shape[source->rank - 1] : 1;
     bool pays = target->issue_width == 1 && !target->device && !target->unit && channels <= MOST_CHANNELS &&
                 tensor_elements(source) >= channels * LEAST_ELEMENTS_IN_CHANNEL;
     return pays ? channels : 1;
@@ -73,10 +74,10 @@ static bool can_extend(const Chain *chain, const Layer *layer)
         return chain->layers.count && is_quantized_byte(layer->outputs.items[0]) &&
                tensor_same_shape(layer->outputs.items[0], chain->source) && !layer->has_schedule && !layer->replacement;
     bool is_elementwise =
-        is_call_of(layer, "quantize") ||
+        is_call_of(layer, "quantize") || is_call_of(layer, "dequantize") ||
         (is_call_of(layer, "lookup") && layer->inputs.items[1]->data && layer->inputs.items[1]->rank == 1) ||
         (layer->op && layer->op->properties & OPERATOR_ELEMENTWISE);
-    if (!is_elementwise || !is_quantized_byte(layer->outputs.items[0]) ||
+    if (!is_elementwise || !(is_quantized_byte(layer->outputs.items[0]) || layer->outputs.items[0]->type == TYPE_F32) ||
         !tensor_same_shape(layer->outputs.items[0], chain->source))
         return false;
     vec_each (input, layer->inputs)
@@ -87,11 +88,12 @@ static bool can_extend(const Chain *chain, const Layer *layer)
                                : !layer->replacement || layer->replacement->is_whole;
 }
 
-/* NULL if no table could start here. A tensor smaller than the table would not repay its bytes. */
+/* NULL if no table could start here. Fewer uses than it has entries would not repay its bytes. */
 static Chain *start_chain(Context *cx, const Layer *layer, const Target *target)
 {
     vec_each (input, layer->inputs) {
-        if ((*input)->data || !is_quantized_byte(*input) || tensor_elements(*input) < TABLE_ENTRIES)
+        if ((*input)->data || !is_quantized_byte(*input) ||
+            layer_in_all(layer, tensor_elements(*input)) < TABLE_ENTRIES)
             continue;
         Chain chain = {.source = *input, .most_channels = most_channels_of(*input, target)};
         if (can_extend(&chain, layer))
@@ -167,12 +169,15 @@ static void extend(Context *cx, const Graph *graph, const Map *readers, Chain *c
         layer = map_get(readers, tensor_storage(result_of(chain)));
     } while (!cx->failed && layer && (const void *)layer != graph && !graph_is_edge(graph, result_of(chain)) &&
              can_extend(chain, layer));
+    while (chain->layers.count && !is_quantized_byte(result_of(chain))) /* floats may only lie within it */
+        chain->layers.count--;
 }
 
 bool graph_tabulate(Context *cx, Graph *graph, const Target *target)
 {
     Map readers = find_readers(cx, graph), taken_in = {0};
     LayerList kept = {0};
+    graph_count_repeats(cx, graph);
     vec_each (item, graph->layers) {
         Layer *layer = *item;
         if (map_get(&taken_in, layer))
@@ -181,7 +186,7 @@ bool graph_tabulate(Context *cx, Graph *graph, const Target *target)
         Chain *chain = start_chain(cx, layer, target);
         if (chain)
             extend(cx, graph, &readers, chain, layer);
-        if (!chain || cx->failed || !repays_table(chain))
+        if (!chain || cx->failed || !chain->layers.count || !repays_table(chain))
             continue;
         Tensor *table = evaluate(cx, chain);
         if (!table)
