@@ -214,3 +214,36 @@ def test_mistakes_are_named_and_lose_nothing(tenon):
     tenon.write("q.tn", "# mine\n")
     quantize(tenon, path, [cases], status=1)
     assert (tenon.folder / "q.tn").read_text() == "# mine\n"
+
+
+def test_open_sizes_stay_open(tenon):
+    w = weights(8, 8)
+    tenon.write(
+        "g.tn",
+        f"""graph g(x: f32[N, 8]) -> (y: f32[N, 8]) {{
+            const w: f32[8, 8] = {w.ravel().tolist()}
+            h = dense(x, w, activation=relu)
+            y = add(h, x)
+        }}""",
+    )
+    assert quantize(tenon, "g.tn", [normal(40, 5, 8)], "--dim", "N=1..9").stderr == ""
+    for length in 1, 9:
+        x = normal(length, 8, seed=length) / 2
+        np.testing.assert_allclose(tenon.run("q.tn", [x]), np.maximum(x @ w.T, 0) + x, rtol=0, atol=0.06)
+
+
+def test_a_loop_stays_in_float_between_integer_layers(tenon):
+    graph = """(float[1, 6] x) => (float[1, 6] y) {
+        a = MatMul(x, w)
+        b = Loop <body = step (int64 i, bool go, float[1, 6] h) => (bool on, float[1, 6] next) {
+            on = Identity(go)
+            m = MatMul(h, w)
+            s = Add(m, a)
+            next = Tanh(s)
+        }> (count, "", a)
+        y = MatMul(b, w)
+    }"""
+    path, cases = save(tenon, graph, w=weights(6, 6) / 2, count=np.int64(20)), normal(16, 1, 6)
+    result = quantize(tenon, path, [cases])
+    assert "inside a loop or a branch" in result.stderr
+    assert error_of(tenon.run("q.tn", [cases]), run_floats(path, cases)) < 0.03

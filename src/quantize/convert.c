@@ -2,7 +2,7 @@
  * asked for. A chain of elementwise layers on one tensor waits until it is asked for too, and then becomes one table.
  */
 #include "graph/interpret.h"
-#include "import/view.h"
+#include "import/size_values.h"
 #include "quantize/quantizer.h"
 
 #include <math.h>
@@ -38,8 +38,7 @@ static Tensor *add_relabelling(const Quantizer *quantizer, const char *name, Ten
 {
     Context *cx = quantizer->cx;
     return add_unary(quantizer, name,
-                     cx_format(cx, "reshape(shape=%s)", integers_text(cx, declared->shape, declared->rank)), x,
-                     declared);
+                     cx_format(cx, "reshape(shape=%s)", codes_text(cx, declared->shape, declared->rank)), x, declared);
 }
 
 static Precision precision_of(const Tensor *form)

@@ -2,7 +2,7 @@
 #include "base/arena.h"
 #include "graph/sizes.h"
 #include "import/importer.h"
-#include "import/view.h"
+#include "import/size_values.h"
 #include "quantize/quantizer.h"
 
 #include <math.h>
@@ -22,7 +22,7 @@ static Program *build_observer(const Quantizer *quantizer, const Observed *obser
         Tensor *tensor = observed->tensors.items[i];
         if (graph_is_edge(&view, tensor)) {
             builder.name = tensor->name;
-            const char *call = cx_format(cx, "reshape(shape=%s)", integers_text(cx, tensor->shape, tensor->rank));
+            const char *call = cx_format(cx, "reshape(shape=%s)", codes_text(cx, tensor->shape, tensor->rank));
             tensor = build_layer(&builder, call, (TensorList){&tensor, 1, 0}, NULL);
         }
         vec_push(cx, &view.outputs, tensor);

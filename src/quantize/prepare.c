@@ -43,6 +43,8 @@ static bool fold_if_constant(Context *cx, const Graph *graph, Layer *layer)
     bool folds = is_built_in(layer) && !graph_is_edge(graph, layer->outputs.items[0]);
     vec_each (input, layer->inputs)
         folds &= (*input)->data != NULL;
+    vec_each (attribute, layer->attributes)
+        folds &= !attribute_is_open(attribute);
     return folds && operator_define(cx, layer) && constants_evaluate(cx, layer->kernel, layer->inputs, layer->outputs);
 }
 
