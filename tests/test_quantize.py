@@ -107,9 +107,9 @@ def test_the_bias_takes_back_what_rounding_the_weights_shifts(tenon):
     assert error_of(tenon.run("q.tn", [cases]), run_floats(path, cases)) < 0.01  # else 0.16
 
 
-@pytest.mark.parametrize("hidden", [-10000, np.finfo(np.float32).min])
-def test_a_masked_transformer_is_all_integers(tenon, hidden):
-    graph = """(int64[1, 12] ids, int64[1, 12] mask) => (float[1, 12, 16] y) {
+@pytest.mark.parametrize(("hidden", "lengths"), [(-10000, "N=12"), (np.finfo(np.float32).min, "N=1..20")])
+def test_a_masked_transformer_is_all_integers(tenon, hidden, lengths):
+    graph = """(int64[1, N] ids, int64[1, N] mask) => (float[1, N, 16] y) {
         x = Gather(table, ids)
         n = LayerNormalization(x, gain, shift)
         q = MatMul(n, wq)
@@ -132,7 +132,7 @@ def test_a_masked_transformer_is_all_integers(tenon, hidden):
     path = save(tenon, graph, **numbers, **constants, gain=1 + normal(16) / 8, shift=normal(16, seed=1) / 8)
     random = np.random.default_rng(0)
     ids, masks = random.integers(0, 50, (48, 1, 12)), (np.arange(12) < random.integers(2, 13, (48, 1, 1))).astype(int)
-    assert quantize(tenon, path, [ids[:32], masks[:32]]).stderr == ""
+    assert quantize(tenon, path, [ids[:32], masks[:32]], "--dim", lengths).stderr == ""
     ours = tenon.run("q.tn", [ids[32:], masks[32:]])
     assert error_of(ours, run_floats(path, ids[32:], masks[32:])) < 0.03
     np.testing.assert_array_equal(tenon.run("q.tn", [ids[32:], masks[32:]], "--target", "cortex-m4"), ours)

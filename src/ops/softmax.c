@@ -86,7 +86,7 @@ const Expr *define_softmax_total(Definition *definition, const Buffer *x, const 
     const Expr *power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
     const Expr *term =
         FORMULA(cx, "i32((u32(a) + (1 << (b - 1))) >> b)", power, expr_int(cx, TYPE_U32, TOTAL_INTEGER_BITS));
-    bool is_long = definition->result->shape[1] >= 1 << TOTAL_INTEGER_BITS;
+    bool is_long = size_largest(definition->result->shape[1]) >= 1 << TOTAL_INTEGER_BITS;
     const Expr *total = reduce_row(definition, OP_ADD, is_long ? expr_cast(cx, TYPE_I64, term) : term);
     return LET(definition, "total", is_long ? "i32(min(a, 2147483647))" : "a", total);
 }
@@ -100,7 +100,7 @@ static void define_quantized_row(Definition *definition, const Buffer *x, const 
     const Expr *zeros = LET(definition, "zeros", "clz(a)", total);
     const Expr *inverse = define_reciprocal(definition, FORMULA(cx, "a << (b - 1)", total, zeros));
     int extra = extra_bits(definition->result);
-    if (extra < 4 && definition->result->shape[1] >= 1 << (TOTAL_INTEGER_BITS - 3))
+    if (extra < 4 && size_largest(definition->result->shape[1]) >= 1 << (TOTAL_INTEGER_BITS - 3))
         inverse = LET(definition, "share", "if a < c then 0 else b", zeros, inverse, i32_number(cx, 4 - extra));
     const Expr *power = AT(cx, powers, FORMULA(cx, "i32(a) - i32(b)", top, define_in_row(definition, x)));
     define_narrowed(definition,
@@ -125,7 +125,8 @@ static void define_softmax(Definition *definition)
     float beta = (float)attribute_real(definition->cx, definition->layer, "beta", 1);
     const Buffer *x = define_rows(definition);
     const Expr *element = define_in_row(definition, x);
-    if (type_bytes(x->type) == 1 && definition->result->shape[1] < SHORT_ROW) /* so that rows can be lanes */
+    if (type_bytes(x->type) == 1 &&
+        size_largest(definition->result->shape[1]) < SHORT_ROW) /* so that rows can be lanes */
         element = expr_cast(definition->cx, TYPE_I32, element);
     const Expr *top = define_let(definition, "top", reduce_row(definition, OP_MAX, element));
     if (type_is_float(x->type))

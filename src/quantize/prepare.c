@@ -87,7 +87,7 @@ static void simplify(const Quantizer *quantizer)
         Layer *layer = graph->layers.items[i];
         if (fold_if_constant(cx, graph, layer) || cx->failed)
             continue;
-        Tensor *x = is_built_in(layer) ? layer->inputs.items[0] : NULL;
+        Tensor *x = is_built_in(layer) && layer->inputs.count ? layer->inputs.items[0] : NULL;
         if (x && is_call(layer, "div"))
             multiply_by_inverse(cx, layer);
         if (x && x->type == TYPE_F32 && !map_get(&shared, x) && !graph_is_edge(graph, x) &&
