@@ -247,3 +247,24 @@ def test_a_loop_stays_in_float_between_integer_layers(tenon):
     result = quantize(tenon, path, [cases])
     assert "inside a loop or a branch" in result.stderr
     assert error_of(tenon.run("q.tn", [cases]), run_floats(path, cases)) < 0.03
+
+
+def test_outliers_get_16_bits_and_the_rows_of_a_large_table_their_own_scales(tenon):
+    graph = """(int64[1, 4] ids) => (float[1, 4, 8] y) {
+        x = Gather(table, ids)
+        n = LayerNormalization(x, gain)
+        h = MatMul(n, w)
+        y = MatMul(h, v)
+    }"""
+    table, w, v = normal(4096, 64), weights(64, 512), weights(8, 512).T.copy()
+    table[-1] *= 100
+    w[:, 0] *= 100
+    v[0] = 0
+    path = save(tenon, graph, table=table, gain=np.ones(64, np.float32), w=w, v=v)
+    ids = np.random.default_rng(0).integers(0, 4095, (16, 1, 4))
+    rows = rows_of(quantize(tenon, path, [ids]))
+    assert rows["dense_0"][0] == "int16"
+    assert error_of(tenon.run("q.tn", [ids]), run_floats(path, ids)) < 0.03
+    rows = rows_of(quantize(tenon, path, [ids], "--keep", "dense*=int8"))
+    assert rows["dense_0"][0] == "int8"
+    assert rows["dense_1"][1] > 0.2

@@ -227,8 +227,9 @@ static void follow_input(const Quantizer *quantizer, Choice *choice)
     const Real *x = real_of(quantizer, choice->layer->inputs.items[0]), *y = result_of(quantizer, choice->layer);
     if (x->original && x->original->type != TYPE_F32)
         choice->precision = precision_of(x->original);
-    else if (x->tensor->data) /* a table of embeddings, which is as large as weights are */
-        choice->precision = PRECISION_INT8;
+    else if (x->tensor->data)
+        choice->precision =
+            y->wanted == PRECISION_INT8 || tensor_elements(x->tensor) >= LARGE_TABLE ? PRECISION_INT8 : PRECISION_INT16;
     else if (x->original || y->wanted != PRECISION_FLOAT)
         choice->precision = y->wanted;
 }

@@ -85,3 +85,11 @@ Interval histogram_best_range(const Histogram *histogram, Interval limits, int s
     }
     return best;
 }
+
+double histogram_rounding_error(const Histogram *histogram, Interval limits, int steps)
+{
+    double squares = 0;
+    for (int bin = 0; histogram->counts && bin < 2 * SIDE_BINS; bin++)
+        squares += (double)histogram->counts[bin] * pow(fmin(fmax(bin_middle(bin), limits.least), limits.most), 2);
+    return squares > 0 ? sqrt(error_within(histogram, limits, limits, steps) / squares) : 0;
+}

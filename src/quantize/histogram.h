@@ -21,4 +21,7 @@ void histogram_add(Histogram *histogram, const float *values, int64_t count);
 /* The part of `limits` which, cut into so many steps, holds the values with the least error. */
 Interval histogram_best_range(const Histogram *histogram, Interval limits, int steps);
 
+/* What rounding to so many steps over `limits` loses, relative to the values' root mean square. */
+double histogram_rounding_error(const Histogram *histogram, Interval limits, int steps);
+
 #endif

@@ -1,6 +1,6 @@
-/* How many bits each layer gets, where the user has not said. That is 8, except around a normalisation. What it reads
- * is a running sum with a few values far larger than the rest, and its scale and shift are fused with it, so there 16
- * bits gain much and cost little. */
+/* How many bits each layer gets, where the user has not said. That is 8, except around a tensor with a few values far
+ * larger than the rest. The running sum that a normalisation reads is taken to be one, and the normalisation's scale
+ * and shift are fused with it, so there 16 bits cost little. */
 #include "quantize/quantizer.h"
 
 static bool is_norm(const Choice *choice)
@@ -76,19 +76,56 @@ static bool reads_reals(const Quantizer *quantizer, const Layer *layer)
     return false;
 }
 
+static bool scales_rows(const Quantizer *quantizer, const Layer *layer)
+{
+    const Real *scales = is_call(layer, "mul") ? real_of(quantizer, layer->inputs.items[1]) : NULL;
+    return scales && scales->producer && is_call(scales->producer->layer, "gather");
+}
+
 static void widen_sums_before_norms(const Quantizer *quantizer)
 {
     Map wide = {0};
     for (int i = quantizer->choices.count - 1; i >= 0; i--) {
         Choice *choice = quantizer->choices.items[i];
         const Layer *layer = choice->layer;
-        bool passes_on = (is_call(layer, "add") || choice->role == ROLE_MOVE || choice->role == ROLE_JOIN) &&
+        bool passes_on = (is_call(layer, "add") || scales_rows(quantizer, layer) || choice->role == ROLE_MOVE ||
+                          choice->role == ROLE_JOIN) &&
                          map_get(&wide, layer->outputs.items[0]);
         if (!choice->is_kept && (passes_on || follows_norm(quantizer, choice)))
             choice->precision = PRECISION_INT16;
         for (int j = 0; j < layer->inputs.count && (passes_on || is_norm(choice)); j++)
             map_put(quantizer->cx, &wide, layer->inputs.items[j], layer);
     }
+}
+
+static bool can_widen(const Quantizer *quantizer, const Choice *choice)
+{
+    const Real *y = result_of(quantizer, choice->layer);
+    return y && !y->argument && !choice->is_kept && choice->precision == PRECISION_INT8 &&
+           (choice->role == ROLE_WEIGHTED || is_call(choice->layer, "add sub mul"));
+}
+
+/* A tensor gets 16 bits only if it can be both written and read so. A table can write them. */
+static void widen_around_outliers(const Quantizer *quantizer)
+{
+    Map widened = {0};
+    vec_each (item, quantizer->choices) {
+        Choice *reader = *item;
+        for (int i = 0; i < reader->layer->inputs.count; i++) {
+            const Real *x = real_of(quantizer, reader->layer->inputs.items[i]);
+            if (!x || !x->producer || !(reader->precision == PRECISION_INT16 || can_widen(quantizer, reader)))
+                continue;
+            bool widens_writer = can_widen(quantizer, x->producer);
+            if ((widens_writer || x->argument || x->producer->precision == PRECISION_INT16) && needs_more_bits(x)) {
+                map_put(quantizer->cx, &widened, reader, reader);
+                if (widens_writer)
+                    map_put(quantizer->cx, &widened, x->producer, reader);
+            }
+        }
+    }
+    vec_each (choice, quantizer->choices)
+        if (map_get(&widened, *choice))
+            (*choice)->precision = PRECISION_INT16;
 }
 
 static void note_wanted(const Quantizer *quantizer)
@@ -120,5 +157,6 @@ void choose_precisions(Quantizer *quantizer)
         else if (y)
             y->argument = argument;
     }
+    widen_around_outliers(quantizer);
     note_wanted(quantizer);
 }

@@ -1,9 +1,11 @@
 /* The float graph in the form that is quantised, and what the user asks of each of its layers. */
+#include "base/arena.h"
 #include "graph/interpret.h"
 #include "import/view.h"
 #include "ops/window.h"
 #include "quantize/quantizer.h"
 
+#include <float.h>
 #include <fnmatch.h>
 #include <math.h>
 #include <string.h>
@@ -63,6 +65,45 @@ static void multiply_by_inverse(Context *cx, Layer *layer)
     layer->inputs.items[1] = inverse;
 }
 
+/* A large table of embeddings has 8 bits, so each row gets a scale of its own: gather(rows) * gather(scales). */
+static bool scale_rows(Context *cx, const Layer *layer, LayerList *layers)
+{
+    const Tensor *table = layer->inputs.items[0], *y = layer->outputs.items[0];
+    if (!table->data || table->type != TYPE_F32 || table->rank != 2 || tensor_elements(table) < LARGE_TABLE ||
+        attribute_axis(cx, layer) != 0)
+        return false;
+    int64_t width = table->shape[1];
+    float *rows = cx_alloc_data(cx, (size_t)tensor_bytes(table));
+    float *scales = cx_alloc_data(cx, sizeof *scales * (size_t)table->shape[0]);
+    for (int64_t row = 0; rows && scales && row < table->shape[0]; row++) {
+        const float *values = (const float *)table->data + row * width;
+        scales[row] = FLT_MIN;
+        for (int64_t i = 0; i < width; i++)
+            scales[row] = fmaxf(scales[row], fabsf(values[i]));
+        for (int64_t i = 0; i < width; i++)
+            rows[row * width + i] = values[i] / scales[row];
+    }
+    Layer *product = layer_for(cx, "mul()");
+    product->name = layer->name;
+    product->outputs = layer->outputs;
+    for (int part = 0; part < 2; part++) {
+        Layer *gather = cx_copy(cx, layer, sizeof *layer);
+        gather->name = cx_format(cx, "%s_%s", layer->name, part ? "scales" : "rows");
+        gather->inputs = gather->outputs = (TensorList){0};
+        Tensor *source = tensor_new(cx, cx_format(cx, "%s_table", gather->name), TYPE_F32, 2, table->shape);
+        Tensor *result = tensor_new(cx, gather->name, TYPE_F32, y->rank, y->shape);
+        source->data = part ? scales : rows;
+        source->shape[1] = result->shape[y->rank - 1] = part ? 1 : width;
+        vec_push(cx, &gather->inputs, source);
+        vec_push(cx, &gather->inputs, layer->inputs.items[1]);
+        vec_push(cx, &gather->outputs, result);
+        vec_push(cx, &product->inputs, result);
+        vec_push(cx, layers, gather);
+    }
+    vec_push(cx, layers, product);
+    return true;
+}
+
 static bool fold_activation(const Quantizer *quantizer, Layer *producer, const Layer *layer)
 {
     Context *cx = quantizer->cx;
@@ -90,6 +131,8 @@ static void simplify(const Quantizer *quantizer)
         Tensor *x = is_built_in(layer) && layer->inputs.count ? layer->inputs.items[0] : NULL;
         if (x && is_call(layer, "div"))
             multiply_by_inverse(cx, layer);
+        if (x && is_call(layer, "gather") && !keep_for(quantizer, layer) && scale_rows(cx, layer, &kept))
+            continue;
         if (x && x->type == TYPE_F32 && !map_get(&shared, x) && !graph_is_edge(graph, x) &&
             fold_activation(quantizer, map_get(&producers, x), layer))
             continue;

@@ -7,6 +7,8 @@
 #include "quantize/histogram.h"
 #include "quantize/quantize.h"
 
+enum { LARGE_TABLE = 1 << 18 }; /* elements; a smaller table of embeddings may have 16 bits */
+
 typedef enum Precision { PRECISION_INT8, PRECISION_INT16, PRECISION_FLOAT, PRECISION_COUNT } Precision;
 
 /* How a layer's integer form relates to its float one. */
@@ -83,8 +85,9 @@ bool calibrate(Quantizer *quantizer, const Cases *cases);
 /* ranges.c */
 void find_useful_ranges(Quantizer *quantizer);
 bool span_is_finite(const Real *real);
-Interval clamp_of(const Layer *layer); /* everything, unless it is a relu, or a clip between numbers */
-double gain_of(const Layer *layer);    /* 0, unless it multiplies its first input by a positive number */
+bool needs_more_bits(const Real *real); /* than 8, as a few of its values are far larger than the rest */
+Interval clamp_of(const Layer *layer);  /* everything, unless it is a relu, or a clip between numbers */
+double gain_of(const Layer *layer);     /* 0, unless it multiplies its first input by a positive number */
 Tensor *encoded(Context *cx, const Real *real, Precision precision); /* its shape, with an encoding that suits it */
 Tensor *encoded_as(Context *cx, const Tensor *shaped, Type type, double scale, int64_t zero_point);
 Tensor *constant_in(Context *cx, const Tensor *constant, const Tensor *encoding);

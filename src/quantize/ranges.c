@@ -110,6 +110,12 @@ bool span_is_finite(const Real *real)
     return !real->histogram.has_nan && range.most - range.least < FLT_MAX / 4;
 }
 
+bool needs_more_bits(const Real *real)
+{
+    const double most_error = 0.03;
+    return span_is_finite(real) && histogram_rounding_error(&real->histogram, span_of(real), UINT8_MAX) > most_error;
+}
+
 Tensor *encoded_as(Context *cx, const Tensor *shaped, Type type, double scale, int64_t zero_point)
 {
     Tensor *tensor = cx_copy(cx, shaped, sizeof *shaped);
