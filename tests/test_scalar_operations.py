@@ -77,6 +77,7 @@ def integer_operations(name):
         operations["clz(A)"] = lambda a, b: 32 - (a % 2**32).bit_length()
         operations["qmul(A, B)"] = lambda a, b: min((a * b + 2**30) >> 31, 2**31 - 1)
         operations["round_shift(A, B)"] = lambda a, b: shift_rounding(a, max(0, min(31, b)), True)
+        operations["mul_high_add(A, B, B)"] = lambda a, b: (a * b >> 32) + b
         for function, away in ("rescale", True), ("rescale_up", False):
             for text, amount in ("1", lambda b: 1), ("9", lambda b: 9), ("B", lambda b: max(1, min(31, b))):
                 operations[f"{function}(A, B, {text})"] = lambda a, b, amount=amount, away=away: shift_rounding(

@@ -11,6 +11,7 @@
 #include "graph/interpret.h"
 #include "ir/device.h"
 #include "ir/walk.h"
+#include "rewrite/short_rescales.h"
 
 typedef struct Hoisting {
     const Proc *whole;
@@ -126,6 +127,7 @@ typedef struct Hoister {
     Context *cx;
     Map hoistings; /* by scheduled kernel */
     Map results;   /* TensorList, by the prologue and its inputs */
+    Map shortened; /* see rewrite/short_rescales.h */
     PackingList packings;
 } Hoister;
 
@@ -155,11 +157,12 @@ static TensorList evaluate(Hoister *hoister, const Layer *layer, const Proc *pro
     return packing.outputs;
 }
 
-static bool hoist_layer(Hoister *hoister, Layer *layer)
+static bool hoist_layer(Hoister *hoister, Layer *original)
 {
     Context *cx = hoister->cx;
+    const Layer *shortened = map_get(&hoister->shortened, original), *layer = shortened ? shortened : original;
     if (layer->flow) {
-        layer->lowered = (LoweredLayer){.inputs = layer->inputs, .hoisted = layer->kernel};
+        original->lowered = (LoweredLayer){.inputs = layer->inputs, .hoisted = layer->kernel};
         return true;
     }
     const Hoisting *hoisting = map_get(&hoister->hoistings, layer->scheduled.proc);
@@ -174,7 +177,7 @@ static bool hoist_layer(Hoister *hoister, Layer *layer)
         int result = buffers_find(hoisting->prologue->params, param) - hoisting->prologue->input_count;
         vec_push(cx, &inputs, given >= 0 ? layer->inputs.items[given] : results.items[result]);
     }
-    layer->lowered = (LoweredLayer){.inputs = inputs, .hoisted = hoisting->rest};
+    original->lowered = (LoweredLayer){.inputs = inputs, .hoisted = hoisting->rest};
     return !cx->failed;
 }
 
@@ -183,6 +186,7 @@ bool hoist_constants(Context *cx, Graph *graph, const CompileOptions *options)
     Hoister hoister = {.cx = cx};
     bool drops = options->drops_unpacked && !has_limit(options); /* strips pack them afresh */
     constants_share(cx, graph, drops);
+    hoister.shortened = rescales_shorten(cx, graph, options->lower.target);
     vec_each (layer, graph->layers) {
         if (!hoist_layer(&hoister, *layer))
             return blame_layer(cx, graph, *layer);

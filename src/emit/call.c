@@ -64,12 +64,16 @@ static void add_argument(Emitter *emitter, const Stmt *call, int position, Argum
     const Expr *arg = call->call.args.items[position];
     const Buffer *operand = position < meaning->params.count ? meaning->params.items[position] : NULL;
     const char *text;
+    Code near;
     if (!operand || instr_takes_value(call->call.instr, position)) {
         text = value_argument(emitter, arg);
     } else if ((call->call.instr->queue || emitter->target->unit) && emit_device_address(emitter, arg)) {
         text = value_argument(emitter, emit_device_address(emitter, arg));
     } else if (buffer_in(operand, MEMORY_REGISTER)) {
         text = variable_argument(emitter, call, operand, arg, arguments);
+    } else if (emit_near_address(emitter, arg->buffer, emit_position(emitter, arg), &near)) {
+        text = near.text;
+        keep_in_order(emitter, call->call.instr, text, arguments);
     } else if (map_get(&emitter->read_names, arg->buffer) && !stmt_writes(meaning->body, operand)) {
         text = emit_element_address(emitter, emitter_pointer(emitter, arg->buffer, false), arg->type,
                                     emit_position(emitter, arg))

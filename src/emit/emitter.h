@@ -23,6 +23,9 @@ struct CFile {
     Map simulated_memories; /* -> their C names */
 };
 
+typedef struct Base Base;
+typedef Vec(Base) BaseList;
+
 typedef struct Emitter {
     Context *cx;
     CFile *file;
@@ -32,6 +35,7 @@ typedef struct Emitter {
     Text *tasks;                 /* the functions of its parallel loops */
     Map names;                   /* variable or buffer -> its C name */
     Map read_names, store_names; /* buffer -> a pointer of its own for vectors and instructions: see hints.c */
+    BaseList bases;              /* of the loop being written: see bases.c */
     NameList in_scope;           /* innermost last */
     const Scope *scope;
     Type index_type;     /* i32 or i64 */
@@ -86,6 +90,9 @@ void emit_block(Emitter *emitter, const Stmt *parent, int child);
 void emit_plain_loop(Emitter *emitter, const Stmt *loop);
 bool emit_copy(Emitter *emitter, const Stmt *loop); /* false, with nothing written, unless it is one */
 bool emit_skip(Emitter *emitter, const Stmt *loop, const char *var, Code end); /* likewise, for the loop's body */
+bool emit_with_bases(Emitter *emitter, const Stmt *loop);                      /* likewise */
+bool emit_near_address(Emitter *emitter, const Buffer *buffer, const Expr *position, Code *code); /* from one of them */
+bool emit_has_tile_attributes(const Emitter *emitter, const Stmt *body);
 void emit_call(Emitter *emitter, const Stmt *call);
 void emit_vector_loop(Emitter *emitter, const Stmt *loop);
 bool emit_vector_stmt(Emitter *emitter, const Stmt *stmt); /* false unless it is the next step of a vector loop */

@@ -37,7 +37,7 @@ void emit_plain_loop(Emitter *emitter, const Stmt *loop)
     }
     text_open(emitter->text, "for (%s %s = %s%s; %s; %s++)", type, var, begin, limit,
               code_operator(cx, OP_LT, (Code[]){{var, PREC_CALL}, end}).text, var);
-    if (!emit_skip(emitter, loop, var, end))
+    if (!emit_skip(emitter, loop, var, end) && !emit_with_bases(emitter, loop))
         emit_block(emitter, loop, 0);
     text_close(emitter->text);
     emitter->in_scope.count = in_scope;
@@ -144,6 +144,8 @@ static void emit_function(Emitter *emitter, const Proc *proc)
         vec_push(cx, &params,
                  cx_format(cx, "%s %s", type_c_name(emitter->index_type),
                            emitter_bind(emitter, *size, cx_format(cx, "size_%s", (*size)->name))));
+    if (emit_has_tile_attributes(emitter, proc->body))
+        text_line(emitter->text, "TENON_TILE_ATTRIBUTES");
     text_line(emitter->text, "TENON_KERNEL void %s(%s)", emitter->function_name, text_join(cx, params, ", "));
     text_open(emitter->text, "%s", "");
     vec_each (param, buffers)

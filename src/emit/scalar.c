@@ -155,6 +155,24 @@ static bool emit_clamped(Emitter *emitter, const Expr *expr, Code *code)
     return true;
 }
 
+/* C compilers know the clamp from 0 by themselves. */
+static bool emit_saturated(Emitter *emitter, const Expr *expr, Code *code)
+{
+    Context *cx = emitter->cx;
+    Helper helper = {ACTION_SATURATE, TYPE_I32, 1, .other = TYPE_I8};
+    Saturation saturation;
+    if (!lower_read_saturation(cx, emitter->scope, expr, &saturation) || saturation.offset == -INT8_MIN ||
+        !helper_own_body(cx, emitter->target, helper))
+        return false;
+    Code args[] = {emit_scalar(emitter, saturation.value),
+                   emit_constant(emitter, expr_int(cx, TYPE_I32, saturation.shift))};
+    *code = emit_helper_call(emitter, helper, args, COUNT_OF(args));
+    if (saturation.offset)
+        *code = code_operator(cx, OP_ADD,
+                              (Code[]){*code, emit_constant(emitter, expr_int(cx, TYPE_I32, saturation.offset))});
+    return true;
+}
+
 static Code emit_cast(Emitter *emitter, const Expr *expr)
 {
     Context *cx = emitter->cx;
@@ -222,7 +240,7 @@ Code emit_scalar(Emitter *emitter, const Expr *expr)
         emitter->index_too_wide = true;
     emitter->file->uses_floats |= type_is_float(expr->type);
     Code code;
-    if (type_is_integer(expr->type) && emit_clamped(emitter, expr, &code))
+    if (type_is_integer(expr->type) && (emit_clamped(emitter, expr, &code) || emit_saturated(emitter, expr, &code)))
         return code;
     switch (expr->kind) {
     case EXPR_CONST: return emit_constant(emitter, expr);

@@ -56,6 +56,8 @@ static Code spell(Emitter *emitter, const Vector *vector)
     case VECTOR_OPERATOR: return code_operator(cx, vector->helper.op, args);
     case VECTOR_SOURCE:
     case VECTOR_DESTINATION:
+        if (emit_near_address(emitter, vector->buffer, vector->expr, args))
+            return args[0];
         return emit_element_address(emitter,
                                     emitter_pointer(emitter, vector->buffer, vector->kind == VECTOR_DESTINATION),
                                     vector->buffer->type, vector->expr);

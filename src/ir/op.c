@@ -125,6 +125,7 @@ Scalar op_apply(Op op, Type type, const Scalar *operands)
     case OP_RESCALE_UP:
         return WRAPPED(shift_rounding(high_product(a.integer, b.integer), int64_clamp(operands[2].integer, 1, 31),
                                       op == OP_RESCALE));
+    case OP_MUL_HIGH_ADD: return WRAPPED(((a.integer * b.integer) >> 32) + operands[2].integer);
     case OP_FLOOR: return REAL(floor(a.real));
     case OP_CEIL: return REAL(ceil(a.real));
     case OP_ROUND: return REAL(round(a.real));

@@ -71,6 +71,7 @@ enum {
     X(OP_ROUND_SHIFT, "round_shift", 2,     PREC_CALL,    ON_I32) \
     X(OP_RESCALE,     "rescale",     3,     PREC_CALL,    ON_I32) \
     X(OP_RESCALE_UP,  "rescale_up",  3,     PREC_CALL,    ON_I32) \
+    X(OP_MUL_HIGH_ADD, "mul_high_add", 3,   PREC_CALL,    ON_I32) \
     X(OP_FLOOR,       "floor",       1,     PREC_CALL,    ON_FLOAT) \
     X(OP_CEIL,        "ceil",        1,     PREC_CALL,    ON_FLOAT) \
     X(OP_ROUND,       "round",       1,     PREC_CALL,    ON_FLOAT) \

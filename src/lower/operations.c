@@ -82,3 +82,21 @@ Helper lower_helper_for(Context *cx, const LowerOptions *options, const Scope *s
         return helper;
     return fuse_product(fused, expr, side, operands);
 }
+
+bool lower_read_saturation(Context *cx, const Scope *scope, const Expr *expr, Saturation *saturation)
+{
+    int64_t least, most, shift = 0;
+    if (expr->type != TYPE_I32 || !expr_is_op(expr, OP_MIN) || !expr_is_op(expr->args[0], OP_MAX) ||
+        !expr_get_int(expr->args[1], &most) || !expr_get_int(expr->args[0]->args[1], &least) ||
+        most - least != UINT8_MAX)
+        return false;
+    const Expr *value = expr->args[0]->args[0];
+    *saturation = (Saturation){value, 0, least - INT8_MIN};
+    if (saturation->offset) {
+        saturation->value = expr_with(cx, OP_SUB, value, saturation->offset);
+        return expr_is_op(saturation->value, OP_SUB) && range_proves_no_wrap(cx, scope, saturation->value);
+    }
+    if (expr_is_op(value, OP_SHR) && expr_get_int(value->args[1], &shift) && shift > 0 && shift < 32)
+        *saturation = (Saturation){value->args[0], shift, 0};
+    return true;
+}

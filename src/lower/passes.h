@@ -8,8 +8,8 @@
 
 typedef const Proc *LowerPass(Context *cx, const Proc *proc, const LowerOptions *options);
 
-LowerPass lower_reductions, lower_skipped_terms, lower_loops, lower_dead_buffers, lower_registers, lower_memory,
-    lower_vectors;
+LowerPass lower_reductions, lower_skipped_terms, lower_loops, lower_dead_buffers, lower_repeated_constants,
+    lower_shared_borders, lower_registers, lower_memory, lower_vectors;
 
 /* The width of a vector loop's lanes: that of its widest data. Narrower integers are carried widened. */
 int lower_lane_bytes(const Stmt *loop);
@@ -29,5 +29,12 @@ Helper lower_helper_for(Context *cx, const LowerOptions *options, const Scope *s
 
 /* False where -ffast-math would let Clang fold or fuse C's operator, so that the helper must be called. */
 bool lower_float_operator_is_exact(const LowerOptions *options, const Expr *expr);
+
+/* `min(max(value >> shift, -128), 127) + offset`, of `i32`. Either the shift or the offset is 0. */
+typedef struct Saturation {
+    const Expr *value;
+    int64_t shift, offset;
+} Saturation;
+bool lower_read_saturation(Context *cx, const Scope *scope, const Expr *expr, Saturation *saturation);
 
 #endif

@@ -357,7 +357,10 @@ VectorStep vector_store(Vectorizer *vectorizer, const Stmt *store)
     if (first && is_narrow && !is_partial(loop, LANES_IN_USE) && loop->lane_bytes == 4 &&
         vector_has_own(vectorizer, saturated))
         wide = unclamped(vectorizer, stored);
-    if (wide)
+    Saturation saturation;
+    if (wide &&
+        !(lower_read_saturation(vectorizer->cx, vectorizer->scope, stored->args[0], &saturation) && saturation.shift &&
+          vector_has_own(vectorizer, (Helper){ACTION_SATURATE, TYPE_I32, loop->width, .other = TYPE_I8})))
         return (VectorStep){STEP_STORE, store,
                             vector_call(vectorizer, saturated, address(vectorizer, VECTOR_DESTINATION, target, first),
                                         vector_value(vectorizer, wide), NULL)};

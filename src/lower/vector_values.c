@@ -238,6 +238,13 @@ static Vector *operation(Vectorizer *vectorizer, const Expr *expr)
         return vector_value(
             vectorizer, expr_with(cx, OP_SHR, expr_add(cx, expr->args[0], raise), __builtin_ctzll((uint64_t)amount)));
     }
+    Helper saturate = {ACTION_SATURATE, TYPE_I32, vectorizer->loop->width, .other = TYPE_I8};
+    Saturation saturation;
+    if (vectorizer->loop->lane_bytes == type_bytes(TYPE_I32) &&
+        lower_read_saturation(cx, vectorizer->scope, expr, &saturation) && saturation.shift &&
+        vector_has_own(vectorizer, saturate))
+        return vector_call(vectorizer, saturate, vector_value(vectorizer, saturation.value),
+                           vector_count(vectorizer, saturation.shift), NULL);
     const Expr *operands[3];
     Helper helper = lower_helper_for(cx, options, vectorizer->scope, expr, vectorizer->loop->width, operands);
     helper.type = vector_carrier(vectorizer->loop, helper.type);

@@ -62,9 +62,16 @@ bool tile_sums_in_vector(const Tile *tile)
     return tile->lanes * tile->height > 1 && tile->product->operands[RESULTS]->memory && !tile_memory_of_sums(tile);
 }
 
+/* So few that C compilers keep them in registers, although they are an array. */
+bool tile_has_scalar_sums(const Tile *tile)
+{
+    enum { MOST_SCALAR_SUMS = 8 };
+    return tile->product && !tile->product->operands[RESULTS]->memory && tile->lanes * tile->height <= MOST_SCALAR_SUMS;
+}
+
 bool tile_sums_in_registers(const Tile *tile)
 {
-    return tile->height == 1 || tile_sums_in_vector(tile) || tile_memory_of_sums(tile);
+    return tile->height == 1 || tile_has_scalar_sums(tile) || tile_sums_in_vector(tile) || tile_memory_of_sums(tile);
 }
 
 /* How many iterations of these loops lie `stride` apart, from the innermost out. */
@@ -185,6 +192,17 @@ static bool keeps_weights_small(const Planner *planner, const Nest *nest, const 
            plan_is_constant(planner, nest_buffer(nest, tile->weights));
 }
 
+/* Where memory is scarce, only a few weights that are each used very often are worth keeping in a wider type. */
+static bool wastes_memory(const Planner *planner, const Nest *nest, const Tile *tile)
+{
+    enum { LEAST_USES = 400, MOST_BYTES = 1024 };
+    const Buffer *weights = nest_buffer(nest, tile->weights);
+    return planner->target->small_buffers &&
+           type_bytes(tile->product->operands[WEIGHTS]->type) > type_bytes(weights->type) &&
+           (!plan_is_constant(planner, weights) || nest_reuse(nest, tile->weights) < LEAST_USES ||
+            buffer_bytes(weights) > MOST_BYTES);
+}
+
 /* Marked up for the copies that the instruction needs. */
 static double product_cost(const Planner *planner, const Nest *nest, const Tile *tile, const int64_t *runs)
 {
@@ -196,6 +214,8 @@ static double product_cost(const Planner *planner, const Nest *nest, const Tile 
     bool widens = operands[DATA]->type != data->type, is_parameter = plan_is_parameter(planner, data);
     if (tile->group_axis >= 0) /* the rows must be interleaved */
         cost *= 1.5;
+    if (tile->height > 1 && tile_has_scalar_sums(tile) && tile->packs_data && !widens)
+        return LAST_RESORT * cost; /* the loads that it saves do not repay a copy that is made for it alone */
     if (tile->height > 1) {
         bool copies =
             tile->packs_data || widens || (is_parameter && (terms % tile->group || runs[ROWS] % tile->height));
@@ -256,6 +276,8 @@ static const char *fit_instr(const Planner *planner, const Nest *nest, const Ins
     if (operands[WEIGHTS]->within && (!within || within > operands[WEIGHTS]->within))
         return cx_format(cx, "for constant weights from -%d to %d", operands[WEIGHTS]->within,
                          operands[WEIGHTS]->within);
+    if (wastes_memory(planner, nest, tile))
+        return "the weights would take more memory in its type, and are too many or too seldom used to repay that";
     if (extents[BATCH] > 1 && extents[ROWS] * extents[COLUMNS] > 1)
         return "for several products of matrices at once, which the rules do not look for";
     bool has_one_sum = tile->lanes * tile->height == 1 && run_of(nest, tile->data, true, 1) > 1;
@@ -273,7 +295,8 @@ static const char *fit_instr(const Planner *planner, const Nest *nest, const Ins
         return "the data does not have the strides that it takes";
     if (tile_memory_of_sums(tile) && !reduction_of(nest->store))
         return "its sums stay in the unit, and here they must start from the target";
-    tile->has_short_calls = tile->height > 1 && tile_memory_of_sums(tile) && takes_one_row(cx, tile, swapped);
+    tile->has_short_calls = tile->height > 1 && (tile_memory_of_sums(tile) || tile_has_scalar_sums(tile)) &&
+                            takes_one_row(cx, tile, swapped);
     tile->cost = product_cost(planner, nest, tile, runs);
     return NULL;
 }
@@ -408,7 +431,7 @@ static const Stmt *moving_store(const Instr *instr)
     return value && value->kind == EXPR_LOAD && instr->meaning->params.count == 2 ? store : NULL;
 }
 
-void plan_move_by_instr(Planner *planner, Axis axis)
+bool plan_move_by_instr(Planner *planner, Axis axis)
 {
     const Stmt *loop = planner->cx->failed ? NULL : stmt_find_loop(planner->schedule->proc->body, axis.var);
     const Stmt *store = loop ? stmt_find(loop, STMT_STORE) : NULL;
@@ -418,8 +441,9 @@ void plan_move_by_instr(Planner *planner, Axis axis)
         if (store && own && !planner->cx->failed && own->store.updates == (reduce != NULL) &&
             own->store.target->type == (reduce ? reduce : store->store.target)->type &&
             (!reduce || own->store.op == reduce->op) && try_at_loop(planner, axis, *instr))
-            return;
+            return true;
     }
+    return false;
 }
 
 void plan_remark_on_instrs(const Planner *planner)

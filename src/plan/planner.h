@@ -92,7 +92,7 @@ CopyNest plan_nest_filling(Planner *planner, const Buffer *buffer, int count);  
 CopyNest plan_nest_emptying(Planner *planner, const Buffer *buffer, int count); /* the last that reads it */
 
 /* instructions.c */
-void plan_move_by_instr(Planner *planner, Axis axis); /* a copy, or a reduction of plain elements, if one can do it */
+bool plan_move_by_instr(Planner *planner, Axis axis); /* a copy, or a reduction of plain elements, if one can do it */
 void plan_remark_on_instrs(const Planner *planner);   /* that have no remark yet, or that are in the kernel */
 bool instr_serves_cpu(const Planner *planner, const Instr *instr); /* it is none of an accelerator's */
 

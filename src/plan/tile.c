@@ -15,6 +15,7 @@
 #include "ir/walk.h"
 
 enum { MOST_TERMS_GATHERED = 96 };
+enum { PRODUCTS_TO_REPAY_FLASH = 1 << 17 }; /* a smaller layer on a small core takes the smaller of two forms */
 
 static bool is_grouped(const Tile *tile, int position, const Axis *term)
 {
@@ -52,14 +53,34 @@ static void classify_axes(Tiling *tiling)
     plan_reorder(tiling->planner, order);
 }
 
+/* Short runs of terms each fill only part of an instruction, unless a copy puts them side by side. With vectors, that
+ * copy goes an element or a word at a time, and may take longer than the calls that it saves. */
+static bool repays_gathering(const Tiling *tiling)
+{
+    enum { WORD_BYTES = 4, FEW_TERMS = 32 };
+    const Tile *tile = &tiling->tile;
+    int64_t count = axes_iterations(tiling->terms), run = vec_last(tiling->terms).extent;
+    int64_t steps = count / run * ceil_div(run, tile->group), gathered = ceil_div(count, tile->group);
+    if (!tiling->planner->target->small_buffers || tile->data_per_lane || count > MOST_TERMS_GATHERED)
+        return false;
+    if (tile->packs_data && count <= FEW_TERMS) /* it is copied anyway */
+        return gathered < steps;
+    int64_t moves = run % WORD_BYTES ? count : count / WORD_BYTES;
+    bool is_slower = tiling->planner->target->vector_bytes && moves >= (steps - gathered) * tiling->panel.extent;
+    return 4 * gathered <= 3 * steps && (!is_slower || axes_iterations(tiling->nest->axes) < PRODUCTS_TO_REPAY_FLASH);
+}
+
 /* Longer loops leave smaller remainders. The weights need not be contiguous, as they will be packed. */
 static void fuse_contiguous_axes(Tiling *tiling)
 {
     Planner *planner = tiling->planner;
     const Tile *tile = &tiling->tile;
     AxisList *rows = &tiling->row_tiles, *terms = &tiling->terms;
+    /* Rows that whole tiles fill stay apart, so that the output can follow the input closely. */
+    bool gathers_rows = tile->packs_data &&
+                        !(tile->height > 1 && tile_has_scalar_sums(tile) && vec_last(*rows).extent % tile->height == 0);
     while (rows->count > 1 && !vec_last(*rows).is_open &&
-           (tile->packs_data || axes_join(tiling->nest, &vec_last(*rows) - 1, &vec_last(*rows)))) {
+           (gathers_rows || axes_join(tiling->nest, &vec_last(*rows) - 1, &vec_last(*rows)))) {
         plan_fuse_last_two(planner, rows);
         tiling->may_block = false; /* a tile of fused rows is no box of the target */
     }
@@ -67,11 +88,7 @@ static void fuse_contiguous_axes(Tiling *tiling)
            tile->group_axis < 0 && terms->items[terms->count - 2].strides[tile->data] == vec_last(*terms).extent)
         plan_fuse_last_two(planner, terms);
 
-    /* Short runs of terms would each fill only part of an instruction. */
-    int64_t count = axes_iterations(*terms);
-    int64_t steps = count / vec_last(*terms).extent * ceil_div(vec_last(*terms).extent, tile->group);
-    tiling->gathers_terms = planner->target->small_buffers && !tile->data_per_lane && count <= MOST_TERMS_GATHERED &&
-                            4 * ceil_div(count, tile->group) <= 3 * steps;
+    tiling->gathers_terms = repays_gathering(tiling);
     while (tiling->gathers_terms && terms->count > 1)
         plan_fuse_last_two(planner, terms);
 }
@@ -125,6 +142,8 @@ static void split_into_tiles(Tiling *tiling)
     bool reuses_weights = planner->target->l1_bytes && tile->weights && axes_iterations(row_tiles) > 1;
     tile->near_vectors =
         reuses_weights ? planner->target->l1_bytes * 3 / 4 / tiling_bytes_of_vector(tiling) : INT64_MAX;
+    tile->copies_rows = tiling->gathers_terms;
+    tile->products = axes_iterations(tiling->nest->axes);
     tile_choose_shape(planner, ceil_div(tiling->panel.extent, tile->lanes), row_extents, tile);
 
     for (int i = 1; i >= 0; i--)
@@ -150,7 +169,9 @@ static void unroll_terms(Tiling *tiling, bool prefetches_rows)
     if (tile_memory_of_sums(tile)) /* a load for each word */
         instructions *= ceil_div((tile->data_per_lane ? tile->lanes : tile->height + tile->lanes) * tile->group, 4);
     else if (in_order && tile->product) /* wide steps soon pass the reach of a load's offset */
-        instructions *= tile->lanes * (tile->lanes * tile->group >= 64 ? 2 : 1);
+        instructions *= tile->lanes * tile->height * (tile->lanes * tile->group >= 64 ? 2 : 1);
+    if (tile->height > 1 && tile_has_scalar_sums(tile) && tile->products < PRODUCTS_TO_REPAY_FLASH)
+        most /= 2;
     const int64_t budgets[] = {most, 2 * most, most / 2, 4 * most, 0};
     most = budgets[schedule_decide(tiling->planner->schedule, COUNT_OF(budgets))];
     AxisList terms = tiling->terms;
@@ -158,6 +179,10 @@ static void unroll_terms(Tiling *tiling, bool prefetches_rows)
         plan_mark(tiling->planner, "roll", *terms.items++);
         terms.count--;
     }
+    /* The sums leave no register for a second counter. Both factors are packed, so one loop runs through them. */
+    while (tile->packs_data && tile->height > 1 && tile_has_scalar_sums(tile) && terms.count > 1 &&
+           !vec_last(terms).is_open)
+        plan_fuse_last_two(tiling->planner, &terms);
     /* Several steps share the prefetches of a small tile, and the copies of sums that GCC leaves around assembly. */
     bool in_part = in_order || (prefetches_rows && instructions <= SMALL_TILE) ||
                    (tile->product && vec_last(tiling->terms).extent >= LONG_LOOP_STEPS);

@@ -23,6 +23,8 @@ typedef struct Tile {
     bool has_short_calls; /* it takes fewer rows too, so the last ones need no padding */
     double cost;          /* in issue slots, for each product of the definition */
 
+    int64_t products;  /* of the whole nest */
+    bool copies_rows;  /* each with code of its own */
     int64_t window;    /* if above 1, the length of a term along which neighbouring rows read the same data */
     int64_t pace;      /* how far the window moves from one row to the next */
     bool holds_window; /* its weights and its data stay in registers while it moves */
@@ -45,6 +47,7 @@ void tile_choose_shape(const Planner *planner, int64_t vector_count, const int64
 bool tile_takes_plain_words(const Planner *planner, const Tile *tile); /* as a small CPU's custom dot product does */
 const char *tile_memory_of_sums(const Tile *tile);                     /* NULL unless they stay in a unit of the CPU */
 bool tile_sums_in_vector(const Tile *tile);                            /* those of its instruction */
+bool tile_has_scalar_sums(const Tile *tile);
 bool tile_sums_in_registers(
     const Tile *tile); /* as vectors or scalars, or in a unit; else the instruction keeps them in memory */
 

@@ -182,6 +182,20 @@ static bool fits_in_registers(const Planner *planner, const Tile *tile)
     return accumulators + (rows > 1 ? tile->vectors : 1) + temporaries <= tile->registers;
 }
 
+/* On a small core with vectors, a dot product's second set of sums takes every register and as much code again, which
+ * takes many calls to repay. Another row saves more loads than another vector, whose weights also need a whole last
+ * panel of scarce memory. */
+static bool is_wasteful(const Planner *planner, const Tile *tile, const int64_t extents[3])
+{
+    enum { CALLS_TO_REPAY_ROW = 4096, CALLS_TO_REPAY_VECTOR = 256 };
+    if (!planner->target->small_buffers || !planner->target->vector_bytes || !tile_has_scalar_sums(tile))
+        return false;
+    int64_t calls = tile->products / (tile->lanes * tile->group);
+    if (tile->vectors > 1)
+        return extents[0] % tile->vectors || extents[1] > 1 || calls < CALLS_TO_REPAY_VECTOR;
+    return calls < (tile->copies_rows ? 2 : 1) * (int64_t)CALLS_TO_REPAY_ROW;
+}
+
 void tile_choose_shape(const Planner *planner, int64_t vector_count, const int64_t row_extents[2], Tile *tile)
 {
     const int64_t extents[3] = {vector_count, row_extents[0], row_extents[1]};
@@ -190,7 +204,7 @@ void tile_choose_shape(const Planner *planner, int64_t vector_count, const int64
     for (tile->vectors = 1; tile->vectors <= int64_min(vector_count, MOST_VECTORS); tile->vectors++)
         for (rows[0] = 1; rows[0] <= int64_min(extents[1], MOST_ROWS); rows[0]++)
             for (rows[1] = 1; rows[1] <= extents[2] && rows[0] * rows[1] <= MOST_ROWS; rows[1]++)
-                if (best.count == 0 || fits_in_registers(planner, tile))
+                if (best.count == 0 || (fits_in_registers(planner, tile) && !is_wasteful(planner, tile, extents)))
                     shortlist_add(&best,
                                   (Option){expected_cost(planner, tile, extents), {tile->vectors, rows[0], rows[1]}});
     const int64_t *shape = best.options[schedule_decide_among(planner->schedule, best.options, best.count)].traits;

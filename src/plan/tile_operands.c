@@ -148,6 +148,29 @@ void tiling_copy_whole_data(Tiling *tiling)
     plan_keep(planner, &trial, REMARK_FORM, "one pass to make the data and copy it");
 }
 
+/* A product that takes its terms out of order may come with a move that puts those of one row so. The last of the
+ * copy's `loops` stand for the product's `inner` ones. */
+static bool copy_terms_by_instr(Tiling *tiling, AxisList loops, AxisList inner)
+{
+    Planner *planner = tiling->planner;
+    int outer_count = loops.count - inner.count;
+    AxisList order = {0};
+    axes_append(planner->cx, &order, (AxisList){loops.items, outer_count, 0});
+    for (Direction direction = ROWS; direction <= DEPTH; direction++)
+        vec_each (axis, tiling->inner[direction])
+            for (int i = 0; i < inner.count; i++)
+                if (inner.items[i].var == axis->var)
+                    vec_push(planner->cx, &order, loops.items[outer_count + i]);
+    Planner trial = plan_trial(planner);
+    plan_reorder(&trial, order);
+    order.count -= tiling->inner[DEPTH].count;
+    if (!plan_move_by_instr(&trial, order.items[order.count]))
+        return false;
+    plan_unroll_inner(&trial, order, MOST_PRODUCTS_UNROLLED / 4 / tiling->tile.group, true);
+    *planner->schedule = *trial.schedule;
+    return true;
+}
+
 /* Only the rows of one tile are copied, interleaved as the tile reads them. */
 void tiling_copy_data_of_tile(Tiling *tiling, AxisList outer)
 {
@@ -160,6 +183,9 @@ void tiling_copy_data_of_tile(Tiling *tiling, AxisList outer)
     Copy copy = copy_of(tiling, DATA, "rows");
     copy.at = outer.count > 1 ? outer.items[outer.count - 2].var : NULL;
     AxisList loops = plan_nest_filling(planner, plan_pack(planner, copy, layout), layout.count).loops;
+    if (!cx->failed && tiling->inner[DEPTH].count > 1 && tile_has_scalar_sums(&tiling->tile) &&
+        copy_terms_by_instr(tiling, loops, inner))
+        return;
     for (; inner.count > 1 && vec_last(inner).reduces && inner.items[inner.count - 2].reduces; inner.count--)
         plan_fuse_last_two(planner, &loops);
     if (planner->target->vector_bytes && !tiling->gathers_terms)

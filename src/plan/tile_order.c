@@ -155,9 +155,11 @@ AxisList tiling_order_loops(Tiling *tiling)
         vec_push(cx, &order, tiling->panel);
     int outer_count = order.count;
     axes_append(cx, &order, tiling->updates);
-    /* A window that slides along a row needs few registers if each row finishes with it before the next begins. */
-    bool slides = plan_counts_instructions(tiling->planner) && tiling->tile.data_per_lane && tiling->tile.weights &&
-                  tiling->rows.count;
+    /* A window that slides along a row needs few registers if each row finishes with it before the next begins. Eight
+     * vectors have no room for the window's weights. */
+    bool slides = plan_counts_instructions(tiling->planner) &&
+                  (!tiling->planner->target->vector_bytes || tiling->planner->target->registers > 8) &&
+                  tiling->tile.data_per_lane && tiling->tile.weights && tiling->rows.count;
     for (int i = tiling->window_term; tiling->tile.window > 1 && i + 1 < tiling->terms.count; i++) {
         Axis window = tiling->terms.items[i];
         tiling->terms.items[i] = tiling->terms.items[i + 1];

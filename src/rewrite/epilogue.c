@@ -210,12 +210,9 @@ static const Expr *weight_in(const Layer *layer, const Expr *term)
     return NULL;
 }
 
-/* The totals that each channel can reach; NULL if its weights are not found by strides. */
-static Range *reach_of_sum(const Reader *reader)
+Range *epilogue_reach(Context *cx, const Layer *layer, const Epilogue *epilogue)
 {
-    Context *cx = reader->cx;
-    const Epilogue *epilogue = reader->epilogue;
-    const Expr *sum = epilogue->total, *weight = weight_in(reader->layer, sum->args[0]);
+    const Expr *sum = epilogue->total, *weight = weight_in(layer, sum->args[0]);
     Linear position = weight ? linear_of(cx, expr_flat_position(cx, weight)) : (Linear){0};
     vec_each (term, position.terms)
         if (term->atom->kind != EXPR_VAR)
@@ -227,7 +224,7 @@ static Range *reach_of_sum(const Reader *reader)
         strides[loops] = linear_coefficient(position, sum->args[i]);
         loops++;
     }
-    const int8_t *weights = weight ? layer_constant(reader->layer, weight->buffer)->data : &(int8_t){1};
+    const int8_t *weights = weight ? layer_constant(layer, weight->buffer)->data : &(int8_t){1};
     int64_t step = epilogue->channel ? linear_coefficient(position, epilogue->channel) : 0;
     Range *reach = cx_try_array(cx, Range, epilogue->channels);
     for (int64_t o = 0; reach && o < epilogue->channels; o++)
@@ -247,7 +244,7 @@ static void note_clamps(Epilogue *epilogue, Range results, double line_min, doub
 static const char *fit_sum(Reader *reader, Epilogue *epilogue)
 {
     const Expr *value = epilogue->store->store.value;
-    const Range *reach = reach_of_sum(reader);
+    const Range *reach = epilogue_reach(reader->cx, reader->layer, epilogue);
     Range all = {INT8_MAX, INT8_MIN};
     for (int is_fitting = 0; is_fitting < 2; is_fitting++) { /* the limits come from all the channels */
         for (int64_t o = 0; o < epilogue->channels && !cx_should_stop(reader->cx); o++) {
@@ -373,12 +370,11 @@ const char *epilogue_fit(Context *cx, const Layer *layer, Epilogue *epilogue, do
     return fit_elementwise(&reader, epilogue, terms_per_step);
 }
 
-static bool read_sum(Context *cx, const Layer *layer, Epilogue *epilogue)
+static bool read_sum(Context *cx, const Layer *layer, const Expr *value, Epilogue *epilogue)
 {
     const Expr *sum = epilogue->total, *term = sum->args[0], *weight = weight_in(layer, term);
     epilogue->data = byte_in(weight ? term->args[byte_in(term->args[0]) == weight] : term);
-    const Expr *rest = expr_replace(cx, epilogue->store->store.value, sum,
-                                    expr_load(cx, buffer_new(cx, "total", sum->type, 0, NULL), NULL));
+    const Expr *rest = expr_replace(cx, value, sum, expr_load(cx, buffer_new(cx, "total", sum->type, 0, NULL), NULL));
     if (sum->op != OP_ADD || sum->type != TYPE_I32 || !epilogue->data || varying_loads(cx, layer, rest).count != 1)
         return false;
     for (const Stmt *loop = epilogue->nest; loop != epilogue->store; loop = loop->loop.body) {
@@ -412,6 +408,15 @@ static bool read_elementwise(Context *cx, const Layer *layer, const Epilogue *ep
     return isfinite(line.terms[0] + line.terms[1]) && (reader.unknowns.count > 1 || line.terms[0] != 1);
 }
 
+bool epilogue_read_part(Context *cx, const Layer *layer, const Expr *part, Epilogue *epilogue)
+{
+    const Stmt *body = layer->kernel->body, *nest = stmt_at(body, stmt_count(body) - 1), *store = stage_store(cx, nest);
+    if (!store || !reduction_of(store) || !expr_contains(part, reduction_of(store)))
+        return false;
+    *epilogue = (Epilogue){nest, store, reduction_of(store), .channels = 1, .terms = 1};
+    return read_sum(cx, layer, part, epilogue) && !cx->failed;
+}
+
 bool epilogue_read(Context *cx, const Layer *layer, Epilogue *epilogue)
 {
     const Stmt *body = layer->kernel->body, *store = kernel_sole_store(cx, layer->kernel);
@@ -419,5 +424,7 @@ bool epilogue_read(Context *cx, const Layer *layer, Epilogue *epilogue)
         return false;
     *epilogue = (Epilogue){stmt_at(body, stmt_count(body) - 1), store, reduction_of(store), .channels = 1, .terms = 1};
     return stage_store(cx, epilogue->nest) == store &&
-           (epilogue->total ? read_sum(cx, layer, epilogue) : read_elementwise(cx, layer, epilogue)) && !cx->failed;
+           (epilogue->total ? read_sum(cx, layer, store->store.value, epilogue)
+                            : read_elementwise(cx, layer, epilogue)) &&
+           !cx->failed;
 }

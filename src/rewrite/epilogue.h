@@ -21,6 +21,12 @@ typedef struct Epilogue {
 /* False if the layer's kernel has no such form. */
 bool epilogue_read(Context *cx, const Layer *layer, Epilogue *epilogue);
 
+/* The same for a part of the last store's value, which holds its sum. */
+bool epilogue_read_part(Context *cx, const Layer *layer, const Expr *part, Epilogue *epilogue);
+
+/* The totals that each channel of a sum can reach; NULL if its weights are not found by strides. */
+Range *epilogue_reach(Context *cx, const Layer *layer, const Epilogue *epilogue);
+
 /* Gives it the rest, or returns why no scale will do. An elementwise total takes one more term for each
  * 1 / `terms_per_step` of a step by which that brings it closer. */
 const char *epilogue_fit(Context *cx, const Layer *layer, Epilogue *epilogue, double terms_per_step);

@@ -54,6 +54,11 @@ static const Expr *spelt_out(Context *cx, const Expr *expr)
         const Expr *less_one = expr_with(cx, OP_SUB, expr_unary(cx, op == OP_ERFC ? OP_ERF : OP_EXP, x), 1);
         return expr_cast(cx, expr->type, op == OP_ERFC ? expr_unary(cx, OP_NEG, less_one) : less_one);
     }
+    if (op == OP_MUL_HIGH_ADD) {
+        const Expr *product =
+            expr_mul(cx, expr_cast(cx, TYPE_I64, expr->args[0]), expr_cast(cx, TYPE_I64, expr->args[1]));
+        return expr_add(cx, expr_cast(cx, TYPE_I32, expr_with(cx, OP_SHR, product, 32)), expr->args[2]);
+    }
     if (op != OP_QMUL && op != OP_ROUND_SHIFT && op != OP_RESCALE && op != OP_RESCALE_UP)
         return NULL;
     const Expr *a = expr_cast(cx, TYPE_I64, expr->args[0]), *b = expr_cast(cx, TYPE_I64, expr->args[1]);

@@ -70,6 +70,7 @@ static const struct Setting {
     NUMBER(saves_memory, 0, 1),
     NUMBER(small_buffers, 0, 1),
     NUMBER(hides_addresses, 0, 1),
+    NUMBER(reach_bytes, 0, 1 << 20),
     NUMBER(issue_width, 1, 64),
     NUMBER(products_per_cycle, 1, 16),
     NUMBER(loads_per_cycle, 1, 16),

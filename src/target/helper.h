@@ -38,6 +38,7 @@
     X(ACTION_STORE_NARROW,      "_store_%") \
     X(ACTION_STORE_NARROW_PART, "_store_%_part") \
     X(ACTION_STORE_SATURATED,   "_store_%_saturated") \
+    X(ACTION_SATURATE,          "_saturate_%") \
     X(ACTION_WRAP,              "_wrap_%") \
     X(ACTION_FROM_BITS,         "_from_%_bits") \
     X(ACTION_FROM,              "_from_%") \

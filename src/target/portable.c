@@ -53,6 +53,7 @@ static const Row scalar_rows[] = {
                                "return (a >> n) + ((a & mask) > (mask >> 1) + (a < 0));"},
     {OP_RESCALE,     SIGNED,   HIGH_PRODUCT "return (int32_t)((high + (1 << (c - 1)) - (high < 0)) >> c);"},
     {OP_RESCALE_UP,  SIGNED,   HIGH_PRODUCT "return (int32_t)((high + (1 << (c - 1))) >> c);"},
+    {OP_MUL_HIGH_ADD, SIGNED,  "return i32_add((int32_t)(((int64_t)a * b) >> 32), c);"},
 };
 
 static const Row vector_rows[] = {
@@ -135,6 +136,8 @@ static const struct {
 } actions[] = {
     {ACTION_FMA,               false, "$V @($V a, $V b, $V c)",       "return a * b + c;"},
     {ACTION_LOAD,              false, "$T @(const void *p)",          "const struct __attribute__((packed, may_alias)) { $T value; } *unaligned = p;\nreturn unaligned->value;"},
+    {ACTION_SATURATE,          false, "$T @($T a, int n)",            "return $t_min($t_max(a >> n, $[), $]);"},
+    {ACTION_SATURATE,          true,  "$V @($V a, int n)",            "return $V_min($V_max(a >> n, $V_splat($[)), $V_splat($]));"},
     {ACTION_HIDE,              false, "$V @($V a)",                   "TENON_HIDE(a);\nreturn a;"},
     {ACTION_HIDE,              true,  "$V @($V a)",                   "TENON_HIDE(a);\nreturn a;"},
     {ACTION_HAS_NAN_BITS,      false, "$M @($V a)",                   "$U bits;\nTENON_COPY(&bits, &a, sizeof a);\nreturn bits << 1 >> 1 > $I;"},

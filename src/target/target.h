@@ -38,6 +38,7 @@ typedef struct Target {
     int64_t saves_memory;       /* 1: outputs slide over inputs even when no limit asks for it */
     int64_t small_buffers;      /* 1: copies are kept to one tile, and the caches count as 0 bytes */
     int64_t hides_addresses;    /* 1: the C compiler must not compare the addresses of narrow vector accesses */
+    int64_t reach_bytes;        /* of a load from its base register; 0 leaves addresses to the C compiler */
     Map helpers;                /* name -> C body, in place of the portable form of an operation: see emit/helpers.h */
     NameList helper_names;
     Map accumulators; /* instruction -> int64_t: how many of its sums a tile may hold */

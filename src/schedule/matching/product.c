@@ -99,6 +99,7 @@ typedef struct InstrReader {
     const Scope *scope;
     Substitution sizes;
     const Expr *positions[ROLE_COUNT];
+    int last_added; /* a position in the loops */
 } InstrReader;
 
 static int64_t number_at_sizes(const InstrReader *reader, const Expr *expr)
@@ -176,7 +177,8 @@ static int64_t significance(const InstrLoop *loop)
     return loop->strides[loop->direction == DEPTH ? DATA : RESULTS];
 }
 
-static bool add_loop(InstrReader *reader, const Expr *var, int64_t extent)
+/* The low part of a divided loop stays behind the high part, whatever their strides. */
+static bool add_loop(InstrReader *reader, const Expr *var, int64_t extent, bool is_low_part)
 {
     Context *cx = reader->cx;
     ProductInstr *product = reader->product;
@@ -190,7 +192,8 @@ static bool add_loop(InstrReader *reader, const Expr *var, int64_t extent)
             reader->scope = scope_bound(cx, reader->scope, low, (Range){0, divisor - 1});
             for (const Expr **position = reader->positions; position < reader->positions + ROLE_COUNT; position++)
                 *position = simplify_expr(cx, reader->scope, expr_replace(cx, *position, var, whole));
-            return add_loop(reader, high, extent / divisor) && add_loop(reader, low, divisor);
+            return add_loop(reader, high, extent / divisor, is_low_part) &&
+                   add_loop(reader, low, divisor, extent > divisor);
         }
     }
     for (Role role = DATA; role < ROLE_COUNT && extent > 1; role++)
@@ -200,11 +203,14 @@ static bool add_loop(InstrReader *reader, const Expr *var, int64_t extent)
         return true;
     loop.direction = direction_of(!loop.strides[RESULTS], loop.strides[DATA], loop.strides[WEIGHTS]);
     vec_push(cx, &product->loops, loop);
-    for (InstrLoop *at = &vec_last(product->loops);
-         at > product->loops.items && significance(at - 1) < significance(&loop); at--) {
+    InstrLoop *at = &vec_last(product->loops);
+    for (; at > product->loops.items + (is_low_part ? reader->last_added + 1 : 0) &&
+           significance(at - 1) < significance(&loop);
+         at--) {
         at[0] = at[-1];
         at[-1] = loop;
     }
+    reader->last_added = (int)(at - product->loops.items);
     product->extents[loop.direction] *= extent;
     return true;
 }
@@ -255,7 +261,7 @@ const char *product_read_instr(Context *cx, const Instr *instr, bool swapped, co
         reader.positions[role] =
             simplify_expr(cx, NULL, expr_substitute(cx, expr_flat_position(cx, product.values[role]), &reader.sizes));
     for (const Stmt *loop = nest; loop != store; loop = loop->loop.body)
-        if (!add_loop(&reader, loop->loop.var, int64_max(number_at_sizes(&reader, loop->loop.end), 1)))
+        if (!add_loop(&reader, loop->loop.var, int64_max(number_at_sizes(&reader, loop->loop.end), 1), false))
             return cx_format(cx, "its operands do not step evenly along its loop %s", loop->loop.var->name);
     return cx->failed ? cx->error : NULL;
 }
