@@ -207,3 +207,14 @@ def test_svdf_remembers(tenon, dtype, rank, memory):
     expected = LiteRt(content, reference=True).run_stack(stream)
     assert len(np.unique(expected)) > 20
     assert_same(tenon.run(tenon.write_bytes("model.tflite", content), [stream]), expected)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_quantized_products(tenon, dtype):
+    model = Model(dtype, 9)
+    x = model.input([2, 20, 3])
+    outputs = [
+        model.apply("REDUCE_PROD", x, model.integers(axes), scale=scale, keepDims=keeps)
+        for axes, scale, keeps in (([-1], 0.5, False), ([2, 0, 0], 60, True))
+    ]
+    assert_agrees(tenon, model, outputs, "c")

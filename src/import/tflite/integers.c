@@ -1,6 +1,8 @@
-/* TFLite's operators whose quantised forms are spelt out in plain 32-bit arithmetic. */
+/* TFLite's operators whose quantised forms are spelt out in plain integer arithmetic. */
 #include "import/tflite/operators.h"
 #include "ops/quantized.h"
+
+#include <math.h>
 
 static const View *centred_values(TfliteNode *node, const View *x, int64_t zero_point)
 {
@@ -81,6 +83,55 @@ static void import_running_sum(TfliteNode *node)
     const View *sums = build(node->builder, OPERANDS(reverses ? view_reverse(cx, x, axis) : x),
                              "running_sum(a, axis=%d, exclusive=%s)", axis, tflite_flag(node, 0));
     give_sum(node, reverses ? view_reverse(cx, sums, axis) : sums);
+}
+
+/* The reduced axes become one, which is the last. */
+static const View *factors_last(TfliteNode *node, const View *x)
+{
+    Context *cx = node->cx;
+    ShortList axes = tflite_list(node, 1, "axes");
+    unsigned reduced = 0;
+    for (int i = 0; i < axes.count; i++)
+        reduced |= 1U << view_axis(cx, x, axes.items[i]);
+    int64_t shape[MAX_RANK + 1], count = 1;
+    int rank = 0, moved = 0;
+    const View *ordered = x;
+    for (int axis = 0; axis < x->rank; axis++) {
+        bool is_reduced = reduced >> axis & 1;
+        count *= is_reduced ? x->shape[axis] : 1;
+        ordered = is_reduced ? view_move_axis(cx, ordered, axis - moved++, -1) : ordered;
+        if (!is_reduced || tflite_option(node, 0, TYPE_U8))
+            shape[rank++] = is_reduced ? 1 : x->shape[axis];
+    }
+    shape[rank] = count;
+    return view_reshape(node->builder, ordered, rank + 1, shape);
+}
+
+/* TFLite rescales after each factor, by an equal share of the whole gain, so their order matters. */
+void tflite_import_quantized_product(TfliteNode *node)
+{
+    enum { MOST_FACTORS = 256, MANTISSA_BITS = 15 };
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    const Tensor *source = node->inputs.items[0]->base, *result = node->declared.items[0];
+    if (!require_quantized(cx, source) || !require_quantized(cx, result))
+        return;
+    const View *x = centred_values(node, node->inputs.items[0], zero_point_of(source));
+    x = factors_last(node, build_cast(builder, x, TYPE_I64));
+    if (cx->failed)
+        return;
+    int64_t count = x->shape[x->rank - 1];
+    Multiplier gain = multiplier_of(scale_of(source) / pow(scale_of(result), 1 / (double)count));
+    if (count > MOST_FACTORS || gain.exponent >= MANTISSA_BITS)
+        cx_fail(cx, "a quantised product may have at most %d factors, and a gain under 2^14 for each", MOST_FACTORS);
+    const View *product = view_index(cx, x, -1, 0);
+    for (int64_t i = 1; i <= count && !cx->failed; i++)
+        product = build(builder, OPERANDS(product, i < count ? view_index(cx, x, -1, i) : view_number(cx, TYPE_I64, 1)),
+                        "clip(shift_right(add(shift_right(mul(mul(a, b), %" PRId64 "), %d), 1), 1), %d, %d)",
+                        short_mantissa(gain), MANTISSA_BITS - 1 - gain.exponent, -INT32_MAX, INT32_MAX);
+    product = build(builder, OPERANDS(product), "clip(add(a, %" PRId64 "), %" PRId64 ", %" PRId64 ")",
+                    zero_point_of(result), type_min(result->type), type_max(result->type));
+    tflite_give(node, build_cast(builder, product, result->type));
 }
 
 const TfliteOperator tflite_integer_operators[] = {

@@ -163,6 +163,11 @@ static void import_reduction(TfliteNode *node)
                                   tflite_option(node, 0, TYPE_U8) ? ", keep_dims=true" : ""));
 }
 
+static void import_product(TfliteNode *node)
+{
+    (node->inputs.items[0]->base->quantization.count ? tflite_import_quantized_product : import_reduction)(node);
+}
+
 static void import_position(TfliteNode *node)
 {
     tflite_give(node,
@@ -263,7 +268,7 @@ const TfliteOperator tflite_math_operators[] = {
     {"REDUCE_ANY", 27, 2, 2, import_logical_reduction, "reduce_max"},
     {"REDUCE_MAX", 27, 2, 2, import_reduction, "reduce_max"},
     {"REDUCE_MIN", 27, 2, 2, import_reduction, "reduce_min"},
-    {"REDUCE_PROD", 27, 2, 2, import_reduction, "reduce_product"},
+    {"REDUCE_PROD", 27, 2, 2, import_product, "reduce_product"},
     {"RELU", 0, 1, 1, import_call, "relu"},
     {"RELU6", 0, 1, 1, import_clip, "0 6"},
     {"RELU_0_TO_1", 0, 1, 1, import_clip, "0 1"},

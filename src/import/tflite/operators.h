@@ -53,6 +53,7 @@ extern const TfliteOperator tflite_complex_operators[], tflite_signal_operators[
 
 bool tflite_has_complex(const TfliteNode *node); /* among its inputs or results */
 void tflite_import_complex(TfliteNode *node);
+void tflite_import_quantized_product(TfliteNode *node);
 extern const TfliteOperator tflite_indexing_operators[], tflite_integer_operators[], tflite_volume_operators[],
     tflite_stream_operators[];
 
