@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find bench include src runtime tests examples -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(shell find src runtime tests/unit -name '*.c'))
 
-.PHONY: all install deb demo cfu test lint lint-python tidy format figures bench campaign converter signal-digests test-build python clean
+.PHONY: all install deb demo generate cfu test lint lint-python tidy format figures bench campaign converter signal-digests test-build python clean
 
 all:
 	@scripts/require.sh build
@@ -27,6 +27,11 @@ deb: all
 
 demo: all
 	@examples/digits/demo.sh build/tenon build/demo
+
+# For another text or format: make generate PROMPT="Once upon a time" WEIGHTS=int4
+generate: all
+	@scripts/require.sh python
+	@examples/generate/demo.sh build/tenon build/generate
 
 # For other models: make cfu MODELS="a.tflite b.onnx"
 MODELS ?= examples/digits/digits.tflite
