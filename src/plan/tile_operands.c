@@ -53,6 +53,8 @@ bool tiling_should_pack_weights(const Tiling *tiling)
         nest_bytes(tiling->planner->cx, tiling->nest, tile->weights) <= tiling->planner->target->l1_bytes;
     bool streams =
         reuse <= MOST_ROWS_TO_STREAM_PANEL && tiling_can_stream_weights(tiling) && !tiling_weights_crowd(tiling);
+    if (lies_in_rows && tile->has_open_rows && !tiling_weights_crowd(tiling))
+        return false; /* they may be few, as in a step of decoding, and then the copy would take most of the time */
     return tiling->planner->target->l1_bytes && reuse > 1 &&
            (!lies_in_rows || (reuse >= LEAST_ROWS_TO_COPY_PANEL && !stays_in_l1 && !streams));
 }

@@ -11,8 +11,8 @@ static bool can_block(const Tiling *tiling)
 
 bool tiling_can_stream_weights(const Tiling *tiling)
 {
-    return can_block(tiling) && tiling->panel.extent > 1 &&
-           axes_iterations(tiling->terms) == vec_last(tiling->terms).extent &&
+    return can_block(tiling) && tiling->panel.extent > 1 && !tiling->panel.is_open &&
+           !vec_last(tiling->terms).is_open && axes_iterations(tiling->terms) == vec_last(tiling->terms).extent &&
            nest_bytes(tiling->planner->cx, tiling->nest, tiling->tile.weights) > tiling->planner->target->l2_bytes / 2;
 }
 

@@ -17,7 +17,7 @@
 #include <stdlib.h>
 
 enum { ARG_BUFFER, ARG_LOOP, ARG_AHEAD, ARG_SPREAD, ARG_LINE };
-enum { MOST_UNROLLED = 32, FEWEST_OPEN_TURNS = 2 };
+enum { MOST_UNROLLED = 32 };
 
 typedef struct Stretch {
     int64_t count, stride_elems;
@@ -88,8 +88,7 @@ static int64_t turns_of(Context *cx, const Stmt *loop)
 {
     const Expr *extent = loop_extent(cx, loop);
     int64_t largest = loop_largest_extent(cx, loop);
-    return extent->is_open ? int64_min(int64_max(range_of(cx, size_scope(cx), extent).min, FEWEST_OPEN_TURNS), largest)
-                           : largest;
+    return extent->is_open ? int64_min(int64_max(range_of(cx, size_scope(cx), extent).min, 1), largest) : largest;
 }
 
 /* Numbers the iterations of the loops inside `loop`, down to `last`. Returns how many there are, or 0. Any further
