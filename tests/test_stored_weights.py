@@ -83,7 +83,8 @@ def test_tflite_weights_stay_stored(tenon, storage, target):
     content, inputs, count = stored_network(storage)
     (tenon.folder / "model.tflite").write_bytes(content)
     expected = reference(stored_network(storage, as_floats=True)[0], inputs)
-    assert_close(tenon.run("model.tflite", inputs, "--target", target, outputs=len(expected)), expected)
+    actual = tenon.run("model.tflite", inputs, "--target", target, outputs=len(expected))
+    assert_close(actual, expected, 1e-4 if storage == "int8" else 2e-5)  # whose data may be rounded to 16 bits
     stored_bytes = count * {"float16": 2, "int8": 1, "int4": 0.5}[storage]
     padding = 1.3 if target.startswith(("cortex", "c")) else 1.7  # to whole vectors of these few channels
     assert constant_bytes(tenon, "model.tflite", "--target", target) < padding * stored_bytes + 2000
@@ -184,6 +185,25 @@ def test_dynamically_quantised_products_multiply_bytes(tenon, dtype, zero_points
         text = tenon("show", path, "--stage", "scheduled", "--target", target).stdout
         assert len(re.findall(f"^# used: .*{instruction}", text, re.MULTILINE)) == 2
     assert constant_bytes(tenon, path, "--target", "x86-64-v4-vnni") < 1.9 * w.size
+
+
+@pytest.mark.parametrize(("dtype", "groups", "zero_points"), [("uint8", 1, ()), ("int8", 1, (24,)), ("uint8", 24, ())])
+def test_dynamically_quantised_convolutions(tenon, dtype, groups, zero_points):
+    graph = f"""(uint8[1, 24, 6, 7] x, uint8 zero) => (int32[] y) {{
+        y = ConvInteger <pads = [1, 1, 1, 0], strides = [1, 2], group = {groups}> (x, w, zero, w_zero)
+    }}"""
+    random, limits = np.random.default_rng(groups), np.iinfo(dtype)
+    shapes = (24, 24 // groups, 3, 3), zero_points
+    w, w_zero = (random.integers(limits.min, limits.max, shape, dtype, endpoint=True) for shape in shapes)
+    x, path = random.integers(0, 256, (1, 24, 6, 7), np.uint8), save(tenon, graph, w=w, w_zero=w_zero)
+    padded = np.pad(x[0].astype(np.int32) - 201, [(0, 0), (1, 1), (1, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (1, 2))[:, :, ::2]
+    centred = w.astype(np.int32) - w_zero.reshape(-1, 1, 1, 1)
+    expected = np.einsum("chwrs,ocrs->ohw" if groups == 1 else "ohwrs,ocrs->ohw", windows, centred)
+    np.testing.assert_array_equal(tenon.run(path, [x, np.array(201, np.uint8)])[0], expected)
+    if groups == 1:
+        text = tenon("show", path, "--stage", "scheduled", "--target", "x86-64-v3").stdout
+        assert re.search("^# used.*: .*dot2_i16", text, re.MULTILINE)
 
 
 @pytest.mark.parametrize(("least", "most", "is_used"), [(-64, 64, True), (-65, 64, False), (-64, 65, False)])

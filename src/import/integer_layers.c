@@ -334,7 +334,7 @@ static void convert_layer(Converter *converter, Layer *layer)
 static const View *find_bytes(Builder *builder, const Layer *reader, Tensor *constant, void *converter)
 {
     Tensor *bytes = as_integers(converter, constant, is_one_of(reader, "depthwise matmul") ? constant->rank - 1 : 0);
-    return bytes ? build_dequantized(builder, view_of(builder->cx, bytes)) : NULL;
+    return bytes ? build_dequantized(builder, view_of(builder->cx, bytes), "") : NULL;
 }
 
 void build_stored_bytes(Builder *builder, ScalesList constant_scales)

@@ -23,7 +23,7 @@ const View *build_widened(Builder *builder, ViewList parts, const char *attribut
     return view_of(cx, result);
 }
 
-const View *build_dequantized(Builder *builder, const View *quantized)
+const View *build_dequantized(Builder *builder, const View *quantized, const char *attributes)
 {
     Context *cx = builder->cx;
     Tensor *whole = view_tensor(builder, quantized);
@@ -45,7 +45,7 @@ const View *build_dequantized(Builder *builder, const View *quantized)
     return build_widened(builder,
                          OPERANDS(build_relabelled(builder, view_of(cx, whole), (Quantization){0}), scales,
                                   has_zero_points ? view_constant(cx, whole->type, rank, shape, zero_points) : NULL),
-                         "");
+                         attributes);
 }
 
 uint8_t *unpack_bits(Context *cx, const uint8_t *bytes, int64_t count, int bits)

@@ -22,16 +22,30 @@ static bool check_quantized_weights(Context *cx, const Tensor *w, int channel_ax
     return true;
 }
 
+/* Data of i16 that is not quantised gives its sums as they are, in i32. */
+static bool has_plain_integers(const Layer *layer)
+{
+    const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
+    return x->type == TYPE_I16 && (w->type == TYPE_I8 || w->type == TYPE_I16) && !x->quantization.count &&
+           !w->quantization.count && layer->inputs.count == 2 && !attribute_find(layer, "activation");
+}
+
 /* That of the bias too. 16-bit data is summed in 64 bits, unless its bias has only 32. */
 static Type total_type(const Layer *layer)
 {
     Type data = layer->inputs.items[0]->type;
-    bool is_wide = data == TYPE_I16 && (layer->inputs.count < 3 || layer->inputs.items[2]->type != TYPE_I32);
+    bool is_wide = data == TYPE_I16 && !has_plain_integers(layer) &&
+                   (layer->inputs.count < 3 || layer->inputs.items[2]->type != TYPE_I32);
     return type_is_float(data) ? data : is_wide ? TYPE_I64 : TYPE_I32;
 }
 
-static bool check_operands(Context *cx, const Layer *layer, const Tensor *result, int channel_axis)
+static bool check_operands(Context *cx, const Layer *layer, Tensor *result, int channel_axis)
 {
+    if (has_plain_integers(layer)) {
+        result->type = TYPE_I32;
+        result->quantization = (Quantization){0};
+        return true;
+    }
     const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
     bool is_float = type_is_float(x->type);
     (void)activation_of(cx, layer);
@@ -165,7 +179,8 @@ static const Expr *define_requantization(Definition *definition, const Product *
 
 static const Expr *factor_of(Context *cx, const Tensor *tensor, const Expr *element, Type type)
 {
-    return type_is_float(type) ? element : plus_constant(cx, expr_cast(cx, type, element), -zero_point_of(tensor));
+    element = expr_cast(cx, type, element);
+    return tensor->quantization.count ? plus_constant(cx, element, -zero_point_of(tensor)) : element;
 }
 
 /* NULL if the layer needs none. One of zeros takes the zero point's share. */
@@ -175,7 +190,7 @@ static const Buffer *define_bias(Definition *definition, Type type, int64_t chan
     Tensor *given = layer->inputs.count > 2 ? layer->inputs.items[2] : NULL;
     if (given && given->type == type)
         return define_input(definition, "bias", given);
-    if (!given && (total_type(layer) != TYPE_I32 || !layer->inputs.items[1]->data))
+    if (!given && (total_type(layer) != TYPE_I32 || !layer->inputs.items[1]->data || has_plain_integers(layer)))
         return NULL;
     int32_t *values = cx_alloc_data(definition->cx, sizeof *values * (size_t)channels);
     for (int64_t o = 0; given && values && o < channels; o++)
@@ -198,6 +213,8 @@ const Expr *define_product(Definition *definition, const Product *product)
     const Expr *total = expr_reduce(cx, OP_ADD, term, product->over.items, product->over.count);
     if (bias)
         total = expr_add(cx, AT(cx, bias, product->channel), total);
+    if (has_plain_integers(definition->layer))
+        return total;
     return type_is_float(type) ? activate_float(definition, total) : define_requantization(definition, product, total);
 }
 

@@ -279,20 +279,35 @@ static bool is_all_zero(const View *view)
     return is_zero;
 }
 
+static bool require_bytes(Context *cx, const View *x)
+{
+    return x->type == TYPE_I8 || x->type == TYPE_U8 ||
+           cx_fail(cx, "`%s` is %s, but it must hold bytes", x->base->name, type_name(x->type));
+}
+
+static const View *signed_bytes(Builder *builder, const View *x)
+{
+    return x->type == TYPE_U8 ? build(builder, OPERANDS(x), "cast(bit_xor(a, 128), to=i8)") : x;
+}
+
+/* Of what `signed_bytes` makes of this type, as i32, and in a shape to broadcast over `like`. */
+static const View *signed_zero_point(Builder *builder, Encoding encoding, const View *like, Type type)
+{
+    const View *zero =
+        encoding.zero ? spread_over(builder, encoding.zero, like, encoding) : view_number(builder->cx, TYPE_I32, 0);
+    return build(builder, OPERANDS(build_cast(builder, zero, TYPE_I32)), "sub(a, %d)", 128 * (type == TYPE_U8));
+}
+
 /* The bytes are multiplied as they are, though signed, as every target takes them. The zero points' share follows:
  *
  *     sum((a - p) * (b - q)) = sum(a * b) - p * sum(b) - q * (sum(a) - p * terms) */
 static const View *multiply_bytes(OnnxNode *node, const View *const *factors, const Encoding *encodings)
 {
-    Context *cx = node->cx;
     Builder *builder = node->builder;
     const View *bytes[2], *zeros[2];
     for (int i = 0; i < 2; i++) {
-        const View *zero = encodings[i].zero;
-        zero = zero ? spread_over(builder, zero, factors[i], encodings[i]) : view_number(cx, TYPE_I32, 0);
-        bool is_unsigned = factors[i]->type == TYPE_U8;
-        bytes[i] = is_unsigned ? build(builder, OPERANDS(factors[i]), "cast(bit_xor(a, 128), to=i8)") : factors[i];
-        zeros[i] = build(builder, OPERANDS(build_cast(builder, zero, TYPE_I32)), "sub(a, %d)", 128 * is_unsigned);
+        bytes[i] = signed_bytes(builder, factors[i]);
+        zeros[i] = signed_zero_point(builder, encodings[i], factors[i], factors[i]->type);
     }
     const View *total = build(builder, OPERANDS(bytes[0], bytes[1]), "matmul(a, b, widens=true)");
     if (!is_all_zero(zeros[0]))
@@ -308,9 +323,8 @@ static const View *integer_matmul(OnnxNode *node)
 {
     Context *cx = node->cx;
     const View *a = node_input(node, "a"), *b = node_input(node, "b");
-    for (int i = 0; i < 2; i++)
-        if ((i ? b : a)->type != TYPE_I8 && (i ? b : a)->type != TYPE_U8)
-            cx_fail(cx, "`%s` is %s, but it must hold bytes", (i ? b : a)->base->name, type_name((i ? b : a)->type));
+    if (!require_bytes(cx, a) || !require_bytes(cx, b))
+        return view_poison(cx);
     const View *factors[] = {a->rank == 1 ? view_new_axis(cx, a, 0) : a, b->rank == 1 ? view_new_axis(cx, b, 1) : b};
     const View *total =
         multiply_bytes(node, factors, (Encoding[]){encoding_of(node, "a", -2), encoding_of(node, "b", -1)});
@@ -349,15 +363,37 @@ static void import_dynamic_matmul(OnnxNode *node)
     node_give(node, vec_last(steps.results).view);
 }
 
-/* Convolutions take floats, and f64 holds every total exactly. */
-static void import_integer_conv(OnnxNode *node)
+static const View *convolve_integers(const OnnxNode *node, const View *x, const View *w)
 {
     OnnxNode plain = plain_node(node);
-    for (int i = 0; i < 2; i++)
-        vec_push(node->cx, &plain.inputs,
-                 centred_as(node->builder, node->inputs.items[i],
-                            encoding_of(node, i ? "b" : "a", channel_axis(node, i)), TYPE_F64));
-    node_give(node, build_cast(node->builder, run_plain(&plain), TYPE_I32));
+    plain.inputs = OPERANDS(x, w);
+    return run_plain(&plain);
+}
+
+/* The data loses its zero point, so that it can be padded with zeros. The weights stay bytes, and the share of their
+ * zero point is that times the sum of the window; but groups each have a window of their own, and few weights. */
+static void import_integer_conv(OnnxNode *node)
+{
+    Context *cx = node->cx;
+    Builder *builder = node->builder;
+    const View *x = node->inputs.items[0], *w = node->inputs.items[1];
+    Encoding of_weights = encoding_of(node, "b", channel_axis(node, 1));
+    if (!require_bytes(cx, x) || !require_bytes(cx, w))
+        return;
+    x = centred_as(builder, x, encoding_of(node, "a", channel_axis(node, 0)), TYPE_I16);
+    if (x->rank < 3 || w->rank != x->rank || w->shape[1] != x->shape[1]) {
+        node_give(node, convolve_integers(node, x, centred_as(builder, w, of_weights, TYPE_I16)));
+        return;
+    }
+    const View *total = convolve_integers(node, x, signed_bytes(builder, w));
+    of_weights.axis = 1;
+    const View *zero = signed_zero_point(builder, of_weights, total, w->type);
+    if (!cx->failed && !is_all_zero(zero)) {
+        const View *ones =
+            view_broadcast(cx, view_number(cx, TYPE_I8, 1), w->rank, view_slice(cx, w, 0, 0, 1, 1)->shape);
+        total = build(builder, OPERANDS(total, zero, convolve_integers(node, x, ones)), "sub(a, mul(b, c))");
+    }
+    node_give(node, total);
 }
 
 #define A "a a_scale a_zero_point? "

@@ -134,7 +134,7 @@ static void import_dequantize(TfliteNode *node)
         x = build_cast(node->builder, x, TYPE_F32);
     } else if (x->base->data && x->base->quantization.count &&
                (view_elements(x) >= LEAST_STORED_ELEMENTS || type_is_nibble(x->type))) {
-        x = build_dequantized(node->builder, x);
+        x = build_dequantized(node->builder, x, "");
     } else {
         x = tflite_call(node, node->inputs, "dequantize()");
     }

@@ -153,7 +153,7 @@ const View *tflite_weights(TfliteNode *node, const View *weights)
     }
     if (own->type == TYPE_U8 && !own->quantization.zero_points[0])
         own->type = TYPE_I8;
-    return build_dequantized(node->builder, view_of(cx, own));
+    return build_dequantized(node->builder, view_of(cx, own), "rounds_data=true"); /* as TFLite does, and to 8 bits */
 }
 
 void tflite_give(TfliteNode *node, const View *result)
