@@ -156,13 +156,13 @@ static bool emit_clamped(Emitter *emitter, const Expr *expr, Code *code)
 }
 
 /* C compilers know the clamp from 0 by themselves. */
-static bool emit_saturated(Emitter *emitter, const Expr *expr, Code *code)
+static bool emit_saturated(Emitter *emitter, const Expr *expr, Type type, Code *code)
 {
     Context *cx = emitter->cx;
-    Helper helper = {ACTION_SATURATE, TYPE_I32, 1, .other = TYPE_I8};
+    Helper helper = {ACTION_SATURATE, TYPE_I32, 1, .other = type};
     Saturation saturation;
-    if (!lower_read_saturation(cx, emitter->scope, expr, &saturation) || saturation.offset == -INT8_MIN ||
-        !helper_own_body(cx, emitter->target, helper))
+    if (!lower_read_saturation_to(cx, emitter->scope, expr, type, &saturation) ||
+        saturation.offset == -type_min(type) || !helper_own_body(cx, emitter->target, helper))
         return false;
     Code args[] = {emit_scalar(emitter, saturation.value),
                    emit_constant(emitter, expr_int(cx, TYPE_I32, saturation.shift))};
@@ -240,7 +240,9 @@ Code emit_scalar(Emitter *emitter, const Expr *expr)
         emitter->index_too_wide = true;
     emitter->file->uses_floats |= type_is_float(expr->type);
     Code code;
-    if (type_is_integer(expr->type) && (emit_clamped(emitter, expr, &code) || emit_saturated(emitter, expr, &code)))
+    if (type_is_integer(expr->type) &&
+        (emit_clamped(emitter, expr, &code) || emit_saturated(emitter, expr, TYPE_I8, &code) ||
+         emit_saturated(emitter, expr, TYPE_I16, &code)))
         return code;
     switch (expr->kind) {
     case EXPR_CONST: return emit_constant(emitter, expr);

@@ -83,15 +83,15 @@ Helper lower_helper_for(Context *cx, const LowerOptions *options, const Scope *s
     return fuse_product(fused, expr, side, operands);
 }
 
-bool lower_read_saturation(Context *cx, const Scope *scope, const Expr *expr, Saturation *saturation)
+bool lower_read_saturation_to(Context *cx, const Scope *scope, const Expr *expr, Type type, Saturation *saturation)
 {
     int64_t least, most, shift = 0;
     if (expr->type != TYPE_I32 || !expr_is_op(expr, OP_MIN) || !expr_is_op(expr->args[0], OP_MAX) ||
         !expr_get_int(expr->args[1], &most) || !expr_get_int(expr->args[0]->args[1], &least) ||
-        most - least != UINT8_MAX)
+        most - least != type_max(type) - type_min(type))
         return false;
     const Expr *value = expr->args[0]->args[0];
-    *saturation = (Saturation){value, 0, least - INT8_MIN};
+    *saturation = (Saturation){value, 0, least - type_min(type)};
     if (saturation->offset) {
         saturation->value = expr_with(cx, OP_SUB, value, saturation->offset);
         return expr_is_op(saturation->value, OP_SUB) && range_proves_no_wrap(cx, scope, saturation->value);
@@ -99,4 +99,9 @@ bool lower_read_saturation(Context *cx, const Scope *scope, const Expr *expr, Sa
     if (expr_is_op(value, OP_SHR) && expr_get_int(value->args[1], &shift) && shift > 0 && shift < 32)
         *saturation = (Saturation){value->args[0], shift, 0};
     return true;
+}
+
+bool lower_read_saturation(Context *cx, const Scope *scope, const Expr *expr, Saturation *saturation)
+{
+    return lower_read_saturation_to(cx, scope, expr, TYPE_I8, saturation);
 }

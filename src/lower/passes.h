@@ -36,5 +36,7 @@ typedef struct Saturation {
     int64_t shift, offset;
 } Saturation;
 bool lower_read_saturation(Context *cx, const Scope *scope, const Expr *expr, Saturation *saturation);
+bool lower_read_saturation_to(Context *cx, const Scope *scope, const Expr *expr, Type type,
+                              Saturation *saturation); /* or to another range */
 
 #endif
