@@ -60,18 +60,29 @@ def test_an_encoder(tenon, length, options):
     check_against_runtime(tenon, encoder(tenon), encoder_inputs(length), "--dim", f"N={length}", *options)
 
 
-@pytest.mark.parametrize("lengths", ["1000"])
+@pytest.mark.parametrize("lengths", ["1000", "1..1000"])
 def test_the_scores_are_never_stored(tenon, lengths):
     one_head_bytes = 4 * 1000 * 1000
     assert workspace_bytes(tenon, encoder(tenon), "--dim", f"N={lengths}", *TARGET) < one_head_bytes / 3
 
 
-@pytest.mark.parametrize("keys", ["37"])
+def test_an_encoder_of_any_length(tenon):
+    for length in 1, 4, 5, 96, 97, 200:
+        check_against_runtime(tenon, encoder(tenon), encoder_inputs(length), "--dim", "N=1..200")
+
+
+@pytest.mark.parametrize("keys", ["37", "1..64"])
 def test_a_step_reads_shared_keys_where_they_lie(tenon, keys):
     path, sizes = decoder(tenon), ["--dim", "N=1", "--dim", f"T={keys}"]
     check_against_runtime(tenon, path, decoder_inputs(1, 37), *sizes)
     assert len(layer_names(tenon, path, *sizes, *TARGET)) == 1
     assert workspace_bytes(tenon, path, *sizes, *TARGET) < 4 * 2 * 37 * 16
+
+
+def test_one_build_reads_prompts_and_takes_steps(tenon):
+    for queries, keys in (1, 1), (1, 150), (3, 9), (101, 101):
+        inputs = decoder_inputs(queries, keys)
+        check_against_runtime(tenon, decoder(tenon), inputs, "--dim", "N=1..128", "--dim", "T=1..150")
 
 
 def test_a_printed_stage_builds_again(tenon):
