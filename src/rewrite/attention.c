@@ -31,8 +31,11 @@ typedef struct Attention {
     TensorList inputs;
 } Attention;
 
-static bool multiplies_computed_tensors(Context *cx, const Layer *layer)
+typedef enum Factors { NO_PRODUCT, WITH_CONSTANT, BOTH_COMPUTED } Factors;
+
+static Factors factors_of(Context *cx, const Layer *layer)
 {
+    Factors found = NO_PRODUCT;
     StmtList stores = {0};
     stmt_collect(cx, layer->kernel->body, STMT_STORE, &stores);
     vec_each (store, stores) {
@@ -40,10 +43,11 @@ static bool multiplies_computed_tensors(Context *cx, const Layer *layer)
         const Expr *term = reduce && reduce->op == OP_ADD ? reduce->args[0] : expr_poison();
         const Expr *a = expr_is_op(term, OP_MUL) ? expr_find(term->args[0], EXPR_LOAD) : NULL;
         const Expr *b = a ? expr_find(term->args[1], EXPR_LOAD) : NULL;
-        if (b && a->buffer != b->buffer && !layer_constant(layer, a->buffer) && !layer_constant(layer, b->buffer))
-            return true;
+        if (b && (layer_constant(layer, a->buffer) || layer_constant(layer, b->buffer)))
+            return WITH_CONSTANT;
+        found = b && a->buffer != b->buffer ? BOTH_COMPUTED : found;
     }
-    return false;
+    return found;
 }
 
 static int *read_count(Attention *attention, Tensor *tensor)
@@ -70,8 +74,9 @@ static bool find_layers(Attention *attention, int first)
         if (!depends)
             continue;
         vec_push(cx, &attention->layers, layer);
-        if (multiplies_computed_tensors(cx, layer) != (i == first))
-            return i != first && attention->layers.count > 2;
+        Factors factors = factors_of(cx, layer);
+        if (factors != (i == first ? BOTH_COMPUTED : NO_PRODUCT))
+            return factors == BOTH_COMPUTED && attention->layers.count > 2;
         vec_push(cx, &attention->between, tensor_storage(layer->outputs.items[0]));
     }
     return false;
@@ -204,7 +209,8 @@ static MovedFactor trace_factor(Attention *attention, int input)
     return factor;
 }
 
-/* A few rows read their factors where those lie. Where an open size says how many there are, both forms are written. */
+/* A few rows read their factors where those lie. Blocks copy those that are transposed. Where an open size
+ * says how many rows there are, both forms are written. */
 static const Stmt *joined_body(Attention *attention, LayerList *needless, const char **why_not)
 {
     Context *cx = attention->cx;
@@ -220,13 +226,14 @@ static const Stmt *joined_body(Attention *attention, LayerList *needless, const 
         if (!direct)
             continue;
         few.body = direct;
-        many.body = factor_copied_first(cx, many.body, &factor);
+        direct = factor_keeps_rows(&factor) ? factor_read_directly(cx, many.body, &factor) : NULL;
+        many.body = direct ? direct : factor_copied_first(cx, many.body, &factor);
         attention->params.items[i] = factor.element->buffer;
         attention->inputs.items[i] = factor.source;
         vec_each (move, factor.moves)
             vec_push(cx, needless, *move);
     }
-    if (!needless->count)
+    if (!needless->count && (range.min > FEW_ROWS || range.min == range.max))
         return chain_in_blocks(cx, &many, rows_in_block(attention), why_not);
     const Stmt *by_rows = chain_in_blocks(cx, &few, 1, why_not);
     if (!by_rows || range.max <= FEW_ROWS)

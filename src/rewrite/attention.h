@@ -29,6 +29,7 @@ typedef struct MovedFactor {
 /* Goes back through one more layer, which gives the present source; false if that is no plain move. */
 bool factor_see_through(Context *cx, MovedFactor *factor, Layer *move, bool may_scale);
 MovedFactor factor_of(Context *cx, const Buffer *param, Tensor *tensor);
+bool factor_keeps_rows(const MovedFactor *factor); /* its last axis is the source's */
 const Stmt *factor_read_directly(Context *cx, const Stmt *body, const MovedFactor *factor); /* NULL if it cannot be */
 const Stmt *factor_copied_first(Context *cx, const Stmt *body, const MovedFactor *factor);
 

@@ -48,6 +48,12 @@ bool factor_see_through(Context *cx, MovedFactor *factor, Layer *move, bool may_
     return !cx->failed;
 }
 
+bool factor_keeps_rows(const MovedFactor *factor)
+{
+    const Expr *element = factor->element;
+    return element->count && factor->axes.count && element->args[element->count - 1] == vec_last(factor->axes);
+}
+
 static const Expr *read_at_source(Context *cx, const MovedFactor *factor, const Expr *load)
 {
     return expr_substitute(cx, factor->element,

@@ -171,14 +171,18 @@ static const View *like_input(OnnxNode *node, const View *y)
     return node->inputs.items[0]->rank == 4 ? y : view_merge(node->builder, view_move_axis(node->cx, y, 1, 2), 2, 4);
 }
 
-/* The product for each head of `a`, where each head of `b` serves a group of those. */
+/* The product for each head of `a`, where each head of `b` serves a group of those. Rows of an open number stay
+ * on an axis of their own, since no subscript could find one of them again among a group's. */
 static const View *multiply_heads(Builder *builder, const View *a, const View *b)
 {
     const int64_t *size = a->shape;
+    int64_t group = size[1] / b->shape[1];
+    bool keeps_rows = size_is_open(size[2]) && group > 1;
     const View *groups =
-        view_reshape(builder, a, 4,
-                     (int64_t[]){size[0], b->shape[1], size_mul(builder->cx, size[1] / b->shape[1], size[2]), size[3]});
-    return view_reshape(builder, onnx_matmul(builder, groups, b), 4,
+        keeps_rows ? view_reshape(builder, a, 5, (int64_t[]){size[0], b->shape[1], group, size[2], size[3]})
+                   : view_reshape(builder, a, 4,
+                                  (int64_t[]){size[0], b->shape[1], size_mul(builder->cx, group, size[2]), size[3]});
+    return view_reshape(builder, onnx_matmul(builder, groups, keeps_rows ? view_new_axis(builder->cx, b, 2) : b), 4,
                         (int64_t[]){size[0], size[1], size[2], b->shape[3]});
 }
 
