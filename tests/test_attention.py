@@ -123,3 +123,46 @@ def test_scores_that_must_be_stored_say_why(tenon, outputs, axis, reason):
     )
     assert reason in tenon("show", path, "--stage", "loops").stdout
     check_against_runtime(tenon, path, [normal(2, 30, 8), normal(2, 8, 30), normal(2, 30, 5)])
+
+
+def test_the_operator_with_shared_keys_and_masks(tenon):
+    graph = """(float[1, N, 48] q, float[1, N, 16] k, float[1, N, 16] v, bool[N, N] mask) => (float[1, N, 48] y) {
+        y = Attention <q_num_heads=6, kv_num_heads=2, is_causal=1> (q, k, v, mask)
+    }"""
+    path = save(tenon, graph, 23)
+    assert "# used: attention in blocks of rows" in tenon("show", path, "--stage", "loops", "--dim", "N=1..40").stdout
+    for length in 2, 35:
+        mask = (normal(length, length) > -0.5) | np.eye(length, dtype=bool)
+        inputs = [normal(1, length, 48), normal(1, length, 16, seed=1), normal(1, length, 16, seed=2), mask]
+        check_against_runtime(tenon, path, inputs, "--dim", "N=1..40")
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_quantised_attention(tenon, dtype):
+    """With its inner tensors as outputs the layers stay apart, and each product can be checked by itself."""
+
+    def write(more_outputs):
+        inputs = f"{dtype}[2, 110, 16] q, {dtype}[2, 16, 21] k, {dtype}[2, 21, 9] v"
+        graph = f"""({inputs}) => ({dtype}[2, 110, 9] y{more_outputs}) {{
+            scores = QLinearMatMul(q, fine, z0, k, fine, z1, coarse, z0)
+            real = DequantizeLinear(scores, coarse, z0)
+            shares = Softmax <axis=-1> (real)
+            weights = QuantizeLinear(shares, finest, least)
+            y = QLinearMatMul(weights, finest, least, v, fine, z0, fine, z1)
+        }}"""
+        scales = {"fine": np.float32(1 / 64), "coarse": np.float32(1 / 4), "finest": np.float32(1 / 256)}
+        return save(tenon, graph, **scales, **{name: np.array(n + least, dtype) for name, n in zeros.items()})
+
+    least, zeros = np.iinfo(dtype).min, {"z0": 120, "z1": 141, "least": 0}
+    random = np.random.default_rng(0)
+    q, k, v = inputs = [random.integers(least, least + 256, s, dtype) for s in [(2, 110, 16), (2, 16, 21), (2, 21, 9)]]
+    path = write(f", {dtype}[2, 110, 21] scores, {dtype}[2, 110, 21] weights")
+    y, scores, weights = tenon.run(path, inputs, outputs=3)
+
+    def steps(tensor, zero):
+        return tensor.astype(float) - least - zeros[zero]
+
+    assert np.abs(steps(q, "z0") @ steps(k, "z1") / 1024 - steps(scores, "z0")).max() < 0.51
+    assert np.abs(np.clip(steps(weights, "least") @ steps(v, "z0") / 256, -141, 114) - steps(y, "z1")).max() < 0.51
+    assert len(layer_names(tenon, write(""))) == 1
+    np.testing.assert_array_equal(tenon.run(write(""), inputs), y)

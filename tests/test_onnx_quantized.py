@@ -122,3 +122,23 @@ def test_dynamic_quantisation(tenon):
     path = tenon.folder / "dynamic.onnx"
     quantization.quantize_dynamic(network(tenon), path, weight_type=quantization.QuantType.QUInt8)
     check_against_runtime(tenon, path, [normal(*SHAPE)], "--target", "c")
+
+
+def test_a_gelu_in_steps_is_one_table(tenon):
+    """Halving is a change of scale alone, as the quantiser leaves it."""
+    graph = """(int8[2, 256] x) => (int8[2, 256] y) {
+        real = DequantizeLinear(x, step, zero)
+        bent = Erf(real)
+        bent_bytes = QuantizeLinear(bent, fine, zero)
+        bent_again = DequantizeLinear(bent_bytes, fine, zero)
+        half = Mul(bent_again, one_half)
+        half_bytes = QuantizeLinear(half, finer, zero)
+        gate = DequantizeLinear(half_bytes, finer, zero)
+        gated = Mul(real, gate)
+        y = QuantizeLinear(gated, step, zero)
+    }"""
+    numbers = {"step": 1 / 32, "fine": 1 / 120, "finer": 1 / 240, "one_half": 0.5}
+    path = save(tenon, graph, zero=np.int8(3), **{name: np.float32(n) for name, n in numbers.items()})
+    x = np.arange(512).astype(np.int8).reshape(2, 256)
+    assert "rescale" not in tenon("show", path, "--stage", "loops").stdout
+    assert np.abs(tenon.run(path, [x]).astype(int) - as_defined(onnx.load(path), {"x": x})[0]).max() <= 1

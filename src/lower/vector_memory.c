@@ -280,12 +280,33 @@ static Vector *load_gathered(Vectorizer *vectorizer, const Expr *load, Gather ga
                        lanes_of(vectorizer, LANES_IN_USE));
 }
 
+/* The same element of a stand-in that holds bytes, if the load is of a run of bools in memory; else NULL. */
+static const Expr *bools_as_bytes(Vectorizer *vectorizer, const Expr *load)
+{
+    if (load->type != TYPE_BOOL || buffer_in(load->buffer, MEMORY_REGISTER))
+        return NULL;
+    Buffer *bytes = buffer_clone(vectorizer->cx, load->buffer);
+    bytes->type = TYPE_U8;
+    const Expr *element = expr_load(vectorizer->cx, bytes, load->args);
+    return !vectorizer->cx->failed && first_of_run(vectorizer, element) ? element : NULL;
+}
+
+static Vector *load_mask(Vectorizer *vectorizer, const Expr *load, const Expr *byte)
+{
+    Expr in_place = *byte;
+    in_place.buffer = load->buffer;
+    map_put(vectorizer->cx, &vectorizer->values, byte,
+            load_run(vectorizer, &in_place, first_of_run(vectorizer, byte), LANES_IN_USE));
+    return vector_value(vectorizer, expr_with(vectorizer->cx, OP_NE, byte, 0));
+}
+
 const char *vector_load_obstacle(Vectorizer *vectorizer, const Expr *load)
 {
     const Expr *table_start, *key = lookup_key(vectorizer, load, &table_start);
     if (key)
         return vector_obstacle(vectorizer, key, true);
-    if (is_variable(vectorizer, load) || first_of_run(vectorizer, load) || find_gather(vectorizer, load, &(Gather){0}))
+    if (is_variable(vectorizer, load) || first_of_run(vectorizer, load) || bools_as_bytes(vectorizer, load) ||
+        find_gather(vectorizer, load, &(Gather){0}))
         return NULL;
     return find_scattering(vectorizer, load, &(Scattering){0});
 }
@@ -303,8 +324,10 @@ Vector *vector_load(Vectorizer *vectorizer, const Expr *load)
                                        address(vectorizer, VECTOR_SOURCE, load, table_start),
                                        vector_value(vectorizer, entry), NULL));
     }
-    const Expr *first = first_of_run(vectorizer, load);
+    const Expr *first = first_of_run(vectorizer, load), *byte = bools_as_bytes(vectorizer, load);
     Gather gather;
+    if (byte)
+        return load_mask(vectorizer, load, byte);
     if (first)
         return load_run(vectorizer, load, first, LANES_IN_USE);
     return find_gather(vectorizer, load, &gather) ? load_gathered(vectorizer, load, gather)
