@@ -41,7 +41,7 @@ double plan_thread_use(const Planner *planner, Axis axis)
     return axis.extent > 0 ? (double)axis.extent / (double)round_up(axis.extent, planner->threads) : 0;
 }
 
-static bool is_shared_further_out(Planner *planner, Axis axis)
+bool plan_is_shared_further_out(Planner *planner, Axis axis)
 {
     const Stmt *body = planner->schedule->proc->body, *own = stmt_find_loop(body, axis.var);
     StmtList loops = own ? stmt_enclosing_loops(planner->cx, body, own) : (StmtList){0};
@@ -62,7 +62,7 @@ void plan_parallel(Planner *planner, AxisList candidates, int64_t work)
             best_use = use;
         }
     }
-    if (best && work >= planner->target->parallel_work && !is_shared_further_out(planner, *best))
+    if (best && work >= planner->target->parallel_work && !plan_is_shared_further_out(planner, *best))
         plan_try_mark(planner, "parallel", *best, REMARK_FORM, "threads");
 }
 

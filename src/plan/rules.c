@@ -37,8 +37,12 @@ static void apply_to_nests(Planner *planner, const NamedRule *rules, int rule_co
             continue; /* it will be evaluated when building */
         planner->stage =
             only_reduction && nest.term && nest.store->label == only_reduction->label ? NULL : nest.store->label;
+        int threads = planner->threads;
+        if (planner->outer_loops.count && plan_is_shared_further_out(planner, (Axis){.var = *innermost}))
+            planner->threads = 1; /* one thread has the whole nest */
         for (int i = 0; i < rule_count && !cx->failed && !try_rule(planner, &rules[i], &nest);)
             i++;
+        planner->threads = threads;
     }
     planner->stage = NULL;
 }
