@@ -163,6 +163,12 @@ const char *tn_model_size_text(const TnModel *model, const TnTensor *declared, i
 TnStatus tn_model_find_sizes(TnModel *model, const int64_t *before, const TnTensor *const *tensors, int count,
                              const int64_t **values, const TnTensor *const **declared);
 
+/* An output whose size depends on the data is padded with zeros to its bound. The last few outputs are then counts. */
+int tn_model_extra_output_count(const TnModel *model);
+
+/* The outputs of `tn_model_run` without that padding. Those of a stack of cases stay as they are. */
+TnStatus tn_model_trim_outputs(const TnModel *model, const TnTensor *const *outputs, const TnTensor *const **trimmed);
+
 /* The passes of the pipeline, in the order in which they run. Their names may change from release to release. */
 typedef struct TnPassInfo {
     const char *name, *summary;

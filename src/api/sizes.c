@@ -3,6 +3,8 @@
 
 #include "graph/sizes.h"
 
+#include <string.h>
+
 TnStatus tn_list_sizes(const TnModel *model, const TnSize **sizes, int *count)
 {
     GraphSizeList own = model->graph->sizes;
@@ -50,5 +52,56 @@ TnStatus tn_model_find_sizes(TnModel *model, const int64_t *before, const TnTens
             listed[next++] = found[i];
     *values = listed;
     *declared = api_tensors(cx, sized);
+    return api_finish(model->context);
+}
+
+/* The output that holds this one's count; -1 if there is none. */
+static int find_count(const Graph *graph, const Tensor *output)
+{
+    for (int i = 0; output->count_name && i < graph->outputs.count; i++)
+        if (!strcmp(graph->outputs.items[i]->name, output->count_name))
+            return i;
+    return -1;
+}
+
+int tn_model_extra_output_count(const TnModel *model)
+{
+    const Graph *graph = model->graph;
+    int first = graph->outputs.count;
+    vec_each (output, graph->outputs)
+        if (find_count(graph, *output) >= 0 && find_count(graph, *output) < first)
+            first = find_count(graph, *output);
+    return graph->outputs.count - first;
+}
+
+static Tensor *cut_short(Context *cx, const Tensor *padded, int axis, int64_t count)
+{
+    Tensor *tensor = cx_copy(cx, padded, sizeof *padded);
+    tensor->shape[axis] = count;
+    size_t runs = (size_t)size_product(cx, tensor->shape, axis), bytes = (size_t)tensor_bytes(tensor);
+    char *data = cx_alloc_data(cx, bytes + 1);
+    for (size_t i = 0; data && i < runs; i++)
+        memcpy(data + i * (bytes / runs), (const char *)padded->data + i * ((size_t)tensor_bytes(padded) / runs),
+               bytes / runs);
+    tensor->data = data;
+    return tensor;
+}
+
+TnStatus tn_model_trim_outputs(const TnModel *model, const TnTensor *const *outputs, const TnTensor *const **trimmed)
+{
+    Context *cx = model->context->cx;
+    TensorList declared = model->graph->outputs, tensors = {0};
+    for (int i = 0; i < declared.count; i++) {
+        int position = find_count(model->graph, declared.items[i]), axis = declared.items[i]->counted_axis;
+        Tensor *tensor = outputs[i]->tensor;
+        if (position >= 0 && !outputs[position]->tensor->rank) {
+            double count = tn_tensor_element(outputs[position], 0);
+            if (tensor->rank <= axis || !tensor->data || !(count >= 0 && count <= (double)tensor->shape[axis]))
+                return api_bad_argument(model->context, "these are not the outputs of a run of the model");
+            tensor = cut_short(cx, tensor, axis, (int64_t)count);
+        }
+        vec_push(cx, &tensors, tensor);
+    }
+    *trimmed = api_tensors(cx, tensors);
     return api_finish(model->context);
 }

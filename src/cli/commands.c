@@ -70,13 +70,16 @@ void perform_run(const Invocation *invocation)
     Job job = start_job(invocation);
     int count, saved_count = 0;
     const TnTensor *const *outputs = tn_model_outputs(job.model, &count);
-    const char **paths = assign_paths(invocation, OPTION_OUTPUT, outputs, count);
+    int own = count - tn_model_extra_output_count(job.model);
+    int named = invocation->values[OPTION_OUTPUT].count > own ? count : own; /* counts need no files */
+    const char **paths = assign_paths(invocation, OPTION_OUTPUT, outputs, named);
     if (job.input_count && !is_given(invocation, OPTION_INPUT))
         fprintf(stderr, "tenon: no --input was given, so the inputs are random (seed %lld)\n", (long long)job.seed);
     check(tn_model_run(job.model, job.inputs, job.input_count, &outputs));
+    check(tn_model_trim_outputs(job.model, outputs, &outputs));
     const TnTensor **saved = allocate(count, sizeof(const TnTensor *));
     for (int i = 0; i < count; i++) {
-        if (paths[i]) {
+        if (i < named && paths[i]) {
             paths[saved_count] = paths[i];
             saved[saved_count++] = outputs[i];
         } else {

@@ -147,6 +147,10 @@ static json_t *json_of_tensors(Context *cx, const Graph *graph, const Interface 
         json_t *entry =
             json_pack("{s:o, s:s, s:o, s:o*, s:o*}", "name", model_json_name(cx, tensor->name), "dtype",
                       npy_tensor_dtype(cx, tensor), "shape", shape, "max_shape", largest, "quantization", quantization);
+        if (tensor->count_name)
+            json_object_set_new(entry, "count",
+                                json_pack("{s:i, s:o}", "axis", tensor->counted_axis, "output",
+                                          model_json_name(cx, tensor->count_name)));
         int64_t offset_bytes = tensor_storage(*item)->offset_bytes;
         const Area *area = model_area_at(interface, offset_bytes);
         if (offset_bytes >= 0)

@@ -23,10 +23,12 @@ typedef struct Tensor {
     int rank;
     int64_t shape[MAX_RANK]; /* numbers, or the codes of open sizes */
     Quantization quantization;
-    const void *data;        /* of a constant; else NULL */
-    int64_t steps;           /* of a loop's counter, which stays below this; else 0 */
-    bool owns_data;          /* it was computed when building, into a block of its own */
-    bool may_round_data;     /* of stored weights: what they multiply may be rounded to integers */
+    const void *data;       /* of a constant; else NULL */
+    int64_t steps;          /* of a loop's counter, which stays below this; else 0 */
+    bool owns_data;         /* it was computed when building, into a block of its own */
+    bool may_round_data;    /* of stored weights: what they multiply may be rounded to integers */
+    const char *count_name; /* of an output: another that says how much of `counted_axis` is no padding; or NULL */
+    int counted_axis;
     struct Tensor *view_of;  /* if set, this tensor is that one's bytes in another shape */
     const struct Part *part; /* if set, it lies within another tensor */
     int64_t offset_bytes; /* in the workspace, once planned; -1 for constants, views, parts and the caller's tensors */

@@ -265,6 +265,10 @@ bool size_at_most(Context *cx, int64_t a, int64_t b)
 {
     if (a == b || size_range(cx, a).max <= size_range(cx, b).min)
         return true;
+    const Expr *left = size_expr(cx, a);
+    for (int i = 0; expr_is_op(left, OP_MIN) && i < 2; i++)
+        if (size_at_most(cx, size_of_expr(cx, left->args[i]), b))
+            return true;
     return size_is_open(a) && size_is_open(b) &&
            simplify_proves(cx, size_scope(cx), expr_binary(cx, OP_LE, size_expr(cx, a), size_expr(cx, b)));
 }

@@ -2,7 +2,7 @@
  * between its steps, asks to be unrolled in the next attempt. */
 #include "import/flow.h"
 #include "base/arena.h"
-#include "import/onnx/onnx.h"
+#include "import/onnx/counted.h"
 #include "import/size_values.h"
 #include "ir/linear.h"
 
@@ -78,6 +78,12 @@ static void import_if(OnnxNode *node)
     if (!run_branch(node, true, &sides[1]) || !is_sound)
         return;
     node->builder->name = name;
+    if (values_are_counted(sides[0]) || values_are_counted(sides[1])) { /* only now are both bounds known */
+        node->builder->graph->layers.count = branch.first - 1;
+        node->builder->copies = branch.outer_copies;
+        onnx_counted_if(node, condition, sides);
+        return;
+    }
     ViewList results = build_end_if(node->builder, &branch, chosen_values(node, sides[1], sides[0]));
     note_sources(node, sides[0], &source);
     note_sources(node, sides[1], &source);

@@ -1,7 +1,7 @@
 /* Runs through the nodes of a graph, of a subgraph or of a function, and so expands the last two in place. A node that
  * cannot be imported is noted and its results become unknown, so that all of a model's problems are reported at once.
  */
-#include "import/onnx/onnx.h"
+#include "import/onnx/counted.h"
 
 #include <string.h>
 
@@ -9,22 +9,12 @@ static const struct {
     const OnnxOperator *rows;
     bool takes_empty_tensors; /* other than as constants that stand for attributes */
 } families[] = {
-    {onnx_math_operators, true},
-    {onnx_shape_operators, true},
-    {onnx_convolution_operators, false},
-    {onnx_pool_operators, false},
-    {onnx_product_operators, false},
-    {onnx_block_operators, false},
-    {onnx_norm_operators, false},
-    {onnx_quantized_operators, false},
-    {onnx_indexing_operators, false},
-    {onnx_resize_operators, false},
-    {onnx_control_operators, true},
-    {onnx_flow_operators, true},
-    {onnx_sequence_layer_operators, false},
-    {onnx_fourier_operators, false},
-    {onnx_ngram_operators, false},
-    {onnx_optimizer_operators, false},
+    {onnx_math_operators, true},       {onnx_shape_operators, true},           {onnx_convolution_operators, false},
+    {onnx_pool_operators, false},      {onnx_product_operators, false},        {onnx_block_operators, false},
+    {onnx_norm_operators, false},      {onnx_quantized_operators, false},      {onnx_indexing_operators, false},
+    {onnx_selection_operators, false}, {onnx_resize_operators, false},         {onnx_control_operators, true},
+    {onnx_flow_operators, true},       {onnx_sequence_layer_operators, false}, {onnx_fourier_operators, false},
+    {onnx_ngram_operators, false},     {onnx_optimizer_operators, false},
 };
 
 OnnxOperatorList onnx_operators(Context *cx)
@@ -170,6 +160,8 @@ OnnxValueList onnx_run_subgraph(OnnxNode *node, const Onnx__Graph *graph, OnnxVa
     node->importer->depth--;
     for (size_t i = 0; i < graph->n_outputs; i++)
         vec_push(cx, &results, onnx_find(cx, &scope, graph->outputs[i]->name));
+    if (values_are_counted(results) && strcmp(node->op->name, "If") != 0)
+        cx_fail(cx, "the size of one of its subgraph's results depends on the data; pad it to one shape");
     return results;
 }
 
@@ -182,6 +174,8 @@ static void call_kernel(OnnxNode *node, const Proc *kernel)
     vec_each (value, node->values) {
         if (value->kind == ONNX_SEQUENCE)
             cx_fail(cx, "a kernel cannot take a sequence");
+        if (value->extents)
+            cx_fail(cx, "a kernel cannot take a tensor whose size depends on the data");
         if (value->view)
             vec_push(cx, &layer->inputs, view_tensor(node->builder, value->view));
     }
@@ -264,7 +258,8 @@ static void call_operator(OnnxNode *node, const Onnx__Node *stored)
     if (!takes_empty_tensors)
         refuse_empty_inputs(node);
     node_refuse_open_inputs(node);
-    node_import(node);
+    if (!node_import_counted(node))
+        node_import(node);
 }
 
 static const char *source_of(const OnnxNode *node)

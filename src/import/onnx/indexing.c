@@ -193,40 +193,6 @@ static void import_reverse_sequence(OnnxNode *node)
     node_give(node, gather_elements(node->builder, x, view_broadcast(cx, steps, x->rank, x->shape), time));
 }
 
-/* The row-major positions of a constant's elements that are not 0. */
-static const View *nonzero_positions(Context *cx, const View *x)
-{
-    int64_t count = 0, *positions = cx_alloc_data(cx, sizeof *positions * (size_t)view_elements(x));
-    for (int64_t i = 0; positions && i < view_elements(x); i++)
-        if (view_real(x, i) != 0)
-            positions[count++] = i;
-    return view_constant(cx, TYPE_I64, 1, &count, positions);
-}
-
-static void import_nonzero(OnnxNode *node)
-{
-    const View *x = view_with_rank(node->cx, node->inputs.items[0], 1);
-    const View *positions = view_new_axis(node->cx, nonzero_positions(node->cx, x), 0);
-    ViewList rows = {0};
-    for (int64_t axis = 0, stride = view_elements(x); axis < x->rank && stride; axis++) {
-        stride /= x->shape[axis];
-        vec_push(
-            node->cx, &rows,
-            build(node->builder, OPERANDS(positions), "mod(div(a, %" PRId64 "), %" PRId64 ")", stride, x->shape[axis]));
-    }
-    node_give(node, build_concat(node->builder, rows, 0));
-}
-
-static void import_compress(OnnxNode *node)
-{
-    const View *x = node->inputs.items[0];
-    bool has_axis = node_has(node, "axis");
-    node_give(node,
-              build(node->builder,
-                    OPERANDS(has_axis ? x : flat(node->builder, x), nonzero_positions(node->cx, node->inputs.items[1])),
-                    "gather(a, b, axis=%d)", has_axis ? node_axis(node) : 0));
-}
-
 static const View *loss_of(OnnxNode *node, const View *log_likelihoods)
 {
     Context *cx = node->cx;
@@ -266,20 +232,18 @@ static void import_cross_entropy_loss(OnnxNode *node)
 #define LOSS "ignore_index reduction=mean|sum|none"
 
 const OnnxOperator onnx_indexing_operators[] = {
-    {"Compress", "data condition!", "axis", import_compress, NULL},
     {"EyeLike", "x#", "dtype k=0", import_eye, NULL},
     {"GatherElements", "data indices", "axis=0", import_gather_elements, NULL},
     {"GatherND", "data indices", "batch_dims=0", import_gather_nd, NULL},
     {"MaxUnpool", "x indices output_shape?!", "kernel_shape pads strides", import_max_unpool, NULL},
     {"NegativeLogLikelihoodLoss", "x labels weights?", LOSS, import_likelihood_loss, NULL},
-    {"NonZero", "x!", "", import_nonzero, NULL},
     {"OneHot", "indices depth! values", "axis=-1", import_one_hot, NULL},
     {"ReverseSequence", "x lengths", "batch_axis=1|0 time_axis=0|1", import_reverse_sequence, NULL},
     {"Scatter", "data indices updates", "axis=0", import_scatter_elements, NULL},
     {"ScatterElements", "data indices updates", "axis=0 " COMBINING, import_scatter_elements, NULL},
     {"ScatterND", "data indices updates", COMBINING, import_scatter_nd, NULL},
     {"SoftmaxCrossEntropyLoss", "scores labels weights?", LOSS, import_cross_entropy_loss, NULL},
-    {"TopK", "x k?!", "axis=-1 k largest=1 sorted", import_top, NULL},
+    {"TopK", "x k?!$", "axis=-1 k largest=1 sorted", import_top, NULL},
     {"Trilu", "x% k?", "k=0 upper=1", import_trilu, NULL},
     {0},
 };

@@ -76,9 +76,13 @@ static void check_input(OnnxNode *node, const char *word, OnnxValue value)
         cx_fail(cx, "its input `%s` is a sequence, but it must be a tensor", name);
     if (!strchr(word, '!') || (value.source ? strchr(word, '~') != NULL : !value.view || view_is_constant(value.view)))
         return;
-    if (value.source || !node->importer->dimensions->open.count)
+    if (value.source || (!node->importer->dimensions->open.count && !node->importer->counts.count))
         cx_fail(cx, "its input `%s` must be known when building, as shapes are, but %s", name,
                 node_cause(node, value.source));
+    else if (!node->importer->dimensions->open.count &&
+             !(strchr(word, '$') && view_size_values(node->builder, value.view)))
+        cx_fail(cx, "its input `%s` must be known when building, but it follows from a size that depends on the data",
+                name);
     else if (!strchr(word, '$'))
         cx_fail(cx, "its input `%s` must be fixed, but it follows from open sizes; give --dim one value", name);
     else if (!view_size_values(node->builder, value.view))

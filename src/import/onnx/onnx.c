@@ -1,5 +1,5 @@
 /* Imports an ONNX model: its inputs and outputs. The shapes of results are inferred, and the file's are not trusted. */
-#include "import/onnx/onnx.h"
+#include "import/onnx/counted.h"
 
 #include "import/array_file.h"
 
@@ -199,7 +199,9 @@ static void import_output(OnnxImporter *importer, const OnnxScope *scope, const 
     if (value.kind == ONNX_NOTHING || (form.tensor && form.is_sequence != (value.kind == ONNX_SEQUENCE)))
         cx_fail(cx, "the model does not give the %s that it declares", form.is_sequence ? "sequence" : "tensor");
     else if (value.kind == ONNX_TENSOR)
-        give_tensor(importer, value.view, code, value.half, map_claim_name(cx, names, name));
+        give_tensor(importer, value_filled(importer, &value, 0), code, value.half, map_claim_name(cx, names, name));
+    if (value.extents && !cx->failed)
+        map_put(cx, &importer->output_extents, vec_last(importer->builder.graph->outputs), value.extents);
     for (int i = 0; i < onnx_items_of(cx, value).count && !cx->failed; i++)
         give_tensor(importer, value.items.items[i], code, 0,
                     map_claim_name(cx, names, cx_format(cx, "%s.%d", name, i)));
@@ -216,6 +218,7 @@ static void import_outputs(OnnxImporter *importer, const OnnxScope *scope, const
         problems_note(cx, &importer->problems, "output", "tensor",
                       cx_format(cx, "`%s`", printable_name(cx, graph->outputs[i]->name)));
     }
+    onnx_add_count_outputs(importer, &names);
 }
 
 static void import_model(OnnxImporter *importer)

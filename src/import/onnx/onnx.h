@@ -25,6 +25,7 @@ enum { ONNX_MOST_PARTS = 1 << 16 }; /* of a sequence */
 typedef struct OnnxValue {
     OnnxKind kind;
     const View *view;
+    const int64_t *extents; /* its true shape, if that depends on the data: see counted.h */
     ViewList items;
     const View *stack;   /* the tensors that `earlier` stands for, if their number is an open size */
     const void *earlier; /* of a sequence that a loop carries: stands for what earlier steps put before `items` */
@@ -64,9 +65,10 @@ typedef struct OnnxImporter {
     Map functions;
     Map subgraphs; /* by their bytes, once decoded */
     Unrolling *unrolling;
-    bool must_restart;      /* a size has been tied to others */
-    int depth;              /* of subgraphs and functions */
-    int64_t expanded_nodes; /* within those */
+    Map counts, output_extents; /* see counted.h: a count's variable -> its view; an output -> its true shape */
+    bool must_restart;          /* a size has been tied to others */
+    int depth;                  /* of subgraphs and functions */
+    int64_t expanded_nodes;     /* within those */
 } OnnxImporter;
 
 typedef struct OnnxNode {
@@ -98,7 +100,8 @@ extern const OnnxOperator onnx_math_operators[], onnx_shape_operators[], onnx_co
     onnx_pool_operators[], onnx_product_operators[], onnx_block_operators[], onnx_quantized_operators[],
     onnx_norm_operators[], onnx_indexing_operators[], onnx_resize_operators[], onnx_control_operators[],
     onnx_flow_operators[], onnx_sequence_layer_operators[];
-extern const OnnxOperator onnx_fourier_operators[], onnx_ngram_operators[], onnx_optimizer_operators[];
+extern const OnnxOperator onnx_selection_operators[], onnx_fourier_operators[], onnx_ngram_operators[],
+    onnx_optimizer_operators[];
 
 typedef Vec(const OnnxOperator *) OnnxOperatorList;
 OnnxOperatorList onnx_operators(Context *cx);
