@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find bench include src runtime tests examples -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(shell find src runtime tests/unit -name '*.c'))
 
-.PHONY: all install deb demo generate cfu test lint lint-python tidy format figures bench campaign converter signal-digests test-build python clean
+.PHONY: all install deb demo generate cfu test lint lint-python tidy format figures bench campaign sizes-campaign converter signal-digests test-build python clean
 
 all:
 	@scripts/require.sh build
@@ -95,6 +95,9 @@ SEEDS ?= 0..20000
 campaign: all python
 	@scripts/require.sh test cross
 	$(VENV)/bin/python -m tests.campaign $(SEEDS)
+
+sizes-campaign: all python
+	$(VENV)/bin/python -m tests.random_sizes $(SEEDS)
 
 # For the models of a checkout of TFLite Micro instead: make converter MICRO=../tflite-micro
 TENSORFLOW ?= build/tensorflow

@@ -66,7 +66,17 @@ def run_sanitized(tenon, path, options, cases):
     (folder / "driver.c").write_text(DRIVER)
     flags = ["-fsanitize=address,undefined", "-fno-sanitize-recover", "-pthread", *facts["compiler_flags"]]
     flags += [f"-D{name}={value}" for name, value in macros.items()]
-    tenon.tool("cc", "-Wall", "-Werror", *flags, *folder.glob("*.c"), "-lm", "-o", folder / "driver")
+    tenon.tool(
+        "cc",
+        "-Wall",
+        "-Werror",
+        "-Wno-memset-transposed-args",
+        *flags,
+        *folder.glob("*.c"),
+        "-lm",
+        "-o",
+        folder / "driver",
+    )
     sent = b"".join(
         np.array([*at, *(a.nbytes for a in (*given, *like))], np.int64).tobytes() + b"".join(a.tobytes() for a in given)
         for at, given, like in cases

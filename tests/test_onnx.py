@@ -242,7 +242,7 @@ def test_all_problems_are_listed_at_once(tenon):
         [first] a = MaxRoiPool(x)
         [second] b = MaxRoiPool(a)
         [pad] c = Pad<mode="mirror">(b, pads)
-        [find] d = NonZero(c)
+        [find] d = ConstantOfShape(c)
         [fold] e = Reshape(d, shape)
         [act] y = Relu<leak=1>(e)
     }"""
@@ -251,7 +251,7 @@ def test_all_problems_are_listed_at_once(tenon):
         "input (tensor `x`): its shape is not fixed; bind it with --dim batch=N",
         "MaxRoiPool (nodes `first`, `second`): this operator is not supported; write it as `kernel MaxRoiPool`",
         "Pad (node `pad`): its attribute mode=mirror is not supported; the choices are constant,",
-        "NonZero (node `find`): its input `x` must be known when building",
+        "ConstantOfShape (node `find`): its input `shape` must be known when building",
         "--const shape=FILE.npy",
         "Relu (node `act`): its attribute `leak` is not supported",
     ):

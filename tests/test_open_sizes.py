@@ -51,3 +51,50 @@ def test_a_decoder_with_a_cache(tenon):
 @pytest.mark.parametrize("seed", range(6))
 def test_random_graphs(tenon, seed):
     check_seed(tenon, seed)
+
+
+def test_a_table_that_a_range_outgrows_is_refused(tenon):
+    options = ["--dim=B=1", "--dim=S=1..24", "--dim=P=0..23", "--dim=T=1..25"]
+    refusal = tenon("show", save(tenon, DECODER, **DECODER_CONSTANTS), *options, status=1).stderr
+    assert "S + P may be at most 24; give --dim narrower ranges" in refusal
+
+
+PRODUCT = """kernel product(a: f32[M, K], b: f32[K, N]) -> (c: f32[M, N]) {
+  c[i, j] = sum[k < K](a[i, k] * b[k, j])
+}"""
+BY_HAND = """schedule product {
+  tile, row = split(i, 3)
+  panel, lane = split(j, 8)
+  reorder(panel, tile, k, row, lane)
+  unroll(row)
+  vectorize(lane)
+}"""
+RANGES = ["--dim=M=0..7", "--dim=K=0..3", "--dim=N=0..33"]
+
+
+@pytest.mark.parametrize("schedule", ["", BY_HAND], ids=["rules", "by_hand"])
+def test_a_kernel_at_every_size(tenon, schedule):
+    inputs = {(m, k, n): [normal(m, k), normal(k, n)] for m in range(8) for k in range(4) for n in range(34)}
+    path = tenon.write("product.tn", f"{PRODUCT}\n{schedule}")
+    check_at_sizes(tenon, path, RANGES, inputs, [(8, 1, 1), (1, -1, 1)], lambda a, b: [a @ b])
+
+
+def test_run_takes_the_sizes_from_its_inputs(tenon):
+    path, a, b = tenon.write("product.tn", PRODUCT), normal(5, 2), normal(2, 9)
+    np.testing.assert_allclose(tenon.run(path, [a, b], *RANGES, "--target=c"), a @ b, atol=1e-5)
+    np.save(tenon.folder / "a.npy", normal(8, 2))
+    np.save(tenon.folder / "b.npy", b)
+    refusal = tenon("run", path, *RANGES, "--input=a.npy", "--input=b.npy", status=1).stderr
+    assert "the inputs make `M` 8, but the model is built for 0 to 7" in refusal
+
+
+@pytest.mark.parametrize(
+    ("words", "reason"),
+    [
+        ("tune --db tuning.db --seconds 1", "tuning needs fixed sizes"),
+        ("build -o out --target vta", "needs fixed sizes"),
+        ("build -o out --emit mlf", "cannot pass sizes"),
+    ],
+)
+def test_what_needs_fixed_sizes_says_so(tenon, words, reason):
+    assert reason in tenon(*words.split(), tenon.write("product.tn", PRODUCT), *RANGES, status=1).stderr

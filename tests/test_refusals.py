@@ -59,7 +59,10 @@ def test_a_shape_that_is_an_input_can_be_fixed(tenon):
 @pytest.mark.parametrize(
     ("nodes", "advice"),
     [
-        ("m = Mul(gain, image) y = NonZero(m)", "depends on the data in `image`; end the model before this node"),
+        (
+            "m = Mul(gain, image) s = Cast<to=7>(m) y = ConstantOfShape(s)",
+            "depends on the data in `image`; end the model before this node",
+        ),
         ("s = Cast<to=7>(gain) y = Reshape(image, s)", "--const gain=FILE.npy"),
         ("y = Unique(image)", "end the model before it"),
         ("y = com.microsoft.FusedConv(image)", "ONNX Runtime's optimiser"),

@@ -25,7 +25,7 @@ static const struct {
      "FlexStatelessWhile FlexStatelessIf",
      "this operator is not supported, and it calls a subgraph, which a kernel cannot; convert the model with "
      "TFLITE_BUILTINS alone"},
-    {"UNIQUE WHERE Unique NonMaxSuppression FlexUnique FlexWhere",
+    {"UNIQUE WHERE Unique FlexUnique FlexWhere",
      "the shape of its result depends on data, but memory is planned when building; end the model before it, and do "
      "this step on the outputs"},
     {"HASHTABLE* SKIP_GRAM String* RegexFullMatch ImageDecoder FlexString* FlexDecode* TFSentencepiece* ai.onnx.ml.ZipMap "
