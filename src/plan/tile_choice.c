@@ -3,6 +3,7 @@
 
 #include "ir/linear.h"
 #include "plan/unit.h"
+#include "target/timings.h"
 
 #include <math.h>
 
@@ -98,6 +99,16 @@ static int64_t sums_to_hide_latency(const Target *target)
     return target->products_per_cycle * target->product_latency_cycles;
 }
 
+/* What a step's loads and its branch take beyond a cycle each. Where loads overlap, half are taken to follow another.
+ */
+static double waiting_cycles(const Timings *timings, double loads)
+{
+    const OpcodeTiming *load = timings ? timings_find(timings, "ldr") : NULL;
+    if (!load)
+        return 0;
+    return loads * fmax((double)load->cycles - 1 - (load->follows ? 0.5 : 0), 0) + (double)timings->taken_cycles;
+}
+
 /* Of one step of the reduction, in the time of one multiply-add. Loads cost a little even when they are not the limit.
  */
 static double step_cost(const Planner *planner, const Tile *tile, const int64_t shape[3])
@@ -109,7 +120,8 @@ static double step_cost(const Planner *planner, const Tile *tile, const int64_t 
     if (tile->window > 1)
         fetches = (double)(shape[2] * ((shape[1] - 1) * tile->pace + tile->window)) / (double)tile->window;
     if (plan_counts_instructions(planner)) /* other weights have to be unpacked or read at several offsets */
-        return products * 2 + (double)((tile_takes_plain_words(planner, tile) ? 1 : 3) * vectors) + fetches + 1;
+        return products * 2 + (double)((tile_takes_plain_words(planner, tile) ? 1 : 3) * vectors) + fetches + 1 +
+               (tile->weights ? waiting_cycles(target->timings, (double)vectors + fetches) : 0);
     if (tile->window == 1 && tile->data_per_lane)
         fetches /= 2;
     if (tile->rows_crowd && !tile->holds_window && vectors == 1) /* half of each line is wasted */
