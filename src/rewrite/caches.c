@@ -189,7 +189,7 @@ static const Expr *scale_after_sum(Context *cx, const Expr *expr, void *param)
 static const Expr *value_in_source(Context *cx, const Scope *scope, const Stmt *copy, const Expr *load,
                                    const Buffer *param)
 {
-    const Expr *subscripts[MAX_RANK], *target = copy->store.target, *source = scaled_load(copy->store.value);
+    const Expr *subscripts[MAX_RANK] = {0}, *target = copy->store.target, *source = scaled_load(copy->store.value);
     if (!find_subscripts(cx, load, target->buffer, subscripts))
         return NULL;
     Substitution at_element = {0};
