@@ -1,6 +1,7 @@
 """Modelled cycles of Cortex-M cores, on code whose cycles can be worked out from the timings' sources."""
 
 import json
+import re
 
 import pytest
 from conftest import DIGITS
@@ -89,3 +90,17 @@ def test_cycles_are_labelled_as_modelled(tenon):
 def test_bad_timings_are_refused(tenon, base, rows, phrase):
     board = tenon.write("board.tn", f'target "board" {{ extends "{base}" timings "mine" {{ {rows} }} }}')
     assert phrase in tenon("show", DIGITS, "--target", board, status=1).stderr
+
+
+def test_slow_loads_change_the_tile(tenon):
+    kernel = "kernel k(a: f32[60, 64], b: f32[64, 60]) -> (c: f32[60, 60]) { c[i, j] = sum[t < 64](a[i, t] * b[t, j]) }"
+    schedules = []
+    for cycles in 1, 20:
+        rows = f'"ldr*" cycles {cycles}'
+        board = tenon.write("board.tn", f'target "board" {{ extends "cortex-m4" timings "mine" {{ {rows} }} }}')
+        schedules.append(tenon("show", tenon.write("k.tn", kernel), "--target", board).stdout)
+    rows, columns = (
+        [int(re.search(rf"split\({axis}, (\d+)", text)[1]) for text in schedules] for axis in ("i", "j_vectors")
+    )
+    loads_per_product = [1 / height + 1 / width for height, width in zip(rows, columns, strict=True)]
+    assert loads_per_product[1] < loads_per_product[0]
