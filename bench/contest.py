@@ -33,6 +33,7 @@ class Case:
     tolerance: float = 0
     is_quantised: bool = False
     threads: int = 1
+    of_errors: Callable[..., Any] = np.max  # the measure that `tolerance` bounds, for Tenon
     options: list[str] = field(default_factory=list)  # of `tenon build`
     constants: Arrays = field(default_factory=list)
     more_examples: list[tuple[Arrays, Arrays]] = field(default_factory=list)  # inputs and answers, for Tenon alone
@@ -78,7 +79,8 @@ def checked_entry(model: Model, case: Case) -> Entry:
     for inputs, expected in [*case.more_examples, (case.inputs, case.expected)]:
         model.inputs = inputs
         case.run_afresh(model)
-        require(agrees(model.outputs, expected, case.tolerance), f"Tenon gave the wrong answer for {case.name}")
+        is_right = agrees(model.outputs, expected, case.tolerance, case.of_errors)
+        require(is_right, f"Tenon gave the wrong answer for {case.name}")
     return Entry(model, lambda: model.outputs, [])
 
 

@@ -11,14 +11,13 @@ from onnxruntime import quantization
 
 from bench import cases, models, runtimes
 from bench.common import Bench, aligned_copy
-from bench.contest import Case, Entry, Peer
+from bench.contest import QUANTISED_TOLERANCE, Case, Entry, Peer
 from scripts.onnx_tools import runtime_session
 
 MODELS = ["resnet18", "efficientnet_b0", "unet", "vit_tiny"]
 # Tenon compiles the first, which is the quantiser's default.
 FORMS = {"QDQ i8": ("QDQ", "QInt8"), "QDQ u8": ("QDQ", "QUInt8"), "QOperator u8": ("QOperator", "QUInt8")}
 CALIBRATION_CASES = 2
-TOLERANCE = 0.3  # of the largest output: a layer may be a step off, and random weights magnify that
 
 
 class RandomImages(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -46,7 +45,9 @@ def in_form(bench: Bench, name: str, form: str) -> Path:
 
 
 def make_case(bench: Bench, floats: Path) -> Case:
-    """The answer is that of the model as it is defined, without the runtime's integer kernels."""
+    """The answer is that of the model as it is defined, without the runtime's integer kernels.
+
+    Each layer may be a step off, which random weights magnify, so Tenon is held to the same mean error as its peers."""
     path = in_form(bench, floats.stem, next(iter(FORMS)))
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -54,7 +55,8 @@ def make_case(bench: Bench, floats: Path) -> Case:
     (port,) = session.get_inputs()
     image = aligned_copy(np.random.default_rng(0).standard_normal(port.shape, np.float32))
     expected = session.run(None, {port.name: image})
-    return Case(floats.stem, path, cases.count_macs(bench, floats), [image], expected, TOLERANCE, is_quantised=True)
+    macs = cases.count_macs(bench, floats)
+    return Case(floats.stem, path, macs, [image], expected, QUANTISED_TOLERANCE, is_quantised=True, of_errors=np.mean)
 
 
 def runtime_on(form: str, bench: Bench, case: Case) -> Entry:

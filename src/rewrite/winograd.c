@@ -478,6 +478,8 @@ static bool multiplies_bytes_as_i16(Context *cx, const Target *target)
         if (!instr_multiplies(cx, *instr) || product_read_instr(cx, *instr, false, wanted, &product))
             continue;
         int64_t products = product.extents[ROWS] * product.extents[COLUMNS] * product.extents[DEPTH];
+        if (product.operands[WEIGHTS]->within || type_is_nibble(product.operands[WEIGHTS]->type))
+            continue; /* it is only for some weights */
         if (type_bytes(product.operands[DATA]->type) == 1)
             of_bytes = int64_max(of_bytes, products);
         else if (product.operands[DATA]->type == TYPE_I16 && product.operands[WEIGHTS]->type == TYPE_I16)
