@@ -121,11 +121,17 @@ def test_float_lstm(tenon):
     check_stream(tenon, model, lstm(model, y, 3, peepholes=True, activation="RELU6", timeMajor=True), "--target", "c")
 
 
-@pytest.mark.parametrize(
-    ("target", "cell_scale", "clip"),
-    [("c", 2**-11, 10), ("host", 2**-13, 0.9), ("c", 2**-9, 0), ("cortex-m4", 2**-12, 0), ("cortex-m55", 2**-15, 0)],
-)
-def test_integer_lstm(tenon, target, cell_scale, clip):
+def test_an_lstm_whose_first_states_are_dequantized(tenon):
+    model = Model("float32")
+    y = lstm(model, model.input([2, 3, 5]), 2, activation="TANH")
+    layer = model.operators.pop()
+    for state in layer.inputs[18:20]:
+        model.call("DEQUANTIZE", [model.tensor([2, 7], "float16", data=model.values([2, 7]))], state)
+    model.operators.append(layer)
+    check_stream(tenon, model, y, "--target", "c")
+
+
+def integer_lstm(cell_scale, clip):
     model = Model("int8")
     x = model.input([2, 20, 5])
     weights = [
@@ -140,4 +146,20 @@ def test_integer_lstm(tenon, target, cell_scale, clip):
     operands = [model.add(x, x), *weights, -1, -1, -1, *biases, -1, -1, *states, -1, -1, -1, -1]
     y = model.call("UNIDIRECTIONAL_SEQUENCE_LSTM", operands, model.tensor(**hidden), activation="TANH", cellClip=clip)
     model.operators[-1].intermediates = [*(model.tensor([0], "float32") for _ in range(4)), model.tensor([0], **hidden)]
-    check_stream(tenon, model, y, "--target", target)
+    return model, y
+
+
+@pytest.mark.parametrize(
+    ("target", "cell_scale", "clip"),
+    [("c", 2**-11, 10), ("host", 2**-13, 0.9), ("c", 2**-9, 0), ("cortex-m4", 2**-12, 0), ("cortex-m55", 2**-15, 0)],
+)
+def test_integer_lstm(tenon, target, cell_scale, clip):
+    check_stream(tenon, *integer_lstm(cell_scale, clip), "--target", target)
+
+
+def test_a_cell_in_finer_steps_than_litert_takes(tenon):
+    frames, expected = check_stream(tenon, *integer_lstm(2**-15, 0.2), "--target", "c")
+    model, y = integer_lstm(2**-16, 0.2)
+    (tenon.folder / "finer.tflite").write_bytes(model.bytes(y))
+    error = np.abs(tenon.run("finer.tflite", [frames], "--target", "c").astype(int) - expected)
+    assert error.max() <= 3 and error.mean() < 0.5

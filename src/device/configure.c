@@ -78,7 +78,7 @@ static bool find_sites(Context *cx, Node *node, const Instr *control)
     for (Node *child = node->children; child < node->children + node->child_count && !cx->failed; child++) {
         agree &= find_sites(cx, child, control);
         const Stmt *own = child->facts;
-        if (!own)
+        if (!own || cx->failed)
             continue;
         agree = agree && !reads_data(own) && (!write || are_alike(write, own)) &&
                 !(stmt->kind == STMT_FOR && stmt_mentions(own, stmt->loop.var));

@@ -128,7 +128,8 @@ static const Expr *fused_value(Context *cx, const Fusion *fusion, const Stmt *st
 static bool fuse_values(Context *cx, const Fusion *fusion, int copies, ExprList *values)
 {
     vec_each (store, fusion->stores) {
-        if ((int64_t)copies * (*store)->store.value->size + fusion->epilogue->store.value->size > LARGEST_FUSED_VALUE)
+        if (cx->failed ||
+            (int64_t)copies * (*store)->store.value->size + fusion->epilogue->store.value->size > LARGEST_FUSED_VALUE)
             return false;
         const Expr *value = fused_value(cx, fusion, *store);
         if (!value)

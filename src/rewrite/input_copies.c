@@ -60,6 +60,8 @@ static bool read_through(Context *cx, const Layer *producer, Layer *reader)
     Buffer *source = buffer_clone(cx, producer->kernel->params.items[0]);
     source->name = load->buffer->name;
     store = stmt_replace_buffer(cx, store, producer->kernel->params.items[0], source);
+    if (cx->failed)
+        return false;
     Substitution at_load = {0};
     for (int axis = 0; axis < load->count; axis++)
         substitution_add(cx, &at_load, store->store.target->args[axis], load->args[axis]);

@@ -181,6 +181,15 @@ def forecaster(mode):
 
 
 @model
+def denoiser(mode):
+    """Recurrent layers that keep their states from one frame to the next."""
+    x = data(3, 6)
+    options = {"stateful": True, "return_sequences": True, "unroll": unrolls(mode)}
+    y = layers.GRU(20, reset_after=False, **options)(layers.LSTM(20, **options)(x))
+    return x, layers.Dense(6, activation="sigmoid")(layers.SimpleRNN(8, **options)(y)) * x
+
+
+@model
 def wavenet(mode):
     """Causal dilated convolutions with gates."""
     x = data(32, 1)

@@ -110,7 +110,9 @@ void tflite_assign_input(TfliteNode *node, int position, const View *value)
             (*variable)->current = view_tensor(builder, build_relabelled(builder, value, old->base->quantization));
             return;
         }
-    cx_fail(node->cx, "its state `%s` must be a variable", old->base->name);
+    cx_fail(node->cx,
+            "its state `%s` must be a variable, or TFLite cannot run it either; convert the layer with unroll=True",
+            old->base->name);
 }
 
 static const char *cell_clip_text(const TfliteNode *node)
