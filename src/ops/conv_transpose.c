@@ -76,7 +76,7 @@ static bool find_phases(Context *cx, WindowAxis window, PhasedAxis *axis)
 {
     if (window.input == 1) /* any stride gives the same, and with this one no tap falls on padding */
         window.stride = int64_max(window.output + imaxabs(window.before), window_span(&window));
-    int64_t common = window.stride;
+    int64_t common = int64_max(window.stride, 1);
     for (int64_t rest = window.dilation; rest;) {
         int64_t next = common % rest;
         common = rest;
