@@ -18,8 +18,8 @@ static void reset_state(Text *source, const State *state, const Interface *inter
         return;
     }
     const char *name = cx_format(cx, "initial_%lld", (long long)initial.offset_bytes);
-    const char *address =
-        model_define_constant(source, name, &(Constant){.tensor = &initial, .stored = &initial}, options);
+    Constant constant = {&initial, &initial, .alignment_bytes = type_bytes(initial.type)};
+    const char *address = model_define_constant(source, name, &constant, options);
     text_line(source, "memcpy((uint8_t *)%s + %lld, %s, %lld);", area->parameter, offset_bytes, address, size_bytes);
 }
 
