@@ -225,6 +225,9 @@ UNROLLED = {
     "sequence is read": f'e = SequenceConstruct(x) l = Loop(two, "", e) <{LIST}) {{ d = Identity(c) '
     "v = SequenceAt(s, i) u = Sin(v) t = SequenceInsert(s, u) }> y = ConcatFromSequence<axis=0>(l) z = Neg(y)",
     "last slice is short": WINDOW.replace("STRIDE", "two"),
+    "gives a start": 'u, f = Loop(two, "", x, ones) <body = b (int64 i, bool c, float[2,3] s, int64[1] a) => '
+    "(bool d, float[2,3] t, int64[1] g) { d = Identity(c) t = Sin(s) g = Add(a, i) }> e = Add(f, two) "
+    "y = Slice(u, f, e, ones) z = Neg(y)",
     "gives a shape": 'y, k = Loop(two, "", x, sizes) <body = b (int64 i, bool c, float[2,3] s, int64[2] a) => '
     "(bool d, float[2,3] t, int64[2] e) { d = Identity(c) t = Sin(s) e = Add(a, i) }> z = Reshape(y, k)",
 }

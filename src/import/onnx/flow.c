@@ -467,7 +467,9 @@ const View *onnx_slice_by_data(OnnxNode *node, const View *x, int axis, int entr
     bool is_inside =
         has_size && !size_is_open(x->shape[axis]) &&
         traced_within(start, int64_max(0, -span), x->shape[axis] - 1 - int64_max(0, (slice.count - 1) * step));
-    bool is_doubtful = has_size && !is_inside && source == onnx_loop_source && !unrolling->takes_risks;
+    const Layer *producer = start.base ? graph_producer(node->builder->graph, start.base) : NULL;
+    bool may_fold = source == onnx_loop_source || (unrolling->has_choice && producer && producer->flow == FLOW_REPEAT);
+    bool is_doubtful = has_size && !is_inside && may_fold && !unrolling->takes_risks;
     unrolling->has_doubts |= is_doubtful;
     if (!has_size || is_doubtful)
         cx_fail(node->cx, "the size of its result must be known when building, but %s", node_cause(node, source));
