@@ -194,6 +194,17 @@ class Drawing:
         depth, self.shape[-1] = self.shape[-1], self.rng.choice([3, 16, 35])
         return self.node("MatMul", self.x, normal(depth, self.shape[-1]) / np.float32(depth**0.5))
 
+    def window(self, axis):
+        if self.may_be_empty or not self.shape[1] or len(self.shape) < 3:
+            return self.transpose(axis)
+        count, stride = len(self.shape) - 2, self.rng.randint(1, 2)
+        settings = f"<kernel_shape={[3] * count}, strides={[stride] * count}, pads={[1] * 2 * count}>"
+        self.shape[2:] = [size and (size - 1) // stride + 1 for size in self.shape[2:]]
+        if axis == 0:
+            return self.node(self.rng.choice(["MaxPool", "AveragePool"]) + settings, self.x)
+        depth, self.shape[1] = self.shape[1], self.rng.choice([2, 16])
+        return self.node("Conv" + settings, self.x, normal(self.shape[1], depth, *[3] * count) / np.float32(depth))
+
     def product(self, axis):
         rank, x = len(self.shape), self.node("Tanh", self.x)
         other = self.node(f"Transpose<perm={[*range(rank - 2), rank - 1, rank - 2]}>", x)

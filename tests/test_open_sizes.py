@@ -98,3 +98,15 @@ def test_run_takes_the_sizes_from_its_inputs(tenon):
 )
 def test_what_needs_fixed_sizes_says_so(tenon, words, reason):
     assert reason in tenon(*words.split(), tenon.write("product.tn", PRODUCT), *RANGES, status=1).stderr
+
+
+def test_images_of_open_size(tenon):
+    graph = """(float[N,3,H,W] x) => (float[] y, float[] z) {
+        a = Conv<pads=[1,1,1,1], strides=[2,1]>(x, w, bias)  b = Relu(a)
+        c = Conv<group=8, auto_pad="SAME_UPPER">(b, narrow)  d = Add(b, c)
+        e = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1], ceil_mode=1>(d)
+        y = AveragePool<kernel_shape=[2,3], pads=[1,1,0,1]>(e)  z = GlobalAveragePool(y)
+    }"""
+    path = save(tenon, graph, w=normal(8, 3, 3, 3), bias=normal(8), narrow=normal(8, 1, 2, 3))
+    inputs = {(1 + h % 2, h, w): [normal(1 + h % 2, 3, h, w)] for h in range(1, 8) for w in range(1, 18)}
+    check_at_sizes(tenon, path, ["--dim=N=1..2", "--dim=H=1..7", "--dim=W=1..17"], inputs)

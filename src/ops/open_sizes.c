@@ -6,7 +6,7 @@
 /* Any other operator computes with its sizes as numbers, so it is refused. */
 static const char any_axis[] =
     "reshape transpose strided concat pad gather scatter update lookup matmul quantize dequantize mean reduce_sum reduce_product reduce_max reduce_min arg_max arg_min arg_top running_sum layer_norm rms_norm";
-static const char first_axis[] = "conv depthwise conv_transpose average_pool max_pool";
+static const char all_but_channels[] = "conv depthwise average_pool max_pool";
 
 static bool may_be_open(const Layer *layer, int input, int axis)
 {
@@ -18,7 +18,8 @@ static bool may_be_open(const Layer *layer, int input, int axis)
         return axis < x->rank - 1 + (x->type == TYPE_BOOL) && input != 1;
     if (!strcmp(name, "softmax"))
         return x->type != TYPE_I16 || axis < x->rank - 1;
-    return input == 0 && (!strcmp(name, "dense") || (axis == 0 && text_has_word(first_axis, name)));
+    return input == 0 && (!strcmp(name, "dense") || (axis < 3 && text_has_word(all_but_channels, name)) ||
+                          (axis == 0 && !strcmp(name, "conv_transpose")));
 }
 
 bool attribute_is_open(const Value *attribute)

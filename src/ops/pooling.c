@@ -45,7 +45,7 @@ static const Expr *reduce_taps(Definition *definition, const Window *window, Op 
 static const Expr *taps_inside(Context *cx, const WindowAxis *axis, const Expr *index)
 {
     const Expr *start = times_constant(cx, index, axis->stride), *taps = expr_index(cx, axis->taps);
-    const Expr *first = expr_index(cx, axis->before), *end = expr_index(cx, axis->before + axis->input);
+    const Expr *first = expr_index(cx, axis->before), *end = size_expr(cx, size_add(cx, axis->before, axis->input));
     if (!axis->before && !axis->after)
         return taps;
     return FORMULA(cx,

@@ -1,6 +1,7 @@
 #include "ops/window.h"
 
 #include "ir/linear.h"
+#include "syntax/print.h"
 
 bool attribute_pair(Context *cx, const Layer *layer, const char *keyword, int64_t *pair)
 {
@@ -21,10 +22,17 @@ int64_t window_span(const WindowAxis *axis)
     return (axis->taps - 1) * axis->dilation + 1;
 }
 
-static void pad_to_same_size(WindowAxis *axis)
+int64_t window_same_padding(Context *cx, int64_t input, int64_t span, int64_t stride)
 {
-    int64_t total =
-        int64_max((ceil_div(axis->input, axis->stride) - 1) * axis->stride + window_span(axis) - axis->input, 0);
+    if (size_is_open(input) && !size_divides(cx, stride, input))
+        cx_fail(cx, "with a stride, `same` padding would vary with the size %s; give the padding, or --dim one value",
+                print_size(cx, input));
+    return int64_max(span - 1 - (size_is_open(input) ? stride - 1 : floor_mod(input - 1, stride)), 0);
+}
+
+static void pad_to_same_size(Context *cx, WindowAxis *axis)
+{
+    int64_t total = window_same_padding(cx, axis->input, window_span(axis), axis->stride);
     axis->before = total / 2;
     axis->after = total - axis->before;
 }
@@ -41,8 +49,8 @@ static bool read_padding(Context *cx, const Layer *layer, Window *window)
             window->axes[i].after = sides[2 + i];
         }
     } else if (attribute_choice(cx, layer, "padding", "valid same") == 1) {
-        pad_to_same_size(&window->axes[0]);
-        pad_to_same_size(&window->axes[1]);
+        pad_to_same_size(cx, &window->axes[0]);
+        pad_to_same_size(cx, &window->axes[1]);
     }
     return !cx->failed;
 }
@@ -61,13 +69,13 @@ bool window_of(Context *cx, const Layer *layer, const int64_t *taps, Window *win
     if (!read_padding(cx, layer, window))
         return false;
     for (WindowAxis *axis = window->axes; axis < window->axes + 2; axis++) {
-        int64_t room = axis->before + axis->input + axis->after - window_span(axis);
-        if (room < 0)
+        int64_t room = size_add(cx, axis->input, axis->before + axis->after - window_span(axis));
+        if (size_range(cx, room).min < 0)
             return cx_fail(cx, "the window's %s is %" PRId64 ", which does not fit in `%s`: that is %s",
                            axis == window->axes ? "height" : "width", window_span(axis), x->name,
                            tensor_type_text(cx, x));
-        axis->output = room / axis->stride + 1;
-        axis->after = int64_max(axis->after - room % axis->stride, 0);
+        axis->output = size_add(cx, size_apply(cx, OP_DIV, room, axis->stride), 1);
+        axis->after = size_is_open(room) ? axis->after : int64_max(axis->after - room % axis->stride, 0);
     }
     return true;
 }
@@ -92,7 +100,8 @@ Tap define_tap(Definition *definition, const char *names, const Window *window)
         if (axis->before)
             tap.inside = expr_and(cx, tap.inside, expr_with(cx, OP_GE, padded, axis->before));
         if (axis->after)
-            tap.inside = expr_and(cx, tap.inside, expr_with(cx, OP_LT, padded, axis->before + axis->input));
+            tap.inside = expr_and(
+                cx, tap.inside, expr_binary(cx, OP_LT, padded, size_expr(cx, size_add(cx, axis->before, axis->input))));
     }
     return tap;
 }

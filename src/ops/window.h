@@ -18,6 +18,7 @@ typedef struct Window {
 /* `taps` has the height and the width. */
 bool window_of(Context *cx, const Layer *layer, const int64_t *taps, Window *window);
 int64_t window_span(const WindowAxis *axis); /* from its first tap to its last */
+int64_t window_same_padding(Context *cx, int64_t input, int64_t span, int64_t stride); /* of both sides together */
 void window_set_shape(const Window *window, int64_t batch, int64_t channels, Tensor *result);
 
 /* An attribute with a height and a width, or one number for both. It is left as it is if absent. */

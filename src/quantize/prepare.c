@@ -168,8 +168,8 @@ static bool is_mean_of_tiles(Context *cx, const Layer *layer)
     bool tiles = !attribute_find(layer, "activation") && attribute_pair(cx, layer, "window", taps) &&
                  window_of(cx, layer, taps, &window);
     for (const WindowAxis *axis = window.axes; tiles && axis < window.axes + 2; axis++)
-        tiles = axis->output * axis->taps == axis->input && !axis->before && !axis->after && axis->dilation == 1 &&
-                (axis->stride == axis->taps || axis->output == 1);
+        tiles = !size_is_open(axis->input) && axis->output * axis->taps == axis->input && !axis->before &&
+                !axis->after && axis->dilation == 1 && (axis->stride == axis->taps || axis->output == 1);
     return tiles;
 }
 

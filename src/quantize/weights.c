@@ -40,6 +40,8 @@ static int64_t position_of(const Filters *filters, int64_t o, int64_t term)
 static double share_inside(const WindowAxis *axis, int64_t tap)
 {
     int64_t inside = 0;
+    if (size_is_open(axis->input))
+        return 1;
     for (int64_t at = 0; at < axis->output; at++) {
         int64_t source = at * axis->stride + tap * axis->dilation - axis->before;
         inside += source >= 0 && source < axis->input;

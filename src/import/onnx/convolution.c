@@ -108,6 +108,7 @@ static void import_conv(OnnxNode *node)
     read_groups(node, w->shape[1], w->shape[0]);
     if (x->rank == 5)
         x = onnx_pad_axis(node->builder, x, 2, reaches->before, reaches->after, "0");
+    x = reaches_pad_open_sizes(node->builder, x, reaches, "0");
     node_give(node, apply_to_images(node, convolve_image, x, w, reaches));
 }
 

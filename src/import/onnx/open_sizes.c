@@ -15,9 +15,16 @@ static const char any_axis[] =
     "com.microsoft.QLinearLeakyRelu com.microsoft.QLinearMul com.microsoft.QLinearSigmoid com.microsoft.QLinearSoftmax "
     "com.microsoft.QuantizeLinear com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat com.microsoft.MatMulNBits com.microsoft.GatherBlockQuantized";
 
-/* Along the batch of their first input. */
-static const char first_axis[] = "AveragePool Conv ConvInteger ConvTranspose DepthToSpace LpPool MaxPool QLinearConv "
-                                 "SpaceToDepth com.microsoft.QLinearAveragePool";
+/* Of their first input: along the batch, or also along a line or an image. */
+static const char first_axis[] = "ConvTranspose DepthToSpace SpaceToDepth";
+static const char windows[] =
+    "AveragePool Conv ConvInteger LpPool MaxPool QLinearConv com.microsoft.QLinearAveragePool";
+
+static bool takes_axis(const OnnxOperator *op, const View *x, int axis)
+{
+    return text_has_word(windows, op->name) ? !axis || (axis > 1 && x->rank <= 4)
+                                            : !axis && text_has_word(first_axis, op->name);
+}
 
 static bool takes_any_axis(const OnnxOperator *op)
 {
@@ -34,7 +41,7 @@ void node_refuse_open_inputs(OnnxNode *node)
         const View *input = node->inputs.items[i];
         for (int axis = 0; input && axis < input->rank; axis++)
             if (size_is_open(input->shape[axis]) && !takes_any_axis(node->op) &&
-                (i || axis || !text_has_word(first_axis, node->op->name)))
+                (i || !takes_axis(node->op, input, axis)))
                 cx_fail(cx, "`%s` is %s, but this operator needs a fixed size along axis %d; give --dim one value",
                         input->base->name, view_type_text(cx, input), axis);
     }

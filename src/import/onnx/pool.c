@@ -122,7 +122,7 @@ static void import_max_pool(OnnxNode *node)
     Reach reaches[MOST_SPATIAL_AXES] = {0};
     if (!read_pool(node, reaches))
         return;
-    const View *maxima = pool(node, "max_pool", x, reaches);
+    const View *maxima = pool(node, "max_pool", reaches_pad_open_sizes(node->builder, x, reaches, "-inf"), reaches);
     node_give(node, build_cast(node->builder, maxima, type));
     if (node->result_count > 1)
         node_give(node, find_maxima(node, x, maxima, reaches));

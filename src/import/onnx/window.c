@@ -1,6 +1,8 @@
 #include "import/onnx/window.h"
 
 #include "ir/linear.h"
+#include "ops/window.h"
+#include "syntax/print.h"
 
 #include <string.h>
 
@@ -34,7 +36,7 @@ bool reaches_read(OnnxNode *node, const View *x, const View *w, Reach *reaches)
     for (int i = 0; i < count; i++) {
         if (w ? (taps[i] && taps[i] != w->shape[2 + i]) || w->shape[2 + i] > INT32_MAX : !taps[i])
             return cx_fail(node->cx, "`kernel_shape` must give the size of the window");
-        if (x->shape[2 + i] > INT32_MAX)
+        if (size_largest(x->shape[2 + i]) > INT32_MAX)
             return cx_fail(node->cx, "an axis of more than 2^31 elements is not supported here");
         reaches[i] = (Reach){
             x->shape[2 + i], w ? w->shape[2 + i] : taps[i], strides[i], dilations[i], pads[i], pads[count + i], 0, 0};
@@ -42,13 +44,48 @@ bool reaches_read(OnnxNode *node, const View *x, const View *w, Reach *reaches)
     return !node->cx->failed;
 }
 
+static void slide_along_open_size(Context *cx, Reach *reach, bool rounds_up)
+{
+    reach->overhang = rounds_up ? reach->stride - 1 : 0;
+    int64_t least = reach_span(reach) - reach->before - reach->after - reach->overhang;
+    if (size_range(cx, reach->input).min < least)
+        cx_fail(cx, "its window needs %" PRId64 " elements, but %s may be fewer; give --dim a higher start", least,
+                print_size(cx, reach->input));
+    if (reach->overhang && reach->after + reach->overhang >= reach_span(reach))
+        cx_fail(cx, "with `ceil_mode` its last window may hold only padding; give --dim one value");
+    reach->output = size_add(cx, size_apply(cx, OP_DIV, size_sub(cx, reach->input, least), reach->stride), 1);
+}
+
+const View *reaches_pad_open_sizes(Builder *builder, const View *x, Reach *reaches, const char *value)
+{
+    int64_t axes[MOST_SPATIAL_AXES], before[MOST_SPATIAL_AXES], after[MOST_SPATIAL_AXES];
+    int count = x->rank - 2;
+    bool pads = false;
+    for (int i = 0; i < count && sizes_are_open(x->shape + 2, count); i++) {
+        axes[i] = 2 + i;
+        before[i] = reaches[i].before;
+        after[i] = reaches[i].after + reaches[i].overhang;
+        reaches[i].before = reaches[i].after = reaches[i].overhang = 0;
+        pads |= before[i] || after[i];
+    }
+    if (!pads)
+        return x;
+    return build(builder, OPERANDS(x), "pad(a, %s, axes=%s, before=%s, after=%s)", value,
+                 codes_text(builder->cx, axes, count), codes_text(builder->cx, before, count),
+                 codes_text(builder->cx, after, count));
+}
+
 /* The last window of `ceil_mode` must start before the padding at the end. */
 bool reaches_slide(OnnxNode *node, Reach *reaches, int count, bool rounds_up)
 {
     for (Reach *reach = reaches; reach < reaches + count; reach++) {
-        int64_t same = (ceil_div(reach->input, reach->stride) - 1) * reach->stride + reach_span(reach) - reach->input;
         if (node_pads_to_same(node))
-            reach_share_padding(node, reach, same > 0 ? same : 0);
+            reach_share_padding(node, reach,
+                                window_same_padding(node->cx, reach->input, reach_span(reach), reach->stride));
+        if (size_is_open(reach->input)) {
+            slide_along_open_size(node->cx, reach, rounds_up);
+            continue;
+        }
         int64_t room = reach->before + reach->input + reach->after - reach_span(reach);
         if (room + (rounds_up ? reach->stride - 1 : 0) < 0)
             return cx_fail(node->cx,
@@ -61,7 +98,7 @@ bool reaches_slide(OnnxNode *node, Reach *reaches, int count, bool rounds_up)
         int64_t overhang = (reach->output - 1) * reach->stride - room;
         reach->overhang = overhang > 0 ? overhang : 0;
     }
-    return true;
+    return !node->cx->failed;
 }
 
 const char *onnx_pair_text(Context *cx, int64_t first, int64_t second)

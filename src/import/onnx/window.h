@@ -26,4 +26,7 @@ const char *reaches_steps_text(Context *cx, const Reach *reaches);
 const char *reaches_text(Context *cx, const Reach *reaches);
 const View *onnx_pad_axis(Builder *builder, const View *x, int axis, int64_t before, int64_t after, const char *value);
 
+/* Loops are cut at their padding only where it has a fixed place, so beside an open size it becomes data. */
+const View *reaches_pad_open_sizes(Builder *builder, const View *x, Reach *reaches, const char *value);
+
 #endif
