@@ -12,8 +12,8 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import onnxruntime
 
-from scripts.onnx_tools import runtime_session
 from tests.conftest import Tenon
 from tests.onnx_builder import normal, save
 
@@ -96,7 +96,9 @@ def run_sanitized(tenon, path, options, cases):
 def check_at_sizes(tenon, path, options, inputs_by_sizes, refused=(), oracle=None):
     """Against ONNX Runtime, unless there is an `oracle`. The sizes in `refused` must write nothing."""
     if not oracle:
-        session = runtime_session(path)
+        settings = onnxruntime.SessionOptions()  # its optimiser gets some of these graphs wrong
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        session = onnxruntime.InferenceSession(path, settings)
         names = [port.name for port in session.get_inputs()]
 
         def oracle(*inputs):

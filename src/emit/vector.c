@@ -56,11 +56,13 @@ static Code spell(Emitter *emitter, const Vector *vector)
     case VECTOR_OPERATOR: return code_operator(cx, vector->helper.op, args);
     case VECTOR_SOURCE:
     case VECTOR_DESTINATION:
-        if (emit_near_address(emitter, vector->buffer, vector->expr, args))
-            return args[0];
-        return emit_element_address(emitter,
-                                    emitter_pointer(emitter, vector->buffer, vector->kind == VECTOR_DESTINATION),
-                                    vector->buffer->type, vector->expr);
+        if (!emit_near_address(emitter, vector->buffer, vector->expr, args))
+            args[0] = emit_element_address(emitter,
+                                           emitter_pointer(emitter, vector->buffer, vector->kind == VECTOR_DESTINATION),
+                                           vector->buffer->type, vector->expr);
+        if (vector->buffer->type == TYPE_BOOL && vector->kind == VECTOR_SOURCE) /* a mask is loaded as bytes */
+            return code_cast(cx, "const uint8_t *", args[0]);
+        return args[0];
     case VECTOR_CALL: break;
     }
     if (vector->helper.action == ACTION_LOOKUP)
