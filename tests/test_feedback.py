@@ -2,7 +2,6 @@
 
 import ctypes
 import json
-import shutil
 
 import numpy as np
 import pytest
@@ -168,8 +167,8 @@ def test_states_of_fixed_shape_start_from_constants_and_are_written_in_place(ten
         expected.append(sum(window) * a)
     path = tenon.write("g.tn", text)
     again = tenon.write("again.tn", tenon("show", path, "--stage", "lowered", "--target", "c").stdout)
-    for file, compiler in (path, "cc"), (again, shutil.which("clang") or "cc"):
-        assert tenon.run(file, [steps], "--target", "c", env={"CC": compiler}).tolist() == expected
+    for file, target in (path, "riscv64-v"), (again, "c"):  # Clang without an operating system is the strictest
+        assert tenon.run(file, [steps], "--target", target).tolist() == expected
 
 
 @pytest.mark.parametrize(
