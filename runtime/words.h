@@ -25,6 +25,12 @@ TENON_INLINE void tenon_copy_bytes(void *to, const void *from, int32_t count)
 {
     volatile uint8_t *target = (volatile uint8_t *)to;
     const uint8_t *source = (const uint8_t *)from, *const end = source + count / 4 * 4;
+#if defined(__GNUC__) && defined(__ARM_FEATURE_UNALIGNED)
+    typedef uint32_t __attribute__((may_alias, aligned(1))) any_word;
+#pragma GCC unroll 4
+    for (; source != end; source += 4, target += 4)
+        *(volatile any_word *)target = *(const any_word *)source;
+#endif
     for (; source != end; source += 4, target += 4) {
         const uint8_t a = source[0], b = source[1], c = source[2], d = source[3];
         target[0] = a, target[1] = b, target[2] = c, target[3] = d;

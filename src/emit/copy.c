@@ -7,7 +7,7 @@
 
 #include <inttypes.h>
 
-enum { WORD_BYTES = 4, LEAST_BYTES = 32 };
+enum { WORD_BYTES = 4, LEAST_UNALIGNED_BYTES = 64, LEAST_BYTES = 32 };
 
 static bool starts_on_word(Emitter *emitter, const Expr *first)
 {
@@ -76,14 +76,20 @@ bool emit_copy(Emitter *emitter, const Stmt *loop)
     if (bytes < LEAST_BYTES || sides[0]->buffer == sides[1]->buffer || sides[0]->type == TYPE_INDEX)
         return false;
     const char *addresses[2];
+    bool is_own = lacks_fast_library(emitter->target);
     for (int i = 0; i < 2; i++) {
         if (!steps_by_one(emitter, loop, sides[i]))
             return false;
-        addresses[i] = emit_address(emitter, expr_replace(cx, sides[i], loop->loop.var, loop->loop.begin));
+        const Expr *first = expr_replace(cx, sides[i], loop->loop.var, loop->loop.begin);
+        addresses[i] = emit_address(emitter, first);
+        /* Newlib moves words only if both sides are aligned, which rows of pixels with three channels seldom are. */
+        is_own |= emitter->target->platform == PLATFORM_CORTEX_M && bytes >= LEAST_UNALIGNED_BYTES &&
+                  buffer_in(first->buffer, MEMORY_WORKSPACE) && type_bytes(first->type) == 1 &&
+                  !starts_on_word(emitter, first);
     }
-    *(lacks_fast_library(emitter->target) ? &emitter->file->moves_words : &emitter->file->uses_string_h) = true;
-    text_line(emitter->text, "%s(%s, %s, %" PRId64 ");",
-              lacks_fast_library(emitter->target) ? "tenon_copy_bytes" : "memmove", addresses[0], addresses[1], bytes);
+    *(is_own ? &emitter->file->moves_words : &emitter->file->uses_string_h) = true;
+    text_line(emitter->text, "%s(%s, %s, %" PRId64 ");", is_own ? "tenon_copy_bytes" : "memmove", addresses[0],
+              addresses[1], bytes);
     return true;
 }
 

@@ -104,6 +104,7 @@ static const Stmt *declare_pieces(Context *cx, const Promotion *promotion, const
         const char *name = length == elements ? buffer->name : cx_format(cx, "%s_%d", buffer->name, lets.count);
         Buffer *piece = buffer_new(cx, name, buffer->type, length > 1, (const Expr *[]){expr_index(cx, length)});
         piece->memory = MEMORY_REGISTER;
+        piece->values = buffer->values;
         candidate->pieces[start] = piece;
         vec_push(cx, &lets, stmt_let(cx, piece));
         covered = start + length;
