@@ -170,7 +170,11 @@ static void unroll_terms(Tiling *tiling, bool prefetches_rows)
         instructions *= ceil_div((tile->data_per_lane ? tile->lanes : tile->height + tile->lanes) * tile->group, 4);
     else if (in_order && tile->product) /* wide steps soon pass the reach of a load's offset */
         instructions *= tile->lanes * tile->height * (tile->lanes * tile->group >= 64 ? 2 : 1);
-    if (tile->height > 1 && tile_has_scalar_sums(tile) && tile->products < PRODUCTS_TO_REPAY_FLASH)
+    /* A short loop gains little by more copies, and a last column that is alone would repeat them all. */
+    bool is_short = axes_iterations(tiling->terms) * instructions <= 2 * most;
+    bool is_repeated = tiling->nest->axes.items[tile->lane_axis].extent % tile->lanes;
+    if (tile->height > 1 && tile_has_scalar_sums(tile) && tile->products < PRODUCTS_TO_REPAY_FLASH &&
+        (is_short || is_repeated))
         most /= 2;
     const int64_t budgets[] = {most, 2 * most, most / 2, 4 * most, 0};
     most = budgets[schedule_decide(tiling->planner->schedule, COUNT_OF(budgets))];
