@@ -60,8 +60,8 @@ def test_requantisation_at_every_sum(tenon, target):
 @pytest.mark.parametrize("target", [*TARGETS, "riscv32"])
 def test_rows_share_their_borders(tenon, target):
     model = Model("int8")
-    x = model.input([2, 5, 6, 16])
-    uneven = model.conv(x, [4, 2, 4, 16], dilation=(1, 3))
-    assert_agrees(tenon, model, [model.conv(x, [1, 3, 3, 16], multiplier=1), uneven], target)
+    x = model.input([2, 5, 6, 32])
+    uneven = model.conv(x, [4, 2, 4, 32], dilation=(1, 3))
+    assert_agrees(tenon, model, [model.conv(x, [1, 3, 3, 32], multiplier=1), uneven], target)
     lowered = tenon("show", "model.tflite", "--stage", "lowered", "--target", target).stdout
-    assert f"let padded: i8[{(2 * 7 * (6 + 1) + 1) * 16}]" in lowered
+    assert f"let padded: i8[{(2 * 7 * (6 + 1) + 1) * 32}]" in lowered

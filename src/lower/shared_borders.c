@@ -10,6 +10,8 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 
+enum { LEAST_BYTES_SAVED = 256 }; /* less is not worth an odd stride, which costs a small core some instructions */
+
 typedef struct Image {
     const Buffer *buffer, *flat;
     int64_t pixel_elems, row_elems, shared_elems;
@@ -104,7 +106,8 @@ static const Stmt *share_borders(Context *cx, const Proc *proc, const Stmt *let,
     survey(cx, scope_of_proc(cx, proc), proc->body, &image);
     int64_t rows = buffer_elements(buffer) / image.row_elems;
     image.shared_elems -= image.shared_elems % image.pixel_elems;
-    if (cx->failed || !image.constant || !image.shared_elems || rows == 1 ||
+    if (cx->failed || !image.constant ||
+        (rows - 1) * image.shared_elems * type_bytes(buffer->type) < LEAST_BYTES_SAVED ||
         image.shared_elems * type_bytes(buffer->type) % image.alignment_bytes)
         return proc->body;
     Buffer *flat = buffer_clone(cx, buffer);

@@ -63,7 +63,8 @@ static bool repays_gathering(const Tiling *tiling)
     int64_t steps = count / run * ceil_div(run, tile->group), gathered = ceil_div(count, tile->group);
     if (!tiling->planner->target->small_buffers || tile->data_per_lane || count > MOST_TERMS_GATHERED)
         return false;
-    if (tile->packs_data && count <= FEW_TERMS) /* it is copied anyway */
+    if (tile->packs_data && tile->height > 1 && tile_has_scalar_sums(tile) &&
+        count <= FEW_TERMS) /* it is copied anyway */
         return gathered < steps;
     int64_t moves = run % WORD_BYTES ? count : count / WORD_BYTES;
     bool is_slower = tiling->planner->target->vector_bytes && moves >= (steps - gathered) * tiling->panel.extent;
