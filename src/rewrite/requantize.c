@@ -196,6 +196,8 @@ static Layer *repair_of(Context *cx, const Layer *layer, const Epilogue *epilogu
 {
     Operands operands = {0};
     store = skip_padding(cx, store, epilogue, &operands);
+    if (cx->failed)
+        return NULL;
     const Buffer *param = add_operand(cx, &operands, bounds);
     const Expr *target = store->store.target, *low = at_side(cx, param, expr_index(cx, 0), target);
     const Expr *agree = expr_binary(cx, OP_EQ, low, at_side(cx, param, expr_index(cx, 1), target));
@@ -323,7 +325,8 @@ static Layer *give_bounds(const Rewriting *rewriting, Layer *layer, const Epilog
     for (int axis = 0; axis < result->rank; axis++)
         bounds->shape[bounds->rank++] = result->shape[axis]->value.integer;
     Layer *repair = repair_of(cx, layer, epilogue, alone, bounds);
-    round_twice(cx, layer, epilogue, bounds);
+    if (repair)
+        round_twice(cx, layer, epilogue, bounds);
     return repair;
 }
 
