@@ -102,7 +102,7 @@ sizes-campaign: all python
 # For the models of a checkout of TFLite Micro instead: make converter MICRO=../tflite-micro
 TENSORFLOW ?= build/tensorflow
 converter: all python $(TENSORFLOW)/bin/pip
-	$(TENSORFLOW)/bin/pip install --quiet 'tensorflow==2.19.*' 'tflite-micro>=0.dev0'
+	$(TENSORFLOW)/bin/pip install --quiet 'tensorflow-cpu==2.19.*' tflite-micro
 	$(VENV)/bin/python -m tests.converter --python $(TENSORFLOW)/bin/python \
 		$(if $(MICRO),--micro $(MICRO) build/micro,build/converter)
 

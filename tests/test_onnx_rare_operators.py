@@ -50,7 +50,9 @@ def test_runs_of_tokens(tenon):
     check_nodes(tenon, "int32[3,9] x", nodes, [np.random.default_rng(0).integers(0, 3, [3, 9], np.int32)])
 
 
-@pytest.mark.parametrize("name", ["adagrad_multiple", "adam", "momentum_multiple", "nesterov_momentum", "selu"])
+@pytest.mark.parametrize(
+    "name", ["adagrad_multiple", "adam", "momentum_multiple", "nesterov_momentum", "selu", "melweightmatrix"]
+)
 def test_node_cases(tenon, name):
     if not DEBIAN_CASES.is_dir():
         pytest.skip("libonnx-testdata is not installed")

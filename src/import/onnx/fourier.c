@@ -118,7 +118,8 @@ static void import_mel_weights(OnnxNode *node)
             cx_fail(cx, "its edges must be in order, from 0 to half the sample rate");
         for (int64_t bin = 0; bin < bins; bin++) {
             double at = (double)bin, foot = at < corners[1] ? corners[0] : corners[2];
-            weights[bin * filters + filter] = at == corners[1] ? 1 : fmax((at - foot) / (corners[1] - foot), 0);
+            bool is_inside = at > corners[0] && at < corners[2]; /* a narrow triangle has a side of no width */
+            weights[bin * filters + filter] = at == corners[1] ? 1 : is_inside ? (at - foot) / (corners[1] - foot) : 0;
         }
     }
     give_reals(node, view_constant(cx, TYPE_F64, 2, (int64_t[]){bins, filters}, weights));
