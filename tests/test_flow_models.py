@@ -286,3 +286,8 @@ def test_a_length_that_is_open(tenon, name):
     path = onnx_builder.save(tenon, f"(float[T,2,3] x) => (float[] y, float[] z) {{ {OPEN[name]} }}", **used)
     for length in [1, 4]:
         check_against_runtime(tenon, path, [normal(length, 2, 3)], "--dim", "T=1..6", "--target", "c")
+
+
+def test_a_loop_that_must_be_unrolled_names_the_input_that_gives_its_length(tenon):
+    nodes = WINDOW.replace("STRIDE", "one").replace("Loop(two", "Loop(n").replace("Add(f, two)", "Add(f, f)")
+    assert "--const n=FILE.npy" in tenon("show", onnx_model(tenon, nodes), status=1).stderr

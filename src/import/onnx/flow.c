@@ -165,10 +165,17 @@ static bool run_step(OnnxLoop *loop, int least, OnnxValueList *results)
     return true;
 }
 
-static bool refuse_stack(OnnxNode *node)
+/* The input that decides a Loop's length, if it is one that --const could fix; else NULL. */
+static const char *length_setting(const OnnxNode *node)
 {
     const char *source = onnx_firmer_source(node->importer, node->values.items[0].source, node->values.items[1].source);
-    if (source && source != onnx_loop_source && onnx_is_setting(node->importer, source))
+    return source && onnx_is_setting(node->importer, source) ? source : NULL;
+}
+
+static bool refuse_stack(OnnxNode *node)
+{
+    const char *source = length_setting(node);
+    if (source)
         return cx_fail(node->cx, "it stacks its results, so its length must be known when building, but %s",
                        node_cause(node, source));
     return cx_fail(node->cx,
@@ -385,8 +392,11 @@ static void import_loop(OnnxNode *node)
         steps = steps ? -1 : 0;
     else if (condition && view_real(condition, 0) == 0 && steps > 0)
         steps = 0;
+    const char *outer = node->importer->loop_setting;
+    node->importer->loop_setting = length_setting(node) ? length_setting(node) : outer;
     if (!node->cx->failed)
         import_either_way(node, node->values.count - 2, steps, false);
+    node->importer->loop_setting = outer;
 }
 
 static void scan(OnnxNode *node)

@@ -56,6 +56,10 @@ const char *node_cause(const OnnxNode *node, const char *source)
     Context *cx = node->cx;
     if (!source)
         return "one of your kernels computes it";
+    if (source == onnx_loop_source && node->importer->loop_setting)
+        return cx_format(
+            cx, "it changes between the steps of a loop; to unroll that, fix its length with --const %s=FILE.npy",
+            node->importer->loop_setting);
     if (source == onnx_loop_source)
         return "it changes between the steps of a loop; give that loop a fixed length, so that it can be unrolled";
     if (onnx_is_setting(node->importer, source))

@@ -65,6 +65,7 @@ typedef struct OnnxImporter {
     Map functions;
     Map subgraphs; /* by their bytes, once decoded */
     Unrolling *unrolling;
+    const char *loop_setting;   /* an input that keeps a loop around this node from being unrolled, or NULL */
     Map counts, output_extents; /* see counted.h: a count's variable -> its view; an output -> its true shape */
     bool must_restart;          /* a size has been tied to others */
     int depth;                  /* of subgraphs and functions */
