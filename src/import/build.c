@@ -41,6 +41,7 @@ static Tensor *add_layer(Builder *builder, Layer *layer, const Tensor *declared)
         layer->name = layer->op->name;
         if (!operator_define(cx, layer) || !constants_evaluate(cx, layer->kernel, layer->inputs, layer->outputs))
             return NULL;
+        vec_push(cx, &builder->evaluated, result);
     } else if (result) {
         vec_push(cx, &builder->graph->layers, layer);
         size_values_follow(builder, layer);

@@ -21,11 +21,12 @@ typedef Vec(const View *) ViewList;
 typedef struct Builder {
     Context *cx;
     Graph *graph;
-    const char *name;    /* for the tensors that are made next */
-    ValueList numbers;   /* that a recipe can name by their keywords */
-    unsigned half_types; /* a bit for each of f16 and bf16, if the model has constants of it */
-    Map copies;          /* base -> its views that have become tensors */
-    Map size_values;     /* by tensor: see size_values.h */
+    const char *name;     /* for the tensors that are made next */
+    ValueList numbers;    /* that a recipe can name by their keywords */
+    unsigned half_types;  /* a bit for each of f16 and bf16, if the model has constants of it */
+    Map copies;           /* base -> its views that have become tensors */
+    TensorList evaluated; /* the constants that calls have given */
+    Map size_values;      /* by tensor: see size_values.h */
 } Builder;
 
 /* view.c */

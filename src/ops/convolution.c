@@ -277,7 +277,7 @@ static void define_dense(Definition *definition)
 const Operator convolution_operators[] = {
     {"conv", 2, 3, "stride dilation padding activation", infer_conv, define_conv,
      OPERATOR_CONVOLUTION | OPERATOR_DOT_PRODUCT,
-     "`x`, `w[outputs, height, width, channels]` and an optional `bias`. Fewer channels in `w` than in `x` make groups"},
+     "`x`, `w[outputs, height, width, channels]` and an optional `bias`. Fewer channels in `w` than in `x` make groups. Plain `i16` data gives sums of `i32`"},
     {"conv_transpose", 2, 3, "stride dilation crop size activation", infer_conv_transpose, define_conv_transpose,
      OPERATOR_CONVOLUTION | OPERATOR_DOT_PRODUCT,
      "The same inputs. The whole result loses `crop=[top, left]`, and as much at its ends unless `size` is given"},

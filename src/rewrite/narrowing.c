@@ -4,6 +4,7 @@
  * Bytes get a scale for each run of weights that one sum reads, and nibbles one for each block of such a run. A table
  * that is looked up keeps 8 bits at least: a lookup has no sum in which its errors could cancel. */
 #include "base/text.h"
+#include "graph/interpret.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"
 #include "ops/operator.h"
@@ -170,6 +171,8 @@ bool graph_narrow_weights(Context *cx, Graph *graph, int bits)
         has_stored |= layer_is_widening(*layer);
         vec_push(cx, &graph->layers, *layer);
     }
+    vec_each (use, uses)
+        constants_release_unread(cx, graph, (TensorList){&use->weights, 1, 0});
     if (!has_stored)
         cx_warn(cx, "--weights changes nothing: `%s` has no product whose float constants it can store", graph->name);
     return !cx->failed;

@@ -1,5 +1,6 @@
 /* Decoding ONNX's messages, and the tensors stored in them or in files beside the model. */
 #include "base/file.h"
+#include "graph/interpret.h"
 #include "import/onnx/onnx.h"
 
 #include <errno.h>
@@ -243,6 +244,7 @@ void onnx_release_unread(OnnxImporter *importer)
         vec_each (input, (*layer)->inputs)
             vec_push(cx, &read, (uintptr_t)(*input)->data);
     qsort(read.items, (size_t)read.count, sizeof *read.items, lower_address_first);
+    constants_release_unread(cx, importer->builder.graph, importer->builder.evaluated);
     const Onnx__Graph *stored = importer->model->graph;
     for (size_t i = 0; i < stored->n_initializers && !cx->failed; i++) {
         const ProtobufCBinaryData *bytes = &stored->initializers[i]->raw;
