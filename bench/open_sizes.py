@@ -20,10 +20,10 @@ from bench.common import (
     time_beside,
     timed_in_python,
 )
-from bench.contest import MODEL_TOLERANCE, THREADS_SETTLE_SECONDS, Arrays, agrees
+from bench.contest import MODEL_TOLERANCE, QUANTISED_TOLERANCE, THREADS_SETTLE_SECONDS, Arrays, agrees
 from scripts.onnx_tools import runtime_session
 
-REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
+REPOSITORY, FLOATS, QUANTISED = "Xenova/all-MiniLM-L6-v2", "model.onnx", "model_quantized.onnx"
 LENGTHS = (8, 24, 60, 128, 512)
 
 
@@ -33,12 +33,13 @@ class Encoder:
         command, folder = bench.build_command(path, "--emit", "shared", *options)
         subprocess.run(command, env={**os.environ, "CC": bench.compilers[0]}, check=True)
         self._workspace = aligned_array([json.loads((folder / "model.json").read_text())["workspace_bytes"]], np.uint8)
+        self._limit = (QUANTISED_TOLERANCE, np.mean) if path.name == QUANTISED else (MODEL_TOLERANCE, np.max)
         self._run = ctypes.CDLL(str(folder / "libmodel.so")).model_run
 
     def checked_call(self, inputs: Arrays, expected: Arrays, sizes: Sequence[int]) -> Callable[[], object]:
         output = aligned_array(expected[0].shape, expected[0].dtype)
         arguments = [*map(pointer, [*inputs, output]), *sizes, pointer(self._workspace)]
-        is_right = self._run(*arguments) == 0 and agrees([output], expected, MODEL_TOLERANCE)
+        is_right = self._run(*arguments) == 0 and agrees([output], expected, *self._limit)
         require(is_right, f"Tenon gave the wrong answer for {output.shape[1]} tokens")
         return lambda: self._run(*arguments)
 
@@ -46,7 +47,8 @@ class Encoder:
 def compare(bench: Bench, path: Path, threads: int) -> None:
     note = "Milliseconds; in brackets, the one build's speed against the other."
     columns = ["tokens", f"one build for 1..{max(LENGTHS)}", "a build for that length", "ONNX Runtime"]
-    print_heading(f"{REPOSITORY}, {'one thread' if threads == 1 else f'{threads} threads'}", note, columns)
+    title = f"{REPOSITORY}, {path.name}, {'one thread' if threads == 1 else f'{threads} threads'}"
+    print_heading(title, note, columns)
     session, for_all = runtime_session(path, threads), Encoder(bench, path, f"1..{max(LENGTHS)}", threads)
 
     def measure(length: int) -> list[float]:
@@ -71,9 +73,10 @@ def of_an_encoder(bench: Bench) -> None:
     try:
         from huggingface_hub import hf_hub_download
 
-        path = Path(hf_hub_download(REPOSITORY, FILE))
+        paths = [Path(hf_hub_download(REPOSITORY, f"onnx/{name}")) for name in (FLOATS, QUANTISED)]
     except (ImportError, OSError) as error:
         print(f"\nLeft out, as {REPOSITORY} could not be downloaded: {error}")
         return
-    for threads in (1, 2):
-        compare(bench, path, threads)
+    for path in paths:
+        for threads in (1, 2):
+            compare(bench, path, threads)

@@ -1,6 +1,7 @@
 """The example's program, on a tiny model with random weights, writes the tokens that ONNX Runtime chooses."""
 
 import runpy
+import subprocess
 import sys
 from unittest import mock
 
@@ -45,5 +46,6 @@ def test_greedy_tokens(tenon):
         inputs = {"tokens": np.array([tokens]), "positions": np.arange(len(tokens))[None], **past}
         tokens.append(session.run(["logits"], inputs)[0].argmax())
     expected = "".join(TOKENS[token] for token in tokens).replace("Ġ", " ")
-    assert tenon.tool("./generate", "cat the tea", "12").stdout == expected + "\n"
-    assert "longer than the cache" in tenon.tool("./generate", "cat the tea", "30", status=1).stderr
+    assert tenon.tool("./generate", "cat the tea", "12") == expected + "\n"
+    too_long = subprocess.run([tenon.folder / "generate", "cat the tea", "30"], capture_output=True, text=True)
+    assert too_long.returncode == 1 and "longer than the cache" in too_long.stderr
