@@ -14,7 +14,7 @@ IMAGE = (1, 3, 224, 224)
 OPSET = 17
 
 
-class UNet(torch.nn.Module):
+class UNet(torch.nn.Module):  # type: ignore[misc]
     """Two 3x3 convolutions on the way down and two on the way up, at each of these widths."""
 
     def __init__(self, channels: int, widths: list[int]) -> None:
