@@ -14,7 +14,7 @@ bool values_are_counted(OnnxValueList values)
 static const View *padded_to(Builder *builder, const View *x, const int64_t *bounds)
 {
     Context *cx = builder->cx;
-    int64_t after[MAX_RANK];
+    int64_t after[MAX_RANK] = {0};
     bool grows = false;
     for (int axis = 0; axis < x->rank; axis++) {
         after[axis] = size_sub(cx, bounds[axis], x->shape[axis]);
@@ -33,7 +33,7 @@ static ViewList run_padded_side(OnnxNode *node, const char *name, const OnnxValu
     bool is_sound = node_run_body(node, node_subgraph(node, name), (OnnxValueList){0}, node->output_count, own);
     for (int i = 0; is_sound && i < node->output_count; i++) {
         const OnnxValue *a = &sides[0].items[i], *b = &sides[1].items[i];
-        int64_t bounds[MAX_RANK];
+        int64_t bounds[MAX_RANK] = {0};
         for (int axis = 0; axis < a->view->rank; axis++)
             bounds[axis] = int64_max(a->view->shape[axis], b->view->shape[axis]);
         vec_push(cx, &views, padded_to(node->builder, own->items[i].view, bounds));

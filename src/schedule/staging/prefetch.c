@@ -91,24 +91,22 @@ static int64_t turns_of(Context *cx, const Stmt *loop)
     return extent->is_open ? int64_min(int64_max(range_of(cx, size_scope(cx), extent).min, 1), largest) : largest;
 }
 
-/* Numbers the iterations of the loops inside `loop`, down to `last`. Returns how many there are, or 0. Any further
- * ones, which an open size may bring, ask again for the last share. */
-static int64_t count_turns(Step *step, const Stmt *loop, const Stmt *last, const Expr **turn)
+/* Numbers the iterations of the loops inside `loop`, down to `last`. Returns how many there are, or 0. `*open` becomes
+ * the first of those loops whose extent is open. */
+static int64_t count_turns(Step *step, const Stmt *loop, const Stmt *last, const Expr **turn, const Stmt **open)
 {
     Context *cx = step->cx;
-    bool is_open = false;
     StmtList path = stmt_path(cx, loop->loop.body, last);
     int64_t turns = path.count > 0;
     vec_each (part, path) {
         if ((*part)->kind != STMT_FOR)
             continue;
         int64_t extent = turns_of(cx, *part);
-        is_open |= loop_extent(cx, *part)->is_open;
+        *open = !*open && loop_extent(cx, *part)->is_open ? *part : *open;
         turns = extent > 0 && turns < INT32_MAX && extent < INT32_MAX ? turns * extent : 0;
         *turn =
             expr_add(cx, expr_with(cx, OP_MUL, *turn, extent), expr_sub(cx, (*part)->loop.var, (*part)->loop.begin));
     }
-    *turn = is_open ? expr_with(cx, OP_MIN, *turn, turns - 1) : *turn;
     if (!turns)
         step_refuse(step, "%s is not reached from %s through loops of fixed extents", last->loop.var->name,
                     loop->loop.var->name);
@@ -157,6 +155,38 @@ static void take_share(Context *cx, Footprint *footprint, const Expr *turn, int6
     footprint->first = expr_add(cx, footprint->first, expr_with(cx, OP_MUL, turn, footprint->run_elems));
 }
 
+static const Stmt *share_of_requests(Step *step, const Instr *instr, Footprint footprint, const Expr *turn,
+                                     int64_t turns)
+{
+    Context *cx = step->cx;
+    const Stmt *spread = step->args[ARG_SPREAD].stmt;
+    Footprint share = {footprint.first, footprint.run_elems, {0}};
+    vec_each (repeat, footprint.repeats)
+        vec_push(cx, &share.repeats, *repeat);
+    take_share(cx, &share, turn, turns);
+    share.first = simplify_expr(cx, scope_enter_loop(cx, scope_at(cx, step->proc, spread), spread), share.first);
+    return requests(step, instr, step->args[ARG_BUFFER].buffer, share);
+}
+
+/* Requests in a burst stall the core. So where an open size brings twice the turns, each gets half a share, and at
+ * twice that again they move on at half the pace. Any turns that are still left ask again for the last share. */
+static const Stmt *spread_requests(Step *step, const Instr *instr, Footprint footprint)
+{
+    Context *cx = step->cx;
+    const Expr *turn = expr_index(cx, 0);
+    const Stmt *open = NULL;
+    int64_t turns = count_turns(step, step->args[ARG_LOOP].stmt, step->args[ARG_SPREAD].stmt, &turn, &open);
+    if (!turns || !open)
+        return turns ? share_of_requests(step, instr, footprint, turn, turns) : stmt_empty();
+    const Expr *extent = loop_extent(cx, open);
+    const Expr *paced =
+        expr_select(cx, expr_with(cx, OP_GE, extent, 4 * turns_of(cx, open)), expr_with(cx, OP_DIV, turn, 2), turn);
+    const Stmt *few = share_of_requests(step, instr, footprint, expr_with(cx, OP_MIN, turn, turns - 1), turns);
+    const Stmt *many =
+        share_of_requests(step, instr, footprint, expr_with(cx, OP_MIN, paced, 2 * turns - 1), 2 * turns);
+    return stmt_if(cx, expr_with(cx, OP_LT, extent, 2 * turns_of(cx, open)), few, many);
+}
+
 const Proc *apply_prefetch(Step *step)
 {
     Context *cx = step->cx;
@@ -173,15 +203,9 @@ const Proc *apply_prefetch(Step *step)
         return NULL;
     int64_t ahead = step->args[ARG_AHEAD].value ? step->args[ARG_AHEAD].integer : 1;
     footprint.first = expr_replace(cx, footprint.first, loop->loop.var, expr_with(cx, OP_ADD, loop->loop.var, ahead));
-    if (spread) {
-        const Expr *turn = expr_index(cx, 0);
-        int64_t turns = count_turns(step, loop, spread, &turn);
-        if (!turns)
-            return NULL;
-        take_share(cx, &footprint, turn, turns);
-        footprint.first =
-            simplify_expr(cx, scope_enter_loop(cx, scope_at(cx, step->proc, spread), spread), footprint.first);
-    }
-    const Stmt *body = stmt_then(cx, requests(step, instr, buffer, footprint), place->loop.body);
+    const Stmt *asking = spread ? spread_requests(step, instr, footprint) : requests(step, instr, buffer, footprint);
+    if (cx->failed)
+        return NULL;
+    const Stmt *body = stmt_then(cx, asking, place->loop.body);
     return step_replace(step, place, loop_with_body(cx, place, body));
 }
