@@ -86,7 +86,7 @@ static void constants_print_and_parse_back(void **state)
             Tensor *tensor = tensor_new(cx, "c", type, 1, &count);
             uint8_t *bytes = cx_alloc_data(cx, (size_t)tensor_bytes(tensor));
             for (int64_t i = 0; i < tensor_bytes(tensor); i++)
-                bytes[i] = (uint8_t)rng_bits(&rng);
+                bytes[i] = (uint8_t)scalar_wrap(type_is_nibble(type) ? type : TYPE_U8, (int64_t)rng_bits(&rng));
             tensor->data = bytes;
             Source source = {"test.tn", print_constant(cx, tensor)};
             Lexer lexer = lexer_start(cx, &source);
