@@ -8,6 +8,7 @@ need PyTorch."""
 import json
 import sys
 from pathlib import Path
+from typing import Any
 
 import ml_dtypes  # noqa: F401 (it gives NumPy bfloat16)
 import numpy as np
@@ -51,7 +52,7 @@ decoder (int64[1, N] tokens, int64[1, N] positions, {past}) => (float[1, {vocabu
 }}"""
 
 
-def decoder(config, weights):
+def decoder(config: dict[str, Any], weights: dict[str, np.ndarray[Any, Any]]) -> onnx.ModelProto:
     """It takes any number of tokens, and gives the scores of the one after the last."""
     if config["model_type"] != "llama" or config.get("rope_scaling") or any("bias" in name for name in weights):
         sys.exit("this example takes models of the type `llama`, without biases or scaled positions")
@@ -63,7 +64,7 @@ def decoder(config, weights):
         short = name.removeprefix("model.").removesuffix(".weight").replace(".", "_")
         constants[short] = array.T if short.endswith("_proj") else array
 
-    def caches(time, length):
+    def caches(time: str, length: str) -> str:
         shape = f"float[1, {key_heads}, {length}, {depth}]"
         return ", ".join(f"{shape} {time}_{kind}{n}" for n in range(count) for kind in ("key", "value"))
 
@@ -83,7 +84,7 @@ def decoder(config, weights):
     return model
 
 
-def vocabulary(config, tokenizer):
+def vocabulary(config: dict[str, Any], tokenizer: dict[str, Any]) -> str:
     """The file spells each byte as a printable character: as itself if it is one, and else as the next from 256."""
     if "ByteLevel" not in json.dumps(tokenizer["pre_tokenizer"]):
         sys.exit("this example takes tokenizers that merge pairs of bytes")
@@ -96,15 +97,15 @@ def vocabulary(config, tokenizer):
     pairs = [merge.split(" ") if isinstance(merge, str) else merge for merge in tokenizer["model"]["merges"]]
     tables = {
         "char *const token_texts[]": [f'"{text}"' for text in texts],
-        "int byte_tokens[]": [str(tokens.get(character, -1)) for character in sorted(byte_of, key=byte_of.get)],
+        "int byte_tokens[]": [str(tokens.get(character, -1)) for character in sorted(byte_of, key=byte_of.__getitem__)],
         "int merges[][3]": [f"{{{tokens[left]}, {tokens[right]}, {tokens[left + right]}}}" for left, right in pairs],
     }
     lines = [f"static const {name} = {{\n" + ",\n".join(rows) + "};\n" for name, rows in tables.items()]
     return f"#define END_TOKEN {np.ravel(config['eos_token_id'])[0]}\n" + "".join(lines)
 
 
-def main(model, folder):
-    def fetch(name):
+def main(model: str, folder: str) -> None:
+    def fetch(name: str) -> Path:
         return Path(model, name) if Path(model).is_dir() else Path(hf_hub_download(model, name))
 
     config, tokenizer = (json.loads(fetch(name).read_bytes()) for name in ("config.json", "tokenizer.json"))

@@ -221,7 +221,7 @@ static const Expr *simplify_cast(Context *cx, const Scope *scope, const Expr *ex
     const Expr *inner = expr->args[0];
     if (inner->kind != EXPR_CAST || !type_is_integer(inner->type) || type_is_float(inner->args[0]->type))
         return expr;
-    bool drops_them = type_is_integer(expr->type) && type_bytes(expr->type) <= type_bytes(inner->type);
+    bool drops_them = type_is_integer(expr->type) && type_bits(expr->type) <= type_bits(inner->type);
     if (drops_them || range_fits(range_of(cx, scope, inner->args[0]), inner->type))
         return expr_cast(cx, expr->type, inner->args[0]);
     return expr;

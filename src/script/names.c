@@ -169,7 +169,8 @@ DataType read_data_type(Reader *reader, const Node *maybe_node)
     const char *name = *reader_builtin(reader, node) ? reader_builtin(reader, node) : read_string(reader, node);
     if (!data_type_named(reader->cx, name, &type))
         reader_refuse(reader, maybe_node,
-                      "Tenon has no type `%s`; it has bool, float32, float64, and integers of 8 to 64 bits", name);
+                      "Tenon has no type `%s`; it has bool, floats of 16 to 64 bits, and integers of 8 to 64 bits",
+                      name);
     return type;
 }
 

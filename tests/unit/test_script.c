@@ -70,7 +70,7 @@ static void every_operation_reads_back(void **state)
 {
     Context *cx = *state;
     for (int op = 0; op < OP_COUNT; op++)
-        for (int type = 0; type < TYPE_INDEX; type++) {
+        for (int type = 0; type <= TYPE_BF16; type++) { /* nibbles are not read from TVMScript */
             if (!op_accepts((Op)op, (Type)type))
                 continue;
             const Expr *size = expr_index(cx, 64), *i = expr_var(cx, "lambda"), *operands[3];

@@ -27,7 +27,7 @@ static const char *const mistakes[][2] = {
     {KERNEL("y[i] = 0; @a[j] = 0"), "a is an input"},
     {KERNEL("let @for: f32"), "reserved word"},
     {KERNEL("let @a: f32"), "already names something"},
-    {KERNEL("let t: @f16[4]"), "unknown type `f16`"},
+    {KERNEL("let t: @f8[4]"), "unknown type `f8`"},
     {KERNEL("for i < @a[0] { y[i] = 0 }"), "must be an index"},
     {KERNEL("for j < 4 { let t = a[j] } y[i] = @t"), "unknown name `t`"},
     {"kernel k(a: f32[4]) -> (y: f32[4]) {\n  y[i] = a[i]@", "found the end of the file"},
