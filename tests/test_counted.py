@@ -94,3 +94,41 @@ def test_a_position_past_the_count_is_an_error(tenon):
     np.save(tenon.folder / "keep.npy", [True, False, True, False])
     result = tenon("run", save(tenon, graph, two=2), "--input", "x.npy", "--input", "keep.npy", status=1)
     assert "outside" in result.stderr
+
+
+PICKED = "mask = Greater(x, zero)  picked = Compress(x, mask)"
+
+
+def test_differences_of_neighbours(tenon):
+    graph = f"""(float[6] x) => (float[] y, float[] inner) {{ {PICKED}  later = Slice(picked, one, far)
+        earlier = Slice(picked, front, back)  y = Sub(later, earlier)  inner = Slice(picked, one, back) }}"""
+    path = save(tenon, graph, zero=np.float32(0), front=[0], one=[1], far=[99], back=[-1])
+    x = np.float32([1, -2, 3, 0, 8, -1])
+    check(tenon, path, [x], [-np.abs(x)], [np.abs(x) + 1])
+
+
+def test_a_count_is_printed_and_read_back(tenon):
+    path = save(tenon, f"(float[6] x) => (float[] y) {{ {PICKED}  y = Add(picked, picked) }}", zero=np.float32(0))
+    x = np.float32([1, -2, 3, 0, 8, -1])
+    np.save(tenon.folder / "cases.npy", np.stack([x, -x]))
+    tenon("quantize", path, "--calibration", "cases.npy", "-o", "small.tn")
+    (tenon.folder / "lowered.tn").write_text(tenon("show", path, "--stage", "lowered", "--target", "c").stdout)
+    np.testing.assert_array_equal(tenon.run("lowered.tn", [x], "--target", "c"), [2, 6, 16])
+    np.testing.assert_allclose(tenon.run("small.tn", [x], "--target", "c"), [2, 6, 16], atol=0.2)
+
+
+@pytest.mark.parametrize(
+    ("statements", "reason"),
+    [
+        ("count n of x along 0", "no output `x`"),
+        ("count y of y along 0", "must be one i32"),
+        ("count n of y along 1", "no axis 1"),
+        ("count n of y along 0; count n of y along 0", "has a count already"),
+        ("count n of y along 0; state y -> x", "cannot be state"),
+        ("count n of y along 0; state n -> m", "cannot be state"),
+    ],
+)
+def test_wrong_counts_are_refused(tenon, statements, reason):
+    text = f"graph g(x: f32[4], m: i32) -> (y: f32[4], n: i32) {{ {statements}; y = neg(x); n = neg(m) }}"
+    (tenon.folder / "g.tn").write_text(text)
+    assert reason in tenon("show", "g.tn", status=1).stderr

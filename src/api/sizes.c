@@ -55,22 +55,13 @@ TnStatus tn_model_find_sizes(TnModel *model, const int64_t *before, const TnTens
     return api_finish(model->context);
 }
 
-/* The output that holds this one's count; -1 if there is none. */
-static int find_count(const Graph *graph, const Tensor *output)
-{
-    for (int i = 0; output->count_name && i < graph->outputs.count; i++)
-        if (!strcmp(graph->outputs.items[i]->name, output->count_name))
-            return i;
-    return -1;
-}
-
 int tn_model_extra_output_count(const TnModel *model)
 {
     const Graph *graph = model->graph;
     int first = graph->outputs.count;
     vec_each (output, graph->outputs)
-        if (find_count(graph, *output) >= 0 && find_count(graph, *output) < first)
-            first = find_count(graph, *output);
+        if (graph_count_position(graph, *output) >= 0 && graph_count_position(graph, *output) < first)
+            first = graph_count_position(graph, *output);
     return graph->outputs.count - first;
 }
 
@@ -92,7 +83,7 @@ TnStatus tn_model_trim_outputs(const TnModel *model, const TnTensor *const *outp
     Context *cx = model->context->cx;
     TensorList declared = model->graph->outputs, tensors = {0};
     for (int i = 0; i < declared.count; i++) {
-        int position = find_count(model->graph, declared.items[i]), axis = declared.items[i]->counted_axis;
+        int position = graph_count_position(model->graph, declared.items[i]), axis = declared.items[i]->counted_axis;
         Tensor *tensor = outputs[i]->tensor;
         if (position >= 0 && !outputs[position]->tensor->rank) {
             double count = tn_tensor_element(outputs[position], 0);

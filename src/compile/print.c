@@ -4,6 +4,7 @@
 #include "syntax/print.h"
 #include "compile/passes.h"
 #include "graph/flow.h"
+#include "graph/sizes.h"
 #include "import/tensor_text.h"
 #include "ops/operator.h"
 
@@ -271,6 +272,17 @@ static void print_states(GraphPrinter *printer, NameList sources, NameList sinks
                   graph->sizes.items[kept->position].var->name);
 }
 
+static void print_counts(GraphPrinter *printer, NameList names)
+{
+    TensorList outputs = printer->graph->outputs;
+    for (int i = 0; i < outputs.count && !printer->cx->failed; i++) {
+        int count = graph_count_position(printer->graph, outputs.items[i]);
+        if (count >= 0)
+            text_line(&printer->body, "count %s of %s along %d", names.items[count], names.items[i],
+                      outputs.items[i]->counted_axis);
+    }
+}
+
 static void print_graph(GraphPrinter *printer)
 {
     Context *cx = printer->cx;
@@ -285,6 +297,7 @@ static void print_graph(GraphPrinter *printer)
     const char *outputs = print_parameters(printer, sinks, &output_names);
     text_open(&printer->body, "graph %s(%s) -> (%s)", graph->name, inputs, outputs);
     print_states(printer, input_names, output_names);
+    print_counts(printer, output_names);
     const Region *const *regions = graph_regions(cx, graph);
     for (int i = 0; i < graph->layers.count; i++) {
         if (graph->layers.items[i]->flow)

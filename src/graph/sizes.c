@@ -7,6 +7,7 @@
 #include "syntax/print.h"
 
 #include <inttypes.h>
+#include <string.h>
 
 enum { UNKNOWN = -1, MOST_DRAWS = 4096 };
 
@@ -200,4 +201,12 @@ const char *sizes_text(Context *cx, const Graph *graph, const int64_t *values)
     for (int i = 0; i < graph->sizes.count; i++)
         vec_push(cx, &parts, cx_format(cx, "%s=%" PRId64, graph->sizes.items[i].name, values[i]));
     return text_join(cx, parts, ", ");
+}
+
+int graph_count_position(const Graph *graph, const Tensor *output)
+{
+    for (int i = 0; output->count_name && i < graph->outputs.count; i++)
+        if (!strcmp(graph->outputs.items[i]->name, output->count_name))
+            return i;
+    return -1;
 }

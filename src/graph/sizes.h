@@ -24,4 +24,7 @@ const Graph *graph_at_sizes(Context *cx, const Graph *graph, const int64_t *valu
 
 const char *sizes_text(Context *cx, const Graph *graph, const int64_t *values); /* N=4, M=2 */
 
+/* Of the output that holds this one's count; -1 if there is none. */
+int graph_count_position(const Graph *graph, const Tensor *output);
+
 #endif

@@ -1,5 +1,5 @@
 /* graph = "graph" name "(" declaration, ... ")" "->" "(" declaration, ... ")" "{" statement... "}"
- * statement = constant | state | results "=" (call | loop | branch)
+ * statement = constant | state | count | results "=" (call | loop | branch)
  * declaration = tensor ":" type
  * constant = "const" tensor [":" type] "=" elements
  * results = (tensor [":" type]), ...
@@ -389,6 +389,35 @@ static void parse_state(GraphParser *parser)
         states_add(cx, parser->graph, names, initial);
 }
 
+static Tensor *parse_output(GraphParser *parser)
+{
+    const char *name = parse_tensor_name(&parser->lexer);
+    Tensor *output = map_get_name(&parser->outputs, name);
+    if (tensors_find(parser->graph->outputs, output) < 0)
+        cx_fail(parser->cx, "the graph has no output `%s`", name);
+    return output;
+}
+
+/* count = "count" tensor "of" tensor "along" integer */
+static void parse_count(GraphParser *parser)
+{
+    Context *cx = parser->cx;
+    Lexer *lexer = &parser->lexer;
+    TensorList outputs = parser->graph->outputs;
+    Tensor *count = parse_output(parser), *padded = lexer_expect(lexer, "of") ? parse_output(parser) : NULL;
+    int64_t axis = lexer_expect(lexer, "along") ? lexer_expect_int(lexer, "an axis") : 0;
+    if (cx->failed || !count || !padded)
+        return;
+    if (count->type != TYPE_I32 || count->rank || tensors_find(outputs, count) < tensors_find(outputs, padded))
+        cx_fail(cx, "the count `%s` must be one i32, and follow `%s` among the outputs", count->name, padded->name);
+    if (axis < 0 || axis >= padded->rank)
+        cx_fail(cx, "`%s` is %s, so it has no axis %lld", padded->name, tensor_type_text(cx, padded), (long long)axis);
+    if (padded->count_name)
+        cx_fail(cx, "`%s` has a count already", padded->name);
+    padded->count_name = count->name;
+    padded->counted_axis = (int)axis;
+}
+
 static void parse_statement(GraphParser *parser)
 {
     Context *cx = parser->cx;
@@ -399,6 +428,10 @@ static void parse_statement(GraphParser *parser)
     }
     if (accept_word(lexer, "state")) {
         parse_state(parser);
+        return;
+    }
+    if (accept_word(lexer, "count")) {
+        parse_count(parser);
         return;
     }
     if (accept_word(lexer, "while") || accept_word(lexer, "yield"))

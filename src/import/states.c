@@ -48,6 +48,11 @@ bool states_add(Context *cx, Graph *graph, Feedback names, const Tensor *initial
     state.value = take_out(cx, graph, &graph->inputs, names.input);
     if (cx->failed)
         return false;
+    bool has_count = state.next->count_name;
+    vec_each (output, graph->outputs)
+        has_count |= (*output)->count_name && !strcmp((*output)->count_name, names.output);
+    if (has_count)
+        return cx_fail(cx, "`%s` has, or is, a size that depends on the data, so it cannot be state", names.output);
     if (!tensor_same_type(state.value, state.next) || !tensor_same_encoding(state.value, state.next) ||
         state.value->rank != state.next->rank)
         return refuse_pair(cx, &state, "");

@@ -286,7 +286,11 @@ static Tensor *output_for(Quantizer *quantizer, Tensor *tensor, Precision precis
     if (!real || (precision == PRECISION_INT8 && !require_finite(quantizer->cx, real)))
         return tensor;
     Tensor *form = form_of(quantizer, real, precision);
-    return form ? form : tensor;
+    if (!form)
+        return tensor;
+    form->count_name = tensor->count_name;
+    form->counted_axis = tensor->counted_axis;
+    return form;
 }
 
 bool convert_layers(Quantizer *quantizer)

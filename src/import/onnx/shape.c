@@ -206,15 +206,18 @@ static void import_tile(OnnxNode *node)
     node_give(node, x);
 }
 
+/* A forward slice's length comes from ends that are each clamped on one side only. That is the same number, but its
+ * range is tight and its form plain: `x[1:]` is as long as `x[:-1]` even if `x` may be empty. */
 static const View *slice_between(Context *cx, const View *x, int axis, int64_t start, int64_t end, int64_t step)
 {
     int64_t size = x->shape[axis], backward = step < 0, most = size_sub(cx, size, backward),
             longest = size_largest(size) + 1;
-    start = clamp_position(cx, start, size, 0, most);
-    end = clamp_position(cx, end, size, -backward, most);
+    int64_t first = clamp_position(cx, start, size, 0, most);
+    start = backward ? first : clamp_position(cx, start, size, 0, longest);
+    end = clamp_position(cx, end, size, backward ? -1 : -longest, most);
     step = int64_max(int64_min(step, longest), -longest);
     int64_t length = backward ? size_sub(cx, start, end) : size_sub(cx, end, start);
-    return view_slice(cx, x, axis, start, count_of_steps(cx, length, imaxabs(step)), step);
+    return view_slice(cx, x, axis, first, count_of_steps(cx, length, imaxabs(step)), step);
 }
 
 static void slice_by_data(OnnxNode *node)
