@@ -35,3 +35,15 @@ def test_they_are_permuted_in_registers(tenon, target, compiler):
         np.testing.assert_array_equal(ours, theirs)
     tenon("build", "picks.tn", "-o", "out", "--target", "x86-64-v3")
     assert "i32x8_permute(" in (tenon.folder / "out/picks.c").read_text()
+
+
+def test_a_gather_whose_positions_come_from_wider_values(tenon):
+    text = """kernel k(x: f32[24], long: i64[8], real: f64[8]) -> (y: f32[8], z: f32[8]) {
+      y[a] = x[min(max(i32(long[a]), 0), 23)]
+      z[b] = x[min(max(i32(real[b]), 0), 23)]
+    }
+    schedule k { vectorize(a); vectorize(b) }"""
+    x, positions = np.arange(24, dtype=np.float32), np.array([5, 23, 1, 7, 7, 0, 19, 2])
+    inputs = [x, positions, positions.astype(np.float64)]
+    for result in tenon.run(tenon.write("k.tn", text), inputs, "--target", "cortex-m55", outputs=2):
+        np.testing.assert_array_equal(result, x[positions])

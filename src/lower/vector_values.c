@@ -12,9 +12,11 @@ Type vector_carrier(const VectorLoop *loop, Type type)
     return type != TYPE_BOOL && type_bits(type) == 8 * loop->lane_bytes ? type : type_integer(loop->lane_bytes, true);
 }
 
+/* What a subscript computes with may be wider than the lanes. */
 bool vector_has_carrier(const VectorLoop *loop, Type type)
 {
-    return type != TYPE_INDEX && (!type_is_float(type) || type_bytes(type) == loop->lane_bytes);
+    return type != TYPE_INDEX && type_bytes(type) <= loop->lane_bytes &&
+           (!type_is_float(type) || type_bytes(type) == loop->lane_bytes);
 }
 
 bool vector_varies(const VectorLoop *loop, const Expr *expr)
@@ -108,7 +110,10 @@ static const char *type_obstacle(const VectorLoop *loop, Type type)
 {
     if (vector_has_carrier(loop, type))
         return NULL;
-    return type == TYPE_INDEX ? "it computes with the lane's index" : "its floats are narrower than the loop's lanes";
+    if (type == TYPE_INDEX)
+        return "it computes with the lane's index";
+    return type_bytes(type) > loop->lane_bytes ? "its values are wider than the loop's lanes"
+                                               : "its floats are narrower than the loop's lanes";
 }
 
 /* Halves have no lanes of their own beside floats, so they must come straight from a load or a rounding. */
