@@ -268,3 +268,20 @@ def test_outliers_get_16_bits_and_the_rows_of_a_large_table_their_own_scales(ten
     rows = rows_of(quantize(tenon, path, [ids], "--keep", "dense*=int8"))
     assert rows["dense_0"][0] == "int8"
     assert rows["dense_1"][1] > 0.2
+
+
+def test_features_of_unlike_sizes_are_standardised_first(tenon):
+    graph = """(float[1, 4] x) => (float[1, 4] y) {
+        centred = Sub(x, mean)
+        standard = Div(centred, spread)
+        y = MatMul(standard, w)
+    }"""
+    mean, spread = np.array([20, 0, 101325, 9.8], np.float32), np.array([5, 0.01, 300, 1], np.float32)
+    path, cases = save(tenon, graph, mean=mean, spread=spread, w=weights(4, 4)), normal(64, 1, 4) * spread + mean
+    result = quantize(tenon, path, [cases])
+    assert [precision for precision, _ in rows_of(result).values()] == ["float", "float", "int8"]
+    assert "off by" not in result.stderr
+    assert error_of(tenon.run("q.tn", [cases]), run_floats(path, cases)) < 0.03
+
+    warning = quantize(tenon, path, [cases], "--io", "int8").stderr
+    assert re.search(r"an output is off by \d+%, and the error jumps at sub_0.*leave out --io int8", warning)

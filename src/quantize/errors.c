@@ -43,6 +43,29 @@ static double relative(double squares, const Totals *totals)
     return totals->values > 0 ? sqrt(squares / totals->values) : 0;
 }
 
+/* `errors` has a row for each of the tensors. */
+static void warn_of_loss(const Quantizer *quantizer, TensorList tensors, LayerErrorList errors)
+{
+    const double most_error = 0.25;
+    double so_far = 0, largest_jump = 0, of_outputs = 0;
+    const char *culprit = NULL;
+    for (int i = 0; i < errors.count; i++) {
+        double error = errors.items[i].total_error;
+        if (error - so_far > largest_jump && so_far <= most_error) {
+            largest_jump = error - so_far;
+            culprit = errors.items[i].name;
+        }
+        so_far = fmax(so_far, error);
+        if (graph_is_edge(quantizer->floats, tensors.items[i]))
+            of_outputs = fmax(of_outputs, error);
+    }
+    if (of_outputs > most_error)
+        cx_warn(
+            quantizer->cx,
+            "an output is off by %.0f%%, and the error jumps at %s; give that layer and those before it more bits with --keep%s",
+            100 * of_outputs, culprit, quantizer->options->has_int8_io ? ", or leave out --io int8" : "");
+}
+
 LayerErrorList measure_errors(Quantizer *quantizer, const Cases *cases)
 {
     Context *cx = quantizer->cx;
@@ -78,5 +101,6 @@ LayerErrorList measure_errors(Quantizer *quantizer, const Cases *cases)
                                 rounds ? relative(totals[i].rounding, &totals[i]) : 0,
                                 relative(totals[i].errors, &totals[i])});
     }
+    warn_of_loss(quantizer, observed->tensors, errors);
     return errors;
 }

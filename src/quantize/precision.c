@@ -3,6 +3,8 @@
  * and shift are fused with it, so there 16 bits cost little. */
 #include "quantize/quantizer.h"
 
+#include <math.h>
+
 static bool is_norm(const Choice *choice)
 {
     return is_call(choice->layer, "layer_norm rms_norm");
@@ -29,6 +31,44 @@ static bool follows_norm(const Quantizer *quantizer, const Choice *choice)
     return choice && is_norm(choice);
 }
 
+/* What it shifts or scales by a constant, or NULL. */
+static const Real *shifted_or_scaled(const Quantizer *quantizer, const Choice *choice)
+{
+    return is_call(choice->layer, "add sub mul") ? only_data(quantizer, choice->layer) : NULL;
+}
+
+/* Whether one step of `x` would be several of the result's. */
+static bool magnifies_steps(const Quantizer *quantizer, const Layer *layer, const Real *x)
+{
+    enum { MOST_STEPS = 4 };
+    const Tensor *constant = layer->inputs.items[layer->inputs.items[0] == x->tensor];
+    double gain = !is_call(layer, "mul");
+    for (int64_t i = 0; is_call(layer, "mul") && i < tensor_elements(constant); i++)
+        gain = fmax(gain, fabsf(((const float *)constant->data)[i]));
+    Interval given = x->histogram.range, made = result_of(quantizer, layer)->histogram.range;
+    return made.most > made.least && gain * (given.most - given.least) > MOST_STEPS * (made.most - made.least);
+}
+
+/* A model may begin by bringing its features to one scale, such as a pressure of 101325 beside an acceleration of 0.1.
+ * No one encoding suits them until then. */
+static void keep_standardization(const Quantizer *quantizer, Choice *last)
+{
+    const Real *x = shifted_or_scaled(quantizer, last);
+    if (!x || last->is_kept || !magnifies_steps(quantizer, last->layer, x))
+        return;
+    Vec(Choice *) steps = {0};
+    vec_push(quantizer->cx, &steps, last);
+    while (x && x->producer) {
+        Choice *step = x->producer;
+        if (step->role != ROLE_MOVE && !step->is_kept)
+            vec_push(quantizer->cx, &steps, step);
+        x = step->role == ROLE_MOVE ? real_of(quantizer, step->layer->inputs.items[0])
+                                    : shifted_or_scaled(quantizer, step);
+    }
+    for (int i = 0; x && !x->tensor->data && i < steps.count; i++)
+        steps.items[i]->why_float = "it brings the model's input to one scale";
+}
+
 /* The tensor of which an elementwise layer's result is a function, through such layers and numbers alone; or NULL. */
 static Real *argument_of(const Quantizer *quantizer, const Layer *layer)
 {
@@ -49,6 +89,8 @@ static Real *argument_of(const Quantizer *quantizer, const Layer *layer)
 static const char *obstacle(const Quantizer *quantizer, const Choice *choice, const Real *argument)
 {
     const Layer *layer = choice->layer;
+    if (choice->why_float)
+        return choice->why_float;
     if (choice->precision == PRECISION_FLOAT)
         return "it is kept so";
     if (choice->region)
@@ -146,6 +188,9 @@ static void note_wanted(const Quantizer *quantizer)
 void choose_precisions(Quantizer *quantizer)
 {
     widen_sums_before_norms(quantizer);
+    vec_each (choice, quantizer->choices)
+        if (!quantizer->options->has_int8_io && !(*choice)->region)
+            keep_standardization(quantizer, *choice);
     vec_each (item, quantizer->choices) {
         Choice *choice = *item;
         Real *y = result_of(quantizer, choice->layer);
