@@ -110,3 +110,10 @@ def test_images_of_open_size(tenon):
     path = save(tenon, graph, w=normal(8, 3, 3, 3), bias=normal(8), narrow=normal(8, 1, 2, 3))
     inputs = {(1 + h % 2, h, w): [normal(1 + h % 2, 3, h, w)] for h in range(1, 8) for w in range(1, 18)}
     check_at_sizes(tenon, path, ["--dim=N=1..2", "--dim=H=1..7", "--dim=W=1..17"], inputs)
+
+
+def test_sizes_that_differ_only_in_case_are_read_back(tenon):
+    path = save(tenon, "(float[n,3] a, float[N,3] b) => (float[n,N] y) { y = Gemm<transB=1>(a, b) }")
+    tenon.write("printed.tn", tenon("show", path, "--dim", "n=1..2", "--dim", "N=1..5", "--stage", "graph").stdout)
+    a, b = normal(2, 3), normal(4, 3)
+    np.testing.assert_allclose(tenon.run("printed.tn", [a, b], "--target", "c"), a @ b.T, atol=1e-5)

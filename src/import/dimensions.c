@@ -77,14 +77,18 @@ static bool check_given(Context *cx, DimensionList given)
     return true;
 }
 
-/* A name of one or two letters gets a capital, so that it is none of an operator's loops or buffers. */
-static const char *spelling_of(Context *cx, const Dimension *dimension)
+/* A name of one or two letters gets a capital, so that it is none of an operator's loops or buffers. Either
+ * name finds a size in a printed stage, so the spelling must be no other size's name. */
+static const char *spelling_of(Context *cx, DimensionList all, const Dimension *dimension)
 {
     if (dimension->spelling)
         return dimension->spelling;
     char *name = cx_format(cx, "%s", lexer_valid_name(cx, dimension->name));
     if (strlen(name) <= 2 && *name >= 'a' && *name <= 'z')
         *name = (char)(*name - 'a' + 'A');
+    vec_each (other, all)
+        if (other != dimension && is_called(other, name))
+            return cx_format(cx, "%s_size", name);
     return name;
 }
 
@@ -134,7 +138,8 @@ bool dimensions_begin(Context *cx, DimensionList given, SizeDeclarationList decl
     for (int i = 0; check_given(cx, dimensions->given) && i < dimensions->given.count; i++) {
         const Dimension *dimension = &dimensions->given.items[i];
         Range range = {dimension->least, dimension->size};
-        const Expr *var = dimension->is_open ? size_variable(cx, spelling_of(cx, dimension), range, names) : NULL;
+        const Expr *var =
+            dimension->is_open ? size_variable(cx, spelling_of(cx, dimensions->given, dimension), range, names) : NULL;
         if (var)
             vec_push(cx, &dimensions->open, (GraphSize){dimension->name, range, var, size_of_expr(cx, var)});
     }
