@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from onnx_builder import normal, save
+from onnx_builder import check_against_runtime, normal, save
 
 from tests.random_sizes import check_at_sizes, check_seed
 
@@ -117,3 +117,13 @@ def test_sizes_that_differ_only_in_case_are_read_back(tenon):
     tenon.write("printed.tn", tenon("show", path, "--dim", "n=1..2", "--dim", "N=1..5", "--stage", "graph").stdout)
     a, b = normal(2, 3), normal(4, 3)
     np.testing.assert_allclose(tenon.run("printed.tn", [a, b], "--target", "c"), a @ b.T, atol=1e-5)
+
+
+def test_a_quantised_model_that_computes_with_its_sizes(tenon):
+    graph = """(float[N,4] x) => (float[] y, float[] z) {
+        q = QuantizeLinear(x, step)  real = DequantizeLinear(q, step)
+        shape = Shape(x)  n = Gather(shape, zero)  positions = Range(zero, n, one)
+        rows = Gather(real, positions)  again = QuantizeLinear(rows, step)  picked = DequantizeLinear(again, step)
+        sizes = Cast<to=1>(shape)  y = Mul(picked, picked)  z = Neg(sizes) }"""
+    path = save(tenon, graph, step=np.float32(0.25), zero=0, one=1)
+    check_against_runtime(tenon, path, [normal(3, 4)], "--dim", "N=1..5", "--target", "c")

@@ -39,9 +39,10 @@ static bool is_one_of(const Layer *layer, const char *names)
 /* Its results are elements of its first input, and so it does not matter on which side of it they are rounded. */
 static bool picks_elements(Context *cx, const Layer *layer)
 {
-    const Tensor *last = vec_last(layer->inputs);
-    if (is_one_of(layer, "pad") && layer->inputs.count > 1)
+    if (is_one_of(layer, "pad") && layer->inputs.count > 1) {
+        const Tensor *last = vec_last(layer->inputs);
         return last->data && last->type == TYPE_F32 && scalar_load(TYPE_F32, last->data, 0).real == 0;
+    }
     if (is_one_of(layer, "resize"))
         return !attribute_choice(cx, layer, "filter", "nearest linear cubic") && !attribute_find(layer, "outside");
     return is_one_of(layer, "reshape transpose strided pad gather max_pool reduce_max reduce_min");
@@ -352,7 +353,8 @@ void build_integer_layers(Builder *builder, ScalesList constant_scales)
     graph->layers = (LayerList){0};
     vec_each (item, layers) {
         Layer *layer = *item;
-        if (layer->op && !cx->failed && (converter.known.count || is_one_of(layer, "dequantize")))
+        if (layer->op && layer->inputs.count && !cx->failed &&
+            (converter.known.count || is_one_of(layer, "dequantize")))
             convert_layer(&converter, layer);
         vec_push(cx, &graph->layers, layer);
         vec_each (output, layer->outputs)
