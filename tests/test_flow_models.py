@@ -291,3 +291,12 @@ def test_a_length_that_is_open(tenon, name):
 def test_a_loop_that_must_be_unrolled_names_the_input_that_gives_its_length(tenon):
     nodes = WINDOW.replace("STRIDE", "one").replace("Loop(two", "Loop(n").replace("Add(f, two)", "Add(f, f)")
     assert "--const n=FILE.npy" in tenon("show", onnx_model(tenon, nodes), status=1).stderr
+
+
+def test_branches_that_end_in_a_copy_or_a_cheap_function(tenon):
+    graph = """(float[4, 8] x, bool c) => (float[8, 4] y) {
+        y = If <then_branch = a () => (float[8, 4] t) { t = Transpose(x) },
+                else_branch = b () => (float[8, 4] e) { u = Transpose(x) e = Neg(u) }> (c)
+    }"""
+    for taken in True, False:
+        check_against_runtime(tenon, onnx_builder.save(tenon, graph), [normal(4, 8), np.array(taken)])

@@ -131,6 +131,8 @@ static bool leave_out(Context *cx, const Layer *move, ReadingList readings)
 {
     int64_t elements = tensor_elements(move->outputs.items[0]);
     vec_each (reading, readings) {
+        if (reading->reader->flow)
+            return false;
         elements -= tensor_elements(reading->reader->outputs.items[0]);
         if (elements < 0 || (reading != readings.items && reading->reader == reading[-1].reader))
             return false;
