@@ -131,7 +131,7 @@ static const Expr *take_scale_out(Context *cx, const Expr *expr, void *layer)
 static void move_axis_last(Context *cx, Layer *layer, const Expr *load, int axis)
 {
     const Buffer *old = load->buffer;
-    const Expr *vars[MAX_RANK], *moved[MAX_RANK], *shape[MAX_RANK], *subscripts[MAX_RANK];
+    const Expr *vars[MAX_RANK] = {0}, *moved[MAX_RANK], *shape[MAX_RANK], *subscripts[MAX_RANK];
     for (int i = 0; i < old->rank; i++)
         vars[i] = expr_var(cx, "i");
     for (int i = 0; i < old->rank; i++) {
