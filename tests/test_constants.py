@@ -98,8 +98,10 @@ def test_many_layers_with_scales_of_their_own_share_code(tenon, target, dtype):
 
 
 def test_a_few_layers_keep_their_literals(tenon):
+    chain(tenon, 6)
+    assert kernel_count(tenon) == 6
     chain(tenon, 12)
-    assert kernel_count(tenon) == 12
+    assert kernel_count(tenon, "--target", "cortex-m55") == 12
 
 
 def test_layers_that_differ_in_a_condition_share_no_code(tenon):

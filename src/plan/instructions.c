@@ -192,7 +192,18 @@ static bool keeps_weights_small(const Planner *planner, const Nest *nest, const 
            plan_is_constant(planner, nest_buffer(nest, tile->weights));
 }
 
-/* Where memory is scarce, only a few weights that are each used very often are worth keeping in a wider type. */
+static bool some_product_takes(const Planner *planner, Type type)
+{
+    vec_each (instr, planner->target->instrs)
+        vec_each (param, (*instr)->meaning->params)
+            if (type_bytes((*param)->type) == type_bytes(type) && instr_multiplies(planner->cx, *instr) &&
+                !instr_is_elementwise(planner, *instr))
+                return true;
+    return false;
+}
+
+/* Where memory is scarce and there is a choice, only a few weights that are each used very often are worth keeping in a
+ * wider type. */
 static bool wastes_memory(const Planner *planner, const Nest *nest, const Tile *tile)
 {
     enum { LEAST_USES = 400, MOST_BYTES = 1024 };
@@ -200,7 +211,8 @@ static bool wastes_memory(const Planner *planner, const Nest *nest, const Tile *
     return planner->target->small_buffers &&
            type_bytes(tile->product->operands[WEIGHTS]->type) > type_bytes(weights->type) &&
            (!plan_is_constant(planner, weights) || nest_reuse(nest, tile->weights) < LEAST_USES ||
-            buffer_bytes(weights) > MOST_BYTES);
+            buffer_bytes(weights) > MOST_BYTES) &&
+           some_product_takes(planner, weights->type);
 }
 
 /* Marked up for the copies that the instruction needs. */
