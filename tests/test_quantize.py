@@ -285,3 +285,11 @@ def test_features_of_unlike_sizes_are_standardised_first(tenon):
 
     warning = quantize(tenon, path, [cases], "--io", "int8").stderr
     assert re.search(r"an output is off by \d+%, and the error jumps at sub_0.*leave out --io int8", warning)
+
+
+@pytest.mark.parametrize("size", [0, 1e-9])
+def test_a_layer_whose_weights_are_next_to_nothing_keeps_its_bias(tenon, size):
+    bias, cases = normal(16), normal(8, 1, 16)
+    path = save(tenon, "(float[1, 16] x) => (float[1, 16] y) { y = Gemm(x, w, b) }", w=weights(16, 16) * size, b=bias)
+    quantize(tenon, path, [cases], "--keep", "*=int16")
+    np.testing.assert_allclose(tenon.run("q.tn", [cases[0]])[0], bias, rtol=0, atol=1e-3)

@@ -194,7 +194,7 @@ static Tensor *add_integer_layer(Quantizer *quantizer, Choice *choice)
                  : choice->role == ROLE_JOIN ? form_like(quantizer, x, declared)
                                              : form_of(quantizer, x, choice->precision));
     }
-    if (cx->failed || (choice->role == ROLE_WEIGHTED && !add_integer_weights(quantizer, choice, &inputs)))
+    if (cx->failed || (choice->role == ROLE_WEIGHTED && !add_integer_weights(quantizer, choice, declared, &inputs)))
         return NULL;
     if (choice->role == ROLE_RESCALE && is_call(layer, "average_pool"))
         return add_mean_of_tiles(quantizer, layer, inputs.items[0], declared);

@@ -99,7 +99,7 @@ void choose_precisions(Quantizer *quantizer);
 int64_t data_channels(const Layer *layer);
 
 /* Appends the weights and a bias to `inputs`, which hold the integer data. */
-bool add_integer_weights(Quantizer *quantizer, Choice *choice, TensorList *inputs);
+bool add_integer_weights(Quantizer *quantizer, Choice *choice, const Tensor *result, TensorList *inputs);
 
 /* convert.c */
 bool convert_layers(Quantizer *quantizer); /* into `integers`, whose inputs are still floats */

@@ -123,20 +123,23 @@ static double compare_weights(Context *cx, const Choice *choice, const Filters *
     return sizes > 0 ? sqrt(errors / sizes) : 0;
 }
 
-/* A channel of next to nothing gets a scale not far below the others, so that its multiplier is an ordinary one. */
-static const float *channel_scales(Context *cx, const Filters *filters, const float *bias, const Tensor *x)
+/* A channel of next to nothing gets a scale not far below the others, so that its multiplier is an ordinary one. If all
+ * are so, the multiplier must still be one that TFLite's form can hold, or the bias would be lost. */
+static const float *channel_scales(Context *cx, const Filters *filters, const float *bias, const Tensor *x,
+                                   const Tensor *y)
 {
+    float least = (float)(0x1p-30 * scale_of(y) / scale_of(x));
     float *scales = cx_try_array(cx, float, filters->outputs), largest = 0;
     for (int64_t o = 0; scales && o < filters->outputs; o++) {
         scales[o] = scale_for(filters, o, bias ? bias[o] : 0, x);
         largest = fmaxf(largest, scales[o]);
     }
     for (int64_t o = 0; scales && o < filters->outputs; o++)
-        scales[o] = largest > 1e-30F ? fmaxf(scales[o], largest * 0x1p-16F) : 1;
+        scales[o] = largest > 1e-30F ? fmaxf(scales[o], fmaxf(largest * 0x1p-16F, least)) : 1;
     return scales;
 }
 
-bool add_integer_weights(Quantizer *quantizer, Choice *choice, TensorList *inputs)
+bool add_integer_weights(Quantizer *quantizer, Choice *choice, const Tensor *result, TensorList *inputs)
 {
     Context *cx = quantizer->cx;
     const Layer *layer = choice->layer;
@@ -145,7 +148,7 @@ bool add_integer_weights(Quantizer *quantizer, Choice *choice, TensorList *input
     if (!w->data || w->type != TYPE_F32 || (layer->inputs.count > 2 && !bias))
         return cx_fail(cx, "its weights are not constant floats");
     Filters filters = filters_of(layer);
-    const float *scales = channel_scales(cx, &filters, bias, x);
+    const float *scales = channel_scales(cx, &filters, bias, x, result);
     Tensor *rounded = scales ? round_weights(quantizer, w, &filters, scales) : NULL;
     Tensor *corrected = tensor_new(cx, "", x->type == TYPE_I16 ? TYPE_I64 : TYPE_I32, 1, &filters.outputs);
     void *totals = cx_alloc_data(cx, (size_t)tensor_bytes(corrected));
