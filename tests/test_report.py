@@ -67,15 +67,15 @@ def test_the_graph_the_layers_the_workspace_and_the_kernels(tenon):
     page = survey(tenon, "net.tflite", "--target", "cortex-m4")
     bench = json.loads(tenon("bench", "net.tflite", "--target", "cortex-m4", "--json").stdout)
 
-    assert [(row[0], number(row[4])) for row in page["rows"]] == [
-        (layer["name"], layer["instructions"]) for layer in bench["kernels"]
+    assert [(row[0], number(row[4]), number(row[5])) for row in page["rows"]] == [
+        (layer["name"], layer["cycles"], layer["instructions"]) for layer in bench["kernels"]
     ]
-    assert all(row[2] == "CPU" and bool(row[3]) == row[6].endswith("%") for row in page["rows"])
+    assert all(row[2] == "CPU" and bool(row[3]) == row[7].endswith("%") for row in page["rows"])
     assert [node["name"] for node in page["nodes"]][1:-1] == [row[0] for row in page["rows"]]
 
     convolving = sum(layer["instructions"] for layer in bench["kernels"] if layer["name"].startswith("conv_"))
     share = int(re.search(r"\bconv (\d+)%", page["text"])[1])
-    assert share == pytest.approx(100 * convolving / sum(number(row[4]) for row in page["rows"]), abs=1)
+    assert share == pytest.approx(100 * convolving / sum(number(row[5]) for row in page["rows"]), abs=1)
 
     ends = [re.search(r"([\d,]+) bytes at ([\d,]+)", buffer["title"]).groups() for buffer in page["buffers"]]
     assert 0 <= bench["workspace_bytes"] - max(number(size) + number(start) for size, start in ends) < 64

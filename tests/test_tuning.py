@@ -179,7 +179,8 @@ if is_timed:
     tenon.write("k.tn", SAMPLED.replace("48, 2, 4", "2, 48, 4"))
     runner = f"{sys.executable} -S {tenon.folder}/board.py"
     assert " cycles; best" in tenon("tune", "k.tn", *ON_M4, "--db", "t.db", "--runner", runner).stderr
-    assert cycles(tenon, "k.tn", "--db", "t.db") > cycles(tenon, "k.tn")
+    tuned, plain = (json.loads(tenon("bench", "k.tn", *ON_M4, "--json", *db).stdout) for db in (["--db", "t.db"], []))
+    assert tuned["instructions"] > plain["instructions"]  # which is what that board counts
 
 
 @pytest.mark.parametrize(("j", "reason"), [("j", "more layers would"), ("4087 - j", "the workspace does not fit")])
