@@ -4,9 +4,12 @@
 
 #include <math.h>
 
-static bool require_types(Context *cx, const Layer *layer, const Type *types, Type result_type, Tensor *result)
+enum { MOST_INPUTS = 3 };
+
+static bool require_types(Context *cx, const Layer *layer, const Type types[MOST_INPUTS], Type result_type,
+                          Tensor *result)
 {
-    for (int i = 0; i < layer->inputs.count; i++) {
+    for (int i = 0; i < layer->inputs.count && i < MOST_INPUTS; i++) {
         const Tensor *input = layer->inputs.items[i];
         if (input->type != types[i] || input->quantization.count)
             return cx_fail(cx, "`%s` is %s, but it must be plain %s", input->name, tensor_type_text(cx, input),
@@ -36,7 +39,7 @@ static const Expr *define_each(Definition *definition)
 static bool infer_window(Context *cx, const Layer *layer, Tensor *result)
 {
     (void)shift_of(cx, layer, 32);
-    return require_types(cx, layer, (Type[]){TYPE_I16, TYPE_I16}, TYPE_I16, result) &&
+    return require_types(cx, layer, (Type[MOST_INPUTS]){TYPE_I16, TYPE_I16}, TYPE_I16, result) &&
            infer_broadcast(cx, layer, result);
 }
 
@@ -50,7 +53,7 @@ static void define_window(Definition *definition)
 
 static bool infer_headroom(Context *cx, const Layer *layer, Tensor *result)
 {
-    bool fits = require_types(cx, layer, (Type[]){TYPE_I16}, TYPE_I32, result);
+    bool fits = require_types(cx, layer, (Type[MOST_INPUTS]){TYPE_I16}, TYPE_I32, result);
     result->rank = 0;
     return fits;
 }
@@ -77,7 +80,8 @@ static void define_headroom(Definition *definition)
 static bool infer_energy(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
-    if (!require_types(cx, layer, (Type[]){TYPE_I16}, TYPE_U32, result) || !require_rank(cx, x, 2, "[bins, 2]"))
+    if (!require_types(cx, layer, (Type[MOST_INPUTS]){TYPE_I16}, TYPE_U32, result) ||
+        !require_rank(cx, x, 2, "[bins, 2]"))
         return false;
     int64_t end = attribute_integer(cx, layer, "end", 0, x->shape[0]);
     if (x->shape[1] != 2 || end > x->shape[0] || attribute_integer(cx, layer, "start", 0, 0) > end)
@@ -103,7 +107,7 @@ static void define_energy(Definition *definition)
 static bool infer_filter_bank(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
-    if (!require_types(cx, layer, (Type[]){TYPE_U32, TYPE_I32}, TYPE_U64, result) ||
+    if (!require_types(cx, layer, (Type[MOST_INPUTS]){TYPE_U32, TYPE_I32}, TYPE_U64, result) ||
         !require_rank(cx, x, 1, "[bins]") || !require_rank(cx, w, 2, "[filters, bins]"))
         return false;
     result->shape[0] = w->shape[0];
@@ -173,7 +177,7 @@ static void define_filter_bank(Definition *definition)
 
 static bool infer_sqrt(Context *cx, const Layer *layer, Tensor *result)
 {
-    return require_types(cx, layer, (Type[]){TYPE_U64}, TYPE_U32, result);
+    return require_types(cx, layer, (Type[MOST_INPUTS]){TYPE_U64}, TYPE_U32, result);
 }
 
 /* The number is shifted up by an even amount. Three of Newton's steps give the root of its high word, and a division
@@ -202,7 +206,7 @@ static bool infer_log(Context *cx, const Layer *layer, Tensor *result)
 {
     (void)shift_of(cx, layer, 32);
     (void)attribute_integer(cx, layer, "scale", 0, 1);
-    return require_types(cx, layer, (Type[]){TYPE_U32}, TYPE_I16, result);
+    return require_types(cx, layer, (Type[MOST_INPUTS]){TYPE_U32}, TYPE_I16, result);
 }
 
 /* With 16 fraction bits. A table has how far log2(1 + f) is above f; between its entries the slope counts for 1/128 of
@@ -235,7 +239,7 @@ static bool infer_pcan(Context *cx, const Layer *layer, Tensor *result)
 {
     Tensor *const *inputs = layer->inputs.items;
     (void)shift_of(cx, layer, 64);
-    if (!require_types(cx, layer, (Type[]){TYPE_U32, TYPE_U32, TYPE_I16}, TYPE_U32, result) ||
+    if (!require_types(cx, layer, (Type[MOST_INPUTS]){TYPE_U32, TYPE_U32, TYPE_I16}, TYPE_U32, result) ||
         !require_like(cx, inputs[1], inputs[0]))
         return false;
     return (inputs[2]->rank == 1 && inputs[2]->shape[0] >= GAIN_ENTRIES) ||
