@@ -205,3 +205,12 @@ def test_random_graphs_of_slices_and_concatenations(tenon, seed):
     for actual, wanted in zip(tenon.run(path, [x], *options, outputs=len(expected)), expected, strict=True):
         np.testing.assert_array_equal(actual, wanted)
     tenon("verify", path, *options)
+
+
+def test_a_concatenation_into_an_output_compiles_without_warnings(tenon):
+    source = """graph g(x: i16[3], z: i16[3]) -> (y: i16[6]) {
+        a = add(x, x)
+        y = concat(a, z, axis=0)
+    }"""
+    tenon("build", tenon.write("g.tn", source), "-o", "out", "--target", "c")
+    tenon.tool("gcc", "-fsyntax-only", "-Wall", "-Werror", "out/g.c")

@@ -285,10 +285,11 @@ static bool share_bytes(const Tensor *a, const Tensor *b)
            a->offset_bytes < b->offset_bytes + tensor_bytes(b) && b->offset_bytes < a->offset_bytes + tensor_bytes(a);
 }
 
+/* In a tensor of the caller's, a part may be spelt as the whole, and GCC then warns of `restrict`. */
 static bool is_updated(const Layer *layer, const Operand *a, const Operand *b)
 {
     return layer->scheduled.is_in_place && a != b && a->storage == b->storage &&
-           buffer_elements(a->buffer) == buffer_elements(b->buffer);
+           (buffer_elements(a->buffer) == buffer_elements(b->buffer) || a->storage->offset_bytes < 0);
 }
 
 BufferList memory_overlapped(Context *cx, const Layer *layer)
