@@ -150,6 +150,13 @@ bool tensor_same_encoding(const Tensor *a, const Tensor *b)
     return same;
 }
 
+Tensor *tensor_like(Context *cx, const char *name, const Tensor *like)
+{
+    Tensor *tensor = tensor_new(cx, name, like->type, like->rank, like->shape);
+    tensor->quantization = like->quantization;
+    return tensor;
+}
+
 const char *integers_text(Context *cx, const int64_t *values, int count)
 {
     Text text = {.cx = cx};

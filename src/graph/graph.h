@@ -167,6 +167,7 @@ bool tensor_same_shape(const Tensor *a, const Tensor *b);
 bool tensor_same_encoding(const Tensor *a, const Tensor *b);              /* their types, scales and zero points */
 const char *tensor_type_text(Context *cx, const Tensor *tensor);          /* f32[3, 4] */
 const char *integers_text(Context *cx, const int64_t *values, int count); /* [3, 4] */
+Tensor *tensor_like(Context *cx, const char *name, const Tensor *like);   /* its type, shape and encoding */
 int tensors_find(TensorList tensors, const Tensor *tensor);               /* -1 if absent */
 
 /* Of a graph that has no parts or schedules yet. The copy has layers and tensors of its own, and shares the constants'

@@ -195,14 +195,6 @@ const Graph *graph_at_sizes(Context *cx, const Graph *graph, const int64_t *valu
     return cx->failed ? NULL : bound;
 }
 
-const char *sizes_text(Context *cx, const Graph *graph, const int64_t *values)
-{
-    NameList parts = {0};
-    for (int i = 0; i < graph->sizes.count; i++)
-        vec_push(cx, &parts, cx_format(cx, "%s=%" PRId64, graph->sizes.items[i].name, values[i]));
-    return text_join(cx, parts, ", ");
-}
-
 int graph_count_position(const Graph *graph, const Tensor *output)
 {
     for (int i = 0; output->count_name && i < graph->outputs.count; i++)

@@ -22,8 +22,6 @@ SizeStream sizes_of_stream(Context *cx, const Graph *graph, const int64_t *first
 /* A copy with plain shapes and definitions, to run and to check against. It cannot be built. */
 const Graph *graph_at_sizes(Context *cx, const Graph *graph, const int64_t *values);
 
-const char *sizes_text(Context *cx, const Graph *graph, const int64_t *values); /* N=4, M=2 */
-
 /* Of the output that holds this one's count; -1 if there is none. */
 int graph_count_position(const Graph *graph, const Tensor *output);
 

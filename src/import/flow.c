@@ -3,13 +3,6 @@
 #include "import/importer.h"
 #include "import/size_values.h"
 
-static Tensor *tensor_like(Context *cx, const char *name, const Tensor *like)
-{
-    Tensor *tensor = tensor_new(cx, name, like->type, like->rank, like->shape);
-    tensor->quantization = like->quantization;
-    return tensor;
-}
-
 static void add_marker(Builder *builder, Flow flow, TensorList inputs, TensorList outputs)
 {
     Context *cx = builder->cx;

@@ -266,13 +266,6 @@ static TensorList parse_block(GraphParser *parser, bool is_loop, int first_name)
     return yielded;
 }
 
-static Tensor *tensor_like(Context *cx, const char *name, const Tensor *like)
-{
-    Tensor *tensor = tensor_new(cx, name, like->type, like->rank, like->shape);
-    tensor->quantization = like->quantization;
-    return tensor;
-}
-
 static void require_alike(Context *cx, const Tensor *a, const Tensor *b)
 {
     bool are_quantized = a->quantization.count && b->quantization.count;

@@ -31,21 +31,16 @@ typedef struct Converter {
     Map known, producers, destinations;
 } Converter;
 
-static bool is_one_of(const Layer *layer, const char *names)
-{
-    return layer && layer->op && text_has_word(names, layer->op->name);
-}
-
 /* Its results are elements of its first input, and so it does not matter on which side of it they are rounded. */
 static bool picks_elements(Context *cx, const Layer *layer)
 {
-    if (is_one_of(layer, "pad") && layer->inputs.count > 1) {
+    if (layer_calls(layer, "pad") && layer->inputs.count > 1) {
         const Tensor *last = vec_last(layer->inputs);
         return last->data && last->type == TYPE_F32 && scalar_load(TYPE_F32, last->data, 0).real == 0;
     }
-    if (is_one_of(layer, "resize"))
+    if (layer_calls(layer, "resize"))
         return !attribute_choice(cx, layer, "filter", "nearest linear cubic") && !attribute_find(layer, "outside");
-    return is_one_of(layer, "reshape transpose strided pad gather max_pool reduce_max reduce_min");
+    return layer_calls(layer, "reshape transpose strided pad gather max_pool reduce_max reduce_min");
 }
 
 static bool is_number(const Tensor *tensor)
@@ -55,8 +50,8 @@ static bool is_number(const Tensor *tensor)
 
 static bool is_clamp(const Layer *layer)
 {
-    return is_one_of(layer, "relu") ||
-           (is_one_of(layer, "clip") && is_number(layer->inputs.items[1]) && is_number(layer->inputs.items[2]));
+    return layer_calls(layer, "relu") ||
+           (layer_calls(layer, "clip") && is_number(layer->inputs.items[1]) && is_number(layer->inputs.items[2]));
 }
 
 /* Going backwards, finds the quantised tensor that is all that becomes of each tensor, where there is one. */
@@ -69,7 +64,7 @@ static void find_destinations(Converter *converter, LayerList layers)
         if (layer->flow)
             continue;
         const Tensor *result = layer->outputs.items[0], *destination = map_get(&converter->destinations, result);
-        if (is_one_of(layer, "quantize"))
+        if (layer_calls(layer, "quantize"))
             destination = result;
         else if (!destination || !layer->op || !(picks_elements(cx, layer) || is_clamp(layer)))
             continue;
@@ -94,8 +89,8 @@ static Tensor *origin(const Converter *converter, Tensor *tensor)
     for (const Layer *layer; (layer = map_get(&converter->producers, tensor));) {
         Tensor *input = layer->inputs.count ? layer->inputs.items[0] : tensor;
         bool converts =
-            is_one_of(layer, "quantize") && tensor_same_encoding(tensor, earliest) && same_steps(input, tensor);
-        if (!converts && !(is_one_of(layer, "reshape") && tensor_same_shape(input, tensor)))
+            layer_calls(layer, "quantize") && tensor_same_encoding(tensor, earliest) && same_steps(input, tensor);
+        if (!converts && !(layer_calls(layer, "reshape") && tensor_same_shape(input, tensor)))
             break;
         tensor = input;
         earliest = same_steps(tensor, earliest) ? tensor : earliest;
@@ -211,7 +206,7 @@ static Tensor *convert_weighted(Converter *converter, const Layer *layer, const 
 {
     Context *cx = converter->cx;
     Tensor *x = as_integers(converter, layer->inputs.items[0], -1);
-    int channel_axis = is_one_of(layer, "depthwise") ? 3 : 0;
+    int channel_axis = layer_calls(layer, "depthwise") ? 3 : 0;
     Tensor *w = x ? as_integers(converter, layer->inputs.items[1], channel_axis) : NULL;
     double room = w ? room_in_total(w, channel_axis) : 0;
     if (room <= 0)
@@ -229,11 +224,11 @@ static Tensor *convert_weighted(Converter *converter, const Layer *layer, const 
 static bool stays_within_a_step(Context *cx, const Layer *layer, const Tensor *x, const Tensor *y)
 {
     const Tensor *a = layer->inputs.items[0];
-    if (is_one_of(layer, "average_pool"))
+    if (layer_calls(layer, "average_pool"))
         return fabs(scale_of(x) / scale_of(y) - 1) < 1e-3;
-    if (is_one_of(layer, "matmul"))
+    if (layer_calls(layer, "matmul"))
         return a->shape[a->rank - 1 - attribute_flag(cx, layer, "transpose_a")] < INT32_MAX / (UINT8_MAX * UINT8_MAX);
-    return !is_one_of(layer, "add sub") || scale_of(x) / scale_of(y) < 0x1p16;
+    return !layer_calls(layer, "add sub") || scale_of(x) / scale_of(y) < 0x1p16;
 }
 
 static Tensor *convert_arithmetic(Converter *converter, const Layer *layer, const Tensor *y)
@@ -244,7 +239,7 @@ static Tensor *convert_arithmetic(Converter *converter, const Layer *layer, cons
         Tensor *x = as_integers(converter, *input, -1);
         if (!x || !stays_within_a_step(cx, layer, x, y))
             return NULL;
-        if (is_one_of(layer, "concat") && !tensor_same_encoding(x, y))
+        if (layer_calls(layer, "concat") && !tensor_same_encoding(x, y))
             x = build_layer(converter->builder, "quantize()", (TensorList){&x, 1, 0}, y);
         vec_push(cx, &inputs, x);
     }
@@ -256,7 +251,7 @@ static Tensor *convert_picking(Converter *converter, const Layer *layer, Tensor 
 {
     TensorList inputs = {0};
     vec_push(converter->cx, &inputs, x);
-    for (int i = 1; i < layer->inputs.count && !is_one_of(layer, "pad"); i++)
+    for (int i = 1; i < layer->inputs.count && !layer_calls(layer, "pad"); i++)
         vec_push(converter->cx, &inputs, layer->inputs.items[i]);
     return add_twin(converter, layer, inputs, x);
 }
@@ -317,24 +312,24 @@ static void convert_layer(Converter *converter, Layer *layer)
     const Tensor *y = is_float ? map_get(&converter->destinations, layer->outputs.items[0]) : NULL;
     Known known = {0};
     converter->builder->name = layer->outputs.items[0]->name;
-    if (is_one_of(layer, "dequantize"))
+    if (layer_calls(layer, "dequantize"))
         known.source = layer->inputs.items[0] = origin(converter, layer->inputs.items[0]);
-    else if (first && is_one_of(layer, "quantize"))
+    else if (first && layer_calls(layer, "quantize"))
         convert_quantize(converter, layer, first);
     else if (x && (picks_elements(cx, layer) || (y && is_clamp(layer) && same_steps(x, y))))
         known.source = convert_picking(converter, layer, x);
-    else if (y && is_one_of(layer, "conv depthwise conv_transpose dense"))
+    else if (y && layer_calls(layer, "conv depthwise conv_transpose dense"))
         known.source = convert_weighted(converter, layer, y);
     else
         known = tabulate(converter, layer);
-    if (!known.source && y && is_one_of(layer, "add sub mul prelu matmul concat mean average_pool softmax"))
+    if (!known.source && y && layer_calls(layer, "add sub mul prelu matmul concat mean average_pool softmax"))
         known.source = convert_arithmetic(converter, layer, y);
     learn(converter, layer, known);
 }
 
 static const View *find_bytes(Builder *builder, const Layer *reader, Tensor *constant, void *converter)
 {
-    Tensor *bytes = as_integers(converter, constant, is_one_of(reader, "depthwise matmul") ? constant->rank - 1 : 0);
+    Tensor *bytes = as_integers(converter, constant, layer_calls(reader, "depthwise matmul") ? constant->rank - 1 : 0);
     return bytes ? build_dequantized(builder, view_of(builder->cx, bytes), "") : NULL;
 }
 
@@ -354,7 +349,7 @@ void build_integer_layers(Builder *builder, ScalesList constant_scales)
     vec_each (item, layers) {
         Layer *layer = *item;
         if (layer->op && layer->inputs.count && !cx->failed &&
-            (converter.known.count || is_one_of(layer, "dequantize")))
+            (converter.known.count || layer_calls(layer, "dequantize")))
             convert_layer(&converter, layer);
         vec_push(cx, &graph->layers, layer);
         vec_each (output, layer->outputs)

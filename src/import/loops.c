@@ -22,11 +22,6 @@ typedef struct Simplifier {
     TensorList *next, *results;
 } Simplifier;
 
-static bool is_call(const Layer *layer, const char *name)
-{
-    return layer && layer->op && !strcmp(layer->op->name, name);
-}
-
 /* At step t an integer is `start + t * stride`. */
 typedef struct Progression {
     int64_t start, stride;
@@ -71,18 +66,18 @@ static bool limit_steps(const Simplifier *simplifier, Tensor *condition, int dep
     if (which >= 0)
         return is_true(simplifier->loop->initial.items[which]) && is_true(simplifier->next->items[which]);
     const Layer *layer = graph_producer(simplifier->graph, condition);
-    if ((is_call(layer, "logical_and") || is_call(layer, "reshape")) && depth < MOST_CONDITIONS_DEEP) {
+    if ((layer_calls(layer, "logical_and") || layer_calls(layer, "reshape")) && depth < MOST_CONDITIONS_DEEP) {
         bool holds = true;
         vec_each (input, layer->inputs)
             holds &= limit_steps(simplifier, *input, depth + 1, steps);
         return holds;
     }
     Progression low, high;
-    if (!(is_call(layer, "less") || is_call(layer, "less_equal")) ||
+    if (!(layer_calls(layer, "less") || layer_calls(layer, "less_equal")) ||
         !progression_of(simplifier, layer->inputs.items[0], &low) ||
         !progression_of(simplifier, layer->inputs.items[1], &high))
         return is_true(condition);
-    int64_t gap = high.start - low.start + is_call(layer, "less_equal"), closing = low.stride - high.stride;
+    int64_t gap = high.start - low.start + layer_calls(layer, "less_equal"), closing = low.stride - high.stride;
     int64_t count = gap > 0 && closing > 0 ? ceil_div(gap, closing) : 0;
     if (!count || !is_small(count) || !is_small(low.start + count * low.stride) ||
         !is_small(high.start + count * high.stride))
@@ -191,9 +186,9 @@ static Layer *carry_quantized(const Simplifier *simplifier, int which)
     OpenRegion *loop = simplifier->loop;
     Tensor *real = simplifier->next->items[which], *result = simplifier->results->items[which];
     Layer *first = real->type == TYPE_F32 ? only_reader(simplifier, loop->carried.items[which]) : NULL;
-    const Layer *last = is_call(first, "quantize") ? graph_producer(simplifier->graph, real) : NULL;
-    if (!first || !is_call(last, "dequantize") || !survives_round_trip(last->inputs.items[0]) || tensor_is_open(real) ||
-        last->inputs.items[0]->data)
+    const Layer *last = layer_calls(first, "quantize") ? graph_producer(simplifier->graph, real) : NULL;
+    if (!first || !layer_calls(last, "dequantize") || !survives_round_trip(last->inputs.items[0]) ||
+        tensor_is_open(real) || last->inputs.items[0]->data)
         return NULL;
     Tensor *carried = first->outputs.items[0], *given = last->inputs.items[0], *final = copy_of(cx, carried);
     first->inputs.items[0] = loop->initial.items[which];

@@ -32,7 +32,7 @@ Map graph_shared_tensors(Context *cx, const Graph *graph)
 
 static bool is_call(const Layer *layer, const char *name)
 {
-    return layer && layer->op && !strcmp(layer->op->name, name) && !attribute_find(layer, "activation");
+    return layer_calls(layer, name) && !attribute_find(layer, "activation");
 }
 
 /* The layer that gives this one an input, if it is a call of that operator. */

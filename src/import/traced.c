@@ -16,11 +16,6 @@ Layer *graph_producer(const Graph *graph, const Tensor *tensor)
     return NULL;
 }
 
-static bool is_call(const Layer *layer, const char *name)
-{
-    return !strcmp(layer->op->name, name);
-}
-
 static bool take_constant(Traced *traced, const Layer *layer, int side)
 {
     Tensor *x = layer->inputs.items[!side];
@@ -31,8 +26,8 @@ static bool take_constant(Traced *traced, const Layer *layer, int side)
     int64_t value = scalar_load(constant->type, constant->data, traced->element % own).integer;
     if (value < -INT32_MAX || value > INT32_MAX)
         return false;
-    if (!is_call(layer, "mul"))
-        traced->offset += traced->scale * (is_call(layer, "sub") ? -value : value);
+    if (!layer_calls(layer, "mul"))
+        traced->offset += traced->scale * (layer_calls(layer, "sub") ? -value : value);
     else if (imaxabs(traced->scale * value) <= LARGEST_SCALE)
         traced->scale *= value;
     else
@@ -45,19 +40,19 @@ static bool step_back(Traced *traced, const Layer *layer)
 {
     if (!layer || !layer->op || (traced->base->type != TYPE_I32 && traced->base->type != TYPE_I64))
         return false;
-    if (is_call(layer, "reshape") || (is_call(layer, "cast") && layer->inputs.items[0]->type == TYPE_I32)) {
+    if (layer_calls(layer, "reshape") || (layer_calls(layer, "cast") && layer->inputs.items[0]->type == TYPE_I32)) {
         traced->base = layer->inputs.items[0];
         return true;
     }
-    if (is_call(layer, "concat") && traced->base->rank == 1) {
+    if (layer_calls(layer, "concat") && traced->base->rank == 1) {
         Tensor *const *part = layer->inputs.items;
         while (traced->element >= tensor_elements(*part))
             traced->element -= tensor_elements(*part++);
         traced->base = *part;
         return true;
     }
-    bool commutes = is_call(layer, "add") || is_call(layer, "mul");
-    return ((commutes || is_call(layer, "sub")) && take_constant(traced, layer, 1)) ||
+    bool commutes = layer_calls(layer, "add") || layer_calls(layer, "mul");
+    return ((commutes || layer_calls(layer, "sub")) && take_constant(traced, layer, 1)) ||
            (commutes && take_constant(traced, layer, 0));
 }
 

@@ -87,3 +87,13 @@ bool operator_define_with_rescales(Context *cx, Layer *layer, bool keeps_rescale
     layer->outputs.items[0] = definition.result;
     return true;
 }
+
+bool layer_calls(const Layer *layer, const char *operators)
+{
+    return layer && layer->op && text_has_word(operators, layer->op->name);
+}
+
+bool layer_is_built_in(const Layer *layer)
+{
+    return layer->op && !layer->has_schedule && !layer->replacement;
+}

@@ -43,4 +43,7 @@ Tensor *operator_infer(Context *cx, const Layer *layer, const Tensor *declared);
 bool operator_define(Context *cx, Layer *layer);
 bool operator_define_with_rescales(Context *cx, Layer *layer, bool keeps_rescales); /* for a device that has them */
 
+bool layer_calls(const Layer *layer, const char *operators); /* one of these, which spaces separate; false for NULL */
+bool layer_is_built_in(const Layer *layer); /* an operator that the user has neither scheduled nor replaced */
+
 #endif

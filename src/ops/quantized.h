@@ -86,4 +86,6 @@ const float *formula_results(Context *cx, const Layer *layer, const float *value
 
 int64_t quantized_limit(const Tensor *tensor, float real); /* the nearest value that the tensor can hold */
 
+enum { SOFTMAX_MOST_EXTRA_BITS = 7 }; /* by which an 8-bit result's scale may be finer than 1/256 */
+
 #endif

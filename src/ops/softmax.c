@@ -8,7 +8,6 @@ enum {
     DISTANCE_COUNT = 256,
     SHORT_ROW = 8,
     ARGUMENT_FRACTION_BITS = 26,
-    MOST_EXTRA_BITS = 7,
     TOTAL_INTEGER_BITS = 12, /* so a row of 2^12 elements can overflow 32 bits */
 };
 
@@ -17,7 +16,7 @@ static int extra_bits(const Tensor *result)
 {
     if (result->type == TYPE_I16)
         return 8;
-    return (int)fmin(fmax(round(-log2(scale_of(result))) - 8, 0), MOST_EXTRA_BITS);
+    return (int)fmin(fmax(round(-log2(scale_of(result))) - 8, 0), SOFTMAX_MOST_EXTRA_BITS);
 }
 
 static bool infer_softmax(Context *cx, const Layer *layer, Tensor *result)

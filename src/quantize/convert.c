@@ -147,13 +147,12 @@ static Tensor *form_like(Quantizer *quantizer, Real *real, const Tensor *encodin
  * steps. */
 static Tensor *declare_result(Context *cx, const Choice *choice, const Real *y)
 {
-    enum { MOST_EXTRA_BITS = 7 };
-    if (choice->precision == PRECISION_INT16 && is_call(choice->layer, "softmax sigmoid tanh"))
+    if (choice->precision == PRECISION_INT16 && layer_calls(choice->layer, "softmax sigmoid tanh"))
         return encoded_as(cx, y->tensor, TYPE_I16, 0x1p-15, 0);
-    if (!is_call(choice->layer, "softmax"))
+    if (!layer_calls(choice->layer, "softmax"))
         return encoded(cx, y, choice->precision);
     int bits = 0;
-    while (!y->keeps_extremes && bits < MOST_EXTRA_BITS && ldexp(y->histogram.range.most, bits + 1) < 0.8)
+    while (!y->keeps_extremes && bits < SOFTMAX_MOST_EXTRA_BITS && ldexp(y->histogram.range.most, bits + 1) < 0.8)
         bits++;
     return encoded_as(cx, y->tensor, TYPE_I8, ldexp(1, -8 - bits), INT8_MIN);
 }
@@ -188,7 +187,7 @@ static Tensor *add_integer_layer(Quantizer *quantizer, Choice *choice)
     const Tensor *declared = y ? declare_result(cx, choice, y) : layer->outputs.items[0];
     TensorList inputs = {0};
     for (int i = 0; i < (choice->role == ROLE_WEIGHTED ? 1 : layer->inputs.count) && !cx->failed; i++) {
-        Real *x = i && is_call(layer, "clip") ? NULL : real_of(quantizer, layer->inputs.items[i]);
+        Real *x = i && layer_calls(layer, "clip") ? NULL : real_of(quantizer, layer->inputs.items[i]);
         vec_push(cx, &inputs,
                  !x                          ? layer->inputs.items[i]
                  : choice->role == ROLE_JOIN ? form_like(quantizer, x, declared)
@@ -196,12 +195,12 @@ static Tensor *add_integer_layer(Quantizer *quantizer, Choice *choice)
     }
     if (cx->failed || (choice->role == ROLE_WEIGHTED && !add_integer_weights(quantizer, choice, declared, &inputs)))
         return NULL;
-    if (choice->role == ROLE_RESCALE && is_call(layer, "average_pool"))
+    if (choice->role == ROLE_RESCALE && layer_calls(layer, "average_pool"))
         return add_mean_of_tiles(quantizer, layer, inputs.items[0], declared);
     if (choice->role == ROLE_MOVE)
         declared =
             encoded_as(cx, declared, inputs.items[0]->type, scale_of(inputs.items[0]), zero_point_of(inputs.items[0]));
-    bool interpolates = is_call(layer, "resize") && attribute_choice(cx, layer, "filter", "nearest linear cubic");
+    bool interpolates = layer_calls(layer, "resize") && attribute_choice(cx, layer, "filter", "nearest linear cubic");
     return add_call(quantizer, interpolates ? as_bilinear(cx, layer) : layer, inputs, declared);
 }
 

@@ -76,7 +76,8 @@ LayerErrorList measure_errors(Quantizer *quantizer, const Cases *cases)
             map_put(cx, &made, *output, *layer);
     vec_each (choice, quantizer->choices) {
         const Real *y = result_of(quantizer, (*choice)->layer);
-        bool only_reshapes = is_call((*choice)->layer, "reshape") && y && !graph_is_edge(quantizer->floats, y->tensor);
+        bool only_reshapes =
+            layer_calls((*choice)->layer, "reshape") && y && !graph_is_edge(quantizer->floats, y->tensor);
         if (y && !y->is_in_region && y->original && map_get(&made, y->original) && !only_reshapes) {
             vec_push(cx, &observed[0].tensors, y->tensor);
             vec_push(cx, &observed[1].tensors, y->original);
@@ -91,7 +92,7 @@ LayerErrorList measure_errors(Quantizer *quantizer, const Cases *cases)
         const Real *y = real_of(quantizer, observed->tensors.items[i]);
         const Choice *choice = y->producer;
         Type type = y->original->type;
-        bool rounds = choice->role != ROLE_MOVE && !is_call(map_get(&made, y->original), "reshape");
+        bool rounds = choice->role != ROLE_MOVE && !layer_calls(map_get(&made, y->original), "reshape");
         vec_push(cx, &errors,
                  (TnLayerError){choice->layer->name,
                                 type == TYPE_I8    ? "int8"

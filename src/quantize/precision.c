@@ -7,7 +7,7 @@
 
 static bool is_norm(const Choice *choice)
 {
-    return is_call(choice->layer, "layer_norm rms_norm");
+    return layer_calls(choice->layer, "layer_norm rms_norm");
 }
 
 /* The input that is no constant, if there is just one. */
@@ -24,7 +24,7 @@ static const Real *only_data(const Quantizer *quantizer, const Layer *layer)
 
 static bool follows_norm(const Quantizer *quantizer, const Choice *choice)
 {
-    while (choice && is_call(choice->layer, "add sub mul")) {
+    while (choice && layer_calls(choice->layer, "add sub mul")) {
         const Real *x = only_data(quantizer, choice->layer);
         choice = x && x->readers == 1 ? x->producer : NULL;
     }
@@ -34,7 +34,7 @@ static bool follows_norm(const Quantizer *quantizer, const Choice *choice)
 /* What it shifts or scales by a constant, or NULL. */
 static const Real *shifted_or_scaled(const Quantizer *quantizer, const Choice *choice)
 {
-    return is_call(choice->layer, "add sub mul") ? only_data(quantizer, choice->layer) : NULL;
+    return layer_calls(choice->layer, "add sub mul") ? only_data(quantizer, choice->layer) : NULL;
 }
 
 /* Whether one step of `x` would be several of the result's. */
@@ -42,8 +42,8 @@ static bool magnifies_steps(const Quantizer *quantizer, const Layer *layer, cons
 {
     enum { MOST_STEPS = 4 };
     const Tensor *constant = layer->inputs.items[layer->inputs.items[0] == x->tensor];
-    double gain = !is_call(layer, "mul");
-    for (int64_t i = 0; is_call(layer, "mul") && i < tensor_elements(constant); i++)
+    double gain = !layer_calls(layer, "mul");
+    for (int64_t i = 0; layer_calls(layer, "mul") && i < tensor_elements(constant); i++)
         gain = fmax(gain, fabsf(((const float *)constant->data)[i]));
     Interval given = x->histogram.range, made = result_of(quantizer, layer)->histogram.range;
     return made.most > made.least && gain * (given.most - given.least) > MOST_STEPS * (made.most - made.least);
@@ -73,7 +73,7 @@ static void keep_standardization(const Quantizer *quantizer, Choice *last)
 static Real *argument_of(const Quantizer *quantizer, const Layer *layer)
 {
     Real *argument = NULL;
-    if (!layer->op || !(layer->op->properties & OPERATOR_ELEMENTWISE) || layer->has_schedule || layer->replacement)
+    if (!layer_is_built_in(layer) || !(layer->op->properties & OPERATOR_ELEMENTWISE))
         return NULL;
     vec_each (input, layer->inputs) {
         Real *x = real_of(quantizer, *input), *root = x && x->argument ? x->argument : x;
@@ -95,7 +95,7 @@ static const char *obstacle(const Quantizer *quantizer, const Choice *choice, co
         return "it is kept so";
     if (choice->region)
         return "it is inside a loop or a branch";
-    if (!layer->op || layer->has_schedule || layer->replacement)
+    if (!layer_is_built_in(layer))
         return layer->op ? "your schedule or replacement is for floats" : "it is your own kernel";
     if (choice->role == ROLE_NONE && !argument)
         return cx_format(quantizer->cx, "this `%s` has no form in %d bits", layer->op->name,
@@ -103,7 +103,7 @@ static const char *obstacle(const Quantizer *quantizer, const Choice *choice, co
     for (int i = 0; i <= layer->inputs.count; i++) {
         const Real *real =
             i < layer->inputs.count ? real_of(quantizer, layer->inputs.items[i]) : result_of(quantizer, layer);
-        bool is_limit = real && real->tensor->data && (argument || is_call(layer, "clip"));
+        bool is_limit = real && real->tensor->data && (argument || layer_calls(layer, "clip"));
         if (real && !is_limit && !span_is_finite(real))
             return "its values are not all finite";
     }
@@ -114,14 +114,14 @@ static bool reads_reals(const Quantizer *quantizer, const Layer *layer)
 {
     vec_each (input, layer->inputs)
         if (real_of(quantizer, *input))
-            return !is_call(layer, "quantize") && layer->flow == FLOW_NONE;
+            return !layer_calls(layer, "quantize") && layer->flow == FLOW_NONE;
     return false;
 }
 
 static bool scales_rows(const Quantizer *quantizer, const Layer *layer)
 {
-    const Real *scales = is_call(layer, "mul") ? real_of(quantizer, layer->inputs.items[1]) : NULL;
-    return scales && scales->producer && is_call(scales->producer->layer, "gather");
+    const Real *scales = layer_calls(layer, "mul") ? real_of(quantizer, layer->inputs.items[1]) : NULL;
+    return scales && scales->producer && layer_calls(scales->producer->layer, "gather");
 }
 
 static void widen_sums_before_norms(const Quantizer *quantizer)
@@ -130,7 +130,7 @@ static void widen_sums_before_norms(const Quantizer *quantizer)
     for (int i = quantizer->choices.count - 1; i >= 0; i--) {
         Choice *choice = quantizer->choices.items[i];
         const Layer *layer = choice->layer;
-        bool passes_on = (is_call(layer, "add") || scales_rows(quantizer, layer) || choice->role == ROLE_MOVE ||
+        bool passes_on = (layer_calls(layer, "add") || scales_rows(quantizer, layer) || choice->role == ROLE_MOVE ||
                           choice->role == ROLE_JOIN) &&
                          map_get(&wide, layer->outputs.items[0]);
         if (!choice->is_kept && (passes_on || follows_norm(quantizer, choice)))
@@ -144,7 +144,7 @@ static bool can_widen(const Quantizer *quantizer, const Choice *choice)
 {
     const Real *y = result_of(quantizer, choice->layer);
     return y && !y->argument && !choice->is_kept && choice->precision == PRECISION_INT8 &&
-           (choice->role == ROLE_WEIGHTED || is_call(choice->layer, "add sub mul"));
+           (choice->role == ROLE_WEIGHTED || layer_calls(choice->layer, "add sub mul"));
 }
 
 /* A tensor gets 16 bits only if it can be both written and read so. A table can write them. */

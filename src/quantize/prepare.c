@@ -35,14 +35,9 @@ static bool check_kept(Context *cx, const Graph *graph, const QuantizeOptions *o
     return !cx->failed;
 }
 
-static bool is_built_in(const Layer *layer)
-{
-    return layer->op && !layer->has_schedule && !layer->replacement;
-}
-
 static bool fold_if_constant(Context *cx, const Graph *graph, Layer *layer)
 {
-    bool folds = is_built_in(layer) && !graph_is_edge(graph, layer->outputs.items[0]);
+    bool folds = layer_is_built_in(layer) && !graph_is_edge(graph, layer->outputs.items[0]);
     vec_each (input, layer->inputs)
         folds &= (*input)->data != NULL;
     vec_each (attribute, layer->attributes)
@@ -110,7 +105,7 @@ static bool fold_activation(const Quantizer *quantizer, Layer *producer, const L
     Interval clamp = clamp_of(layer);
     const char *name = clamp.least != 0 ? NULL : isinf(clamp.most) ? "relu" : clamp.most == 6 ? "relu6" : NULL;
     const TnKeep *keep = keep_for(quantizer, layer);
-    if (!name || !producer || !is_built_in(producer) || !text_has_word(producer->op->attributes, "activation") ||
+    if (!name || !producer || !layer_is_built_in(producer) || !text_has_word(producer->op->attributes, "activation") ||
         attribute_find(producer, "activation") || (keep && keep != keep_for(quantizer, producer)))
         return false;
     vec_push(cx, &producer->attributes, (Value){VALUE_NAME, "activation", .text = name});
@@ -128,10 +123,10 @@ static void simplify(const Quantizer *quantizer)
         Layer *layer = graph->layers.items[i];
         if (fold_if_constant(cx, graph, layer) || cx->failed)
             continue;
-        Tensor *x = is_built_in(layer) && layer->inputs.count ? layer->inputs.items[0] : NULL;
-        if (x && is_call(layer, "div"))
+        Tensor *x = layer_is_built_in(layer) && layer->inputs.count ? layer->inputs.items[0] : NULL;
+        if (x && layer_calls(layer, "div"))
             multiply_by_inverse(cx, layer);
-        if (x && is_call(layer, "gather") && !keep_for(quantizer, layer) && scale_rows(cx, layer, &kept))
+        if (x && layer_calls(layer, "gather") && !keep_for(quantizer, layer) && scale_rows(cx, layer, &kept))
             continue;
         if (x && x->type == TYPE_F32 && !map_get(&shared, x) && !graph_is_edge(graph, x) &&
             fold_activation(quantizer, map_get(&producers, x), layer))
@@ -175,24 +170,25 @@ static bool is_mean_of_tiles(Context *cx, const Layer *layer)
 
 static Role role_of(Context *cx, const Layer *layer)
 {
-    if (!is_built_in(layer))
+    if (!layer_is_built_in(layer))
         return ROLE_NONE;
-    if (is_call(layer, "resize")) {
+    if (layer_calls(layer, "resize")) {
         int filter = attribute_choice(cx, layer, "filter", "nearest linear cubic");
         return !filter || (filter == 1 && is_bilinear(cx, layer)) ? ROLE_MOVE : ROLE_NONE;
     }
-    if (is_call(layer, "average_pool") && is_mean_of_tiles(cx, layer))
+    if (layer_calls(layer, "average_pool") && is_mean_of_tiles(cx, layer))
         return ROLE_RESCALE;
-    if (is_call(layer, "conv depthwise conv_transpose dense"))
+    if (layer_calls(layer, "conv depthwise conv_transpose dense"))
         return ROLE_WEIGHTED;
-    if (is_call(layer, "concat where minimum maximum") || (is_call(layer, "pad") && layer->inputs.count > 1))
+    if (layer_calls(layer, "concat where minimum maximum") || (layer_calls(layer, "pad") && layer->inputs.count > 1))
         return ROLE_JOIN;
-    if (is_call(layer, "reshape transpose strided gather pad max_pool average_pool reduce_max reduce_min"))
+    if (layer_calls(layer, "reshape transpose strided gather pad max_pool average_pool reduce_max reduce_min"))
         return ROLE_MOVE;
-    if (is_call(layer, "add sub mul squared_difference prelu relu clip abs sigmoid tanh matmul mean reduce_sum softmax "
-                       "layer_norm rms_norm"))
+    if (layer_calls(layer,
+                    "add sub mul squared_difference prelu relu clip abs sigmoid tanh matmul mean reduce_sum softmax "
+                    "layer_norm rms_norm"))
         return ROLE_RESCALE;
-    return is_call(layer, "arg_max arg_min arg_top") ? ROLE_POSITION : ROLE_NONE;
+    return layer_calls(layer, "arg_max arg_min arg_top") ? ROLE_POSITION : ROLE_NONE;
 }
 
 static Real *note_real(Quantizer *quantizer, Tensor *tensor)
@@ -223,7 +219,7 @@ static void add_choice(Quantizer *quantizer, int position, const Region *region)
         Real *real = note_real(quantizer, *input);
         if (real) {
             real->readers++;
-            real->feeds_softmax |= is_call(layer, "softmax");
+            real->feeds_softmax |= layer_calls(layer, "softmax");
         }
     }
     vec_each (output, layer->outputs) {
@@ -239,7 +235,7 @@ static bool check_has_floats(const Quantizer *quantizer)
 {
     vec_each (choice, quantizer->choices)
         if ((*choice)->role != ROLE_NONE ||
-            (is_built_in((*choice)->layer) && !is_call((*choice)->layer, "quantize cast")))
+            (layer_is_built_in((*choice)->layer) && !layer_calls((*choice)->layer, "quantize cast")))
             vec_each (input, (*choice)->layer->inputs)
                 if (real_of(quantizer, *input) && !(*input)->data)
                     return true;

@@ -2,11 +2,6 @@
 
 #include "import/importer.h"
 
-bool is_call(const Layer *layer, const char *operators)
-{
-    return layer->op && text_has_word(operators, layer->op->name);
-}
-
 Real *real_of(const Quantizer *quantizer, const Tensor *tensor)
 {
     return map_get(&quantizer->real_of_tensor, tensor);

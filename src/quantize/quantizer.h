@@ -62,7 +62,6 @@ typedef struct Quantizer {
 } Quantizer;
 
 /* quantize.c */
-bool is_call(const Layer *layer, const char *operators);
 Real *real_of(const Quantizer *quantizer, const Tensor *tensor); /* NULL unless it is f32 */
 Real *result_of(const Quantizer *quantizer, const Layer *layer);
 bool number_of(const Tensor *tensor, double *number); /* true if it is a constant of one f32 */

@@ -11,8 +11,8 @@ Interval clamp_of(const Layer *layer)
 {
     Interval clamp = {0, INFINITY};
     bool is_clamp =
-        is_call(layer, "relu") || (is_call(layer, "clip") && number_of(layer->inputs.items[1], &clamp.least) &&
-                                   number_of(layer->inputs.items[2], &clamp.most));
+        layer_calls(layer, "relu") || (layer_calls(layer, "clip") && number_of(layer->inputs.items[1], &clamp.least) &&
+                                       number_of(layer->inputs.items[2], &clamp.most));
     return is_clamp && clamp.least < clamp.most && tensor_same_shape(layer->inputs.items[0], layer->outputs.items[0])
                ? clamp
                : everything;
@@ -21,7 +21,7 @@ Interval clamp_of(const Layer *layer)
 double gain_of(const Layer *layer)
 {
     double gain = 0;
-    bool scales = is_call(layer, "mul") && number_of(layer->inputs.items[1], &gain);
+    bool scales = layer_calls(layer, "mul") && number_of(layer->inputs.items[1], &gain);
     return scales && gain > 0x1p-20 && gain < 0x1p20 ? gain : 0;
 }
 
@@ -45,9 +45,9 @@ static Interval useful_to(const Quantizer *quantizer, const Choice *choice, int 
     const Real *y = result_of(quantizer, layer);
     if (!y || choice->role == ROLE_NONE)
         return everything;
-    if (is_call(layer, "softmax"))
+    if (layer_calls(layer, "softmax"))
         return (Interval){softmax_floor(quantizer->cx, layer, real_of(quantizer, layer->inputs.items[0])), INFINITY};
-    if (is_call(layer, "add")) {
+    if (layer_calls(layer, "add")) {
         Interval other = real_of(quantizer, layer->inputs.items[!position])->histogram.range;
         return (Interval){isinf(y->useful.least) ? -INFINITY : y->useful.least - other.most,
                           isinf(y->useful.most) ? INFINITY : y->useful.most - other.least};
@@ -58,8 +58,8 @@ static Interval useful_to(const Quantizer *quantizer, const Choice *choice, int 
     if (position == 0 && (isfinite(clamp.least) || isfinite(clamp.most)))
         return within(y->useful, clamp);
     bool averages =
-        is_call(layer, "average_pool") ||
-        (is_call(layer, "resize") && attribute_choice(quantizer->cx, layer, "filter", "nearest linear cubic"));
+        layer_calls(layer, "average_pool") ||
+        (layer_calls(layer, "resize") && attribute_choice(quantizer->cx, layer, "filter", "nearest linear cubic"));
     Activation limits = activation_of(quantizer->cx, layer);
     bool picks = (choice->role == ROLE_MOVE && !averages) || choice->role == ROLE_JOIN;
     return picks ? within(y->useful, (Interval){limits.least, limits.most}) : everything;
@@ -90,10 +90,10 @@ void find_useful_ranges(Quantizer *quantizer)
             widen(&x->useful, useful_to(quantizer, choice, position));
             bool passes_on = y && (choice->role == ROLE_MOVE || choice->role == ROLE_JOIN || gain_of(layer) > 0);
             x->keeps_extremes |= choice->role == ROLE_POSITION || (passes_on && y->keeps_extremes) ||
-                                 is_call(layer, "max_pool reduce_max reduce_min");
+                                 layer_calls(layer, "max_pool reduce_max reduce_min");
             if (y && x->readers == 1 &&
                 (choice->role == ROLE_JOIN ||
-                 (choice->role == ROLE_MOVE && y->joins && !is_call(layer, "average_pool resize"))))
+                 (choice->role == ROLE_MOVE && y->joins && !layer_calls(layer, "average_pool resize"))))
                 x->joins = y->joins ? y->joins : y;
         }
     }
@@ -132,7 +132,7 @@ Tensor *encoded_as(Context *cx, const Tensor *shaped, Type type, double scale, i
 static Interval with_margin(Context *cx, const Real *real, Interval range)
 {
     const Choice *producer = real->producer;
-    if (!producer || (producer->role != ROLE_WEIGHTED && !is_call(producer->layer, "matmul reduce_sum")))
+    if (!producer || (producer->role != ROLE_WEIGHTED && !layer_calls(producer->layer, "matmul reduce_sum")))
         return range;
     double factor = 1 + fmin(fmax(log(20000 / (double)real->histogram.total) / 8, 0), 1);
     Activation limits = activation_of(cx, producer->layer);

@@ -18,14 +18,14 @@ typedef struct Filters {
 
 int64_t data_channels(const Layer *layer)
 {
-    return is_call(layer, "dense") ? layer->inputs.items[1]->shape[1] : layer->inputs.items[0]->shape[3];
+    return layer_calls(layer, "dense") ? layer->inputs.items[1]->shape[1] : layer->inputs.items[0]->shape[3];
 }
 
 static Filters filters_of(const Layer *layer)
 {
     const Tensor *w = layer->inputs.items[1];
     int64_t taps = w->rank == 4 ? w->shape[1] * w->shape[2] : 1, last = w->shape[w->rank - 1];
-    Filters filters = is_call(layer, "depthwise")
+    Filters filters = layer_calls(layer, "depthwise")
                           ? (Filters){w->data, last, taps, 1, 1, last, .axis = 3}
                           : (Filters){w->data, w->shape[0], taps, last, taps * last, last, .axis = 0};
     filters.outputs_per_group = filters.outputs / (data_channels(layer) / filters.channels);
@@ -55,7 +55,7 @@ static const double *tap_shares(Context *cx, const Layer *layer, const Filters *
     const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1], *y = layer->outputs.items[0];
     double *shares = cx_try_array(cx, double, filters->taps);
     Window window = {0};
-    bool slides = is_call(layer, "conv depthwise") && window_of(cx, layer, &w->shape[1], &window);
+    bool slides = layer_calls(layer, "conv depthwise") && window_of(cx, layer, &w->shape[1], &window);
     for (int64_t tap = 0; shares && tap < filters->taps; tap++) {
         if (slides)
             shares[tap] =

@@ -7,13 +7,14 @@
  * The reader keeps its name, its stages and its loops. */
 #include "ir/linear.h"
 #include "ir/walk.h"
+#include "ops/operator.h"
 #include "rewrite/kernel.h"
 #include "rewrite/rewrite.h"
 
 /* What else is elementwise, the accelerator may be able to do. */
 static const Stmt *conversion_in(Context *cx, const Layer *layer)
 {
-    if (!layer->op || layer->has_schedule || layer->replacement || layer->inputs.count != 1)
+    if (!layer_is_built_in(layer) || layer->inputs.count != 1)
         return NULL;
     const Stmt *store = kernel_elementwise_store(cx, layer->kernel);
     ExprList loads = {0};

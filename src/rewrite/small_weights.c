@@ -2,6 +2,7 @@
  * Quantisers keep weights to seven bits for just that reason. */
 #include "ir/reduction.h"
 #include "ir/walk.h"
+#include "ops/operator.h"
 #include "rewrite/kernel.h"
 #include "rewrite/rewrite.h"
 
@@ -48,7 +49,7 @@ bool graph_bound_weights(Context *cx, Graph *graph, int size)
     vec_each (item, graph->layers) {
         Layer *layer = *item;
         StmtList stores = {0};
-        if (layer->op && !layer->has_schedule && !layer->replacement)
+        if (layer_is_built_in(layer))
             stmt_collect(cx, layer->kernel->body, STMT_STORE, &stores);
         vec_each (store, stores) {
             const Buffer *weights = cx->failed ? NULL : weights_of(layer, *store);

@@ -31,14 +31,9 @@ static bool is_quantized_byte(const Tensor *tensor)
     return type_bytes(tensor->type) == 1 && tensor->quantization.count == 1;
 }
 
-static bool is_call_of(const Layer *layer, const char *name)
-{
-    return layer->op && !strcmp(layer->op->name, name);
-}
-
 static bool is_table_of(const Layer *layer, const Tensor *input)
 {
-    return is_call_of(layer, "lookup") && input == layer->inputs.items[1];
+    return layer_calls(layer, "lookup") && input == layer->inputs.items[1];
 }
 
 /* One number, or one for each channel. */
@@ -70,12 +65,12 @@ static int64_t most_channels_of(const Tensor *source, const Target *target)
 
 static bool can_extend(const Chain *chain, const Layer *layer)
 {
-    if (is_call_of(layer, "reshape")) /* which may give the same bytes another scale */
+    if (layer_calls(layer, "reshape")) /* which may give the same bytes another scale */
         return chain->layers.count && is_quantized_byte(layer->outputs.items[0]) &&
                tensor_same_shape(layer->outputs.items[0], chain->source) && !layer->has_schedule && !layer->replacement;
     bool is_elementwise =
-        is_call_of(layer, "quantize") || is_call_of(layer, "dequantize") ||
-        (is_call_of(layer, "lookup") && layer->inputs.items[1]->data && layer->inputs.items[1]->rank == 1) ||
+        layer_calls(layer, "quantize") || layer_calls(layer, "dequantize") ||
+        (layer_calls(layer, "lookup") && layer->inputs.items[1]->data && layer->inputs.items[1]->rank == 1) ||
         (layer->op && layer->op->properties & OPERATOR_ELEMENTWISE);
     if (!is_elementwise || !(is_quantized_byte(layer->outputs.items[0]) || layer->outputs.items[0]->type == TYPE_F32) ||
         !tensor_same_shape(layer->outputs.items[0], chain->source))
@@ -129,7 +124,7 @@ static Tensor *evaluate(Context *cx, const Chain *chain)
         last_result = (*layer)->outputs.items[0];
         table = table_like(cx, last_result, channels);
         vec_push(cx, &small.outputs, table);
-        if (is_call_of(*layer, "reshape")) {
+        if (layer_calls(*layer, "reshape")) {
             table->data = small.inputs.items[0]->data;
             continue;
         }
@@ -146,8 +141,8 @@ static bool repays_table(const Chain *chain)
 {
     int steps = 0;
     vec_each (layer, chain->layers)
-        steps += !is_call_of(*layer, "reshape");
-    return steps > 1 || is_call_of(chain->layers.items[0], "prelu");
+        steps += !layer_calls(*layer, "reshape");
+    return steps > 1 || layer_calls(chain->layers.items[0], "prelu");
 }
 
 /* For each tensor its only reader, or the graph itself if it has several. */
