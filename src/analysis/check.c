@@ -27,8 +27,7 @@ static bool fail_out_of_bounds(Context *cx, const Proc *proc, const Access *acce
 /* True if a loop or branch around the statement tests this value, and may change it before the statement runs. */
 static bool may_be_stale(Context *cx, const Proc *proc, const Stmt *stmt, const Expr *value)
 {
-    ExprList loads = {0};
-    expr_collect(cx, value, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, value, EXPR_LOAD);
     StmtList path = stmt_path(cx, proc->body, stmt);
     for (int i = 0; i + 1 < path.count; i++)
         for (int j = 0; j < stmt_expr_count(path.items[i]); j++)
@@ -41,8 +40,7 @@ static bool may_be_stale(Context *cx, const Proc *proc, const Stmt *stmt, const 
 /* The solver takes equal loads for different values. Within one run of one statement, most are the same. */
 static const Expr *with_data_named(Context *cx, const Proc *proc, const Stmt *stmt, const Expr *condition)
 {
-    ExprList casts = {0};
-    expr_collect(cx, condition, EXPR_CAST, &casts);
+    ExprList casts = expr_find_all(cx, condition, EXPR_CAST);
     Substitution names = {0};
     vec_each (cast, casts) {
         if ((*cast)->type != TYPE_INDEX || may_be_stale(cx, proc, stmt, *cast))

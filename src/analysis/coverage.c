@@ -154,8 +154,7 @@ static Access read_anywhere(Context *cx, Access read, const Buffer *buffer, cons
 {
     const Expr *widened[MAX_RANK];
     ExprList conditions = {0};
-    vec_each (condition, read.conditions)
-        vec_push(cx, &conditions, *condition);
+    vec_append(cx, &conditions, read.conditions);
     for (int i = 0; i < buffer->rank; i++) {
         bool is_known = subscripts && !expr_find(subscripts[i], EXPR_LOAD);
         widened[i] = is_known ? subscripts[i] : expr_var(cx, "i");

@@ -241,8 +241,8 @@ static bool add_row(Translation *t, isl_mat **rows, Linear sum)
 /* Most parts are linear in the variables, and isl takes those several times quicker as one matrix. */
 static isl_set *translate_conjunction(Translation *t, const Expr *condition)
 {
-    ExprList parts = {0}, others = {0};
-    expr_conjuncts(t->cx, condition, &parts);
+    ExprList others = {0};
+    ExprList parts = conjuncts_of(t->cx, condition);
     unsigned columns = 1 + (unsigned)isl_local_space_dim(t->space, isl_dim_set);
     isl_mat *zeros = isl_mat_alloc(t->isl, 0, columns), *signs = isl_mat_alloc(t->isl, 0, columns);
     vec_each (part, parts) {
@@ -294,8 +294,7 @@ static isl_set *translate(Context *cx, isl_ctx *isl, const Expr *condition, Expr
     Translation t = {.cx = cx, .isl = isl};
     t.space = isl_local_space_from_space(isl_space_set_alloc(isl, 0, (unsigned)(vars.count + opaque_count)));
     t.bounds = universe(&t);
-    vec_each (var, vars)
-        vec_push(cx, &t.dimensions, *var);
+    vec_append(cx, &t.dimensions, vars);
     isl_set *set = translate_condition(&t, condition, true);
     set = isl_set_intersect(set, t.bounds);
     isl_local_space_free(t.space);
@@ -346,8 +345,7 @@ Solution solve_except(Context *cx, const Expr *condition, ExprList exceptions)
     vec_each (exception, exceptions)
         open = (*exception)->is_open ? expr_and(cx, open, size_facts(cx, *exception)) : open;
     condition = expr_and(cx, open, size_facts(cx, condition));
-    ExprList vars = {0};
-    expr_collect(cx, condition, EXPR_VAR, &vars);
+    ExprList vars = expr_find_all(cx, condition, EXPR_VAR);
     bool exact = count_opaque(condition) == 0;
     isl_set *set = translate(cx, isl, condition, vars);
     vec_each (exception, exceptions) {
@@ -357,8 +355,7 @@ Solution solve_except(Context *cx, const Expr *condition, ExprList exceptions)
             exact = false;
             continue;
         }
-        ExprList all = {0};
-        expr_collect(cx, condition, EXPR_VAR, &all);
+        ExprList all = expr_find_all(cx, condition, EXPR_VAR);
         expr_collect(cx, *exception, EXPR_VAR, &all);
         isl_set *excepted = translate(cx, isl, *exception, all);
         excepted = isl_set_project_out(excepted, isl_dim_set, (unsigned)vars.count, (unsigned)(all.count - vars.count));

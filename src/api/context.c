@@ -69,10 +69,7 @@ TnStatus api_finish(TnContext *context)
 TnStatus api_bad_argument(TnContext *context, const char *format, ...)
 {
     Text message = {.cx = context->cx};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(&message, format, arguments);
-    va_end(arguments);
+    text_add_arguments(&message, format);
     cx_fail_as(context->cx, ERROR_BAD_ARGUMENT, "%s", text_string(&message));
     return api_finish(context);
 }

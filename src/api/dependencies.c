@@ -23,8 +23,7 @@ TnStatus tn_model_write_dependencies(TnModel *model, const char *folder, const c
     NameList read = {0};
     for (int i = model->paths_read.count - 1; i >= 0; i--)
         vec_push(cx, &read, model->paths_read.items[i]);
-    vec_each (link_path, model->build.link_paths)
-        vec_push(cx, &read, *link_path);
+    vec_append(cx, &read, model->build.link_paths);
     const char *own_header = path_resolve(cx, path_join(cx, folder, cx_format(cx, "%s.h", model->build.name)));
     vec_each (input, model->compiled_from) {
         const char *absolute = path_resolve(cx, *input);

@@ -102,9 +102,8 @@ typedef bool Access(const Stmt *root, const Buffer *buffer);
 
 static TnBuffers buffers_accessed(Context *cx, const Stmt *stage, Access *accesses)
 {
-    BufferList used = {0}, kept = {0};
-    stmt_collect_buffers(cx, stage, &used);
-    vec_each (buffer, used)
+    BufferList kept = {0};
+    vec_each (buffer, stmt_buffers(cx, stage))
         if (accesses(stage, *buffer) && !stmt_find_let(stage, *buffer))
             vec_push(cx, &kept, *buffer);
     return describe_buffers(cx, kept.items, kept.count);

@@ -47,10 +47,8 @@ static TnPart instr_part(Context *cx, Instr instr, const char *maybe_name, const
 
 static TnPart kernel_part(Context *cx, const Proc *kernel, const char *name, const char *const *moves)
 {
-    StmtList lets = {0};
     NameList memories = {0};
-    stmt_collect(cx, kernel->body, STMT_LET, &lets);
-    vec_each (let, lets)
+    vec_each (let, stmt_find_all(cx, kernel->body, STMT_LET))
         vec_push(cx, &memories, move_buffer(cx, (*let)->buffer, moves));
     return (TnPart){"kernel", name, print_kernel(cx, proc_named(cx, kernel, name)), print_stmt(cx, kernel->body),
                     .memories = api_names(cx, memories)};

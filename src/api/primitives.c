@@ -75,10 +75,7 @@ static TnStatus apply(TnSchedule *schedule, const Result *results, int count, co
 {
     Context *cx = cx_of(schedule);
     Text text = {.cx = cx};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(&text, format, arguments);
-    va_end(arguments);
+    text_add_arguments(&text, format);
     CommandList steps = cx->failed ? (CommandList){0} : parse_commands_text(cx, text_string(&text));
     if (steps.count != 1) {
         cx_fail(cx, "`%s` is not one step", text_string(&text));

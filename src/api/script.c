@@ -124,8 +124,7 @@ TnStatus tn_print_script(const TnSchedule *schedule, const char *const *maybe_or
     Context *cx = context->cx;
     const Proc *kernel = api_current_kernel(schedule);
     BufferList left = {0}, params = {0};
-    vec_each (param, kernel->params)
-        vec_push(cx, &left, *param);
+    vec_append(cx, &left, kernel->params);
     ScriptConstantList values = {0};
     for (int i = 0; i < constant_count; i++) {
         const Tensor *tensor = constants[i]->tensor;

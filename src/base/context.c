@@ -11,10 +11,7 @@ enum { EXCERPT_RADIUS = 80 };
 char *cx_format(Context *cx, const char *format, ...)
 {
     Text text = {.cx = cx};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(&text, format, arguments);
-    va_end(arguments);
+    text_add_arguments(&text, format);
     return text.chars ? text.chars : cx_alloc(cx, 1);
 }
 
@@ -92,10 +89,7 @@ static void fail(Context *cx, ErrorKind kind, Location location, const char *for
 void cx_warn(Context *cx, const char *format, ...)
 {
     Text message = {.cx = cx};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(&message, format, arguments);
-    va_end(arguments);
+    text_add_arguments(&message, format);
     if (cx->warn && !cx->failed)
         cx->warn(cx->warn_user, text_string(&message));
 }

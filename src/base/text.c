@@ -59,10 +59,7 @@ void text_vprintf(Text *text, const char *format, va_list arguments)
 
 void text_printf(Text *text, const char *format, ...)
 {
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(text, format, arguments);
-    va_end(arguments);
+    text_add_arguments(text, format);
 }
 
 void text_indent(Text *text)

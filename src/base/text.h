@@ -21,6 +21,15 @@ void text_add(Text *text, const char *string);
 void text_printf(Text *text, const char *format, ...) PRINTF_LIKE(2);
 void text_vprintf(Text *text, const char *format, va_list arguments);
 
+/* In a function like printf, whose last named parameter is `format`. */
+#define text_add_arguments(text, format)        \
+    do {                                        \
+        va_list arguments_;                     \
+        va_start(arguments_, format);           \
+        text_vprintf(text, format, arguments_); \
+        va_end(arguments_);                     \
+    } while (0)
+
 /* Whole, indented lines. `text_open` adds " {" and indents; `text_close` writes the "}". */
 void text_line(Text *text, const char *format, ...) PRINTF_LIKE(2);
 void text_open(Text *text, const char *format, ...) PRINTF_LIKE(2);

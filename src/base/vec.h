@@ -17,9 +17,17 @@
         (vec)->items[(vec)->count++] = pushed_;                                                     \
     } while (0)
 
-/* `item` points at each element in turn. */
-#define vec_each(item, vec) \
-    for (__typeof__(*(vec).items) *item = (vec).items; (vec).count && item < (vec).items + (vec).count; item++)
+/* `item` points at each element in turn. `vec` is evaluated once, so it may be a call. */
+#define vec_each(item, vec)                                                                                 \
+    for (__typeof__(vec) item##_list = (vec), *item##_once = &item##_list; item##_once; item##_once = NULL) \
+        for (__typeof__(*item##_list.items) *item = item##_list.items;                                      \
+             item && item < item##_list.items + item##_list.count; item++)
+
+#define vec_append(cx, vec, more)          \
+    do {                                   \
+        vec_each (appended_, more)         \
+            vec_push(cx, vec, *appended_); \
+    } while (0)
 
 #define vec_last(vec) ((vec).items[(vec).count - 1])
 

@@ -88,9 +88,7 @@ bool lower_layer(Context *cx, Layer *layer, const LowerOptions *options)
 static bool check_constant_forms(Context *cx, const Layer *layer)
 {
     const Proc *proc = layer->lowered.proc;
-    BufferList used = {0};
-    stmt_collect_buffers(cx, proc->body, &used);
-    vec_each (buffer, used) {
+    vec_each (buffer, stmt_buffers(cx, proc->body)) {
         int position = buffers_find(proc->params, *buffer);
         bool is_input = position >= 0 && position < proc->input_count;
         const Tensor *input = is_input ? layer->lowered.inputs.items[position] : NULL;

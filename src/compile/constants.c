@@ -183,8 +183,7 @@ static void redirect(Context *cx, Layer *layer, int input, const PackedLayout *l
 
 static bool only_looks_up(Context *cx, const Layer *layer, const Tensor *table)
 {
-    StmtList loops = {0};
-    stmt_collect(cx, layer->lowered.hoisted->body, STMT_FOR, &loops);
+    StmtList loops = stmt_find_all(cx, layer->lowered.hoisted->body, STMT_FOR);
     bool is_plain = !layer->has_schedule && !stmt_find(layer->lowered.hoisted->body, STMT_CALL);
     vec_each (loop, loops)
         is_plain &= !(*loop)->loop.instr;

@@ -21,9 +21,7 @@ typedef struct Hoisting {
 
 static bool is_local_to(Context *cx, const Stmt *stage, const Buffer *buffer)
 {
-    StmtList lets = {0};
-    stmt_collect(cx, stage, STMT_LET, &lets);
-    vec_each (let, lets)
+    vec_each (let, stmt_find_all(cx, stage, STMT_LET))
         if ((*let)->buffer == buffer)
             return true;
     return false;
@@ -33,9 +31,7 @@ static bool uses_only(Context *cx, const Stmt *stage, BufferList constants, Buff
 {
     if (proc_is_open(&(Proc){.body = stage}))
         return false;
-    BufferList used = {0};
-    stmt_collect_buffers(cx, stage, &used);
-    vec_each (buffer, used)
+    vec_each (buffer, stmt_buffers(cx, stage))
         if (buffers_find(constants, *buffer) < 0 && buffers_find(hoisted, *buffer) < 0 &&
             !is_local_to(cx, stage, *buffer))
             return false;

@@ -39,8 +39,7 @@ static bool may_rewrite(Context *cx, Layer *layer, const CompileOptions *options
     const Proc *kernel = layer->kernel;
     if (layer->op)
         return layer->op->properties & OPERATOR_CONVOLUTION;
-    StmtList stores = {0};
-    stmt_collect(cx, kernel->body, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, kernel->body, STMT_STORE);
     if (kernel->sizes.count || kernel->is_whole || kernel->is_speculative || stores.count > MAX_STORES_FOR_RULES ||
         kernel_is_scheduled(cx, kernel))
         return false;

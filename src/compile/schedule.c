@@ -72,8 +72,7 @@ static bool replay_record(Schedule *schedule, const Layer *layer, const char *sc
 /* Each step checks the whole kernel, so the rules take time by the square of its size. */
 static bool suits_rules(Context *cx, const Layer *layer, const Proc *kernel)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, kernel->body, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, kernel->body, STMT_STORE);
     if (stores.count > MAX_STORES_FOR_RULES)
         cx_warn(cx, "%s has more than %d assignments, so it is not scheduled, and may be slow; split it", layer->name,
                 MAX_STORES_FOR_RULES);
@@ -82,9 +81,7 @@ static bool suits_rules(Context *cx, const Layer *layer, const Proc *kernel)
 
 static void remark_on_marks(Context *cx, Layer *layer)
 {
-    StmtList loops = {0};
-    stmt_collect(cx, layer->scheduled.proc->body, STMT_FOR, &loops);
-    vec_each (loop, loops)
+    vec_each (loop, stmt_find_all(cx, layer->scheduled.proc->body, STMT_FOR))
         if ((*loop)->loop.instr)
             remarks_add(cx, &layer->remarks,
                         (Remark){REMARK_INSTRUCTION, .subject = (*loop)->loop.instr->meaning->name});

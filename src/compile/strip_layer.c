@@ -259,11 +259,9 @@ static const Stmt *test_rows_early(Context *cx, const Stmt *stmt, void *counter)
 {
     if (stmt->kind != STMT_FOR)
         return stmt_map_children(cx, stmt, test_rows_early, counter);
-    StmtList stores = {0}, loops = {0};
     ExprList vars = {0};
-    stmt_collect(cx, stmt, STMT_STORE, &stores);
-    stmt_collect(cx, stmt, STMT_FOR, &loops);
-    vec_each (loop, loops)
+    StmtList stores = stmt_find_all(cx, stmt, STMT_STORE);
+    vec_each (loop, stmt_find_all(cx, stmt, STMT_FOR))
         vec_push(cx, &vars, (*loop)->loop.var);
     const Stmt *store = stores.count == 1 && !reduction_of(stores.items[0]) ? stores.items[0] : NULL;
     const Expr *test = store ? find_row_test(store->store.value, counter, vars) : NULL;

@@ -43,9 +43,7 @@ static const Buffer *operand_in_device(const Instr *instr)
 
 static bool has_buffer_like(Context *cx, const Proc *kernel, const Buffer *operand)
 {
-    BufferList used = {0};
-    stmt_collect_buffers(cx, kernel->body, &used);
-    vec_each (buffer, used)
+    vec_each (buffer, stmt_buffers(cx, kernel->body))
         if ((*buffer)->type == operand->type && buffer_in(*buffer, operand->memory))
             return true;
     return false;

@@ -116,9 +116,7 @@ static void add_writes(Context *cx, Node *node)
 
 static bool is_needed(Context *cx, const Stmt *body, const Instr *control)
 {
-    StmtList calls = {0};
-    stmt_collect(cx, body, STMT_CALL, &calls);
-    vec_each (call, calls)
+    vec_each (call, stmt_find_all(cx, body, STMT_CALL))
         if (!may_configure((*call)->call.instr) && need_of(cx, *call, control))
             return true;
     return false;

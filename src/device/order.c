@@ -56,11 +56,9 @@ static bool reads_result(const Ordering *ordering, const Stmt *call)
 
 static BufferList written_by_device(Context *cx, const Stmt *body)
 {
-    StmtList calls = {0};
-    BufferList buffers = {0}, written = {0};
-    stmt_collect(cx, body, STMT_CALL, &calls);
-    stmt_collect_buffers(cx, body, &buffers);
-    vec_each (buffer, buffers)
+    BufferList written = {0};
+    StmtList calls = stmt_find_all(cx, body, STMT_CALL);
+    vec_each (buffer, stmt_buffers(cx, body))
         vec_each (call, calls)
             if ((*call)->call.instr->queue && buffers_find(written, *buffer) < 0 && stmt_writes(*call, *buffer))
                 vec_push(cx, &written, *buffer);
@@ -93,8 +91,8 @@ static const Stmt *interruption(const Ordering *ordering, const Stmt *body, Stmt
 
 static void check_nothing_stays(const Ordering *ordering, const Stmt *body)
 {
-    StmtList lets = {0}, calls = {0};
-    stmt_collect(ordering->cx, body, STMT_CALL, &calls);
+    StmtList lets = {0};
+    StmtList calls = stmt_find_all(ordering->cx, body, STMT_CALL);
     bool unrolls = false;
     vec_each (call, calls)
         unrolls |= is_unrolled(ordering, *call);

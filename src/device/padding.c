@@ -86,9 +86,7 @@ static bool read_copy(Context *cx, const Device *device, const Scope *scope, con
         return false;
     copy->to = store->store.target;
     copy->from = value->args[1];
-    ExprList conditions = {0};
-    expr_conjuncts(cx, value->args[0], &conditions);
-    vec_each (condition, conditions)
+    vec_each (condition, conjuncts_of(cx, value->args[0]))
         if (!read_margin(cx, *condition, copy))
             return false;
     const Expr *to = simplify_expr(cx, scope, expr_flat_position(cx, copy->to));

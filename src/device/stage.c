@@ -13,9 +13,7 @@ enum { LARGEST_WORKSPACE_ALIGNMENT = 64 };
 int device_alignment_needed(Context *cx, const Stmt *body, const Buffer *buffer)
 {
     int needed = 0;
-    StmtList calls = {0};
-    stmt_collect(cx, body, STMT_CALL, &calls);
-    vec_each (call, calls) {
+    vec_each (call, stmt_find_all(cx, body, STMT_CALL)) {
         const Instr *instr = (*call)->call.instr;
         for (int i = 0; instr->queue && i < instr->meaning->params.count; i++) {
             const Buffer *operand = instr->meaning->params.items[i];
@@ -38,11 +36,9 @@ const Proc *device_stage(Context *cx, const Proc *proc, const Target *target)
 {
     const Memory *staging = device_staging_memory(target->device);
     const Stmt *body = proc->body;
-    BufferList buffers = {0};
     if (!stmt_calls_device(body))
         return proc;
-    stmt_collect_buffers(cx, body, &buffers);
-    vec_each (item, buffers) {
+    vec_each (item, stmt_buffers(cx, body)) {
         const Buffer *buffer = *item;
         int needed = device_alignment_needed(cx, body, buffer), param = buffers_find(proc->params, buffer);
         if (!needed || (param >= 0 && !staging && needed <= type_bytes(buffer->type)))
@@ -79,8 +75,7 @@ const Stmt *control_call(Context *cx, const Device *device, const char *name, in
 
 int64_t device_own_bytes(Context *cx, const Stmt *body, const Memory *staging)
 {
-    StmtList lets = {0};
-    stmt_collect(cx, body, STMT_LET, &lets);
+    StmtList lets = stmt_find_all(cx, body, STMT_LET);
     int64_t bytes = 0;
     vec_each (let, lets) {
         const Buffer *buffer = (*let)->buffer;

@@ -34,8 +34,7 @@ const Stmt *select_in_steps(Context *cx, Selector *selector, const Device *devic
 {
     const Stmt *store = stmt_find(nest, STMT_STORE);
     const Expr *target = store->store.target, *value = store->store.value, *done = NULL;
-    ExprList loads = {0};
-    expr_collect(cx, value, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, value, EXPR_LOAD);
     for (int i = loads.count - 1; i >= 0; i--)
         if (buffer_is_on_device(device, loads.items[i]->buffer) && done != target &&
             nest_visits_once(cx, nest, loads.items[i]))

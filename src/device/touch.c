@@ -41,9 +41,7 @@ static Touch whole_buffer(const Device *device, const Buffer *buffer, bool write
 TouchList touches_of_cpu(Context *cx, const Device *device, const Stmt *stmt)
 {
     TouchList touches = {0};
-    BufferList buffers = {0};
-    stmt_collect_buffers(cx, stmt, &buffers);
-    vec_each (buffer, buffers)
+    vec_each (buffer, stmt_buffers(cx, stmt))
         vec_push(cx, &touches, whole_buffer(device, *buffer, stmt_writes(stmt, *buffer)));
     return touches;
 }

@@ -29,8 +29,7 @@ typedef struct Survey {
 
 static bool holds_several_sums(const Emitter *emitter, const Stmt *body)
 {
-    StmtList calls = {0};
-    stmt_collect(emitter->cx, body, STMT_CALL, &calls);
+    StmtList calls = stmt_find_all(emitter->cx, body, STMT_CALL);
     for (int i = 1; i < calls.count; i++) {
         const Stmt *call = calls.items[i], *earlier = calls.items[i - 1];
         if (call->call.instr != earlier->call.instr ||

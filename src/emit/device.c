@@ -94,10 +94,8 @@ static void emit_pin(Emitter *emitter, const char *name, int64_t bytes, bool is_
 /* All that the device reaches in main memory is a parameter of the kernel's function, or lies in its scratch. */
 static void emit_pins(Emitter *emitter)
 {
-    StmtList calls = {0};
     BufferList buffers = {0};
-    stmt_collect(emitter->cx, emitter->body, STMT_CALL, &calls);
-    vec_each (call, calls)
+    vec_each (call, stmt_find_all(emitter->cx, emitter->body, STMT_CALL))
         if ((*call)->call.instr->queue)
             stmt_collect_buffers(emitter->cx, *call, &buffers);
     bool uses_scratch = false;

@@ -126,10 +126,8 @@ static void emit_function(Emitter *emitter, const Proc *proc)
     Context *cx = emitter->cx;
     NameList params = {0};
     BufferList buffers = {0}, planned = lower_planned_buffers(cx, proc);
-    vec_each (param, proc->params)
-        vec_push(cx, &buffers, *param);
-    vec_each (buffer, planned)
-        vec_push(cx, &buffers, *buffer);
+    vec_append(cx, &buffers, proc->params);
+    vec_append(cx, &buffers, planned);
     for (int i = 0; i < buffers.count; i++) {
         const Buffer *param = buffers.items[i];
         vec_push(cx, &params,
@@ -163,9 +161,7 @@ static void emit_function(Emitter *emitter, const Proc *proc)
 const char *emit_kernel(CFile *file, const Proc *lowered, const char *comment)
 {
     Context *cx = file->cx;
-    StmtList calls = {0};
-    stmt_collect(cx, lowered->body, STMT_CALL, &calls);
-    vec_each (call, calls)
+    vec_each (call, stmt_find_all(cx, lowered->body, STMT_CALL))
         if (!file->simulates || !((*call)->call.instr->queue || (*call)->call.instr->is_control))
             cfile_use_instr(file, (*call)->call.instr);
     const char *name = cfile_claim_name(file, cx_format(cx, "compute_%s", lowered->name));

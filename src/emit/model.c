@@ -532,8 +532,7 @@ static void write_constants(Context *cx, Library *library, ModelWriter *writers,
 {
     ConstantList all = {0};
     for (int i = 0; i < count; i++)
-        vec_each (constant, writers[i].constants)
-            vec_push(cx, &all, *constant);
+        vec_append(cx, &all, writers[i].constants);
     if (model_wants_data_file(all, library->options))
         library->data.symbol = cfile_claim_name(library->file, cx_format(cx, "%s_constants", library->options->name));
     for (int i = 0; i < count && !cx->failed; i++)

@@ -21,9 +21,8 @@ static CaptureList find_captures(Emitter *emitter, const Stmt *loop)
 {
     Context *cx = emitter->cx;
     CaptureList captures = {0};
-    BufferList buffers = {0};
     ExprList vars = {0};
-    stmt_collect_buffers(cx, loop, &buffers);
+    BufferList buffers = stmt_buffers(cx, loop);
     vec_each (size, emitter->sizes) /* which strides need too */
         vec_push(cx, &vars, *size);
     collect_vars(cx, loop, &vars);

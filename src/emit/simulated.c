@@ -71,9 +71,7 @@ static void emit_meaning(Emitter *emitter, const Stmt *call)
     Context *cx = emitter->cx;
     const Instr *instr = call->call.instr;
     const Stmt *meaning = lower_reductions(cx, &(Proc){.body = call_meaning(cx, call)}, &emitter->file->options)->body;
-    StmtList lets = {0};
-    stmt_collect(cx, meaning, STMT_LET, &lets);
-    vec_each (let, lets)
+    vec_each (let, stmt_find_all(cx, meaning, STMT_LET))
         if (buffer_elements((*let)->buffer) < 0)
             cx_fail_at(cx, call->location, "to be simulated, %s needs constant sizes here", instr->meaning->name);
     NameList rows = {0};
@@ -124,8 +122,7 @@ static void emit_stand_in(Emitter *emitter, const Stmt *call)
     }
     vec_each (size, meaning->sizes)
         vec_push(cx, &known, (*size)->name);
-    vec_each (name, instr->value_names)
-        vec_push(cx, &known, *name);
+    vec_append(cx, &known, instr->value_names);
     for (const char *c = instr->c_template; *c; c++) {
         const char *name = instr_placeholder(cx, c);
         if (name && names_find(known, name) >= 0)

@@ -297,8 +297,7 @@ bool graph_is_edge(const Graph *graph, Tensor *tensor)
 static TensorList ends_of(Context *cx, const Graph *graph, bool at_start)
 {
     TensorList ends = {0}, own = at_start ? graph->inputs : graph->outputs;
-    vec_each (tensor, own)
-        vec_push(cx, &ends, *tensor);
+    vec_append(cx, &ends, own);
     vec_each (state, graph->states)
         vec_push(cx, &ends, at_start ? state->value : state->next);
     return ends;

@@ -63,8 +63,7 @@ Layer *layer_for(Context *cx, const char *call)
 Tensor *build_layer(Builder *builder, const char *call, TensorList inputs, const Tensor *declared)
 {
     Layer *layer = layer_for(builder->cx, call);
-    vec_each (input, inputs)
-        vec_push(builder->cx, &layer->inputs, *input);
+    vec_append(builder->cx, &layer->inputs, inputs);
     return add_layer(builder, layer, declared);
 }
 
@@ -226,10 +225,7 @@ const View *build(Builder *builder, ViewList operands, const char *recipe, ...)
     if (cx->failed)
         return view_poison(cx);
     Text text = {.cx = cx};
-    va_list arguments;
-    va_start(arguments, recipe);
-    text_vprintf(&text, recipe, arguments);
-    va_end(arguments);
+    text_add_arguments(&text, recipe);
     Lexer lexer = lexer_start(cx, cx_copy(cx, &(Source){"<recipe>", text_string(&text)}, sizeof(Source)));
     return parse_recipe(builder, &lexer, operands);
 }

@@ -106,8 +106,7 @@ ViewList build_repeat(Builder *builder, OpenRegion *loop, ViewList next)
         layers->items[i] = layers->items[i - 1];
     layers->items[loop->first] = marker;
     add_marker(builder, FLOW_REPEAT, yielded, results);
-    vec_each (follower, followers)
-        vec_push(cx, layers, *follower);
+    vec_append(cx, layers, followers);
     return cx->failed ? (ViewList){0} : views;
 }
 

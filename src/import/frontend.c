@@ -86,8 +86,7 @@ static bool read_supplied_kernels(Context *cx, ReadOptions *options)
         if (!file.source || !source_file_parse(cx, &file, instrs))
             return false;
         instrs = instrs_visible(cx, file.instrs, instrs);
-        vec_each (kernel, file.kernels)
-            vec_push(cx, &options->supplied_kernels, *kernel);
+        vec_append(cx, &options->supplied_kernels, file.kernels);
     }
     return true;
 }

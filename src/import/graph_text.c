@@ -184,8 +184,7 @@ static void parse_call(GraphParser *parser, Layer *layer, NameList results)
         call_operator(cx, layer, results);
     } else {
         NameList known = source_file_kernel_names(cx, parser->file), operators = operator_names(cx);
-        vec_each (name, operators)
-            vec_push(cx, &known, *name);
+        vec_append(cx, &known, operators);
         cx_fail(cx, "there is no kernel or operator `%s`%s", call.name, text_suggest(cx, call.name, known));
     }
     vec_each (output, layer->outputs)

@@ -137,8 +137,7 @@ static void add_implied_replacements(Context *cx, SourceFile *file)
 /* Schedules look instructions up by name later, but a kernel's text has already chosen its own. */
 static bool check_hidden_instrs(Context *cx, const Proc *kernel, InstrList newer)
 {
-    StmtList uses = {0};
-    stmt_collect(cx, kernel->body, STMT_CALL, &uses);
+    StmtList uses = stmt_find_all(cx, kernel->body, STMT_CALL);
     stmt_collect(cx, kernel->body, STMT_FOR, &uses);
     vec_each (use, uses) {
         const Instr *instr = (*use)->kind == STMT_CALL ? (*use)->call.instr : (*use)->loop.instr;

@@ -37,8 +37,7 @@ static const GraphText *find_graph(const SourceFile *file, const char *name)
 InstrList instrs_visible(Context *cx, InstrList own, InstrList target_instrs)
 {
     InstrList all = {0};
-    vec_each (instr, own)
-        vec_push(cx, &all, *instr);
+    vec_append(cx, &all, own);
     vec_each (instr, target_instrs)
         if (!instrs_find(own, (*instr)->meaning->name))
             vec_push(cx, &all, *instr);

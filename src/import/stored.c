@@ -87,8 +87,7 @@ void build_stored_forms(Builder *builder, StoredFinder *find, void *state)
                 map_put(cx, &found, *input, stored);
             *input = stored && !cx->failed ? stored->base : *input;
         }
-    vec_each (layer, layers)
-        vec_push(cx, &builder->graph->layers, *layer);
+    vec_append(cx, &builder->graph->layers, layers);
 }
 
 static const View *find_halves(Builder *builder, const Layer *reader, Tensor *constant, void *wanted)

@@ -104,9 +104,10 @@ const Expr *expr_find(const Expr *expr, ExprKind kind);      /* the first, outer
 const Expr *expr_parent(const Expr *expr, const Expr *part); /* of its first occurrence, or NULL */
 int exprs_find(ExprList exprs, const Expr *expr);            /* -1 if absent */
 
-/* Adds the nodes of this kind that the list lacks, in order of first use. */
-void expr_collect(Context *cx, const Expr *expr, ExprKind kind, ExprList *found);
-void expr_conjuncts(Context *cx, const Expr *condition, ExprList *parts); /* `a and b` gives a, b; `true` nothing */
+ExprList expr_find_all(Context *cx, const Expr *expr, ExprKind kind);             /* each once, in order of first use */
+void expr_collect(Context *cx, const Expr *expr, ExprKind kind, ExprList *found); /* adds those that a list lacks */
+ExprList conjuncts_of(Context *cx, const Expr *condition);                /* `a and b` gives a, b; `true` nothing */
+void expr_conjuncts(Context *cx, const Expr *condition, ExprList *parts); /* adds those to a list */
 
 /* Rebuilds from the leaves up; `rewrite` gets each node with its arguments already rewritten. */
 typedef const Expr *ExprRewrite(Context *cx, const Expr *expr, void *state);

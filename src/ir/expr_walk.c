@@ -82,6 +82,20 @@ void expr_collect(Context *cx, const Expr *expr, ExprKind kind, ExprList *found)
         expr_collect(cx, expr->args[i], kind, found);
 }
 
+ExprList expr_find_all(Context *cx, const Expr *expr, ExprKind kind)
+{
+    ExprList found = {0};
+    expr_collect(cx, expr, kind, &found);
+    return found;
+}
+
+ExprList conjuncts_of(Context *cx, const Expr *condition)
+{
+    ExprList parts = {0};
+    expr_conjuncts(cx, condition, &parts);
+    return parts;
+}
+
 void expr_conjuncts(Context *cx, const Expr *condition, ExprList *parts)
 {
     if (expr_is_op(condition, OP_AND)) {

@@ -123,8 +123,7 @@ const Expr *linear_expr(Context *cx, Linear sum)
 Linear linear_add(Context *cx, Linear a, Linear b, int64_t b_times)
 {
     Linear sum = {.constant = multiply_add(cx, b.constant, b_times, a.constant)};
-    vec_each (term, a.terms)
-        vec_push(cx, &sum.terms, *term);
+    vec_append(cx, &sum.terms, a.terms);
     vec_each (term, b.terms)
         add_term(cx, &sum, term->atom, term->coefficient, b_times);
     return sum;

@@ -94,9 +94,7 @@ bool reduction_check(Context *cx, const Stmt *at, const Stmt *store)
     if (stmt_reads(others, target) || stmt_writes(others, target) || stmt_find_let(others, target))
         return cx_fail(cx, "%s is not complete until loop %s ends, but is used or declared inside that loop",
                        target->name, at->loop.var->name);
-    BufferList needed = {0};
-    stmt_collect_buffers(cx, last, &needed);
-    vec_each (buffer, needed)
+    vec_each (buffer, stmt_buffers(cx, last))
         if (stmt_writes(others, *buffer) || stmt_find_let(others, *buffer))
             return cx_fail(cx, "%s reads %s after loop %s ends, but %s is written inside that loop", store->label,
                            (*buffer)->name, at->loop.var->name, (*buffer)->name);
@@ -155,9 +153,7 @@ static const Expr *tile_extent(Context *cx, const Proc *proc, const Stmt *loop)
     int64_t most = range_of(cx, scope_at(cx, proc, loop), extent).max;
     if (most != INT64_MAX)
         return expr_index(cx, most < 1 ? 1 : most);
-    ExprList vars = {0};
-    expr_collect(cx, extent, EXPR_VAR, &vars);
-    vec_each (var, vars)
+    vec_each (var, expr_find_all(cx, extent, EXPR_VAR))
         if (!expr_is_size(*var, proc->sizes))
             cx_fail(cx, "cannot size the accumulators: loop %s has no known largest extent", loop->loop.var->name);
     return extent;

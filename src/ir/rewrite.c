@@ -182,9 +182,7 @@ static const Expr *substitute_whole(Context *cx, const Expr *expr, void *state)
 
 const Stmt *stmt_substitute(Context *cx, const Stmt *root, const Substitution *substitution)
 {
-    StmtList lets = {0};
-    stmt_collect(cx, root, STMT_LET, &lets);
-    vec_each (let, lets) {
+    vec_each (let, stmt_find_all(cx, root, STMT_LET)) {
         const Buffer *buffer = (*let)->buffer;
         const Expr *shape[MAX_RANK];
         bool changed = false;
@@ -220,8 +218,7 @@ const Stmt *stmt_refresh(Context *cx, const Stmt *root)
     root = stmt_rewrite(cx, root, copy_with_new_variable, &renamed);
     if (renamed.from.count)
         root = stmt_substitute(cx, root, &renamed);
-    StmtList lets = {0};
-    stmt_collect(cx, root, STMT_LET, &lets);
+    StmtList lets = stmt_find_all(cx, root, STMT_LET);
     Map fresh = {0};
     vec_each (let, lets)
         map_put(cx, &fresh, (*let)->buffer, buffer_clone(cx, (*let)->buffer));

@@ -326,8 +326,7 @@ void size_assume(Context *cx, const Expr *expr, Range range)
     const Expr *fact = expr_and(cx, expr_with(cx, OP_GE, expr, range.min), expr_with(cx, OP_LE, expr, range.max));
     table->scope = scope_assume(cx, table->scope, fact, true);
     vec_push(cx, &table->assumed, fact);
-    ExprList vars = {0};
-    expr_collect(cx, expr, EXPR_VAR, &vars);
+    ExprList vars = expr_find_all(cx, expr, EXPR_VAR);
     vec_each (entry, table->entries) /* their largest values may have changed */
         if (expr_contains_any(entry->expr, vars))
             map_put(cx, &table->codes, entry->expr, NULL);

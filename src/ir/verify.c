@@ -94,10 +94,8 @@ bool verify_proc(Context *cx, const Proc *proc)
     Verifier verifier = {.cx = cx, .proc = proc};
     if (cx->failed)
         return false;
-    vec_each (size, proc->sizes)
-        vec_push(cx, &verifier.vars, *size);
-    vec_each (param, proc->params)
-        vec_push(cx, &verifier.buffers, *param);
+    vec_append(cx, &verifier.vars, proc->sizes);
+    vec_append(cx, &verifier.buffers, proc->params);
     verify_stmt(&verifier, proc->body);
     return !cx->failed;
 }

@@ -46,6 +46,13 @@ void stmt_collect(Context *cx, const Stmt *root, StmtKind kind, StmtList *found)
         stmt_collect(cx, stmt_child(root, i), kind, found);
 }
 
+StmtList stmt_find_all(Context *cx, const Stmt *root, StmtKind kind)
+{
+    StmtList found = {0};
+    stmt_collect(cx, root, kind, &found);
+    return found;
+}
+
 typedef bool StmtTest(const Stmt *stmt, const void *subject);
 
 static const Stmt *search(const Stmt *root, StmtTest *test, const void *subject)
@@ -222,4 +229,11 @@ void stmt_collect_buffers(Context *cx, const Stmt *root, BufferList *used)
         collect_expr_buffers(cx, stmt_expr(root, i), used);
     for (int i = 0; i < stmt_child_count(root); i++)
         stmt_collect_buffers(cx, stmt_child(root, i), used);
+}
+
+BufferList stmt_buffers(Context *cx, const Stmt *root)
+{
+    BufferList used = {0};
+    stmt_collect_buffers(cx, root, &used);
+    return used;
 }

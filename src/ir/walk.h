@@ -13,7 +13,8 @@ const Stmt *stmt_child(const Stmt *stmt, int position);
 int stmt_expr_count(const Stmt *stmt);
 const Expr *stmt_expr(const Stmt *stmt, int position);
 
-void stmt_collect(Context *cx, const Stmt *root, StmtKind kind, StmtList *found); /* outermost first, in order */
+StmtList stmt_find_all(Context *cx, const Stmt *root, StmtKind kind);             /* outermost first, in order */
+void stmt_collect(Context *cx, const Stmt *root, StmtKind kind, StmtList *found); /* adds those to a list */
 const Stmt *stmt_find(const Stmt *root, StmtKind kind);                           /* the first, or NULL */
 const Stmt *stmt_find_loop(const Stmt *root, const Expr *var);                    /* NULL if absent */
 const Stmt *stmt_find_let(const Stmt *root, const Buffer *buffer);                /* likewise */
@@ -29,7 +30,8 @@ StmtList stmt_enclosing_loops(Context *cx, const Stmt *root, const Stmt *part); 
 bool stmt_reads(const Stmt *root, const Buffer *buffer);
 bool stmt_writes(const Stmt *root, const Buffer *buffer);
 bool stmt_uses(const Stmt *root, const Buffer *buffer);
-void stmt_collect_buffers(Context *cx, const Stmt *root, BufferList *used); /* those it lacks, in order of first use */
+BufferList stmt_buffers(Context *cx, const Stmt *root);                     /* in order of first use */
+void stmt_collect_buffers(Context *cx, const Stmt *root, BufferList *used); /* adds those that a list lacks */
 
 /* One level: the same statement with each child, or each of its own expressions, mapped. */
 typedef const Stmt *StmtRewrite(Context *cx, const Stmt *stmt, void *state);

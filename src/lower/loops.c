@@ -323,8 +323,7 @@ static const Stmt *tighten_bounds(Context *cx, const Scope *scope, const Stmt *l
         guard = guard->branch.then;
         condition = expr_and(cx, condition, guard->branch.condition);
     }
-    ExprList parts = {0};
-    expr_conjuncts(cx, simplify_expr(cx, scope_enter_loop(cx, scope, loop), condition), &parts);
+    ExprList parts = conjuncts_of(cx, simplify_expr(cx, scope_enter_loop(cx, scope, loop), condition));
     vec_each (part, parts) {
         Linear sum = {0};
         int64_t sign =

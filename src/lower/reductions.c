@@ -6,9 +6,7 @@
 
 static const Stmt *find_unmarked_reduction(Context *cx, const Proc *proc, const Stmt **at)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, proc->body, STMT_STORE, &stores);
-    vec_each (store, stores) {
+    vec_each (store, stmt_find_all(cx, proc->body, STMT_STORE)) {
         if (!reduction_of(*store))
             continue;
         *at = reduction_outermost_loop(cx, proc->body, *store);

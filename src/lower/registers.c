@@ -151,9 +151,7 @@ static const Stmt *visit(Context *cx, const Scope *scope, const Stmt *stmt, void
 /* What could not be split is an array after all; the C compiler may still find registers for it. */
 static const Stmt *demote_the_rest(Context *cx, const Stmt *body, const Stmt *before)
 {
-    StmtList lets = {0};
-    stmt_collect(cx, before, STMT_LET, &lets);
-    vec_each (let, lets) {
+    vec_each (let, stmt_find_all(cx, before, STMT_LET)) {
         if (!buffer_in((*let)->buffer, MEMORY_REGISTER) || !stmt_uses(body, (*let)->buffer))
             continue;
         Buffer *array = buffer_clone(cx, (*let)->buffer);

@@ -123,9 +123,7 @@ const Proc *lower_shared_borders(Context *cx, const Proc *proc, const LowerOptio
 {
     if (!options->target->saves_memory || options->target->device)
         return proc;
-    StmtList lets = {0};
-    stmt_collect(cx, proc->body, STMT_LET, &lets);
-    vec_each (let, lets)
+    vec_each (let, stmt_find_all(cx, proc->body, STMT_LET))
         if (!cx->failed)
             proc = proc_with_body(cx, proc, share_borders(cx, proc, *let, options->target));
     return proc;

@@ -25,9 +25,7 @@ static const Stmt *guard_update(Context *cx, const Stmt *store, Skipping *skippi
         value->args[2] != expr_const(cx, value->type, op_identity(store->store.op, value->type)) ||
         expr_find(value->args[0], EXPR_LOAD) || (skipping->strict_fp && type_is_float(value->type)))
         return store;
-    ExprList parts = {0};
-    expr_conjuncts(cx, value->args[0], &parts);
-    vec_each (part, parts) {
+    vec_each (part, conjuncts_of(cx, value->args[0])) {
         if (skipping->lane && expr_contains(*part, skipping->lane))
             kept = expr_and(cx, kept, *part);
         else

@@ -41,9 +41,7 @@ static const char *print_step(Context *cx, const VectorLoop *loop, const VectorS
 const char *vector_code_print(Context *cx, const Proc *lowered)
 {
     Text text = {.cx = cx, .indent_width = 2};
-    StmtList loops = {0};
-    stmt_collect(cx, lowered->body, STMT_FOR, &loops);
-    vec_each (stmt, loops) {
+    vec_each (stmt, stmt_find_all(cx, lowered->body, STMT_FOR)) {
         const VectorLoop *loop = lowered->vector_loops ? map_get(lowered->vector_loops, *stmt) : NULL;
         if (!loop || !loop->steps.count)
             continue;

@@ -59,8 +59,7 @@ static const char *loop_obstacle(Context *cx, const VectorLoop *loop)
 {
     if (loop->count < 2 || loop->count > loop->width || !expr_is_int(loop->loop->loop.begin, 0))
         return "its range is not that of one vector";
-    StmtList lets = {0};
-    stmt_collect(cx, loop->loop, STMT_LET, &lets);
+    StmtList lets = stmt_find_all(cx, loop->loop, STMT_LET);
     vec_each (let, lets) {
         const Buffer *buffer = (*let)->buffer;
         if (buffer->rank || !buffer_in(buffer, MEMORY_REGISTER) || buffer->type == TYPE_INDEX ||
@@ -81,10 +80,8 @@ static void collect_constants(Context *cx, const Expr *expr, ExprList *found)
 
 static int count_constants(Context *cx, const Stmt *loop)
 {
-    StmtList stores = {0};
     ExprList constants = {0};
-    stmt_collect(cx, loop, STMT_STORE, &stores);
-    vec_each (store, stores)
+    vec_each (store, stmt_find_all(cx, loop, STMT_STORE))
         collect_constants(cx, (*store)->store.value, &constants);
     return constants.count;
 }
@@ -122,9 +119,9 @@ static void vectorize_all(Vectorizer vectorizer, const Stmt *stmt, Map *loops)
 /* The innermost loops of stages that have no vector loop at all. */
 static void remark_on_the_rest(Context *cx, const Stmt *body, const LowerOptions *options)
 {
-    StmtList loops = {0}, stores = {0};
+    StmtList stores = {0};
     Map vector_stages = {0};
-    stmt_collect(cx, body, STMT_FOR, &loops);
+    StmtList loops = stmt_find_all(cx, body, STMT_FOR);
     vec_each (loop, loops)
         if ((*loop)->loop.kind == LOOP_VECTOR)
             stmt_collect(cx, *loop, STMT_STORE, &stores);

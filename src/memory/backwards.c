@@ -13,9 +13,7 @@
 
 static bool only_copies(Context *cx, const Proc *proc, const Stmt *stage)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, stage, STMT_STORE, &stores);
-    vec_each (store, stores)
+    vec_each (store, stmt_find_all(cx, stage, STMT_STORE))
         if (reduction_of(*store) || (*store)->store.updates ||
             buffers_find(proc->params, (*store)->store.target->buffer) >= 0)
             return false;

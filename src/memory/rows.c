@@ -219,8 +219,7 @@ const RowUse *rows_of(Context *cx, const Proc *kernel)
         return NULL;
     RowUse *use = cx_new(cx, RowUse);
     use->kernel = kernel;
-    vec_each (param, kernel->params)
-        vec_push(cx, &use->buffers, *param);
+    vec_append(cx, &use->buffers, kernel->params);
     for (int i = 0; i < stmt_count(kernel->body); i++)
         if (stmt_at(kernel->body, i)->kind == STMT_LET)
             vec_push(cx, &use->buffers, stmt_at(kernel->body, i)->buffer);

@@ -17,10 +17,7 @@ const Value *attribute_find(const Layer *layer, const char *keyword)
 bool attribute_fail(Context *cx, const Value *attribute, const char *format, ...)
 {
     Text message = {.cx = cx};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(&message, format, arguments);
-    va_end(arguments);
+    text_add_arguments(&message, format);
     return cx_fail_at(cx, attribute->location.source ? attribute->location : cx->blame, "%s", text_string(&message));
 }
 

@@ -52,11 +52,11 @@ static int work_of(const Expr *expr)
 /* The value that the instruction stores, or NULL if it is not one assignment of a function of other operands. */
 static const Expr *function_of(const Planner *planner, const Instr *instr)
 {
-    StmtList stores = {0};
     if (instr->is_opaque || expr_is_int(instr->precondition, 0) || instr_is_built_in(instr) ||
         (instr->queue && !instr_is_custom(planner->target, instr)))
         return NULL;
-    stmt_collect(planner->cx, match_meaning(planner->cx, instr, planner->schedule->strict_fp), STMT_STORE, &stores);
+    StmtList stores =
+        stmt_find_all(planner->cx, match_meaning(planner->cx, instr, planner->schedule->strict_fp), STMT_STORE);
     const Store *store = stores.count == 1 ? &stores.items[0]->store : NULL;
     return store && !store->updates && !reduction_of(stores.items[0]) && work_of(store->value) &&
                    !expr_reads(store->value, store->target->buffer) && memory_is_cpus(store->target->buffer->memory)
@@ -372,8 +372,7 @@ void rule_elementwise_instrs(Planner *planner)
         has_any |= instr_is_elementwise(planner, *instr);
     NameList seen = {0};
     for (bool has_changed = has_any; has_changed && !cx->failed;) {
-        StmtList stores = {0};
-        stmt_collect(cx, planner->schedule->proc->body, STMT_STORE, &stores);
+        StmtList stores = stmt_find_all(cx, planner->schedule->proc->body, STMT_STORE);
         has_changed = false;
         for (int i = 0; i < stores.count && !has_changed; i++) {
             const char *stage = schedule_stage_name(planner->schedule, stores.items[i]);

@@ -460,8 +460,7 @@ bool plan_move_by_instr(Planner *planner, Axis axis)
 
 void plan_remark_on_instrs(const Planner *planner)
 {
-    StmtList loops = {0};
-    stmt_collect(planner->cx, planner->schedule->proc->body, STMT_FOR, &loops);
+    StmtList loops = stmt_find_all(planner->cx, planner->schedule->proc->body, STMT_FOR);
     vec_each (instr, planner->target->instrs) {
         bool is_used = false, is_elementwise = instr_is_elementwise(planner, *instr);
         vec_each (loop, loops)

@@ -20,10 +20,8 @@ typedef struct Offer {
 static const Stmt *computing_store(const Planner *planner, const Stmt *stage)
 {
     Context *cx = planner->cx;
-    StmtList stores = {0};
-    BufferList used = {0};
-    stmt_collect(cx, stage, STMT_STORE, &stores);
-    stmt_collect_buffers(cx, stage, &used);
+    StmtList stores = stmt_find_all(cx, stage, STMT_STORE);
+    BufferList used = stmt_buffers(cx, stage);
     bool varies = false;
     vec_each (buffer, used)
         varies |= !plan_is_constant(planner, *buffer) && !stmt_writes(stage, *buffer);

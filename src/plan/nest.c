@@ -152,8 +152,7 @@ int64_t axes_iterations(AxisList axes)
 
 void axes_append(Context *cx, AxisList *list, AxisList more)
 {
-    vec_each (axis, more)
-        vec_push(cx, list, *axis);
+    vec_append(cx, list, more);
 }
 
 bool nest_is_constant(const Nest *nest, BufferList constants)

@@ -39,9 +39,7 @@ static double epilogue_work(const Offload *offload)
 
 static bool is_constant(const Planner *planner, const Expr *element)
 {
-    ExprList loads = {0};
-    expr_collect(planner->cx, element, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(planner->cx, element, EXPR_LOAD))
         if (!plan_is_constant(planner, (*load)->buffer))
             return false;
     return true;

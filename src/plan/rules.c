@@ -49,9 +49,8 @@ static void apply_to_nests(Planner *planner, const NamedRule *rules, int rule_co
 
 static const Stmt *find_only_reduction(Context *cx, const Proc *proc)
 {
-    StmtList stores = {0}, reductions = {0};
-    stmt_collect(cx, proc->body, STMT_STORE, &stores);
-    vec_each (store, stores)
+    StmtList reductions = {0};
+    vec_each (store, stmt_find_all(cx, proc->body, STMT_STORE))
         if (reduction_of(*store) || (*store)->store.updates)
             vec_push(cx, &reductions, *store);
     return reductions.count == 1 ? reductions.items[0] : NULL;
@@ -59,9 +58,7 @@ static const Stmt *find_only_reduction(Context *cx, const Proc *proc)
 
 bool kernel_is_scheduled(Context *cx, const Proc *proc)
 {
-    StmtList loops = {0};
-    stmt_collect(cx, proc->body, STMT_FOR, &loops);
-    vec_each (loop, loops)
+    vec_each (loop, stmt_find_all(cx, proc->body, STMT_FOR))
         if ((*loop)->loop.kind != LOOP_SERIAL || (*loop)->loop.instr)
             return true;
     return stmt_find(proc->body, STMT_CALL);

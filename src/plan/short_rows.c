@@ -9,9 +9,8 @@ static bool has_short_stages(const Planner *planner, const Stmt *loop, StmtList 
 {
     Context *cx = planner->cx;
     int64_t lanes = plan_lanes(planner, TYPE_I32);
-    StmtList lets = {0};
     stmt_collect(cx, loop->loop.body, STMT_FOR, inner);
-    stmt_collect(cx, loop->loop.body, STMT_LET, &lets);
+    StmtList lets = stmt_find_all(cx, loop->loop.body, STMT_LET);
     bool suits = loop->loop.body->kind == STMT_SEQ && inner->count && lets.count && !stmt_find(loop, STMT_IF) &&
                  loop_constant_extent(cx, loop) >= 2 * lanes;
     vec_each (let, lets)

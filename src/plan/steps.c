@@ -152,8 +152,7 @@ static CopyNest copy_nest(Planner *planner, const Buffer *buffer, int count, boo
 {
     Context *cx = planner->cx;
     const Stmt *body = planner->schedule->proc->body;
-    StmtList stores = {0};
-    stmt_collect(cx, body, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, body, STMT_STORE);
     CopyNest nest = {0};
     vec_each (store, stores)
         if (!cx->failed && (fills ? !nest.store && (*store)->store.target->buffer == buffer

@@ -59,9 +59,7 @@ static void vectorize(Planner *planner, const Expr *var)
 
 void rule_straight_lines(Planner *planner)
 {
-    StmtList loops = {0};
-    stmt_collect(planner->cx, planner->schedule->proc->body, STMT_FOR, &loops);
-    vec_each (loop, loops)
+    vec_each (loop, stmt_find_all(planner->cx, planner->schedule->proc->body, STMT_FOR))
         if (planner->target->vector_bytes && !planner->cx->failed && !stmt_find((*loop)->loop.body, STMT_FOR))
             vectorize(planner, (*loop)->loop.var);
 }

@@ -65,9 +65,7 @@ const char *plan_extract(Planner *planner, Extraction extraction)
 
 static bool is_guarded(Context *cx, const Stmt *loop, const Expr *var)
 {
-    StmtList branches = {0};
-    stmt_collect(cx, loop, STMT_IF, &branches);
-    vec_each (branch, branches)
+    vec_each (branch, stmt_find_all(cx, loop, STMT_IF))
         if (expr_contains((*branch)->branch.condition, var))
             return true;
     return false;
@@ -99,8 +97,7 @@ static bool is_in_memory_of(const Buffer *buffer, const Buffer *operand)
 /* It writes a constant or a copy, between the memories that the store uses. */
 static bool may_move(Context *cx, const Instr *instr, const Store *wanted)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, instr->meaning->body, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, instr->meaning->body, STMT_STORE);
     const Store *own = stores.count == 1 ? &stores.items[0]->store : NULL;
     if (!own || own->updates || instr->is_opaque || !is_in_memory_of(wanted->target->buffer, own->target->buffer))
         return false;
@@ -167,8 +164,7 @@ void plan_hold_operand(Planner *planner, Extraction extraction, const Instr *ins
     AxisList inner = extraction.loops, outer = {0};
     int64_t bytes = axes_iterations(inner) * type_bytes(part->type),
             room = plan_room_for(planner, instr, operand->memory);
-    ExprList loads = {0};
-    expr_collect(cx, part, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, part, EXPR_LOAD);
     for (int i = around.count - 1; i >= 0 && outer.count + inner.count < MAX_RANK; i--) {
         Axis axis = axis_of(planner, around.items[i]);
         bool is_wanted = expr_contains(part, axis.var), is_fixed = axis.extent > 0;

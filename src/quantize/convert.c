@@ -16,8 +16,7 @@ static Tensor *add_call(const Quantizer *quantizer, const Layer *call, TensorLis
         return NULL;
     Layer *layer = cx_new(cx, Layer);
     *layer = (Layer){call->name, .op = call->op, .attributes = call->attributes};
-    vec_each (input, inputs)
-        vec_push(cx, &layer->inputs, *input);
+    vec_append(cx, &layer->inputs, inputs);
     Tensor *result = operator_infer(cx, layer, declared);
     if (result) {
         vec_push(cx, &layer->outputs, result);

@@ -36,9 +36,7 @@ typedef enum Factors { NO_PRODUCT, WITH_CONSTANT, BOTH_COMPUTED } Factors;
 static Factors factors_of(Context *cx, const Layer *layer)
 {
     Factors found = NO_PRODUCT;
-    StmtList stores = {0};
-    stmt_collect(cx, layer->kernel->body, STMT_STORE, &stores);
-    vec_each (store, stores) {
+    vec_each (store, stmt_find_all(cx, layer->kernel->body, STMT_STORE)) {
         const Expr *reduce = reduction_of(*store);
         const Expr *term = reduce && reduce->op == OP_ADD ? reduce->args[0] : expr_poison();
         const Expr *a = expr_is_op(term, OP_MUL) ? expr_find(term->args[0], EXPR_LOAD) : NULL;
@@ -159,11 +157,9 @@ static const Stmt *label_by_target(Context *cx, const Stmt *stmt, void *labels)
 static const Stmt *with_distinct_names(Context *cx, const Stmt *body, BufferList params)
 {
     Map names = {0}, renamed = {0};
-    StmtList lets = {0};
     vec_each (param, params)
         map_put_name(cx, &names, (*param)->name, *param);
-    stmt_collect(cx, body, STMT_LET, &lets);
-    vec_each (let, lets) {
+    vec_each (let, stmt_find_all(cx, body, STMT_LET)) {
         Buffer *buffer = buffer_clone(cx, (*let)->buffer);
         buffer->name = map_claim_name(cx, &names, buffer->name);
         map_put(cx, &renamed, (*let)->buffer, buffer);
@@ -188,9 +184,7 @@ static int64_t rows_in_block(const Attention *attention)
 
 static bool is_factor(Context *cx, const Stmt *body, const Buffer *param)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, body, STMT_STORE, &stores);
-    vec_each (store, stores)
+    vec_each (store, stmt_find_all(cx, body, STMT_STORE))
         if (reduction_of(*store) && expr_reads(reduction_of(*store), param))
             return true;
     return false;
@@ -230,8 +224,7 @@ static const Stmt *joined_body(Attention *attention, LayerList *needless, const 
         many.body = direct ? direct : factor_copied_first(cx, many.body, &factor);
         attention->params.items[i] = factor.element->buffer;
         attention->inputs.items[i] = factor.source;
-        vec_each (move, factor.moves)
-            vec_push(cx, needless, *move);
+        vec_append(cx, needless, factor.moves);
     }
     if (!needless->count && (range.min > FEW_ROWS || range.min == range.max))
         return chain_in_blocks(cx, &many, rows_in_block(attention), why_not);

@@ -209,13 +209,9 @@ static bool read_through(const Cache *cache, Layer *reader, int input, const Lay
     const Buffer *old = reader->kernel->params.items[input];
     Buffer *param = tensor_as_buffer(cx, old->name, copy->inputs.items[0]);
     const Stmt *body = reader->kernel->body, *copying = stage_elementwise_store(copy->kernel->body);
-    StmtList stores = {0};
-    stmt_collect(cx, body, STMT_STORE, &stores);
-    vec_each (store, stores) {
-        ExprList loads = {0};
+    vec_each (store, stmt_find_all(cx, body, STMT_STORE)) {
         Substitution through = {0};
-        expr_collect(cx, (*store)->store.value, EXPR_LOAD, &loads);
-        vec_each (load, loads) {
+        vec_each (load, expr_find_all(cx, (*store)->store.value, EXPR_LOAD)) {
             if ((*load)->buffer != old)
                 continue;
             const Expr *value = value_in_source(cx, scope_at(cx, reader->kernel, *store), copying, *load, param);
@@ -262,9 +258,7 @@ static void read_through_copies(Cache *cache)
 /* The cache's axis along which the results of the layer's sums run; -1 if it has none. */
 static int wanted_last(Context *cx, const Layer *layer, const Buffer *param)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, layer->kernel->body, STMT_STORE, &stores);
-    vec_each (store, stores) {
+    vec_each (store, stmt_find_all(cx, layer->kernel->body, STMT_STORE)) {
         const Expr *target = (*store)->store.target;
         ExprList loads = {0};
         if (reduction_of(*store) && target->count)

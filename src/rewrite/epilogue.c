@@ -348,9 +348,8 @@ static const char *fit_elementwise(Reader *reader, Epilogue *epilogue, double te
 /* The loads of what is no constant. */
 static ExprList varying_loads(Context *cx, const Layer *layer, const Expr *expr)
 {
-    ExprList loads = {0}, varying = {0};
-    expr_collect(cx, expr, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    ExprList varying = {0};
+    vec_each (load, expr_find_all(cx, expr, EXPR_LOAD))
         if (!layer_constant(layer, (*load)->buffer))
             vec_push(cx, &varying, *load);
     return varying;

@@ -104,8 +104,7 @@ static void add_stage(Rounder *rounder, StmtList loops, const Stmt *stage)
 static StmtList and_loop(Context *cx, StmtList loops, const Stmt *last)
 {
     StmtList all = {0};
-    vec_each (loop, loops)
-        vec_push(cx, &all, *loop);
+    vec_append(cx, &all, loops);
     vec_push(cx, &all, last);
     return all;
 }

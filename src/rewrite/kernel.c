@@ -44,8 +44,7 @@ const Stmt *kernel_sole_store(Context *cx, const Proc *kernel)
     const Buffer *output = kernel->params.count == kernel->input_count + 1 ? vec_last(kernel->params) : NULL;
     if (!output || kernel_is_scheduled(cx, kernel) || stmt_reads(kernel->body, output))
         return NULL;
-    StmtList stores = {0};
-    stmt_collect(cx, kernel->body, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, kernel->body, STMT_STORE);
     const Stmt *found = NULL;
     vec_each (store, stores) {
         if ((*store)->store.target->buffer != output)
@@ -65,10 +64,8 @@ const Stmt *kernel_elementwise_store(Context *cx, const Proc *kernel)
 Map kernel_names(Context *cx, const Proc *kernel)
 {
     Map names = {0};
-    BufferList buffers = {0};
-    StmtList loops = {0};
-    stmt_collect_buffers(cx, kernel->body, &buffers);
-    stmt_collect(cx, kernel->body, STMT_FOR, &loops);
+    BufferList buffers = stmt_buffers(cx, kernel->body);
+    StmtList loops = stmt_find_all(cx, kernel->body, STMT_FOR);
     vec_each (buffer, kernel->params)
         map_put_name(cx, &names, (*buffer)->name, *buffer);
     vec_each (buffer, buffers)
@@ -87,8 +84,7 @@ Tensor *layer_constant(const Layer *layer, const Buffer *param)
 
 bool layer_reads_only_constants(Context *cx, const Layer *layer, const Expr *expr)
 {
-    ExprList loads = {0};
-    expr_collect(cx, expr, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, expr, EXPR_LOAD);
     vec_each (load, loads)
         if (!layer_constant(layer, (*load)->buffer))
             return false;

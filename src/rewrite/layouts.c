@@ -98,10 +98,8 @@ static Tensor *tensor_in(Context *cx, Tensor *tensor, const Layout *layout)
 
 static ExprList loads_of(Context *cx, const Stmt *body, const Buffer *buffer)
 {
-    StmtList stores = {0};
     ExprList loads = {0}, own = {0};
-    stmt_collect(cx, body, STMT_STORE, &stores);
-    vec_each (store, stores)
+    vec_each (store, stmt_find_all(cx, body, STMT_STORE))
         expr_collect(cx, (*store)->store.value, EXPR_LOAD, &loads);
     vec_each (load, loads)
         if ((*load)->buffer == buffer)
@@ -116,7 +114,7 @@ static bool read_borders(Context *cx, const Scope *scope, const Expr *value, con
     if (!expr_is_op(value, OP_SELECT) || value->args[1]->kind != EXPR_LOAD || value->args[1]->buffer != param ||
         value->args[2]->kind != EXPR_CONST)
         return false;
-    ExprList wanted = {0}, found = {0};
+    ExprList wanted = {0};
     *layout = (Layout){.border = value->args[2]};
     for (int axis = 0; axis < param->rank; axis++) {
         const Expr *subscript = value->args[1]->args[axis], *extent = param->shape[axis];
@@ -129,7 +127,7 @@ static bool read_borders(Context *cx, const Scope *scope, const Expr *value, con
         expr_conjuncts(cx, simplify_expr(cx, scope, expr_with(cx, OP_GE, subscript, 0)), &wanted);
         expr_conjuncts(cx, simplify_expr(cx, scope, expr_binary(cx, OP_LT, subscript, extent)), &wanted);
     }
-    expr_conjuncts(cx, simplify_expr(cx, scope, value->args[0]), &found);
+    ExprList found = conjuncts_of(cx, simplify_expr(cx, scope, value->args[0]));
     bool is_same = found.count == wanted.count;
     vec_each (part, wanted)
         is_same &= exprs_find(found, *part) >= 0;
@@ -198,8 +196,7 @@ static Reading read_input(const Chooser *chooser, const Layer *layer, int input)
     }
     if (layer->rounding == REQUANTIZE_EXACT)
         return reading;
-    StmtList loops = {0};
-    stmt_collect(cx, kernel->body, STMT_FOR, &loops);
+    StmtList loops = stmt_find_all(cx, kernel->body, STMT_FOR);
     reading.taste = loads.count == 1 ? ANY_LAYOUT : CHANNELS_LAST;
     for (int axis = 0; axis < param->rank && loads.count == 1; axis++) {
         const Expr *subscript = loads.items[0]->args[axis];
@@ -217,9 +214,7 @@ static Reading read_input(const Chooser *chooser, const Layer *layer, int input)
 static bool scales_each_channel(Context *cx, const Layer *layer, const Stmt *store)
 {
     const Expr *target = store->store.target;
-    ExprList loads = {0};
-    expr_collect(cx, store->store.value, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(cx, store->store.value, EXPR_LOAD))
         if (layer->rounding == REQUANTIZE_SCALE && (*load)->type == TYPE_F32 && target->count > 1 &&
             expr_contains(*load, target->args[target->count - 1]) && target->args[target->count - 1]->kind == EXPR_VAR)
             return true;

@@ -26,8 +26,7 @@ static bool may_change(const Layer *layer)
 /* The one load of this buffer, however often it is spelt; NULL if there are several, or its place is data. */
 static const Expr *sole_load(Context *cx, const Stmt *store, const Buffer *buffer)
 {
-    ExprList loads = {0};
-    expr_collect(cx, store->store.value, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, store->store.value, EXPR_LOAD);
     const Expr *found = NULL;
     vec_each (load, loads) {
         if ((*load)->buffer != buffer)
@@ -143,8 +142,7 @@ static bool leave_out(Context *cx, const Layer *move, ReadingList readings)
     Tensor *source = move->inputs.items[0];
     vec_each (reading, readings) {
         TensorList inputs = {0};
-        vec_each (input, reading->reader->inputs)
-            vec_push(cx, &inputs, *input);
+        vec_append(cx, &inputs, reading->reader->inputs);
         inputs.items[reading->input] = tensor_reshaped(cx, source, 1, (int64_t[]){tensor_elements(source)});
         reading->reader->inputs = inputs;
         reading->reader->kernel = reading->kernel;

@@ -61,9 +61,7 @@ static const Stmt *join_epilogue(Context *cx, const Stmt *nest, const Stmt *last
     if (!reduce || !end || reduction_of(end))
         return NULL;
     const Expr *result = store->store.target, *value = store_whole_value(cx, &end->store), *read = NULL;
-    ExprList loads = {0};
-    expr_collect(cx, value, EXPR_LOAD, &loads);
-    vec_each (load, loads) {
+    vec_each (load, expr_find_all(cx, value, EXPR_LOAD)) {
         if (read && (*load)->buffer == result->buffer)
             return NULL;
         read = (*load)->buffer == result->buffer ? *load : read;

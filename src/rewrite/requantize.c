@@ -152,9 +152,7 @@ static const Stmt *store_alone(Context *cx, const Stmt *body, const Stmt *store)
         const Stmt *stage = stage_elementwise_store(stmt_at(body, i));
         if (!stage || stage_only_writer(body, stage->store.target->buffer) != i)
             return NULL;
-        ExprList loads = {0};
-        expr_collect(cx, store->store.value, EXPR_LOAD, &loads);
-        vec_each (load, loads) {
+        vec_each (load, expr_find_all(cx, store->store.value, EXPR_LOAD)) {
             if ((*load)->buffer != stage->store.target->buffer)
                 continue;
             Substitution at_load = {0};

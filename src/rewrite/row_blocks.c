@@ -155,8 +155,7 @@ static void sort_stages(Blocking *blocking, StmtList *before, StmtList *inside)
     StmtList others = {0};
     for (int i = 0; i < stmt_count(body); i++) {
         const Stmt *stage = stmt_at(body, i);
-        BufferList used = {0};
-        stmt_collect_buffers(cx, stage, &used);
+        BufferList used = stmt_buffers(cx, stage);
         bool is_inside = false;
         vec_each (buffer, used)
             is_inside |= stage->kind != STMT_LET && map_get(&blocking->homes, *buffer);
@@ -173,9 +172,7 @@ static void sort_stages(Blocking *blocking, StmtList *before, StmtList *inside)
     vec_each (stage, others) {
         if ((*stage)->kind == STMT_LET && map_get(&blocking->homes, (*stage)->buffer))
             continue;
-        BufferList used = {0};
-        stmt_collect_buffers(cx, *stage, &used);
-        vec_each (buffer, used)
+        vec_each (buffer, stmt_buffers(cx, *stage))
             if (map_get(&blocking->homes, *buffer))
                 blocking->why_not = "a stage of one of its layers writes all the rows beforehand";
         vec_push(cx, before, *stage);
@@ -186,9 +183,7 @@ const Stmt *chain_in_blocks(Context *cx, const RowChain *chain, int64_t block_ro
 {
     const Buffer *scores = chain->scores;
     Blocking blocking = {cx, chain, .all_rows = 1, .block_rows = block_rows};
-    BufferList used = {0};
-    stmt_collect_buffers(cx, chain->body, &used);
-    vec_each (buffer, used)
+    vec_each (buffer, stmt_buffers(cx, chain->body))
         if (map_get(&chain->homes, *buffer))
             map_put(cx, &blocking.homes, *buffer, map_get(&chain->homes, *buffer));
     for (int axis = 0; axis < scores->rank - 1; axis++) {

@@ -14,9 +14,7 @@
 
 static bool reads_what_is_written(Context *cx, const Stmt *reader, const Stmt *writer)
 {
-    BufferList used = {0};
-    stmt_collect_buffers(cx, reader, &used);
-    vec_each (buffer, used)
+    vec_each (buffer, stmt_buffers(cx, reader))
         if (stmt_reads(reader, *buffer) && stmt_writes(writer, *buffer))
             return true;
     return false;
@@ -83,9 +81,7 @@ static bool keeps_to_its_row(Context *cx, const Stmt *body, const Stmt *stage, i
 /* A sum whose rows all read one operand, as those of a matrix product do, is better off with several rows at once. */
 static bool reduces_own_row(Context *cx, const Stmt *stage, bool *reduces)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, stage, STMT_STORE, &stores);
-    vec_each (store, stores) {
+    vec_each (store, stmt_find_all(cx, stage, STMT_STORE)) {
         const Expr *reduce = reduction_of(*store), *row = stage->loop.var;
         ExprList loads = {0};
         if ((*store)->store.updates || (reduce && reduction_runs_over(reduce, row)))

@@ -194,8 +194,7 @@ static const Expr *count_rescale(Context *cx, const Expr *expr, void *state)
 
 static int reads_in(Context *cx, const Stmt *body, const Buffer *buffer)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, body, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, body, STMT_STORE);
     int count = 0;
     vec_each (store, stores)
         count += count_reads((*store)->store.value, buffer, false) + count_reads((*store)->store.target, buffer, false);
@@ -385,12 +384,8 @@ static int64_t lanes_of(const Target *target)
 /* True if each vector of channels starts at a multiple of `block`. */
 static bool reads_whole_blocks(Context *cx, const Proc *proc, const Buffer *buffer, int64_t block)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, proc->body, STMT_STORE, &stores);
-    vec_each (store, stores) {
-        ExprList loads = {0};
-        expr_collect(cx, (*store)->store.value, EXPR_LOAD, &loads);
-        vec_each (load, loads) {
+    vec_each (store, stmt_find_all(cx, proc->body, STMT_STORE)) {
+        vec_each (load, expr_find_all(cx, (*store)->store.value, EXPR_LOAD)) {
             if ((*load)->buffer != buffer)
                 continue;
             const Expr *lane =

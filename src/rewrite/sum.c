@@ -127,9 +127,7 @@ static void read_window(Context *cx, ProductSum *sum)
 /* Without its guard a term must still read only weights that exist. */
 static bool weights_are_inside(Context *cx, const ProductSum *sum, const Scope *scope)
 {
-    ExprList loads = {0};
-    expr_collect(cx, sum->weights, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(cx, sum->weights, EXPR_LOAD))
         for (int axis = 0; axis < (*load)->count; axis++) {
             Range range = range_of(cx, scope, (*load)->args[axis]);
             if (range.min < 0 || range.max >= range_of(cx, scope, (*load)->buffer->shape[axis]).min)
@@ -199,9 +197,7 @@ static int rate_as_data(Context *cx, const Layer *layer, const ProductSum *sum)
 /* Only the rows of the data may be open. */
 static bool has_open_weights(Context *cx, const ProductSum *sum)
 {
-    ExprList loads = {0};
-    expr_collect(cx, sum->weights, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(cx, sum->weights, EXPR_LOAD))
         if (buffer_is_open((*load)->buffer))
             return true;
     return sum->weights->is_open;

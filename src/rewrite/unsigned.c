@@ -22,9 +22,7 @@ static const Expr *without_distance(Context *cx, const Expr *expr, void *state)
 
 static bool uses_unsigned_bytes(Context *cx, const Proc *kernel)
 {
-    BufferList buffers = {0};
-    stmt_collect_buffers(cx, stmt_rewrite_exprs(cx, kernel->body, without_distance, NULL), &buffers);
-    vec_each (buffer, buffers)
+    vec_each (buffer, stmt_buffers(cx, stmt_rewrite_exprs(cx, kernel->body, without_distance, NULL)))
         if ((*buffer)->type == TYPE_U8)
             return true;
     return false;

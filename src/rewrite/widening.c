@@ -117,9 +117,7 @@ static const Expr *take_scale_out(Context *cx, const Expr *expr, void *layer)
     WidenedTerm term;
     if (expr->kind != EXPR_REDUCE || !widened_term_read(cx, layer, expr, &term) || !term.scale)
         return expr;
-    ExprList vars = {0};
-    expr_collect(cx, term.scale, EXPR_VAR, &vars);
-    vec_each (var, vars)
+    vec_each (var, expr_find_all(cx, term.scale, EXPR_VAR))
         if (reduction_runs_over(expr, *var) || (term.inside && expr_contains(term.inside, *var)))
             return expr;
     const Expr *product = expr_mul(cx, term.data, term.steps);
@@ -157,15 +155,12 @@ static void move_axis_last(Context *cx, Layer *layer, const Expr *load, int axis
 /* A tile packs only the elements, so scales that stay in a sum must lie side by side for neighbouring results. */
 static void lay_out_scales(Context *cx, Layer *layer)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, layer->kernel->body, STMT_STORE, &stores);
-    vec_each (store, stores) {
+    vec_each (store, stmt_find_all(cx, layer->kernel->body, STMT_STORE)) {
         const Expr *reduce = reduction_of(*store), *target = (*store)->store.target;
         WidenedTerm term;
         if (!reduce || !target->count || cx->failed || !widened_term_read(cx, layer, reduce, &term) || !term.scale)
             continue;
-        ExprList loads = {0};
-        expr_collect(cx, term.steps, EXPR_LOAD, &loads);
+        ExprList loads = expr_find_all(cx, term.steps, EXPR_LOAD);
         expr_collect(cx, term.scale, EXPR_LOAD, &loads);
         vec_each (load, loads)
             for (int axis = 0; *load != term.element && axis < (*load)->count - 1 && !cx->failed; axis++)

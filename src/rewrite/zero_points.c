@@ -17,9 +17,7 @@ static const Expr *find_bias(Context *cx, const Layer *layer, const ProductSum *
     const Expr *bias = total && expr_is_op(total, OP_ADD) ? total->args[total->args[0] == sum->reduce] : NULL;
     if (!bias || bias->kind != EXPR_LOAD || !layer_reads_only_constants(cx, layer, bias))
         return NULL;
-    ExprList vars = {0};
-    expr_collect(cx, bias, EXPR_VAR, &vars);
-    vec_each (var, vars)
+    vec_each (var, expr_find_all(cx, bias, EXPR_VAR))
         if (!expr_contains(sum->weights, *var))
             return NULL;
     const Expr *without = expr_replace(cx, sum->store->store.value, total, expr_int(cx, TYPE_I32, 0));

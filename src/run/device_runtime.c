@@ -77,7 +77,6 @@ DeviceRuntime device_runtime(Context *cx, const Target *target, bool simulates, 
         vec_push(cx, &runtime.flags, "-DTENON_DESCRIBED");
     if (replays)
         vec_push(cx, &runtime.flags, "-DTENON_REPLAY");
-    vec_each (flag, target->device->runtime_flags)
-        vec_push(cx, &runtime.flags, *flag);
+    vec_append(cx, &runtime.flags, target->device->runtime_flags);
     return runtime;
 }

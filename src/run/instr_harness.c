@@ -149,8 +149,7 @@ static const Stmt *build_trial(Context *cx, const Instr *instr, Trial *trial, in
             trial->operands[i] = stage_tensor(cx, operand, name, &code);
         }
     }
-    vec_each (size, trial->sizes.to)
-        vec_push(cx, &code.args, *size);
+    vec_append(cx, &code.args, trial->sizes.to);
     vec_push(cx, &code.before, stmt_call(cx, instr, code.args));
     return stmt_then(cx, stmt_seq(cx, code.before), stmt_seq(cx, code.after));
 }
@@ -175,8 +174,7 @@ const InstrHarness *instr_harness(Context *cx, const Instr *instr, StmtList call
         }
     }
     kernel->input_count = kernel->params.count;
-    vec_each (output, outputs)
-        vec_push(cx, &kernel->params, *output);
+    vec_append(cx, &kernel->params, outputs);
     harness->kernel = kernel;
     return cx->failed ? NULL : harness;
 }

@@ -334,8 +334,7 @@ bool program_watch(const Program *program, const Cases *inputs, Cases *written, 
     IntList firsts = {0};
     vec_each (layer, layers) {
         vec_push(cx, &firsts, tensors.count);
-        vec_each (output, (*layer)->outputs)
-            vec_push(cx, &tensors, *output);
+        vec_append(cx, &tensors, (*layer)->outputs);
     }
     const LayerCallList *traces = program_trace(program, inputs, outputs);
     if (!traces || !cases_allocate(cx, tensors, inputs->count, inputs->stacked, written))

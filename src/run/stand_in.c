@@ -53,9 +53,7 @@ static const Stmt *call_as_loops(Context *cx, const Stmt *stmt, void *state)
 static const Proc *without_custom_calls(Context *cx, const Proc *proc, const LowerOptions *options)
 {
     const Stmt *body = stmt_rewrite(cx, proc->body, call_as_loops, (void *)options);
-    StmtList lets = {0};
-    stmt_collect(cx, body, STMT_LET, &lets);
-    vec_each (let, lets) {
+    vec_each (let, stmt_find_all(cx, body, STMT_LET)) {
         if (buffer_elements((*let)->buffer) < 0)
             cx_fail(cx, "to stand in for an opcode, the `does` that declares %s needs constant sizes",
                     (*let)->buffer->name);

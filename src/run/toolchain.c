@@ -14,8 +14,7 @@ enum { MOST_MESSAGE_LINES = 30 };
 
 static void add_all(Context *cx, NameList *words, NameList more)
 {
-    vec_each (word, more)
-        vec_push(cx, words, *word);
+    vec_append(cx, words, more);
 }
 
 static const char *variable_for(Context *cx, const Target *target, const char *variable)
@@ -179,8 +178,7 @@ void toolchain_describe(const Toolchain *toolchain, Cache *cache)
     Context *cx = toolchain->cx;
     DeviceRuntime runtime = runtime_of(toolchain, ".");
     OutputFileList files = toolchain_sources(cx, toolchain->name, &toolchain->files);
-    vec_each (file, runtime.files)
-        vec_push(cx, &files, *file);
+    vec_append(cx, &files, runtime.files);
     vec_each (file, files)
         digest_add_text(&cache->key, cx_format(cx, "%s %s", file->path, output_file_digest(cx, *file)));
     vec_each (source, runtime.sources) /* the user's own are among the dependencies */

@@ -121,8 +121,7 @@ bool program_model_cycles(const Program *program, const Cases *inputs, Timing *t
         !strstr(program->runner.items[0], "qemu-system-arm") || (program->stand_in && program->stand_in->is_needed))
         return !cx->failed;
     NameList runner = {0};
-    vec_each (word, program->runner)
-        vec_push(cx, &runner, *word);
+    vec_append(cx, &runner, program->runner);
     static const char *const logging[] = {"-d", "in_asm,exec,nochain", "-D", PROCESS_TAP_PATH};
     for (int i = 0; i < COUNT_OF(logging); i++)
         vec_push(cx, &runner, logging[i]);

@@ -37,8 +37,7 @@ static int count_float_operations(const Expr *expr, Op op)
 
 static void study_meaning(Tester *tester)
 {
-    StmtList stores = {0};
-    stmt_collect(tester->cx, tester->harness->instr->meaning->body, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(tester->cx, tester->harness->instr->meaning->body, STMT_STORE);
     int roundings = 0;
     vec_each (stmt, stores) {
         const Store *store = &(*stmt)->store;

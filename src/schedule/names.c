@@ -42,9 +42,7 @@ static StmtList keep_loops_called(StmtList loops, const char *name)
 
 static StmtList loops_in(Context *cx, const Stmt *root)
 {
-    StmtList loops = {0};
-    stmt_collect(cx, root, STMT_FOR, &loops);
-    return loops;
+    return stmt_find_all(cx, root, STMT_FOR);
 }
 
 static StmtList loops_called(const Schedule *schedule, const char *name)
@@ -182,8 +180,7 @@ const char *stage_label(Context *cx, const Stmt *stmt)
 {
     if (stmt->kind != STMT_SEQ || stmt_find(stmt, STMT_FOR) || stmt_find(stmt, STMT_CALL))
         return stmt->label;
-    StmtList stores = {0};
-    stmt_collect(cx, stmt, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, stmt, STMT_STORE);
     const char *label = stores.count ? vec_last(stores)->label : "";
     int count = 0;
     vec_each (store, stores) {
@@ -259,11 +256,8 @@ const Buffer *schedule_find_buffer(Schedule *schedule, const char *name)
 {
     Context *cx = schedule->cx;
     BufferList buffers = {0};
-    vec_each (param, schedule->proc->params)
-        vec_push(cx, &buffers, *param);
-    StmtList lets = {0};
-    stmt_collect(cx, schedule->proc->body, STMT_LET, &lets);
-    vec_each (let, lets)
+    vec_append(cx, &buffers, schedule->proc->params);
+    vec_each (let, stmt_find_all(cx, schedule->proc->body, STMT_LET))
         vec_push(cx, &buffers, (*let)->buffer);
     NameList choices = {0};
     const Buffer *found = NULL;

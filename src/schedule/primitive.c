@@ -24,10 +24,7 @@ const Proc *step_refuse(Step *step, const char *format, ...)
     Command request = *step->command;
     request.results = (NameList){0};
     Text reason = {.cx = cx};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(&reason, format, arguments);
-    va_end(arguments);
+    text_add_arguments(&reason, format);
     cx_fail_at(cx, request.location, "cannot %s: %s", print_command(cx, &request), text_string(&reason));
     return NULL;
 }

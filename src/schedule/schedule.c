@@ -17,8 +17,7 @@ Schedule *schedule_begin(Context *cx, const Proc *proc, InstrList instrs, bool s
     proc = proc_without_checks(cx, proc);
     Schedule *schedule = cx_new(cx, Schedule);
     *schedule = (Schedule){.cx = cx, .proc = proc, .instrs = instrs, .strict_fp = strict_fp};
-    StmtList loops = {0};
-    stmt_collect(cx, proc->body, STMT_FOR, &loops);
+    StmtList loops = stmt_find_all(cx, proc->body, STMT_FOR);
     Map shared = {0}, seen = {0};
     vec_each (loop, loops)
         map_put_name(cx, map_get_name(&seen, (*loop)->loop.var->name) ? &shared : &seen, (*loop)->loop.var->name,
@@ -36,10 +35,8 @@ Schedule *schedule_fork(const Schedule *schedule)
     fork->trace = (CommandList){0};
     fork->loop_names = (LoopNameList){0};
     fork->numbers.capacity = fork->numbers.count; /* so that it grows into a copy */
-    vec_each (step, schedule->trace)
-        vec_push(cx, &fork->trace, *step);
-    vec_each (name, schedule->loop_names)
-        vec_push(cx, &fork->loop_names, *name);
+    vec_append(cx, &fork->trace, schedule->trace);
+    vec_append(cx, &fork->loop_names, schedule->loop_names);
     return fork;
 }
 
@@ -108,9 +105,7 @@ static bool check_marks(Step *step, const Proc *proc)
     if (race)
         return step_refuse(step, "%s could no longer be a %s loop: %s; leave it unmarked", racing->loop.var->name,
                            loop_kind_name(racing->loop.kind), race);
-    StmtList loops = {0};
-    stmt_collect(cx, proc->body, STMT_FOR, &loops);
-    vec_each (stmt, loops) {
+    vec_each (stmt, stmt_find_all(cx, proc->body, STMT_FOR)) {
         const Loop *loop = &(*stmt)->loop;
         const char *mismatch = loop->instr ? tensorize_obstacle(cx, proc, *stmt, step->strict_fp) : NULL;
         if (mismatch)
@@ -138,8 +133,7 @@ static void commit(Step *step, const Proc *proc)
         vec_each (item, step->args[i].items)
             retire_if_gone(step, proc, item);
     }
-    vec_each (name, step->loop_names)
-        vec_push(step->cx, &schedule->loop_names, *name);
+    vec_append(step->cx, &schedule->loop_names, step->loop_names);
     vec_push(step->cx, &schedule->trace, *step->command);
     schedule->proc = proc;
 }
@@ -180,9 +174,6 @@ bool schedule_applyf(Schedule *schedule, const char *format, ...)
     if (schedule->cx->failed)
         return false;
     Text text = {.cx = schedule->cx};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(&text, format, arguments);
-    va_end(arguments);
+    text_add_arguments(&text, format);
     return schedule_apply_all(schedule, parse_commands_text(schedule->cx, text_string(&text)));
 }

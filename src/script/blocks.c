@@ -90,8 +90,7 @@ static void note_regions(Reader *reader, const Node *call, NodeList *regions)
 {
     for (int i = 1; i < call->parts.count; i++) {
         NodeList listed = read_list(reader, call->parts.items[i]);
-        vec_each (region, listed)
-            vec_push(reader->cx, regions, *region);
+        vec_append(reader->cx, regions, listed);
     }
 }
 

@@ -282,8 +282,7 @@ const Stmt *read_external_call(Reader *reader, const Node *call)
                      .c_template = cx_format(cx, "%s(%s);", heading.name, text_join(cx, opaque.c_arguments, ", "))};
     vec_push(cx, &instr->declarations, external_prototype(cx, &heading, opaque.c_types));
     vec_push(cx, &reader->instrs, instr);
-    vec_each (size, opaque.sizes)
-        vec_push(cx, &opaque.operands, *size);
+    vec_append(cx, &opaque.operands, opaque.sizes);
     const Stmt *stmt = stmt_call(cx, instr, opaque.operands);
     return reader->block && reader->block->name && !cx->failed ? stmt_labelled(cx, stmt, reader->block->name) : stmt;
 }

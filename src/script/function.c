@@ -111,9 +111,7 @@ static const Stmt *copy_whole(Context *cx, const Buffer *to, const Buffer *from)
 
 const Proc *script_in_place(Context *cx, const Proc *kernel, const Buffer *input, const Buffer *output)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, kernel->body, STMT_STORE, &stores);
-    vec_each (store, stores)
+    vec_each (store, stmt_find_all(cx, kernel->body, STMT_STORE))
         if (reduction_of(*store) && (*store)->store.target->buffer == output && stmt_reads(*store, input))
             cx_fail(cx, "%s and %s are one array, so the reduction into %s would overwrite its own terms", input->name,
                     output->name, output->name);
@@ -125,9 +123,7 @@ const Proc *script_replace_parameter(Context *cx, const Proc *kernel, const Buff
 {
     int position = buffers_find(kernel->params, parameter);
     const Stmt *body = kernel->body, *let = stmt_find_let(body, copy);
-    StmtList stores = {0};
-    stmt_collect(cx, body, STMT_STORE, &stores);
-    vec_each (store, stores)
+    vec_each (store, stmt_find_all(cx, body, STMT_STORE))
         if ((*store)->store.target->buffer == (position < kernel->input_count ? copy : parameter))
             body = stmt_remove(cx, body, *store);
     if (position < 0 || !let || home_of(cx, kernel, copy) != kernel->body || stmt_uses(body, parameter)) {

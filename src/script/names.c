@@ -12,10 +12,7 @@ enum { MAX_LANES = 65536 };
 bool reader_refuse(Reader *reader, const Node *node, const char *format, ...)
 {
     Text text = {.cx = reader->cx};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(&text, format, arguments);
-    va_end(arguments);
+    text_add_arguments(&text, format);
     return cx_fail_at(reader->cx, node->location, "%s", text_string(&text));
 }
 

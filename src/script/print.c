@@ -68,9 +68,7 @@ static const Stmt *show_calls(Context *cx, const Scope *scope, const Stmt *stmt,
 static const Proc *prepare(Context *cx, const Proc *proc)
 {
     proc = proc_with_body(cx, proc, show_calls(cx, scope_of_proc(cx, proc), proc->body, NULL));
-    StmtList stores = {0};
-    stmt_collect(cx, proc->body, STMT_STORE, &stores);
-    vec_each (store, stores) {
+    vec_each (store, stmt_find_all(cx, proc->body, STMT_STORE)) {
         if (cx->failed || !reduction_of(*store))
             continue;
         const Stmt *at = reduction_outermost_loop(cx, proc->body, *store);

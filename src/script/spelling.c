@@ -68,9 +68,7 @@ bool script_index_fits(Context *cx, const Scope *scope, const Expr *index, Type 
 {
     if (range_fits(range_of(cx, scope, index), type))
         return true;
-    ExprList vars = {0};
-    expr_collect(cx, index, EXPR_VAR, &vars);
-    vec_each (var, vars)
+    vec_each (var, expr_find_all(cx, index, EXPR_VAR))
         if (!range_fits(range_of(cx, scope, *var), TYPE_I32))
             return true;
     return false;

@@ -53,8 +53,7 @@ const Expr *reader_keep_value(Reader *reader, const char *name, const Expr *valu
 
 static bool reads_other_lanes(Reader *reader, const Expr *target, const Expr *value)
 {
-    ExprList loads = {0};
-    expr_collect(reader->cx, value, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(reader->cx, value, EXPR_LOAD);
     int64_t stride = 0;
     bool is_distinct =
         linear_stride(reader->cx, expr_flat_position(reader->cx, target), reader->lane, &stride) && stride;

@@ -239,8 +239,7 @@ bool device_check_instr(Context *cx, const Target *target, const Instr *instr)
 static const Instr *with_guards(Context *cx, const Instr *instr, NameList guards)
 {
     Instr *guarded = cx_copy(cx, instr, sizeof *instr);
-    vec_each (guard, guards)
-        vec_push(cx, &guarded->declarations, *guard);
+    vec_append(cx, &guarded->declarations, guards);
     return guarded;
 }
 

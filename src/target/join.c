@@ -81,8 +81,7 @@ static void join_parts(Context *cx, Device *device, const Device *other)
     device->rounding = device->rounding ? device->rounding : other->rounding;
     device->pin = device->pin ? device->pin : other->pin;
     add_names(cx, &device->runtime, other->runtime);
-    vec_each (flag, other->runtime_flags)
-        vec_push(cx, &device->runtime_flags, *flag);
+    vec_append(cx, &device->runtime_flags, other->runtime_flags);
     add_names(cx, &device->design.facts, other->design.facts);
     add_names(cx, &device->design.guards, other->design.guards);
     join_controls(cx, device, other);

@@ -225,8 +225,7 @@ bool parse_parameter_setting(Lexer *lexer, const char *key, Target *target, Conf
 {
     NameList keys = text_words(lexer->cx, "param flag const expect require");
     if (names_find(keys, key) < 0) {
-        vec_each (other, keys)
-            vec_push(lexer->cx, known, *other);
+        vec_append(lexer->cx, known, keys);
         return false;
     }
     if (strcmp(key, "expect") == 0)

@@ -185,8 +185,7 @@ static const Target *choose_target(Context *cx, const char *kind, const bool *ma
     Target *target = base ? cx_copy(cx, base, sizeof *base) : NULL;
     for (int i = 0; i < COUNT_OF(machine_rows) && target && target->platform != PLATFORM_POSIX; i++) {
         NameList flags = text_words(cx, marked[i] && machine_rows[i].flags ? machine_rows[i].flags : "");
-        vec_each (flag, flags)
-            vec_push(cx, &target->compiler_flags, *flag);
+        vec_append(cx, &target->compiler_flags, flags);
     }
     return target;
 }

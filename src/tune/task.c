@@ -20,10 +20,7 @@ enum {
 void search_report(const Search *search, const char *format, ...)
 {
     Text line = {.cx = search->cx};
-    va_list arguments;
-    va_start(arguments, format);
-    text_vprintf(&line, format, arguments);
-    va_end(arguments);
+    text_add_arguments(&line, format);
     if (search->options->report)
         search->options->report(search->options->user, text_string(&line));
 }
@@ -234,8 +231,7 @@ CandidateList task_propose(Search *search, Task *task, int most)
     }
     read_records(search, task);
     vec_push(cx, &batch, task->best);
-    vec_each (challenger, task->challengers)
-        vec_push(cx, &batch, *challenger);
+    vec_append(cx, &batch, task->challengers);
     task->challengers.count = 0;
     for (; most > 0 && !task->is_exhausted; most--) {
         Candidate candidate = draw_candidate(search, task);

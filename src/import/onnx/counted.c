@@ -47,8 +47,7 @@ static OnnxNode copy_of(const OnnxNode *node)
 {
     OnnxNode copy = *node;
     copy.inputs = (ViewList){0};
-    vec_each (input, node->inputs)
-        vec_push(node->cx, &copy.inputs, *input);
+    vec_append(node->cx, &copy.inputs, node->inputs);
     return copy;
 }
 

@@ -199,8 +199,7 @@ static void give_appended(OnnxLoop *loop, OnnxValue sequence, const View *const 
 {
     Context *cx = loop->node->cx;
     ViewList items = {0};
-    vec_each (item, sequence.items)
-        vec_push(cx, &items, *item);
+    vec_append(cx, &items, sequence.items);
     if (count && loop->region.length) {
         if (count > 1 || items.count || sequence.earlier)
             cx_fail(cx, "where its length is open, it can append only one tensor in each step, to an empty sequence; "

@@ -4,8 +4,7 @@
 
 static void add_all(Context *cx, ViewList *list, ViewList more)
 {
-    vec_each (view, more)
-        vec_push(cx, list, *view);
+    vec_append(cx, list, more);
 }
 
 static bool may_assign(TfliteNode *node)

@@ -118,10 +118,7 @@ const View *tflite_call(TfliteNode *node, ViewList operands, const char *call, .
 {
     Context *cx = node->cx;
     Text text = {.cx = cx};
-    va_list arguments;
-    va_start(arguments, call);
-    text_vprintf(&text, call, arguments);
-    va_end(arguments);
+    text_add_arguments(&text, call);
     TensorList inputs = {0};
     vec_each (operand, operands)
         vec_push(cx, &inputs, view_tensor(node->builder, *operand));

@@ -279,8 +279,7 @@ bool arithmetic_equal_over(Context *cx, const Expr *a, const Expr *b, int64_t di
         is_same = !cx_take_refusal(cx);
     if (is_same || !are_integers)
         return is_same;
-    ExprList loads = {0};
-    expr_collect(cx, a, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, a, EXPR_LOAD);
     expr_collect(cx, b, EXPR_LOAD, &loads);
     double cases = 1;
     vec_each (load, loads) {

@@ -86,8 +86,7 @@ static const Stmt *inline_indices(Context *cx, const Stmt *stmt, void *unused)
             store->store.target->buffer != let->buffer)
             continue;
         const Stmt *rest = stmt_replace(cx, stmt_replace(cx, stmt, store, stmt_empty()), let, stmt_empty());
-        ExprList loads = {0};
-        expr_collect(cx, store->store.value, EXPR_LOAD, &loads);
+        ExprList loads = expr_find_all(cx, store->store.value, EXPR_LOAD);
         bool is_steady = !stmt_writes(rest, let->buffer) && !reduction_of(store);
         vec_each (load, loads)
             is_steady &= !stmt_writes(rest, (*load)->buffer);
@@ -165,9 +164,7 @@ const Chain *chain_of(Context *cx, const Instr *first, const Instr *second)
         formula.value->kind == EXPR_LOAD || expr_reads(formula.value, result))
         return NULL;
     const Expr *read = NULL, *vars[MAX_RANK];
-    ExprList loads = {0};
-    expr_collect(cx, formula.value, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(cx, formula.value, EXPR_LOAD))
         if (!read && load_spans_result(&formula, *load) && (*load)->type == sums->type &&
             buffer_in((*load)->buffer, sums->memory) && (*load)->count <= sums->rank && !(*load)->buffer->strides[0])
             read = *load;
@@ -200,8 +197,7 @@ const Chain *chain_of(Context *cx, const Instr *first, const Instr *second)
     for (int i = 0; i < rest->params.count; i++)
         if (second->meaning->params.items[i] != chain.read)
             vec_push(cx, &meaning->params, rest->params.items[i]);
-    vec_each (size, first->meaning->sizes)
-        vec_push(cx, &meaning->sizes, *size);
+    vec_append(cx, &meaning->sizes, first->meaning->sizes);
     vec_each (size, rest->sizes)
         expr_collect(cx, *size, EXPR_VAR, &meaning->sizes);
     Instr *both = cx_copy(cx, with_meaning(cx, first, meaning), sizeof *first);

@@ -215,8 +215,7 @@ static void fill_copy(Writer *writer, const Buffer *operand, const Buffer *copy)
     vec_push(cx, &writer->before, stmt_let(cx, copy));
     if (stages.count && left > 0)
         vec_push(cx, &writer->before, writer_fill(writer, copy, blank));
-    vec_each (stage, stages)
-        vec_push(cx, &writer->before, *stage);
+    vec_append(cx, &writer->before, stages);
 }
 
 const Buffer *writer_copy(Writer *writer, const OperandUse *use, int64_t length, int64_t alignment_bytes)

@@ -156,9 +156,8 @@ const char *equations_pair(Equations *equations, const Expr *pattern, const Expr
 
 static ExprList unknowns_in(const Equations *equations, const Expr *expr)
 {
-    ExprList loads = {0}, unknowns = {0};
-    expr_collect(equations->cx, expr, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    ExprList unknowns = {0};
+    vec_each (load, expr_find_all(equations->cx, expr, EXPR_LOAD))
         if (buffers_find(equations->pattern->instr->meaning->params, (*load)->buffer) >= 0 &&
             exprs_find(equations->pattern->geometry, *load) < 0)
             vec_push(equations->cx, &unknowns, *load);

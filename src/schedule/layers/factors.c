@@ -16,8 +16,7 @@ static const Expr *choice_around(const Expr *expr, const Expr *element)
 
 static bool read_factor(Context *cx, const Expr *value, Factor *factor)
 {
-    ExprList loads = {0};
-    expr_collect(cx, value, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, value, EXPR_LOAD);
     *factor = (Factor){.inside = expr_bool(cx, true), .value = value};
     vec_each (load, loads)
         if ((*load)->count > (factor->element ? factor->element->count : 0))

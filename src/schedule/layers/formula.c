@@ -30,9 +30,7 @@ typedef struct Reader {
 
 ExprList expr_variables(Context *cx, const Expr *expr)
 {
-    ExprList vars = {0};
-    expr_collect(cx, expr, EXPR_VAR, &vars);
-    return vars;
+    return expr_find_all(cx, expr, EXPR_VAR);
 }
 
 static const Expr *give_up(Reader *reader, const char *format, const Expr *load)
@@ -143,8 +141,7 @@ static Definitions run_block(Reader *reader, const Stmt *block, const Scope *sco
 {
     Context *cx = reader->cx;
     Reader outside = *reader;
-    BufferList used = {0};
-    stmt_collect_buffers(cx, block, &used);
+    BufferList used = stmt_buffers(cx, block);
     reader->known.capacity = reader->known.count;
     vec_each (buffer, used) {
         if (!stmt_writes(block, *buffer) || stmt_find_let(block, *buffer))
@@ -302,8 +299,7 @@ static void reduce_over(Reader *reader, Definition *definition, const Expr *var)
 /* An iteration may use what earlier ones left only to go on with its own element. */
 static void check_iterations_apart(Reader *reader, Definitions made, const Definition *definition, const Expr *var)
 {
-    ExprList loads = {0};
-    expr_collect(reader->cx, definition->value, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(reader->cx, definition->value, EXPR_LOAD);
     vec_each (other, made) {
         const Expr *target = other->target;
         bool is_apart = false;
@@ -404,9 +400,7 @@ const char *formula_read(Context *cx, const Scope *scope, const Stmt *body, cons
     }
     if (reader.why_not || cx->failed || !last)
         return reader.why_not ? reader.why_not : "it writes nothing";
-    ExprList loads = {0};
-    expr_collect(cx, last->value, EXPR_LOAD, &loads);
-    vec_each (load, loads) {
+    vec_each (load, expr_find_all(cx, last->value, EXPR_LOAD)) {
         const char *name = (*load)->buffer->name;
         if (buffers_find(reader.lost, (*load)->buffer) >= 0)
             return cx_format(cx, "a loop changes %s by something other than a sum, a maximum or a minimum", name);

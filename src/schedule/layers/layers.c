@@ -27,9 +27,8 @@ bool mapper_note(Mapper *mapper, Nearness nearness, const char *difference)
 /* The one buffer that a statement writes for others, or NULL. */
 static const Buffer *result_of(Context *cx, const Stmt *stage)
 {
-    BufferList used = {0}, written = {0};
-    stmt_collect_buffers(cx, stage, &used);
-    vec_each (buffer, used)
+    BufferList written = {0};
+    vec_each (buffer, stmt_buffers(cx, stage))
         if (stmt_writes(stage, *buffer) && !stmt_find_let(stage, *buffer))
             vec_push(cx, &written, *buffer);
     return written.count == 1 ? written.items[0] : NULL;
@@ -37,9 +36,7 @@ static const Buffer *result_of(Context *cx, const Stmt *stage)
 
 static bool reduces(Context *cx, const Stmt *stage)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, stage, STMT_STORE, &stores);
-    vec_each (store, stores)
+    vec_each (store, stmt_find_all(cx, stage, STMT_STORE))
         if (reduction_of(*store) || (*store)->store.updates)
             return true;
     return false;
@@ -47,8 +44,7 @@ static bool reduces(Context *cx, const Stmt *stage)
 
 bool stage_only_copies(Context *cx, const Stmt *stage)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, stage, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, stage, STMT_STORE);
     if (stores.count != 1 || stores.items[0]->store.updates)
         return !stores.count;
     const Expr *value = stores.items[0]->store.value;
@@ -165,8 +161,7 @@ static const char *read_subject(Context *cx, const Schedule *schedule, Stages st
         subject->scope = scope_bound(cx, subject->scope, axis->var, (Range){0, extent - 1});
         visits = axis->reduces ? visits : stmt_loop(cx, axis->var, axis->extent, visits);
     }
-    ExprList loads = {0};
-    expr_collect(cx, formula->value, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, formula->value, EXPR_LOAD);
     vec_each (load, loads) {
         for (int i = stages.first; i < stages.end; i++)
             if (*load != formula->target && stmt_writes(stmt_at(body, i), (*load)->buffer))

@@ -113,9 +113,7 @@ static Direction direction_of(Context *cx, const Pattern *pattern, const Formula
         return axis->reduces ? DEPTH : ROWS;
     if (pattern->factor_count && expr_contains(pattern->factors[WEIGHTS].element, axis->var))
         return expr_contains(pattern->factors[DATA].element, axis->var) ? BATCH : COLUMNS;
-    ExprList loads = {0};
-    expr_collect(cx, pattern->formula.value, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(cx, pattern->formula.value, EXPR_LOAD))
         if (!pattern->factor_count && expr_contains(*load, axis->var) && !load_spans_result(&pattern->formula, *load))
             return COLUMNS;
     return ROWS;
@@ -184,8 +182,7 @@ static const char *add_pattern(Context *cx, Pattern pattern, PatternList *patter
     split_groups(cx, &pattern);
     if (formula->axes.count > MAX_LAYER_AXES)
         return cx_format(cx, "it has more than %d loops", MAX_LAYER_AXES);
-    vec_each (size, pattern.instr->meaning->sizes)
-        vec_push(cx, &pattern.geometry, *size);
+    vec_append(cx, &pattern.geometry, pattern.instr->meaning->sizes);
     add_geometry(cx, formula->value, false, &pattern.geometry);
     add_geometry(cx, formula->target, false, &pattern.geometry);
     vec_each (axis, formula->axes)

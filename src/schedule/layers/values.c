@@ -182,9 +182,8 @@ static const Expr *own_epilogue(Context *cx, const Match *match)
 
 static ExprList spanning_loads(Context *cx, const Formula *formula, const Expr *value)
 {
-    ExprList loads = {0}, spanning = {0};
-    expr_collect(cx, value, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    ExprList spanning = {0};
+    vec_each (load, expr_find_all(cx, value, EXPR_LOAD))
         if (load_spans_result(formula, *load) && !load_looks_up(*load))
             vec_push(cx, &spanning, *load);
     return spanning;
@@ -247,12 +246,10 @@ bool match_prove_epilogue(Mapper *mapper, const Match *match, const Numbers *siz
 static void bind_the_rest(Mapper *mapper, Match *match)
 {
     Context *cx = mapper->cx;
-    ExprList loads = {0};
     int64_t count = match->pattern->factor_count == 1;
     vec_each (axis, mapper->subject->formula.axes)
         count *= axis->reduces ? axis->extent->value.integer : 1;
-    expr_collect(cx, own_epilogue(cx, match), EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(cx, own_epilogue(cx, match), EXPR_LOAD))
         if (buffers_find(match->pattern->instr->meaning->params, (*load)->buffer) >= 0 &&
             exprs_find(match->pattern->geometry, *load) < 0)
             substitution_add(cx, &match->values, *load, expr_int(cx, (*load)->type, count));

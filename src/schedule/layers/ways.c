@@ -275,9 +275,7 @@ static void add_slide(Pairing *pairing, int index, const SlideChoice *choice, Sl
 
 static bool reads_only(Context *cx, const Expr *value, BufferList buffers)
 {
-    ExprList loads = {0};
-    expr_collect(cx, value, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(cx, value, EXPR_LOAD))
         if (buffers_find(buffers, (*load)->buffer) < 0)
             return false;
     return true;

@@ -162,9 +162,7 @@ static const Expr *plain(const Compiler *compiler, const Expr *value)
 static bool is_vector(const Compiler *compiler, const Expr *value)
 {
     const Lines *lines = compiler->lines;
-    ExprList loads = {0};
-    expr_collect(lines->cx, value, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(lines->cx, value, EXPR_LOAD))
         if (lines_read_input(lines, *load, &(Image){0}))
             return false;
     for (int axis = 0; axis < CHANNEL; axis++)

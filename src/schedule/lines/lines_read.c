@@ -94,8 +94,7 @@ static int64_t extent_of(const Lines *lines, const Expr *var)
 /* True if the condition says only that subscripts are within the load's buffer. */
 static bool only_keeps_inside(Context *cx, const Scope *scope, const Expr *condition, const Expr *load)
 {
-    ExprList parts = {0};
-    expr_conjuncts(cx, condition, &parts);
+    ExprList parts = conjuncts_of(cx, condition);
     ExprList bounds = {0};
     const Scope *inside = scope;
     for (int axis = 0; axis < 2 * load->count; axis++) {
@@ -260,8 +259,7 @@ static bool read_nest(Lines *lines, const Proc *proc)
     }
     lines->value = reduce ? value : expr_substitute(cx, value, &idle);
     const Expr *target = expr_substitute(cx, lines->store->store.target, &idle);
-    ExprList loads = {0};
-    expr_collect(cx, reduce ? reduce : target, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, reduce ? reduce : target, EXPR_LOAD);
     bool has_image = target->count == 2 && loads.count && loads.items[0]->count == IMAGE_AXES; /* as a global pool */
     bool is_whole = read_image(cx, target, has_image, &lines->results, lines->vars);
     for (int axis = 0; axis < IMAGE_AXES && is_whole; axis++) {

@@ -18,8 +18,7 @@
 
 static const Stmt *only_reduction(Step *step, const Stmt *stage)
 {
-    StmtList stores = {0};
-    stmt_collect(step->cx, stage, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(step->cx, stage, STMT_STORE);
     const Stmt *found = NULL;
     vec_each (store, stores) {
         if (reduction_of(*store) && found)
@@ -94,8 +93,8 @@ const Proc *hoist_first_iteration(Step *step, const Stmt *guard, const Stmt *loo
     Hoisted hoisted;
     if (!require_hoist(step, loop, guard, &hoisted))
         return NULL;
-    StmtList before = stmt_enclosing_loops(cx, loop, guard), now = {0};
-    stmt_collect(cx, hoisted.part, STMT_FOR, &now);
+    StmtList before = stmt_enclosing_loops(cx, loop, guard);
+    StmtList now = stmt_find_all(cx, hoisted.part, STMT_FOR);
     for (int i = before.count - 1; i >= 0 && now.count >= before.count; i--) {
         const Stmt *copy = stmt_find_loop(hoisted.part, now.items[i]->loop.var);
         if (stmts_have(pinned, before.items[i]))
@@ -109,8 +108,7 @@ const Proc *hoist_first_iteration(Step *step, const Stmt *guard, const Stmt *loo
 static const Stmt *tighten(Context *cx, const Stmt *nest, const Stmt *guard)
 {
     StmtList path = stmt_path(cx, nest, guard);
-    ExprList conditions = {0};
-    expr_conjuncts(cx, guard->branch.condition, &conditions);
+    ExprList conditions = conjuncts_of(cx, guard->branch.condition);
     int top = path.count - 1;
     for (; top > 0 && lets_guard_through(path.items[top - 1]); top--) {
         const Stmt *stmt = path.items[top - 1];
@@ -165,8 +163,7 @@ const Proc *apply_decompose_padding(Step *step)
     Hoisted hoisted;
     if (!loop || !require_hoist(&both, loop, fill, &hoisted))
         return NULL;
-    StmtList guards = {0};
-    stmt_collect(cx, hoisted.rest, STMT_IF, &guards);
+    StmtList guards = stmt_find_all(cx, hoisted.rest, STMT_IF);
     for (int i = 0; i < guards.count; i++)
         if (guards.items[i]->branch.condition == inside && guards.items[i]->branch.then->label == store->label &&
             stmt_is_guard(guards.items[i]) && !reduction_of(guards.items[i]->branch.then)) {

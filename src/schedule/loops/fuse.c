@@ -17,9 +17,7 @@ static bool require_fusable(Step *step, const Nest *nest, int position)
     if (position > 0 && !has_fixed_length(step, loop))
         return step_refuse(step, "only the outermost loop may vary in length, and the extent of %s is %s", name,
                            print_expr(cx, loop_extent(cx, loop)));
-    StmtList stores = {0};
-    stmt_collect(cx, nest->body, STMT_STORE, &stores);
-    vec_each (store, stores) {
+    vec_each (store, stmt_find_all(cx, nest->body, STMT_STORE)) {
         const Expr *reduce = reduction_of(*store);
         if (reduce && reduction_runs_over(reduce, loop->loop.var) != reduction_runs_over(reduce, outermost->loop.var))
             return step_refuse(step,

@@ -65,9 +65,7 @@ bool has_fixed_length(Step *step, const Stmt *loop)
 
 bool require_stable_guard(Step *step, const Stmt *branch, const Stmt *region)
 {
-    ExprList loads = {0};
-    expr_collect(step->cx, branch->branch.condition, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(step->cx, branch->branch.condition, EXPR_LOAD))
         if (stmt_writes(region, (*load)->buffer))
             return step_refuse(step, "the condition `%s` would be tested again after `%s` has changed",
                                print_expr(step->cx, branch->branch.condition), (*load)->buffer->name);
@@ -172,8 +170,7 @@ static const Expr *pass_reduction_on(Context *cx, const Expr *expr, void *state)
         if (expr->args[i] != succession->var)
             vec_push(cx, &over, expr->args[i]);
         else
-            vec_each (successor, succession->successors)
-                vec_push(cx, &over, *successor);
+            vec_append(cx, &over, succession->successors);
     }
     return expr_reduce(cx, expr->op, expr->args[0], over.items, over.count);
 }
@@ -202,9 +199,7 @@ const Proc *step_replace_simplified(Step *step, const Stmt *from, const Stmt *to
 
 const Stmt *find_reduction_over(Context *cx, const Stmt *root, const Expr *var)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, root, STMT_STORE, &stores);
-    vec_each (store, stores)
+    vec_each (store, stmt_find_all(cx, root, STMT_STORE))
         if (reduction_of(*store) && reduction_runs_over(reduction_of(*store), var))
             return *store;
     return NULL;

@@ -23,9 +23,7 @@ static const Proc *mark(Step *step, LoopKind kind)
 static bool require_fixed_extent(Step *step, const Stmt *loop)
 {
     const Expr *extent = loop_extent(step->cx, loop);
-    ExprList vars = {0};
-    expr_collect(step->cx, extent, EXPR_VAR, &vars);
-    vec_each (var, vars)
+    vec_each (var, expr_find_all(step->cx, extent, EXPR_VAR))
         if (!expr_is_size(*var, step->proc->sizes))
             return step_refuse(step, "the extent of %s, %s, varies; split it by a factor and mark the inner loop",
                                loop->loop.var->name, print_expr(step->cx, extent));

@@ -67,9 +67,7 @@ static const Stmt *copy_piece(Step *step, const Stmt *loop, int result, const ch
     Context *cx = step->cx;
     Renaming renaming = {.suffix = suffix, .taken = step_names_in_use(step, true)};
     const Stmt *copy = stmt_rewrite(cx, stmt_refresh(cx, loop), rename_stage, &renaming);
-    StmtList lets = {0};
-    stmt_collect(cx, copy, STMT_LET, &lets);
-    vec_each (let, lets) {
+    vec_each (let, stmt_find_all(cx, copy, STMT_LET)) {
         Buffer *buffer = buffer_clone(cx, (*let)->buffer);
         buffer->name = renamed(cx, &renaming, buffer->name);
         copy = stmt_replace_buffer(cx, copy, (*let)->buffer, buffer);

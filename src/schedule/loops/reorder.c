@@ -77,8 +77,7 @@ static const Proc *rebuild(Step *step, const Nest *nest, ExprList order)
 /* The part of the nest in which something moves. */
 static bool find_nest(Step *step, ExprList vars, Nest *nest)
 {
-    StmtList loops = {0};
-    stmt_collect(step->cx, step->proc->body, STMT_FOR, &loops);
+    StmtList loops = stmt_find_all(step->cx, step->proc->body, STMT_FOR);
     const Stmt *first = NULL, *last = NULL, *previous = NULL;
     int count = 0;
     vec_each (loop, loops) {

@@ -334,9 +334,8 @@ bool match_goals(Search *search, Decided decided, const Goal *goals)
 /* A reduction's loops and guards govern its terms but not its store, so they can be moved only if they never cut. */
 static const char *obstacle_in_reductions(Context *cx, const Scope *scope, const Stmt *nest)
 {
-    StmtList stores = {0}, branches = {0};
-    stmt_collect(cx, nest, STMT_STORE, &stores);
-    stmt_collect(cx, nest, STMT_IF, &branches);
+    StmtList stores = stmt_find_all(cx, nest, STMT_STORE);
+    StmtList branches = stmt_find_all(cx, nest, STMT_IF);
     vec_each (store, stores) {
         const Expr *reduce = reduction_of(*store);
         for (int i = 1; reduce && i < reduce->count; i++) {
@@ -376,9 +375,7 @@ static void take_outer_guards(Search *search, Decided *decided)
 
 static void add_loop_variables(Search *search, const Stmt *nest)
 {
-    StmtList loops = {0};
-    stmt_collect(search->cx, nest, STMT_FOR, &loops);
-    vec_each (loop, loops)
+    vec_each (loop, stmt_find_all(search->cx, nest, STMT_FOR))
         vec_push(search->cx, &search->inner, (*loop)->loop.var);
 }
 

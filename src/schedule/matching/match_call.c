@@ -45,9 +45,7 @@ static bool check_sizes(Search *search, const Decided *decided)
             return DIFFER(search, decided, "%s of %s would be %s, but sizes and strides are at least 1", (*size)->name,
                           instr_name(search), print_expr(cx, expr_substitute(cx, *size, &decided->sizes)));
     }
-    ExprList conditions = {0};
-    expr_conjuncts(cx, search->instr->precondition, &conditions);
-    vec_each (condition, conditions) {
+    vec_each (condition, conjuncts_of(cx, search->instr->precondition)) {
         if (proves(search, decided, *condition))
             continue;
         Text values = {.cx = cx};

@@ -41,9 +41,8 @@ static const Stmt *take_guards(Context *cx, const Stmt *stmt, ExprList *taken)
 {
     if (!stmt_is_guard(stmt))
         return stmt;
-    ExprList parts = {0}, left = {0};
-    expr_conjuncts(cx, stmt->branch.condition, &parts);
-    vec_each (part, parts) {
+    ExprList left = {0};
+    vec_each (part, conjuncts_of(cx, stmt->branch.condition)) {
         if (expr_find(*part, EXPR_LOAD))
             vec_push(cx, &left, *part);
         else if (exprs_find(*taken, *part) < 0)
@@ -270,8 +269,7 @@ const Stmt *match_without_padding(Context *cx, const Scope *scope, const Stmt *n
     const Expr *choice = store->kind == STMT_STORE ? store->store.value : NULL;
     if (!choice || !expr_is_op(choice, OP_SELECT) || expr_find(choice->args[0], EXPR_LOAD))
         return nest;
-    ExprList conditions = {0};
-    expr_conjuncts(cx, choice->args[0], &conditions);
+    ExprList conditions = conjuncts_of(cx, choice->args[0]);
     vec_each (condition, conditions) {
         for (int i = loops.count - 1; i >= 0; i--) {
             const Loop *loop = &loops.items[i]->loop;

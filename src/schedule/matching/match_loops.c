@@ -45,8 +45,7 @@ static Nest nest_of(const Stmt *stmt)
 
 static ExprList accesses_to(Context *cx, const Stmt *body, const Buffer *buffer)
 {
-    StmtList stmts = {0};
-    stmt_collect(cx, body, STMT_STORE, &stmts);
+    StmtList stmts = stmt_find_all(cx, body, STMT_STORE);
     stmt_collect(cx, body, STMT_IF, &stmts);
     stmt_collect(cx, body, STMT_FOR, &stmts);
     ExprList loads = {0}, accesses = {0};
@@ -94,9 +93,7 @@ static bool order_is_legal(Search *search, const Decided *decided, const Nest *p
 {
     if (only_accumulates(search, pattern->body))
         return true;
-    BufferList buffers = {0};
-    stmt_collect_buffers(search->cx, pattern->body, &buffers);
-    vec_each (buffer, buffers) {
+    vec_each (buffer, stmt_buffers(search->cx, pattern->body)) {
         if (!stmt_writes(pattern->body, *buffer))
             continue;
         ExprList accesses = accesses_to(search->cx, pattern->body, *buffer);

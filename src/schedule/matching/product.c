@@ -23,9 +23,8 @@ static const Expr *without_exact_casts(const Expr *expr)
 static bool first_is_weights(Context *cx, const Expr *target, const Expr *term)
 {
     const Expr *last = target->count ? target->args[target->count - 1] : expr_index(cx, 0);
-    ExprList vars = {0}, fastest = {0};
-    expr_collect(cx, last, EXPR_VAR, &vars);
-    vec_each (var, vars) {
+    ExprList fastest = {0};
+    vec_each (var, expr_find_all(cx, last, EXPR_VAR)) {
         int64_t stride;
         if (!linear_stride(cx, last, *var, &stride) || stride == 1)
             vec_push(cx, &fastest, *var);
@@ -85,9 +84,7 @@ bool expr_multiplies(const Expr *expr)
 
 bool instr_multiplies(Context *cx, const Instr *instr)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, instr->meaning->body, STMT_STORE, &stores);
-    vec_each (store, stores)
+    vec_each (store, stmt_find_all(cx, instr->meaning->body, STMT_STORE))
         if (expr_multiplies((*store)->store.value))
             return true;
     return false;

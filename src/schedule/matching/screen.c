@@ -53,9 +53,8 @@ bool instr_has_other_operations(Context *cx, const Instr *instr, const Stmt *sto
 
 Steps steps_of(Context *cx, const Stmt *store, const Expr *const *vars, int count)
 {
-    ExprList loads = {0}, tensors = {0}, on_device = {0};
-    expr_collect(cx, store->store.value, EXPR_LOAD, &loads);
-    vec_each (load, loads) {
+    ExprList tensors = {0}, on_device = {0};
+    vec_each (load, expr_find_all(cx, store->store.value, EXPR_LOAD)) {
         if (!(*load)->count || *load == store->store.target)
             continue;
         vec_push(cx, &tensors, *load);

@@ -59,8 +59,8 @@ static bool has_like(BufferList buffers, const Buffer *buffer)
 /* A quick test: it writes the same kind of buffer, and each of its operands has a counterpart. */
 static bool is_near(Context *cx, const Instr *instr, const Stmt *store)
 {
-    BufferList used = {0}, target = {0};
-    stmt_collect_buffers(cx, store, &used);
+    BufferList target = {0};
+    BufferList used = stmt_buffers(cx, store);
     vec_push(cx, &target, store->store.target->buffer);
     bool reaches_device = instr->queue || instr->device;
     for (int i = 0; reaches_device && i < instr->meaning->params.count; i++) {
@@ -92,9 +92,7 @@ static bool visits_once(Context *cx, const Grid *grid, const Expr *element)
 static bool may_run_in_any_order(Context *cx, const Grid *grid)
 {
     const Store *store = &grid->store->store;
-    ExprList loads = {0};
-    expr_collect(cx, store->value, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(cx, store->value, EXPR_LOAD))
         if ((*load)->buffer == store->target->buffer && *load != store->target)
             return false;
     return (store->updates && type_is_integer(store->target->type)) || visits_once(cx, grid, store->target);
@@ -254,9 +252,7 @@ static const Stmt *cover(Context *cx, Selector *selector, const Scope *scope, co
 
 static const Buffer *main_buffer_of(Context *cx, const Stmt *store)
 {
-    BufferList used = {0};
-    stmt_collect_buffers(cx, store, &used);
-    vec_each (buffer, used)
+    vec_each (buffer, stmt_buffers(cx, store))
         if (memory_is_cpus((*buffer)->memory))
             return *buffer;
     return NULL;

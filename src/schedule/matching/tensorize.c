@@ -138,9 +138,7 @@ static Candidate mark(const Request *request, Candidate candidate)
 
 static const Stmt *find_store(Context *cx, const Stmt *root, bool reducing)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, root, STMT_STORE, &stores);
-    vec_each (store, stores) {
+    vec_each (store, stmt_find_all(cx, root, STMT_STORE)) {
         if (reducing ? reduction_of(*store) != NULL : (*store)->store.updates)
             return *store;
     }
@@ -294,8 +292,7 @@ static Candidate candidate_at(Step *step, const Proc *proc, const Stmt *stmt)
 /* The last plain store to the accumulator before its update. */
 static const Stmt *find_initialisation(Context *cx, const Proc *proc, const Stmt *update)
 {
-    StmtList stores = {0};
-    stmt_collect(cx, proc->body, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, proc->body, STMT_STORE);
     const Stmt *found = NULL;
     for (int i = 0; update && stores.items[i] != update; i++) {
         if (!stores.items[i]->store.updates && stores.items[i]->store.target->buffer == update->store.target->buffer)
@@ -363,9 +360,8 @@ static Candidate fit_both(Step *step, const Instr *instr, const Instr *reset, Ac
 static const Proc *call_as_layer(Step *step, const Instr *instr)
 {
     LayerMapping mapping = layer_map(step->schedule, step->args[0].stmt, instr);
-    StmtList stores = {0};
-    stmt_collect(step->cx, step->proc->body, STMT_STORE, &stores);
-    vec_each (store, stores) /* it may be the stage that finishes a sum */
+    vec_each (store,
+              stmt_find_all(step->cx, step->proc->body, STMT_STORE)) /* it may be the stage that finishes a sum */
         if (!mapping.proc && mapping.nearness == NEAR_NOT && reduction_of(*store) &&
             !stmt_contains(step->args[0].stmt, *store) &&
             stmt_reads(step->args[0].stmt, (*store)->store.target->buffer))

@@ -34,8 +34,7 @@ static const Expr *add_loop(Context *cx, Piece *piece, LoopList *loops, const ch
     if (extent == 1)
         return expr_index(cx, 0);
     LoopList longer = {0};
-    vec_each (loop, *loops)
-        vec_push(cx, &longer, *loop);
+    vec_append(cx, &longer, *loops);
     vec_push(cx, &longer, (Loop){.var = expr_var(cx, name), .end = expr_index(cx, extent)});
     *loops = longer;
     piece->scope = scope_bound(cx, piece->scope, vec_last(longer).var, (Range){0, extent - 1});
@@ -102,8 +101,7 @@ static const Stmt *move_piece(const Move *move, const Piece *piece)
                                     : stmt_store(cx, held_element(move->site, move->role, piece->at), element);
     LoopList loops = {0};
     for (int level = 0; level < 6; level++)
-        vec_each (loop, level < 3 ? piece->around[level] : piece->within[level - 3])
-            vec_push(cx, &loops, *loop);
+        vec_append(cx, &loops, level < 3 ? piece->around[level] : piece->within[level - 3]);
     return select_moves(move->site, piece->scope, loops, simplify_stmt(cx, piece->scope, store));
 }
 

@@ -182,8 +182,7 @@ static const Proc *offloaded(Step *step, const Offload *offload, Tiling tiling)
     }
     if (site.homes[RESULTS])
         vec_push(cx, &stages, stmt_let(cx, site.homes[RESULTS]));
-    vec_each (stage, site.preparation)
-        vec_push(cx, &stages, *stage);
+    vec_append(cx, &stages, site.preparation);
     for (Role role = DATA; role < ROLE_COUNT; role++)
         vec_push(cx, &stages, stmt_let(cx, site.held[role]));
     vec_each (vector, site.vectors)

@@ -261,9 +261,7 @@ static const Proc *cache_written(Step *step, const Buffer *buffer, const Expr *a
 /* The buffer of that name, if it is written there; else what the stage of that name writes. */
 static const Buffer *buffer_or_stage(Step *step, const Stmt *root, const char *name)
 {
-    BufferList used = {0};
-    stmt_collect_buffers(step->cx, root, &used);
-    vec_each (buffer, used)
+    vec_each (buffer, stmt_buffers(step->cx, root))
         if (strcmp((*buffer)->name, name) == 0 && stmt_writes(root, *buffer))
             return *buffer;
     Arg stage = {.text = name, .stmt = schedule_find_stage(step->schedule, name)};

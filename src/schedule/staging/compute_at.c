@@ -137,8 +137,7 @@ static const Stmt *narrow_each(Step *step, const Stmt *at, const Stmt *producers
         const Stmt *part = stmt_at(producers, i);
         UseList uses = uses_of_all(cx, part, buffers);
         const Expr *element = uses.items[0].load;
-        StmtList inner = {0};
-        stmt_collect(cx, narrowable_loops(cx, part).stmt, STMT_FOR, &inner);
+        StmtList inner = stmt_find_all(cx, narrowable_loops(cx, part).stmt, STMT_FOR);
         vec_each (use, uses)
             if (use->load != element)
                 step_refuse(step, "the iterations may pass values on through %s, so none can be left out",
@@ -263,8 +262,7 @@ static bool covers_consumer(Step *step, const Stmt *consumer, const Narrowing *t
     BufferList outputs = outputs_of(cx, consumer);
     vec_each (output, outputs) {
         UseList more = uses_that_write(cx, uses_of(cx, consumer, *output));
-        vec_each (use, more)
-            vec_push(cx, &uses, *use);
+        vec_append(cx, &uses, more);
     }
     for (int d = 0; d < buffer->rank; d++)
         vec_each (cut, tile->cuts[d])

@@ -27,8 +27,7 @@ ExprList expr_parts(Context *cx, const Expr *value)
     vec_push(cx, &parts, value);
     for (int i = 0; i < operand_count(value); i++) {
         ExprList inner = expr_parts(cx, value->args[i]);
-        vec_each (part, inner)
-            vec_push(cx, &parts, *part);
+        vec_append(cx, &parts, inner);
     }
     return parts;
 }
@@ -92,9 +91,7 @@ static Substitution unit_loops(Context *cx, const Stmt *place, const Stmt *store
 
 static bool changes_within(Context *cx, const Stmt *stmt, const Expr *part, StmtList listed)
 {
-    ExprList loads = {0};
-    expr_collect(cx, part, EXPR_LOAD, &loads);
-    vec_each (load, loads)
+    vec_each (load, expr_find_all(cx, part, EXPR_LOAD))
         if (stmt_writes(stmt, (*load)->buffer) || stmt_find_let(stmt, (*load)->buffer))
             return true;
     return stmt->kind == STMT_FOR && !stmts_have(listed, stmt) && expr_contains(part, stmt->loop.var) &&
@@ -105,18 +102,16 @@ static bool changes_within(Context *cx, const Stmt *stmt, const Expr *part, Stmt
 static ExprList conditions_for(Context *cx, const Stmt *place, const Stmt *store, const Expr *part, StmtList listed)
 {
     StmtList loops = stmt_enclosing_loops(cx, place, store);
-    ExprList guards = guards_around(cx, place, store), unlisted = {0}, conditions = {0}, loads = {0};
+    ExprList guards = guards_around(cx, place, store), unlisted = {0}, conditions = {0};
     vec_each (loop, loops)
         if (!stmts_have(listed, *loop) && !runs_once(cx, *loop))
             vec_push(cx, &unlisted, (*loop)->loop.var);
     vec_each (guard, guards)
         if (!expr_contains_any(*guard, unlisted) && !expr_find(*guard, EXPR_LOAD))
             vec_push(cx, &conditions, *guard);
-    expr_collect(cx, part, EXPR_LOAD, &loads);
-    vec_each (load, loads) {
+    vec_each (load, expr_find_all(cx, part, EXPR_LOAD)) {
         ExprList bounds = load_bounds(cx, *load);
-        vec_each (bound, bounds)
-            vec_push(cx, &conditions, *bound);
+        vec_append(cx, &conditions, bounds);
     }
     Substitution zeros = unit_loops(cx, place, store, listed);
     vec_each (condition, conditions)

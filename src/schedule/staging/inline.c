@@ -51,8 +51,7 @@ const Proc *apply_inline(Step *step)
     if (reduction_of(write->stmt))
         return step_refuse(step, "%s is a reduction; use compute_at, or reverse_inline on its consumer", buffer->name);
     const Expr *value = write->stmt->store.value;
-    ExprList loads = {0};
-    expr_collect(cx, value, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, value, EXPR_LOAD);
     const Stmt *users = span_stmt(cx, span_of_uses(home, uses));
     vec_each (load, loads)
         if (stmt_writes(users, (*load)->buffer))
@@ -78,8 +77,7 @@ const Proc *apply_inline(Step *step)
 static const Buffer *latest_local_input(Step *step, const Stmt *store)
 {
     Context *cx = step->cx;
-    StmtList stores = {0};
-    stmt_collect(cx, step->proc->body, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, step->proc->body, STMT_STORE);
     const Buffer *latest = NULL;
     vec_each (earlier, stores) {
         if (*earlier == store)

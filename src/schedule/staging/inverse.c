@@ -23,8 +23,7 @@ ExprList use_conditions(Context *cx, const Use *use)
         vec_push(cx, &conditions, expr_binary(cx, OP_GE, (*stmt)->loop.var, (*stmt)->loop.begin));
         vec_push(cx, &conditions, expr_binary(cx, OP_LT, (*stmt)->loop.var, (*stmt)->loop.end));
     }
-    vec_each (guard, use->guards)
-        vec_push(cx, &conditions, *guard);
+    vec_append(cx, &conditions, use->guards);
     return conditions;
 }
 

@@ -186,8 +186,7 @@ const Proc *pack_uses(Step *step, const Packing *packing)
         if (guard_applies(packing, sequence, *guard))
             vec_push(cx, &conditions, *guard);
     ExprList bounds = load_bounds(cx, load);
-    vec_each (bound, bounds)
-        vec_push(cx, &conditions, *bound);
+    vec_append(cx, &conditions, bounds);
     Mirror mirror = mirror_of(site, packing->loops, packed);
     const Expr *is_real = mirror_conditions(cx, &mirror, conditions);
     const Expr *value = simplify_expr(cx, mirror.scope, expr_substitute(cx, load, &mirror.values));

@@ -26,13 +26,11 @@ typedef struct Padding {
 static bool find_guard(Padding *padding)
 {
     Context *cx = padding->step.cx;
-    StmtList branches = {0};
-    stmt_collect(cx, stmt_find_loop(padding->step.proc->body, padding->var), STMT_IF, &branches);
+    StmtList branches = stmt_find_all(cx, stmt_find_loop(padding->step.proc->body, padding->var), STMT_IF);
     vec_each (branch, branches) {
         if (!stmt_is_guard(*branch))
             continue;
-        ExprList parts = {0};
-        expr_conjuncts(cx, (*branch)->branch.condition, &parts);
+        ExprList parts = conjuncts_of(cx, (*branch)->branch.condition);
         padding->branch = *branch;
         padding->guard = NULL;
         padding->rest = expr_bool(cx, true);
@@ -244,9 +242,7 @@ static bool all_stay_in_bounds(Padding *padding, bool of_parameters)
     const Proc *proc = padding->step.proc;
     const Stmt *padded = unguarded(padding);
     const Stmt *body = stmt_replace(cx, proc->body, padding->branch, padded);
-    BufferList buffers = {0};
-    stmt_collect_buffers(cx, padded, &buffers);
-    vec_each (buffer, buffers) {
+    vec_each (buffer, stmt_buffers(cx, padded)) {
         if ((buffers_find(proc->params, *buffer) >= 0) != of_parameters)
             continue;
         UseList uses = uses_of(cx, body, *buffer);
@@ -297,9 +293,7 @@ static bool guards_only_term(Padding *padding, const Stmt *store)
     Step *step = &padding->step;
     Context *cx = step->cx;
     const Expr *reduce = reduction_of(store);
-    ExprList vars = {0};
-    expr_collect(cx, padding->guard, EXPR_VAR, &vars);
-    vec_each (var, vars)
+    vec_each (var, expr_find_all(cx, padding->guard, EXPR_VAR))
         if (reduction_runs_over(reduce, *var))
             return true;
     const Stmt *at = reduction_outermost_loop(cx, step->proc->body, store);
@@ -316,8 +310,7 @@ static void advance(Padding *padding)
         step_refuse(step, "the guard %s is around a call", print_expr(step->cx, padding->guard));
         return;
     }
-    StmtList stores = {0};
-    stmt_collect(step->cx, padding->branch, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(step->cx, padding->branch, STMT_STORE);
     vec_each (store, stores)
         if (reduction_of(*store) && !guards_only_term(padding, *store))
             return;

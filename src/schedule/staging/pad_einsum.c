@@ -54,8 +54,7 @@ static const Stmt *copy_in(Step *step, const Padded *padded, const Expr *load, c
     }
     const Expr *original = expr_load(cx, load->buffer, subscripts);
     ExprList bounds = load_bounds(cx, original);
-    vec_each (bound, bounds)
-        vec_push(cx, &conditions, *bound);
+    vec_append(cx, &conditions, bounds);
     Use nest = {0};
     for (int d = 0; d < load->count; d++)
         vec_push(cx, &nest.loops, stmt_loop(cx, positions.items[d], element->buffer->shape[d], stmt_empty()));
@@ -139,8 +138,7 @@ const Proc *apply_pad_einsum(Step *step)
     if (!survey(step, &padded))
         return NULL;
     const Expr *target = padded.store->store.target;
-    ExprList loads = {0};
-    expr_collect(cx, padded.store->store.value, EXPR_LOAD, &loads);
+    ExprList loads = expr_find_all(cx, padded.store->store.value, EXPR_LOAD);
     vec_each (var, padded.ends.from)
         if (!require_harmless(step, &padded, *var, loads))
             return NULL;

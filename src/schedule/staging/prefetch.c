@@ -119,8 +119,7 @@ static const Stmt *requests(Step *step, const Instr *instr, const Buffer *buffer
     int64_t line_elems = elements_in_line(step, buffer->type), copies = 1;
     Vec(Stretch) stretches = {0};
     vec_push(cx, &stretches, (Stretch){ceil_div(footprint.run_elems, line_elems), line_elems});
-    vec_each (repeat, footprint.repeats)
-        vec_push(cx, &stretches, *repeat);
+    vec_append(cx, &stretches, footprint.repeats);
     ExprList vars = {0}, args = {0};
     const Expr *position = footprint.first;
     vec_each (stretch, stretches) {
@@ -161,8 +160,7 @@ static const Stmt *share_of_requests(Step *step, const Instr *instr, Footprint f
     Context *cx = step->cx;
     const Stmt *spread = step->args[ARG_SPREAD].stmt;
     Footprint share = {footprint.first, footprint.run_elems, {0}};
-    vec_each (repeat, footprint.repeats)
-        vec_push(cx, &share.repeats, *repeat);
+    vec_append(cx, &share.repeats, footprint.repeats);
     take_share(cx, &share, turn, turns);
     share.first = simplify_expr(cx, scope_enter_loop(cx, scope_at(cx, step->proc, spread), spread), share.first);
     return requests(step, instr, step->args[ARG_BUFFER].buffer, share);

@@ -425,8 +425,7 @@ const Stmt *region_copy(Site site, const Region *region, const Buffer *tile, Cop
     vec_each (condition, region->conditions)
         vec_push(cx, &conditions, positions_fill(cx, *condition, region->positions, subscripts));
     ExprList bounds = load_bounds(cx, original);
-    vec_each (bound, bounds)
-        vec_push(cx, &conditions, *bound);
+    vec_append(cx, &conditions, bounds);
 
     const Stmt *nest =
         way == COPY_IN ? stmt_store(cx, copy, expr_cast(cx, tile->type, original)) : stmt_store(cx, original, copy);

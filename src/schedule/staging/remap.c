@@ -31,9 +31,7 @@ bool require_own_loops(Step *step, const Arg *stage, int count, Nest *nest)
 
 static bool mixes(const Expr *expr, ExprList terms, Site site)
 {
-    ExprList vars = {0};
-    expr_collect(site.cx, expr, EXPR_VAR, &vars);
-    vec_each (var, vars)
+    vec_each (var, expr_find_all(site.cx, expr, EXPR_VAR))
         if (exprs_find(terms, *var) < 0 && !site_is_invariant(site, *var))
             return expr_contains_any(expr, terms);
     return false;
@@ -52,8 +50,7 @@ static bool require_apart(Step *step, Site site, const Use *old, ExprList subscr
             vec_push(cx, terms, (*loop)->loop.var);
     }
     ExprList parts = use_conditions(cx, old);
-    vec_each (subscript, subscripts)
-        vec_push(cx, &parts, *subscript);
+    vec_append(cx, &parts, subscripts);
     vec_each (part, parts)
         if (mixes(*part, *terms, site))
             return step_refuse(step, "%s mixes loops that the reduction runs over with others", print_expr(cx, *part));

@@ -120,10 +120,8 @@ ExprList guards_around(Context *cx, const Stmt *root, const Stmt *part)
 
 static BufferList outer_buffers(Context *cx, const Stmt *root, bool (*touches)(const Stmt *, const Buffer *))
 {
-    BufferList used = {0};
     BufferList found = {0};
-    stmt_collect_buffers(cx, root, &used);
-    vec_each (buffer, used)
+    vec_each (buffer, stmt_buffers(cx, root))
         if (touches(root, *buffer) && !stmt_find_let(root, *buffer))
             vec_push(cx, &found, *buffer);
     return found;

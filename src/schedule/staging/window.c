@@ -102,9 +102,7 @@ static bool only_subscript_follows(const Use *write, int dimension, const Expr *
 
 static bool bounds_mention(Context *cx, const Stmt *root, const Expr *var)
 {
-    StmtList loops = {0};
-    stmt_collect(cx, root, STMT_FOR, &loops);
-    vec_each (loop, loops)
+    vec_each (loop, stmt_find_all(cx, root, STMT_FOR))
         if (expr_contains((*loop)->loop.begin, var) || expr_contains((*loop)->loop.end, var))
             return true;
     return false;
@@ -222,8 +220,7 @@ const Proc *apply_rolling_buffer(Step *step)
     if (!refill)
         return NULL;
     UseList uses = uses_of(cx, refill->fill, buffer);
-    StmtList stores = {0};
-    stmt_collect(cx, refill->fill, STMT_STORE, &stores);
+    StmtList stores = stmt_find_all(cx, refill->fill, STMT_STORE);
     if (stores.count != 1 || uses.count != 1 || uses.items[0].reads)
         return step_refuse(step, "%s is not filled by a single definition", buffer->name);
     Use write = uses.items[0];
