@@ -249,7 +249,7 @@ bool rule_lines(Planner *planner, const Nest *nest)
     Context *cx = planner->cx;
     Schedule *schedule = planner->schedule;
     const Buffer *target = nest_buffer(nest, ACCESS_TARGET);
-    if (!planner->target->device || target->type != TYPE_I8 || !nest->outermost ||
+    if (!planner->target->device || target->type != TYPE_I8 || nest->around.count ||
         !(nest->term || plan_is_parameter(planner, target)) || !lines_product(cx, schedule->instrs))
         return false;
     Lines lines;

@@ -78,7 +78,7 @@ bool nest_read(Context *cx, const Proc *proc, const Expr *innermost, Nest *nest)
     while (first > 0 && stmt_is_sized_loop(cx, loops.items[first - 1]) &&
            loops.items[first - 1]->loop.body == loops.items[first])
         first--;
-    nest->outermost = first == 0;
+    nest->around = (StmtList){loops.items, first, 0};
     nest->loop = loops.items[first];
     for (int i = first; i < loops.count; i++)
         vec_push(cx, &nest->axes, read_axis(cx, nest, loops.items[i], positions, last->loop.body));
@@ -130,7 +130,7 @@ int64_t nest_bytes(Context *cx, const Nest *nest, int access)
 {
     const Expr *load = nest->accesses.items[access];
     int64_t bytes = plan_bytes(cx, load->buffer);
-    for (int i = 0; i < load->count && !nest->outermost; i++) {
+    for (int i = 0; i < load->count && nest->around.count; i++) {
         const Expr *subscript = load->args[i];
         bool moves = false;
         vec_each (axis, nest->axes)
@@ -160,7 +160,7 @@ bool nest_is_constant(const Nest *nest, BufferList constants)
     for (int i = ACCESS_TARGET + 1; i < nest->accesses.count; i++)
         if (buffers_find(constants, nest->accesses.items[i]->buffer) < 0)
             return false;
-    return nest->outermost && nest->accesses.count > 1;
+    return !nest->around.count && nest->accesses.count > 1;
 }
 
 /* As a table is: the axis moves it only through other accesses. */

@@ -23,7 +23,7 @@ typedef struct Nest {
     ExprList accesses;        /* the target, the term's loads, then the others */
     int term_loads;
     AxisList axes; /* outermost first */
-    bool outermost;
+    StmtList around; /* the loops outside it */
 } Nest;
 
 enum { ACCESS_TARGET };

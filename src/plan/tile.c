@@ -190,7 +190,7 @@ static void unroll_terms(Tiling *tiling, bool prefetches_rows)
         plan_fuse_last_two(tiling->planner, &terms);
     /* Several steps share the prefetches of a small tile, and the copies of sums that GCC leaves around assembly. */
     bool in_part = in_order || (prefetches_rows && instructions <= SMALL_TILE) ||
-                   (tile->product && vec_last(tiling->terms).extent >= LONG_LOOP_STEPS);
+                   (tile->product && (tile->has_open_rows || vec_last(tiling->terms).extent >= LONG_LOOP_STEPS));
     plan_unroll_inner(tiling->planner, terms, int64_max(most / instructions, tile->window),
                       plan_either(tiling->planner, in_part));
 }
@@ -229,7 +229,8 @@ void tile_apply(Planner *planner, const Nest *nest, Tile tile, bool may_block)
                                    leaves_remainder(vec_last(tiling.row_tiles), tile.height),
                           [COLUMNS] = leaves_remainder(tiling.panel, tile.lanes),
                           [DEPTH] = leaves_remainder(vec_last(tiling.terms), tile.group)};
-    bool has_lone_lane = !tiling.panel.is_open && tiling.panel.extent % tile.lanes == 1;
+    /* A lone lane would need the data in another register, as a scalar. An open number would be masked in each step. */
+    bool pads_lanes = tiling.panel.is_open ? planner->target->l2_bytes : tiling.panel.extent % tile.lanes == 1;
     bool copies_data = tiling_needs_data_copy(&tiling, ragged[DEPTH] || ragged[tile.data_per_lane ? COLUMNS : ROWS]);
     bool copies_by_tile =
         tile.packs_data ||
@@ -263,8 +264,7 @@ void tile_apply(Planner *planner, const Nest *nest, Tile tile, bool may_block)
         cache_target(&tiling, vec_last(outer));
     if (tile.product)
         tiling_use_instr(&tiling, ragged, packed);
-    else if (packed && !tile.data_per_lane &&
-             has_lone_lane) /* as a scalar it would need the data in another register */
+    else if (packed && !tile.data_per_lane && pads_lanes)
         plan_try_mark(planner, "pad", tiling.inner[COLUMNS].items[0], REMARK_VECTORS, "a vector for the last lane");
     BufferList streamed = tiling_streamed_rows(&tiling);
     if (streamed.count && !plan_either(planner, true))

@@ -2,6 +2,7 @@
 #include "plan/tiling.h"
 
 #include "ir/linear.h"
+#include "ir/walk.h"
 #include "schedule/call.h"
 
 enum { LEAST_ROWS_TO_COPY_PANEL = 24, MOST_ROWS_TO_STREAM_PANEL = 128 };
@@ -42,6 +43,26 @@ bool tiling_weights_crowd(const Tiling *tiling)
     return (step + NEARLY_BYTES) % (tiling->planner->target->l1_way_bytes / CROWDED_SETS) <= 2 * NEARLY_BYTES;
 }
 
+/* How often the loops around the nest come back to the same weights, as attention's blocks do to the keys. */
+static int64_t count_returns(const Tiling *tiling)
+{
+    Context *cx = tiling->planner->cx;
+    const Expr *weights = tiling->nest->accesses.items[tiling->tile.weights];
+    StmtList loops = tiling->nest->around;
+    int64_t returns = 1;
+    for (; loops.count && tiling->planner->target->l2_bytes && returns < INT32_MAX; loops.count--) {
+        if (expr_contains(weights, vec_last(loops)->loop.var) || stmt_writes(vec_last(loops), weights->buffer))
+            break;
+        returns *= int64_clamp(loop_largest_extent(cx, vec_last(loops)), 1, INT32_MAX);
+    }
+    return returns;
+}
+
+bool tiling_packs_all_weights(const Tiling *tiling)
+{
+    return tiling_has_constant_weights(tiling) || (tiling->tile.weights && count_returns(tiling) > 1);
+}
+
 bool tiling_should_pack_weights(const Tiling *tiling)
 {
     const Tile *tile = &tiling->tile;
@@ -67,33 +88,34 @@ static Copy copy_of(const Tiling *tiling, Role role, const char *suffix)
                   .user = vec_last(tiling->terms)};
 }
 
-/* Constants are packed whole, when building; other weights a panel at a time, unless the rows must be outermost. */
+/* Constants are packed whole, when building, and so are weights that outer loops come back to. Others are packed a
+ * panel at a time, unless the rows must be outermost. */
 const Buffer *tiling_pack_weights(Tiling *tiling)
 {
     Planner *planner = tiling->planner;
     Context *cx = planner->cx;
-    bool is_constant = tiling_has_constant_weights(tiling);
+    bool is_whole = tiling_packs_all_weights(tiling);
     AxisList layout = {0}, inner = tiling_inner_layout(tiling, WEIGHTS);
-    if (is_constant) {
+    if (is_whole) {
         vec_each (axis, tiling->batches)
             if (expr_contains(tiling->nest->accesses.items[tiling->tile.weights], axis->var))
                 vec_push(cx, &layout, *axis);
         axes_append(cx, &layout, tiling->term_blocks);
         axes_append(cx, &layout, tiling->panel_blocks);
     }
-    if (is_constant || tiling->panel_blocks.count ||
+    if (is_whole || tiling->panel_blocks.count ||
         (tiling->tile.packs_data && (!planner->target->small_buffers || tiling_repacks_for_rows(tiling))))
         vec_push(cx, &layout, tiling->panel);
-    if (is_constant)
+    if (is_whole)
         axes_append(cx, &layout, tiling->updates);
     axes_append(cx, &layout, tiling->terms);
     vec_push(cx, &layout, tiling->vector);
     axes_append(cx, &layout, inner);
     const Buffer *packed = plan_pack(planner, copy_of(tiling, WEIGHTS, "packed"), layout);
-    if (is_constant)
+    if (tiling_has_constant_weights(tiling))
         return packed;
     AxisList loops = plan_nest_filling(planner, packed, layout.count).loops;
-    if (tiling->panel_blocks.count) { /* with the terms outside the panels, the source is read in longer runs */
+    if (tiling->panel_blocks.count && !is_whole) { /* with the terms outside the panels, the source is read in longer runs */
         AxisList order = {0};
         axes_append(cx, &order, (AxisList){loops.items + 1, tiling->terms.count, 0});
         vec_push(cx, &order, loops.items[0]);

@@ -17,7 +17,7 @@
 #include <stdlib.h>
 
 enum { ARG_BUFFER, ARG_LOOP, ARG_AHEAD, ARG_SPREAD, ARG_LINE };
-enum { MOST_UNROLLED = 32 };
+enum { MOST_UNROLLED = 32, MOST_MULTIPLE = 4 };
 
 typedef struct Stretch {
     int64_t count, stride_elems;
@@ -83,31 +83,35 @@ static bool read_footprint(Step *step, const Use *use, Footprint *footprint)
     return !cx->failed;
 }
 
-/* The iterations that requests can count on. */
-static int64_t turns_of(Context *cx, const Stmt *loop)
-{
-    const Expr *extent = loop_extent(cx, loop);
-    int64_t largest = loop_largest_extent(cx, loop);
-    return extent->is_open ? int64_min(int64_max(range_of(cx, size_scope(cx), extent).min, 1), largest) : largest;
-}
+/* The iterations of the loops inside a loop, down to the one that makes the requests. */
+typedef struct Turns {
+    int64_t count; /* 0 after a refusal */
+    const Expr *number;
+    const Expr *has_more; /* whether the first open loop runs twice as often as is counted on; or NULL */
+} Turns;
 
-/* Numbers the iterations of the loops inside `loop`, down to `last`. Returns how many there are, or 0. `*open` becomes
- * the first of those loops whose extent is open. */
-static int64_t count_turns(Step *step, const Stmt *loop, const Stmt *last, const Expr **turn, const Stmt **open)
+/* An open loop is counted on for its fewest iterations, the first of them for `multiple` times that. Its later ones ask
+ * again for the last share. */
+static Turns count_turns(Step *step, int64_t multiple)
 {
     Context *cx = step->cx;
+    const Stmt *loop = step->args[ARG_LOOP].stmt, *last = step->args[ARG_SPREAD].stmt;
     StmtList path = stmt_path(cx, loop->loop.body, last);
-    int64_t turns = path.count > 0;
+    Turns turns = {path.count > 0, expr_index(cx, 0), NULL};
     vec_each (part, path) {
         if ((*part)->kind != STMT_FOR)
             continue;
-        int64_t extent = turns_of(cx, *part);
-        *open = !*open && loop_extent(cx, *part)->is_open ? *part : *open;
-        turns = extent > 0 && turns < INT32_MAX && extent < INT32_MAX ? turns * extent : 0;
-        *turn =
-            expr_add(cx, expr_with(cx, OP_MUL, *turn, extent), expr_sub(cx, (*part)->loop.var, (*part)->loop.begin));
+        const Expr *extent = loop_extent(cx, *part), *place = expr_sub(cx, (*part)->loop.var, (*part)->loop.begin);
+        int64_t count = loop_largest_extent(cx, *part);
+        if (extent->is_open && count > 0) {
+            count = int64_clamp(range_of(cx, size_scope(cx), extent).min, 1, count) * (turns.has_more ? 1 : multiple);
+            place = expr_with(cx, OP_MIN, place, count - 1);
+            turns.has_more = turns.has_more ? turns.has_more : expr_with(cx, OP_GE, extent, 2 * count);
+        }
+        turns.count = count > 0 && turns.count < INT32_MAX && count < INT32_MAX ? turns.count * count : 0;
+        turns.number = expr_add(cx, expr_with(cx, OP_MUL, turns.number, count), place);
     }
-    if (!turns)
+    if (!turns.count)
         step_refuse(step, "%s is not reached from %s through loops of fixed extents", last->loop.var->name,
                     loop->loop.var->name);
     return turns;
@@ -154,35 +158,23 @@ static void take_share(Context *cx, Footprint *footprint, const Expr *turn, int6
     footprint->first = expr_add(cx, footprint->first, expr_with(cx, OP_MUL, turn, footprint->run_elems));
 }
 
-static const Stmt *share_of_requests(Step *step, const Instr *instr, Footprint footprint, const Expr *turn,
-                                     int64_t turns)
+/* Requests in a burst stall the core. So where an open size brings twice the turns, each gets half a share. */
+static const Stmt *spread_requests(Step *step, const Instr *instr, Footprint footprint, int64_t multiple)
 {
     Context *cx = step->cx;
     const Stmt *spread = step->args[ARG_SPREAD].stmt;
+    Turns turns = count_turns(step, multiple);
+    if (!turns.count)
+        return stmt_empty();
     Footprint share = {footprint.first, footprint.run_elems, {0}};
-    vec_append(cx, &share.repeats, footprint.repeats);
-    take_share(cx, &share, turn, turns);
+    vec_each (repeat, footprint.repeats)
+        vec_push(cx, &share.repeats, *repeat);
+    take_share(cx, &share, turns.number, turns.count);
     share.first = simplify_expr(cx, scope_enter_loop(cx, scope_at(cx, step->proc, spread), spread), share.first);
-    return requests(step, instr, step->args[ARG_BUFFER].buffer, share);
-}
-
-/* Requests in a burst stall the core. So where an open size brings twice the turns, each gets half a share, and at
- * twice that again they move on at half the pace. Any turns that are still left ask again for the last share. */
-static const Stmt *spread_requests(Step *step, const Instr *instr, Footprint footprint)
-{
-    Context *cx = step->cx;
-    const Expr *turn = expr_index(cx, 0);
-    const Stmt *open = NULL;
-    int64_t turns = count_turns(step, step->args[ARG_LOOP].stmt, step->args[ARG_SPREAD].stmt, &turn, &open);
-    if (!turns || !open)
-        return turns ? share_of_requests(step, instr, footprint, turn, turns) : stmt_empty();
-    const Expr *extent = loop_extent(cx, open);
-    const Expr *paced =
-        expr_select(cx, expr_with(cx, OP_GE, extent, 4 * turns_of(cx, open)), expr_with(cx, OP_DIV, turn, 2), turn);
-    const Stmt *few = share_of_requests(step, instr, footprint, expr_with(cx, OP_MIN, turn, turns - 1), turns);
-    const Stmt *many =
-        share_of_requests(step, instr, footprint, expr_with(cx, OP_MIN, paced, 2 * turns - 1), 2 * turns);
-    return stmt_if(cx, expr_with(cx, OP_LT, extent, 2 * turns_of(cx, open)), few, many);
+    const Stmt *asking = requests(step, instr, step->args[ARG_BUFFER].buffer, share);
+    if (!turns.has_more || multiple == MOST_MULTIPLE)
+        return asking;
+    return stmt_if(cx, turns.has_more, spread_requests(step, instr, footprint, 2 * multiple), asking);
 }
 
 const Proc *apply_prefetch(Step *step)
@@ -201,7 +193,7 @@ const Proc *apply_prefetch(Step *step)
         return NULL;
     int64_t ahead = step->args[ARG_AHEAD].value ? step->args[ARG_AHEAD].integer : 1;
     footprint.first = expr_replace(cx, footprint.first, loop->loop.var, expr_with(cx, OP_ADD, loop->loop.var, ahead));
-    const Stmt *asking = spread ? spread_requests(step, instr, footprint) : requests(step, instr, buffer, footprint);
+    const Stmt *asking = spread ? spread_requests(step, instr, footprint, 1) : requests(step, instr, buffer, footprint);
     if (cx->failed)
         return NULL;
     const Stmt *body = stmt_then(cx, asking, place->loop.body);
