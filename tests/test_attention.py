@@ -1,5 +1,7 @@
 """Attention runs a block of rows at a time, and must agree with ONNX Runtime, or with the layers that it replaces."""
 
+import re
+
 import numpy as np
 import pytest
 from onnx_builder import check_against_runtime, layer_names, normal, save
@@ -64,6 +66,13 @@ def test_an_encoder(tenon, length, options):
 def test_the_scores_are_never_stored(tenon, lengths):
     one_head_bytes = 4 * 1000 * 1000
     assert workspace_bytes(tenon, encoder(tenon), "--dim", f"N={lengths}", *TARGET) < one_head_bytes / 3
+
+
+@pytest.mark.parametrize("lengths", ["1000", "1..1000"])
+def test_keys_are_packed_once_for_all_the_blocks(tenon, lengths):
+    text = tenon("show", encoder(tenon), "--dim", f"N={lengths}", "--stage", "lowered", *TARGET).stdout
+    in_blocks = text[text.rindex("for block") :]
+    assert "_packed[" in in_blocks and not re.search(r"_packed\[.*\] = ", in_blocks)
 
 
 def test_an_encoder_of_any_length(tenon):

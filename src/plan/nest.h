@@ -22,7 +22,7 @@ typedef struct Nest {
     const Expr *term;         /* of a reduction or an update; else NULL */
     ExprList accesses;        /* the target, the term's loads, then the others */
     int term_loads;
-    AxisList axes; /* outermost first */
+    AxisList axes;   /* outermost first */
     StmtList around; /* the loops outside it */
 } Nest;
 

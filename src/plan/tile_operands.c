@@ -115,7 +115,8 @@ const Buffer *tiling_pack_weights(Tiling *tiling)
     if (tiling_has_constant_weights(tiling))
         return packed;
     AxisList loops = plan_nest_filling(planner, packed, layout.count).loops;
-    if (tiling->panel_blocks.count && !is_whole) { /* with the terms outside the panels, the source is read in longer runs */
+    if (tiling->panel_blocks.count &&
+        !is_whole) { /* with the terms outside the panels, the source is read in longer runs */
         AxisList order = {0};
         axes_append(cx, &order, (AxisList){loops.items + 1, tiling->terms.count, 0});
         vec_push(cx, &order, loops.items[0]);

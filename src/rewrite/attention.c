@@ -5,7 +5,7 @@
  *     weights = softmax(scores)   =>      the block's scores, their softmax, and its product with v
  *     y = matmul(weights, v)
  *
- * The layer has the name of the first, and runs where the last did. Each value comes from the same operations. */
+ * The layer has the name of the first, and runs where the last did. */
 #include "rewrite/attention.h"
 
 #include "graph/macs.h"
@@ -15,6 +15,8 @@
 #include "ir/walk.h"
 #include "plan/rules.h"
 #include "rewrite/rewrite.h"
+
+#include <math.h>
 
 enum { MOST_LAYERS = 16, FARTHEST_LAYER = 256, FEW_ROWS = 4 };
 
@@ -111,6 +113,16 @@ static const char *obstacle_to_joining(Attention *attention)
     return kernel_sole_store(cx, vec_last(attention->layers)->kernel) ? NULL : "the second product is written in steps";
 }
 
+/* A score has so few terms that a division would add a quarter to its time. */
+static const Expr *times_reciprocal(Context *cx, const Expr *expr, void *state)
+{
+    (void)state;
+    if (!expr_is_op(expr, OP_DIV) || expr->type != TYPE_F32 || expr->args[0]->kind != EXPR_REDUCE ||
+        expr->args[1]->kind != EXPR_CONST || !isnormal(1 / (float)expr->args[1]->value.real))
+        return expr;
+    return expr_mul(cx, expr->args[0], expr_binary(cx, OP_DIV, expr_int(cx, TYPE_F32, 1), expr->args[1]));
+}
+
 /* One body, in which each layer has buffers and loops of its own. */
 static void gather_stages(Attention *attention)
 {
@@ -143,6 +155,8 @@ static void gather_stages(Attention *attention)
                 vec_push(cx, &attention->inputs, tensor);
         }
         chain->body = stmt_then(cx, chain->body, stmt_replace_buffers(cx, stmt_refresh(cx, layer->kernel->body), own));
+        if (item == attention->layers.items && !attention->options->strict_fp)
+            chain->body = stmt_rewrite_exprs(cx, chain->body, times_reciprocal, NULL);
     }
 }
 
