@@ -68,7 +68,7 @@ def test_the_scores_are_never_stored(tenon, lengths):
     assert workspace_bytes(tenon, encoder(tenon), "--dim", f"N={lengths}", *TARGET) < one_head_bytes / 3
 
 
-@pytest.mark.parametrize("lengths", ["1000", "1..1000"])
+@pytest.mark.parametrize("lengths", ["2000", "1..2000"])
 def test_keys_are_packed_once_for_all_the_blocks(tenon, lengths):
     text = tenon("show", encoder(tenon), "--dim", f"N={lengths}", "--stage", "lowered", *TARGET).stdout
     in_blocks = text[text.rindex("for block") :]
