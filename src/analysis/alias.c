@@ -72,7 +72,7 @@ static void learn_from_sum(Equalities *e, Linear sum)
 static void learn_from(Equalities *e, const Expr *index)
 {
     int64_t divisor = 0;
-    if ((expr_is_op(index, OP_DIV) || expr_is_op(index, OP_MOD)) && expr_get_int(index->args[1], &divisor)) {
+    if (expr_is_division(index) && expr_get_int(index->args[1], &divisor)) {
         const Expr *rest = expr_with(e->cx, index->op == OP_DIV ? OP_MOD : OP_DIV, index->args[0], divisor);
         if (divisor > 0 && (is_known(e, rest) || is_known(e, simplify_expr(e->cx, NULL, rest))))
             learn(e, index->args[0]);

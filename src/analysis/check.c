@@ -79,8 +79,7 @@ static bool check_access(Context *cx, const Proc *proc, Access *access)
 
 bool check_bounds(Context *cx, const Proc *proc)
 {
-    AccessList accesses = accesses_of(cx, proc, proc->body);
-    vec_each (access, accesses)
+    vec_each (access, accesses_of(cx, proc, proc->body))
         if (cx_should_stop(cx) || (access->use != USE_ACCUMULATE && !check_access(cx, proc, access)))
             return false;
     return !cx->failed;
@@ -127,9 +126,7 @@ static const Stmt *clearing(Context *cx, const Buffer *buffer)
         vars[i] = expr_var(cx, cx_format(cx, "%s_d%d", buffer->name, i));
     const Stmt *nest = stmt_store(cx, expr_load(cx, buffer, vars), expr_int(cx, buffer->type, 0));
     nest = stmt_labelled(cx, nest, cx_format(cx, "%s_clear", buffer->name));
-    for (int i = buffer->rank - 1; i >= 0; i--)
-        nest = stmt_loop(cx, vars[i], buffer->shape[i], nest);
-    return nest;
+    return stmt_nest(cx, buffer->rank, vars, buffer->shape, nest);
 }
 
 /* A scalar that is set straight after its `let` has a value, whatever data decides about reaching the two. */

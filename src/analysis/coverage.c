@@ -88,8 +88,7 @@ static AccessList writes_for(const Writes *writes, const Access *read)
 
 static bool is_plainly_filled(Context *cx, Writes *writes, const Access *read, int depth)
 {
-    AccessList candidates = writes_for(writes, read);
-    vec_each (write, candidates) {
+    vec_each (write, writes_for(writes, read)) {
         writes->pairs++;
         if (plainly_fills(cx, write, read, depth > read->declared_depth ? depth : read->declared_depth))
             return true;

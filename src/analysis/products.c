@@ -24,8 +24,7 @@ static bool is_nonlinear(const Expr *expr)
 {
     if (expr->type != TYPE_INDEX || expr->count != 2 || expr->args[1]->kind == EXPR_CONST || expr_find(expr, EXPR_LOAD))
         return false;
-    return expr_is_op(expr, OP_MUL) ? expr->args[0]->kind != EXPR_CONST
-                                    : expr_is_op(expr, OP_DIV) || expr_is_op(expr, OP_MOD);
+    return expr_is_op(expr, OP_MUL) ? expr->args[0]->kind != EXPR_CONST : expr_is_division(expr);
 }
 
 /* Of two products whose factors stand in the order of their serial numbers. */

@@ -40,8 +40,7 @@ TnStatus tn_model_write_dependencies(TnModel *model, const char *folder, const c
         text_printf(&rule, " \\\n  %s", written);
         text_printf(&empty_rules, "%s :\n", written);
     }
-    /* Ninja takes no comment in such a file, so it can have no checksum; and a Makefile may start with the same rule.
-     */
+    /* Ninja takes no comment in such a file, so it can have no checksum; and a Makefile may start alike. */
     const char *start = cx_format(cx, "%s: \\\n  /", target);
     bool is_ours = path_has_extension(path, ".d") || strcmp(file_peek(cx, path, 0, strlen(start)), start) == 0;
     if (file_check_may_replace(cx, path, is_ours))

@@ -1,7 +1,6 @@
 /* What a binding needs in order to find its way about a model, or a kernel that is being scheduled. */
 #include "api/handles.h"
 
-#include "import/npy.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"
 #include "ops/operator.h"
@@ -72,7 +71,7 @@ static TnBuffer describe_buffer(Context *cx, const Buffer *buffer)
     const char **shape = cx_array(cx, const char *, buffer->rank);
     for (int i = 0; i < buffer->rank; i++)
         shape[i] = print_expr(cx, buffer->shape[i]);
-    return (TnBuffer){buffer->name, npy_dtype_name(cx, buffer->type), buffer->rank, shape};
+    return (TnBuffer){buffer->name, type_long_name(cx, buffer->type), buffer->rank, shape};
 }
 
 static TnBuffers describe_buffers(Context *cx, const Buffer *const *buffers, int count)

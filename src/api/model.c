@@ -10,12 +10,7 @@
 #include <string.h>
 #include <strings.h>
 
-static const Stage stages[] = {
-    [TN_STAGE_GRAPH] = STAGE_GRAPH,
-    [TN_STAGE_LOOPS] = STAGE_LOOPS,
-    [TN_STAGE_SCHEDULED] = STAGE_SCHEDULED,
-    [TN_STAGE_LOWERED] = STAGE_LOWERED,
-};
+_Static_assert((int)TN_STAGE_GRAPH == STAGE_GRAPH && (int)TN_STAGE_LOWERED == STAGE_LOWERED, "they are cast");
 
 static const char *path_stem(Context *cx, const char *path)
 {
@@ -28,8 +23,8 @@ const Graph *api_compile(const TnModel *model, const CompileOptions *options)
     Context *cx = model->context->cx;
     if (cx->failed)
         return NULL;
-    return model->source ? compile_source(cx, model->source, options, stages[model->stage])
-                         : compile_file(cx, model->path, options, stages[model->stage]);
+    return model->source ? compile_source(cx, model->source, options, (Stage)model->stage)
+                         : compile_file(cx, model->path, options, (Stage)model->stage);
 }
 
 static void warn_of_idle_device(Context *cx, const Graph *graph)
@@ -60,7 +55,7 @@ static TnStatus compile_model(const TnOptions *options, const char *path, const 
                               TnModel **result)
 {
     Context *cx = options->context->cx;
-    if ((unsigned)stage >= COUNT_OF(stages))
+    if ((unsigned)stage > TN_STAGE_LOWERED)
         return api_bad_argument(options->context, "there is no stage %d", (int)stage);
     path = api_copy(cx, path);
     TnModel *model = cx_new(cx, TnModel);
@@ -84,8 +79,7 @@ static TnStatus compile_model(const TnOptions *options, const char *path, const 
     };
     model->project = options->project;
     warn_of_idle_device(cx, model->graph);
-    NameList unused = graph_unused_instrs(cx, model->graph, &model->compile.lower);
-    vec_each (sentence, unused)
+    vec_each (sentence, graph_unused_instrs(cx, model->graph, &model->compile.lower))
         cx_warn(cx, "%s", *sentence);
     model->inputs = api_tensors(cx, model->graph->inputs);
     model->outputs = api_tensors(cx, model->graph->outputs);
@@ -105,7 +99,7 @@ TnStatus tn_compile_text(const TnOptions *options, const char *path, const char 
 
 TnStatus tn_model_print(TnModel *model, const char **text)
 {
-    *text = compile_print(model->context->cx, model->graph, &model->compile, stages[model->stage]);
+    *text = compile_print(model->context->cx, model->graph, &model->compile, (Stage)model->stage);
     return api_finish(model->context);
 }
 
@@ -198,8 +192,7 @@ TnStatus tn_join_models(TnModel *const *models, int count, const char *c_name, T
     model->paths_read = (NameList){0};
     for (int i = 0; i < count && check_entry(models[i], models[0], model->build.entries); i++) {
         vec_push(cx, &model->build.entries, (Entry){models[i]->build.name, models[i]->graph});
-        vec_each (path, models[i]->paths_read)
-            names_add(cx, &model->paths_read, *path);
+        names_add_all(cx, &model->paths_read, models[i]->paths_read);
     }
     *joined = model;
     return api_finish(model->context);

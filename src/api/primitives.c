@@ -225,26 +225,18 @@ TnStatus tn_bind_loop(TnSchedule *schedule, const TnLoop *loop, const char *thre
     return apply(schedule, NULL, 0, "bind(%s, %s)", loop_name(schedule, loop), word(schedule, thread));
 }
 
-static const char *number_list(const TnSchedule *schedule, const int64_t *numbers, int count)
-{
-    Text text = {.cx = cx_of(schedule)};
-    for (int i = 0; i < count; i++)
-        text_printf(&text, "%s%" PRId64, i ? ", " : "", numbers[i]);
-    return cx_format(text.cx, "[%s]", text_string(&text));
-}
-
 TnStatus tn_pipeline_loop(TnSchedule *schedule, const TnLoop *loop, const int64_t *phases, const int64_t *maybe_order,
                           int count)
 {
     return apply(schedule, NULL, 0, "pipeline(%s, %s%s)", loop_name(schedule, loop),
-                 number_list(schedule, phases, count),
-                 keyword(schedule, "order", maybe_order ? number_list(schedule, maybe_order, count) : NULL));
+                 integers_text(cx_of(schedule), phases, count),
+                 keyword(schedule, "order", maybe_order ? integers_text(cx_of(schedule), maybe_order, count) : NULL));
 }
 
 TnStatus tn_pad_einsum(TnSchedule *schedule, const char *stage, const int64_t *multiples, int count)
 {
     return apply(schedule, NULL, 0, "pad_einsum(%s, %s)", word(schedule, stage),
-                 number_list(schedule, multiples, count));
+                 integers_text(cx_of(schedule), multiples, count));
 }
 
 TnStatus tn_decompose_padding(TnSchedule *schedule, const char *stage, const TnLoop *loop, const char *name)
@@ -338,8 +330,7 @@ TnStatus tn_extract(TnSchedule *schedule, const char *stage, int part, const TnL
                     const char *maybe_memory, const char *name)
 {
     return apply(schedule, &(Result){.name = name}, 1, "extract(%s, %d, [%s]%s)", word(schedule, stage), part,
-                 loop_names(schedule, loops, count),
-                 keyword(schedule, "memory", maybe_memory ? word(schedule, maybe_memory) : NULL));
+                 loop_names(schedule, loops, count), keyword(schedule, "memory", word(schedule, maybe_memory)));
 }
 
 TnStatus tn_reindex(TnSchedule *schedule, const char *buffer, const char *stage, const char *name)
@@ -392,13 +383,13 @@ TnStatus tn_tensorize(TnSchedule *schedule, const TnLoop *loop, const char *inst
 TnStatus tn_offload(TnSchedule *schedule, const char *stage, const int64_t tile[3], int64_t panel, bool keep_weights,
                     int64_t copies, bool gather_data)
 {
-    return apply(schedule, NULL, 0, "offload(%s, [%lld, %lld, %lld], panel=%lld, weights=%s, copies=%lld, data=%s)",
-                 word(schedule, stage), (long long)tile[0], (long long)tile[1], (long long)tile[2], (long long)panel,
+    return apply(schedule, NULL, 0, "offload(%s, %s, panel=%lld, weights=%s, copies=%lld, data=%s)",
+                 word(schedule, stage), integers_text(cx_of(schedule), tile, 3), (long long)panel,
                  keep_weights ? "keep" : "stream", (long long)copies, gather_data ? "gather" : "pack");
 }
 
 TnStatus tn_offload_lines(TnSchedule *schedule, const char *stage, const int64_t tile[4])
 {
-    return apply(schedule, NULL, 0, "offload_lines(%s, [%lld, %lld, %lld, %lld])", word(schedule, stage),
-                 (long long)tile[0], (long long)tile[1], (long long)tile[2], (long long)tile[3]);
+    return apply(schedule, NULL, 0, "offload_lines(%s, %s)", word(schedule, stage),
+                 integers_text(cx_of(schedule), tile, 4));
 }

@@ -1,19 +1,9 @@
 /* Quantising a float model. */
 #include "api/handles.h"
 
-#include "base/file.h"
 #include "graph/sizes.h"
 #include "quantize/quantize.h"
 #include "run/publish.h"
-
-#include <unistd.h>
-
-static bool check_path(Context *cx, const char *path)
-{
-    if (access(path_beside(cx, path, "."), F_OK) != 0)
-        return cx_fail(cx, "cannot write %s: there is no such folder", path);
-    return file_check_may_replace(cx, path, file_is_unedited(cx, path));
-}
 
 /* Training code keeps its cases along the axis of the batch, and not along one more. */
 static Tensor *as_stack(Context *cx, Tensor *given, const Tensor *declared)
@@ -62,7 +52,7 @@ TnStatus tn_model_quantize(TnModel *model, const TnQuantizing *quantizing, const
     Cases cases;
     LayerErrorList errors = {0};
     const Graph *graph = NULL;
-    if ((!quantizing->path || check_path(cx, quantizing->path)) &&
+    if ((!quantizing->path || text_check_may_publish(cx, quantizing->path)) &&
         read_cases(model, quantizing, &cases, &options.sizes))
         graph = quantize_graph(cx, model->graph, &cases, &options, &errors);
     const char *text = graph ? compile_print(cx, graph, &model->compile, STAGE_GRAPH) : NULL;

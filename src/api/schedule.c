@@ -7,7 +7,6 @@
 #include "ir/walk.h"
 #include "plan/rules.h"
 #include "schedule/primitive.h"
-#include "syntax/parse.h"
 #include "syntax/print.h"
 
 #include <string.h>

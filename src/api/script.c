@@ -98,9 +98,7 @@ TnStatus tn_print_in_place(const TnSchedule *schedule, const char *input, const 
                 input, output);
     const Buffer *from = schedule_find_buffer(schedule->schedule, input);
     const Buffer *to = schedule_find_buffer(schedule->schedule, output);
-    if (from && to &&
-        (from->type != to->type || from->rank != to->rank ||
-         memcmp(from->shape, to->shape, sizeof *to->shape * (size_t)to->rank) != 0))
+    if (from && to && (from->type != to->type || !buffer_same_shape(from, to)))
         cx_fail(cx, "%s and %s overlap, but have different types or shapes", input, output);
     if (from && to && !cx->failed)
         *text = print_kernel_loops(cx, script_in_place(cx, kernel, from, to));

@@ -44,8 +44,7 @@ TnStatus tn_model_find_sizes(TnModel *model, const int64_t *before, const TnTens
     Graph edges = {.inputs = graph->inputs, .outputs = graph->outputs, .sizes = graph->sizes};
     const Graph *bound = graph_at_sizes(cx, &edges, found);
     for (int i = 0; bound && i < bound->inputs.count + bound->outputs.count; i++)
-        vec_push(cx, &sized,
-                 i < bound->inputs.count ? bound->inputs.items[i] : bound->outputs.items[i - bound->inputs.count]);
+        vec_push(cx, &sized, tensor_among(bound->inputs, bound->outputs, i));
     int64_t *listed = cx_array(cx, int64_t, graph->sizes.count);
     for (int i = 0, next = 0; i < graph->sizes.count; i++)
         if (!graph_size_is_hidden(cx, graph, i))

@@ -1,13 +1,11 @@
 /* Measuring a model on every combination of values of its target's parameters. */
 #include "api/handles.h"
 
-#include "base/file.h"
 #include "base/text.h"
 #include "report/sweep.h"
 #include "run/publish.h"
 
 #include <string.h>
-#include <unistd.h>
 
 enum { MOST_DESIGNS = 4096 };
 
@@ -85,11 +83,8 @@ TnStatus tn_model_sweep(TnModel *model, const TnSweep *sweep, const TnDesign **d
         return api_bad_argument(model->context, "the model has %d inputs, but got %d", model->graph->inputs.count,
                                 sweep->input_count);
     int count = (int)count_designs(cx, target, sweep);
-    /* The page's path is checked now, and not after all the measuring. */
-    if (sweep->page_path && access(path_beside(cx, sweep->page_path, "."), F_OK) != 0)
-        cx_fail(cx, "cannot write %s: there is no such folder", sweep->page_path);
-    else if (sweep->page_path)
-        file_check_may_replace(cx, sweep->page_path, file_is_unedited(cx, sweep->page_path));
+    if (sweep->page_path)
+        text_check_may_publish(cx, sweep->page_path);
     TnDesign *list = cx_array(cx, TnDesign, count);
     CauseList *causes = cx_array(cx, CauseList, count);
     for (int i = 0; i < count && !cx_should_stop(cx); i++) {

@@ -6,7 +6,6 @@
 #include "run/publish.h"
 
 #include <math.h>
-#include <string.h>
 
 static const TnTensor *handle_for(Context *cx, Tensor *tensor, const char *origin)
 {
@@ -29,7 +28,7 @@ TnStatus tn_tensor_wrap(TnContext *context, const char *dtype, int rank, const i
     Context *cx = context->cx;
     NameList dtypes = {0};
     for (Type type = 0; type <= TYPE_BF16; type++)
-        vec_push(cx, &dtypes, npy_dtype_name(cx, type));
+        vec_push(cx, &dtypes, type_long_name(cx, type));
     int type = names_find(dtypes, dtype);
     if (type < 0)
         return api_bad_argument(context, "unknown dtype `%s`%s", dtype, text_suggest(cx, dtype, dtypes));

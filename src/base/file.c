@@ -188,3 +188,8 @@ bool path_has_extension(const char *path, const char *extension)
     const char *dot = strrchr(path, '.');
     return dot && strcasecmp(dot, extension) == 0;
 }
+
+const char *file_peek_all(Context *cx, const char *path)
+{
+    return file_peek(cx, path, 0, (size_t)file_size(path));
+}

@@ -18,6 +18,7 @@ const uint8_t *file_read_part(Context *cx, const char *path, int64_t offset_byte
 
 /* For a look at a file that may not be there: so many bytes and a NUL, or "" if it is no regular file. Never NULL. */
 const char *file_peek(Context *cx, const char *path, int64_t offset_bytes, size_t size_bytes);
+const char *file_peek_all(Context *cx, const char *path);
 int64_t file_size(const char *path); /* -1 if it is no regular file */
 
 /* Fails, saying so, if the bytes are what a download leaves in place of a file: a Git LFS pointer or a web page. */

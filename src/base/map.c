@@ -87,3 +87,11 @@ const char *map_claim_name(Context *cx, Map *taken, const char *wanted)
     map_put_name(cx, taken, name, name);
     return name;
 }
+
+void *map_get_or_add(Context *cx, Map *map, const void *key, size_t value_bytes)
+{
+    void *value = map_get(map, key);
+    if (!value)
+        map_put(cx, map, key, value = cx_alloc(cx, value_bytes));
+    return value;
+}

@@ -32,3 +32,9 @@ void names_add(Context *cx, NameList *names, const char *name)
     if (names_find(*names, name) < 0)
         vec_push(cx, names, name);
 }
+
+void names_add_all(Context *cx, NameList *names, NameList more)
+{
+    vec_each (name, more)
+        names_add(cx, names, *name);
+}

@@ -29,6 +29,11 @@
             vec_push(cx, vec, *appended_); \
     } while (0)
 
+/* Gives a list items of its own, so that they can be changed where a copy of the list still holds the old ones. */
+#define vec_unshare(cx, vec) \
+    ((vec)->items =          \
+         cx_copy(cx, (vec)->items, sizeof(__typeof__(*(vec)->items)) * (size_t)((vec)->capacity = (vec)->count)))
+
 #define vec_last(vec) ((vec).items[(vec).count - 1])
 
 typedef Vec(const char *) NameList;
@@ -39,5 +44,6 @@ void *vec_grow(Context *cx, void *items, int *count, int *capacity, size_t item_
 
 int names_find(NameList names, const char *name);               /* -1 if absent */
 void names_add(Context *cx, NameList *names, const char *name); /* unless it is there */
+void names_add_all(Context *cx, NameList *names, NameList more);
 
 #endif

@@ -19,28 +19,20 @@ int tensor_alignment_bytes(const Graph *graph, const CompileOptions *options, Te
 
 static void align_layer(Context *cx, const Graph *graph, const CompileOptions *options, Layer *layer)
 {
-    const Proc *kernel = layer->scheduled.placed ? layer->scheduled.placed : layer->kernel;
-    Proc aligned = *kernel;
-    Map replacements = {0};
-    aligned.params = (BufferList){0};
+    const Proc *kernel = layer->scheduled.placed ? layer->scheduled.placed : layer->kernel, *aligned = kernel;
     for (int i = 0; i < kernel->params.count; i++) {
         const Buffer *param = kernel->params.items[i];
-        Tensor *tensor =
-            i < layer->inputs.count ? layer->inputs.items[i] : layer->outputs.items[i - layer->inputs.count];
-        int bytes = tensor_alignment_bytes(graph, options, tensor);
+        int bytes = tensor_alignment_bytes(graph, options, layer_operand(layer, i));
         if (bytes > type_bytes(param->type) && bytes > param->alignment_bytes && param->rank) {
             Buffer *copy = buffer_clone(cx, param);
             copy->alignment_bytes = bytes;
-            map_put(cx, &replacements, param, copy);
-            param = copy;
+            aligned = proc_replace_param(cx, aligned, param, copy);
         }
-        vec_push(cx, &aligned.params, param);
     }
-    if (!replacements.count)
-        return;
-    aligned.body = stmt_replace_buffers(cx, kernel->body, replacements);
-    layer->scheduled.is_only_aligned = !layer->scheduled.placed;
-    layer->scheduled.placed = cx_copy(cx, &aligned, sizeof aligned);
+    if (aligned != kernel) {
+        layer->scheduled.is_only_aligned = !layer->scheduled.placed;
+        layer->scheduled.placed = aligned;
+    }
 }
 
 bool align_tensors(Context *cx, Graph *graph, const CompileOptions *options)

@@ -28,8 +28,7 @@ static bool check_alignments(Context *cx, const Graph *graph, const CompileOptio
         const Layer *layer = *item;
         for (int i = 0; i < layer->kernel->params.count; i++) {
             const Buffer *param = layer->kernel->params.items[i];
-            Tensor *tensor =
-                i < layer->inputs.count ? layer->inputs.items[i] : layer->outputs.items[i - layer->inputs.count];
+            Tensor *tensor = layer_operand(layer, i);
             int bytes = tensor_alignment_bytes(graph, options, tensor);
             if (!tensor->data && param->alignment_bytes > bytes)
                 return cx_fail_at(

@@ -93,7 +93,7 @@ static bool gives_back(Context *cx, const PackedLayout *layout, const Tensor *so
     Proc unpack = {"unpack",
                    {(const Buffer *[]){layout->buffer, table}, 2, 0},
                    1,
-                   .body = nest_of(cx, table->rank, layout->element->args, table->shape, copy)};
+                   .body = stmt_nest(cx, table->rank, layout->element->args, table->shape, copy)};
     Tensor *packed = layout->tensor, *unpacked = tensor_for_buffer(cx, "unpacked", table);
     bool is_same = constants_evaluate(cx, &unpack, (TensorList){&packed, 1, 0}, (TensorList){&unpacked, 1, 0}) &&
                    !memcmp(unpacked->data, source->data, (size_t)tensor_bytes(unpacked));
@@ -166,12 +166,9 @@ static void redirect(Context *cx, Layer *layer, int input, const PackedLayout *l
         Redirection redirection = {old->params.items[input], layout};
         Buffer *param = buffer_clone(cx, layout->buffer);
         param->name = redirection.param->name;
-        Proc *proc = cx_copy(cx, old, sizeof *old);
-        proc->params = (BufferList){0};
-        vec_each (each, old->params)
-            vec_push(cx, &proc->params, *each == redirection.param ? param : *each);
-        proc->body = stmt_rewrite_exprs(cx, old->body, redirect_load, &redirection);
-        proc->body = stmt_replace_buffer(cx, proc->body, layout->buffer, param);
+        const Stmt *body = stmt_rewrite_exprs(cx, old->body, redirect_load, &redirection);
+        const Proc *proc = proc_with_body(cx, old, stmt_replace_buffer(cx, body, layout->buffer, param));
+        proc = proc_replace_param(cx, proc, redirection.param, param);
         map_put_name(cx, redirected, key, simplify_proc(cx, proc));
     }
     if (cx->failed)
@@ -205,10 +202,9 @@ void constants_read_packed(Context *cx, Graph *graph, PackingList packings)
         bool is_wanted = false;
         vec_each (input, packing->inputs)
             is_wanted |= map_get(&looked_up, tensor_storage(*input)) && !map_get(&needed, tensor_storage(*input));
-        StmtList stores = {0};
-        if (is_wanted)
-            stmt_collect(cx, packing->kernel->body, STMT_STORE, &stores);
-        vec_each (store, stores) {
+        if (!is_wanted)
+            continue;
+        vec_each (store, stmt_find_all(cx, packing->kernel->body, STMT_STORE)) {
             Tensor *source = NULL;
             const PackedLayout *layout = invert(cx, packing, *store, &source);
             if (layout && !map_get(&needed, source))

@@ -19,21 +19,13 @@ typedef struct Hoisting {
     const Proc *rest;
 } Hoisting;
 
-static bool is_local_to(Context *cx, const Stmt *stage, const Buffer *buffer)
-{
-    vec_each (let, stmt_find_all(cx, stage, STMT_LET))
-        if ((*let)->buffer == buffer)
-            return true;
-    return false;
-}
-
 static bool uses_only(Context *cx, const Stmt *stage, BufferList constants, BufferList hoisted)
 {
     if (proc_is_open(&(Proc){.body = stage}))
         return false;
     vec_each (buffer, stmt_buffers(cx, stage))
         if (buffers_find(constants, *buffer) < 0 && buffers_find(hoisted, *buffer) < 0 &&
-            !is_local_to(cx, stage, *buffer))
+            !stmt_find_let(stage, *buffer))
             return false;
     return true;
 }

@@ -33,15 +33,9 @@ typedef struct Placer {
     Map left_out; /* by `name_of_copy` */
 } Placer;
 
-static Tensor *operand_at(const Layer *layer, int position)
-{
-    int inputs = layer->inputs.count;
-    return position < inputs ? layer->inputs.items[position] : layer->outputs.items[position - inputs];
-}
-
 static Tensor *tensor_of(const Copy *copy, const Expr *access)
 {
-    return tensor_storage(operand_at(copy->layer, buffers_find(copy->layer->kernel->params, access->buffer)));
+    return tensor_storage(layer_operand(copy->layer, buffers_find(copy->layer->kernel->params, access->buffer)));
 }
 
 /* The one store in `nest`, if the loops run over `access` in order. */
@@ -115,13 +109,13 @@ static const char *obstacle_in_user(const Placer *placer, const Layer *user, Ten
     if (options->keeps_all_plain || map_get_name(&options->plain_layers, user->name))
         return "the workspace would exceed its limit";
     for (int i = 0; i < user->kernel->params.count; i++)
-        if (tensor_storage(operand_at(user, i)) == inner &&
+        if (tensor_storage(layer_operand(user, i)) == inner &&
             user->kernel->params.items[i]->alignment_bytes > tensor_alignment_bytes(placer->graph, options, inner))
             return cx_format(cx, "%s needs it aligned", user->name);
     for (int i = 0; !part_is_contiguous(inner->part) && i < user->kernel->params.count; i++) {
         const Buffer *param = user->kernel->params.items[i];
         const Buffer *strided =
-            tensor_storage(operand_at(user, i)) == inner ? buffer_over_tensor(cx, param, inner) : param;
+            tensor_storage(layer_operand(user, i)) == inner ? buffer_over_tensor(cx, param, inner) : param;
         if (!strided)
             return cx_format(cx, "%s takes it in a shape that has no strides there", user->name);
         if (strided != param && (user->has_schedule || stmt_find(user->kernel->body, STMT_CALL)))
@@ -197,7 +191,7 @@ static int64_t peak_bytes(Context *cx, const Placer *placer)
             int number = ending ? graph->layers.count - 1 - step : step;
             const Layer *layer = graph->layers.items[number];
             for (int i = 0; i < layer->kernel->params.count; i++) {
-                Tensor *home = tensor_home(operand_at(layer, i));
+                Tensor *home = tensor_home(layer_operand(layer, i));
                 if (home->data || map_get(&seen[ending], home) ||
                     (!placer->options->io_in_workspace && graph_is_edge(graph, home)))
                     continue;
@@ -258,7 +252,8 @@ static bool place_kernel(const Placer *placer, Layer *layer)
     Map replacements = {0};
     placed.params = (BufferList){0};
     for (int i = 0; i < kernel->params.count; i++) {
-        const Buffer *param = kernel->params.items[i], *strided = buffer_over_tensor(cx, param, operand_at(layer, i));
+        const Buffer *param = kernel->params.items[i],
+                     *strided = buffer_over_tensor(cx, param, layer_operand(layer, i));
         if (strided != param && stmt_find(kernel->body, STMT_CALL))
             return cx_fail_at(cx, kernel->location, "%s of %s has strides, which its tensor does not have here",
                               param->name, kernel->name);
@@ -283,11 +278,8 @@ static bool place(Context *cx, Graph *graph, const CompileOptions *options, Kind
     Placer placer = {.cx = cx, .graph = graph, .options = options};
     vec_each (layer, graph->layers)
         for (int i = 0; i < (*layer)->kernel->params.count && !cx->failed; i++) {
-            const Tensor *storage = tensor_storage(operand_at(*layer, i));
-            if (!map_get(&placer.users, storage))
-                map_put(cx, &placer.users, storage, cx_new(cx, LayerList));
-            if (!cx->failed)
-                vec_push(cx, (LayerList *)map_get(&placer.users, storage), *layer);
+            LayerList *users = map_entry(cx, &placer.users, tensor_storage(layer_operand(*layer, i)), LayerList);
+            vec_push(cx, users, *layer);
         }
     for (int of_slices = 0; of_slices < 2 && !graph->is_lone_kernel && !cx->failed; of_slices++)
         place_all(&placer, of_slices, affordable & (of_slices ? SLICES : CONCATENATIONS));

@@ -23,7 +23,7 @@ static const Expr *walk_expr(Context *cx, const Expr *expr, void *state)
     NumberWalk *walk = state;
     if (expr->kind == EXPR_LOAD || expr->kind == EXPR_REDUCE || expr->type == TYPE_INDEX || cx->failed)
         return expr;
-    if ((expr_is_op(expr, OP_DIV) || expr_is_op(expr, OP_MOD)) && type_is_integer(expr->type))
+    if (expr_is_division(expr) && type_is_integer(expr->type))
         return expr_binary(cx, expr->op, walk_expr(cx, expr->args[0], walk), expr->args[1]);
     if (expr_is_op(expr, OP_SUB) && expr->args[1]->kind == EXPR_CONST && type_is_integer(expr->type)) {
         const Expr *first = walk_expr(cx, expr->args[0], walk); /* so that a zero point's sign makes no difference */

@@ -26,9 +26,7 @@ bool check_positions(Context *cx, Graph *graph, const CompileOptions *options)
 {
     (void)options;
     LayerList layers = {0};
-    Map names = {0};
-    vec_each (layer, graph->layers)
-        map_put_name(cx, &names, (*layer)->name, *layer);
+    Map names = layers_by_name(cx, graph->layers);
     vec_each (item, graph->layers) {
         Layer *layer = *item;
         if (layer->kernel->sizes.count) /* a lone kernel that is only shown */

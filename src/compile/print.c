@@ -129,8 +129,7 @@ static const char *declare_layer(GraphPrinter *printer, const Layer *layer)
 {
     Context *cx = printer->cx;
     const Proc *kernel = marked_if_whole(cx, layer, kernel_at_stage(printer, layer));
-    NameList remarks = remarks_lines(cx, layer->remarks);
-    vec_each (line, remarks)
+    vec_each (line, remarks_lines(cx, layer->remarks))
         text_printf(&printer->declarations, "# %s\n", *line);
     const char *callee = kernel ? declare_kernel(printer, kernel, layer->name) : layer->op->name;
     const char *scheduled = kernel ? callee : layer->name;
@@ -321,12 +320,10 @@ static bool prints_as_lone_kernel(const GraphPrinter *printer)
     const Layer *layer = printer->graph->layers.items[0];
     const Proc *kernel = kernel_at_stage(printer, layer);
     bool is_alone = !layer->replacement && !layer->scheduled.strip_count;
-    ExprList sizes = proc_open_sizes(printer->cx, kernel);
-    vec_each (size, sizes)
+    vec_each (size, proc_open_sizes(printer->cx, kernel))
         is_alone &= !open_size_of(*size)->definition;
     for (int i = 0; is_alone && i < kernel->params.count; i++) {
-        const Tensor *tensor = i < kernel->input_count ? layer_latest_inputs(layer).items[i]
-                                                       : layer->outputs.items[i - kernel->input_count];
+        const Tensor *tensor = tensor_among(layer_latest_inputs(layer), layer->outputs, i);
         const Tensor *form = tensor_for_buffer(printer->cx, kernel->params.items[i]->name, kernel->params.items[i]);
         is_alone &= tensor_same_shape(tensor, form) && !strcmp(tensor->name, form->name) && !tensor->data;
     }

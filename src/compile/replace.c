@@ -65,19 +65,10 @@ static bool find_parts(Context *cx, Layer *layer, Parts *parts)
     return innermost == parts->store;
 }
 
-/* The node that has `part` as an operand. */
-static const Expr *parent_of(const Expr *expr, const Expr *part)
-{
-    for (int i = 0; i < expr->count; i++)
-        if (expr_contains(expr->args[i], part))
-            return expr->args[i] == part ? expr : parent_of(expr->args[i], part);
-    return NULL;
-}
-
 /* Padding is left to the user only where it is 0: for quantised data the folded bias counts on the zero point. */
 static CutList possible_cuts(const Parts *parts)
 {
-    const Expr *reduce = reduction_of(parts->store), *parent = parent_of(parts->store->store.value, reduce);
+    const Expr *reduce = reduction_of(parts->store), *parent = expr_parent(parts->store->store.value, reduce);
     bool has_bias = parent && expr_is_op(parent, OP_ADD);
     bool may_pad = parts->staged_count && type_is_float(reduce->type);
     CutList cuts = {0};
@@ -245,9 +236,7 @@ static bool may_replace_now(const Layer *layer)
 bool replace_before_fusion(Context *cx, Graph *graph, const CompileOptions *options)
 {
     ReplacementList taken = {0};
-    Map names = {0};
-    vec_each (layer, graph->layers)
-        map_put_name(cx, &names, (*layer)->name, *layer);
+    Map names = layers_by_name(cx, graph->layers);
     LayerList layers = {0};
     vec_each (item, graph->layers) {
         Layer *layer = *item;

@@ -6,7 +6,6 @@
 #include "ir/walk.h"
 #include "ops/operator.h"
 #include "plan/rules.h"
-#include "rewrite/kernel.h"
 #include "rewrite/widening.h"
 #include "schedule/lines/lines.h"
 
@@ -208,9 +207,7 @@ bool round_on_device(Context *cx, Graph *graph, const CompileOptions *options)
     if (!device_scales(options))
         return true;
     LayerList layers = {0};
-    Map names = {0};
-    vec_each (layer, graph->layers)
-        map_put_name(cx, &names, (*layer)->name, *layer);
+    Map names = layers_by_name(cx, graph->layers);
     vec_each (item, graph->layers) {
         Layer *layer = *item, before = *layer;
         LayerList followers = {0};

@@ -379,9 +379,7 @@ Layer *strip_layer(Context *cx, const Graph *graph, const CompileOptions *option
     Layer *layer = cx_new(cx, Layer);
     *layer = (Layer){.name = first->name, .outputs = last->outputs, .location = first->location};
     if (first != last) {
-        Map names = {0};
-        vec_each (other, graph->layers)
-            map_put_name(cx, &names, (*other)->name, *other);
+        Map names = layers_by_name(cx, graph->layers);
         layer->name = map_claim_name(cx, &names, cx_format(cx, "%s_to_%s", first->name, last->name));
     }
     define_run(&builder, layer);

@@ -1,7 +1,6 @@
 /* The rules remark on the instructions that they consider. For any other, the layers are compared with it here. */
 #include "compile/unused.h"
 
-#include "base/text.h"
 #include "compile/passes.h"
 #include "ir/walk.h"
 #include "schedule/layers/layers.h"
@@ -31,14 +30,6 @@ static void add_used(Context *cx, const Stmt *stmt, InstrList *used)
         vec_push(cx, used, instr);
     for (int i = 0; i < stmt_child_count(stmt); i++)
         add_used(cx, stmt_child(stmt, i), used);
-}
-
-static const Buffer *operand_in_device(const Instr *instr)
-{
-    vec_each (operand, instr->meaning->params)
-        if (!memory_is_cpus((*operand)->memory))
-            return *operand;
-    return NULL;
 }
 
 static bool has_buffer_like(Context *cx, const Proc *kernel, const Buffer *operand)
@@ -92,7 +83,7 @@ static Nearest compare(Context *cx, const Layer *layer, const Instr *instr, cons
                        const LowerOptions *options)
 {
     const char *remark = remark_against(cx, layer, instr);
-    const Buffer *operand = operand_in_device(instr);
+    const Buffer *operand = instr_device_operand(instr);
     if (operand && !remark && !instr_multiplies(cx, instr) && !instr_is_layer(cx, instr, true))
         return compare_service(cx, layer, operand);
     Nearest nearest = compare_meanings(cx, layer, instr, instrs_visible(cx, graph->instrs, options->target->instrs),
@@ -154,7 +145,7 @@ NameList graph_unused_instrs(Context *cx, const Graph *graph, const LowerOptions
     }
     vec_each (instr, instrs) {
         /* Lowering chooses the instructions that serve others. */
-        bool is_open = !is_lowered && operand_in_device(*instr) && !instr_multiplies(cx, *instr) &&
+        bool is_open = !is_lowered && instr_device_operand(*instr) && !instr_multiplies(cx, *instr) &&
                        !instr_is_layer(cx, *instr, true);
         if (!instr_is_built_in(*instr) && !(*instr)->is_control && !is_open &&
             !instrs_find(used, (*instr)->meaning->name) && !cx->failed)

@@ -27,19 +27,16 @@ static void widen_range(Range *range, Tensor *tensor)
 /* The same kernel, in which each parameter for an integer constant has bounds of its own, as yet empty. */
 static const Proc *with_empty_ranges(Context *cx, const Proc *kernel, TensorList inputs, Range *ranges)
 {
-    Proc *proc = cx_copy(cx, kernel, sizeof *proc);
-    proc->params = (BufferList){0};
-    for (int i = 0; i < kernel->params.count; i++) {
+    const Proc *proc = cx_copy(cx, kernel, sizeof *proc);
+    for (int i = 0; i < inputs.count; i++) {
         const Buffer *param = kernel->params.items[i];
-        bool is_known = i < inputs.count && (inputs.items[i]->data || tensor_storage(inputs.items[i])->steps);
+        bool is_known = inputs.items[i]->data || tensor_storage(inputs.items[i])->steps;
         if (is_known && param->type == TYPE_I32 && buffer_elements(param) > 0) {
             Buffer *bounded = buffer_clone(cx, param);
             ranges[i] = (Range){INT64_MAX, INT64_MIN};
             bounded->values = &ranges[i];
-            proc->body = stmt_replace_buffer(cx, proc->body, param, bounded);
-            param = bounded;
+            proc = proc_replace_param(cx, proc, param, bounded);
         }
-        vec_push(cx, &proc->params, param);
     }
     return proc;
 }

@@ -32,14 +32,13 @@ static const char forbid_contraction[] = "#if defined(__GNUC__) && !defined(__cl
 
 static void reserve_identifiers(CFile *file, const char *code)
 {
-    NameList names = c_identifiers(file->cx, code);
-    vec_each (name, names)
+    vec_each (name, c_identifiers(file->cx, code))
         map_put_name(file->cx, &file->names, *name, *name);
 }
 
-bool c_is_keyword(Context *cx, const char *name)
+bool c_is_keyword(const char *name)
 {
-    return names_find(text_words(cx, keywords), name) >= 0;
+    return text_has_word(keywords, name);
 }
 
 CFile *cfile_begin(Context *cx, const LowerOptions *options)
@@ -74,10 +73,9 @@ void cfile_use_instr(CFile *file, const Instr *instr)
 static const char *valid_name(Context *cx, const char *wanted)
 {
     const char *name = lexer_valid_name(cx, wanted);
-    size_t length = strlen(name);
     if (*name == '_' || helper_read_name(cx, name, &(Helper){0}))
         return cx_format(cx, "t%s", name);
-    return length > 2 && strcmp(name + length - 2, "_t") == 0 ? cx_format(cx, "%s_", name) : name;
+    return text_ends_with(name, "_t") ? cx_format(cx, "%s_", name) : name;
 }
 
 const char *cfile_claim_name(CFile *file, const char *wanted)
@@ -138,14 +136,13 @@ bool cfile_uses_threads(const CFile *file)
 static const char *instr_declarations(const CFile *file)
 {
     Text text = {.cx = file->cx};
-    NameList written = {0};
+    NameList distinct = {0};
     vec_each (instr, file->instrs)
-        vec_each (declaration, (*instr)->declarations)
-            if (names_find(written, *declaration) < 0) {
-                vec_push(file->cx, &written, *declaration);
-                text_lines(&text, *declaration);
-                text_add(&text, "\n");
-            }
+        names_add_all(file->cx, &distinct, (*instr)->declarations);
+    vec_each (declaration, distinct) {
+        text_lines(&text, *declaration);
+        text_add(&text, "\n");
+    }
     return text_string(&text);
 }
 

@@ -4,8 +4,6 @@
 
 #include "syntax/lexer.h"
 
-#include <string.h>
-
 static void define(CFile *file, Helper helper, const char *name)
 {
     Text *text = &file->helpers;
@@ -56,8 +54,7 @@ NameList c_identifiers(Context *cx, const char *code)
 
 void cfile_use_c(CFile *file, const char *code)
 {
-    NameList names = c_identifiers(file->cx, code);
-    vec_each (name, names) {
+    vec_each (name, c_identifiers(file->cx, code)) {
         Helper helper;
         if (helper_read_name(file->cx, *name, &helper))
             cfile_use_helper(file, helper);

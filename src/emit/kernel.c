@@ -2,8 +2,6 @@
 #include "emit/emitter.h"
 
 #include "emit/simulated.h"
-#include "ir/linear.h"
-#include "ir/simplify.h"
 #include "ir/walk.h"
 
 #include <inttypes.h>

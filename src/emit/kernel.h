@@ -7,7 +7,7 @@
 
 typedef struct CFile CFile;
 
-bool c_is_keyword(Context *cx, const char *name); /* or a macro that is as common */
+bool c_is_keyword(const char *name); /* or a macro that is as common */
 
 CFile *cfile_begin(Context *cx, const LowerOptions *options);
 

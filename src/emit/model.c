@@ -213,8 +213,7 @@ static void call_layer(ModelWriter *writer, const Layer *layer)
     NameList arguments = {0}, addresses = {0};
     for (int i = 0; i < layer->lowered.proc->params.count; i++) {
         bool is_input = i < layer->lowered.inputs.count;
-        Tensor *tensor =
-            is_input ? layer->lowered.inputs.items[i] : layer->outputs.items[i - layer->lowered.inputs.count];
+        Tensor *tensor = tensor_among(layer->lowered.inputs, layer->outputs, i);
         Place place = *place_of(writer, tensor);
         vec_push(cx, &addresses, place.address);
         if (operands && operands[i].is_reached)
@@ -227,8 +226,7 @@ static void call_layer(ModelWriter *writer, const Layer *layer)
         vec_push(cx, &arguments, cx_format(cx, "(void *)%s", place_of(writer, *local)->address));
     if (layer->memory.scratch)
         vec_push(cx, &arguments, place_of(writer, layer->memory.scratch)->address);
-    ExprList sizes = proc_open_sizes(cx, layer->lowered.proc);
-    vec_each (size, sizes)
+    vec_each (size, proc_open_sizes(cx, layer->lowered.proc))
         vec_push(cx, &arguments, model_size_code(writer->file, writer->graph, &writer->interface, *size));
     if (!text_ends_with(function, layer->name))
         text_line(&writer->calls, "/* %s */", model_comment_text(cx, layer->name));
@@ -437,8 +435,7 @@ static bool check_options(Context *cx, const Graph *graph, const ModelOptions *o
 
 static void claim_fixed_names(Context *cx, CFile *file, const char *prefix, const char *endings)
 {
-    NameList words = text_words(cx, endings);
-    vec_each (ending, words) {
+    vec_each (ending, text_words(cx, endings)) {
         const char *name = cx_format(cx, "%s_%s", prefix, *ending);
         if (strcmp(cfile_claim_name(file, name), name) != 0)
             cx_fail(cx, "the generated C has its own use for `%s`; choose another --name", name);
@@ -468,10 +465,8 @@ static void write_kernels(ModelWriter *writer)
     Context *cx = writer->cx;
     Map users = {0}; /* lowered kernel -> LayerList */
     vec_each (layer, writer->graph->layers) {
-        if (!map_get(&users, (*layer)->lowered.proc))
-            map_put(cx, &users, (*layer)->lowered.proc, cx_new(cx, LayerList));
-        if (!cx->failed)
-            vec_push(cx, (LayerList *)map_get(&users, (*layer)->lowered.proc), *layer);
+        LayerList *layers = map_entry(cx, &users, (*layer)->lowered.proc, LayerList);
+        vec_push(cx, layers, *layer);
     }
     vec_each (first, writer->graph->layers) {
         const Proc *kernel = (*first)->lowered.proc;
@@ -505,8 +500,7 @@ static void begin_entry(Context *cx, Library *library, Entry entry, ModelWriter 
     };
     claim_fixed_names(cx, writer->file, options->name, "run workspace reset close");
     vec_each (layer, graph->layers) {
-        BufferList overlapped = memory_overlapped(cx, *layer);
-        vec_each (buffer, overlapped)
+        vec_each (buffer, memory_overlapped(cx, *layer))
             cfile_note_overlap(writer->file, *buffer);
     }
     if (emit_model_simulates(options))

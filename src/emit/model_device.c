@@ -25,10 +25,9 @@ bool model_device_can_replay(Context *cx, const Graph *graph)
     vec_each (layer, graph->layers) {
         if ((*layer)->flow)
             return false; /* another run may go another way */
-        StmtList calls = {0};
-        if (stmt_calls_device((*layer)->lowered.proc->body))
-            stmt_collect(cx, (*layer)->lowered.proc->body, STMT_CALL, &calls);
-        vec_each (call, calls) {
+        if (!stmt_calls_device((*layer)->lowered.proc->body))
+            continue;
+        vec_each (call, stmt_find_all(cx, (*layer)->lowered.proc->body, STMT_CALL)) {
             const Instr *instr = (*call)->call.instr;
             if (instr->is_opaque || (instr->queue && (!instr->device || call_reads_value(*call))))
                 return false; /* the user's C may do more than it says, and data may differ */

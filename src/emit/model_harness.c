@@ -75,7 +75,7 @@ static void write_exchange(CFile *file, const Graph *graph, const Interface *int
         write_state_exchange(graph, interface, name, source);
     for (int i = 0; graph->io_in_workspace && i < graph->inputs.count + graph->outputs.count; i++) {
         bool is_input = i < graph->inputs.count;
-        Tensor *tensor = is_input ? graph->inputs.items[i] : graph->outputs.items[i - graph->inputs.count];
+        Tensor *tensor = tensor_among(graph->inputs, graph->outputs, i);
         const char *own = tensor_in_harness(source->cx, graph, i);
         const char *inside = cx_format(source->cx, "workspace + %lld", (long long)tensor_storage(tensor)->offset_bytes);
         text_printf(source, "    if (%safter) memcpy(%s, %s, %s);\n", is_input ? "!" : "", is_input ? inside : own,

@@ -38,7 +38,7 @@ static const char *field_name(Context *cx, const char *wanted)
     for (char *c = name; *c; c++)
         if (!lexer_is_name_char(*c))
             *c = '_';
-    return c_is_keyword(cx, name) ? cx_format(cx, "%s_", name) : name;
+    return c_is_keyword(name) ? cx_format(cx, "%s_", name) : name;
 }
 
 static void add_fields(TvmWriter *writer, TensorList tensors)

@@ -8,14 +8,6 @@ typedef struct Capture {
 } Capture;
 typedef Vec(Capture) CaptureList;
 
-static void collect_vars(Context *cx, const Stmt *stmt, ExprList *vars)
-{
-    for (int i = 0; i < stmt_expr_count(stmt); i++)
-        expr_collect(cx, stmt_expr(stmt, i), EXPR_VAR, vars);
-    for (int i = 0; i < stmt_child_count(stmt); i++)
-        collect_vars(cx, stmt_child(stmt, i), vars);
-}
-
 /* What is named before the body is written was declared outside it. */
 static CaptureList find_captures(Emitter *emitter, const Stmt *loop)
 {
@@ -23,9 +15,8 @@ static CaptureList find_captures(Emitter *emitter, const Stmt *loop)
     CaptureList captures = {0};
     ExprList vars = {0};
     BufferList buffers = stmt_buffers(cx, loop);
-    vec_each (size, emitter->sizes) /* which strides need too */
-        vec_push(cx, &vars, *size);
-    collect_vars(cx, loop, &vars);
+    vec_append(cx, &vars, emitter->sizes); /* which strides need too */
+    stmt_collect_exprs(cx, loop, EXPR_VAR, &vars);
     vec_each (buffer, buffers) {
         const char *name = map_get(&emitter->names, *buffer), *constness = stmt_writes(loop, *buffer) ? "" : "const ";
         if (name)

@@ -178,9 +178,8 @@ static Code emit_cast(Emitter *emitter, const Expr *expr)
     Context *cx = emitter->cx;
     Type from = expr->args[0]->type, to = c_type(emitter, expr->type);
     if (type_is_nibble(to) && type_is_float(from))
-        return emit_scalar(
-            emitter, expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, expr_cast(cx, TYPE_I32, expr->args[0]), type_min(to)),
-                               type_max(to)));
+        return emit_scalar(emitter,
+                           clamp_between(cx, expr_cast(cx, TYPE_I32, expr->args[0]), type_min(to), type_max(to)));
     Code args[2] = {emit_scalar(emitter, expr->args[0]), {"0", PREC_CALL}};
     if (type_is_nibble(to))
         return nibble_value(cx, to, code_cast(cx, "uint8_t", args[0]));

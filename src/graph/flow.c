@@ -36,7 +36,7 @@ Layer *flow_marker(Context *cx, Flow flow, TensorList inputs, TensorList outputs
         [FLOW_IF] = "branch", [FLOW_ELSE] = "branch_else", [FLOW_END_IF] = "branch_end"};
     Proc kernel = {names[flow], .input_count = inputs.count, .body = stmt_empty(), .is_whole = true};
     for (int i = 0; i < inputs.count + outputs.count && !cx->failed; i++) {
-        const Tensor *tensor = i < inputs.count ? inputs.items[i] : outputs.items[i - inputs.count];
+        const Tensor *tensor = tensor_among(inputs, outputs, i);
         vec_push(cx, &kernel.params, tensor_as_buffer(cx, cx_format(cx, "value%d", i), tensor));
     }
     Layer *marker = cx_new(cx, Layer);

@@ -29,10 +29,7 @@ Tensor *tensor_for_buffer(Context *cx, const char *name, const Buffer *buffer)
 
 Buffer *tensor_as_buffer(Context *cx, const char *name, const Tensor *tensor)
 {
-    const Expr *shape[MAX_RANK];
-    for (int axis = 0; axis < tensor->rank; axis++)
-        shape[axis] = size_expr(cx, tensor->shape[axis]);
-    return buffer_new(cx, name, tensor->type, tensor->rank, shape);
+    return buffer_of_shape(cx, name, tensor->type, tensor->rank, tensor->shape);
 }
 
 Tensor *tensor_reshaped(Context *cx, Tensor *tensor, int rank, const int64_t *shape)
@@ -324,6 +321,32 @@ const void *state_initial_bytes(Context *cx, const State *state)
     return zeros;
 }
 
+Map layers_by_name(Context *cx, LayerList layers)
+{
+    Map names = {0};
+    vec_each (layer, layers)
+        map_put_name(cx, &names, (*layer)->name, *layer);
+    return names;
+}
+
+Tensor *tensor_among(TensorList inputs, TensorList outputs, int position)
+{
+    return position < inputs.count ? inputs.items[position] : outputs.items[position - inputs.count];
+}
+
+Tensor *layer_operand(const Layer *layer, int position)
+{
+    return tensor_among(layer->inputs, layer->outputs, position);
+}
+
+void layer_set_operand(Context *cx, Layer *layer, int position, Tensor *tensor)
+{
+    bool is_input = position < layer->inputs.count;
+    TensorList *list = is_input ? &layer->inputs : &layer->outputs;
+    vec_unshare(cx, list);
+    list->items[is_input ? position : position - layer->inputs.count] = tensor;
+}
+
 TensorList layer_latest_inputs(const Layer *layer)
 {
     return layer->lowered.hoisted ? layer->lowered.inputs : layer->inputs;
@@ -386,7 +409,7 @@ bool kernel_fits(Context *cx, const Proc *kernel, TensorList inputs, TensorList 
     }
     const Tensor **tensors = cx_array(cx, const Tensor *, kernel->params.count);
     for (int i = 0; i < kernel->params.count; i++) {
-        tensors[i] = i < inputs.count ? inputs.items[i] : outputs.items[i - inputs.count];
+        tensors[i] = tensor_among(inputs, outputs, i);
         if (tensors[i])
             bind_sizes(cx, kernel->params.items[i], tensors[i], sizes);
     }

@@ -188,6 +188,12 @@ TensorList graph_sinks(Context *cx, const Graph *graph);          /* the outputs
 const void *state_initial_bytes(Context *cx, const State *state); /* NULL after an error */
 void graph_drop_unused_layers(Context *cx, Graph *graph);         /* those that no output depends on */
 NameList graph_layer_names(Context *cx, const Graph *graph);
+Map layers_by_name(Context *cx, LayerList layers); /* for `map_claim_name`, too */
+
+/* Positions count the inputs, and then the outputs. */
+Tensor *tensor_among(TensorList inputs, TensorList outputs, int position);
+Tensor *layer_operand(const Layer *layer, int position);
+void layer_set_operand(Context *cx, Layer *layer, int position, Tensor *tensor); /* copies of the layer keep theirs */
 
 TensorList layer_latest_inputs(const Layer *layer); /* the lowered ones, once it has them */
 

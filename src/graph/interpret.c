@@ -30,7 +30,7 @@ static bool run(Context *cx, const Proc *proc, TensorList inputs, TensorList out
 {
     void **arguments = cx_array(cx, void *, inputs.count + outputs.count);
     for (int i = 0; i < inputs.count + outputs.count; i++)
-        arguments[i] = values_get(cx, values, i < inputs.count ? inputs.items[i] : outputs.items[i - inputs.count]);
+        arguments[i] = values_get(cx, values, tensor_among(inputs, outputs, i));
     return !cx->failed && interp_run(cx, proc, arguments);
 }
 

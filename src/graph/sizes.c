@@ -1,7 +1,6 @@
 #include "graph/sizes.h"
 
 #include "base/rng.h"
-#include "base/text.h"
 #include "graph/macs.h"
 #include "ir/linear.h"
 #include "syntax/print.h"

@@ -69,8 +69,7 @@ static Layer *with_needed_values(const Sweep *sweep, int position)
 void graph_drop_unused_layers(Context *cx, Graph *graph)
 {
     Sweep sweep = {cx, graph, graph_regions(cx, graph), .needed = {0}};
-    TensorList sinks = graph_sinks(cx, graph);
-    vec_each (sink, sinks)
+    vec_each (sink, graph_sinks(cx, graph))
         need(&sweep, *sink);
     size_t before;
     do { /* a step may need what an earlier one gave */

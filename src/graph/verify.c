@@ -14,7 +14,7 @@ static bool verify_call(Context *cx, const Layer *layer, const Proc *kernel, Ten
                        signature_text(cx, inputs, layer->outputs));
     for (int i = 0; i < kernel->params.count && !kernel->sizes.count; i++) {
         const Buffer *param = kernel->params.items[i];
-        const Tensor *tensor = i < inputs.count ? inputs.items[i] : layer->outputs.items[i - inputs.count];
+        const Tensor *tensor = tensor_among(inputs, layer->outputs, i);
         if (param->type != tensor->type || tensor_size(cx, tensor_for_buffer(cx, "", param)) != tensor_size(cx, tensor))
             return cx_fail(cx, "%s of %s does not suit `%s`, which is %s", param->name, layer->name, tensor->name,
                            tensor_type_text(cx, tensor));

@@ -39,8 +39,7 @@ static const struct {
 const char *advice_without_kernel(Context *cx, const char *name)
 {
     for (int i = 0; i < COUNT_OF(advices); i++) {
-        NameList patterns = text_words(cx, advices[i].patterns);
-        vec_each (pattern, patterns)
+        vec_each (pattern, text_words(cx, advices[i].patterns))
             if (!fnmatch(*pattern, name, 0))
                 return advices[i].advice;
     }

@@ -2,7 +2,6 @@
 #include "base/text.h"
 #include "import/source_file.h"
 
-#include <inttypes.h>
 #include <string.h>
 
 /* The importers of models do this themselves, because there such an input may decide shapes. */

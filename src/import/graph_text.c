@@ -14,8 +14,6 @@
 #include "ops/operator.h"
 #include "syntax/parse.h"
 
-#include <string.h>
-
 typedef struct GraphParser {
     Context *cx;
     Lexer lexer;
@@ -462,8 +460,7 @@ Graph *graph_parse(const GraphText *text, const SourceFile *file, Dimensions *di
     cx->blame = (Location){0};
     if (!graph->outputs.count)
         cx_fail_at(cx, outputs_location, "a graph needs an output");
-    TensorList sinks = graph_sinks(cx, graph);
-    vec_each (output, sinks)
+    vec_each (output, graph_sinks(cx, graph))
         if (!map_get_name(&parser.defined, (*output)->name) && tensor_elements(*output))
             cx_fail_at(cx, outputs_location, "no call gives the output `%s` its value", (*output)->name);
     return !cx->failed && states_settle(cx, graph) ? graph : NULL;

@@ -190,15 +190,7 @@ const uint8_t *npy_encode(Context *cx, const Tensor *tensor, size_t *size_bytes)
     return bytes;
 }
 
-const char *npy_dtype_name(Context *cx, Type type)
-{
-    static const char *const kinds[] = {[CLASS_SIGNED] = "int", [CLASS_UNSIGNED] = "uint", [CLASS_FLOAT] = "float"};
-    return type == TYPE_BOOL
-               ? "bool"
-               : cx_format(cx, "%s%s%d", type == TYPE_BF16 ? "b" : "", kinds[type_class(type)], type_bits(type));
-}
-
 const char *npy_tensor_dtype(Context *cx, const Tensor *tensor)
 {
-    return npy_dtype_name(cx, tensor->type);
+    return type_long_name(cx, tensor->type);
 }

@@ -16,7 +16,6 @@ bool npy_take_raw_elements(Context *cx, const uint8_t *bytes, Tensor *tensor);
 /* A whole file's bytes, or NULL after an error. */
 const uint8_t *npy_encode(Context *cx, const Tensor *tensor, size_t *size_bytes);
 
-const char *npy_dtype_name(Context *cx, Type type);              /* NumPy's word for it: "int8", "float32" */
 const char *npy_tensor_dtype(Context *cx, const Tensor *tensor); /* the same, or "float16" */
 
 #endif

@@ -67,8 +67,7 @@ static bool apply_replacement(Context *cx, Selector *selector, const Override *o
         return cx_fail_at(cx, override->location, "this file has no kernel `%s`%s", override->kernel,
                           text_suggest(cx, override->kernel, source_file_kernel_names(cx, file)));
     bool matched = false;
-    LayerList candidates = candidates_for(selector, override->pattern);
-    vec_each (layer, candidates) {
+    vec_each (layer, candidates_for(selector, override->pattern)) {
         if (!selects(override->pattern, *layer))
             continue;
         matched = true;

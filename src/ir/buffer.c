@@ -70,3 +70,8 @@ int buffers_find(BufferList buffers, const Buffer *buffer)
             return i;
     return -1;
 }
+
+bool buffer_same_shape(const Buffer *a, const Buffer *b)
+{
+    return a->rank == b->rank && !memcmp(a->shape, b->shape, sizeof(Expr *) * (size_t)a->rank);
+}

@@ -99,3 +99,11 @@ bool stmt_calls_device(const Stmt *root)
             return true;
     return root->kind == STMT_CALL && root->call.instr->queue;
 }
+
+const Buffer *instr_device_operand(const Instr *instr)
+{
+    vec_each (operand, instr->meaning->params)
+        if (!memory_is_cpus((*operand)->memory))
+            return *operand;
+    return NULL;
+}

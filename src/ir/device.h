@@ -73,7 +73,8 @@ const Instr *device_control(const Device *device, const char *name); /* NULL if 
 bool device_has_unordered_queue(const Device *device);
 bool device_keeps_memory(const Device *device); /* that with a `pointer`, from a model's first run on */
 
-bool memory_is_cpus(const char *name); /* NULL, or one that every target has */
+const Buffer *instr_device_operand(const Instr *instr); /* the first that is not in the CPU's memory, or NULL */
+bool memory_is_cpus(const char *name);                  /* NULL, or one that every target has */
 
 /* True if the CPU cannot reach this buffer. */
 bool buffer_is_on_device(const Device *device, const Buffer *buffer);

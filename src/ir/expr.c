@@ -327,3 +327,8 @@ const Expr *expr_rebuild(Context *cx, const Expr *expr, const Expr *const *args)
     }
     return expr;
 }
+
+const Expr *clamp_between(Context *cx, const Expr *value, int64_t least, int64_t most)
+{
+    return expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, value, least), most);
+}

@@ -61,6 +61,7 @@ Buffer *buffer_clone(Context *cx, const Buffer *buffer); /* the same, with a new
 Buffer *buffer_reshaped(Context *cx, const Buffer *buffer, int rank, const Expr *const *shape); /* likewise */
 int64_t buffer_elements(const Buffer *buffer); /* -1 while a size is symbolic */
 int64_t buffer_bytes(const Buffer *buffer);    /* likewise */
+bool buffer_same_shape(const Buffer *a, const Buffer *b);
 bool buffer_in(const Buffer *buffer, const char *memory);
 int buffers_find(BufferList buffers, const Buffer *buffer); /* -1 if absent */
 
@@ -88,17 +89,20 @@ const Expr *expr_sub(Context *cx, const Expr *a, const Expr *b);
 const Expr *expr_mul(Context *cx, const Expr *a, const Expr *b);
 const Expr *expr_and(Context *cx, const Expr *a, const Expr *b);
 const Expr *expr_with(Context *cx, Op op, const Expr *a, int64_t b); /* `b` takes the type of `a` */
+const Expr *clamp_between(Context *cx, const Expr *value, int64_t least, int64_t most);
 
 /* The same node over other arguments. */
 const Expr *expr_rebuild(Context *cx, const Expr *expr, const Expr *const *args);
 
 bool expr_is_op(const Expr *expr, Op op);
+bool expr_is_division(const Expr *expr);             /* a quotient or a remainder */
 bool expr_is_choice(const Expr *expr);               /* its first operand decides which others are evaluated */
 bool expr_is_int(const Expr *expr, int64_t value);   /* an integer, index or bool constant of this value */
 bool expr_get_int(const Expr *expr, int64_t *value); /* false unless it is such a constant */
 bool expr_divides_by_constant(const Expr *expr, Op op, int64_t *divisor); /* `op` is / or %, by a positive one */
 bool expr_contains(const Expr *expr, const Expr *part);
 bool expr_contains_any(const Expr *expr, ExprList parts);
+bool expr_any(const Expr *expr, bool (*test)(const Expr *node)); /* it, or any node within it */
 bool expr_reads(const Expr *expr, const Buffer *buffer);
 const Expr *expr_find(const Expr *expr, ExprKind kind);      /* the first, outermost node of this kind, or NULL */
 const Expr *expr_parent(const Expr *expr, const Expr *part); /* of its first occurrence, or NULL */

@@ -48,6 +48,19 @@ bool expr_contains_any(const Expr *expr, ExprList parts)
     return false;
 }
 
+bool expr_any(const Expr *expr, bool (*test)(const Expr *node))
+{
+    bool found = test(expr);
+    for (int i = 0; i < expr->count && !found; i++)
+        found = expr_any(expr->args[i], test);
+    return found;
+}
+
+bool expr_is_division(const Expr *expr)
+{
+    return expr_is_op(expr, OP_DIV) || expr_is_op(expr, OP_MOD);
+}
+
 bool expr_reads(const Expr *expr, const Buffer *buffer)
 {
     if (expr->kind == EXPR_LOAD && expr->buffer == buffer)

@@ -30,8 +30,7 @@ static bool varies_with_terms(const Expr *expr, const Expr *reduce)
 const Stmt *reduction_outermost_loop(Context *cx, const Stmt *root, const Stmt *store)
 {
     const Expr *reduce = reduction_of(store);
-    StmtList loops = stmt_enclosing_loops(cx, root, store);
-    vec_each (loop, loops)
+    vec_each (loop, stmt_enclosing_loops(cx, root, store))
         if (reduction_runs_over(reduce, (*loop)->loop.var))
             return *loop;
     return NULL;

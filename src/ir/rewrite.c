@@ -224,3 +224,13 @@ const Stmt *stmt_refresh(Context *cx, const Stmt *root)
         map_put(cx, &fresh, (*let)->buffer, buffer_clone(cx, (*let)->buffer));
     return stmt_replace_buffers(cx, root, fresh);
 }
+
+const Proc *proc_replace_param(Context *cx, const Proc *proc, const Buffer *from, const Buffer *to)
+{
+    Proc *changed = cx_copy(cx, proc, sizeof *proc);
+    vec_unshare(cx, &changed->params);
+    vec_each (param, changed->params)
+        *param = *param == from ? to : *param;
+    changed->body = stmt_replace_buffer(cx, proc->body, from, to);
+    return changed;
+}

@@ -170,7 +170,7 @@ static const Expr *canonical_node(Context *cx, const Expr *expr, void *state)
     (void)state;
     if (expr_is_op(expr, OP_MUL))
         return multiply(cx, expr->args[0], expr->args[1]);
-    if ((expr_is_op(expr, OP_DIV) || expr_is_op(expr, OP_MOD)) && expr->args[1]->is_open) {
+    if (expr_is_division(expr) && expr->args[1]->is_open) {
         const Expr *rest = expr->args[0], *quotient = divide(cx, expr->args[1], &rest);
         bool is_exact = expr_is_int(rest, 0) && range_of(cx, size_scope(cx), expr->args[1]).min > 0;
         return !is_exact ? derived_variable(cx, expr, (ExprList){0}) : expr->op == OP_DIV ? quotient : rest;
@@ -417,6 +417,14 @@ int64_t loop_largest_extent(Context *cx, const Stmt *loop)
 bool stmt_is_sized_loop(Context *cx, const Stmt *stmt)
 {
     return stmt_is_unmarked_loop(stmt) && expr_is_int(stmt->loop.begin, 0) && loop_largest_extent(cx, stmt) > 0;
+}
+
+Buffer *buffer_of_shape(Context *cx, const char *name, Type type, int rank, const int64_t *shape)
+{
+    const Expr *sizes[MAX_RANK];
+    for (int axis = 0; axis < rank; axis++)
+        sizes[axis] = size_expr(cx, shape[axis]);
+    return buffer_new(cx, name, type, rank, sizes);
 }
 
 bool buffer_is_open(const Buffer *buffer)

@@ -70,6 +70,7 @@ const Expr *expr_at_largest(Context *cx, const Expr *expr); /* with each open si
 bool expr_is_size(const Expr *expr, ExprList sizes);        /* made of numbers, open sizes and these variables */
 int64_t loop_largest_extent(Context *cx, const Stmt *loop); /* -1 unless that is constant or an open size */
 bool stmt_is_sized_loop(Context *cx, const Stmt *stmt); /* unmarked, from 0 to a positive constant or an open size */
+Buffer *buffer_of_shape(Context *cx, const char *name, Type type, int rank, const int64_t *shape);
 bool buffer_is_open(const Buffer *buffer);
 int64_t buffer_largest_elements(Context *cx, const Buffer *buffer);
 bool proc_is_open(const Proc *proc);

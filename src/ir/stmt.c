@@ -49,6 +49,13 @@ const Stmt *stmt_loop(Context *cx, const Expr *var, const Expr *extent, const St
     return stmt_for(cx, (Loop){.var = var, .begin = expr_index(cx, 0), .end = extent, .body = body});
 }
 
+const Stmt *stmt_nest(Context *cx, int count, const Expr *const *vars, const Expr *const *extents, const Stmt *body)
+{
+    for (int i = count - 1; i >= 0; i--)
+        body = stmt_loop(cx, vars[i], extents[i], body);
+    return body;
+}
+
 const Stmt *stmt_if(Context *cx, const Expr *condition, const Stmt *then, const Stmt *otherwise)
 {
     if (condition->type != TYPE_BOOL)

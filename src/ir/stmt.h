@@ -111,6 +111,7 @@ const Stmt *stmt_seq(Context *cx, StmtList parts);
 const Stmt *stmt_then(Context *cx, const Stmt *first, const Stmt *second);
 const Stmt *stmt_for(Context *cx, Loop loop);
 const Stmt *stmt_loop(Context *cx, const Expr *var, const Expr *extent, const Stmt *body); /* serial, from 0 */
+const Stmt *stmt_nest(Context *cx, int count, const Expr *const *vars, const Expr *const *extents, const Stmt *body);
 const Stmt *stmt_if(Context *cx, const Expr *condition, const Stmt *then, const Stmt *otherwise);
 const Stmt *stmt_guard(Context *cx, const Expr *condition, const Stmt *then);
 const Stmt *stmt_let(Context *cx, const Buffer *buffer);

@@ -238,3 +238,11 @@ bool types_may_alias(Type a, Type b)
 {
     return a == b || a == TYPE_I8 || a == TYPE_U8 || b == TYPE_I8 || b == TYPE_U8;
 }
+
+const char *type_long_name(Context *cx, Type type)
+{
+    static const char *const kinds[] = {[CLASS_SIGNED] = "int", [CLASS_UNSIGNED] = "uint", [CLASS_FLOAT] = "float"};
+    return type == TYPE_BOOL
+               ? "bool"
+               : cx_format(cx, "%s%s%d", type == TYPE_BF16 ? "b" : "", kinds[type_class(type)], type_bits(type));
+}

@@ -43,6 +43,7 @@ typedef union Scalar {
 } Scalar;
 
 const char *type_name(Type type);
+const char *type_long_name(Context *cx, Type type); /* as NumPy and TVM have it: "float32" */
 const char *type_c_name(Type type);
 int type_bytes(Type type);
 int type_bits(Type type);

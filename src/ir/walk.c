@@ -237,3 +237,11 @@ BufferList stmt_buffers(Context *cx, const Stmt *root)
     stmt_collect_buffers(cx, root, &used);
     return used;
 }
+
+void stmt_collect_exprs(Context *cx, const Stmt *root, ExprKind kind, ExprList *found)
+{
+    for (int i = 0; i < stmt_expr_count(root); i++)
+        expr_collect(cx, stmt_expr(root, i), kind, found);
+    for (int i = 0; i < stmt_child_count(root); i++)
+        stmt_collect_exprs(cx, stmt_child(root, i), kind, found);
+}

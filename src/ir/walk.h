@@ -30,7 +30,8 @@ StmtList stmt_enclosing_loops(Context *cx, const Stmt *root, const Stmt *part); 
 bool stmt_reads(const Stmt *root, const Buffer *buffer);
 bool stmt_writes(const Stmt *root, const Buffer *buffer);
 bool stmt_uses(const Stmt *root, const Buffer *buffer);
-BufferList stmt_buffers(Context *cx, const Stmt *root);                     /* in order of first use */
+void stmt_collect_exprs(Context *cx, const Stmt *root, ExprKind kind, ExprList *found); /* as `expr_collect` */
+BufferList stmt_buffers(Context *cx, const Stmt *root);                                 /* in order of first use */
 void stmt_collect_buffers(Context *cx, const Stmt *root, BufferList *used); /* adds those that a list lacks */
 
 /* One level: the same statement with each child, or each of its own expressions, mapped. */
@@ -46,6 +47,9 @@ const Stmt *stmt_substitute(Context *cx, const Stmt *root, const Substitution *s
 const Stmt *stmt_replace_expr(Context *cx, const Stmt *root, const Expr *from, const Expr *to);
 const Stmt *stmt_replace_buffer(Context *cx, const Stmt *root, const Buffer *from, const Buffer *to); /* of one rank */
 const Stmt *stmt_replace_buffers(Context *cx, const Stmt *root, Map replacements);
+
+/* In its body too, where that still uses the old one. */
+const Proc *proc_replace_param(Context *cx, const Proc *proc, const Buffer *from, const Buffer *to);
 
 /* A copy with new variables for its loops and new buffers for its `let`s, fit to stand beside the original. */
 const Stmt *stmt_refresh(Context *cx, const Stmt *root);

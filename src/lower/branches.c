@@ -3,30 +3,21 @@
  */
 #include "lower/branches.h"
 
+#include "ir/linear.h"
 #include "ir/simplify.h"
 #include "lower/cuts.h"
 
-typedef struct Modulus {
-    const Expr *var;
-    int64_t extent, least; /* `least` divides `extent`, and is `extent` until a remainder has been found */
-} Modulus;
-
-static void search_expr(Modulus *modulus, const Expr *expr)
+/* The least divisor of the loop's extent by which its body takes a remainder of its variable; else the extent. */
+static int64_t least_modulus(Context *cx, const Stmt *loop, int64_t extent)
 {
-    int64_t by;
-    if (expr_divides_by_constant(expr, OP_MOD, &by) && expr->args[0] == modulus->var && by > 1 && by < modulus->least &&
-        modulus->extent % by == 0)
-        modulus->least = by;
-    for (int i = 0; i < expr->count && expr_contains(expr, modulus->var); i++)
-        search_expr(modulus, expr->args[i]);
-}
-
-static void search_stmt(Modulus *modulus, const Stmt *stmt)
-{
-    for (int i = 0; i < stmt_expr_count(stmt); i++)
-        search_expr(modulus, stmt_expr(stmt, i));
-    for (int i = 0; i < stmt_child_count(stmt); i++)
-        search_stmt(modulus, stmt_child(stmt, i));
+    int64_t least = extent, by;
+    ExprList operations = {0};
+    stmt_collect_exprs(cx, loop->loop.body, EXPR_OP, &operations);
+    vec_each (expr, operations)
+        if (expr_divides_by_constant(*expr, OP_MOD, &by) && (*expr)->args[0] == loop->loop.var && by > 1 &&
+            extent % by == 0)
+            least = int64_min(least, by);
+    return least;
 }
 
 /* Returns a perfect nest of `*depth` loops. `value` is that of the loop's variable, in terms of the fused one. */
@@ -34,25 +25,23 @@ static const Stmt *unfuse(Context *cx, const Scope *scope, const Stmt *loop, con
                           int *depth)
 {
     int64_t extent = loop_constant_extent(cx, loop);
-    Modulus modulus = {loop->loop.var, extent, extent};
-    if (expr_is_int(loop->loop.begin, 0) && !cx->failed)
-        search_stmt(&modulus, loop->loop.body);
+    int64_t modulus = expr_is_int(loop->loop.begin, 0) && !cx->failed ? least_modulus(cx, loop, extent) : extent;
     ++*depth;
-    if (modulus.least == extent) {
+    if (modulus == extent) {
         substitution_add(cx, to_fused, loop->loop.var, value);
         return loop;
     }
     const Expr *outer = expr_var(cx, loop->loop.var->name), *inner = expr_var(cx, loop->loop.var->name);
-    substitution_add(cx, to_fused, inner, expr_with(cx, OP_MOD, value, modulus.least));
-    const Expr *joined = expr_add(cx, expr_with(cx, OP_MUL, outer, modulus.least), inner);
-    const Stmt *inner_loop = stmt_loop(cx, inner, expr_index(cx, modulus.least), stmt_empty());
-    const Stmt *outer_loop = stmt_loop(cx, outer, expr_index(cx, extent / modulus.least), stmt_empty());
+    substitution_add(cx, to_fused, inner, expr_with(cx, OP_MOD, value, modulus));
+    const Expr *joined = expr_add(cx, expr_with(cx, OP_MUL, outer, modulus), inner);
+    const Stmt *inner_loop = stmt_loop(cx, inner, expr_index(cx, modulus), stmt_empty());
+    const Stmt *outer_loop = stmt_loop(cx, outer, expr_index(cx, extent / modulus), stmt_empty());
     if (cx->failed)
         return loop;
     const Stmt *body = simplify_stmt(cx, scope_enter_loop(cx, scope_enter_loop(cx, scope, outer_loop), inner_loop),
                                      stmt_replace_expr(cx, loop->loop.body, loop->loop.var, joined));
     return unfuse(cx, scope, loop_with_body(cx, outer_loop, loop_with_body(cx, inner_loop, body)),
-                  expr_with(cx, OP_DIV, value, modulus.least), to_fused, depth);
+                  expr_with(cx, OP_DIV, value, modulus), to_fused, depth);
 }
 
 static const Stmt *branch_at_cuts(Context *cx, const Stmt *body, const Expr *var, CutList cuts)

@@ -11,7 +11,6 @@
 
 #include "device/passes.h"
 #include "ir/linear.h"
-#include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/size.h"
 #include "ir/walk.h"
@@ -61,10 +60,8 @@ static int widest_data(const Expr *expr, const Expr *lane)
     int bytes = expr->type == TYPE_INDEX ? 1 : type_bytes(expr->type);
     if (expr->kind == EXPR_LOAD && has_table_in_each_lane(expr, lane))
         return bytes > type_bytes(TYPE_I32) ? bytes : type_bytes(TYPE_I32);
-    for (int i = 0; i < expr->count && expr->kind != EXPR_LOAD; i++) {
-        int arg_bytes = widest_data(expr->args[i], lane);
-        bytes = arg_bytes > bytes ? arg_bytes : bytes;
-    }
+    for (int i = 0; i < expr->count && expr->kind != EXPR_LOAD; i++)
+        bytes = (int)int64_max(bytes, widest_data(expr->args[i], lane));
     return bytes;
 }
 
@@ -258,11 +255,8 @@ static const Stmt *lower_tensorized(Context *cx, const Scope *scope, const Stmt 
     return lower_stmt(cx, scope, loops, &lowering);
 }
 
-static bool has_floats(const Expr *expr)
+static bool is_float(const Expr *expr)
 {
-    for (int i = 0; i < expr->count; i++)
-        if (has_floats(expr->args[i]))
-            return true;
     return type_is_float(expr->type);
 }
 
@@ -274,7 +268,7 @@ static bool computes_with_floats(const Stmt *stmt)
     if (stmt->kind == STMT_STORE && stmt->store.value->kind == EXPR_LOAD && !stmt->store.updates)
         return false; /* a copy */
     for (int i = 0; i < stmt_expr_count(stmt); i++)
-        if (has_floats(stmt_expr(stmt, i)))
+        if (expr_any(stmt_expr(stmt, i), is_float))
             return true;
     return false;
 }
@@ -316,15 +310,14 @@ static const Stmt *tighten_bounds(Context *cx, const Scope *scope, const Stmt *l
 {
     const Stmt *guard = loop->loop.body;
     const Expr *var = loop->loop.var, *begin = loop->loop.begin, *end = loop->loop.end, *kept = expr_bool(cx, true);
-    if (guard->kind != STMT_IF || !stmt_is_empty(guard->branch.otherwise) || loop->loop.kind == LOOP_UNROLLED)
+    if (!stmt_is_guard(guard) || loop->loop.kind == LOOP_UNROLLED)
         return loop;
     const Expr *condition = guard->branch.condition;
     while (stmt_is_guard(guard->branch.then) && guard->branch.then->branch.condition->is_open) {
         guard = guard->branch.then;
         condition = expr_and(cx, condition, guard->branch.condition);
     }
-    ExprList parts = conjuncts_of(cx, simplify_expr(cx, scope_enter_loop(cx, scope, loop), condition));
-    vec_each (part, parts) {
+    vec_each (part, conjuncts_of(cx, simplify_expr(cx, scope_enter_loop(cx, scope, loop), condition))) {
         Linear sum = {0};
         int64_t sign =
             !expr_find(*part, EXPR_LOAD) && linear_of_comparison(cx, *part, &sum) ? linear_coefficient(sum, var) : 0;

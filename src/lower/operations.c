@@ -60,7 +60,7 @@ Helper lower_helper_for(Context *cx, const LowerOptions *options, const Scope *s
     for (int i = 0; i < 3; i++)
         operands[i] = i < expr->count ? expr->args[i] : NULL;
     if (op == OP_RESCALE || op == OP_RESCALE_UP) /* ranges usually prove this clamp needless */
-        operands[2] = simplify_expr(cx, scope, expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, expr->args[2], 1), 31));
+        operands[2] = simplify_expr(cx, scope, clamp_between(cx, expr->args[2], 1, 31));
     Helper fused = {ACTION_FMA, helper.type, .lanes = lanes};
     if (adds_number_to_product(expr) && helper_own_body(cx, options->target, fused))
         return fuse_product(fused, expr, 0, operands);

@@ -11,8 +11,7 @@ static const Stmt *find_unmarked_reduction(Context *cx, const Proc *proc, const 
             continue;
         *at = reduction_outermost_loop(cx, proc->body, *store);
         bool marked = (*at)->loop.instr && stmt_find(*at, STMT_STORE) == *store;
-        StmtList outer = stmt_enclosing_loops(cx, proc->body, *at);
-        vec_each (loop, outer)
+        vec_each (loop, stmt_enclosing_loops(cx, proc->body, *at))
             marked |= (*loop)->loop.instr != NULL;
         if (!marked)
             return *store;

@@ -4,7 +4,6 @@
 #include "lower/vector_code.h"
 
 #include "base/text.h"
-#include "ir/size.h"
 #include "ir/walk.h"
 
 static const char *statement_obstacle(Vectorizer *vectorizer, const Stmt *stmt)

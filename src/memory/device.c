@@ -41,8 +41,7 @@ static void read_operands(Residence *residence, const Layer *layer)
     const Proc *kernel = layer->lowered.proc;
     DeviceOperand *operands = cx_array(cx, DeviceOperand, operand_count(layer));
     for (int i = 0; i < operand_count(layer); i++) {
-        Tensor *tensor =
-            i < kernel->input_count ? layer->lowered.inputs.items[i] : layer->outputs.items[i - kernel->input_count];
+        Tensor *tensor = tensor_among(layer->lowered.inputs, layer->outputs, i);
         int alignment = device_alignment_needed(cx, kernel->body, kernel->params.items[i]);
         Tensor *home = tensor_home(tensor);
         bool must_visit = alignment && (graph_is_edge(residence->graph, home) ||

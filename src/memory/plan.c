@@ -117,8 +117,7 @@ static void add_layer_blocks(MemoryPlanner *planner, Layer *layer, int number, c
 
     add_copy_blocks(planner, layer, number);
 
-    OperandList operands = operands_of(cx, layer);
-    vec_each (operand, operands)
+    vec_each (operand, operands_of(cx, layer))
         if (device_plan_offset(graph->device_plan, operand->storage) >= 0) {
             operand->storage->offset_bytes = -1;
         } else if (is_in_workspace(graph, operand->storage)) {

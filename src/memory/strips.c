@@ -59,7 +59,7 @@ static const Buffer *output_of(const Member *member)
 
 static bool have_one_form(const Buffer *a, const Buffer *b)
 {
-    return a->type == b->type && a->rank == b->rank && !memcmp(a->shape, b->shape, sizeof *a->shape * (size_t)a->rank);
+    return a->type == b->type && buffer_same_shape(a, b);
 }
 
 /* The producer must be ahead of this reader, and keep what it still needs. */

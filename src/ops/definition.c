@@ -63,11 +63,6 @@ const Expr *times_constant(Context *cx, const Expr *factor, int64_t constant)
     return expr_mul(cx, expr_int(cx, factor->type, constant), factor);
 }
 
-const Expr *clamp_between(Context *cx, const Expr *value, int64_t least, int64_t most)
-{
-    return expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, value, least), most);
-}
-
 const Buffer *define_input(Definition *definition, const char *name, Tensor *tensor)
 {
     Context *cx = definition->cx;

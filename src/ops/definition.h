@@ -71,7 +71,6 @@ const Expr *i32_number(Context *cx, int64_t value);
 const Expr *real_number(Context *cx, Type type, double value);
 const Expr *plus_constant(Context *cx, const Expr *sum, int64_t constant);     /* a + 3, a - 3 or a */
 const Expr *times_constant(Context *cx, const Expr *factor, int64_t constant); /* 3 * a or a */
-const Expr *clamp_between(Context *cx, const Expr *value, int64_t least, int64_t most);
 
 typedef struct Subscripts {
     const Expr *at[MAX_RANK];

@@ -330,8 +330,7 @@ static bool use_best_cut(Planner *planner, const char *stage)
 static bool is_left_to_cpu(const Planner *planner, const char *stage)
 {
     const Stmt *store = plan_store_named(planner, stage);
-    StmtList loops = plan_loops_around(planner, stage, false);
-    vec_each (loop, loops)
+    vec_each (loop, plan_loops_around(planner, stage, false))
         if ((*loop)->loop.instr)
             return false;
     ExprList loads = {0};

@@ -6,7 +6,6 @@
 #include "plan/tile.h"
 
 #include "ir/linear.h"
-#include "ir/walk.h"
 #include "schedule/call.h"
 
 enum { MOST_ELEMENTS_COPIED_UNROLLED = 24 };

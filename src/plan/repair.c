@@ -4,7 +4,6 @@
 
 #include "ir/linear.h"
 #include "ir/reduction.h"
-#include "ir/walk.h"
 
 enum { TERMS_UNROLLED = 16 };
 

@@ -2,7 +2,6 @@
  * those. */
 #include "plan/unit.h"
 
-#include "ir/reduction.h"
 #include "ir/walk.h"
 #include "schedule/call.h"
 

@@ -47,8 +47,7 @@ static void vectorize(Planner *planner, const Expr *var)
     Axis lane = axis_of_loop(cx, loop);
     int64_t work = lane.extent * stmt_count(loop->loop.body) / plan_lanes(planner, TYPE_F32);
     AxisList outer = {0};
-    StmtList loops = stmt_enclosing_loops(cx, proc->body, loop);
-    vec_each (around, loops) {
+    vec_each (around, stmt_enclosing_loops(cx, proc->body, loop)) {
         vec_push(cx, &outer, axis_of_loop(cx, *around));
         if (vec_last(outer).extent < 1 || __builtin_mul_overflow(work, vec_last(outer).extent, &work))
             return;

@@ -252,8 +252,7 @@ bool prepare_choices(Quantizer *quantizer, const Graph *graph)
     if (!cx->failed)
         graph_drop_unused_layers(cx, quantizer->floats);
     simplify(quantizer);
-    TensorList sources = graph_sources(cx, quantizer->floats);
-    vec_each (source, sources)
+    vec_each (source, graph_sources(cx, quantizer->floats))
         note_real(quantizer, *source);
     const Region *const *regions = cx->failed ? NULL : graph_regions(cx, quantizer->floats);
     for (int i = 0; i < quantizer->floats->layers.count && !cx->failed; i++)

@@ -4,7 +4,6 @@
 #include "compile/compile.h"
 #include "graph/macs.h"
 
-#include <math.h>
 #include <string.h>
 
 enum { PROBE_ROWS = 48, PROBE_COLUMNS = 64, PROBE_TERMS = 128, LARGEST_SIZE = 4096 };

@@ -3,7 +3,6 @@
 #include "report/charts.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { NAMES_PIXELS = 18, LANE_PIXELS = 30, LANE_STEP_PIXELS = 38, TICKS_PIXELS = 14, TICKS = 4 };
 enum { TOTALS_PIXELS = 66, TIME_PIXELS = PLOT_PIXELS - TOTALS_PIXELS };

@@ -115,8 +115,7 @@ static void write_head(Report *report)
     const char *cycle_model = (report->timing.modelled ? report->timing.modelled : &report->timing)->cycle_model;
     if (cycle_model)
         text_printf(page, "<p>Cycles are modelled, not measured: %s.</p>\n", html_escape(cx, cycle_model));
-    NameList unused = graph_unused_instrs(cx, report->graph, &program->options.lower);
-    vec_each (sentence, unused)
+    vec_each (sentence, graph_unused_instrs(cx, report->graph, &program->options.lower))
         text_printf(page, "<p class=\"remark\">%s</p>\n", html_escape(cx, *sentence));
     if (report->timing.unit == COST_MICROSECONDS && program->runner.count && !program->options.runner)
         text_add(page, "<p>These are an emulator's times, which say little about the real machine.</p>\n");
@@ -134,8 +133,7 @@ static void write_place(Report *report, const Layer *layer)
     if (layer->lowered.offloaded_macs && layer->lowered.offloaded_macs < layer->macs)
         text_printf(page, "for %s of its multiply-adds",
                     html_percent(report->cx, (double)layer->lowered.offloaded_macs / (double)layer->macs));
-    NameList remarks = remarks_lines(report->cx, layer->remarks);
-    vec_each (line, remarks)
+    vec_each (line, remarks_lines(report->cx, layer->remarks))
         text_printf(page, "<div class=\"remark\">%s</div>", html_escape(report->cx, *line));
 }
 
@@ -219,8 +217,7 @@ static void write_workspace(Report *report)
 static const char *kernel_c(const Report *report, const Layer *layer)
 {
     CFile *file = cfile_begin(report->cx, &report->program->options.lower);
-    BufferList overlapped = memory_overlapped(report->cx, layer);
-    vec_each (buffer, overlapped)
+    vec_each (buffer, memory_overlapped(report->cx, layer))
         cfile_note_overlap(file, *buffer);
     emit_kernel(file, layer->lowered.proc, "");
     return cfile_kernels_text(file);

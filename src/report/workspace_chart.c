@@ -47,8 +47,7 @@ static Lives find_lives(Context *cx, const Graph *graph)
     const Region *const *regions = graph_regions(cx, graph);
     for (int i = 0; i < graph->layers.count; i++) {
         Layer *layer = graph->layers.items[i];
-        FlowCopyList copies = flow_copies(cx, graph, lives.region = regions[i], i);
-        vec_each (copy, copies)
+        vec_each (copy, flow_copies(cx, graph, lives.region = regions[i], i))
             note_uses(&lives, (TensorList){.items = &copy->to, .count = 1}, i, NULL);
         note_uses(&lives, layer->inputs, i, NULL);
         note_uses(&lives, layer->outputs, i, NULL);

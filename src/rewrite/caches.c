@@ -54,18 +54,9 @@ static bool has_shape(Context *cx, const Buffer *buffer, const Tensor *tensor)
 /* Inputs, then outputs. */
 static void set_operand(Context *cx, Layer *layer, int position, Tensor *tensor, const Buffer *param, const Stmt *body)
 {
-    Proc *kernel = cx_copy(cx, layer->kernel, sizeof *kernel);
-    TensorList inputs = {0}, outputs = {0};
-    kernel->body = body;
-    kernel->params = (BufferList){0};
-    for (int i = 0, count = kernel->input_count; i < layer->kernel->params.count; i++) {
-        Tensor *own = i < count ? layer->inputs.items[i] : layer->outputs.items[i - count];
-        vec_push(cx, i < count ? &inputs : &outputs, i == position ? tensor : own);
-        vec_push(cx, &kernel->params, i == position ? param : layer->kernel->params.items[i]);
-    }
-    layer->kernel = kernel;
-    layer->inputs = inputs;
-    layer->outputs = outputs;
+    layer->kernel =
+        proc_replace_param(cx, proc_with_body(cx, layer->kernel, body), layer->kernel->params.items[position], param);
+    layer_set_operand(cx, layer, position, tensor);
     layer->has_fused = true;
 }
 
@@ -76,7 +67,7 @@ static const Stmt *copy_nest(Context *cx, const Buffer *to, const Buffer *from, 
     for (int axis = 0; axis < to->rank; axis++)
         vars[axis] = expr_var(cx, map_claim_name(cx, &names, cx_format(cx, "i%d", axis)));
     const Stmt *store = stmt_store(cx, expr_load(cx, to, vars), expr_load(cx, from, vars));
-    return nest_of(cx, to->rank, vars, to->shape, stmt_labelled(cx, store, map_claim_name(cx, &names, "held")));
+    return stmt_nest(cx, to->rank, vars, to->shape, stmt_labelled(cx, store, map_claim_name(cx, &names, "held")));
 }
 
 /* Finding the layer that appends */
@@ -320,8 +311,7 @@ static void put_last(const Cache *cache, int axis)
     vec_each (item, cache->graph->layers)
         for (int i = 0; i < (*item)->kernel->params.count && !cx->failed; i++) {
             Layer *layer = *item;
-            int count = layer->inputs.count;
-            Tensor *tensor = i < count ? layer->inputs.items[i] : layer->outputs.items[i - count];
+            Tensor *tensor = layer_operand(layer, i);
             if (!is_cache(cache, tensor))
                 continue;
             const Buffer *old = layer->kernel->params.items[i];
@@ -357,10 +347,8 @@ static Layer *copy_out(Context *cx, Tensor *from, Tensor *to, const char *name)
 static void add_copies(const Cache *cache, const State *state)
 {
     Context *cx = cache->cx;
-    Map names = {0};
+    Map names = layers_by_name(cx, cache->graph->layers);
     LayerList layers = {0};
-    vec_each (layer, cache->graph->layers)
-        map_put_name(cx, &names, (*layer)->name, *layer);
     const char *name = cx_format(cx, "%s_copy", cache->append->name);
     vec_push(cx, &layers, copy_out(cx, cache->value, state->value, map_claim_name(cx, &names, name)));
     vec_each (layer, cache->graph->layers) {

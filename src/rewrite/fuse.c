@@ -17,37 +17,15 @@
 #include "rewrite/kernel.h"
 #include "rewrite/rewrite.h"
 
-#include <string.h>
-
-static int *read_count(Context *cx, Map *counts, Tensor *tensor)
-{
-    if (!map_get(counts, tensor_storage(tensor)))
-        map_put(cx, counts, tensor_storage(tensor), cx_new(cx, int));
-    return map_get(counts, tensor_storage(tensor));
-}
-
-static bool same_shape(const Buffer *a, const Buffer *b)
-{
-    return a->rank == b->rank && !memcmp(a->shape, b->shape, sizeof *a->shape * (size_t)a->rank);
-}
-
 /* The load by which the store reads `input`, if it only ever reads the element that it writes; else NULL. */
 static const Expr *matching_read(Context *cx, const Stmt *store, const Buffer *input)
 {
     const Expr *target = store->store.target, *value = store->store.value;
-    if (!same_shape(input, target->buffer))
+    if (!buffer_same_shape(input, target->buffer))
         return NULL;
     const Expr *load = expr_load(cx, input, target->args);
     const Expr *stand_in = expr_load(cx, buffer_new(cx, "element", input->type, 0, NULL), NULL);
     return expr_contains(value, load) && !expr_reads(expr_replace(cx, value, load, stand_in), input) ? load : NULL;
-}
-
-static bool divides(const Expr *index)
-{
-    bool found = expr_is_op(index, OP_DIV) || expr_is_op(index, OP_MOD);
-    for (int i = 0; i < index->count; i++)
-        found |= divides(index->args[i]);
-    return found;
 }
 
 typedef struct Fusion {
@@ -113,11 +91,12 @@ static const Expr *fused_value(Context *cx, const Fusion *fusion, const Stmt *st
                          source ? expr_load(cx, source, target->args) : store->store.value);
     }
     const Expr *rest = expr_substitute(cx, fusion->epilogue->store.value, &to_producer);
-    if (!same_shape(target->buffer, own->buffer))
+    if (!buffer_same_shape(target->buffer, own->buffer))
         element = simplify_expr(cx, scope_at(cx, fusion->producer->kernel, store),
                                 expr_load_flat(cx, own->buffer, expr_flat_position(cx, target)));
     for (int axis = 0; axis < own->count && !cx->failed; axis++) {
-        if (element != target && divides(element->args[axis]) && expr_contains(rest, own->args[axis]))
+        if (element != target && expr_any(element->args[axis], expr_is_division) &&
+            expr_contains(rest, own->args[axis]))
             return NULL;
         substitution_add(cx, &to_producer, own->args[axis], element->args[axis]);
     }
@@ -144,13 +123,10 @@ static void fuse(Context *cx, const Fusion *fusion, ExprList values)
     Layer *producer = fusion->producer;
     const Proc *kernel = producer->kernel;
     Proc *fused = cx_copy(cx, kernel, sizeof *kernel);
-    fused->params = (BufferList){0};
-    for (int i = 0; i < kernel->input_count; i++)
-        vec_push(cx, &fused->params, kernel->params.items[i]);
-    for (int i = 0; i < fusion->params.count; i++) {
-        vec_push(cx, &fused->params, fusion->params.items[i]);
-        vec_push(cx, &producer->inputs, fusion->inputs.items[i]);
-    }
+    fused->params = (BufferList){kernel->params.items, kernel->input_count, 0};
+    vec_unshare(cx, &fused->params);
+    vec_append(cx, &fused->params, fusion->params);
+    vec_append(cx, &producer->inputs, fusion->inputs);
     fused->input_count = fused->params.count;
     Buffer *output = buffer_clone(cx, vec_last(kernel->params));
     output->type = fusion->epilogue->store.target->type;
@@ -175,7 +151,7 @@ static bool is_sole_reader(Context *cx, const Graph *graph, Map *reads, const La
     int count = 0;
     vec_each (input, consumer->inputs)
         count += tensor_storage(*input) == tensor_storage(tensor);
-    return count && count == *read_count(cx, reads, tensor) && !graph_is_edge(graph, tensor);
+    return count && count == *map_entry(cx, reads, tensor_storage(tensor), int) && !graph_is_edge(graph, tensor);
 }
 
 /* Of the phases of a transposed convolution, or else the only one. */
@@ -239,7 +215,7 @@ bool graph_fuse(Context *cx, Graph *graph)
     Map reads = {0};
     vec_each (layer, graph->layers)
         vec_each (input, (*layer)->inputs)
-            ++*read_count(cx, &reads, *input);
+            ++*map_entry(cx, &reads, tensor_storage(*input), int);
     while (fuse_once(cx, graph, &reads) && !cx_should_stop(cx))
         continue;
     return !cx->failed;

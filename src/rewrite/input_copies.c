@@ -66,16 +66,10 @@ static bool read_through(Context *cx, const Layer *producer, Layer *reader)
     Substitution at_load = {0};
     for (int axis = 0; axis < load->count; axis++)
         substitution_add(cx, &at_load, store->store.target->args[axis], load->args[axis]);
-    Proc *kernel = cx_copy(cx, reader->kernel, sizeof *kernel);
-    kernel->body = stmt_replace_expr(cx, kernel->body, load, expr_substitute(cx, store->store.value, &at_load));
-    kernel->params = (BufferList){0};
-    vec_each (param, reader->kernel->params)
-        vec_push(cx, &kernel->params, *param == load->buffer ? source : *param);
-    TensorList inputs = {0};
-    vec_each (input, reader->inputs)
-        vec_push(cx, &inputs, inputs.count ? *input : producer->inputs.items[0]);
-    reader->kernel = kernel;
-    reader->inputs = inputs;
+    const Stmt *body =
+        stmt_replace_expr(cx, reader->kernel->body, load, expr_substitute(cx, store->store.value, &at_load));
+    reader->kernel = proc_replace_param(cx, proc_with_body(cx, reader->kernel, body), load->buffer, source);
+    layer_set_operand(cx, reader, 0, producer->inputs.items[0]);
     return true;
 }
 

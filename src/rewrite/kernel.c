@@ -120,9 +120,8 @@ void layer_add_input(Context *cx, Layer *layer, Buffer *param, Tensor *tensor, c
 int count_reads(const Expr *expr, const Buffer *buffer, bool plain_only)
 {
     int count = expr->kind == EXPR_LOAD && expr->buffer == buffer;
-    bool is_lazy = expr_is_op(expr, OP_SELECT) || expr_is_op(expr, OP_AND) || expr_is_op(expr, OP_OR);
     for (int i = 0; i < expr->count; i++)
-        if (!plain_only || (expr->kind != EXPR_LOAD && !(is_lazy && i > 0)))
+        if (!plain_only || (expr->kind != EXPR_LOAD && !(expr_is_choice(expr) && i > 0)))
             count += count_reads(expr->args[i], buffer, plain_only);
     return count;
 }
@@ -138,14 +137,6 @@ const Expr *expr_plus(Context *cx, const Expr *a, int64_t constant)
     if (expr_is_op(a, OP_SUB) && expr_get_int(a->args[1], &own) && own == constant)
         return a->args[0];
     return constant ? expr_with(cx, constant < 0 ? OP_SUB : OP_ADD, a, imaxabs(constant)) : a;
-}
-
-const Buffer *buffer_of_shape(Context *cx, const char *name, Type type, int rank, const int64_t *shape)
-{
-    const Expr *sizes[MAX_RANK];
-    for (int axis = 0; axis < rank; axis++)
-        sizes[axis] = size_expr(cx, shape[axis]);
-    return buffer_new(cx, name, type, rank, sizes);
 }
 
 /* From the last axis, each run of old axes that has as many elements as a run of new ones is mapped by itself. */
@@ -175,11 +166,4 @@ bool subscripts_reshaped(Context *cx, ExprList subscripts, ExprList from, ExprLi
     for (int axis = 0; axis < to.count && !cx->failed; axis++)
         vec_push(cx, result, found[axis]);
     return !cx->failed;
-}
-
-const Stmt *nest_of(Context *cx, int count, const Expr *const *vars, const Expr *const *extents, const Stmt *body)
-{
-    for (int i = count - 1; i >= 0; i--)
-        body = stmt_loop(cx, vars[i], extents[i], body);
-    return body;
 }

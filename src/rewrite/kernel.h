@@ -28,12 +28,8 @@ int count_reads(const Expr *expr, const Buffer *buffer, bool plain_only);
 int subscript_position(const Expr *load, const Expr *var); /* -1 unless it is a whole subscript */
 
 const Expr *expr_plus(Context *cx, const Expr *a, int64_t constant); /* a + 3, a - 3 or a; (a - 3) + 3 is a */
-const Buffer *buffer_of_shape(Context *cx, const char *name, Type type, int rank, const int64_t *shape);
 
 /* The same element of a tensor in the shape `to`. False if that would take arithmetic on open sizes. */
 bool subscripts_reshaped(Context *cx, ExprList subscripts, ExprList from, ExprList to, ExprList *result);
-
-/* A loop for each variable, outermost first. */
-const Stmt *nest_of(Context *cx, int count, const Expr *const *vars, const Expr *const *extents, const Stmt *body);
 
 #endif

@@ -249,15 +249,10 @@ static const Buffer *set_operand(Context *cx, Layer *layer, int position, Tensor
 {
     Proc *kernel = cx_copy(cx, layer->kernel, sizeof *kernel);
     const Buffer *param = tensor_as_buffer(cx, kernel->params.items[position]->name, tensor);
-    kernel->params = (BufferList){0};
-    vec_each (old, layer->kernel->params)
-        vec_push(cx, &kernel->params, kernel->params.count == position ? param : *old);
+    vec_unshare(cx, &kernel->params);
+    kernel->params.items[position] = param;
     layer->kernel = kernel;
-    bool is_input = position < layer->inputs.count;
-    TensorList *operands = is_input ? &layer->inputs : &layer->outputs, changed = {0};
-    vec_each (old, *operands)
-        vec_push(cx, &changed, changed.count == (is_input ? position : 0) ? tensor : *old);
-    *operands = changed;
+    layer_set_operand(cx, layer, position, tensor);
     return param;
 }
 
@@ -282,8 +277,8 @@ static const Stmt *fill_borders(Context *cx, const Buffer *laid, const Layout *l
         const Stmt *store = stmt_store(cx, expr_load(cx, laid, subscripts), layout->border);
         if (width)
             vec_push(cx, &nests,
-                     nest_of(cx, laid->rank, vars, extents,
-                             stmt_labelled(cx, store, cx_format(cx, "%s_border%d", laid->name, nests.count))));
+                     stmt_nest(cx, laid->rank, vars, extents,
+                               stmt_labelled(cx, store, cx_format(cx, "%s_border%d", laid->name, nests.count))));
     }
     return stmt_seq(cx, nests);
 }
@@ -297,7 +292,7 @@ static const Stmt *copy_stage(Context *cx, const Buffer *shape, const Relaying *
     const Stmt *store =
         stmt_store(cx, element_in(cx, to->to, to->layout, vars), element_in(cx, from->to, from->layout, vars));
     return stmt_then(cx, stmt_then(cx, stmt_let(cx, to->to), fill_borders(cx, to->to, to->layout)),
-                     nest_of(cx, shape->rank, vars, shape->shape, store));
+                     stmt_nest(cx, shape->rank, vars, shape->shape, store));
 }
 
 /* Choosing */
@@ -402,10 +397,8 @@ static void lay_output(Chooser *chooser, Layer *layer, bool reads_planes)
 static void note_reading(Chooser *chooser, Tensor *tensor, Reading reading)
 {
     Tensor *storage = tensor_storage(tensor);
-    if (!map_get(&chooser->readings, storage))
-        map_put(chooser->cx, &chooser->readings, storage, cx_new(chooser->cx, ReadingList));
-    vec_push(chooser->cx, (ReadingList *)map_get(&chooser->readings, storage),
-             storage == tensor ? reading : (Reading){.taste = PLAIN_ONLY});
+    ReadingList *readings = map_entry(chooser->cx, &chooser->readings, storage, ReadingList);
+    vec_push(chooser->cx, readings, storage == tensor ? reading : (Reading){.taste = PLAIN_ONLY});
 }
 
 bool graph_choose_layouts(Context *cx, Graph *graph, LayerList free)
@@ -413,8 +406,7 @@ bool graph_choose_layouts(Context *cx, Graph *graph, LayerList free)
     Chooser chooser = {.cx = cx};
     vec_each (layer, free)
         map_put(cx, &chooser.free, *layer, *layer);
-    TensorList sinks = graph_sinks(cx, graph);
-    vec_each (sink, sinks)
+    vec_each (sink, graph_sinks(cx, graph))
         note_reading(&chooser, *sink, (Reading){.taste = PLAIN_ONLY});
     for (int position = graph->layers.count - 1; position >= 0; position--) {
         const Layer *layer = graph->layers.items[position];

@@ -89,6 +89,6 @@ const Stmt *factor_copied_first(Context *cx, const Stmt *body, const MovedFactor
     copy->name = cx_format(cx, "%s_moved", copy->name);
     const Expr *value = factor->scale ? expr_mul(cx, factor->element, factor->scale) : factor->element;
     const Stmt *store = stmt_store(cx, expr_load(cx, copy, factor->axes.items), value);
-    const Stmt *stage = nest_of(cx, copy->rank, factor->axes.items, copy->shape, store);
+    const Stmt *stage = stmt_nest(cx, copy->rank, factor->axes.items, copy->shape, store);
     return stmt_then(cx, stmt_then(cx, stmt_let(cx, copy), stage), stmt_replace_buffer(cx, body, factor->param, copy));
 }

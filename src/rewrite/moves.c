@@ -57,7 +57,7 @@ static bool divides_lanes(const Expr *position, const Expr *lane)
     int64_t by;
     if (!expr_contains(position, lane))
         return false;
-    if (expr_is_op(position, OP_DIV) || expr_is_op(position, OP_MOD))
+    if (expr_is_division(position))
         return position->args[0] != lane || !expr_get_int(position->args[1], &by) || by > MOST_ROWS_INTERLEAVED;
     bool found = false;
     for (int i = 0; i < position->count; i++)
@@ -99,12 +99,8 @@ static const Proc *read_through(Context *cx, const Layer *move, const Layer *rea
     flat->name = param->name;
     substitution_add(cx, &at_element, source, expr_load(cx, flat, &position));
     const Expr *value = expr_substitute(cx, moving->store.value, &at_element);
-    Proc *joined = cx_copy(cx, kernel, sizeof *kernel);
-    joined->body = stmt_replace_expr(cx, kernel->body, load, value);
-    joined->params = (BufferList){0};
-    vec_each (each, kernel->params)
-        vec_push(cx, &joined->params, *each == param ? flat : *each);
-    return joined;
+    return proc_replace_param(cx, proc_with_body(cx, kernel, stmt_replace_expr(cx, kernel->body, load, value)), param,
+                              flat);
 }
 
 static bool only_moves(Context *cx, const Graph *graph, const Layer *layer)
@@ -141,10 +137,8 @@ static bool leave_out(Context *cx, const Layer *move, ReadingList readings)
     }
     Tensor *source = move->inputs.items[0];
     vec_each (reading, readings) {
-        TensorList inputs = {0};
-        vec_append(cx, &inputs, reading->reader->inputs);
-        inputs.items[reading->input] = tensor_reshaped(cx, source, 1, (int64_t[]){tensor_elements(source)});
-        reading->reader->inputs = inputs;
+        layer_set_operand(cx, reading->reader, reading->input,
+                          tensor_reshaped(cx, source, 1, (int64_t[]){tensor_elements(source)}));
         reading->reader->kernel = reading->kernel;
         reading->reader->has_fused = true;
     }
@@ -157,9 +151,8 @@ bool graph_join_moves(Context *cx, Graph *graph)
     vec_each (layer, graph->layers)
         for (int i = 0; i < (*layer)->inputs.count; i++) {
             const Tensor *storage = tensor_storage((*layer)->inputs.items[i]);
-            if (!map_get(&readings, storage))
-                map_put(cx, &readings, storage, cx_new(cx, ReadingList));
-            vec_push(cx, (ReadingList *)map_get(&readings, storage), (Reading){*layer, i, NULL});
+            ReadingList *own = map_entry(cx, &readings, storage, ReadingList);
+            vec_push(cx, own, (Reading){*layer, i, NULL});
         }
     LayerList kept = {0};
     vec_each (layer, graph->layers) {

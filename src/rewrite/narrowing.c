@@ -162,9 +162,7 @@ bool graph_narrow_weights(Context *cx, Graph *graph, int bits)
             use->layer->inputs.items[use->position] = use->widened;
     }
     bool has_stored = graph->layers.count;
-    Map names = {0};
-    vec_each (layer, layers)
-        map_put_name(cx, &names, (*layer)->name, *layer);
+    Map names = layers_by_name(cx, layers);
     vec_each (added, graph->layers)
         (*added)->name = map_claim_name(cx, &names, (*added)->name);
     vec_each (layer, layers) {

@@ -5,10 +5,7 @@
 
 Relisting relisting_begin(Context *cx, const Graph *graph)
 {
-    Relisting relisting = {.cx = cx};
-    vec_each (layer, graph->layers)
-        map_put_name(cx, &relisting.names, (*layer)->name, *layer);
-    return relisting;
+    return (Relisting){cx, .names = layers_by_name(cx, graph->layers)};
 }
 
 bool layer_is_free_call(const Layer *layer, const char *op)

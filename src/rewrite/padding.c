@@ -74,7 +74,7 @@ static const Stmt *copy_stage(Context *cx, const ProductSum *sum, const Overhang
     const Expr *value = expr_select(cx, inside, added ? expr_as_unsigned(cx, element) : element,
                                     expr_int(cx, padded->type, sum->zero_point + added));
     const Stmt *store = stmt_store(cx, expr_load(cx, padded, vars), value);
-    return stmt_then(cx, stmt_let(cx, padded), nest_of(cx, padded->rank, vars, padded->shape, store));
+    return stmt_then(cx, stmt_let(cx, padded), stmt_nest(cx, padded->rank, vars, padded->shape, store));
 }
 
 static const Stmt *with_term(Context *cx, const ProductSum *sum, const Expr *term)

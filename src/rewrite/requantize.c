@@ -252,7 +252,7 @@ static Layer *append_layer(Context *cx, Layer *layer, const char *formula, Type 
         vars[axis] = expr_var(cx, cx_substring(cx, &AXIS_NAMES[axis], 1));
     const Expr *value = FORMULA(cx, formula, expr_load(cx, x, vars), expr_int(cx, type, b), expr_int(cx, type, c));
     Proc kernel = {layer->name, .input_count = 1, .location = layer->kernel->location};
-    kernel.body = nest_of(cx, y->rank, vars, y->shape, stmt_store(cx, expr_load(cx, y, vars), value));
+    kernel.body = stmt_nest(cx, y->rank, vars, y->shape, stmt_store(cx, expr_load(cx, y, vars), value));
     vec_push(cx, &kernel.params, x);
     vec_push(cx, &kernel.params, y);
     Layer clamp = {

@@ -54,20 +54,12 @@ static const Stmt *hoist_repeated(Context *cx, const Stmt *loop, void *names)
     return stmt_is_empty(before) ? loop : stmt_then(cx, before, loop_with_body(cx, loop, body));
 }
 
-static void collect_loads(Context *cx, const Stmt *stmt, ExprList *loads)
-{
-    for (int i = 0; i < stmt_expr_count(stmt); i++)
-        expr_collect(cx, stmt_expr(stmt, i), EXPR_LOAD, loads);
-    for (int i = 0; i < stmt_child_count(stmt); i++)
-        collect_loads(cx, stmt_child(stmt, i), loads);
-}
-
 /* True if what passes between the stages is, in this one, always in the row of its outermost loop. The outputs have
  * kept the `depth` axes that the locals have lost. */
 static bool keeps_to_its_row(Context *cx, const Stmt *body, const Stmt *stage, int depth)
 {
     ExprList loads = {0};
-    collect_loads(cx, stage, &loads);
+    stmt_collect_exprs(cx, stage, EXPR_LOAD, &loads);
     vec_each (item, loads) {
         const Expr *load = *item;
         int axis = stmt_find_let(body, load->buffer) ? 0 : depth;
@@ -139,11 +131,8 @@ static const Stmt *merge_stages(Context *cx, const Stmt *body, int depth)
 /* It calls a function of floats alone, such as `exp`. */
 static bool is_costly(const Expr *expr)
 {
-    bool found = expr->kind == EXPR_OP && op_facts[expr->op].precedence == PREC_CALL &&
-                 (op_facts[expr->op].properties & ON_ANY) == ON_FLOAT;
-    for (int i = 0; i < expr->count; i++)
-        found |= is_costly(expr->args[i]);
-    return found;
+    return expr->kind == EXPR_OP && op_facts[expr->op].precedence == PREC_CALL &&
+           (op_facts[expr->op].properties & ON_ANY) == ON_FLOAT;
 }
 
 /* Of `total = sum[j](term)`, if a later loop of that length computes the term again. */
@@ -152,8 +141,8 @@ static const Stmt *keep_terms(Context *cx, const Stmt *body, void *names)
     for (int i = 0; body->kind == STMT_SEQ && i < body->seq.count; i++) {
         const Stmt *summing = stmt_at(body, i);
         const Expr *reduce = stmt_is_counted_loop(cx, summing) ? reduction_of(summing->loop.body) : NULL;
-        if (!reduce || reduce->count != 2 || reduce->args[1] != summing->loop.var || !is_costly(reduce->args[0]) ||
-            !expr_contains(reduce->args[0], summing->loop.var))
+        if (!reduce || reduce->count != 2 || reduce->args[1] != summing->loop.var ||
+            !expr_any(reduce->args[0], is_costly) || !expr_contains(reduce->args[0], summing->loop.var))
             continue;
         for (int k = i + 1; k < body->seq.count; k++) {
             const Stmt *later = stmt_at(body, k);

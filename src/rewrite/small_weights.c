@@ -36,22 +36,16 @@ static void declare_within(Context *cx, Layer *layer, const Buffer *weights, int
 {
     Buffer *bounded = buffer_clone(cx, weights);
     bounded->within = size;
-    Proc *kernel = cx_copy(cx, layer->kernel, sizeof *kernel);
-    kernel->params = (BufferList){0};
-    vec_each (param, layer->kernel->params)
-        vec_push(cx, &kernel->params, *param == weights ? bounded : *param);
-    kernel->body = stmt_replace_buffer(cx, kernel->body, weights, bounded);
-    layer->kernel = kernel;
+    layer->kernel = proc_replace_param(cx, layer->kernel, weights, bounded);
 }
 
 bool graph_bound_weights(Context *cx, Graph *graph, int size)
 {
     vec_each (item, graph->layers) {
         Layer *layer = *item;
-        StmtList stores = {0};
-        if (layer_is_built_in(layer))
-            stmt_collect(cx, layer->kernel->body, STMT_STORE, &stores);
-        vec_each (store, stores) {
+        if (!layer_is_built_in(layer))
+            continue;
+        vec_each (store, stmt_find_all(cx, layer->kernel->body, STMT_STORE)) {
             const Buffer *weights = cx->failed ? NULL : weights_of(layer, *store);
             if (weights && buffer_elements(weights) >= LEAST_WEIGHTS &&
                 tensor_is_within(layer_constant(layer, weights), size))

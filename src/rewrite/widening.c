@@ -143,7 +143,7 @@ static void move_axis_last(Context *cx, Layer *layer, const Expr *load, int axis
     Proc transpose = {"transpose",
                       {(const Buffer *[]){old, turned}, 2, 0},
                       1,
-                      .body = nest_of(cx, old->rank, vars, old->shape, copy)};
+                      .body = stmt_nest(cx, old->rank, vars, old->shape, copy)};
     Tensor *source = layer_constant(layer, old), *result = tensor_for_buffer(cx, source->name, turned);
     if (cx->failed || !constants_evaluate(cx, &transpose, (TensorList){&source, 1, 0}, (TensorList){&result, 1, 0}))
         return;

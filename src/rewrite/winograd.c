@@ -356,7 +356,7 @@ static const Stmt *transform(const Tiles *tiles, const double (*matrix)[MOST_POI
         }
     }
     const Expr *extents[] = {expr_index(cx, tiles->band_rows), expr_index(cx, tiles->columns), to->shape[to->rank - 1]};
-    return nest_of(cx, 3, vars, extents, stmt_seq(cx, steps.body));
+    return stmt_nest(cx, 3, vars, extents, stmt_seq(cx, steps.body));
 }
 
 /* From the sum's loops to a pixel `vars` of the band, with its first tap. */
@@ -393,7 +393,7 @@ static const Stmt *copy_band(const Tiles *tiles, const Expr *band, const Buffer 
     const Expr *value = expr_cast(cx, padded->type, element);
     value = tiles->sum->zero_point ? expr_plus(cx, value, -tiles->sum->zero_point) : value;
     value = expr_select(cx, inside, value, expr_int(cx, padded->type, 0));
-    return nest_of(cx, 3, vars, padded->shape, stmt_store(cx, expr_load(cx, padded, vars), value));
+    return stmt_nest(cx, 3, vars, padded->shape, stmt_store(cx, expr_load(cx, padded, vars), value));
 }
 
 static const Stmt *multiply(Context *cx, const Buffer *spread, const Buffer *weights, const Buffer *mixed)
@@ -404,7 +404,7 @@ static const Stmt *multiply(Context *cx, const Buffer *spread, const Buffer *wei
     const Expr *weight = expr_load(cx, weights, (const Expr *[]){vars[2], vars[3], channel});
     const Expr *term = expr_mul(cx, expr_cast(cx, mixed->type, data), expr_cast(cx, mixed->type, weight));
     const Stmt *store = stmt_store(cx, expr_load(cx, mixed, vars), expr_reduce(cx, OP_ADD, term, &channel, 1));
-    return nest_of(cx, 4, vars, mixed->shape, stmt_loop(cx, channel, weights->shape[2], store));
+    return stmt_nest(cx, 4, vars, mixed->shape, stmt_loop(cx, channel, weights->shape[2], store));
 }
 
 /* An odd factor has an inverse modulo 2^32, which Newton's steps find. */
@@ -430,7 +430,7 @@ static const Stmt *store_band(const Tiles *tiles, const Expr *band, const Buffer
         expr_with(cx, OP_LT, expr_substitute(cx, tiles->window[0].position, &pixel), tiles->height);
     const Expr *extents[] = {expr_with(cx, OP_MIN, whole->shape[0], tiles->height), expr_index(cx, tiles->width),
                              whole->shape[2]};
-    return nest_of(cx, 3, vars, extents, stmt_guard(cx, is_in_image, stmt_substitute(cx, store, &pixel)));
+    return stmt_nest(cx, 3, vars, extents, stmt_guard(cx, is_in_image, stmt_substitute(cx, store, &pixel)));
 }
 
 static const Buffer *declare(Tiles *tiles, StmtList *body, const char *name, Type type, int rank, const int64_t *shape)

@@ -55,7 +55,7 @@ static void warn_if_header_hides_another(Context *cx, const char *name)
 {
     static const char headers[] = "alloca endian features float limits math pthread sched stdatomic stdbool stddef "
                                   "stdint stdlib string strings time";
-    if (names_find(text_words(cx, headers), name) >= 0)
+    if (text_has_word(headers, name))
         cx_warn(cx, "%s.h hides the C library's <%s.h> if its folder is on the include path; choose another --name",
                 name, name);
 }

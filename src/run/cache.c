@@ -112,8 +112,7 @@ static void add_folder(Walk *walk, const char *path)
     if (!folder || map_get_name(&walk->visited, folder))
         return;
     map_put_name(cx, &walk->visited, folder, folder);
-    NameList names = folder_list(cx, folder);
-    vec_each (name, names) {
+    vec_each (name, folder_list(cx, folder)) {
         bool is_library = text_starts_with(*name, "lib"), is_on_the_way = map_get_name(&walk->names, *name);
         if (is_library || is_on_the_way || text_ends_with(*name, ".h"))
             digest_add_text(walk->digest, path_join(cx, folder, *name));
@@ -141,8 +140,7 @@ static const char *entry_path(const Cache *cache, NameList dependencies)
         digest_add_text(&digest, cx_format(cx, "%s %s", *path, file_digest(cx, *path)));
         if (changed_since(*path, cache->opened)) /* the compiler may have seen either form, so no lookup may match */
             digest_add_bytes(&digest, &cache->opened, sizeof cache->opened);
-        NameList parts = text_split(cx, *path, "/");
-        vec_each (part, parts)
+        vec_each (part, text_split(cx, *path, "/"))
             map_put_name(cx, &walk.names, *part, *part);
     }
     vec_each (place, cache->places) {
@@ -175,7 +173,7 @@ const char *cache_find(const Cache *cache)
     const char *list = list_path(cache);
     if (!is_private(list))
         return NULL;
-    const char *entry = entry_path(cache, text_split(cx, file_peek(cx, list, 0, (size_t)file_size(list)), "\n"));
+    const char *entry = entry_path(cache, text_split(cx, file_peek_all(cx, list), "\n"));
     if (!is_sound(cx, entry))
         return NULL;
     utimensat(AT_FDCWD, list, NULL, 0);
@@ -193,8 +191,7 @@ static bool is_named_by_digest(const char *name)
 
 static void remove_unused(const Cache *cache)
 {
-    NameList names = folder_list(cache->cx, cache->folder);
-    vec_each (name, names) {
+    vec_each (name, folder_list(cache->cx, cache->folder)) {
         const char *path = path_join(cache->cx, cache->folder, *name);
         struct stat status;
         if (is_named_by_digest(*name) && lstat(path, &status) == 0 && status.st_uid == geteuid() &&

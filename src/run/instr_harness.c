@@ -2,7 +2,6 @@
 
 #include "base/rng.h"
 #include "ir/linear.h"
-#include "ir/simplify.h"
 #include "ir/walk.h"
 #include "schedule/matching/operand.h"
 

@@ -2,8 +2,6 @@
 
 #include "ir/linear.h"
 
-#include <string.h>
-
 typedef struct Pipeline {
     const Timings *timings;
     int64_t next;           /* the cycle in which an instruction can start without overlapping the last */

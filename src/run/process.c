@@ -149,12 +149,7 @@ static bool await(Context *cx, pid_t child, Pipe *tapped, int *status)
     }
 }
 
-const char *process_run(Context *cx, NameList words, const char *log_path)
-{
-    return process_run_tapped(cx, words, log_path, NULL);
-}
-
-const char *process_run_tapped(Context *cx, NameList words, const char *log_path, const ProcessTap *tap)
+const char *process_run(Context *cx, NameList words, const char *log_path, const ProcessTap *tap)
 {
     if (cx_should_stop(cx))
         return "was not started";

@@ -10,11 +10,6 @@ NameList process_split_words(Context *cx, const char *text);
 /* Where the program of this name is, along PATH; NULL, and no error, if nowhere. */
 const char *process_find(Context *cx, const char *name);
 
-/* Runs a command to its end. What it prints goes to the file `log_path`, or if that is NULL to our standard error.
- * Returns NULL if it succeeded, or else how it ended, such as "exited with status 1". The context fails only if the
- * command could not be started, or on an interrupt, which stops it. */
-const char *process_run(Context *cx, NameList words, const char *log_path);
-
 /* Takes, as they come, the lines that a command writes to PROCESS_TAP_PATH. */
 typedef struct ProcessTap {
     void (*read_line)(void *state, const char *line);
@@ -22,7 +17,10 @@ typedef struct ProcessTap {
 } ProcessTap;
 #define PROCESS_TAP_PATH "/dev/fd/3"
 
-const char *process_run_tapped(Context *cx, NameList words, const char *log_path, const ProcessTap *tap);
+/* Runs a command to its end. What it prints goes to the file `log_path`, or if that is NULL to our standard error.
+ * Returns NULL if it succeeded, or else how it ended, such as "exited with status 1". The context fails only if the
+ * command could not be started, or on an interrupt, which stops it. `tap` may be NULL. */
+const char *process_run(Context *cx, NameList words, const char *log_path, const ProcessTap *tap);
 
 double process_clock_seconds(void); /* since some fixed moment */
 

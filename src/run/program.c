@@ -261,6 +261,13 @@ static void receive(Response *response, void *data, int64_t bytes)
         memcpy(data, taken, (size_t)bytes);
 }
 
+int64_t response_word(Response *response)
+{
+    int64_t word = 0;
+    receive(response, &word, sizeof word);
+    return word;
+}
+
 const char *response_text(Response *response)
 {
     size_t length = response->cx->failed ? 0 : strnlen((const char *)response->next, response->left_bytes);
@@ -344,13 +351,6 @@ bool program_watch(const Program *program, const Cases *inputs, Cases *written, 
             for (int i = 0, t = firsts.items[call->layer]; i < layers.items[call->layer]->outputs.count; i++, t++)
                 memcpy(cases_data(written, t, c), call->outputs[i], (size_t)tensor_bytes(tensors.items[t]));
     return true;
-}
-
-int64_t response_word(Response *response)
-{
-    int64_t word = 0;
-    receive(response, &word, sizeof word);
-    return word;
 }
 
 bool program_count(const Program *program, const Cases *inputs, Cases *outputs, CounterList *counters)

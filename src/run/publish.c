@@ -75,8 +75,7 @@ bool file_check_may_replace(Context *cx, const char *path, bool is_ours)
     struct stat output, input;
     if (stat(path, &output) != 0 || !S_ISREG(output.st_mode))
         return !cx->failed;
-    NameList inputs = files_read_since(cx, NULL);
-    vec_each (read, inputs)
+    vec_each (read, files_read_since(cx, NULL))
         if (stat(*read, &input) == 0 && input.st_dev == output.st_dev && input.st_ino == output.st_ino)
             return cx_fail_as(cx, ERROR_BAD_ARGUMENT, "writing %s would overwrite the input %s; choose another name",
                               path, *read);
@@ -161,4 +160,11 @@ bool text_publish(Context *cx, const char *path, const char *text, ChecksumForm 
 {
     return file_check_may_replace(cx, path, file_is_unedited(cx, path)) &&
            file_publish(cx, checksummed_file(cx, path, text, form));
+}
+
+bool text_check_may_publish(Context *cx, const char *path)
+{
+    if (access(path_beside(cx, path, "."), F_OK) != 0)
+        return cx_fail(cx, "cannot write %s: there is no such folder", path);
+    return file_check_may_replace(cx, path, file_is_unedited(cx, path));
 }

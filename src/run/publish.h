@@ -24,6 +24,8 @@ bool file_check_may_replace(Context *cx, const char *path, bool is_ours);
 bool files_publish(Context *cx, OutputFileList files);
 bool file_publish(Context *cx, OutputFile file);
 
+bool text_check_may_publish(Context *cx, const char *path); /* before long work: its folder is there, and so on */
+
 /* With a checksum, and only over a file that has one. */
 bool text_publish(Context *cx, const char *path, const char *text, ChecksumForm form);
 

@@ -114,9 +114,9 @@ const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, 
         paths[IMAGE] = image;
 
     const char *log_path = log ? path_join(cx, folder.path, "log") : NULL;
-    const char *ending = process_run_tapped(cx, command_for(cx, runner, paths), log_path, tap);
+    const char *ending = process_run(cx, command_for(cx, runner, paths), log_path, tap);
     if (log && file_size(log_path) > 0)
-        *log = file_peek(cx, log_path, 0, (size_t)file_size(log_path));
+        *log = file_peek_all(cx, log_path);
     if (ending && runner.count)
         cx_fail(cx, "the compiled model failed: its runner `%s` %s", runner.items[0], ending);
     else if (ending)

@@ -12,11 +12,6 @@
 
 enum { MOST_MESSAGE_LINES = 30 };
 
-static void add_all(Context *cx, NameList *words, NameList more)
-{
-    vec_append(cx, words, more);
-}
-
 static const char *variable_for(Context *cx, const Target *target, const char *variable)
 {
     return cx_format(cx, "%s%s", target_is_cross(target) ? "CROSS_" : "", variable);
@@ -63,11 +58,6 @@ const char *build_name(const BuildOptions *options)
     return options->name ? options->name : "model";
 }
 
-const Target *build_cpu(const BuildOptions *options)
-{
-    return options->replays ? options->lower.target->cpu : options->lower.target;
-}
-
 NameList toolchain_compiler(Context *cx, const Target *target)
 {
     NameList words = words_of_variable(cx, target, "CC", target_is_cross(target) ? target->compiler : "");
@@ -88,10 +78,10 @@ static DeviceRuntime runtime_of(const Toolchain *toolchain, const char *folder)
 bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *options, bool for_harness,
                      Toolchain *toolchain)
 {
-    const Target *target = build_cpu(options);
+    const Target *target = options->replays ? options->lower.target->cpu : options->lower.target;
     *toolchain = (Toolchain){cx, options->lower.target, target, build_name(options), .replays = options->replays};
-    add_all(cx, &toolchain->command,
-            options->compiler.count && !options->replays ? options->compiler : toolchain_compiler(cx, target));
+    vec_append(cx, &toolchain->command,
+               options->compiler.count && !options->replays ? options->compiler : toolchain_compiler(cx, target));
     if (!toolchain_emit(cx, graph, options, for_harness, &toolchain->files))
         return false;
     if (options->compiler.count && !options->replays && !process_find(cx, toolchain->command.items[0]))
@@ -101,9 +91,9 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
                        toolchain->command.items[0], packages_text(cx, target), variable_for(cx, target, "CC"));
 
     /* The emitter writes out the fused operations that it means; any others would change the answer. */
-    add_all(cx, &toolchain->command, process_split_words(cx, "-O2 -ffp-contract=off"));
+    vec_append(cx, &toolchain->command, process_split_words(cx, "-O2 -ffp-contract=off"));
     NameList own_flags = words_of_variable(cx, target, "CFLAGS", "");
-    add_all(cx, &toolchain->command, flags_in_force(cx, target->compiler_flags, own_flags));
+    vec_append(cx, &toolchain->command, flags_in_force(cx, target->compiler_flags, own_flags));
     toolchain->simulates = emit_model_simulates(&(ModelOptions){options->lower, .for_harness = for_harness});
     toolchain->has_counters = runtime_of(toolchain, ".").has_counters;
     if (toolchain->simulates) /* its memories hold data of any type */
@@ -112,7 +102,7 @@ bool toolchain_begin(Context *cx, const Graph *graph, const BuildOptions *option
         vec_push(cx, &toolchain->command, "-DTENON_SKIPS_OPCODES");
     if (toolchain->files.uses_threads)
         vec_push(cx, &toolchain->command, "-pthread");
-    add_all(cx, &toolchain->command, own_flags);
+    vec_append(cx, &toolchain->command, own_flags);
 
     vec_each (path, options->link_paths) {
         size_t size_bytes;
@@ -131,15 +121,13 @@ static void add_places(Cache *cache, const char *word)
                                            "-iquote", "-idirafter", "-include", "@"};
     Context *cx = cache->cx;
     names_add(cx, &cache->places, word);
-    NameList parts = text_split(cx, word, ",=:");
-    vec_each (part, parts) {
+    vec_each (part, text_split(cx, word, ",=:")) {
         const char *path = *part;
         for (int i = 0; i < COUNT_OF(prefixes); i++)
             path = text_starts_with(*part, prefixes[i]) ? *part + strlen(prefixes[i]) : path;
         bool has_more = **part == '@' && names_find(cache->places, path) < 0 && file_size(path) > 0;
         names_add(cx, &cache->places, path);
-        NameList more = process_split_words(cx, has_more ? file_peek(cx, path, 0, (size_t)file_size(path)) : "");
-        vec_each (flag, more)
+        vec_each (flag, process_split_words(cx, has_more ? file_peek_all(cx, path) : ""))
             add_places(cache, *flag);
     }
 }
@@ -210,7 +198,7 @@ static bool run_tool(Toolchain *toolchain, NameList words, const char *job, cons
 {
     Context *cx = toolchain->cx;
     const char *log_path = path_join(cx, toolchain->folder, "log");
-    const char *ending = process_run(cx, words, log_path);
+    const char *ending = process_run(cx, words, log_path, NULL);
     size_t size_bytes;
     const char *log = ending && !cx->failed ? (const char *)file_read(cx, log_path, &size_bytes) : NULL;
     if (log)
@@ -222,8 +210,7 @@ static bool run_tool(Toolchain *toolchain, NameList words, const char *job, cons
 static void note_dependencies(Toolchain *toolchain, const char *rules_path)
 {
     Context *cx = toolchain->cx;
-    NameList lines = text_split(cx, file_peek(cx, rules_path, 0, (size_t)file_size(rules_path)), "\n");
-    vec_each (line, lines) {
+    vec_each (line, text_split(cx, file_peek_all(cx, rules_path), "\n")) {
         if (!text_ends_with(*line, ":"))
             continue;
         Text path = {.cx = cx};
@@ -242,8 +229,8 @@ static bool compile(Toolchain *toolchain, const char *source, NameList flags, co
         path_join(cx, toolchain->folder, cx_format(cx, "%s-%d", toolchain->name, toolchain->objects.count));
     const char *object = cx_format(cx, "%s.o", stem), *rule_path = cx_format(cx, "%s.d", stem);
     NameList words = {0};
-    add_all(cx, &words, toolchain->command);
-    add_all(cx, &words, flags);
+    vec_append(cx, &words, toolchain->command);
+    vec_append(cx, &words, flags);
     if (text_ends_with(source, ".C")) /* which the compiler would take for C++ */
         vec_push(cx, &words, "-xc");
     const char *const rest[] = {"-MD", "-MP", "-MF", rule_path, "-c", source, "-o", object};
@@ -287,9 +274,8 @@ static void compile_once(Toolchain *toolchain, NameList command, const char *sou
     const char *entry = cache_find(&cache);
     if (entry) {
         const char *list = path_join(cx, entry, CACHED_SIZES);
-        NameList headers = text_split(cx, file_peek(cx, list, 0, (size_t)file_size(list)), "\n");
-        vec_each (header, headers)
-            names_add(cx, &toolchain->dependencies, *header);
+        NameList headers = text_split(cx, file_peek_all(cx, list), "\n");
+        names_add_all(cx, &toolchain->dependencies, headers);
         const char *object = path_join(cx, toolchain->folder, cx_format(cx, "kept-%d.o", toolchain->objects.count));
         file_write(cx, (OutputFile){object, .copy = path_join(cx, entry, CACHED_PROGRAM)});
         vec_push(cx, &toolchain->objects, object);
@@ -305,8 +291,7 @@ static void compile_once(Toolchain *toolchain, NameList command, const char *sou
         cache_add(&cache, own.dependencies, made);
     temporary_folder_remove(folder);
     toolchain->objects = own.objects;
-    vec_each (header, own.dependencies)
-        names_add(cx, &toolchain->dependencies, *header);
+    names_add_all(cx, &toolchain->dependencies, own.dependencies);
 }
 
 bool toolchain_compile(Toolchain *toolchain, const char *folder, bool position_independent)
@@ -322,9 +307,9 @@ bool toolchain_compile(Toolchain *toolchain, const char *folder, bool position_i
     if (!files_write(cx, sources) || !files_write(cx, runtime.files))
         return false;
     NameList command = toolchain->command;
-    add_all(cx, &toolchain->command, runtime.flags);
+    vec_append(cx, &toolchain->command, runtime.flags);
     NameList model_flags = process_split_words(cx, "-Werror=implicit-function-declaration");
-    add_all(cx, &model_flags, flags);
+    vec_append(cx, &model_flags, flags);
     vec_push(cx, &model_flags, data_path_flag(toolchain));
     vec_each (path, toolchain->link_paths) { /* an instruction may include a header that lies beside its C */
         vec_push(cx, &model_flags, "-iquote");
@@ -356,9 +341,9 @@ bool toolchain_link(Toolchain *toolchain, const char *output, NameList extra)
     vec_each (word, toolchain->command) /* these would link code that has the whole process take subnormals for 0 */
         if (!text_has_word("-Ofast -ffast-math -funsafe-math-optimizations", *word))
             vec_push(cx, &words, *word);
-    add_all(cx, &words, extra);
-    add_all(cx, &words, toolchain->objects);
-    add_all(cx, &words, toolchain->libraries);
+    vec_append(cx, &words, extra);
+    vec_append(cx, &words, toolchain->objects);
+    vec_append(cx, &words, toolchain->libraries);
     /* A library serves only the objects before it. Old linkers cannot say what they read, so few are asked to. */
     const char *rules_path = path_join(cx, toolchain->folder, "link.d");
     vec_each (word, toolchain->command) {
@@ -368,7 +353,7 @@ bool toolchain_link(Toolchain *toolchain, const char *output, NameList extra)
         vec_push(cx, &words, "-Xlinker");
         vec_push(cx, &words, cx_format(cx, "--dependency-file=%s", rules_path));
     }
-    add_all(cx, &words, process_split_words(cx, toolchain->is_archived ? "-o" : "-lm -o"));
+    vec_append(cx, &words, process_split_words(cx, toolchain->is_archived ? "-o" : "-lm -o"));
     vec_push(cx, &words, output);
     const char *advice = cx_format(cx, "\nIf a function is undefined, pass the file that defines it with --link.%s",
                                    toolchain->cpu->memory_map
@@ -389,7 +374,7 @@ bool toolchain_archive(Toolchain *toolchain, const char *output)
         vec_push(cx, &words, cx_format(cx, "%.*sar", (int)(strlen(compiler) - strlen("gcc")), compiler));
     vec_push(cx, &words, "rcs");
     vec_push(cx, &words, output);
-    add_all(cx, &words, toolchain->objects);
+    vec_append(cx, &words, toolchain->objects);
     vec_each (path, toolchain->libraries) {
         if (!path_has_extension(*path, ".o"))
             return cx_fail(cx, "a static library cannot hold %s; link your program with both instead", *path);

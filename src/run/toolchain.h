@@ -41,7 +41,6 @@ typedef struct Toolchain {
 } Toolchain;
 
 const char *build_name(const BuildOptions *options);
-const Target *build_cpu(const BuildOptions *options); /* the one that says how to compile and run */
 NameList toolchain_compiler(Context *cx, const Target *target);
 
 /* The C sources and headers, by their names within a folder. */

@@ -4,6 +4,7 @@
 #include "base/rng.h"
 #include "compile/compile.h"
 #include "interp/interp.h"
+#include "ir/linear.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"
 #include "run/compare.h"
@@ -66,7 +67,7 @@ static Scalar extreme_value(const Tester *tester, Rng *rng, Type type)
 static void keep_within(int8_t *elements, int64_t count, int size)
 {
     for (int64_t i = 0; size && i < count; i++)
-        elements[i] = (int8_t)(elements[i] > size ? size : elements[i] < -size ? -size : elements[i]);
+        elements[i] = (int8_t)int64_clamp(elements[i], -size, size);
 }
 
 /* Some cases mix extremes; in others each operand is one extreme throughout, which is what saturates a sum. */
@@ -234,20 +235,16 @@ static bool verify_instr(Context *cx, const Instr *instr, StmtList calls, const 
 static StmtList calls_of(Context *cx, const Graph *graph)
 {
     StmtList calls = {0};
-    vec_each (layer, graph->layers) {
+    vec_each (layer, graph->layers)
         if ((*layer)->lowered.proc)
             stmt_collect(cx, (*layer)->lowered.proc->body, STMT_CALL, &calls);
-    }
     return calls;
 }
 
 /* An accelerator's cannot, nor those with state in a unit. They are tested by the kernels that call them. */
 static bool can_run_alone(const Instr *instr)
 {
-    vec_each (operand, instr->meaning->params)
-        if (!memory_is_cpus((*operand)->memory))
-            return false;
-    return !instr->queue && !instr->is_control && !instr->is_hint;
+    return !instr_device_operand(instr) && !instr->queue && !instr->is_control && !instr->is_hint;
 }
 
 InstrList instrs_to_verify(Context *cx, const Graph *graph)

@@ -175,8 +175,7 @@ static void add_operand(Reader *reader, Opaque *opaque, const Buffer *operand, c
         const Stmt *nest = use == READS
                                ? stmt_update(cx, opaque->mixed, OP_ADD, expr_cast(cx, opaque->mixed->type, element))
                                : stmt_store(cx, element, expr_cast(cx, operand->type, opaque->mixed));
-        for (int i = operand->rank - 1; i >= 0; i--)
-            nest = stmt_loop(cx, subscripts[i], operand->shape[i], nest);
+        nest = stmt_nest(cx, operand->rank, subscripts, operand->shape, nest);
         if (mask & use)
             vec_push(cx, use == READS ? &opaque->reads : &opaque->writes, nest);
     }

@@ -41,7 +41,7 @@ static void read_parameter(Reader *reader, const Node *name, const Node *annotat
     }
 }
 
-void read_parameters(Reader *reader, const Node *function)
+static void read_parameters(Reader *reader, const Node *function)
 {
     NameList names = {0};
     vec_each (item, function->parts.items[1]->parts) {
@@ -104,9 +104,7 @@ static const Stmt *copy_whole(Context *cx, const Buffer *to, const Buffer *from)
         subscripts[i] = expr_var(cx, cx_format(cx, "%s_%d", from->name, i));
     const Expr *target = expr_load(cx, to, subscripts);
     const Stmt *copy = stmt_labelled(cx, stmt_store(cx, target, expr_load(cx, from, subscripts)), from->name);
-    for (int i = to->rank - 1; i >= 0; i--)
-        copy = stmt_loop(cx, subscripts[i], to->shape[i], copy);
-    return copy;
+    return stmt_nest(cx, to->rank, subscripts, to->shape, copy);
 }
 
 const Proc *script_in_place(Context *cx, const Proc *kernel, const Buffer *input, const Buffer *output)

@@ -150,7 +150,7 @@ bool data_type_named(Context *cx, const char *name, DataType *type)
         return false;
     const char *scalar = cx_substring(cx, name, length);
     for (int i = 0; i <= TYPE_BF16; i++)
-        if (!strcmp(!strcmp(scalar, "uint1") ? "bool" : scalar, script_type_name(cx, (Type)i))) {
+        if (!strcmp(!strcmp(scalar, "uint1") ? "bool" : scalar, type_long_name(cx, (Type)i))) {
             *type = (DataType){(Type)i, (int)lanes};
             return true;
         }

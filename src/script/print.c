@@ -105,7 +105,7 @@ static const char *buffer_arguments(ScriptWriter *writer, const Buffer *buffer)
 {
     Context *cx = writer->cx;
     return cx_format(cx, "(%s%s), \"%s\"%s%s", script_exprs_text(writer, buffer->shape, buffer->rank),
-                     buffer->rank == 1 ? "," : "", script_type_name(cx, buffer->type), buffer->memory ? ", scope=" : "",
+                     buffer->rank == 1 ? "," : "", type_long_name(cx, buffer->type), buffer->memory ? ", scope=" : "",
                      buffer->memory ? print_string(cx, buffer->memory) : "");
 }
 
@@ -291,7 +291,7 @@ static void write_constant(ScriptWriter *writer, const ScriptConstant *constant)
     for (int64_t i = 0; i < buffer_elements(buffer) && !cx->failed; i++)
         text_printf(text, "%s%s", i ? ", " : "",
                     script_number_text(cx, buffer->type, scalar_load(buffer->type, constant->data, i)));
-    text_printf(text, "], \"%s\", [%s])\n", script_type_name(cx, buffer->type),
+    text_printf(text, "], \"%s\", [%s])\n", type_long_name(cx, buffer->type),
                 script_exprs_text(writer, buffer->shape, buffer->rank));
     const char *arguments = buffer_arguments(writer, buffer);
     LINE(writer, "%s = T.Buffer(%s, data=%s)", bind_name(writer, buffer, buffer->name), arguments, data);

@@ -8,7 +8,6 @@
 #include "ir/device.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "script/spelling.h"
 #include "syntax/lexer.h"
 
 #include <stdlib.h>
@@ -26,7 +25,7 @@ static const char *pointer_text(ScriptWriter *writer, const Stmt *call, int posi
     const Expr *numbers[] = {expr_flat_position(cx, first),
                              simplify_expr(cx, writer->scope, call_evaluate(cx, call, extent))};
     return cx_format(cx, "T.tvm_access_ptr(T.type_annotation(\"%s\"), %s.data, %s, %d)",
-                     script_type_name(cx, first->type), printer_name(&writer->printer, first->buffer, ""),
+                     type_long_name(cx, first->type), printer_name(&writer->printer, first->buffer, ""),
                      script_exprs_text(writer, numbers, 2),
                      stmt_reads(meaning->body, operand) + 2 * stmt_writes(meaning->body, operand));
 }

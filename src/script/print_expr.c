@@ -22,12 +22,7 @@ static const char *constant_text(Context *cx, const Expr *expr)
     const char *number = script_number_text(cx, expr->type, expr->value);
     bool is_int32 = expr->type == TYPE_I32 || (expr->type == TYPE_INDEX &&
                                                range_fits((Range){expr->value.integer, expr->value.integer}, TYPE_I32));
-    return is_int32 ? number : cx_format(cx, "T.%s(%s)", script_type_name(cx, expr->type), number);
-}
-
-static const Expr *clamped(Context *cx, const Expr *value, int64_t least, int64_t most)
-{
-    return expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, value, least), most);
+    return is_int32 ? number : cx_format(cx, "T.%s(%s)", type_long_name(cx, expr->type), number);
 }
 
 static const Expr *rounded_shift(Context *cx, const Expr *value, const Expr *amount, bool ties_away)
@@ -63,7 +58,8 @@ static const Expr *spelt_out(Context *cx, const Expr *expr)
         return NULL;
     const Expr *a = expr_cast(cx, TYPE_I64, expr->args[0]), *b = expr_cast(cx, TYPE_I64, expr->args[1]);
     const Expr *high = expr_with(cx, OP_SHR, expr_with(cx, OP_ADD, expr_mul(cx, a, b), INT64_C(1) << 30), 31);
-    const Expr *amount = clamped(cx, expr_cast(cx, TYPE_I64, expr->args[expr->count - 1]), op != OP_ROUND_SHIFT, 31);
+    const Expr *amount =
+        clamp_between(cx, expr_cast(cx, TYPE_I64, expr->args[expr->count - 1]), op != OP_ROUND_SHIFT, 31);
     return expr_cast(cx, TYPE_I32,
                      op == OP_QMUL ? expr_with(cx, OP_MIN, high, INT32_MAX)
                                    : rounded_shift(cx, op == OP_ROUND_SHIFT ? a : high, amount, op != OP_RESCALE_UP));
@@ -107,7 +103,7 @@ static const char *text_within(ScriptWriter *writer, const Expr *expr, Precedenc
         return cx_format(cx, "%s[%s]", printer_name(&writer->printer, expr->buffer, expr->buffer->name),
                          expr->count ? script_exprs_text(writer, expr->args, expr->count) : "()");
     case EXPR_CAST:
-        return cx_format(cx, "T.Cast(\"%s\", %s)", script_type_name(cx, expr->type),
+        return cx_format(cx, "T.Cast(\"%s\", %s)", type_long_name(cx, expr->type),
                          script_expr_text(writer, expr->args[0]));
     case EXPR_OP: return operation_text(writer, expr, loosest);
     case EXPR_REDUCE: /* the printer of statements has dealt with it */

@@ -119,7 +119,6 @@ const Expr *reader_use_lanes(Reader *reader, const Node *node, int64_t lanes); /
 /* views.c */
 const View *read_view(Reader *reader, const Node *node);
 const Expr *read_element(Reader *reader, const Node *indexed); /* a load from the storage */
-const Expr *reader_view_element(Reader *reader, const View *view, const Expr *const *subscripts);
 const Expr *reader_storage_element(Reader *reader, const Storage *storage, const Expr *position);
 void view_make_dense(Context *cx, View *view);
 
@@ -166,7 +165,6 @@ const Expr *read_intrinsic_address(Reader *reader, const Node *call);
 /* placement.c, function.c */
 const Proc *place_buffers(Reader *reader, const Proc *proc);
 Reader reader_start(Context *cx, const ScriptModule *module);
-void read_parameters(Reader *reader, const Node *function);
 Proc *read_function(Reader *reader, const Node *function); /* with the script's parameters, in their order */
 
 #endif

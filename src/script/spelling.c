@@ -46,14 +46,6 @@ static const struct {
     {"power", OP_POW},
 };
 
-const char *script_type_name(Context *cx, Type type)
-{
-    static const char *const kinds[] = {[CLASS_SIGNED] = "int", [CLASS_UNSIGNED] = "uint", [CLASS_FLOAT] = "float"};
-    return type == TYPE_BOOL
-               ? "bool"
-               : cx_format(cx, "%s%s%d", type == TYPE_BF16 ? "b" : "", kinds[type_class(type)], type_bits(type));
-}
-
 const char *script_loop_name(LoopKind kind)
 {
     static const char *const names[] = {[LOOP_SERIAL] = "serial",

@@ -6,8 +6,7 @@
 
 #define SPECULATIVE_ATTRIBUTE "tenon.speculative"
 
-const char *script_type_name(Context *cx, Type type); /* "int8" */
-const char *script_loop_name(LoopKind kind);          /* "vectorized" */
+const char *script_loop_name(LoopKind kind); /* "vectorized" */
 
 /* May this index be computed in `type`? One that depends on a symbolic size is trusted to fit, as TVM trusts it. */
 bool script_index_fits(Context *cx, const Scope *scope, const Expr *index, Type type);

@@ -5,8 +5,6 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 
-#include <inttypes.h>
-
 void view_make_dense(Context *cx, View *view)
 {
     const Expr *stride = expr_index(cx, 1);
@@ -92,7 +90,7 @@ static bool is_whole_storage(Context *cx, const View *view)
     return same;
 }
 
-const Expr *reader_view_element(Reader *reader, const View *view, const Expr *const *subscripts)
+static const Expr *reader_view_element(Reader *reader, const View *view, const Expr *const *subscripts)
 {
     Context *cx = reader->cx;
     const Expr *outer[2][MAX_RANK] = {{0}};

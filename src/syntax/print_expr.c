@@ -5,7 +5,6 @@
 #include "syntax/lexer.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static bool is_in_scope(const void *printer, const char *name)
 {

@@ -19,6 +19,15 @@ bool configuration_read(Context *cx, const char *path, Configuration *configurat
 /* Takes ":NAME=VALUE,..." from the end of a target's name, if it is there. */
 NameList assignments_take(Context *cx, const char **name);
 
+/* An int64_t of a structure, which a description sets by name. If `least` is `most`, the name alone sets it. */
+typedef struct Field {
+    const char *name;
+    size_t offset;
+    int64_t least, most;
+} Field;
+
+void parse_field(Lexer *lexer, const char *owner, const Field *fields, int count, void *record);
+
 /* Each parses the rest of the setting and returns true, or else adds the keys that it takes to `known`. */
 bool parse_parameter_setting(Lexer *lexer, const char *key, Target *target, Configuration *configuration,
                              NameList *known);

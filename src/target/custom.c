@@ -7,7 +7,7 @@
 #include "ir/walk.h"
 #include "schedule/layers/layers.h"
 #include "schedule/matching/product.h"
-#include "syntax/parse.h"
+#include "target/accelerator.h"
 
 #include <stddef.h>
 #include <string.h>
@@ -76,11 +76,7 @@ void parse_core(Lexer *lexer, Target *target)
 #define CYCLES(field, least) {#field, offsetof(Core, field), least, MOST_CYCLES}
 #define BYTES(field, least)  {#field, offsetof(Core, field), least, MOST_CACHE_BYTES}
     /* clang-format on */
-    static const struct {
-        const char *name;
-        size_t offset;
-        int64_t least, most;
-    } settings[] = {
+    static const Field settings[] = {
         CYCLES(load_latency, 1),    CYCLES(multiply_latency, 1),   CYCLES(shift_latency, 1),
         CYCLES(opcode_latency, 1),  CYCLES(opcode_wait_cycles, 1), CYCLES(divide_cycles, 2),
         CYCLES(reload_cycles, 0),   CYCLES(jump_cycles, 1),        CYCLES(mispredicted_cycles, 1),
@@ -90,20 +86,9 @@ void parse_core(Lexer *lexer, Target *target)
     static const Core simplest = {1, 1, 1, 1, 1, 2, 0, 1, 1, .cache_line_bytes = 32};
     Context *cx = lexer->cx;
     Core *core = cx_copy(cx, target->core ? target->core : &simplest, sizeof *core);
-    NameList known = {0};
-    for (int i = 0; i < COUNT_OF(settings); i++)
-        vec_push(cx, &known, settings[i].name);
     Location start = lexer->token.location;
-    for (lexer_expect(lexer, "{"); lexer_in_block(lexer);) {
-        Location location = lexer->token.location;
-        const char *name = lexer_expect_name(lexer, "a setting of the core");
-        int row = names_find(known, name);
-        if (row < 0)
-            cx_fail_at(cx, location, "unknown setting of the core `%s`%s", name, text_suggest(cx, name, known));
-        else
-            *(int64_t *)((char *)core + settings[row].offset) =
-                parse_bounded(lexer, name, settings[row].least, settings[row].most);
-    }
+    for (lexer_expect(lexer, "{"); lexer_in_block(lexer);)
+        parse_field(lexer, "the core", settings, COUNT_OF(settings), core);
     if (core->code_cache_bytes % core->cache_line_bytes || core->data_cache_bytes % core->cache_line_bytes)
         cx_fail_at(cx, start, "a cache must be a whole number of lines");
     if (target->platform != PLATFORM_RISCV || target->pointer_bytes != WORD_BYTES)

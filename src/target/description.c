@@ -19,6 +19,8 @@
 #include <string.h>
 #include <unistd.h>
 
+enum { HIGHEST_HOST_RANK = 100 };
+
 typedef enum SettingKind {
     SETTING_STRING,
     SETTING_LIST,
@@ -60,7 +62,7 @@ static const struct Setting {
     TEXT("runner_packages", SETTING_STRING, runner_packages),
     TEXT("counting_runner", SETTING_STRING, counting_runner),
     TEXT("memory_map", SETTING_STRING, memory_map),
-    NUMBER(host_rank, 0, 100),
+    NUMBER(host_rank, 0, HIGHEST_HOST_RANK),
     POWER(pointer_bytes, 2, 8),
     POWER(vector_bytes, 0, 64),
     NUMBER(registers, 2, 256),
@@ -190,15 +192,24 @@ static bool can_count_instructions(const Target *target)
     return target->platform != PLATFORM_POSIX && target->compiler && (target->counting_runner || target->runner);
 }
 
+/* The target that the next token names, which gets the blame for its errors. */
+static Target *load_named(Lexer *lexer, int depth, NameList assignments)
+{
+    Context *cx = lexer->cx;
+    Location blame = cx->blame;
+    cx->blame = lexer->token.location;
+    const char *name = lexer_expect_string(lexer, "a target's name, in quotes");
+    Target *target = load(cx, name, lexer->source->path, depth + 1, assignments);
+    cx->blame = blame;
+    return target;
+}
+
 /* cpu = "cpu" string */
 static void parse_cpu(Lexer *lexer, Target *target, int depth)
 {
     Context *cx = lexer->cx;
-    Location location = lexer->token.location, blame = cx->blame;
-    cx->blame = location;
-    Target *cpu = load(cx, lexer_expect_string(lexer, "a target's name, in quotes"), lexer->source->path, depth + 1,
-                       (NameList){0});
-    cx->blame = blame;
+    Location location = lexer->token.location;
+    Target *cpu = load_named(lexer, depth, (NameList){0});
     if (!cpu)
         return;
     if (!target->device)
@@ -219,8 +230,7 @@ static void parse_device(Lexer *lexer, Target *target, const Configuration *conf
     Context *cx = lexer->cx;
     Location blame = cx->blame;
     cx->blame = lexer->token.location;
-    const Target *other = load(cx, lexer_expect_string(lexer, "a target's name, in quotes"), lexer->source->path,
-                               depth + 1, configuration->assignments);
+    const Target *other = load_named(lexer, depth, configuration->assignments);
     if (other)
         device_join(cx, target, other);
     cx->blame = blame;
@@ -325,15 +335,10 @@ static Target *parse_description(Context *cx, const Source *source, Configuratio
     lexer_expect(&lexer, "{");
     Target *target = cx_new(cx, Target);
     *target = (Target){.issue_width = UNSTATED, .small_buffers = UNSTATED, .cycles_per_instruction = 1};
-    if (lexer_accept(&lexer, "extends")) {
-        Location blame = cx->blame;
-        cx->blame = lexer.token.location;
-        target = load(cx, lexer_expect_string(&lexer, "a target's name, in quotes"), source->path, depth + 1,
-                      configuration->assignments);
-        cx->blame = blame;
-    } else if (!embedded_text(source->path) || strcmp(name, "defaults") != 0) {
+    if (lexer_accept(&lexer, "extends"))
+        target = load_named(&lexer, depth, configuration->assignments);
+    else if (!embedded_text(source->path) || strcmp(name, "defaults") != 0)
         target = load(cx, "parts/defaults", "", 0, (NameList){0});
-    }
     if (!target)
         return NULL;
     target->name = name;
@@ -369,16 +374,31 @@ static Target *parse_description(Context *cx, const Source *source, Configuratio
     return cx->failed ? NULL : target;
 }
 
+/* Without parsing the description, which takes a millisecond or more. */
+static int64_t stated_host_rank(Context *cx, const char *name)
+{
+    const Source *source = find_source(cx, name, "");
+    if (!source || cx->failed)
+        return 0;
+    for (Lexer lexer = lexer_start(cx, source); lexer.token.kind != TOKEN_END && !cx->failed; lexer_next(&lexer))
+        if (lexer_accept(&lexer, "host_rank"))
+            return lexer_expect_int(&lexer, "a number");
+    return 0;
+}
+
 static Target *load_host(Context *cx)
 {
-    Target *best = NULL;
     NameList names = target_builtin_names(cx);
-    for (int i = 1; i < names.count; i++) {
-        Target *target = load(cx, names.items[i], "", 0, (NameList){0});
-        if (target && target->host_rank > (best ? best->host_rank : 0) && !target_missing_on_host(target))
-            best = target;
-    }
-    return cx->failed ? NULL : best;
+    int64_t *ranks = cx_array(cx, int64_t, names.count);
+    for (int i = 1; i < names.count; i++)
+        ranks[i] = stated_host_rank(cx, names.items[i]);
+    for (int rank = HIGHEST_HOST_RANK; rank > 0; rank--)
+        for (int i = 1; i < names.count; i++) {
+            Target *target = ranks[i] == rank ? load(cx, names.items[i], "", 0, (NameList){0}) : NULL;
+            if (target && !target_missing_on_host(target))
+                return target;
+        }
+    return NULL;
 }
 
 static Target *load(Context *cx, const char *name, const char *beside, int depth, NameList assignments)
@@ -391,10 +411,9 @@ static Target *load(Context *cx, const char *name, const char *beside, int depth
         return load_host(cx);
     NameList own = access(path_beside(cx, beside, name), F_OK) ? assignments_take(cx, &name) : (NameList){0};
     if (own.count) { /* the first for a name counts, so those from outside win */
-        NameList all = {0};
-        for (int i = 0; i < assignments.count + own.count; i++)
-            vec_push(cx, &all, i < assignments.count ? assignments.items[i] : own.items[i - assignments.count]);
-        Target *target = load(cx, name, beside, depth, all);
+        vec_unshare(cx, &assignments);
+        vec_append(cx, &assignments, own);
+        Target *target = load(cx, name, beside, depth, assignments);
         vec_each (assignment, own)
             if (target && !target_check_settable(cx, target, cx_substring(cx, *assignment, strcspn(*assignment, "="))))
                 return NULL;

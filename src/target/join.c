@@ -17,12 +17,6 @@ static const char *obstacle(const Device *device, bool is_first)
     return !is_first && device_control(device, CONTROL_SIGNAL) ? "has `tokens`, which only the first device may" : NULL;
 }
 
-static void add_names(Context *cx, NameList *names, NameList more)
-{
-    vec_each (name, more)
-        names_add(cx, names, *name);
-}
-
 static const Instr *one_after_another(Context *cx, const Instr *first, const Instr *second)
 {
     Instr *both = cx_copy(cx, first, sizeof *first);
@@ -34,8 +28,8 @@ static const Instr *one_after_another(Context *cx, const Instr *first, const Ins
     }
     both->c_template = cx_format(cx, "%s\n%s", first->c_template, template);
     both->declarations = (NameList){0};
-    add_names(cx, &both->declarations, first->declarations);
-    add_names(cx, &both->declarations, second->declarations);
+    names_add_all(cx, &both->declarations, first->declarations);
+    names_add_all(cx, &both->declarations, second->declarations);
     return both;
 }
 
@@ -80,10 +74,10 @@ static void join_parts(Context *cx, Device *device, const Device *other)
         cx_fail(cx, "the devices differ in `requantize` or `pin`");
     device->rounding = device->rounding ? device->rounding : other->rounding;
     device->pin = device->pin ? device->pin : other->pin;
-    add_names(cx, &device->runtime, other->runtime);
+    names_add_all(cx, &device->runtime, other->runtime);
     vec_append(cx, &device->runtime_flags, other->runtime_flags);
-    add_names(cx, &device->design.facts, other->design.facts);
-    add_names(cx, &device->design.guards, other->design.guards);
+    names_add_all(cx, &device->design.facts, other->design.facts);
+    names_add_all(cx, &device->design.guards, other->design.guards);
     join_controls(cx, device, other);
 }
 
@@ -110,9 +104,9 @@ bool device_join(Context *cx, Target *target, const Target *other)
     }
     if (!target->cpu && !target->architecture)
         target->cpu = other->cpu;
-    add_names(cx, &target->includes, other->includes);
-    add_names(cx, &target->declarations, other->declarations);
-    add_names(cx, &target->settable, other->settable);
-    add_names(cx, &target->set_macros, other->set_macros);
+    names_add_all(cx, &target->includes, other->includes);
+    names_add_all(cx, &target->declarations, other->declarations);
+    names_add_all(cx, &target->settable, other->settable);
+    names_add_all(cx, &target->set_macros, other->set_macros);
     return !cx->failed;
 }

@@ -148,6 +148,23 @@ static int64_t assigned(Context *cx, Target *target, const Configuration *config
     return value;
 }
 
+void parse_field(Lexer *lexer, const char *owner, const Field *fields, int count, void *record)
+{
+    Context *cx = lexer->cx;
+    Location location = lexer->token.location;
+    const char *name = lexer_expect_name(lexer, cx_format(cx, "a setting of %s", owner));
+    NameList known = {0};
+    for (const Field *field = fields; field < fields + count; field++) {
+        if (strcmp(field->name, name) == 0) {
+            *(int64_t *)((char *)record + field->offset) =
+                field->least == field->most ? field->least : parse_bounded(lexer, name, field->least, field->most);
+            return;
+        }
+        vec_push(cx, &known, field->name);
+    }
+    cx_fail_at(cx, location, "unknown setting of %s `%s`%s", owner, name, text_suggest(cx, name, known));
+}
+
 static NameList parse_choices(Lexer *lexer)
 {
     NameList choices = {0};

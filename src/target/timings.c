@@ -3,23 +3,16 @@
 #include "target/timings.h"
 
 #include "base/text.h"
-#include "syntax/parse.h"
+#include "target/accelerator.h"
 
 #include <fnmatch.h>
 #include <stddef.h>
 
 enum { MOST_CYCLES = 1000 };
 
-typedef struct Field {
-    const char *name;
-    size_t offset;
-    bool is_flag;
-    int64_t least;
-} Field;
-
 /* clang-format off */
-#define NUMBER(type, field, least) {#field, offsetof(type, field), false, least}
-#define FLAG(type, field)          {#field, offsetof(type, field), true, 0}
+#define NUMBER(type, field, least) {#field, offsetof(type, field), least, MOST_CYCLES}
+#define FLAG(type, field)          {#field, offsetof(type, field), 1, 1}
 static const Field core_fields[] = {
     FLAG(Timings, pairs),
     NUMBER(Timings, taken_cycles, 0),
@@ -44,23 +37,6 @@ static const Field opcode_fields[] = {
 
 static const OpcodeTiming simplest = {.cycles = 1, .busy = 1};
 
-static void parse_field(Lexer *lexer, const Field *fields, int count, void *record)
-{
-    Context *cx = lexer->cx;
-    Location location = lexer->token.location;
-    const char *name = lexer_expect_name(lexer, "a setting, or instructions in quotes");
-    NameList known = {0};
-    for (int i = 0; i < count; i++)
-        vec_push(cx, &known, fields[i].name);
-    int row = names_find(known, name);
-    if (row < 0)
-        cx_fail_at(cx, location, "unknown setting of %s `%s`%s", fields == core_fields ? "the core" : "an instruction",
-                   name, text_suggest(cx, name, known));
-    else
-        *(int64_t *)((char *)record + fields[row].offset) =
-            fields[row].is_flag ? 1 : parse_bounded(lexer, name, fields[row].least, MOST_CYCLES);
-}
-
 void parse_timings(Lexer *lexer, Target *target)
 {
     Context *cx = lexer->cx;
@@ -75,7 +51,7 @@ void parse_timings(Lexer *lexer, Target *target)
             row.patterns = text_split(cx, lexer_expect_string(lexer, "instructions"), " \n");
             vec_push(cx, &timings->opcodes, row);
         } else if (!timings->opcodes.count) {
-            parse_field(lexer, core_fields, COUNT_OF(core_fields), timings);
+            parse_field(lexer, "the core", core_fields, COUNT_OF(core_fields), timings);
         } else if (lexer_accept(lexer, "unit")) {
             Location location = lexer->token.location;
             const char *unit = lexer_expect_name(lexer, "the unit's name");
@@ -84,7 +60,7 @@ void parse_timings(Lexer *lexer, Target *target)
             if (units.count > MOST_UNITS)
                 cx_fail_at(cx, location, "there can be at most %d units", MOST_UNITS);
         } else {
-            parse_field(lexer, opcode_fields, COUNT_OF(opcode_fields), &vec_last(timings->opcodes));
+            parse_field(lexer, "an instruction", opcode_fields, COUNT_OF(opcode_fields), &vec_last(timings->opcodes));
         }
     }
     target->timings = timings;

@@ -7,7 +7,6 @@
 
 #include "base/text.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* What a value says about the machine. The earliest row that has a target decides it. */
@@ -142,8 +141,7 @@ bool tvm_settle_options(Context *cx, TvmOptions *options)
 
 static bool row_has(Context *cx, const MachineRow *row, const char *value)
 {
-    NameList values = text_words(cx, row->values);
-    vec_each (own, values)
+    vec_each (own, text_words(cx, row->values))
         if (text_ends_with(*own, "*") ? strncmp(*own, value, strlen(*own) - 1) == 0 : strcmp(*own, value) == 0)
             return true;
     return false;

@@ -5,7 +5,6 @@
 #include "graph/macs.h"
 
 #include <math.h>
-#include <string.h>
 
 #define REACH_OF_THE_BEST 0.9 /* even the best layer is taken to be this far from the machine's limit */
 #define LEAST_HEADROOM 0.05

@@ -1,7 +1,6 @@
 /* The winners, for the compiler and as a file. */
 #include "tune/tune.h"
 
-#include "ir/walk.h"
 #include "syntax/print.h"
 
 #include <string.h>
@@ -34,9 +33,7 @@ const char *tune_export(Context *cx, const Graph *graph, const CompileOptions *c
 {
     const LowerOptions *options = &compile->lower;
     Text text = {.cx = cx, .indent_width = 2};
-    Map names = {0};
-    vec_each (layer, graph->layers)
-        map_put_name(cx, &names, (*layer)->name, *layer);
+    Map names = layers_by_name(cx, graph->layers);
     text_line(&text, "# Tuned schedules, for --with, on the target %s.", print_string(cx, options->target->name));
     vec_each (item, graph->layers) {
         const Layer *layer = *item;

@@ -45,8 +45,7 @@ static void pack_target(Context *cx, JobFiles *needed, const Target *target)
     const char *origin = strcmp(target->origin, "host") == 0 ? target->name : target->origin;
     const struct PathRead *mark = cx->paths_read;
     target_load(cx, origin);
-    NameList read = files_read_since(cx, mark);
-    vec_each (path, read)
+    vec_each (path, files_read_since(cx, mark))
         pack_file(cx, needed, *path);
     const char *colon = path_resolve(cx, origin) ? NULL : strchr(origin, ':');
     if (colon) {
@@ -93,8 +92,7 @@ bool job_files_unpack(Context *cx, const JobFiles *needed, const char *folder, J
     vec_each (file, needed->files) {
         const char *path = moved(cx, folder, file->path);
         if (!cx->failed && folder_make(cx, path_beside(cx, path, ".")))
-            file_write(cx,
-                       (OutputFile){.path = path, .bytes = file->contents.start, .size_bytes = file->contents.count});
+            file_write(cx, (OutputFile){path, file->contents.start, .size_bytes = file->contents.count});
     }
     vec_each (link, needed->links)
         vec_push(cx, &job->build.link_paths, moved(cx, folder, *link));

@@ -47,8 +47,7 @@ static const char *picks_text(Context *cx, DecisionList decisions)
 static IntList picks_from(Context *cx, const char *text)
 {
     IntList picks = {0};
-    NameList words = text_words(cx, text);
-    vec_each (word, words)
+    vec_each (word, text_words(cx, text))
         vec_push(cx, &picks, (int)(strtoul(*word, NULL, 10) % INT16_MAX));
     return picks;
 }

@@ -1,7 +1,6 @@
 #include "tune/workload.h"
 
 #include "import/source_file.h"
-#include "ir/walk.h"
 #include "run/cases.h"
 #include "syntax/parse.h"
 #include "syntax/print.h"

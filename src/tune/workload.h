@@ -27,8 +27,7 @@ Workload workload_of_layer(Context *cx, const Graph *graph, const Layer *layer);
 /* Expressions belong to one context, so a child needs a target, and so instructions, of its own. */
 CompileOptions options_for_child(Context *child, const CompileOptions *options);
 
-/* Destroys the child, which may be NULL for lack of memory. Returns its error, or NULL. Only an interrupt fails `cx`.
- */
+/* Destroys the child, which is NULL for lack of memory. Returns its error, or NULL. Only an interrupt fails `cx`. */
 const char *child_finish(Context *cx, Context *child);
 
 /* A graph of the one layer, as it is after STAGE_LOOPS. NULL after an error. Without `is_filled`, it can only be

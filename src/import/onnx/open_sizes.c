@@ -1,8 +1,6 @@
 /* Which of ONNX's operators take open sizes. Any other computes with its shapes as numbers, so it is refused. */
 #include "import/onnx/onnx.h"
 
-#include <string.h>
-
 /* Besides the elementwise operators and the reductions. The built-in operators that they call may still refuse. */
 static const char any_axis[] =
     "Attention BatchNormalization Concat ConcatFromSequence DequantizeLinear DynamicQuantizeLinear Einsum Expand EyeLike "
