@@ -261,6 +261,18 @@ def test_each_command_names_an_unused_instruction(tenon, command):
     assert name != "report" or sentence in (tenon.folder / "page.html").read_text()
 
 
+def test_a_kernel_of_calls_is_not_said_to_only_move_elements(tenon):
+    calls = tenon.write(
+        "calls.tn",
+        """instr twice(y: i8[4], x: i8[4]) { does { y[e] = x[e] + x[e] } emit "" }
+        instr square(y: i8[4], x: i8[4]) { does { y[e] = x[e] * x[e] } emit "" }
+        kernel k(x: i8[4]) -> (y: i8[4]) { twice(y[0], x[0]) }""",
+    )
+    message = tenon("build", calls, "-o", "out").stderr
+    assert "square is not used; the nearest layer is k: it calls other instructions" in message
+    assert "twice" not in message
+
+
 def test_every_kind_of_unused_instruction_is_explained(tenon):
     target = tenon.write(
         "more.tn",

@@ -278,7 +278,7 @@ def test_external_calls_on_regions(tenon):
         (function(FLOATS, "while A[0] > 0:\n    B[0] = 1"), "kernel.py:3:5: `while` is outside the subset"),
         (function(FLOATS, "B[0] = T.popcount(A[0])"), "kernel.py:3:12: `T.popcount` is outside the subset"),
         (function(FLOATS, 'with T.launch_thread("x", 8) as i:\n    B[i] = 0'), "`T.launch_thread` is outside"),
-        (function(FLOATS, "B[0:8] = T.int4(0)"), "`T.int4` is outside"),
+        (function(FLOATS, "B[0:8] = T.int2(0)"), "`T.int2` is outside"),
         (function(FLOATS.replace("32", "8"), "B[0] = 0"), "no type `float8`"),
         (function(FLOATS, "B[0:8] = A[0:4]"), "this has 4 lanes, but the rest of the statement has 8"),
         (function(FLOATS, "for index in range(8):\n    B[indx] = 0"), "did you mean `index`?"),

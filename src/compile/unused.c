@@ -56,8 +56,9 @@ static Nearest compare_meanings(Context *cx, const Layer *layer, const Instr *in
 {
     Schedule *schedule = schedule_begin(cx, layer->kernel, instrs, strict_fp);
     schedule->constants = layer_constant_params(cx, layer, layer->kernel);
-    Nearest nearest = {layer, "it only moves elements", -1, 0};
     const Stmt *body = schedule->proc->body;
+    Nearest nearest = {layer, stmt_find(body, STMT_CALL) ? "it calls other instructions" : "it only moves elements", -1,
+                       0};
     for (int i = stmt_count(body) - 1, compared = 0; i >= 0 && compared < MOST_STAGES_COMPARED; i--) {
         const Stmt *store = stage_only_copies(cx, stmt_at(body, i)) ? NULL : stmt_find(stmt_at(body, i), STMT_STORE);
         LayerMapping mapping = store ? layer_map(schedule, store, instr) : (LayerMapping){0};

@@ -208,7 +208,7 @@ static Storage *allocate(Reader *reader, const View *view, const char *memory, S
 static void check_alias(Reader *reader, const Node *name, const View *view)
 {
     Type own = view->element.type, stored = view->storage->buffer->type;
-    if (own != stored && (type_is_float(own) || type_is_float(stored) || type_bytes(own) != type_bytes(stored)))
+    if (own != stored && (type_is_float(own) || type_is_float(stored) || type_bits(own) != type_bits(stored)))
         reader_refuse(reader, name,
                       "`%s` holds %s, but lies in `%s`, which holds %s; Tenon does not reinterpret memory", view->name,
                       type_name(own), view->storage->name, type_name(stored));

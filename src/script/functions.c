@@ -211,7 +211,7 @@ static const Expr *read_cast(Reader *reader, const Node *call, DataType type, co
         reader_use_lanes(reader, call, type.lanes);
     const Expr *value = read_value(reader, operand);
     bool keeps_bits = value->type == type.type || (type_is_integer(value->type) && type_is_integer(type.type) &&
-                                                   type_bytes(value->type) == type_bytes(type.type));
+                                                   type_bits(value->type) == type_bits(type.type));
     if (reader_calls(reader, call, "reinterpret") && !keeps_bits)
         reader_refuse(reader, call, "`T.reinterpret` from %s to %s is outside the subset of TVMScript that Tenon reads",
                       type_name(value->type), type_name(type.type));

@@ -149,7 +149,7 @@ bool data_type_named(Context *cx, const char *name, DataType *type)
     if ((end && *end) || lanes < 1 || lanes > MAX_LANES)
         return false;
     const char *scalar = cx_substring(cx, name, length);
-    for (int i = 0; i <= TYPE_BF16; i++)
+    for (int i = 0; i < TYPE_INDEX; i++)
         if (!strcmp(!strcmp(scalar, "uint1") ? "bool" : scalar, type_long_name(cx, (Type)i))) {
             *type = (DataType){(Type)i, (int)lanes};
             return true;
@@ -166,7 +166,7 @@ DataType read_data_type(Reader *reader, const Node *maybe_node)
     const char *name = *reader_builtin(reader, node) ? reader_builtin(reader, node) : read_string(reader, node);
     if (!data_type_named(reader->cx, name, &type))
         reader_refuse(reader, maybe_node,
-                      "Tenon has no type `%s`; it has bool, floats of 16 to 64 bits, and integers of 8 to 64 bits",
+                      "Tenon has no type `%s`; it has bool, floats of 16 to 64 bits, and integers of 4 to 64 bits",
                       name);
     return type;
 }

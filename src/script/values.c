@@ -73,8 +73,8 @@ static Type common_type(Type a, Type b)
         return type_is_float(a) ? a : b;
     if (a == TYPE_BOOL || b == TYPE_BOOL)
         return a == TYPE_BOOL ? b : a;
-    if (type_bytes(a) != type_bytes(b))
-        return type_bytes(a) > type_bytes(b) ? a : b;
+    if (type_bits(a) != type_bits(b))
+        return type_bits(a) > type_bits(b) ? a : b;
     return type_class(a) == CLASS_UNSIGNED ? a : b;
 }
 

@@ -70,7 +70,7 @@ static void every_operation_reads_back(void **state)
 {
     Context *cx = *state;
     for (int op = 0; op < OP_COUNT; op++)
-        for (int type = 0; type <= TYPE_BF16; type++) { /* nibbles are not read from TVMScript */
+        for (int type = 0; type <= TYPE_BF16; type++) { /* nibbles take no operation */
             if (!op_accepts((Op)op, (Type)type))
                 continue;
             const Expr *size = expr_index(cx, 64), *i = expr_var(cx, "lambda"), *operands[3];
@@ -96,6 +96,13 @@ static void wrapping_and_wide_indices_read_back(void **state)
                                            "b[i] = i64(i * 1000000000 / 7) + i64(i32(i) * 1000000000 / 7)\n"
                                            "c[i] = if i32(i) * 1000000000 < 0 then -inf else f32(a[a[i]])\n"
                                            "d[i] = 18446744073709551615 - u64(i) }");
+    assert_reads_back(*state, proc, proc);
+}
+
+static void nibbles_read_back(void **state)
+{
+    const Proc *proc = test_kernel(*state, "kernel k(x: i8[8], w: i4[8], u: u4[8]) -> (y: i32[8]) {\n"
+                                           "y[i] = i32(x[i]) * i32(w[i]) + i32(u[i]) + i32(i4(x[i])) }");
     assert_reads_back(*state, proc, proc);
 }
 
@@ -171,9 +178,11 @@ static void an_intrinsic_serves_a_kernel_with_constants(void **state)
 int main(int argc, char **argv)
 {
     kernel_count = argc > 1 ? (int)strtol(argv[1], NULL, 10) : kernel_count;
-    const struct CMUnitTest tests[] = {TEST(random_kernels_read_back), TEST(every_operation_reads_back),
+    const struct CMUnitTest tests[] = {TEST(random_kernels_read_back),
+                                       TEST(every_operation_reads_back),
                                        TEST(an_intrinsic_serves_a_kernel_with_constants),
                                        TEST(wrapping_and_wide_indices_read_back),
+                                       TEST(nibbles_read_back),
                                        TEST(a_scheduled_reduction_stays_one_statement)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
