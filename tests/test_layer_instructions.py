@@ -261,6 +261,11 @@ def test_each_command_names_an_unused_instruction(tenon, command):
     assert name != "report" or sentence in (tenon.folder / "page.html").read_text()
 
 
+def test_lowered_calls_build_again_where_does_names_its_positions(tenon):
+    lowered = tenon("show", DIGITS, "--target", FINCH, "--stage", "lowered").stdout
+    assert calls(tenon, tenon.write("lowered.tn", lowered), FINCH).count("conv") == lowered.count("  conv(") > 0
+
+
 def test_a_kernel_of_calls_is_not_said_to_only_move_elements(tenon):
     calls = tenon.write(
         "calls.tn",

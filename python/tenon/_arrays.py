@@ -29,6 +29,11 @@ def aligned_empty(shape: Any, dtype: str, alignment: int = 64) -> Array:
     return block[-block.ctypes.data % alignment :][:size].view(dtype).reshape(shape)
 
 
+def as_dense(array: Array) -> Array:
+    """As the library reads it: row-major, aligned, and in this machine's byte order."""
+    return np.require(array, array.dtype.newbyteorder("="), ["C", "A"])
+
+
 def check(array: Array, declared: Buffer) -> None:
     if array.dtype != declared.dtype or array.shape != declared.shape:
         raise ArgumentError(

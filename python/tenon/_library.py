@@ -8,11 +8,12 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar, get_type_hints
 
 from ._errors import ArgumentError, Error, place_text
 
 FilePath = str | os.PathLike[str]
+Fields = TypeVar("Fields")
 
 
 def native_file(name: str, folder_in_checkout: str) -> Path:
@@ -112,6 +113,12 @@ class Context:
         """From a list that ends with NULL."""
         items = (pointer[i] for i in itertools.count()) if pointer else ()
         return [*map(self.string, itertools.takewhile(bool, items))]
+
+    def record(self, kind: type[Fields], struct: Any) -> Fields:
+        """A NamedTuple of a structure's fields of the same names."""
+        readers: dict[Any, Callable[[Any], Any]] = {str: self.string, list[str]: self.strings}
+        fields = get_type_hints(kind).items()
+        return kind(*(readers.get(hint, hint)(getattr(struct, name)) for name, hint in fields))
 
     def c_strings(self, strings: Iterable[str]) -> list[Any]:
         return [*(self.ffi.new("char[]", encode(string)) for string in strings), self.ffi.NULL]

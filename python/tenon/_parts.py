@@ -30,15 +30,5 @@ def parts_of(text: str, target: FilePath = "c", name: str = "", moves: Mapping[s
     context = Context()
     pairs = context.c_strings(memory for move in (moves or {}).items() for memory in move)
     options = context.options({"target": target})
-    return [
-        Part(
-            context.string(part.kind),
-            context.string(part.name),
-            context.string(part.text),
-            context.string(part.body),
-            context.strings(part.declarations),
-            context.strings(part.memories),
-            part.writes_main_memory,
-        )
-        for part in context.get_list("TnPart", "tn_list_parts", options, text, name or context.ffi.NULL, pairs)
-    ]
+    found = context.get_list("TnPart", "tn_list_parts", options, text, name or context.ffi.NULL, pairs)
+    return [context.record(Part, part) for part in found]

@@ -142,14 +142,10 @@ class Model:
 
     def _cases(self, inputs: Sequence[Any], cases: int, seed: int) -> tuple[Compiled, Any, list[Array]]:
         """The handles last as long as the arrays, which come last."""
-        given = self._gather(inputs, {}) if inputs else []
-        arrays = [np.require(array, array.dtype.newbyteorder("="), ["C", "A"]) for array in given]
+        arrays = [*map(_arrays.as_dense, self._gather(inputs, {}))] if inputs else []
         compiled = self._compiled(arrays)
-        return (
-            compiled,
-            wrap_arrays(compiled.context, arrays) if arrays else compiled.random_inputs(cases, seed),
-            arrays,
-        )
+        handles = wrap_arrays(compiled.context, arrays) if arrays else compiled.random_inputs(cases, seed)
+        return compiled, handles, arrays
 
     def verify(self, *inputs: Any, cases: int = 2, seed: int = 0) -> None:
         """Raises unless the code agrees with the reference interpreter, on these inputs or else on random ones."""
@@ -162,20 +158,8 @@ class Model:
         found = context.get(
             "const TnMeasurement *", "tn_model_bench", compiled.handle, tensors, len(self.inputs), seconds
         )
-        layers = (found.layers[i] for i in range(found.layer_count))
         totals = {field.name: getattr(found, field.name) for field in fields(Measurement) if field.name != "layers"}
-        times = [
-            LayerTime(
-                context.string(t.name),
-                t.latency_us,
-                t.instructions,
-                t.cycles,
-                t.macs,
-                t.device_cycles,
-                t.cpu_instructions,
-            )
-            for t in layers
-        ]
+        times = [context.record(LayerTime, found.layers[i]) for i in range(found.layer_count)]
         return Measurement(**totals, layers=times)
 
     def report(self, page: FilePath, *inputs: Any, seconds: float = 1.0) -> None:

@@ -3,9 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Unpack
 
-import numpy as np
-
-from ._arrays import as_array
+from ._arrays import as_array, as_dense
 from ._compiled import Compiled, wrap_arrays
 from ._library import FilePath, Options, choose
 
@@ -36,23 +34,12 @@ def quantize(
     """Takes a stack of cases for each input. The result's `text` is for `tenon.compile`, or a .tn file."""
     model = Compiled(path, None, options, "graph")
     context, ffi = model.context, model.context.ffi
-    given = (as_array(stack, "calibration") for stack in calibration)
-    arrays = [np.require(array, array.dtype.newbyteorder("="), ["C", "A"]) for array in given]
+    arrays = [as_dense(as_array(stack, "calibration")) for stack in calibration]
     stacks = ffi.new("const TnTensor *[]", wrap_arrays(context, arrays))
     pairs = [context.c_strings(pair)[:2] for pair in (keep or {}).items()]
     kept = ffi.new("TnKeep[]", pairs)
     has_int8_io = choose("io", io, ["same", "int8"]) == "int8"
     quantizing = ffi.new("TnQuantizing *", [stacks, len(arrays), kept, len(pairs), has_int8_io])
     found = context.get("const TnQuantized *", "tn_model_quantize", model.handle, quantizing)
-    layers = [
-        LayerError(
-            context.string(layer.name),
-            context.string(layer.precision),
-            context.string(layer.why_float),
-            layer.weight_error,
-            layer.rounding_error,
-            layer.total_error,
-        )
-        for layer in (found.layers[i] for i in range(found.layer_count))
-    ]
+    layers = [context.record(LayerError, found.layers[i]) for i in range(found.layer_count)]
     return Quantized(context.string(found.text), layers)

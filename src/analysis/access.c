@@ -111,13 +111,29 @@ static void add_own_accesses(Collector *c, const Stmt *stmt)
             add_reads(c, at, stmt_expr(stmt, i));
 }
 
+/* Puts its value in the place of each `let name = value` that reads no data, so that the solver sees through it. */
+static const Stmt *inline_names(Context *cx, const Stmt *stmt, void *state)
+{
+    for (int i = 0; i + 1 < stmt_count(stmt) && !cx->failed; i++) {
+        const Stmt *let = stmt_at(stmt, i), *store = stmt_at(stmt, i + 1);
+        if (let->kind != STMT_LET || let->buffer->rank || store->kind != STMT_STORE || store->store.updates ||
+            store->store.target->buffer != let->buffer || expr_find(store->store.value, EXPR_LOAD) ||
+            reduction_of(store))
+            continue;
+        const Stmt *rest = stmt_replace(cx, stmt_replace(cx, stmt, let, stmt_empty()), store, stmt_empty());
+        if (!stmt_writes(rest, let->buffer))
+            return inline_names(cx, stmt_replace_expr(cx, rest, store->store.target, store->store.value), state);
+    }
+    return stmt_map_children(cx, stmt, inline_names, state);
+}
+
 static void collect(Collector *c, const Stmt *stmt, bool inside)
 {
     inside |= stmt == c->part;
     c->position++;
     if (stmt->kind == STMT_CALL) {
         c->call = stmt;
-        collect(c, call_meaning(c->cx, stmt), inside);
+        collect(c, inline_names(c->cx, call_meaning(c->cx, stmt), NULL), inside);
         c->call = NULL;
         c->hidden.count = 0;
         return;
