@@ -221,22 +221,37 @@ double text_to_real(const char *digits, char **end)
     return value;
 }
 
-const char *text_of_real(Context *cx, double value, bool single_precision)
+enum { MOST_DIGITS = 40 };
+
+/* Returns the value of the digits. */
+static double write_shortest(char digits[MOST_DIGITS], double value, bool single_precision)
 {
-    if (!isfinite(value))
-        return isnan(value) ? "nan" : value < 0 ? "-inf" : "inf";
-    char digits[40];
+    double read = value;
     locale_t previous = locale_enter("C");
     /* %g drops trailing zeros, so starting at 6 digits loses no shorter form. */
     for (int precision = 6; precision <= 17; precision++) {
-        (void)snprintf(digits, sizeof digits, "%.*g", precision, value);
+        (void)snprintf(digits, MOST_DIGITS, "%.*g", precision, value);
         /* A C compiler rounds an f32 literal once; the `.tn` parser goes through a double. */
-        double read = strtod(digits, NULL);
+        read = strtod(digits, NULL);
         if (single_precision ? (float)read == (float)value && strtof(digits, NULL) == (float)value : read == value)
             break;
     }
     locale_leave(previous);
+    return read;
+}
+
+const char *text_of_real(Context *cx, double value, bool single_precision)
+{
+    if (!isfinite(value))
+        return isnan(value) ? "nan" : value < 0 ? "-inf" : "inf";
+    char digits[MOST_DIGITS];
+    write_shortest(digits, value, single_precision);
     return cx_format(cx, "%s%s", digits, strpbrk(digits, ".e") ? "" : ".0");
+}
+
+double real_with_fewest_digits(double value)
+{
+    return write_shortest((char[MOST_DIGITS]){0}, value, true);
 }
 
 static int least(int a, int b)

@@ -55,6 +55,7 @@ void locale_leave(locale_t previous);
 
 /* The shortest decimal that reads back as the same float or double, with "." or "e" in it, in any locale. */
 const char *text_of_real(Context *cx, double value, bool single_precision);
+double real_with_fewest_digits(double value);        /* that of the decimal for the nearest float */
 double text_to_real(const char *digits, char **end); /* strtod in any locale */
 
 /* `wanted`, or else a free one of `wanted_2`, `wanted_3`, ...: the first, unless many are taken and with gaps. */

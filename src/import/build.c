@@ -1,6 +1,4 @@
-/* Calls of operators on views. */
-#include "base/text.h"
-#include "graph/interpret.h"
+#include "import/build.h"
 #include "import/importer.h"
 #include "import/size_values.h"
 #include "ops/definition.h"
@@ -8,63 +6,94 @@
 
 #include <string.h>
 
-static bool is_known_now(const Layer *layer)
+Argument argument_of_view(const View *view)
 {
-    vec_each (tensor, layer->inputs)
-        if (!(*tensor)->data)
-            return false;
-    vec_each (attribute, layer->attributes)
-        if (attribute_is_open(attribute))
-            return false;
-    return true;
+    return (Argument){ARGUMENT_VIEW, .view = view};
 }
 
-static Tensor *infer_layer(Builder *builder, Layer *layer, const Tensor *declared)
+Argument argument_of_views(ViewList views)
+{
+    return (Argument){ARGUMENT_LISTS, .views = views};
+}
+
+Argument argument_of_value(Value value)
+{
+    return (Argument){ARGUMENT_VALUE, .value = value};
+}
+
+Argument argument_of_values(ValueList values)
+{
+    return (Argument){ARGUMENT_LISTS, .values = values};
+}
+
+Argument argument_of_int(int64_t number)
+{
+    return argument_of_value(with_int(NULL, number));
+}
+
+Argument argument_of_real(double number)
+{
+    return argument_of_value(with_real(NULL, number));
+}
+
+Argument argument_of_word(const char *word)
+{
+    return argument_of_value(with_word(NULL, word));
+}
+
+/* The arguments of a call or a recipe. Each operand is one view or one value. */
+typedef struct CallArguments {
+    ArgumentList operands;
+    ValueList attributes;
+} CallArguments;
+
+static CallArguments unpacked(Context *cx, ArgumentList arguments)
+{
+    CallArguments call = {0};
+    vec_each (argument, arguments) {
+        vec_each (view, argument->views)
+            vec_push(cx, &call.operands, argument_of_view(*view));
+        attributes_add(cx, &call.attributes, argument->value.keyword ? ATTRIBUTES(argument->value) : argument->values);
+        if (argument->kind != ARGUMENT_LISTS && !argument->value.keyword)
+            vec_push(cx, &call.operands, *argument);
+    }
+    return call;
+}
+
+Layer *layer_on_views(Builder *builder, const char *op, ArgumentList arguments)
+{
+    CallArguments call = unpacked(builder->cx, arguments);
+    Layer *layer = layer_new(builder->cx, op, (TensorList){0}, call.attributes);
+    vec_each (operand, call.operands)
+        if (operand->view)
+            vec_push(builder->cx, &layer->inputs, view_tensor(builder, operand->view));
+    return layer;
+}
+
+static Tensor *add_call(Builder *builder, Layer *layer, const Tensor *declared)
 {
     Context *cx = builder->cx;
     if (!layer->inputs.count && !declared)
         cx_fail(cx, "it lacks its inputs");
     if (cx_should_stop(cx))
         return NULL;
-    Tensor like_input = declared ? *declared : *layer->inputs.items[0];
-    like_input.name = builder->name;
-    Tensor *result = operator_infer(cx, layer, declared ? declared : &like_input);
-    vec_push(cx, &layer->outputs, result);
-    return result;
+    return graph_add_call(cx, builder->graph, layer,
+                          declared ? declared : tensor_like(cx, builder->name, layer->inputs.items[0]));
 }
 
-static Tensor *add_layer(Builder *builder, Layer *layer, const Tensor *declared)
+Tensor *build_layer(Builder *builder, Layer *layer, const Tensor *declared)
 {
     Context *cx = builder->cx;
-    Tensor *result = infer_layer(builder, layer, declared);
-    if (result && is_known_now(layer)) {
-        layer->name = layer->op->name;
-        if (!operator_define(cx, layer) || !constants_evaluate(cx, layer->kernel, layer->inputs, layer->outputs))
+    Tensor *result = add_call(builder, layer, declared);
+    if (result && layer_is_constant(layer)) {
+        builder->graph->layers.count--;
+        if (!layer_evaluate(cx, layer, result))
             return NULL;
         vec_push(cx, &builder->evaluated, result);
     } else if (result) {
-        vec_push(cx, &builder->graph->layers, layer);
         size_values_follow(builder, layer);
     }
     return graph_check_size(cx, builder->graph) ? result : NULL;
-}
-
-Layer *layer_for(Context *cx, const char *call)
-{
-    Layer *layer = cx_new(cx, Layer);
-    CommandList commands = cx->failed ? (CommandList){0} : parse_commands_text(cx, call);
-    if (!cx->failed) {
-        layer->op = operator_find(commands.items[0].name);
-        layer->attributes = commands.items[0].args;
-    }
-    return layer;
-}
-
-Tensor *build_layer(Builder *builder, const char *call, TensorList inputs, const Tensor *declared)
-{
-    Layer *layer = layer_for(builder->cx, call);
-    vec_append(builder->cx, &layer->inputs, inputs);
-    return add_layer(builder, layer, declared);
 }
 
 /* The view without the repeats that broadcasting added. */
@@ -122,7 +151,7 @@ static const View *call_in_layout(Builder *builder, Layer *layer, ViewList input
     vec_each (input, inputs)
         vec_push(cx, &layer->inputs,
                  view_tensor(builder, lead && (*input)->rank == rank ? view_transpose(cx, *input, order) : *input));
-    const View *result = view_of(cx, add_layer(builder, layer, NULL));
+    const View *result = view_of(cx, build_layer(builder, layer, NULL));
     return view_settled(builder, lead ? view_transpose(cx, result, places) : result);
 }
 
@@ -164,75 +193,86 @@ static const View *call_layer(Builder *builder, Layer *layer, ViewList inputs)
     return call_in_layout(builder, layer, inputs, keeps_axes(cx, layer) ? inputs.items[0]->rank : -1);
 }
 
-/* An argument in a recipe: a view, or a number that has no type yet. */
-typedef struct Term {
-    const View *view;
-    bool is_number;
-    double number;
-    int64_t size; /* if that is open, its code */
-} Term;
-
-static const View *parse_recipe(Builder *builder, Lexer *lexer, ViewList operands);
-
-/* term = recipe | letter | the keyword of a number | number */
-static Term parse_term(Builder *builder, Lexer *lexer, ViewList operands)
-{
-    if (token_is(lexer_peek(lexer), "("))
-        return (Term){.view = parse_recipe(builder, lexer, operands)};
-    Value value = parse_value(lexer);
-    if (value.kind != VALUE_NAME || builder->cx->failed)
-        return (Term){.is_number = true, .number = value.real, .size = value.kind == VALUE_INT ? value.integer : 0};
-    vec_each (number, builder->numbers)
-        if (!strcmp(number->keyword, value.text))
-            return (Term){.is_number = true, .number = number->real};
-    return (Term){.view = value.text[0] - 'a' < operands.count ? operands.items[value.text[0] - 'a'] : NULL};
-}
-
-/* recipe = operator "(" (term | keyword "=" value), ... ")" */
-static const View *parse_recipe(Builder *builder, Lexer *lexer, ViewList operands)
+/* Numbers have the type of the last tensor that is not bool, or else `type`. */
+static const View *call_operator(Builder *builder, const char *op, CallArguments call, Type type)
 {
     Context *cx = builder->cx;
-    Layer *layer = cx_new(cx, Layer);
-    layer->op = operator_find(lexer_expect_name(lexer, "an operator"));
+    vec_each (operand, call.operands)
+        type = operand->view && operand->view->type != TYPE_BOOL ? operand->view->type : type;
+    ViewList inputs = {0};
+    vec_each (operand, call.operands) {
+        int64_t size = operand->value.integer;
+        if (size_is_open(size) && size_is_valid(cx, size))
+            vec_push(cx, &inputs, build_size(builder, size, type));
+        else if (operand->kind == ARGUMENT_VALUE || operand->view)
+            vec_push(cx, &inputs, operand->view ? operand->view : view_number(cx, type, operand->value.real));
+    }
+    return call_layer(builder, layer_new(cx, op, (TensorList){0}, call.attributes), inputs);
+}
+
+typedef struct Recipe {
+    Builder *builder;
+    Lexer lexer;
+    CallArguments given;
+    Type type; /* of its first operand */
+} Recipe;
+
+/* What the value stands for, if it is a letter or the keyword of one of the builder's numbers. */
+static Argument resolve(const Recipe *recipe, Value value)
+{
+    value.location = (Location){0}; /* errors must not point into Tenon's own text */
+    vec_each (item, value.list)
+        *item = resolve(recipe, *item).value;
+    vec_each (number, recipe->builder->numbers)
+        if (value.kind == VALUE_NAME && !strcmp(number->keyword, value.text))
+            return argument_of_real(number->real);
+    if (value.kind != VALUE_NAME || strlen(value.text) != 1)
+        return argument_of_value(value);
+    ArgumentList operands = recipe->given.operands;
+    return *value.text - 'a' < operands.count ? operands.items[*value.text - 'a'] : argument_of_view(NULL);
+}
+
+/* recipe = operator "(" (recipe | value | keyword "=" value | "..."), ... ")" */
+static const View *follow_recipe(Recipe *recipe)
+{
+    Context *cx = recipe->builder->cx;
+    Lexer *lexer = &recipe->lexer;
+    const char *op = lexer_expect_name(lexer, "an operator");
+    CallArguments call = {0};
     lexer_expect(lexer, "(");
-    Vec(Term) terms = {0};
-    Type type = operands.items[0] ? operands.items[0]->type : TYPE_F32;
     for (int i = 0; lexer_in_list(lexer, i, ")"); i++) {
-        if (token_is(lexer_peek(lexer), "=")) {
+        if (lexer_accept(lexer, "..") && lexer_expect(lexer, ".")) {
+            attributes_add(cx, &call.attributes, recipe->given.attributes);
+        } else if (token_is(lexer_peek(lexer), "(")) {
+            vec_push(cx, &call.operands, argument_of_view(follow_recipe(recipe)));
+        } else if (token_is(lexer_peek(lexer), "=")) {
             const char *keyword = lexer_next(lexer).text;
             lexer_next(lexer);
-            vec_push(cx, &layer->attributes, parse_value(lexer));
-            vec_last(layer->attributes).keyword = keyword;
-            value_forget_location(&vec_last(layer->attributes)); /* errors must not point into Tenon's own text */
-            continue;
+            vec_push(cx, &call.attributes, resolve(recipe, parse_value(lexer)).value);
+            vec_last(call.attributes).keyword = keyword;
+        } else {
+            vec_push(cx, &call.operands, resolve(recipe, parse_value(lexer)));
         }
-        vec_push(cx, &terms, parse_term(builder, lexer, operands));
-        const View *view = vec_last(terms).view;
-        type = view && view->type != TYPE_BOOL ? view->type : type;
     }
-    ViewList inputs = {0};
-    vec_each (term, terms)
-        if (size_is_open(term->size) && size_is_valid(cx, term->size))
-            vec_push(cx, &inputs, build_size(builder, term->size, type));
-        else if (term->is_number || term->view)
-            vec_push(cx, &inputs, term->is_number ? view_number(cx, type, term->number) : term->view);
-    return call_layer(builder, layer, inputs);
+    return cx->failed ? view_poison(cx) : call_operator(recipe->builder, op, call, recipe->type);
 }
 
-const View *build(Builder *builder, ViewList operands, const char *recipe, ...)
+const View *build(Builder *builder, const char *recipe, ArgumentList arguments)
 {
     Context *cx = builder->cx;
+    CallArguments given = unpacked(cx, arguments);
     if (cx->failed)
         return view_poison(cx);
-    Text text = {.cx = cx};
-    text_add_arguments(&text, recipe);
-    Lexer lexer = lexer_start(cx, cx_copy(cx, &(Source){"<recipe>", text_string(&text)}, sizeof(Source)));
-    return parse_recipe(builder, &lexer, operands);
+    Type type = given.operands.count && given.operands.items[0].view ? given.operands.items[0].view->type : TYPE_F32;
+    if (!strchr(recipe, '('))
+        return call_operator(builder, recipe, given, type);
+    const Source *source = cx_copy(cx, &(Source){"<recipe>", recipe}, sizeof *source);
+    return follow_recipe(&(Recipe){builder, lexer_start(cx, source), given, type});
 }
 
 const View *build_cast(Builder *builder, const View *view, Type type)
 {
-    return view->type == type ? view : build(builder, OPERANDS(view), "cast(a, to=%s)", type_name(type));
+    return view->type == type ? view : BUILD(builder, "cast", view, with_word("to", type_name(type)));
 }
 
 const View *build_relabelled(Builder *builder, const View *view, Quantization quantization)
@@ -247,8 +287,7 @@ const View *build_relabelled(Builder *builder, const View *view, Quantization qu
         result->base->quantization = quantization;
         tensor_check(cx, result->base);
     } else {
-        const char *call = cx_format(cx, "reshape(shape=%s)", codes_text(cx, base->shape, base->rank));
-        result->base = build_layer(builder, call, (TensorList){&base, 1, 0}, &declared);
+        result->base = build_layer(builder, layer_reshaping(cx, base, base->rank, base->shape), &declared);
     }
     return cx->failed ? view_poison(cx) : result;
 }
@@ -262,7 +301,7 @@ const View *build_concat(Builder *builder, ViewList parts, int axis)
             vec_push(cx, &filled, *part);
     if (filled.count == 1 || (parts.count && !filled.count))
         return filled.count ? filled.items[0] : parts.items[0];
-    Layer *layer = layer_for(cx, cx_format(cx, "concat(axis=%d)", axis));
+    Layer *layer = layer_new(cx, "concat", (TensorList){0}, ATTRIBUTES(with_int("axis", axis)));
     const View *first = filled.count && !cx->failed ? filled.items[0] : NULL;
     bool may_be_cache = first && size_is_open(first->shape[view_axis(cx, first, axis)]) &&
                         tensors_find(builder->graph->inputs, first->base) >= 0;
@@ -277,12 +316,8 @@ Tensor *build_output(Builder *builder, const View *view, const char *name)
                      : view_elements(view)
                          ? view_tensor(builder, view)
                          : tensor_new(cx, name, view->type, view->rank, view->shape); /* nothing need write it */
-    if (tensor && (tensor->data || graph_is_edge(builder->graph, tensor))) {
-        Layer *copy = layer_for(cx, cx_format(cx, "reshape(shape=%s)", codes_text(cx, view->shape, view->rank)));
-        vec_push(cx, &copy->inputs, tensor);
-        vec_push(cx, &builder->graph->layers, copy);
-        tensor = infer_layer(builder, copy, NULL);
-    }
+    if (tensor && (tensor->data || graph_is_edge(builder->graph, tensor)))
+        tensor = add_call(builder, layer_reshaping(cx, tensor, view->rank, view->shape), NULL);
     if (tensor) {
         tensor->name = name;
         vec_push(cx, &builder->graph->outputs, tensor);

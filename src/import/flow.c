@@ -38,7 +38,7 @@ void build_loop(Builder *builder, OpenRegion *loop, int64_t steps)
     enter(builder, loop);
     if (!length || cx->failed)
         return;
-    build_while(builder, build(builder, OPERANDS(view_of(cx, loop->counter), length), "less(a, b)"));
+    build_while(builder, BUILD(builder, "less", view_of(cx, loop->counter), length));
     loop->length = steps;
     loop->length_test = cx->failed ? NULL : vec_last(builder->graph->layers);
 }
@@ -136,5 +136,5 @@ ViewList build_end_if(Builder *builder, OpenRegion *branch, ViewList values)
 
 const View *build_update(Builder *builder, const View *x, const View *part, int axis, const View *start)
 {
-    return build(builder, OPERANDS(x, part, start), "update(a, b, c, axes=[%d])", axis);
+    return BUILD(builder, "update(a, b, c, axes=[d])", x, part, start, axis);
 }

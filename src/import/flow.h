@@ -3,7 +3,7 @@
 #define TENON_IMPORT_FLOW_H
 
 #include "graph/flow.h"
-#include "import/view.h"
+#include "import/build.h"
 
 /* flow.c */
 

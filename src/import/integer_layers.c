@@ -160,14 +160,8 @@ static Tensor *add_twin(Converter *converter, const Layer *layer, TensorList inp
     Context *cx = converter->cx;
     if (cx->failed || !declared || tensors_find(inputs, NULL) >= 0)
         return NULL;
-    Layer *twin =
-        cx_copy(cx, &(Layer){.op = layer->op, .attributes = layer->attributes, .inputs = inputs}, sizeof *twin);
-    Tensor *result = operator_infer(cx, twin, declared);
-    if (cx_take_refusal(cx) || !result)
-        return NULL;
-    vec_push(cx, &twin->outputs, result);
-    vec_push(cx, &converter->builder->graph->layers, twin);
-    return result;
+    Tensor *result = graph_add_call(cx, converter->builder->graph, layer_like(cx, layer, inputs), declared);
+    return cx_take_refusal(cx) ? NULL : result;
 }
 
 /* In units of the products. NULL if one of those is a step of the result or more, or if it does not fit in `room`. */
@@ -211,12 +205,9 @@ static Tensor *convert_weighted(Converter *converter, const Layer *layer, const 
     double room = w ? room_in_total(w, channel_axis) : 0;
     if (room <= 0)
         return NULL;
-    TensorList inputs = {0};
-    vec_push(cx, &inputs, x);
-    vec_push(cx, &inputs, w);
-    if (layer->inputs.count > 2)
-        vec_push(cx, &inputs, integer_bias(cx, layer->inputs.items[2], x, w, y, room));
-    return add_twin(converter, layer, inputs, y);
+    if (layer->inputs.count == 2)
+        return add_twin(converter, layer, TENSORS(x, w), y);
+    return add_twin(converter, layer, TENSORS(x, w, integer_bias(cx, layer->inputs.items[2], x, w, y, room)), y);
 }
 
 /* Whether the integer form is within a step, with `x` as an input. A pool does not rescale, and a sum keeps 19 bits
@@ -240,7 +231,7 @@ static Tensor *convert_arithmetic(Converter *converter, const Layer *layer, cons
         if (!x || !stays_within_a_step(cx, layer, x, y))
             return NULL;
         if (layer_calls(layer, "concat") && !tensor_same_encoding(x, y))
-            x = build_layer(converter->builder, "quantize()", (TensorList){&x, 1, 0}, y);
+            x = build_layer(converter->builder, layer_new(cx, "quantize", TENSORS(x), NO_ATTRIBUTES), y);
         vec_push(cx, &inputs, x);
     }
     return add_twin(converter, layer, inputs, y);
@@ -271,8 +262,7 @@ static Known tabulate(Converter *converter, const Layer *layer)
         source = known ? known->source : source;
         vec_push(cx, &inputs, !known ? *input : known->table ? known->table : real_values_of(cx, source));
     }
-    const char *call = cx_format(cx, "%s()", layer->op->name);
-    return (Known){source, source ? build_layer(converter->builder, call, inputs, NULL) : NULL};
+    return (Known){source, source ? build_layer(converter->builder, layer_like(cx, layer, inputs), NULL) : NULL};
 }
 
 /* As that of a product with a number is, when the result's scale has been multiplied too. */
@@ -288,19 +278,17 @@ static void convert_quantize(Converter *converter, Layer *layer, const Known *kn
 {
     Context *cx = converter->cx;
     Tensor *y = layer->outputs.items[0], *table = known->table;
-    const char *call = "quantize()";
-    layer->inputs.items[0] = known->source;
     if (table)
-        table = build_layer(converter->builder, "quantize(ties=even)", (TensorList){&table, 1, 0}, y);
-    if (table ? keeps_bytes(table, known->source) : tensor_same_encoding(known->source, y)) {
-        call = cx_format(cx, "reshape(shape=%s)", codes_text(cx, y->shape, y->rank));
-    } else if (table) {
-        call = "lookup()";
-        vec_push(cx, &layer->inputs, table);
-    }
-    const Layer *replacement = layer_for(cx, call);
-    layer->op = replacement->op;
-    layer->attributes = replacement->attributes;
+        table = build_layer(converter->builder,
+                            layer_new(cx, "quantize", TENSORS(table), ATTRIBUTES(with_word("ties", "even"))), y);
+    TensorList outputs = layer->outputs;
+    if (table ? keeps_bytes(table, known->source) : tensor_same_encoding(known->source, y))
+        *layer = *layer_reshaping(cx, known->source, y->rank, y->shape);
+    else if (table)
+        *layer = *layer_new(cx, "lookup", TENSORS(known->source, table), NO_ATTRIBUTES);
+    else
+        *layer = *layer_new(cx, "quantize", TENSORS(known->source), NO_ATTRIBUTES);
+    layer->outputs = outputs;
 }
 
 static void convert_layer(Converter *converter, Layer *layer)
@@ -330,7 +318,7 @@ static void convert_layer(Converter *converter, Layer *layer)
 static const View *find_bytes(Builder *builder, const Layer *reader, Tensor *constant, void *converter)
 {
     Tensor *bytes = as_integers(converter, constant, layer_calls(reader, "depthwise matmul") ? constant->rank - 1 : 0);
-    return bytes ? build_dequantized(builder, view_of(builder->cx, bytes), "") : NULL;
+    return bytes ? build_dequantized(builder, view_of(builder->cx, bytes), false) : NULL;
 }
 
 void build_stored_bytes(Builder *builder, ScalesList constant_scales)

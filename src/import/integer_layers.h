@@ -1,7 +1,7 @@
 #ifndef TENON_IMPORT_INTEGER_LAYERS_H
 #define TENON_IMPORT_INTEGER_LAYERS_H
 
-#include "import/view.h"
+#include "import/build.h"
 
 /* The scales that a model's constants were stored with: one, or one for each channel. */
 typedef Vec(Quantization) ScalesList;

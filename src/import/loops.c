@@ -158,8 +158,7 @@ static Tensor *copy_of(Context *cx, const Tensor *tensor)
 
 static Layer *same_call(Context *cx, const Layer *layer, Tensor *input, Tensor *output)
 {
-    Layer *call = cx_copy(cx, &(Layer){.op = layer->op, .attributes = layer->attributes}, sizeof *call);
-    vec_push(cx, &call->inputs, input);
+    Layer *call = layer_like(cx, layer, TENSORS(input));
     vec_push(cx, &call->outputs, output);
     return call;
 }

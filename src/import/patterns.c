@@ -6,7 +6,7 @@
  * Each is the same function of real numbers, but rounds differently, so neither is done under --strict-fp. The last
  * layer of a pattern becomes the new one; those before it are dropped afterwards, if nothing else needs them. */
 #include "base/text.h"
-#include "import/view.h"
+#include "import/build.h"
 #include "ops/definition.h"
 
 #include <math.h>
@@ -60,7 +60,7 @@ static void match_layer_norm(Matcher *matcher, Layer *last)
     if (mean->inputs.items[0] != centred->inputs.items[0] || !epsilon->data || epsilon->rank ||
         !type_is_float(epsilon->type))
         return;
-    Value value = {VALUE_REAL, "epsilon", .real = scalar_load(epsilon->type, epsilon->data, 0).real};
+    Value value = with_real("epsilon", scalar_load(epsilon->type, epsilon->data, 0).real);
     if (!isfinite((float)value.real))
         return;
     last->op = operator_find("layer_norm");
@@ -104,13 +104,10 @@ static void match_affine(Matcher *matcher, Layer *last, int side)
     bool scales = is_call(last, "mul");
     builder->name = w->base->name;
     if (scales)
-        w = build(builder,
-                  OPERANDS(w, is_call(sum, "depthwise")
-                                  ? vector
-                                  : view_move_axis(cx, view_with_rank(cx, vector, w->rank), -1, 0)),
-                  "mul(a, b)");
+        w = BUILD(builder, "mul", w,
+                  is_call(sum, "depthwise") ? vector : view_move_axis(cx, view_with_rank(cx, vector, w->rank), -1, 0));
     builder->name = vector->base->name;
-    bias = bias ? build(builder, OPERANDS(bias, vector), "%s(a, b)", last->op->name) : scales ? NULL : vector;
+    bias = bias ? BUILD(builder, last->op->name, bias, vector) : scales ? NULL : vector;
     *last = (Layer){.op = sum->op, .attributes = sum->attributes, .outputs = last->outputs};
     vec_push(cx, &last->inputs, sum->inputs.items[0]);
     vec_push(cx, &last->inputs, view_tensor(builder, w));

@@ -2,10 +2,8 @@
  * result as data, and is dropped with the other unused ones if it only gave a shape. */
 #include "import/size_values.h"
 
-#include "base/text.h"
 #include "ir/linear.h"
 #include "ir/reduction.h"
-#include "ops/operator.h"
 
 #include <inttypes.h>
 
@@ -169,7 +167,7 @@ void size_values_follow(Builder *builder, const Layer *layer)
             return;
     Layer copy = *layer;
     copy.name = layer->op->name;
-    copy.outputs = (TensorList){(Tensor *[]){result}, 1, 0};
+    copy.outputs = TENSORS(result);
     const Proc *kernel = operator_define(cx, &copy) ? reduction_take_all_apart(cx, copy.kernel, true) : NULL;
     if (!kernel || cx->failed)
         return;
@@ -205,26 +203,17 @@ const View *view_settled(const Builder *builder, const View *view)
     return view_constant(builder->cx, view->type, view->rank, view->shape, data);
 }
 
-const char *codes_text(Context *cx, const int64_t *sizes, int count)
+static const View *call_without_inputs(Builder *builder, const char *op, Value attribute)
 {
-    NameList parts = {0};
-    for (int i = 0; i < count; i++)
-        vec_push(cx, &parts, cx_format(cx, "%" PRId64, sizes[i]));
-    return cx_format(cx, "[%s]", text_join(cx, parts, ", "));
-}
-
-static const View *call_without_inputs(Builder *builder, const char *name, const char *keyword, const char *value)
-{
-    const char *call = cx_format(builder->cx, "%s(%s=%s)", name, keyword, value);
-    return view_of(builder->cx,
-                   build_layer(builder, call, (TensorList){0}, &(Tensor){.name = builder->name, .type = TYPE_I64}));
+    Layer *layer = layer_new(builder->cx, op, (TensorList){0}, ATTRIBUTES(attribute));
+    return view_of(builder->cx, build_layer(builder, layer, &(Tensor){.name = builder->name, .type = TYPE_I64}));
 }
 
 const View *build_sizes(Builder *builder, const int64_t *sizes, int count)
 {
     if (!sizes_are_open(sizes, count))
         return view_integers(builder->cx, sizes, count);
-    return call_without_inputs(builder, "sizes", "values", codes_text(builder->cx, sizes, count));
+    return call_without_inputs(builder, "sizes", with_list(builder->cx, "values", sizes, count));
 }
 
 const View *build_size(Builder *builder, int64_t size, Type type)
@@ -236,7 +225,7 @@ const View *build_range(Builder *builder, int64_t count, int axes_after)
 {
     if (!size_is_open(count))
         return view_range(builder->cx, count, axes_after);
-    const View *view = call_without_inputs(builder, "range", "count", codes_text(builder->cx, &count, 1));
+    const View *view = call_without_inputs(builder, "range", with_list(builder->cx, "count", &count, 1));
     for (int axis = 0; axis < axes_after; axis++)
         view = view_new_axis(builder->cx, view, 1);
     return view;

@@ -3,7 +3,7 @@
 #ifndef TENON_IMPORT_SIZE_VALUES_H
 #define TENON_IMPORT_SIZE_VALUES_H
 
-#include "import/view.h"
+#include "import/build.h"
 
 const View *build_sizes(Builder *builder, const int64_t *sizes, int count); /* i64[count]; at most MAX_RANK */
 const View *build_size(Builder *builder, int64_t size, Type type);          /* without axes */
@@ -14,8 +14,5 @@ const int64_t *view_size_values(const Builder *builder, const View *view);
 const View *view_settled(const Builder *builder, const View *view); /* a constant, if none of those is open */
 
 void size_values_follow(Builder *builder, const Layer *layer); /* notes those of a new layer's result */
-
-/* For the attributes of a recipe, which takes a code where it takes a size. */
-const char *codes_text(Context *cx, const int64_t *sizes, int count);
 
 #endif

@@ -5,25 +5,15 @@
 
 #include <string.h>
 
-const View *build_widened(Builder *builder, ViewList parts, const char *attributes)
+const View *build_widened(Builder *builder, ArgumentList arguments)
 {
     Context *cx = builder->cx;
-    Layer *layer = layer_for(cx, cx_format(cx, "widen(%s)", attributes));
-    vec_each (part, parts)
-        if (*part)
-            vec_push(cx, &layer->inputs, view_tensor(builder, *part));
-    if (cx->failed)
-        return view_poison(cx);
-    Tensor *result =
-        operator_infer(cx, layer, &(Tensor){.name = cx_format(cx, "%s_wide", layer->inputs.items[0]->name)});
-    if (result) {
-        vec_push(cx, &layer->outputs, result);
-        vec_push(cx, &builder->graph->layers, layer);
-    }
-    return view_of(cx, result);
+    Layer *layer = layer_on_views(builder, "widen", arguments);
+    const char *name = cx->failed ? "" : cx_format(cx, "%s_wide", layer->inputs.items[0]->name);
+    return view_of(cx, graph_add_call(cx, builder->graph, layer, &(Tensor){.name = name}));
 }
 
-const View *build_dequantized(Builder *builder, const View *quantized, const char *attributes)
+const View *build_dequantized(Builder *builder, const View *quantized, bool rounds_data)
 {
     Context *cx = builder->cx;
     Tensor *whole = view_tensor(builder, quantized);
@@ -42,10 +32,9 @@ const View *build_dequantized(Builder *builder, const View *quantized, const cha
     int rank = own.count > 1 ? whole->rank : 0;
     const View *scales = view_constant(cx, TYPE_F32, rank, shape, own.scales);
     scales->base->name = cx_format(cx, "%s_scale", whole->name);
-    return build_widened(builder,
-                         OPERANDS(build_relabelled(builder, view_of(cx, whole), (Quantization){0}), scales,
-                                  has_zero_points ? view_constant(cx, whole->type, rank, shape, zero_points) : NULL),
-                         attributes);
+    const View *zeros = has_zero_points ? view_constant(cx, whole->type, rank, shape, zero_points) : NULL;
+    const View *plain = build_relabelled(builder, view_of(cx, whole), (Quantization){0});
+    return build_widened(builder, ARGUMENTS(plain, scales, zeros, with_flag("rounds_data", rounds_data)));
 }
 
 uint8_t *unpack_bits(Context *cx, const uint8_t *bytes, int64_t count, int bits)
@@ -109,7 +98,7 @@ static const View *find_halves(Builder *builder, const Layer *reader, Tensor *co
     }
     const View *stored = view_constant(cx, type, constant->rank, constant->shape, halves);
     stored->base->name = constant->name;
-    return build_widened(builder, OPERANDS(stored), "");
+    return build_widened(builder, ARGUMENTS(stored));
 }
 
 void build_stored_halves(Builder *builder)

@@ -2,13 +2,12 @@
 #ifndef TENON_IMPORT_STORED_H
 #define TENON_IMPORT_STORED_H
 
-#include "import/view.h"
+#include "import/build.h"
 
 enum { LEAST_STORED_ELEMENTS = 256 }; /* fewer are not worth widening on each run */
 
-/* `widen` of these constants, with these attributes. The result is no constant. */
-const View *build_widened(Builder *builder, ViewList parts, const char *attributes);
-const View *build_dequantized(Builder *builder, const View *quantized, const char *attributes); /* by its own scales */
+const View *build_widened(Builder *builder, ArgumentList arguments); /* `widen`, whose result is no constant */
+const View *build_dequantized(Builder *builder, const View *quantized, bool rounds_data); /* by its own scales */
 
 /* `count` elements of `bits` bits, from the low bits of each byte up, as a byte each. NULL after an error. */
 uint8_t *unpack_bits(Context *cx, const uint8_t *bytes, int64_t count, int bits);

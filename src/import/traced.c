@@ -81,8 +81,8 @@ const View *traced_view(Builder *builder, Traced traced, Type type)
     const View *all = view_merge(builder, view_of(cx, traced.base), 0, traced.base->rank);
     const View *element = build_cast(builder, view_index(cx, all, 0, traced.element), type);
     if (traced.scale != 1)
-        element = build(builder, OPERANDS(element), "mul(a, %" PRId64 ")", traced.scale);
-    return traced.offset ? build(builder, OPERANDS(element, offset), "add(a, b)") : element;
+        element = BUILD(builder, "mul", element, traced.scale);
+    return traced.offset ? BUILD(builder, "add", element, offset) : element;
 }
 
 bool traced_within(Traced traced, int64_t least, int64_t most)
@@ -104,12 +104,11 @@ const View *build_moving_slice(Builder *builder, const View *x, int axis, Moving
     const View *start = view_new_axis(cx, traced_view(builder, slice.start, slice.start.base->type), 0);
     const View *positions = start;
     if (slice.count > 1)
-        positions = build(builder, OPERANDS(start, build_cast(builder, view_range(cx, slice.count, 0), start->type)),
-                          "add(a, mul(b, %" PRId64 "))", slice.step);
+        positions = BUILD(builder, "add(a, mul(b, c))", start,
+                          build_cast(builder, view_range(cx, slice.count, 0), start->type), slice.step);
     if (slice.has_two_ends && slice.reach && !traced_within(slice.start, int64_max(0, -slice.reach), INT64_MAX))
-        positions = build(builder, OPERANDS(start, positions),
-                          "where(logical_or(less(a, %" PRId64 "), less_equal(%" PRId64 ", a)), b, %d)",
+        positions = BUILD(builder, "where(logical_or(less(a, c), less_equal(d, a)), b, e)", start, positions,
                           int64_min(0, -slice.reach), int64_max(0, -slice.reach), INT32_MAX);
-    return build(builder, OPERANDS(x, positions), "gather(a, b, axis=%d, positions=%s)", axis,
+    return BUILD(builder, "gather(a, b, axis=c, positions=d)", x, positions, axis,
                  slice.has_two_ends ? "from_either_end" : "from_start");
 }

@@ -50,6 +50,11 @@ const View *view_number(Context *cx, Type type, double value)
     return view_constant(cx, type, 0, NULL, data);
 }
 
+const View *view_full(Context *cx, Type type, double value, int rank, const int64_t *shape)
+{
+    return view_broadcast(cx, view_number(cx, type, value), rank, shape);
+}
+
 const View *view_integers(Context *cx, const int64_t *values, int count)
 {
     int64_t *data = cx_array(cx, int64_t, count);
@@ -346,6 +351,11 @@ const View *view_merge(Builder *builder, const View *view, int first, int end)
     return view_reshape(builder, view, rank, shape);
 }
 
+const View *view_flat(Builder *builder, const View *view)
+{
+    return view_merge(builder, view, 0, view->rank);
+}
+
 const View *view_tile(Builder *builder, const View *view, int axis, int64_t repeats)
 {
     if (repeats == 1)
@@ -366,16 +376,10 @@ static bool is_contiguous(Context *cx, const View *view)
     return true;
 }
 
-static Tensor *copy_layer(Builder *builder, Tensor *input, const char *call)
-{
-    return input ? build_layer(builder, call, (TensorList){&input, 1, 0}, NULL) : NULL;
-}
-
 static Tensor *make_tensor(Builder *builder, const View *view)
 {
     Context *cx = builder->cx;
     Tensor *base = view->base, form = form_of(view);
-    const char *shape = codes_text(cx, view->shape, view->rank);
     bool is_whole = view_size(cx, view) == tensor_size(cx, base);
     if (is_contiguous(cx, view) && is_whole && tensor_same_shape(base, &form))
         return base;
@@ -386,18 +390,30 @@ static Tensor *make_tensor(Builder *builder, const View *view)
         return part;
     }
     if (is_contiguous(cx, view) && is_whole)
-        return copy_layer(builder, base, cx_format(cx, "reshape(shape=%s)", shape));
+        return build_layer(builder, layer_reshaping(cx, base, view->rank, view->shape), NULL);
     int64_t order[MAX_RANK] = {0}, inverse[MAX_RANK] = {0};
     view_memory_order(view, order);
     const View *stored = view_transpose(cx, view, order);
     for (int axis = 0; axis < view->rank; axis++)
         inverse[order[axis]] = axis;
     if (is_contiguous(cx, stored) && is_whole)
-        return copy_layer(builder, view_tensor(builder, stored),
-                          cx_format(cx, "transpose(order=%s)", integers_text(cx, inverse, view->rank)));
-    return copy_layer(builder, base,
-                      cx_format(cx, "strided(shape=%s, strides=%s, offset=%" PRId64 ")", shape,
-                                codes_text(cx, view->strides, view->rank), view->offset));
+        return build_layer(
+            builder,
+            layer_on_views(builder, "transpose", ARGUMENTS(stored, with_list(cx, "order", inverse, view->rank))), NULL);
+    ValueList attributes =
+        ATTRIBUTES(with_list(cx, "shape", view->shape, view->rank), with_list(cx, "strides", view->strides, view->rank),
+                   with_int("offset", view->offset));
+    return build_layer(builder, layer_new(cx, "strided", TENSORS(base), attributes), NULL);
+}
+
+/* Equal for views that have the same elements of one base. */
+static const char *key_of(Context *cx, const View *view)
+{
+    Text key = {.cx = cx};
+    text_printf(&key, "%" PRId64, view->offset);
+    for (int axis = 0; axis < view->rank; axis++)
+        text_printf(&key, " %" PRId64 " %" PRId64, view->shape[axis], view->strides[axis]);
+    return text_string(&key);
 }
 
 Tensor *view_tensor(Builder *builder, const View *view)
@@ -410,8 +426,7 @@ Tensor *view_tensor(Builder *builder, const View *view)
     if (!map_get(&builder->copies, view->base))
         map_put(cx, &builder->copies, view->base, cx_new(cx, Map));
     Map *copies = map_get(&builder->copies, view->base);
-    const char *key = cx_format(cx, "%s%s%" PRId64, codes_text(cx, view->shape, view->rank),
-                                codes_text(cx, view->strides, view->rank), view->offset);
+    const char *key = key_of(cx, view);
     Tensor *tensor = map_get_name(copies, key);
     if (!tensor && (tensor = make_tensor(builder, view)))
         map_put_name(cx, copies, key, tensor);

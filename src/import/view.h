@@ -3,7 +3,7 @@
  * them in a row. An operator that cares for no layout runs in the one that its input already has. So the transposes
  * around channels-last convolutions pass through the layers between them, and cancel.
  *
- * Calls on constants are evaluated at once. After an error every function returns a harmless view. */
+ * After an error every function returns a harmless view. */
 #ifndef TENON_IMPORT_VIEW_H
 #define TENON_IMPORT_VIEW_H
 
@@ -34,6 +34,7 @@ const View *view_of(Context *cx, Tensor *tensor);
 const View *view_poison(Context *cx);
 const View *view_constant(Context *cx, Type type, int rank, const int64_t *shape, const void *data);
 const View *view_number(Context *cx, Type type, double value);
+const View *view_full(Context *cx, Type type, double value, int rank, const int64_t *shape); /* it is stored once */
 const View *view_integers(Context *cx, const int64_t *values, int count);
 const View *view_range(Context *cx, int64_t count, int axes_after); /* 0, 1, ... as i64[count, 1, ...] */
 
@@ -60,29 +61,8 @@ const View *view_broadcast(Context *cx, const View *view, int rank, const int64_
 const View *view_reshape(Builder *builder, const View *view, int rank, const int64_t *shape);
 const View *view_tile(Builder *builder, const View *view, int axis, int64_t repeats);
 const View *view_merge(Builder *builder, const View *view, int first, int end); /* these axes become one */
+const View *view_flat(Builder *builder, const View *view);                      /* all do */
 
 Tensor *view_tensor(Builder *builder, const View *view); /* dense and row-major; NULL after an error */
-
-/* build.c */
-Layer *layer_for(Context *cx, const char *call); /* with its operator and attributes, but no tensors */
-
-/* A call such as "conv(stride=2)" on tensors as they are. `declared` gives the result's type and quantisation; if it is
- * NULL, the first input does. Returns the result, or NULL after an error. */
-Tensor *build_layer(Builder *builder, const char *call, TensorList inputs, const Tensor *declared);
-
-/* A recipe nests calls: "div(a, reduce_sum(abs(a), axes=[1], keep_dims=true))". The letters are the operands; one that
- * is NULL is left out of its call. A number takes the type of the tensors beside it. */
-#define OPERANDS(...) ((ViewList){(const View *[]){__VA_ARGS__}, COUNT_OF(((const View *[]){__VA_ARGS__})), 0})
-const View *build(Builder *builder, ViewList operands, const char *recipe, ...) PRINTF_LIKE(3);
-const View *build_cast(Builder *builder, const View *view, Type type);
-const View *build_relabelled(Builder *builder, const View *view, Quantization quantization); /* the same bytes */
-const View *build_concat(Builder *builder, ViewList parts, int axis);
-
-/* Makes the view an output of the graph, with bytes of its own. */
-Tensor *build_output(Builder *builder, const View *view, const char *name);
-
-/* patterns.c. The graph must have its outputs, and no unused layers. */
-void build_merge_patterns(Builder *builder);
-Map graph_shared_tensors(Context *cx, const Graph *graph); /* those that are read twice, or are outputs */
 
 #endif

@@ -1,8 +1,8 @@
 /* A function of one 8-bit value is a table of 256 results, worked out when building. Its entries run from the type's
  * least value, so it stays the same when the input goes from i8 to u8. Most tables hold the rounded results of the
  * float operator; where TFLite computes in fixed point instead, so does this. */
-#include "graph/interpret.h"
 #include "ir/linear.h"
+#include "ops/call.h"
 #include "ops/quantized.h"
 
 #include <math.h>
@@ -42,12 +42,11 @@ Tensor *real_values_of(Context *cx, const Tensor *tensor)
     return result;
 }
 
-/* The same call on other data, and without what it gives. */
-static Layer layer_on(Context *cx, const Layer *layer, Tensor *x)
+/* The same call on other data. */
+static Layer *layer_on(Context *cx, const Layer *layer, Tensor *x)
 {
-    Layer other = {.name = layer->name, .op = layer->op};
-    for (int i = 0; i < layer->inputs.count; i++)
-        vec_push(cx, &other.inputs, i ? layer->inputs.items[i] : x);
+    Layer *other = layer_like(cx, layer, layer->inputs);
+    other->inputs.items[0] = x;
     return other;
 }
 
@@ -55,11 +54,7 @@ const float *formula_results(Context *cx, const Layer *layer, const float *value
 {
     Tensor *x = tensor_new(cx, "", TYPE_F32, 1, &count), *results = tensor_new(cx, "", TYPE_F32, 1, &count);
     x->data = values;
-    Layer real = layer_on(cx, layer, x);
-    vec_push(cx, &real.outputs, results);
-    if (cx->failed || !operator_define(cx, &real) || !constants_evaluate(cx, real.kernel, real.inputs, real.outputs))
-        return NULL;
-    return results->data;
+    return layer_evaluate(cx, layer_on(cx, layer, x), results) ? results->data : NULL;
 }
 
 static void tabulate_floats(Definition *definition, int64_t *entries)
@@ -136,10 +131,10 @@ static int64_t rsqrt_entry(int64_t x, float input_scale, float result_scale)
 bool infer_tabulated(Context *cx, const Layer *layer, Tensor *result)
 {
     Tensor real = {.name = layer->inputs.items[0]->name, .type = TYPE_F32};
-    Layer on_reals = layer_on(cx, layer, &real);
+    const Layer *on_reals = layer_on(cx, layer, &real);
     take_shape(result, layer->inputs.items[0]);
     return require_quantized(cx, layer->inputs.items[0]) && require_quantized(cx, result) && !cx->failed &&
-           operator_infer(cx, &on_reals, &real);
+           operator_infer(cx, on_reals, &real);
 }
 
 void define_tabulated(Definition *definition)

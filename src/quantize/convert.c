@@ -1,43 +1,22 @@
 /* Writing the integer graph. Each layer asks for its inputs in its own precision, and conversions are made as they are
  * asked for. A chain of elementwise layers on one tensor waits until it is asked for too, and then becomes one table.
  */
-#include "graph/interpret.h"
-#include "import/size_values.h"
+#include "ops/call.h"
 #include "quantize/quantizer.h"
 
 #include <math.h>
 #include <string.h>
 
-/* `call` gives the name, the operator and the attributes. NULL, with an error, if that refuses these tensors. */
-static Tensor *add_call(const Quantizer *quantizer, const Layer *call, TensorList inputs, const Tensor *declared)
+/* NULL, with an error, if the operator refuses its tensors. */
+static Tensor *add_call(const Quantizer *quantizer, const char *name, Layer *layer, const Tensor *declared)
 {
-    Context *cx = quantizer->cx;
-    if (cx->failed)
-        return NULL;
-    Layer *layer = cx_new(cx, Layer);
-    *layer = (Layer){call->name, .op = call->op, .attributes = call->attributes};
-    vec_append(cx, &layer->inputs, inputs);
-    Tensor *result = operator_infer(cx, layer, declared);
-    if (result) {
-        vec_push(cx, &layer->outputs, result);
-        vec_push(cx, &quantizer->integers->layers, layer);
-    }
-    return result;
-}
-
-static Tensor *add_unary(const Quantizer *quantizer, const char *name, const char *call, Tensor *x,
-                         const Tensor *declared)
-{
-    Layer *layer = layer_for(quantizer->cx, call);
     layer->name = name;
-    return add_call(quantizer, layer, (TensorList){&x, 1, 0}, declared);
+    return graph_add_call(quantizer->cx, quantizer->integers, layer, declared);
 }
 
 static Tensor *add_relabelling(const Quantizer *quantizer, const char *name, Tensor *x, const Tensor *declared)
 {
-    Context *cx = quantizer->cx;
-    return add_unary(quantizer, name,
-                     cx_format(cx, "reshape(shape=%s)", codes_text(cx, declared->shape, declared->rank)), x, declared);
+    return add_call(quantizer, name, layer_reshaping(quantizer->cx, x, declared->rank, declared->shape), declared);
 }
 
 static Precision precision_of(const Tensor *form)
@@ -60,13 +39,11 @@ static Tensor *tabulate(const Quantizer *quantizer, const Real *real, const Tens
     if (values || !real->argument)
         return values ? values : real_values_of(cx, x);
     const Layer *written = real->producer->layer;
-    Layer layer = {written->name, .op = written->op, .attributes = written->attributes};
-    vec_each (input, written->inputs)
-        vec_push(cx, &layer.inputs, tabulate(quantizer, real_of(quantizer, *input), x, known));
+    Layer *layer = layer_like(cx, written, written->inputs);
+    vec_each (input, layer->inputs)
+        *input = tabulate(quantizer, real_of(quantizer, *input), x, known);
     values = tensor_new(cx, "", TYPE_F32, 1, (int64_t[]){TABLE_ENTRIES});
-    vec_push(cx, &layer.outputs, values);
-    if (!cx->failed && operator_define(cx, &layer))
-        constants_evaluate(cx, layer.kernel, layer.inputs, layer.outputs);
+    layer_evaluate(cx, layer, values);
     map_put(cx, known, real, values);
     return values;
 }
@@ -92,15 +69,14 @@ static Tensor *add_function(Quantizer *quantizer, const Real *real, Precision pr
     if (gain > 0)
         return add_relabelling(quantizer, layer->name, x,
                                encoded_as(cx, real->tensor, TYPE_I8, scale_of(x) * gain, zero_point_of(x)));
-    TensorList inputs = {0};
-    vec_push(cx, &inputs, x);
-    for (int i = 1; clamps && i < layer->inputs.count; i++)
-        vec_push(cx, &inputs, layer->inputs.items[i]);
-    if (clamps)
-        return add_call(quantizer, layer, inputs, encoded(cx, real, PRECISION_INT8));
+    if (clamps) {
+        Layer *same = layer_like(cx, layer, layer->inputs);
+        same->inputs.items[0] = x;
+        return add_call(quantizer, layer->name, same, encoded(cx, real, PRECISION_INT8));
+    }
     const Tensor *declared = encoded(cx, real, precision), *values = tabulate(quantizer, real, x, &(Map){0});
-    vec_push(cx, &inputs, cx->failed ? NULL : constant_in(cx, values, declared));
-    return add_call(quantizer, &(Layer){layer->name, .op = operator_find("lookup")}, inputs, declared);
+    Tensor *table = cx->failed ? NULL : constant_in(cx, values, declared);
+    return add_call(quantizer, layer->name, layer_new(cx, "lookup", TENSORS(x, table), NO_ATTRIBUTES), declared);
 }
 
 static Tensor *convert_to(Quantizer *quantizer, Real *real, const Tensor *encoding)
@@ -109,7 +85,8 @@ static Tensor *convert_to(Quantizer *quantizer, Real *real, const Tensor *encodi
         return constant_in(quantizer->cx, real->tensor, encoding);
     Tensor declared = *encoding;
     declared.name = real->tensor->name;
-    return add_unary(quantizer, NULL, "quantize()", real->original, &declared);
+    return add_call(quantizer, NULL, layer_new(quantizer->cx, "quantize", TENSORS(real->original), NO_ATTRIBUTES),
+                    &declared);
 }
 
 static void require_original(Quantizer *quantizer, Real *real, Precision precision)
@@ -129,7 +106,8 @@ static Tensor *form_of(Quantizer *quantizer, Real *real, Precision precision)
         return real->forms[precision];
     if (precision != PRECISION_FLOAT)
         return real->forms[precision] = convert_to(quantizer, real, encoded(cx, real, precision));
-    return real->forms[precision] = add_unary(quantizer, NULL, "dequantize()", real->original, real->tensor);
+    Layer *layer = layer_new(cx, "dequantize", TENSORS(real->original), NO_ATTRIBUTES);
+    return real->forms[precision] = add_call(quantizer, NULL, layer, real->tensor);
 }
 
 static Tensor *form_like(Quantizer *quantizer, Real *real, const Tensor *encoding)
@@ -156,26 +134,21 @@ static Tensor *declare_result(Context *cx, const Choice *choice, const Real *y)
     return encoded_as(cx, y->tensor, TYPE_I8, ldexp(1, -8 - bits), INT8_MIN);
 }
 
-static const Layer *as_bilinear(Context *cx, const Layer *resize)
+static Layer *as_bilinear(Context *cx, const Layer *resize, TensorList inputs)
 {
-    const Value *grid = attribute_find(resize, "grid");
-    Layer *layer = layer_for(cx, cx_format(cx, "bilinear(size=%s, grid=%s)",
-                                           integers_text(cx, &resize->outputs.items[0]->shape[1], 2),
-                                           !grid || strstr(grid->text, "half_pixel") ? "half_pixel" : grid->text));
-    layer->name = resize->name;
-    return layer;
+    Value size = with_list(cx, "size", &resize->outputs.items[0]->shape[1], 2);
+    return layer_new(cx, "bilinear", inputs, ATTRIBUTES(size, with_word("grid", bilinear_grid(resize))));
 }
 
-static Tensor *add_mean_of_tiles(const Quantizer *quantizer, const Layer *pool, Tensor *x, const Tensor *y)
+static Layer *as_mean_of_tiles(const Quantizer *quantizer, Tensor *x, const Tensor *y)
 {
+    Context *cx = quantizer->cx;
     if (y->shape[1] * y->shape[2] == 1)
-        return add_unary(quantizer, pool->name, "mean(axes=[1, 2], keep_dims=true)", x, y);
-    Tensor tiles = *x;
+        return layer_new(cx, "mean", TENSORS(x), ATTRIBUTES(with_pair(cx, "axes", 1, 2), with_flag("keep_dims", true)));
     int64_t shape[] = {x->shape[0], y->shape[1], x->shape[1] / y->shape[1], y->shape[2], x->shape[2] / y->shape[2],
                        x->shape[3]};
-    tiles.rank = COUNT_OF(shape);
-    memcpy(tiles.shape, shape, sizeof shape);
-    return add_unary(quantizer, pool->name, "mean(axes=[2, 4])", add_relabelling(quantizer, NULL, x, &tiles), y);
+    Tensor *tiles = add_call(quantizer, NULL, layer_reshaping(cx, x, COUNT_OF(shape), shape), x);
+    return layer_new(cx, "mean", TENSORS(tiles), ATTRIBUTES(with_pair(cx, "axes", 2, 4)));
 }
 
 static Tensor *add_integer_layer(Quantizer *quantizer, Choice *choice)
@@ -195,12 +168,13 @@ static Tensor *add_integer_layer(Quantizer *quantizer, Choice *choice)
     if (cx->failed || (choice->role == ROLE_WEIGHTED && !add_integer_weights(quantizer, choice, declared, &inputs)))
         return NULL;
     if (choice->role == ROLE_RESCALE && layer_calls(layer, "average_pool"))
-        return add_mean_of_tiles(quantizer, layer, inputs.items[0], declared);
+        return add_call(quantizer, layer->name, as_mean_of_tiles(quantizer, inputs.items[0], declared), declared);
     if (choice->role == ROLE_MOVE)
         declared =
             encoded_as(cx, declared, inputs.items[0]->type, scale_of(inputs.items[0]), zero_point_of(inputs.items[0]));
     bool interpolates = layer_calls(layer, "resize") && attribute_choice(cx, layer, "filter", "nearest linear cubic");
-    return add_call(quantizer, interpolates ? as_bilinear(cx, layer) : layer, inputs, declared);
+    return add_call(quantizer, layer->name,
+                    interpolates ? as_bilinear(cx, layer, inputs) : layer_like(cx, layer, inputs), declared);
 }
 
 /* Results that are no floats keep their tensors, which later layers name. */

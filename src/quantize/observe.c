@@ -1,8 +1,8 @@
 /* Running a graph's compiled code to see its inner tensors, and what calibration gathers from those. */
 #include "base/arena.h"
 #include "graph/sizes.h"
+#include "import/build.h"
 #include "import/importer.h"
-#include "import/size_values.h"
 #include "quantize/quantizer.h"
 
 #include <math.h>
@@ -22,8 +22,7 @@ static Program *build_observer(const Quantizer *quantizer, const Observed *obser
         Tensor *tensor = observed->tensors.items[i];
         if (graph_is_edge(&view, tensor)) {
             builder.name = tensor->name;
-            const char *call = cx_format(cx, "reshape(shape=%s)", codes_text(cx, tensor->shape, tensor->rank));
-            tensor = build_layer(&builder, call, (TensorList){&tensor, 1, 0}, NULL);
+            tensor = build_layer(&builder, layer_reshaping(cx, tensor, tensor->rank, tensor->shape), NULL);
         }
         vec_push(cx, &view.outputs, tensor);
     }

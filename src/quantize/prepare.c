@@ -1,7 +1,6 @@
 /* The float graph in the form that is quantised, and what the user asks of each of its layers. */
 #include "base/arena.h"
-#include "graph/interpret.h"
-#include "import/view.h"
+#include "import/build.h"
 #include "ops/window.h"
 #include "quantize/quantizer.h"
 
@@ -35,14 +34,10 @@ static bool check_kept(Context *cx, const Graph *graph, const QuantizeOptions *o
     return !cx->failed;
 }
 
-static bool fold_if_constant(Context *cx, const Graph *graph, Layer *layer)
+static bool fold_if_constant(Context *cx, const Graph *graph, const Layer *layer)
 {
-    bool folds = layer_is_built_in(layer) && !graph_is_edge(graph, layer->outputs.items[0]);
-    vec_each (input, layer->inputs)
-        folds &= (*input)->data != NULL;
-    vec_each (attribute, layer->attributes)
-        folds &= !attribute_is_open(attribute);
-    return folds && operator_define(cx, layer) && constants_evaluate(cx, layer->kernel, layer->inputs, layer->outputs);
+    return layer_is_built_in(layer) && !graph_is_edge(graph, layer->outputs.items[0]) && layer_is_constant(layer) &&
+           layer_evaluate(cx, layer, layer->outputs.items[0]);
 }
 
 /* There is no integer division. */
@@ -78,7 +73,7 @@ static bool scale_rows(Context *cx, const Layer *layer, LayerList *layers)
         for (int64_t i = 0; i < width; i++)
             rows[row * width + i] = values[i] / scales[row];
     }
-    Layer *product = layer_for(cx, "mul()");
+    Layer *product = layer_new(cx, "mul", (TensorList){0}, NO_ATTRIBUTES);
     product->name = layer->name;
     product->outputs = layer->outputs;
     for (int part = 0; part < 2; part++) {
@@ -108,7 +103,7 @@ static bool fold_activation(const Quantizer *quantizer, Layer *producer, const L
     if (!name || !producer || !layer_is_built_in(producer) || !text_has_word(producer->op->attributes, "activation") ||
         attribute_find(producer, "activation") || (keep && keep != keep_for(quantizer, producer)))
         return false;
-    vec_push(cx, &producer->attributes, (Value){VALUE_NAME, "activation", .text = name});
+    vec_push(cx, &producer->attributes, with_word("activation", name));
     producer->outputs = layer->outputs;
     return true;
 }
@@ -140,16 +135,23 @@ static void simplify(const Quantizer *quantizer)
     graph->layers = kept;
 }
 
+const char *bilinear_grid(const Layer *resize)
+{
+    const Value *grid = attribute_find(resize, "grid");
+    if (!grid || text_has_word("half_pixel pytorch_half_pixel", grid->text))
+        return "half_pixel";
+    return text_has_word("align_corners asymmetric", grid->text) ? grid->text : NULL;
+}
+
 /* Whether `bilinear`, whose positions have 10 fraction bits, reads where this linear `resize` does. */
 static bool is_bilinear(Context *cx, const Layer *layer)
 {
     const Tensor *x = layer->inputs.items[0], *y = layer->outputs.items[0];
-    const Value *grid = attribute_find(layer, "grid");
-    int axis = attribute_axis(cx, layer), corners = grid && !strcmp(grid->text, "align_corners");
+    const char *grid = bilinear_grid(layer);
+    int axis = attribute_axis(cx, layer), corners = grid && !strcmp(grid, "align_corners");
     double ratio = (double)y->shape[axis] / (double)x->shape[axis];
     if (x->rank != 4 || axis < 1 || axis > 2 || y->shape[axis] < 2 || attribute_flag(cx, layer, "antialias") ||
-        fabs(attribute_real(cx, layer, "scale", ratio) / ratio - 1) > 1e-6 ||
-        (grid && !text_has_word("half_pixel pytorch_half_pixel align_corners asymmetric", grid->text)))
+        fabs(attribute_real(cx, layer, "scale", ratio) / ratio - 1) > 1e-6 || !grid)
         return false;
     double step = 1024 * (double)(x->shape[axis] - corners) / (double)(y->shape[axis] - corners);
     return fabs(step - round(step)) * (double)y->shape[axis] < 1024.0 / 32;

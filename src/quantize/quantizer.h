@@ -68,6 +68,7 @@ bool number_of(const Tensor *tensor, double *number); /* true if it is a constan
 
 /* prepare.c: a copy of the graph with constants folded and activations in their layers, and a choice for each layer. */
 bool prepare_choices(Quantizer *quantizer, const Graph *graph);
+const char *bilinear_grid(const Layer *resize); /* what `bilinear` calls its grid; NULL if that has no such one */
 
 /* observe.c */
 typedef struct Observed {

@@ -7,11 +7,10 @@
 #include "graph/interpret.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"
-#include "ops/operator.h"
+#include "ops/call.h"
 #include "rewrite/kernel.h"
 #include "rewrite/rounding.h"
 #include "rewrite/widening.h"
-#include "syntax/parse.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -102,18 +101,14 @@ static void remark(Context *cx, const Use *use, int bits, const char *why_not)
     remarks_add(cx, &use->layer->remarks, (Remark){REMARK_FORM, subject, why_not, NULL});
 }
 
-static Tensor *add_widening(Context *cx, Graph *graph, TensorList parts, const char *attributes)
+static Tensor *add_widening(Context *cx, Graph *graph, TensorList parts, int axis, int64_t block)
 {
-    CommandList call = parse_commands_text(cx, cx_format(cx, "widen(%s)", attributes));
-    if (cx->failed)
-        return NULL;
-    Layer *layer = cx_new(cx, Layer);
-    *layer = (Layer){"widen", parts, .op = operator_find("widen"), .attributes = call.items[0].args};
-    vec_push(cx, &layer->outputs, operator_infer(cx, layer, &(Tensor){.name = parts.items[0]->name}));
-    if (cx->failed || !operator_define(cx, layer))
-        return NULL;
-    vec_push(cx, &graph->layers, layer);
-    return layer->outputs.items[0];
+    Layer *layer = layer_new(cx, "widen", parts,
+                             ATTRIBUTES(only_if(block, with_int("axis", axis)),
+                                        only_if(block, with_int("block", block)), with_flag("rounds_data", true)));
+    layer->name = "widen";
+    bool is_sound = graph_add_call(cx, graph, layer, &(Tensor){.name = parts.items[0]->name});
+    return is_sound && operator_define(cx, layer) ? layer->outputs.items[0] : NULL;
 }
 
 static Tensor *narrow(Context *cx, Graph *graph, const Use *use, int bits, bool is_table)
@@ -133,9 +128,7 @@ static Tensor *narrow(Context *cx, Graph *graph, const Use *use, int bits, bool 
         remark(cx, use, bits,
                is_table ? "a table that is looked up keeps 8 bits"
                         : "its runs of weights are too short for blocks, so they keep 8 bits");
-    return add_widening(cx, graph, parts,
-                        block ? cx_format(cx, "axis=%d, block=%" PRId64 ", rounds_data=true", axis, block)
-                              : "rounds_data=true");
+    return add_widening(cx, graph, parts, axis, block);
 }
 
 bool graph_narrow_weights(Context *cx, Graph *graph, int bits)

@@ -1,8 +1,5 @@
 #include "rewrite/new_layers.h"
 
-#include "ops/operator.h"
-#include "schedule/call.h"
-
 Relisting relisting_begin(Context *cx, const Graph *graph)
 {
     return (Relisting){cx, .names = layers_by_name(cx, graph->layers)};
@@ -11,14 +8,6 @@ Relisting relisting_begin(Context *cx, const Graph *graph)
 bool layer_is_free_call(const Layer *layer, const char *op)
 {
     return layer->op == operator_find(op) && !layer->has_schedule && !layer->replacement;
-}
-
-Value attribute_list(Context *cx, const char *keyword, const int64_t *values, int count)
-{
-    ValueList items = {0};
-    for (int i = 0; i < count; i++)
-        vec_push(cx, &items, argument_int(values[i]));
-    return argument_named(keyword, argument_list(items));
 }
 
 Tensor *tensor_encoded_like(Context *cx, const Tensor *like, int rank, const int64_t *shape)
@@ -43,5 +32,5 @@ Layer *relisting_add(Relisting *relisting, const Layer *origin, const char *op, 
 void relisting_add_reshape(Relisting *relisting, const Layer *origin, Tensor *input, Tensor *result)
 {
     Layer *layer = relisting_add(relisting, origin, "reshape", input, result);
-    vec_push(relisting->cx, &layer->attributes, attribute_list(relisting->cx, "shape", result->shape, result->rank));
+    vec_push(relisting->cx, &layer->attributes, with_list(relisting->cx, "shape", result->shape, result->rank));
 }

@@ -3,7 +3,7 @@
 #define TENON_REWRITE_NEW_LAYERS_H
 
 #include "base/map.h"
-#include "graph/graph.h"
+#include "ops/call.h"
 
 /* A graph's layers, as they are listed again. */
 typedef struct Relisting {
@@ -14,7 +14,6 @@ typedef struct Relisting {
 
 Relisting relisting_begin(Context *cx, const Graph *graph);
 bool layer_is_free_call(const Layer *layer, const char *op); /* with no schedule or replacement of the user's */
-Value attribute_list(Context *cx, const char *keyword, const int64_t *values, int count);
 Tensor *tensor_encoded_like(Context *cx, const Tensor *like, int rank, const int64_t *shape);
 
 /* Lists a call on one input, named after `origin` and the operator. */

@@ -2,11 +2,11 @@
  * `resize` it keeps the image's own axes, so that it can run in strips with the layers around it:
  *
  *     [H, W, C] -> [H, 1, W, C] -> [H, 2, W, C] -> [2 H, W, C]    =>    [H, W, C] -> [2 H, W, C] */
+#include "ops/call.h"
 #include "ops/definition.h"
 #include "ops/open_sizes.h"
 #include "rewrite/new_layers.h"
 #include "rewrite/rewrite.h"
-#include "schedule/call.h"
 
 /* True if the layer repeats each run of `*length` elements `*times` times. */
 static bool read_repeat(Context *cx, const Layer *layer, int64_t *length, int64_t *times)
@@ -53,8 +53,8 @@ static void become_resize(Context *cx, Layer *layer, Tensor *x, Tensor *y, int a
     layer->attributes = (ValueList){0};
     vec_push(cx, &layer->inputs, x);
     vec_push(cx, &layer->outputs, y);
-    vec_push(cx, &layer->attributes, argument_named("axis", argument_int(axis)));
-    vec_push(cx, &layer->attributes, argument_named("size", argument_int(y->shape[axis])));
+    vec_push(cx, &layer->attributes, with_int("axis", axis));
+    vec_push(cx, &layer->attributes, with_int("size", y->shape[axis]));
 }
 
 static void replace_broadcast(Relisting *relisting, Map *origins, Layer *layer)

@@ -85,8 +85,8 @@ static Tensor *add_strided(Relisting *relisting, const Layer *origin, Tensor *x,
 {
     Context *cx = relisting->cx;
     Layer *layer = relisting_add(relisting, origin, "strided", x, result);
-    vec_push(cx, &layer->attributes, attribute_list(cx, "shape", result->shape, result->rank));
-    vec_push(cx, &layer->attributes, attribute_list(cx, "strides", strides, result->rank));
+    vec_push(cx, &layer->attributes, with_list(cx, "shape", result->shape, result->rank));
+    vec_push(cx, &layer->attributes, with_list(cx, "strides", strides, result->rank));
     return result;
 }
 
@@ -127,9 +127,9 @@ static void make_plain(Relisting *relisting, Layer *layer)
     layer->macs = tensor_elements(x) / x->shape[3] * tensor_elements(w);
     layer->attributes = (ValueList){0};
     layer->inputs = layer->outputs = (TensorList){0};
-    vec_push(cx, &layer->attributes,
-             attribute_list(cx, "padding",
-                            (int64_t[]){plain[0].before, plain[1].before, plain[0].after, plain[1].after}, 4));
+    vec_push(
+        cx, &layer->attributes,
+        with_list(cx, "padding", (int64_t[]){plain[0].before, plain[1].before, plain[0].after, plain[1].after}, 4));
     if (activation)
         vec_push(cx, &layer->attributes, *activation);
     vec_push(cx, &layer->inputs, x);

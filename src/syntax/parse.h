@@ -25,7 +25,6 @@ int64_t parse_size(Lexer *lexer);
 bool lexer_at_size(const Lexer *lexer);
 
 Value parse_value(Lexer *lexer);
-void value_forget_location(Value *value);
 Command parse_command(Lexer *lexer);
 CommandList parse_commands(Lexer *lexer);                       /* "{" command... "}" */
 CommandList parse_commands_text(Context *cx, const char *text); /* command..., without locations */

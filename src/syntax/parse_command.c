@@ -117,7 +117,7 @@ CommandList parse_commands(Lexer *lexer)
     return commands;
 }
 
-void value_forget_location(Value *value)
+static void value_forget_location(Value *value)
 {
     value->location = (Location){0};
     vec_each (item, value->list)

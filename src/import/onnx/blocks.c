@@ -31,7 +31,7 @@ static int64_t size_attribute(const OnnxNode *node, const char *name)
     return size;
 }
 
-static const View *widened_rows(OnnxNode *node, int64_t rows, int64_t length, const char *more)
+static const View *widened_rows(OnnxNode *node, int64_t rows, int64_t length, bool rounds_data)
 {
     Context *cx = node->cx;
     Builder *builder = node->builder;
@@ -44,8 +44,9 @@ static const View *widened_rows(OnnxNode *node, int64_t rows, int64_t length, co
     zero = !zero                       ? view_number(cx, elements->type, 1 << (bits - 1))
            : type_is_float(zero->type) ? view_reshape(builder, zero, 2, shape)
                                        : unpacked_rows(node, zero, rows, shape[1], bits);
-    return build_widened(builder, OPERANDS(elements, view_reshape(builder, node_input(node, "scales"), 2, shape), zero),
-                         cx_format(cx, "axis=1, block=%" PRId64 "%s", block, more));
+    const View *scales = view_reshape(builder, node_input(node, "scales"), 2, shape);
+    return build_widened(builder, ARGUMENTS(elements, scales, zero, with_int("axis", 1), with_int("block", block),
+                                            with_flag("rounds_data", rounds_data)));
 }
 
 /* Level 4 lets the data be rounded to 8 bits. */
@@ -56,9 +57,9 @@ static void import_matmul(OnnxNode *node)
     if (!node_has(node, "K") || !node_has(node, "N") || !node_has(node, "block_size"))
         cx_fail(node->cx, "it needs the attributes K, N and block_size");
     const View *w = widened_rows(node, size_attribute(node, "N"), size_attribute(node, "K"),
-                                 node_integer(node, "accuracy_level") == 4 ? ", rounds_data=true" : "");
-    node_give(node, build(node->builder, OPERANDS(node->inputs.items[0], w, node_input(node, "bias")),
-                          "dense(a, b, c, keep_dims=true)"));
+                                 node_integer(node, "accuracy_level") == 4);
+    node_give(node, BUILD(node->builder, "dense(a, b, c, keep_dims=true)", node->inputs.items[0], w,
+                          node_input(node, "bias")));
 }
 
 static void import_gather(OnnxNode *node)
@@ -67,14 +68,14 @@ static void import_gather(OnnxNode *node)
     const View *table = node->inputs.items[0];
     int axis = view_axis(cx, table, node_integer(node, "quantize_axis"));
     if (type_is_nibble(table->type))
-        table =
-            build_widened(node->builder, OPERANDS(table, node_input(node, "scales"), node_input(node, "zero_points")),
-                          cx_format(cx, "axis=%d, block=%" PRId64, axis, size_attribute(node, "block_size")));
+        table = build_widened(node->builder,
+                              ARGUMENTS(table, node_input(node, "scales"), node_input(node, "zero_points"),
+                                        with_int("axis", axis), with_int("block", size_attribute(node, "block_size"))));
     else if (table->rank == 2 && axis == 1 && view_elements(table))
-        table = widened_rows(node, table->shape[0], table->shape[1] * 8 / size_attribute(node, "bits"), "");
+        table = widened_rows(node, table->shape[0], table->shape[1] * 8 / size_attribute(node, "bits"), false);
     else
         cx_fail(cx, "a table of bytes must have 2 axes, and blocks along the second");
-    node_give(node, build(node->builder, OPERANDS(table, node->inputs.items[1]), "gather(a, b, axis=%" PRId64 ")",
+    node_give(node, BUILD(node->builder, "gather(a, b, axis=c)", table, node->inputs.items[1],
                           node_integer(node, "gather_axis")));
 }
 

@@ -232,8 +232,8 @@ static void import_sequence_at(OnnxNode *node)
     ViewList items = stack ? (ViewList){0} : sequence_input(node);
     if (stack || (!view_is_constant(given) && have_one_shape(items))) {
         stack = stack ? stack : stack_of(node->builder, items);
-        node_give(node, build(node->builder, OPERANDS(stack, view_reshape(node->builder, given, 0, NULL)),
-                              "gather(a, b, axis=0)"));
+        node_give(node,
+                  BUILD(node->builder, "gather(a, b, axis=0)", stack, view_reshape(node->builder, given, 0, NULL)));
         return;
     }
     int position = sequence_position(node, items, items.count - 1);

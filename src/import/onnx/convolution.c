@@ -13,8 +13,8 @@ static const View *convolve_image(OnnxNode *node, const View *x, const View *w, 
     Context *cx = node->cx;
     bool is_depthwise = w->shape[1] == 1 && x->shape[1] > 1;
     w = is_depthwise ? view_move_axis(cx, w, 0, 3) : view_move_axis(cx, w, 1, 3);
-    const View *y = build(node->builder, OPERANDS(view_move_axis(cx, x, 1, 3), w, bias), "%s(a, b, c, %s)",
-                          is_depthwise ? "depthwise" : "conv", reaches_text(cx, reaches));
+    const View *y = BUILD(node->builder, is_depthwise ? "depthwise" : "conv", view_move_axis(cx, x, 1, 3), w, bias,
+                          reaches_attributes(cx, reaches, true));
     return view_move_axis(cx, y, 3, 1);
 }
 
@@ -32,7 +32,7 @@ static const View *spread_by_phases(OnnxNode *node, const View *x, const View *w
         plain[i].taps = ceil_div(reach->taps, reach->stride);
         plain[i].before = plain[i].taps - 1;
         plain[i].after = int64_max(ceil_div(reach->before + reach->output, reach->stride) - reach->input, 0);
-        w = onnx_pad_axis(builder, w, 2 + i, 0, plain[i].taps * reach->stride - reach->taps, "0");
+        w = build_padded(builder, w, 2 + i, 0, plain[i].taps * reach->stride - reach->taps, 0);
     }
     w = view_reshape(builder, w, 6, (int64_t[]){outputs, w->shape[1], plain[0].taps, rows, plain[1].taps, columns});
     w = view_transpose(cx, view_reverse(cx, view_reverse(cx, w, 2), 4), (int64_t[]){3, 5, 0, 1, 2, 4});
@@ -54,10 +54,10 @@ static const View *spread_image(OnnxNode *node, const View *x, const View *w, co
         is_covered &= reaches[i].dilation == 1 && reaches[i].stride <= reaches[i].taps;
     if (is_strided && is_covered && w->shape[1] == x->shape[1])
         return spread_by_phases(node, x, w, bias, reaches);
-    const View *y = build(node->builder, OPERANDS(view_move_axis(cx, x, 1, 3), view_move_axis(cx, w, 1, 3), bias),
-                          "conv_transpose(a, b, c, %s, crop=%s, size=%s)", reaches_steps_text(cx, reaches),
-                          onnx_pair_text(cx, reaches[0].before, reaches[1].before),
-                          onnx_pair_text(cx, reaches[0].output, reaches[1].output));
+    const View *y =
+        BUILD(node->builder, "conv_transpose", view_move_axis(cx, x, 1, 3), view_move_axis(cx, w, 1, 3), bias,
+              reaches_attributes(cx, reaches, false), with_pair(cx, "crop", reaches[0].before, reaches[1].before),
+              with_pair(cx, "size", reaches[0].output, reaches[1].output));
     return view_move_axis(cx, y, 3, 1);
 }
 
@@ -80,7 +80,7 @@ static const View *apply_to_images(OnnxNode *node, ImageLayer *layer, const View
         const View *stack = view_slice(cx, x, 2, tap * reaches->dilation, reaches->output, reaches->stride);
         const View *part = layer(node, view_merge(builder, view_move_axis(cx, stack, 2, 1), 0, 2),
                                  view_index(cx, w, 2, tap), tap ? NULL : bias, reaches + 1);
-        total = total ? build(builder, OPERANDS(total, part), "add(a, b)") : part;
+        total = total ? BUILD(builder, "add", total, part) : part;
     }
     if (!total)
         return view_poison(cx);
@@ -107,8 +107,8 @@ static void import_conv(OnnxNode *node)
         return;
     read_groups(node, w->shape[1], w->shape[0]);
     if (x->rank == 5)
-        x = onnx_pad_axis(node->builder, x, 2, reaches->before, reaches->after, "0");
-    x = reaches_pad_open_sizes(node->builder, x, reaches, "0");
+        x = build_padded(node->builder, x, 2, reaches->before, reaches->after, 0);
+    x = reaches_pad_open_sizes(node->builder, x, reaches, 0);
     node_give(node, apply_to_images(node, convolve_image, x, w, reaches));
 }
 
@@ -134,10 +134,9 @@ static void size_transposed(OnnxNode *node, Reach *reaches, int count)
 /* Puts zeros between the planes of a volume and around them, so that its depth needs only a plain convolution. */
 static const View *spread_depth(Builder *builder, const View *x, Reach *reach)
 {
-    x = view_merge(builder, onnx_pad_axis(builder, view_new_axis(builder->cx, x, 3), 3, 0, reach->stride - 1, "0"), 2,
-                   4);
+    x = view_merge(builder, build_padded(builder, view_new_axis(builder->cx, x, 3), 3, 0, reach->stride - 1, 0), 2, 4);
     int64_t length = reach->output + reach_span(reach) - 1;
-    x = onnx_pad_axis(builder, x, 2, reach_span(reach) - 1, length + reach->before, "0");
+    x = build_padded(builder, x, 2, reach_span(reach) - 1, length + reach->before, 0);
     reach->stride = 1;
     return view_slice(builder->cx, x, 2, reach->before, length, 1);
 }

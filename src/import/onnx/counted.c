@@ -135,9 +135,8 @@ static const View *safe_positions(const OnnxNode *node)
         is_named(node, "GatherND")
             ? counts_view(importer, x->extents + node_integer(node, "batch_dims"), (int)given->shape[given->rank - 1])
             : count_view(importer, x->extents[node_axis(node)]);
-    return build(node->builder,
-                 OPERANDS(build_cast(node->builder, given, TYPE_I64), limits, value_validity(importer, positions)),
-                 "checked(where(c, where(less(a, 0), add(a, b), a), 0), where(c, b, 1))");
+    return BUILD(node->builder, "checked(where(c, where(less(a, 0), add(a, b), a), 0), where(c, b, 1))",
+                 build_cast(node->builder, given, TYPE_I64), limits, value_validity(importer, positions));
 }
 
 static OnnxNode with_padded_inputs(const OnnxNode *node)
@@ -172,7 +171,7 @@ static const View *rescaled_mean(OnnxNode *node, const View *mean, const View *l
     int64_t terms = size_divide(cx, size_product(cx, value_shape(x), x->view->rank), view_size(cx, like), NULL);
     const View *number = build_cast(node->builder, count_view(node->importer, terms), mean->type);
     int64_t bound = size_divide(cx, view_size(cx, x->view), view_size(cx, mean), NULL);
-    return build(node->builder, OPERANDS(mean, number), "div(mul(a, %" PRId64 "), b)", bound);
+    return BUILD(node->builder, "div(mul(a, c), b)", mean, number, bound);
 }
 
 static void import_padded(OnnxNode *node)
@@ -224,8 +223,8 @@ static void import_concat(OnnxNode *node)
     shape[axis] = known ? *known : count_new(importer, number, positions->shape[0]);
     map_put_name(cx, counts_in_reach(importer), key, &shape[axis]);
     node_give_counted(node,
-                      build(builder, OPERANDS(build_concat(builder, node->inputs, axis), positions),
-                            "gather(a, b, axis=%d, positions=clamped)", axis),
+                      BUILD(builder, "gather(a, b, axis=c, positions=clamped)",
+                            build_concat(builder, node->inputs, axis), positions, axis),
                       shape);
 }
 

@@ -21,8 +21,8 @@ static const View *padded_to(Builder *builder, const View *x, const int64_t *bou
         grows |= after[axis] != 0;
     }
     if (!view_elements(x))
-        return view_broadcast(cx, view_number(cx, x->type, 0), x->rank, bounds);
-    return grows ? build(builder, OPERANDS(x), "pad(a, after=%s)", codes_text(cx, after, x->rank)) : x;
+        return view_full(cx, x->type, 0, x->rank, bounds);
+    return grows ? BUILD(builder, "pad", x, with_list(cx, "after", after, x->rank)) : x;
 }
 
 /* Each result at the greater of the two sides' bounds, and after it the sizes in which they differ. */

@@ -33,8 +33,7 @@ static const View *compute(OnnxImporter *importer, const Expr *size)
     if (size->kind != EXPR_OP || !recipes[size->op])
         return build_size(builder, size_of_expr(importer->cx, size), TYPE_I64);
     const View *first = compute(importer, size->args[0]);
-    return build(builder, OPERANDS(first, size->count > 1 ? compute(importer, size->args[1]) : NULL), "%s(a, b)",
-                 recipes[size->op]);
+    return BUILD(builder, recipes[size->op], first, size->count > 1 ? compute(importer, size->args[1]) : NULL);
 }
 
 const View *count_view(OnnxImporter *importer, int64_t size)
@@ -80,11 +79,9 @@ const View *value_validity(OnnxImporter *importer, const OnnxValue *value)
     for (int axis = 0; value->extents && axis < x->rank; axis++) {
         if (value->extents[axis] == x->shape[axis])
             continue;
-        const View *own = build(
-            &importer->builder,
-            OPERANDS(view_range(cx, x->shape[axis], x->rank - 1 - axis), count_view(importer, value->extents[axis])),
-            "less(a, b)");
-        all = all ? build(&importer->builder, OPERANDS(all, own), "logical_and(a, b)") : own;
+        const View *own = BUILD(&importer->builder, "less", view_range(cx, x->shape[axis], x->rank - 1 - axis),
+                                count_view(importer, value->extents[axis]));
+        all = all ? BUILD(&importer->builder, "logical_and", all, own) : own;
     }
     return all ? all : view_number(cx, TYPE_BOOL, 1);
 }
@@ -95,7 +92,7 @@ const View *value_filled(OnnxImporter *importer, const OnnxValue *value, double 
         return value->view;
     Type type = value->view->type;
     const View *filler = view_number(importer->cx, type, type == TYPE_BOOL ? padding > 0 : padding);
-    return build(&importer->builder, OPERANDS(value_validity(importer, value), value->view, filler), "where(a, b, c)");
+    return BUILD(&importer->builder, "where", value_validity(importer, value), value->view, filler);
 }
 
 void node_give_counted(OnnxNode *node, const View *padded, const int64_t *extents)
@@ -122,11 +119,11 @@ const View *true_positions(Builder *builder, const View *mask, const View **numb
     int64_t length = mask->shape[0];
     if (size_is_open(length) || length >= INT32_MAX)
         cx_fail(cx, "a size that depends on the data needs a fixed bound below 2^31; give --dim one value");
-    const View *sums = build(builder, OPERANDS(mask), "running_sum(cast(a, to=i32), axis=0)");
-    const View *places = build(builder, OPERANDS(mask, sums), "where(a, sub(b, 1), %" PRId64 ")", length);
-    const View *zeros = view_broadcast(cx, view_number(cx, TYPE_I32, 0), 2, (int64_t[]){length + 1, 1});
+    const View *sums = BUILD(builder, "running_sum(cast(a, to=i32), axis=0)", mask);
+    const View *places = BUILD(builder, "where(a, sub(b, 1), c)", mask, sums, length);
+    const View *zeros = view_full(cx, TYPE_I32, 0, 2, (int64_t[]){length + 1, 1});
     const View *own = build_cast(builder, view_range(cx, length, 1), TYPE_I32);
-    const View *positions = build(builder, OPERANDS(zeros, places, own), "scatter(a, b, c)");
+    const View *positions = BUILD(builder, "scatter", zeros, places, own);
     *number = build_cast(builder, view_index(cx, sums, 0, length - 1), TYPE_I64);
     return view_slice(cx, view_index(cx, positions, 1, 0), 0, 0, length, 1);
 }

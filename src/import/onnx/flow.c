@@ -144,10 +144,9 @@ static void stack_row(OnnxLoop *loop, const View *value, bool goes_backwards)
     all.shape[0] = loop->region.length ? loop->region.length : loop->region.counter->steps;
     if (!size_at_most(cx, 1, all.shape[0]))
         cx_fail(cx, "it stacks its results, so it needs at least one step; let the range of --dim start higher");
-    const View *zeros = view_broadcast(cx, view_number(cx, row->type, 0), all.rank, all.shape);
+    const View *zeros = view_full(cx, row->type, 0, all.rank, all.shape);
     if (goes_backwards)
-        step =
-            build(builder, OPERANDS(build_size(builder, size_sub(cx, all.shape[0], 1), TYPE_I32), step), "sub(a, b)");
+        step = BUILD(builder, "sub", build_size(builder, size_sub(cx, all.shape[0], 1), TYPE_I32), step);
     const View *stack = build_carry(builder, &loop->region, zeros);
     vec_push(cx, &loop->next, build_update(builder, stack, row, 0, step));
 }
@@ -272,7 +271,7 @@ static void keep_loop(OnnxLoop *loop, int carried)
     if (condition)
         build_while(builder, condition);
     if (step && count)
-        build_while(builder, build(builder, OPERANDS(step, count), "less(a, b)"));
+        build_while(builder, BUILD(builder, "less", step, count));
     loop->arguments.items[0] =
         varying(step ? step : build_cast(builder, view_of(cx, loop->region.counter), TYPE_I64), NULL);
 
@@ -286,7 +285,7 @@ static void keep_loop(OnnxLoop *loop, int carried)
     if (condition)
         vec_push(cx, &loop->next, view_reshape(builder, onnx_tensor_of(cx, given.items[0]), 0, NULL));
     if (step)
-        vec_push(cx, &loop->next, build(builder, OPERANDS(step), "add(a, 1)"));
+        vec_push(cx, &loop->next, BUILD(builder, "add(a, 1)", step));
     finish_loop(loop, &given, wanted, steps);
 }
 
@@ -308,8 +307,8 @@ static void keep_scan(OnnxLoop *loop, int carried)
             cx_fail(cx, "its scanned inputs must have one length, below 2^31");
     build_loop(builder, &loop->region, steps);
     for (int i = 0; i < scanned.count; i++) {
-        const View *row = build(builder, OPERANDS(scanned.items[i], view_of(cx, loop->region.counter)),
-                                "gather(a, b, axis=0, positions=from_start)");
+        const View *row = BUILD(builder, "gather(a, b, axis=0, positions=from_start)", scanned.items[i],
+                                view_of(cx, loop->region.counter));
         vec_push(cx, &loop->arguments, varying(row, node->values.items[carried + i].source));
         vec_last(loop->arguments).half = node->values.items[carried + i].half;
     }

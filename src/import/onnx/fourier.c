@@ -1,6 +1,5 @@
 /* ONNX's Fourier transforms, and the windows and filters that go with them. A signal's last axis has one element if it
  * is real, and two if it is complex. */
-#include "import/complex.h"
 #include "import/onnx/onnx.h"
 
 #include <math.h>
@@ -20,12 +19,12 @@ static const View *transformed(OnnxNode *node, const View *x, int axis, int64_t 
     Builder *builder = node->builder;
     bool is_real = x->shape[x->rank - 1] == 1, is_one_sided = node_integer(node, "onesided");
     if (is_real && is_one_sided && !is_inverse) {
-        x = view_move_axis(cx, complex_part(cx, x, 0), axis, -1);
-        return view_move_axis(cx, build(builder, OPERANDS(x), "rfft(a, length=%" PRId64 ")", length), -2, axis);
+        x = view_move_axis(cx, view_index(cx, x, -1, 0), axis, -1);
+        return view_move_axis(cx, BUILD(builder, "rfft(a, length=b)", x, length), -2, axis);
     }
-    x = is_real ? complex_of(builder, complex_part(cx, x, 0), NULL) : x;
+    x = is_real ? complex_of(builder, view_index(cx, x, -1, 0), NULL) : x;
     if (is_one_sided && is_inverse) {
-        x = build(builder, OPERANDS(view_move_axis(cx, x, axis, -2)), "irfft(a, length=%" PRId64 ")", length);
+        x = BUILD(builder, "irfft(a, length=b)", view_move_axis(cx, x, axis, -2), length);
         return view_new_axis(cx, view_move_axis(cx, x, -1, axis), x->rank);
     }
     x = complex_transform(builder, x, axis, length, is_inverse);
@@ -63,7 +62,7 @@ static void import_stft(OnnxNode *node)
                 length);
     const View *frames = view_frames(cx, x, 1, length, step);
     if (window)
-        frames = build(node->builder, OPERANDS(frames, view_new_axis(cx, window, 1)), "mul(a, b)");
+        frames = BUILD(node->builder, "mul", frames, view_new_axis(cx, window, 1));
     node_give(node, transformed(node, frames, 2, length, false));
 }
 
@@ -81,11 +80,11 @@ static void import_window(OnnxNode *node)
     int64_t size;
     node_sizes(node, "size", 1, 1, 1, &size);
     const View *period = view_number(node->cx, TYPE_F64, (double)(size - !node_integer(node, "periodic")));
-    const View *angles = build(node->builder, OPERANDS(view_range(node->cx, size, 0), period),
-                               "div(mul(cast(a, to=f64), 6.283185307179586), b)");
+    const View *angles =
+        BUILD(node->builder, "div(mul(cast(a, to=f64), 6.283185307179586), b)", view_range(node->cx, size, 0), period);
     bool is_older_hamming = !strcmp(node->op->name, "HammingWindow") && node->scope->opset < 29;
-    give_reals(node, build(node->builder, OPERANDS(angles), "%s",
-                           is_older_hamming ? "div(sub(25, mul(21, cos(a))), 46)" : node->op->recipe));
+    give_reals(node,
+               BUILD(node->builder, is_older_hamming ? "div(sub(25, mul(21, cos(a))), 46)" : node->op->recipe, angles));
 }
 
 static double mel_of(const OnnxNode *node, const char *name)

@@ -186,8 +186,7 @@ static void call_kernel(OnnxNode *node, const Proc *kernel)
     }
     vec_each (size, kernel->sizes)
         if (node_has(node, (*size)->name))
-            vec_push(cx, &layer->attributes,
-                     (Value){VALUE_INT, (*size)->name, .integer = node_integer(node, (*size)->name)});
+            vec_push(cx, &layer->attributes, with_int((*size)->name, node_integer(node, (*size)->name)));
     NameList names = {0};
     for (int i = kernel->input_count; i < kernel->params.count; i++) {
         vec_push(cx, &names, node->builder->name);
@@ -219,7 +218,7 @@ void node_import(OnnxNode *node)
     if (!cx->failed && node->op->import)
         node->op->import(node);
     else if (!cx->failed)
-        node_give(node, build(node->builder, node->inputs, "%s", node->op->recipe));
+        node_give(node, BUILD(node->builder, node->op->recipe, node->inputs));
 }
 
 /* Before the oldest opset that is read in full, others broadcast differently, or default to training. */

@@ -3,24 +3,13 @@
 
 #include <string.h>
 
-static const View *flat(Builder *builder, const View *x)
-{
-    return view_merge(builder, x, 0, x->rank);
-}
-
 static const View *from_either_end(Builder *builder, const View *positions, int64_t size)
 {
     if (!type_is_integer(positions->type))
         cx_fail(builder->cx, "`%s` is %s, but positions must be integers", positions->base->name,
                 type_name(positions->type));
-    return build(builder, OPERANDS(build_cast(builder, positions, TYPE_I64)),
-                 "checked(where(less(a, 0), add(a, %" PRId64 "), a), %" PRId64 ")", size, size);
-}
-
-/* Takes a row-major position one axis further. */
-static const View *within(Builder *builder, const View *outer, int64_t size, const View *inner)
-{
-    return outer ? build(builder, OPERANDS(outer, inner), "add(mul(a, %" PRId64 "), b)", size) : inner;
+    return BUILD(builder, "checked(where(less(a, 0), add(a, b), a), b)", build_cast(builder, positions, TYPE_I64),
+                 size);
 }
 
 /* Where in the flat `x` each of `positions` points: along `axis` as it says, and elsewhere at its own place. */
@@ -32,9 +21,9 @@ static const View *element_positions(Builder *builder, const View *x, const View
     for (int i = 0; i < x->rank; i++) {
         fits &= i == axis || size_at_most(cx, positions->shape[i], x->shape[i]) ||
                 size_match(cx, positions->shape[i], x->shape[i]);
-        total = within(builder, total, x->shape[i],
-                       i == axis ? from_either_end(builder, positions, x->shape[i])
-                                 : build_range(builder, positions->shape[i], x->rank - 1 - i));
+        total = build_position(builder, total, x->shape[i],
+                               i == axis ? from_either_end(builder, positions, x->shape[i])
+                                         : build_range(builder, positions->shape[i], x->rank - 1 - i));
     }
     if (!fits || !total)
         cx_fail(cx, "the positions are %s, which does not suit %s", view_type_text(cx, positions),
@@ -50,8 +39,8 @@ static const char *known_inside(Context *cx, const View *x)
 
 static const View *gather_elements(Builder *builder, const View *x, const View *positions, int axis)
 {
-    return build(builder, OPERANDS(flat(builder, x), element_positions(builder, x, positions, axis)),
-                 "gather(a, b, axis=0, positions=%s)", known_inside(builder->cx, x));
+    return BUILD(builder, "gather(a, b, axis=0, positions=c)", view_flat(builder, x),
+                 element_positions(builder, x, positions, axis), known_inside(builder->cx, x));
 }
 
 static void import_gather_elements(OnnxNode *node)
@@ -69,10 +58,11 @@ static const View *row_positions(OnnxNode *node, int64_t shared, int *end)
         cx_fail(cx, "the positions are %s, which does not suit %s", view_type_text(cx, indices), view_type_text(cx, x));
     *end = cx->failed ? 0 : (int)(shared + indices->shape[last]);
     for (int axis = 0; axis < *end; axis++)
-        total = within(node->builder, total, x->shape[axis],
-                       axis < shared ? build_range(node->builder, x->shape[axis], last - 1 - axis)
-                                     : from_either_end(node->builder, view_index(cx, indices, last, axis - shared),
-                                                       x->shape[axis]));
+        total =
+            build_position(node->builder, total, x->shape[axis],
+                           axis < shared ? build_range(node->builder, x->shape[axis], last - 1 - axis)
+                                         : from_either_end(node->builder, view_index(cx, indices, last, axis - shared),
+                                                           x->shape[axis]));
     return total ? total : indices;
 }
 
@@ -80,19 +70,16 @@ static void import_gather_nd(OnnxNode *node)
 {
     int end;
     const View *rows = row_positions(node, node_integer(node, "batch_dims"), &end);
-    node_give(node, build(node->builder, OPERANDS(view_merge(node->builder, node->inputs.items[0], 0, end), rows),
-                          "gather(a, b, axis=0, positions=%s)", known_inside(node->cx, node->inputs.items[0])));
+    node_give(node, BUILD(node->builder, "gather(a, b, axis=0, positions=c)",
+                          view_merge(node->builder, node->inputs.items[0], 0, end), rows,
+                          known_inside(node->cx, node->inputs.items[0])));
 }
 
 /* The axes of `x` before `end` number its rows. */
 static const View *scatter_rows(OnnxNode *node, const View *x, int end, const View *positions, const View *updates)
 {
-    Builder *builder = node->builder;
-    const View *matrix = view_merge(builder, view_merge(builder, x, end, x->rank), 0, end);
-    updates = view_reshape(builder, updates, 2, (int64_t[]){view_size(node->cx, positions), matrix->shape[1]});
-    const View *y = build(builder, OPERANDS(matrix, flat(builder, positions), updates), "scatter(a, b, c, combine=%s)",
-                          node_has(node, "reduction") ? node_text(node, "reduction") : "none");
-    return view_reshape(builder, y, x->rank, x->shape);
+    const char *combination = node_has(node, "reduction") ? node_text(node, "reduction") : "none";
+    return build_scatter(node->builder, x, end, positions, updates, combination);
 }
 
 static void import_scatter_elements(OnnxNode *node)
@@ -125,7 +112,7 @@ static void import_max_unpool(OnnxNode *node)
         if (!shape[axis] && x->shape[axis] <= INT32_MAX)
             shape[axis] =
                 i < 0 ? x->shape[axis] : (x->shape[axis] - 1) * strides[i] + taps[i] - pads[i] - pads[count + i];
-    const View *zeros = view_broadcast(node->cx, view_number(node->cx, x->type, 0), x->rank, shape);
+    const View *zeros = view_full(node->cx, x->type, 0, x->rank, shape);
     node_give(node, scatter_rows(node, zeros, x->rank, node->inputs.items[1], x));
 }
 
@@ -133,8 +120,8 @@ static void import_top(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
     int axis = node_axis(node);
-    const View *positions = build(node->builder, OPERANDS(x), "arg_top(a, axis=%d, count=%" PRId64 ", smallest=%s)",
-                                  axis, node_integer(node, "k"), node_integer(node, "largest") ? "false" : "true");
+    const View *positions = BUILD(node->builder, "arg_top(a, axis=b, count=c, ...)", x, axis, node_integer(node, "k"),
+                                  with_flag("smallest", !node_integer(node, "largest")));
     node_give(node, gather_elements(node->builder, x, positions, axis));
     node_give(node, positions);
 }
@@ -142,14 +129,13 @@ static void import_top(OnnxNode *node)
 static void import_one_hot(OnnxNode *node)
 {
     Context *cx = node->cx;
-    const View *values = flat(node->builder, node->inputs.items[2]);
+    const View *values = view_flat(node->builder, node->inputs.items[2]);
     const View *positions = build_cast(node->builder, node->inputs.items[0], TYPE_I64);
     int axis = view_axis(cx, view_new_axis(cx, positions, 0), node_integer(node, "axis"));
     int64_t depth = node_integer(node, "depth");
-    node_give(node, build(node->builder,
-                          OPERANDS(view_new_axis(cx, positions, axis), view_range(cx, depth, positions->rank - axis),
-                                   view_index(cx, values, 0, 1), view_index(cx, values, 0, 0)),
-                          "where(logical_or(equal(a, b), equal(a, sub(b, %" PRId64 "))), c, d)", depth));
+    node_give(node, BUILD(node->builder, "where(logical_or(equal(a, b), equal(a, sub(b, e))), c, d)",
+                          view_new_axis(cx, positions, axis), view_range(cx, depth, positions->rank - axis),
+                          view_index(cx, values, 0, 1), view_index(cx, values, 0, 0), depth));
 }
 
 /* How far above the `k`th diagonal each element of a matrix lies. */
@@ -158,38 +144,36 @@ static const View *above_diagonal(OnnxNode *node, const View *x)
     if (!node_require_rank(node, x, 2, MAX_RANK))
         return x;
     const View *k = build_cast(node->builder, view_reshape(node->builder, node_numbers(node, "k"), 0, NULL), TYPE_I64);
-    return build(node->builder,
-                 OPERANDS(build_range(node->builder, x->shape[x->rank - 1], 0),
-                          build_range(node->builder, x->shape[x->rank - 2], 1), k),
-                 "sub(a, add(b, c))");
+    return BUILD(node->builder, "sub(a, add(b, c))", build_range(node->builder, x->shape[x->rank - 1], 0),
+                 build_range(node->builder, x->shape[x->rank - 2], 1), k);
 }
 
 static void import_trilu(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
-    node_give(node, build(node->builder, OPERANDS(x, above_diagonal(node, x), view_number(node->cx, x->type, 0)),
-                          "where(%s, a, c)", node_integer(node, "upper") ? "less_equal(0, b)" : "less_equal(b, 0)"));
+    const char *recipe =
+        node_integer(node, "upper") ? "where(less_equal(0, b), a, c)" : "where(less_equal(b, 0), a, c)";
+    node_give(node, BUILD(node->builder, recipe, x, above_diagonal(node, x), view_number(node->cx, x->type, 0)));
 }
 
 static void import_eye(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
     Type type = node_has(node, "dtype") ? onnx_type(node->cx, node_integer(node, "dtype")) : x->type;
-    node_give(node,
-              build(node->builder, OPERANDS(above_diagonal(node, x)), "cast(equal(a, 0), to=%s)", type_name(type)));
+    node_give(node, BUILD(node->builder, "cast(equal(a, 0), to=b)", above_diagonal(node, x), type_name(type)));
 }
 
 static void import_reverse_sequence(OnnxNode *node)
 {
     Context *cx = node->cx;
     const View *x = node->inputs.items[0], *lengths = node->inputs.items[1];
-    int time = !node_text_is(node, "time_axis", "0");
+    int time = node_flag(node, "time_axis");
     if (!node_require_rank(node, x, 2, MAX_RANK))
         return;
-    lengths = build(node->builder, OPERANDS(lengths), "checked(a, %" PRId64 ")", x->shape[time] + 1);
+    lengths = BUILD(node->builder, "checked", lengths, x->shape[time] + 1);
     lengths = view_move_axis(cx, view_with_rank(cx, lengths, x->rank), -1, 1 - time);
-    const View *steps = build(node->builder, OPERANDS(view_range(cx, x->shape[time], x->rank - 1 - time), lengths),
-                              "where(less(a, b), sub(sub(b, 1), a), a)");
+    const View *steps = BUILD(node->builder, "where(less(a, b), sub(sub(b, 1), a), a)",
+                              view_range(cx, x->shape[time], x->rank - 1 - time), lengths);
     node_give(node, gather_elements(node->builder, x, view_broadcast(cx, steps, x->rank, x->shape), time));
 }
 
@@ -198,22 +182,22 @@ static const View *loss_of(OnnxNode *node, const View *log_likelihoods)
     Context *cx = node->cx;
     Builder *builder = node->builder;
     const View *labels = node->inputs.items[1], *by_class = node_input(node, "weights");
-    const View *ignored = node_has(node, "ignore_index") ? build(builder, OPERANDS(labels), "equal(a, %" PRId64 ")",
-                                                                 node_integer(node, "ignore_index"))
-                                                         : NULL;
-    labels = ignored ? build(builder, OPERANDS(ignored, labels), "where(a, 0, b)") : labels;
+    const View *ignored =
+        node_has(node, "ignore_index") ? BUILD(builder, "equal", labels, node_integer(node, "ignore_index")) : NULL;
+    labels = ignored ? BUILD(builder, "where(a, 0, b)", ignored, labels) : labels;
     const View *chosen =
         view_index(cx, gather_elements(builder, log_likelihoods, view_new_axis(cx, labels, 1), 1), 1, 0);
-    const View *weights = by_class ? build(builder, OPERANDS(by_class, labels), "gather(a, b, axis=0)")
-                                   : view_broadcast(cx, view_number(cx, chosen->type, 1), labels->rank, labels->shape);
+    const View *weights = by_class ? BUILD(builder, "gather(a, b, axis=0)", by_class, labels)
+                                   : view_full(cx, chosen->type, 1, labels->rank, labels->shape);
     if (ignored) {
-        weights = build(builder, OPERANDS(ignored, weights), "where(a, 0, b)");
-        chosen = build(builder, OPERANDS(ignored, chosen), "where(a, 0, b)");
+        weights = BUILD(builder, "where(a, 0, b)", ignored, weights);
+        chosen = BUILD(builder, "where(a, 0, b)", ignored, chosen);
     }
-    return build(builder, OPERANDS(build(builder, OPERANDS(chosen, weights), "neg(mul(a, b))"), weights), "%s",
+    return BUILD(builder,
                  node_text_is(node, "reduction", "none")  ? "reduce_sum(a, axes=[])"
                  : node_text_is(node, "reduction", "sum") ? "reduce_sum(a)"
-                                                          : "div(reduce_sum(a), reduce_sum(b))");
+                                                          : "div(reduce_sum(a), reduce_sum(b))",
+                 BUILD(builder, "neg(mul(a, b))", chosen, weights), weights);
 }
 
 static void import_likelihood_loss(OnnxNode *node)

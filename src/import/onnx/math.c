@@ -4,36 +4,31 @@
 #include <math.h>
 #include <string.h>
 
-static const View *with_recipe(OnnxNode *node, const View *a, const View *b)
-{
-    return build(node->builder, OPERANDS(a, b), "%s", node->op->recipe);
-}
-
 static void import_chain(OnnxNode *node)
 {
     const View *total = node->inputs.items[0];
     for (int i = 1; i < node->inputs.count; i++)
-        total = with_recipe(node, total, node->inputs.items[i]);
+        total = BUILD(node->builder, node->op->recipe, total, node->inputs.items[i]);
     if (!strcmp(node->op->name, "Mean"))
-        total = build(node->builder, OPERANDS(total), "div(a, %d)", node->inputs.count);
+        total = BUILD(node->builder, "div", total, node->inputs.count);
     node_give(node, total);
 }
 
 static void import_div(OnnxNode *node)
 {
-    node_give(node, build(node->builder, node->inputs, "%s(a, b)",
-                          type_is_float(node->inputs.items[0]->type) ? "div" : "div_trunc"));
+    node_give(node,
+              BUILD(node->builder, type_is_float(node->inputs.items[0]->type) ? "div" : "div_trunc", node->inputs));
 }
 
 static void import_mod(OnnxNode *node)
 {
-    node_give(node, build(node->builder, node->inputs, "%s(a, b)", node_integer(node, "fmod") ? "mod_trunc" : "mod"));
+    node_give(node, BUILD(node->builder, node_integer(node, "fmod") ? "mod_trunc" : "mod", node->inputs));
 }
 
 static void import_shift(OnnxNode *node)
 {
-    node_give(node, build(node->builder, node->inputs, "shift_%s(a, b)",
-                          node_text_is(node, "direction", "LEFT") ? "left" : "right"));
+    node_give(node, BUILD(node->builder, node_text_is(node, "direction", "LEFT") ? "shift_left" : "shift_right",
+                          node->inputs));
 }
 
 /* A small, whole power is a product, which vectorises. */
@@ -44,20 +39,20 @@ static void import_pow(OnnxNode *node)
     double known = view_is_constant(power) && view_elements(power) == 1 ? view_real(power, 0) : 0;
     bool is_whole = !type_is_float(x->type) && !type_is_float(power->type);
     Type type = is_whole ? TYPE_I64 : type_is_float(x->type) ? x->type : TYPE_F64;
-    const View *y = known == 2 || known == 3
-                        ? build(builder, OPERANDS(view_with_rank(node->cx, x, power->rank)),
-                                known == 2 ? "square(a)" : "mul(square(a), a)")
-                        : build(builder, OPERANDS(build_cast(builder, x, type), build_cast(builder, power, type)),
-                                "%s(a, b)", is_whole ? "integer_pow" : "pow");
+    const View *y = known == 2 || known == 3 ? BUILD(builder, known == 2 ? "square(a)" : "mul(square(a), a)",
+                                                     view_with_rank(node->cx, x, power->rank))
+                                             : BUILD(builder, is_whole ? "integer_pow" : "pow",
+                                                     build_cast(builder, x, type), build_cast(builder, power, type));
     node_give(node, build_cast(builder, y, x->type));
 }
 
 static void import_sign(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
-    node_give(node, build(node->builder, node->inputs, "%s",
+    node_give(node, BUILD(node->builder,
                           type_class(x->type) == CLASS_UNSIGNED ? "minimum(a, 1)"
-                                                                : "where(less(0, a), 1, where(less(a, 0), -1, a))"));
+                                                                : "where(less(0, a), 1, where(less(a, 0), -1, a))",
+                          node->inputs));
 }
 
 static void import_clip(OnnxNode *node)
@@ -66,24 +61,21 @@ static void import_clip(OnnxNode *node)
     for (int i = 0; i < 2; i++)
         limits[i] = limits[i] && view_elements(limits[i]) ? build_cast(node->builder, limits[i], x->type) : NULL;
     if (limits[0] || limits[1])
-        x = build(node->builder, OPERANDS(x, limits[0], limits[1]), "%s(a, b, c)",
-                  !limits[0]   ? "minimum"
-                  : !limits[1] ? "maximum"
-                               : "clip");
+        x = BUILD(node->builder, !limits[0] ? "minimum" : !limits[1] ? "maximum" : "clip", x, limits[0], limits[1]);
     node_give(node, x);
 }
 
 static void import_is_inf(OnnxNode *node)
 {
-    node_give(node, build(node->builder, node->inputs, "logical_or(equal(a, %s), equal(a, %s))",
-                          node_integer(node, "detect_positive") ? "inf" : "nan",
-                          node_integer(node, "detect_negative") ? "-inf" : "nan"));
+    node_give(node, BUILD(node->builder, "logical_or(equal(a, b), equal(a, c))", node->inputs,
+                          node_integer(node, "detect_positive") ? INFINITY : NAN,
+                          node_integer(node, "detect_negative") ? -INFINITY : NAN));
 }
 
 static void import_gelu(OnnxNode *node)
 {
-    node_give(node, build(node->builder, node->inputs, "gelu%s(a)",
-                          node_text_is(node, "approximate", "tanh") ? "_tanh" : ""));
+    node_give(node,
+              BUILD(node->builder, node_text_is(node, "approximate", "tanh") ? "gelu_tanh" : "gelu", node->inputs));
 }
 
 /* A half that was computed has all the bits of an f32, which only a wider float may keep. */
@@ -123,8 +115,7 @@ static void import_dropout(OnnxNode *node)
     else if (trains && view_real(ratio, 0) != 0)
         cx_fail(node->cx, "it drops elements at random; export the model for inference");
     node_give(node, x);
-    node_give(node, view_broadcast(node->cx, view_number(node->cx, node->scope->opset < 10 ? x->type : TYPE_BOOL, 1),
-                                   x->rank, x->shape));
+    node_give(node, view_full(node->cx, node->scope->opset < 10 ? x->type : TYPE_BOOL, 1, x->rank, x->shape));
 }
 
 static const View *without_axes(Context *cx, const View *view, Integers axes)
@@ -136,20 +127,19 @@ static const View *without_axes(Context *cx, const View *view, Integers axes)
 }
 
 /* Each of the largest elements adds exactly 1, which would drown the others' small share. */
-const View *onnx_log_sum_exp(Builder *builder, const View *below, const char *over)
+const View *onnx_log_sum_exp(Builder *builder, const View *below, Value axes)
 {
-    return build(
-        builder, OPERANDS(below),
-        "log1p(add(reduce_sum(where(equal(a, 0), 0, exp(a)), %s), sub(reduce_sum(cast(equal(a, 0), to=%s), %s), 1)))",
-        over, type_name(below->type), over);
+    return BUILD(
+        builder,
+        "log1p(add(reduce_sum(where(equal(a, 0), 0, exp(a)), ...), sub(reduce_sum(cast(equal(a, 0), to=b), ...), 1)))",
+        below, type_name(below->type), axes, with_flag("keep_dims", true));
 }
 
-static const View *log_sum_exp(Builder *builder, const View *x, const char *over)
+static const View *log_sum_exp(Builder *builder, const View *x, Value axes)
 {
-    const View *top = build(builder, OPERANDS(x), "reduce_max(a, %s)", over);
-    top = build(builder, OPERANDS(top), "where(equal(abs(a), inf), 0, a)");
-    const View *rest = onnx_log_sum_exp(builder, build(builder, OPERANDS(x, top), "sub(a, b)"), over);
-    return build(builder, OPERANDS(top, rest), "add(a, b)");
+    const View *top = BUILD(builder, "reduce_max(a, ..., keep_dims=true)", x, axes);
+    top = BUILD(builder, "where(equal(abs(a), inf), 0, a)", top);
+    return BUILD(builder, "add", top, onnx_log_sum_exp(builder, BUILD(builder, "sub", x, top), axes));
 }
 
 /* Bools go through u8, and integers through f64 where a step needs floats. */
@@ -172,10 +162,9 @@ static const View *reduce_nothing(OnnxNode *node, const View *x, Integers axes)
     View form = *x;
     vec_each (axis, axes)
         form.shape[*axis] = 1;
-    return view_broadcast(cx, view_number(cx, x->type, value), form.rank, form.shape);
+    return view_full(cx, x->type, value, form.rank, form.shape);
 }
 
-/* The recipe has a `%s` for the attributes of its reduction. */
 static void import_reduce(OnnxNode *node)
 {
     Context *cx = node->cx;
@@ -186,10 +175,10 @@ static void import_reduce(OnnxNode *node)
         for (int axis = 0; axis < x->rank && !node_integer(node, "noop_with_empty_axes"); axis++)
             vec_push(cx, &axes, axis);
     }
-    const char *over = cx_format(cx, "axes=%s, keep_dims=true", integers_text(cx, axes.items, axes.count));
+    Value over = with_list(cx, "axes", axes.items, axes.count);
     const View *result = build_cast(node->builder, x, reduction_type(node));
     result = !view_elements(x)  ? reduce_nothing(node, result, axes)
-             : node->op->recipe ? build(node->builder, OPERANDS(result), node->op->recipe, over)
+             : node->op->recipe ? BUILD(node->builder, node->op->recipe, result, over, with_flag("keep_dims", true))
                                 : log_sum_exp(node->builder, result, over);
     result = build_cast(node->builder, result, x->type);
     node_give(node, node_integer(node, "keepdims") ? result : without_axes(cx, result, axes));
@@ -198,96 +187,90 @@ static void import_reduce(OnnxNode *node)
 static void import_position(OnnxNode *node)
 {
     int axis = node_axis(node);
-    const View *result = build(node->builder, node->inputs, "%s(a, axis=%d, keep_dims=true, last=%s)", node->op->recipe,
-                               axis, node_integer(node, "select_last_index") ? "true" : "false");
+    const View *result = BUILD(node->builder, node->op->recipe, node->inputs, with_int("axis", axis),
+                               with_flag("keep_dims", true), with_flag("last", node_flag(node, "select_last_index")));
     node_give(node, node_integer(node, "keepdims") ? result : view_index(node->cx, result, axis, 0));
 }
 
 static void import_running_sum(OnnxNode *node)
 {
-    Context *cx = node->cx;
-    int axis = node_axis(node);
-    bool reverses = node_integer(node, "reverse");
-    const View *x = node->inputs.items[0];
-    const View *sums =
-        build(node->builder, OPERANDS(reverses ? view_reverse(cx, x, axis) : x),
-              "running_sum(a, axis=%d, exclusive=%s)", axis, node_integer(node, "exclusive") ? "true" : "false");
-    node_give(node, reverses ? view_reverse(cx, sums, axis) : sums);
+    node_give(node, build_running_sum(node->builder, node->inputs.items[0], node_axis(node),
+                                      node_flag(node, "exclusive"), node_flag(node, "reverse")));
 }
 
 #define REDUCE(name, recipe)                                                                 \
     {                                                                                        \
         name, "data axes?!", "axes keepdims=1 noop_with_empty_axes=0", import_reduce, recipe \
     }
-#define ARGUMENT "axis=0 keepdims=1 select_last_index=0"
+#define OF_POSITION "axis=0 keepdims=1 select_last_index=0"
 
 /* clang-format off */
 const OnnxOperator onnx_math_operators[] = {
-    {"Abs",             "x",     "",                    NULL,         "abs(a)"},
-    {"Acos",            "x",     "",                    NULL,         "acos(a)"},
-    {"Acosh",           "x",     "",                    NULL,         "acosh(a)"},
-    {"Add",             "a b",   "",                    NULL,         "add(a, b)"},
-    {"And",             "a b",   "",                    NULL,         "logical_and(a, b)"},
-    {"Asin",            "x",     "",                    NULL,         "asin(a)"},
-    {"Asinh",           "x",     "",                    NULL,         "asinh(a)"},
-    {"Atan",            "x",     "",                    NULL,         "atan(a)"},
-    {"Atanh",           "x",     "",                    NULL,         "atanh(a)"},
+    {"Abs",             "x",     "",                    NULL,         "abs"},
+    {"Acos",            "x",     "",                    NULL,         "acos"},
+    {"Acosh",           "x",     "",                    NULL,         "acosh"},
+    {"Add",             "a b",   "",                    NULL,         "add"},
+    {"And",             "a b",   "",                    NULL,         "logical_and"},
+    {"Asin",            "x",     "",                    NULL,         "asin"},
+    {"Asinh",           "x",     "",                    NULL,         "asinh"},
+    {"Atan",            "x",     "",                    NULL,         "atan"},
+    {"Atanh",           "x",     "",                    NULL,         "atanh"},
     {"BitShift",        "a b",   "direction=LEFT|RIGHT", import_shift, NULL},
-    {"BitwiseAnd",      "a b",   "",                    NULL,         "bit_and(a, b)"},
-    {"BitwiseNot",      "x",     "",                    NULL,         "bit_not(a)"},
-    {"BitwiseOr",       "a b",   "",                    NULL,         "bit_or(a, b)"},
-    {"BitwiseXor",      "a b",   "",                    NULL,         "bit_xor(a, b)"},
-    {"Ceil",            "x",     "",                    NULL,         "ceil(a)"},
+    {"BitwiseAnd",      "a b",   "",                    NULL,         "bit_and"},
+    {"BitwiseNot",      "x",     "",                    NULL,         "bit_not"},
+    {"BitwiseOr",       "a b",   "",                    NULL,         "bit_or"},
+    {"BitwiseXor",      "a b",   "",                    NULL,         "bit_xor"},
+    {"Ceil",            "x",     "",                    NULL,         "ceil"},
     {"Celu",            "x",     "alpha=1",             NULL,         "add(relu(a), mul(alpha, expm1(div(minimum(a, 0), alpha))))"},
-    {"Cos",             "x",     "",                    NULL,         "cos(a)"},
-    {"Cosh",            "x",     "",                    NULL,         "cosh(a)"},
+    {"Cos",             "x",     "",                    NULL,         "cos"},
+    {"Cosh",            "x",     "",                    NULL,         "cosh"},
     {"Div",             "a b",   "",                    import_div,   NULL},
     {"Elu",             "x",     "alpha=1",             NULL,         "elu(a, alpha)"},
-    {"Equal",           "a b",   "",                    NULL,         "equal(a, b)"},
-    {"Erf",             "x",     "",                    NULL,         "erf(a)"},
-    {"Exp",             "x",     "",                    NULL,         "exp(a)"},
-    {"Expm1",           "x",     "",                    NULL,         "expm1(a)"},
-    {"Floor",           "x",     "",                    NULL,         "floor(a)"},
+    {"Equal",           "a b",   "",                    NULL,         "equal"},
+    {"Erf",             "x",     "",                    NULL,         "erf"},
+    {"Exp",             "x",     "",                    NULL,         "exp"},
+    {"Expm1",           "x",     "",                    NULL,         "expm1"},
+    {"Floor",           "x",     "",                    NULL,         "floor"},
     {"Gelu",            "x",     "approximate=none|tanh", import_gelu, NULL},
     {"Greater",         "a b",   "",                    NULL,         "less(b, a)"},
     {"GreaterOrEqual",  "a b",   "",                    NULL,         "less_equal(b, a)"},
     {"HardSigmoid",     "x",     "alpha=0.2 beta=0.5",  NULL,         "hard_sigmoid(a, alpha, beta)"},
-    {"HardSwish",       "x",     "",                    NULL,         "hard_swish(a)"},
+    {"HardSwish",       "x",     "",                    NULL,         "hard_swish"},
     {"IsNaN",           "x",     "",                    NULL,         "not_equal(a, a)"},
     {"LeakyRelu",       "x",     "alpha=0.01",          NULL,         "prelu(a, alpha)"},
-    {"Less",            "a b",   "",                    NULL,         "less(a, b)"},
-    {"LessOrEqual",     "a b",   "",                    NULL,         "less_equal(a, b)"},
-    {"Log",             "x",     "",                    NULL,         "log(a)"},
-    {"Log1p",           "x",     "",                    NULL,         "log1p(a)"},
-    {"Max",             "x*",    "",                    import_chain, "maximum(a, b)"},
-    {"Mean",            "x*",    "",                    import_chain, "add(a, b)"},
-    {"Min",             "x*",    "",                    import_chain, "minimum(a, b)"},
+    {"Less",            "a b",   "",                    NULL,         "less"},
+    {"LessOrEqual",     "a b",   "",                    NULL,         "less_equal"},
+    {"Log",             "x",     "",                    NULL,         "log"},
+    {"Log1p",           "x",     "",                    NULL,         "log1p"},
+    {"Max",             "x*",    "",                    import_chain, "maximum"},
+    {"Mean",            "x*",    "",                    import_chain, "add"},
+    {"Min",             "x*",    "",                    import_chain, "minimum"},
     {"Mish",            "x",     "",                    NULL,         "mul(a, tanh(softplus(a)))"},
     {"Mod",             "a b",   "fmod=0",              import_mod,   NULL},
-    {"Mul",             "a b",   "",                    NULL,         "mul(a, b)"},
-    {"Neg",             "x",     "",                    NULL,         "neg(a)"},
-    {"Not",             "x",     "",                    NULL,         "logical_not(a)"},
-    {"Or",              "a b",   "",                    NULL,         "logical_or(a, b)"},
+    {"Mul",             "a b",   "",                    NULL,         "mul"},
+    {"Neg",             "x",     "",                    NULL,         "neg"},
+    {"Not",             "x",     "",                    NULL,         "logical_not"},
+    {"Or",              "a b",   "",                    NULL,         "logical_or"},
     {"Pow",             "a b",   "",                    import_pow,   NULL},
-    {"PRelu",           "x slope", "",                  NULL,         "prelu(a, b)"},
+    {"PRelu",           "x slope", "",                  NULL,         "prelu"},
     {"Reciprocal",      "x",     "",                    NULL,         "div(1, a)"},
-    {"Relu",            "x",     "",                    NULL,         "relu(a)"},
-    {"Round",           "x",     "",                    NULL,         "rint(a)"},
-    {"Sigmoid",         "x",     "",                    NULL,         "sigmoid(a)"},
+    {"Relu",            "x",     "",                    NULL,         "relu"},
+    {"Round",           "x",     "",                    NULL,         "rint"},
+    {"Sigmoid",         "x",     "",                    NULL,         "sigmoid"},
     {"Sign",            "x",     "",                    import_sign,  NULL},
-    {"Sin",             "x",     "",                    NULL,         "sin(a)"},
-    {"Sinh",            "x",     "",                    NULL,         "sinh(a)"},
-    {"Softplus",        "x",     "",                    NULL,         "softplus(a)"},
-    {"Softsign",        "x",     "",                    NULL,         "softsign(a)"},
-    {"Sqrt",            "x",     "",                    NULL,         "sqrt(a)"},
-    {"Sub",             "a b",   "",                    NULL,         "sub(a, b)"},
-    {"Sum",             "x*",    "",                    import_chain, "add(a, b)"},
+    {"Sin",             "x",     "",                    NULL,         "sin"},
+    {"Sinh",            "x",     "",                    NULL,         "sinh"},
+    {"Softplus",        "x",     "",                    NULL,         "softplus"},
+    {"Softsign",        "x",     "",                    NULL,         "softsign"},
+    {"Sqrt",            "x",     "",                    NULL,         "sqrt"},
+    {"Sub",             "a b",   "",                    NULL,         "sub"},
+    {"Sum",             "x*",    "",                    import_chain, "add"},
     {"Swish",           "x",     "alpha=1",             NULL,         "mul(a, sigmoid(mul(a, alpha)))"},
-    {"Tan",             "x",     "",                    NULL,         "tan(a)"},
-    {"Tanh",            "x",     "",                    NULL,         "tanh(a)"},
+    {"Tan",             "x",     "",                    NULL,         "tan"},
+    {"Tanh",            "x",     "",                    NULL,         "tanh"},
     {"ThresholdedRelu", "x",     "alpha=1",             NULL,         "where(less(alpha, a), a, 0)"},
-    {"Where",           "condition a b", "",            NULL,         "where(a, b, c)"},
-    {"Xor",             "a b",   "",                    NULL,         "not_equal(a, b)"},
+    {"Where",           "condition a b", "",            NULL,         "where"},
+    {"Xor",             "a b",   "",                    NULL,         "not_equal"},
     /* clang-format on */
     {"Selu", "x", "alpha=1.67326319217681884765625 gamma=1.05070102214813232421875", NULL, "mul(gamma, elu(a, alpha))"},
     {"Shrink", "x", "bias=0 lambd=0.5", NULL,
@@ -297,18 +280,18 @@ const OnnxOperator onnx_math_operators[] = {
     {"Cast", "x", "to saturate round_mode", import_cast, NULL},
     {"CastLike", "x like#", "saturate round_mode", import_cast_like, NULL},
     {"Dropout", "x ratio? training_mode?!", "ratio=0.5 seed", import_dropout, NULL},
-    REDUCE("ReduceL1", "reduce_sum(abs(a), %s)"),
-    REDUCE("ReduceL2", "sqrt(reduce_sum(square(a), %s))"),
-    REDUCE("ReduceLogSum", "log(reduce_sum(a, %s))"),
+    REDUCE("ReduceL1", "reduce_sum(abs(a), ...)"),
+    REDUCE("ReduceL2", "sqrt(reduce_sum(square(a), ...))"),
+    REDUCE("ReduceLogSum", "log(reduce_sum(a, ...))"),
     REDUCE("ReduceLogSumExp", NULL),
-    REDUCE("ReduceMax", "reduce_max(a, %s)"),
-    REDUCE("ReduceMean", "mean(a, %s)"),
-    REDUCE("ReduceMin", "reduce_min(a, %s)"),
-    REDUCE("ReduceProd", "reduce_product(a, %s)"),
-    REDUCE("ReduceSum", "reduce_sum(a, %s)"),
-    REDUCE("ReduceSumSquare", "reduce_sum(square(a), %s)"),
-    {"ArgMax", "data", ARGUMENT, import_position, "arg_max"},
-    {"ArgMin", "data", ARGUMENT, import_position, "arg_min"},
+    REDUCE("ReduceMax", "reduce_max"),
+    REDUCE("ReduceMean", "mean"),
+    REDUCE("ReduceMin", "reduce_min"),
+    REDUCE("ReduceProd", "reduce_product"),
+    REDUCE("ReduceSum", "reduce_sum"),
+    REDUCE("ReduceSumSquare", "reduce_sum(square(a), ...)"),
+    {"ArgMax", "data", OF_POSITION, import_position, "arg_max"},
+    {"ArgMin", "data", OF_POSITION, import_position, "arg_min"},
     {"CumSum", "x axis!", "exclusive=0 reverse=0", import_running_sum, NULL},
     {0},
 };

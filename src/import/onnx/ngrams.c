@@ -6,15 +6,15 @@ static const View *count_grams(Builder *builder, const View *x, const View *gram
 {
     Context *cx = builder->cx;
     int64_t length = grams->shape[1];
-    const View *total = view_broadcast(cx, view_number(cx, TYPE_F32, 0), 2, (int64_t[]){grams->shape[0], x->shape[0]});
+    const View *total = view_full(cx, TYPE_F32, 0, 2, (int64_t[]){grams->shape[0], x->shape[0]});
     grams = view_new_axis(cx, view_new_axis(cx, grams, 1), 1);
     for (int64_t step = 1; step - 1 <= (length > 1 ? most_skipped : 0) && !cx_should_stop(cx); step++) {
         int64_t span = (length - 1) * step + 1;
         if (span > x->shape[1])
             break;
         const View *runs = view_slice(cx, view_frames(cx, x, 1, span, 1), 2, 0, length, step);
-        total = build(builder, OPERANDS(total, runs, grams),
-                      "add(a, reduce_sum(reduce_min(cast(equal(b, c), to=f32), axes=[3]), axes=[2]))");
+        total = BUILD(builder, "add(a, reduce_sum(reduce_min(cast(equal(b, c), to=f32), axes=[3]), axes=[2]))", total,
+                      runs, grams);
     }
     return total;
 }
@@ -24,12 +24,12 @@ static const View *weighted(OnnxNode *node, const View *counts, int64_t first)
 {
     Context *cx = node->cx;
     if (node_text_is(node, "mode", "IDF"))
-        counts = build(node->builder, OPERANDS(counts), "minimum(a, 1)");
+        counts = BUILD(node->builder, "minimum(a, 1)", counts);
     if (!node_has(node, "weights") || node_text_is(node, "mode", "TF"))
         return counts;
     const View *weights =
         view_slice(cx, view_with_rank(cx, node_numbers(node, "weights"), 1), 0, first, counts->shape[0], 1);
-    return build(node->builder, OPERANDS(counts, view_new_axis(cx, weights, 1)), "mul(a, b)");
+    return BUILD(node->builder, "mul", counts, view_new_axis(cx, weights, 1));
 }
 
 static void import_vectorizer(OnnxNode *node)
@@ -47,7 +47,7 @@ static void import_vectorizer(OnnxNode *node)
     if (!node_require_rank(node, given, 1, 2) || !pool)
         return;
     const View *x = build_cast(builder, view_with_rank(cx, given, 2), TYPE_I64);
-    const View *y = view_broadcast(cx, view_number(cx, TYPE_F32, 0), 2, (int64_t[]){width, x->shape[0]});
+    const View *y = view_full(cx, TYPE_F32, 0, 2, (int64_t[]){width, x->shape[0]});
     for (int length = 1; length <= starts.count && !cx->failed; length++) {
         int64_t start = starts.items[length - 1], end = length < starts.count ? starts.items[length] : pool->shape[0];
         if (start < 0 || end < start || (end - start) % length || (end - start) / length > columns.count - seen) {
@@ -58,11 +58,8 @@ static void import_vectorizer(OnnxNode *node)
         if (count && length >= shortest && length <= longest) {
             const View *grams =
                 view_reshape(builder, view_slice(cx, pool, 0, start, end - start, 1), 2, (int64_t[]){count, length});
-            y = build(
-                builder,
-                OPERANDS(y, view_integers(cx, columns.items + seen, (int)count),
-                         weighted(node, count_grams(builder, x, grams, node_integer(node, "max_skip_count")), seen)),
-                "scatter(a, b, c, combine=add)");
+            y = BUILD(builder, "scatter(a, b, c, combine=add)", y, view_integers(cx, columns.items + seen, (int)count),
+                      weighted(node, count_grams(builder, x, grams, node_integer(node, "max_skip_count")), seen));
         }
         seen += count;
     }

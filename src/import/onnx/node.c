@@ -133,7 +133,7 @@ void node_bind_numbers(OnnxNode *node)
     node->builder->numbers = (ValueList){0};
     vec_each (name, names)
         if (listed_values(node, *name).count == 1 && !node_input(node, *name))
-            vec_push(node->cx, &node->builder->numbers, (Value){.keyword = *name, .real = node_real(node, *name)});
+            vec_push(node->cx, &node->builder->numbers, with_real(*name, node_real(node, *name)));
 }
 
 const View *node_input(const OnnxNode *node, const char *name)
@@ -194,6 +194,11 @@ static int64_t integer_at(const View *view, int64_t position)
 int64_t node_integer(const OnnxNode *node, const char *name)
 {
     return integer_at(one_number(node, name), 0);
+}
+
+bool node_flag(const OnnxNode *node, const char *name)
+{
+    return node_has(node, name) && node_integer(node, name);
 }
 
 double node_real(const OnnxNode *node, const char *name)
@@ -294,11 +299,10 @@ void node_give(OnnxNode *node, const View *result)
     vec_push(node->cx, &node->results, (OnnxValue){ONNX_TENSOR, result, .half = result->type == TYPE_F32 ? half : 0});
 }
 
-const char *axes_text(Context *cx, int first, int end)
+Value with_axes_from(Context *cx, int first, const View *x)
 {
-    int64_t axes[MAX_RANK];
-    int count = 0;
-    for (; first + count < end; count++)
-        axes[count] = first + count;
-    return integers_text(cx, axes, count);
+    Value axes = with_list(cx, "axes", NULL, 0);
+    for (int axis = first; axis < x->rank; axis++)
+        vec_push(cx, &axes.list, with_int(NULL, axis));
+    return axes;
 }

@@ -11,22 +11,22 @@ static const View *along_channels(Context *cx, const View *vector, const View *x
     return vector;
 }
 
-static const char *all_but_channels(Context *cx, const View *x)
+static Value all_but_channels(Context *cx, const View *x)
 {
     int64_t axes[MAX_RANK] = {0};
     for (int axis = 2; axis < x->rank; axis++)
         axes[axis - 1] = axis;
-    return integers_text(cx, axes, x->rank > 1 ? x->rank - 1 : 1);
+    return with_list(cx, "axes", axes, x->rank > 1 ? x->rank - 1 : 1);
 }
 
-static const View *mean_of(Builder *builder, const View *x, const char *axes)
+static const View *mean_of(Builder *builder, const View *x, Value axes)
 {
-    return build(builder, OPERANDS(x), "mean(a, axes=%s, keep_dims=true)", axes);
+    return BUILD(builder, "mean", x, axes, with_flag("keep_dims", true));
 }
 
-static const View *variance_of(Builder *builder, const View *x, const View *mean, const char *axes)
+static const View *variance_of(Builder *builder, const View *x, const View *mean, Value axes)
 {
-    return mean_of(builder, build(builder, OPERANDS(x, mean), "square(sub(a, b))"), axes);
+    return mean_of(builder, BUILD(builder, "square(sub(a, b))", x, mean), axes);
 }
 
 /* One multiplication and one addition for each element; with constant statistics the rest is done now. */
@@ -35,10 +35,10 @@ static const View *scale_and_shift(OnnxNode *node, const View *x, const View *me
     Builder *builder = node->builder;
     const View *scale = along_channels(node->cx, build_cast(builder, node_input(node, "scale"), x->type), x);
     const View *bias = along_channels(node->cx, build_cast(builder, node_input(node, "bias"), x->type), x);
-    const View *factor = build(builder, OPERANDS(scale, variance), "div(a, sqrt(add(b, epsilon)))");
+    const View *factor = BUILD(builder, "div(a, sqrt(add(b, epsilon)))", scale, variance);
     if (!view_is_constant(mean))
-        return build(builder, OPERANDS(x, factor, bias, mean), "add(mul(sub(a, d), b), c)");
-    return build(builder, OPERANDS(x, factor, bias, mean), "add(mul(a, b), sub(c, mul(d, b)))");
+        return BUILD(builder, "add(mul(sub(a, d), b), c)", x, factor, bias, mean);
+    return BUILD(builder, "add(mul(a, b), sub(c, mul(d, b)))", x, factor, bias, mean);
 }
 
 static void import_batch_norm(OnnxNode *node)
@@ -56,22 +56,22 @@ static void import_batch_norm(OnnxNode *node)
     }
     node_give(node, scale_and_shift(node, x, used[0], used[1]));
     for (int i = 0; trains && i < 2; i++)
-        node_give(node, build(builder, OPERANDS(stored[i], view_merge(builder, used[i], 0, x->rank)),
-                              "add(mul(a, momentum), mul(b, sub(1, momentum)))"));
+        node_give(node, BUILD(builder, "add(mul(a, momentum), mul(b, sub(1, momentum)))", stored[i],
+                              view_merge(builder, used[i], 0, x->rank)));
 }
 
 static void import_instance_norm(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
-    const char *axes = axes_text(node->cx, 2, x->rank);
+    Value axes = with_axes_from(node->cx, 2, x);
     const View *mean = mean_of(node->builder, x, axes);
     node_give(node, scale_and_shift(node, x, mean, variance_of(node->builder, x, mean, axes)));
 }
 
 static const View *normalize_from(OnnxNode *node, const char *norm, const View *x, int axis)
 {
-    const View *rows = build(node->builder, OPERANDS(view_merge(node->builder, x, axis, x->rank)), "%s(a, epsilon=%s)",
-                             norm, text_of_real(node->cx, node_real(node, "epsilon"), true));
+    const View *rows = BUILD(node->builder, norm, view_merge(node->builder, x, axis, x->rank),
+                             with_f32("epsilon", node_real(node, "epsilon")));
     return view_reshape(node->builder, rows, x->rank, x->shape);
 }
 
@@ -80,15 +80,14 @@ static void import_layer_norm(OnnxNode *node)
     Builder *builder = node->builder;
     const View *x = node->inputs.items[0], *bias = node_input(node, "bias");
     int axis = node_axis(node);
-    const View *y =
-        build(builder, OPERANDS(normalize_from(node, node->op->recipe, x, axis), node->inputs.items[1]), "mul(a, b)");
-    node_give(node, bias ? build(builder, OPERANDS(y, bias), "add(a, b)") : y);
+    const View *y = BUILD(builder, "mul", normalize_from(node, node->op->recipe, x, axis), node->inputs.items[1]);
+    node_give(node, bias ? BUILD(builder, "add", y, bias) : y);
     if (node->result_count == 1)
         return;
-    const char *axes = axes_text(node->cx, axis, x->rank);
+    Value axes = with_axes_from(node->cx, axis, x);
     const View *mean = mean_of(builder, x, axes);
     node_give(node, mean);
-    node_give(node, build(builder, OPERANDS(variance_of(builder, x, mean, axes)), "rsqrt(add(a, epsilon))"));
+    node_give(node, BUILD(builder, "rsqrt(add(a, epsilon))", variance_of(builder, x, mean, axes)));
 }
 
 /* Before opset 21 the scale and the bias have an entry for each group, not each channel. */
@@ -107,8 +106,7 @@ static void import_group_norm(OnnxNode *node)
     const View *y = normalize_from(node, "layer_norm", view_reshape(builder, x, 3, shape), 2);
     if (scale->shape[0] == x->shape[1])
         y = view_reshape(builder, y, x->rank, x->shape);
-    y = build(builder, OPERANDS(y, along_channels(node->cx, scale, y), along_channels(node->cx, bias, y)),
-              "add(mul(a, b), c)");
+    y = BUILD(builder, "add(mul(a, b), c)", y, along_channels(node->cx, scale, y), along_channels(node->cx, bias, y));
     node_give(node, view_reshape(builder, y, x->rank, x->shape));
 }
 
@@ -116,25 +114,26 @@ static void import_mean_variance_norm(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
     Integers given = node_axes(node, "axes", x->rank);
-    const char *axes = node_has(node, "axes") ? integers_text(node->cx, given.items, given.count) : "[0, 2, 3]";
+    Value axes = node_has(node, "axes") ? with_list(node->cx, "axes", given.items, given.count)
+                                        : with_list(node->cx, "axes", (int64_t[]){0, 2, 3}, 3);
     const View *mean = mean_of(node->builder, x, axes);
-    node_give(node, build(node->builder, OPERANDS(x, mean, variance_of(node->builder, x, mean, axes)),
-                          "div(sub(a, b), add(sqrt(c), 1e-9))"));
+    node_give(node, BUILD(node->builder, "div(sub(a, b), add(sqrt(c), 1e-9))", x, mean,
+                          variance_of(node->builder, x, mean, axes)));
 }
 
 static void import_lp_norm(OnnxNode *node)
 {
-    bool squares = node_text_is(node, "p", "2");
-    const View *norm = build(node->builder, node->inputs, "%s(reduce_sum(%s(a), axes=[%d], keep_dims=true))",
-                             squares ? "sqrt" : "abs", squares ? "square" : "abs", node_axis(node));
-    node_give(node, build(node->builder, OPERANDS(node->inputs.items[0], norm), "where(equal(b, 0), 0, div(a, b))"));
+    const char *recipe = node_integer(node, "p") == 2 ? "sqrt(reduce_sum(square(a), axes=[b], keep_dims=true))"
+                                                      : "abs(reduce_sum(abs(a), axes=[b], keep_dims=true))";
+    const View *norm = BUILD(node->builder, recipe, node->inputs.items[0], node_axis(node));
+    node_give(node, BUILD(node->builder, "where(equal(b, 0), 0, div(a, b))", node->inputs.items[0], norm));
 }
 
 const View *onnx_log_softmax(Builder *builder, const View *x, int axis)
 {
-    const char *over = cx_format(builder->cx, "axes=[%d], keep_dims=true", axis);
-    const View *below = build(builder, OPERANDS(x), "sub(a, reduce_max(a, %s))", over);
-    return build(builder, OPERANDS(below, onnx_log_sum_exp(builder, below, over)), "sub(a, b)");
+    Value over = with_list(builder->cx, "axes", &(int64_t){axis}, 1);
+    const View *below = BUILD(builder, "sub(a, reduce_max(a, ..., keep_dims=true))", x, over);
+    return BUILD(builder, "sub", below, onnx_log_sum_exp(builder, below, over));
 }
 
 static const View *over_axis(OnnxNode *node, const View *x, int axis)
@@ -143,11 +142,10 @@ static const View *over_axis(OnnxNode *node, const View *x, int axis)
     if (!strcmp(node->op->name, "LogSoftmax"))
         return onnx_log_softmax(node->builder, x, axis);
     if (!strcmp(node->op->name, "Softmax"))
-        return view_move_axis(cx, build(node->builder, OPERANDS(view_move_axis(cx, x, axis, -1)), "softmax(a)"), -1,
-                              axis);
+        return view_move_axis(cx, BUILD(node->builder, "softmax", view_move_axis(cx, x, axis, -1)), -1, axis);
     const View *positions = build_range(node->builder, x->shape[axis], x->rank - 1 - axis);
-    return build(node->builder, OPERANDS(x, positions), "cast(equal(arg_max(a, axis=%d, keep_dims=true), b), to=%s)",
-                 axis, type_name(x->type));
+    return BUILD(node->builder, "cast(equal(arg_max(a, axis=c, keep_dims=true), b), to=d)", x, positions, axis,
+                 type_name(x->type));
 }
 
 /* Before opset 13 these take all the axes from `axis` on as one. */

@@ -4,6 +4,7 @@
 #define TENON_IMPORT_ONNX_H
 
 #include "base/text.h"
+#include "import/compound.h"
 #include "import/importer.h"
 #include "import/integer_layers.h"
 #include "import/size_values.h"
@@ -133,6 +134,7 @@ const View *node_input(const OnnxNode *node, const char *name); /* NULL if it is
 const Onnx__Attribute *node_attribute(const OnnxNode *node, const char *name);
 const View *node_numbers(const OnnxNode *node, const char *name); /* either, or the default; NULL if there is none */
 int64_t node_integer(const OnnxNode *node, const char *name);
+bool node_flag(const OnnxNode *node, const char *name); /* false if it is absent, whatever its default */
 double node_real(const OnnxNode *node, const char *name);
 Integers node_integers(const OnnxNode *node, const char *name);   /* none if it is absent */
 Integers node_open_sizes(const OnnxNode *node, const char *name); /* likewise, for an input that is marked `$` */
@@ -171,8 +173,8 @@ const View *onnx_slice_by_data(OnnxNode *node, const View *x, int axis, int entr
 /* For operators that are made of these. */
 const View *onnx_matmul(Builder *builder, const View *a, const View *b);
 const View *onnx_log_softmax(Builder *builder, const View *x, int axis);
-const View *onnx_log_sum_exp(Builder *builder, const View *below, const char *over); /* of values up to 0 */
+const View *onnx_log_sum_exp(Builder *builder, const View *below, Value axes); /* of values up to 0 */
 
-const char *axes_text(Context *cx, int first, int end); /* [first, ..., end - 1] */
+Value with_axes_from(Context *cx, int first, const View *x); /* `axes`, up to its last */
 
 #endif

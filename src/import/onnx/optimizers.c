@@ -2,7 +2,7 @@
  * then their gradients, then each kind of running statistic. The results are the same without the gradients. */
 #include "import/onnx/onnx.h"
 
-enum { RATE, STEPS, TENSORS };
+enum { RATE, STEPS, FIRST_TENSOR };
 enum { MOST_STATISTICS = 2 };
 
 /* `values` are a tensor and its statistics, and become their next values. */
@@ -13,16 +13,16 @@ static void import_optimizer(OnnxNode *node, int statistics, Update *update)
     Context *cx = node->cx;
     Builder *builder = node->builder;
     const View *const *inputs = node->inputs.items;
-    int count = (node->inputs.count - TENSORS) / (2 + statistics);
-    if (count * (2 + statistics) != node->inputs.count - TENSORS)
+    int count = (node->inputs.count - FIRST_TENSOR) / (2 + statistics);
+    if (count * (2 + statistics) != node->inputs.count - FIRST_TENSOR)
         cx_fail(cx, "it must have %d inputs for each tensor, after the first two", 2 + statistics);
     ViewList results[1 + MOST_STATISTICS] = {0};
     for (int i = 0; i < count && !cx->failed; i++) {
-        const View *x = inputs[TENSORS + i], *values[1 + MOST_STATISTICS] = {x};
+        const View *x = inputs[FIRST_TENSOR + i], *values[1 + MOST_STATISTICS] = {x};
         for (int kind = 1; kind <= statistics; kind++)
-            values[kind] = inputs[TENSORS + (1 + kind) * count + i];
+            values[kind] = inputs[FIRST_TENSOR + (1 + kind) * count + i];
         update(node, build_cast(builder, inputs[RATE], x->type), build_cast(builder, inputs[STEPS], x->type),
-               build(builder, OPERANDS(x, inputs[TENSORS + count + i]), "add(mul(a, norm_coefficient), b)"), values);
+               BUILD(builder, "add(mul(a, norm_coefficient), b)", x, inputs[FIRST_TENSOR + count + i]), values);
         for (int kind = 0; kind <= statistics; kind++)
             vec_push(cx, &results[kind], values[kind]);
     }
@@ -34,29 +34,32 @@ static void import_optimizer(OnnxNode *node, int statistics, Update *update)
 static void update_adagrad(OnnxNode *node, const View *rate, const View *steps, const View *gradient,
                            const View **values)
 {
-    values[1] = build(node->builder, OPERANDS(values[1], gradient), "add(a, square(b))");
-    values[0] = build(node->builder, OPERANDS(values[0], gradient, values[1], rate, steps),
-                      "sub(a, div(mul(b, div(d, add(mul(e, decay_factor), 1))), add(sqrt(c), epsilon)))");
+    values[1] = BUILD(node->builder, "add(a, square(b))", values[1], gradient);
+    values[0] = BUILD(node->builder, "sub(a, div(mul(b, div(d, add(mul(e, decay_factor), 1))), add(sqrt(c), epsilon)))",
+                      values[0], gradient, values[1], rate, steps);
 }
 
 static void update_adam(OnnxNode *node, const View *rate, const View *steps, const View *gradient, const View **values)
 {
     Builder *builder = node->builder;
-    values[1] = build(builder, OPERANDS(values[1], gradient), "add(mul(a, alpha), mul(b, sub(1, alpha)))");
-    values[2] = build(builder, OPERANDS(values[2], gradient), "add(mul(a, beta), mul(square(b), sub(1, beta)))");
-    rate = build(builder, OPERANDS(rate, steps),
-                 "where(less(0, b), div(mul(a, sqrt(sub(1, pow(beta, b)))), sub(1, pow(alpha, b))), a)");
-    values[0] = build(builder, OPERANDS(values[0], values[1], values[2], rate),
-                      "mul(sub(a, div(mul(b, d), add(sqrt(c), epsilon))), sub(1, norm_coefficient_post))");
+    values[1] = BUILD(builder, "add(mul(a, alpha), mul(b, sub(1, alpha)))", values[1], gradient);
+    values[2] = BUILD(builder, "add(mul(a, beta), mul(square(b), sub(1, beta)))", values[2], gradient);
+    rate = BUILD(builder, "where(less(0, b), div(mul(a, sqrt(sub(1, pow(beta, b)))), sub(1, pow(alpha, b))), a)", rate,
+                 steps);
+    values[0] = BUILD(builder, "mul(sub(a, div(mul(b, d), add(sqrt(c), epsilon))), sub(1, norm_coefficient_post))",
+                      values[0], values[1], values[2], rate);
 }
 
 static void update_momentum(OnnxNode *node, const View *rate, const View *steps, const View *gradient,
                             const View **values)
 {
-    values[1] = build(node->builder, OPERANDS(values[1], gradient, steps),
-                      "add(mul(a, alpha), mul(b, where(less(0, c), beta, 1)))");
-    values[0] = build(node->builder, OPERANDS(values[0], values[1], gradient, rate), "sub(a, mul(%s, d))",
-                      node_text_is(node, "mode", "nesterov") ? "add(mul(b, alpha), c)" : "b");
+    values[1] =
+        BUILD(node->builder, "add(mul(a, alpha), mul(b, where(less(0, c), beta, 1)))", values[1], gradient, steps);
+    if (node_text_is(node, "mode", "nesterov"))
+        gradient = BUILD(node->builder, "add(mul(a, alpha), b)", values[1], gradient);
+    else
+        gradient = values[1];
+    values[0] = BUILD(node->builder, "sub(a, mul(b, c))", values[0], gradient, rate);
 }
 
 static void import_adagrad(OnnxNode *node)

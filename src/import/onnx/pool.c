@@ -3,13 +3,14 @@
 
 #include "ir/linear.h"
 
-#include <string.h>
+#include <math.h>
 
 static const View *pool_image(OnnxNode *node, const char *pool, const View *x, const Reach *reaches)
 {
     Context *cx = node->cx;
-    const View *y = build(node->builder, OPERANDS(view_move_axis(cx, x, 1, 3)), "%s(a, window=%s, %s)", pool,
-                          onnx_pair_text(cx, reaches[0].taps, reaches[1].taps), reaches_text(cx, reaches));
+    const View *y =
+        BUILD(node->builder, pool, view_move_axis(cx, x, 1, 3),
+              with_pair(cx, "window", reaches[0].taps, reaches[1].taps), reaches_attributes(cx, reaches, true));
     return view_move_axis(cx, y, 3, 1);
 }
 
@@ -41,8 +42,8 @@ static bool read_pool(OnnxNode *node, Reach *reaches)
 static const View *with_zeros_around(OnnxNode *node, const View *x, Reach *reaches, bool with_overhang)
 {
     for (int i = 0; i < x->rank - 2; i++) {
-        x = onnx_pad_axis(node->builder, x, 2 + i, reaches[i].before,
-                          reaches[i].after + with_overhang * reaches[i].overhang, "0");
+        x = build_padded(node->builder, x, 2 + i, reaches[i].before,
+                         reaches[i].after + with_overhang * reaches[i].overhang, 0);
         reaches[i].before = reaches[i].after = 0;
         reaches[i].overhang *= !with_overhang;
     }
@@ -71,10 +72,10 @@ static void import_lp_pool(OnnxNode *node)
     Reach reaches[MOST_SPATIAL_AXES] = {0};
     if (!read_pool(node, reaches))
         return;
-    const View *powers = with_zeros_around(node, build(node->builder, node->inputs, "pow(abs(a), p)"), reaches, true);
+    const View *powers = with_zeros_around(node, BUILD(node->builder, "pow(abs(a), p)", node->inputs), reaches, true);
     const View *count = view_number(node->cx, x->type, tap_count(reaches, x->rank - 2));
-    node_give(node, build(node->builder, OPERANDS(pool(node, "average_pool", powers, reaches), count),
-                          "pow(mul(a, b), div(1, p))"));
+    node_give(node,
+              BUILD(node->builder, "pow(mul(a, b), div(1, p))", pool(node, "average_pool", powers, reaches), count));
 }
 
 /* The position of each element in the flat `x`, whose spatial axes `storage_order` may reverse. */
@@ -98,8 +99,8 @@ static const View *find_maxima(OnnxNode *node, const View *x, const View *maxima
     const View *both[] = {x, flat_positions(node, x)}, *found = NULL;
     int count = x->rank - 2;
     for (int i = 0; i < 2 * count; i++)
-        both[i % 2] = onnx_pad_axis(node->builder, both[i % 2], 2 + i / 2, reaches[i / 2].before,
-                                    reaches[i / 2].after + reaches[i / 2].overhang, i % 2 ? "0" : "nan");
+        both[i % 2] = build_padded(node->builder, both[i % 2], 2 + i / 2, reaches[i / 2].before,
+                                   reaches[i / 2].after + reaches[i / 2].overhang, i % 2 ? 0 : NAN);
     if (tap_count(reaches, count) > MOST_UNROLLED_TAPS)
         cx_fail(node->cx, "its indices are supported only for windows of up to %d elements", MOST_UNROLLED_TAPS);
     for (int64_t tap = node->cx->failed ? -1 : (int64_t)tap_count(reaches, count) - 1; tap >= 0; tap--) {
@@ -109,8 +110,7 @@ static const View *find_maxima(OnnxNode *node, const View *x, const View *maxima
                 under[j] =
                     view_slice(node->cx, under[j], 2 + (int)i, floor_mod(rest, reaches[i].taps) * reaches[i].dilation,
                                reaches[i].output, reaches[i].stride);
-        found = found ? build(node->builder, OPERANDS(under[0], maxima, under[1], found), "where(equal(a, b), c, d)")
-                      : under[1];
+        found = found ? BUILD(node->builder, "where(equal(a, b), c, d)", under[0], maxima, under[1], found) : under[1];
     }
     return found ? found : x;
 }
@@ -122,7 +122,7 @@ static void import_max_pool(OnnxNode *node)
     Reach reaches[MOST_SPATIAL_AXES] = {0};
     if (!read_pool(node, reaches))
         return;
-    const View *maxima = pool(node, "max_pool", reaches_pad_open_sizes(node->builder, x, reaches, "-inf"), reaches);
+    const View *maxima = pool(node, "max_pool", reaches_pad_open_sizes(node->builder, x, reaches, -INFINITY), reaches);
     node_give(node, build_cast(node->builder, maxima, type));
     if (node->result_count > 1)
         node_give(node, find_maxima(node, x, maxima, reaches));
@@ -131,11 +131,8 @@ static void import_max_pool(OnnxNode *node)
 static void import_global_pool(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
-    bool is_lp = !strcmp(node->op->name, "GlobalLpPool");
-    x = is_lp ? build(node->builder, OPERANDS(x), "pow(abs(a), p)") : x;
-    x = build(node->builder, OPERANDS(x), "%s(a, axes=%s, keep_dims=true)", node->op->recipe,
-              axes_text(node->cx, 2, x->rank));
-    node_give(node, is_lp ? build(node->builder, OPERANDS(x), "pow(a, div(1, p))") : x);
+    node_give(node,
+              BUILD(node->builder, node->op->recipe, x, with_axes_from(node->cx, 2, x), with_flag("keep_dims", true)));
 }
 
 /* The window runs along the channels. */
@@ -146,17 +143,17 @@ static void import_lrn(OnnxNode *node)
     node_sizes(node, "size", 1, 1, 1, &size);
     if (!node_require_rank(node, x, 3, MAX_RANK))
         return;
-    const View *squares = view_merge(node->builder, build(node->builder, node->inputs, "square(a)"), 2, x->rank);
-    squares = view_new_axis(node->cx, onnx_pad_axis(node->builder, squares, 1, (size - 1) / 2, size / 2, "0"), 1);
-    const View *means = build(node->builder, OPERANDS(squares), "average_pool(a, window=[1, %" PRId64 "])", size);
-    node_give(node, build(node->builder, OPERANDS(x, view_reshape(node->builder, means, x->rank, x->shape)),
-                          "div(a, pow(add(bias, mul(alpha, b)), beta))"));
+    const View *squares = view_merge(node->builder, BUILD(node->builder, "square", node->inputs), 2, x->rank);
+    squares = view_new_axis(node->cx, build_padded(node->builder, squares, 1, (size - 1) / 2, size / 2, 0), 1);
+    const View *means = BUILD(node->builder, "average_pool(a, window=[1, b])", squares, size);
+    node_give(node, BUILD(node->builder, "div(a, pow(add(bias, mul(alpha, b)), beta))", x,
+                          view_reshape(node->builder, means, x->rank, x->shape)));
 }
 
 const OnnxOperator onnx_pool_operators[] = {
     {"AveragePool", "x", WINDOW "ceil_mode=0 count_include_pad=0", import_average_pool, NULL},
     {"GlobalAveragePool", "x", "", import_global_pool, "mean"},
-    {"GlobalLpPool", "x", "p=2", import_global_pool, "reduce_sum"},
+    {"GlobalLpPool", "x", "p=2", import_global_pool, "pow(reduce_sum(pow(abs(a), p), ...), div(1, p))"},
     {"GlobalMaxPool", "x", "", import_global_pool, "reduce_max"},
     {"LpPool", "x", WINDOW "ceil_mode=0 p=2", import_lp_pool, NULL},
     {"LRN", "x", "alpha=0.0001 beta=0.75 bias=1 size", import_lrn, NULL},

@@ -8,9 +8,9 @@ static const View *multiply_matrices(Builder *builder, const View *a, const View
 {
     Context *cx = builder->cx;
     if (b->rank == 2 && view_is_constant(b) && type_is_float(b->type))
-        return build(builder, OPERANDS(a, view_move_axis(cx, b, 0, 1), bias), "dense(a, b, c, keep_dims=true)");
-    const View *product = build(builder, OPERANDS(a, b), "matmul(a, b)");
-    return bias ? build(builder, OPERANDS(product, bias), "add(a, b)") : product;
+        return BUILD(builder, "dense(a, b, c, keep_dims=true)", a, view_move_axis(cx, b, 0, 1), bias);
+    const View *product = BUILD(builder, "matmul", a, b);
+    return bias ? BUILD(builder, "add", product, bias) : product;
 }
 
 const View *onnx_matmul(Builder *builder, const View *a, const View *b)
@@ -36,13 +36,13 @@ static void import_gemm(OnnxNode *node)
         if (node_require_rank(node, factors[i], 2, 2) && node_integer(node, i ? "transB" : "transA"))
             factors[i] = view_move_axis(node->cx, factors[i], 0, 1);
     if (addend && node_real(node, "beta") != 1)
-        addend = node_real(node, "beta") != 0 ? build(builder, OPERANDS(addend), "mul(a, beta)") : NULL;
+        addend = node_real(node, "beta") != 0 ? BUILD(builder, "mul(a, beta)", addend) : NULL;
     bool scales = node_real(node, "alpha") != 1;
     bool is_bias = addend && !scales && addend->rank == 1 && addend->shape[0] == factors[1]->shape[1];
     const View *y = multiply_matrices(builder, factors[0], factors[1], is_bias ? addend : NULL);
     if (scales)
-        y = build(builder, OPERANDS(y), "mul(a, alpha)");
-    node_give(node, addend && !is_bias ? build(builder, OPERANDS(y, addend), "add(a, b)") : y);
+        y = BUILD(builder, "mul(a, alpha)", y);
+    node_give(node, addend && !is_bias ? BUILD(builder, "add", y, addend) : y);
 }
 
 /* An operand of an equation, with a letter for each axis. The axes under "..." have the bytes from 1 up. */
@@ -93,7 +93,7 @@ static Labelled simplify_operand(Builder *builder, Labelled operand, const char 
         } else if (strchr(kept, operand.labels[axis])) {
             continue;
         } else {
-            operand.view = build(builder, OPERANDS(operand.view), "reduce_sum(a, axes=[%d], keep_dims=true)", axis);
+            operand.view = BUILD(builder, "reduce_sum(a, axes=[b], keep_dims=true)", operand.view, axis);
         }
         operand = (Labelled){view_index(cx, operand.view, axis, 0), without_label(cx, operand.labels, axis)};
     }
@@ -207,23 +207,18 @@ static void import_determinant(OnnxNode *node)
     if (x->shape[down] != x->shape[across] || x->shape[down] > MOST_ROWS)
         cx_fail(cx, "its matrices must be square, with at most %d rows", MOST_ROWS);
     for (int64_t left = x->shape[down] - 1; left > 0 && !cx->failed; left--) {
-        const View *chosen = build(builder, OPERANDS(view_slice(cx, x, across, 0, 1, 1)),
-                                   "arg_max(abs(a), axis=%d, keep_dims=true)", down);
-        const View *is_chosen = build(builder, OPERANDS(view_range(cx, left + 1, 1), chosen), "equal(a, b)");
-        const View *top =
-            build(builder, OPERANDS(is_chosen, x), "reduce_sum(where(a, b, 0), axes=[%d], keep_dims=true)", down);
+        const View *chosen =
+            BUILD(builder, "arg_max(abs(a), axis=b, keep_dims=true)", view_slice(cx, x, across, 0, 1, 1), down);
+        const View *is_chosen = BUILD(builder, "equal", view_range(cx, left + 1, 1), chosen);
+        const View *top = BUILD(builder, "reduce_sum(where(a, b, 0), axes=[c], keep_dims=true)", is_chosen, x, down);
         const View *pivot = view_slice(cx, top, across, 0, 1, 1);
-        product = build(builder, OPERANDS(product, pivot, chosen), "mul(a, where(equal(c, 0), b, neg(b)))");
-        const View *rest = build(builder,
-                                 OPERANDS(view_slice(cx, is_chosen, down, 1, left, 1), view_slice(cx, x, down, 0, 1, 1),
-                                          view_slice(cx, x, down, 1, left, 1)),
-                                 "where(a, b, c)");
-        x = build(builder,
-                  OPERANDS(view_slice(cx, rest, across, 1, left, 1), view_slice(cx, rest, across, 0, 1, 1), pivot,
-                           view_slice(cx, top, across, 1, left, 1)),
-                  "sub(a, mul(where(equal(c, 0), 0, div(b, c)), d))");
+        product = BUILD(builder, "mul(a, where(equal(c, 0), b, neg(b)))", product, pivot, chosen);
+        const View *rest = BUILD(builder, "where", view_slice(cx, is_chosen, down, 1, left, 1),
+                                 view_slice(cx, x, down, 0, 1, 1), view_slice(cx, x, down, 1, left, 1));
+        x = BUILD(builder, "sub(a, mul(where(equal(c, 0), 0, div(b, c)), d))", view_slice(cx, rest, across, 1, left, 1),
+                  view_slice(cx, rest, across, 0, 1, 1), pivot, view_slice(cx, top, across, 1, left, 1));
     }
-    x = build(builder, OPERANDS(x, product), "mul(a, b)");
+    x = BUILD(builder, "mul", x, product);
     node_give(node, view_index(cx, view_index(cx, x, -1, 0), -1, 0));
 }
 

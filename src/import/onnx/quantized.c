@@ -22,8 +22,8 @@ static const View *spread_over(Builder *builder, const View *part, const View *x
     int axis = view_axis(cx, x, encoding.axis);
     if (encoding.block_size > 0) {
         const View *size = view_number(cx, TYPE_I64, (double)encoding.block_size);
-        return build(builder, OPERANDS(part, build_range(builder, x->shape[axis], 0), size),
-                     "gather(a, div(b, c), axis=%d)", axis);
+        return BUILD(builder, "gather(a, div(b, c), axis=d)", part, build_range(builder, x->shape[axis], 0), size,
+                     axis);
     }
     if (part->rank == 1 && part->shape[0] != x->shape[axis])
         cx_fail(cx, "`%s` is %s, which does not suit axis %d of %s", part->base->name, view_type_text(cx, part), axis,
@@ -54,15 +54,17 @@ static Quantization known_quantization(Context *cx, const View *x, Type type, En
     return cx->failed ? (Quantization){0} : (Quantization){(int)count, axis, scales, zero_points, 0};
 }
 
-/* An elementwise call that leaves the layout as it is. */
-static const View *convert(Builder *builder, const View *x, const char *call, Type type, Quantization quantization)
+/* To or from quantised values, in the layout that `x` has. */
+static const View *convert(Builder *builder, const View *x, Type type, Quantization quantization)
 {
     Context *cx = builder->cx;
+    const char *op = quantization.count ? "quantize" : "dequantize";
+    Value ties = only_if(type_is_float(x->type), with_word("ties", "even"));
     if (view_size(cx, x) != tensor_size(cx, x->base))
         x = view_of(cx, view_tensor(builder, x));
     View *result = cx_copy(cx, x, sizeof *x);
     Tensor declared = {.name = builder->name, .type = type, .quantization = quantization};
-    result->base = build_layer(builder, call, (TensorList){(Tensor *[]){x->base}, 1, 0}, &declared);
+    result->base = build_layer(builder, layer_new(cx, op, TENSORS(x->base), ATTRIBUTES(ties)), &declared);
     result->type = type;
     return cx->failed ? view_poison(cx) : result;
 }
@@ -90,8 +92,7 @@ static const View *centred_as(Builder *builder, const View *x, Encoding encoding
     x = build_cast(builder, x, type);
     if (!encoding.zero)
         return x;
-    return build(builder, OPERANDS(x, build_cast(builder, spread_over(builder, encoding.zero, x, encoding), type)),
-                 "sub(a, b)");
+    return BUILD(builder, "sub", x, build_cast(builder, spread_over(builder, encoding.zero, x, encoding), type));
 }
 
 /* Whether the weights are beyond the integer kernels, and so are best widened as they are read. */
@@ -110,17 +111,17 @@ static const View *widened(Builder *builder, const View *x, Encoding encoding)
 {
     Context *cx = builder->cx;
     const View *parts[] = {x, encoding.scale, encoding.zero};
-    const char *attributes = "";
-    if (encoding.block_size > 0)
-        attributes = cx_format(cx, "axis=%" PRId64 ", block=%" PRId64, encoding.axis, encoding.block_size);
-    for (int i = 1; i < 3 && parts[i] && (!*attributes || view_elements(parts[i]) == 1); i++) {
+    bool has_blocks = encoding.block_size > 0;
+    for (int i = 1; i < 3 && parts[i] && (!has_blocks || view_elements(parts[i]) == 1); i++) {
         parts[i] = spread_over(builder, parts[i], x, encoding);
         parts[i] = parts[i]->rank ? view_with_rank(cx, parts[i], x->rank) : parts[i];
     }
-    for (int i = 0; i < 3 && *attributes && x->type == TYPE_I4; i += 2)
-        parts[i] = build(builder, OPERANDS(parts[i] ? parts[i] : view_number(cx, TYPE_I4, 0)),
-                         "cast(add(cast(a, to=i8), 8), to=u4)");
-    return build_widened(builder, (ViewList){parts, 3, 0}, attributes);
+    for (int i = 0; i < 3 && has_blocks && x->type == TYPE_I4; i += 2)
+        parts[i] =
+            BUILD(builder, "cast(add(cast(a, to=i8), 8), to=u4)", parts[i] ? parts[i] : view_number(cx, TYPE_I4, 0));
+    return build_widened(builder,
+                         ARGUMENTS(parts[0], parts[1], parts[2], only_if(has_blocks, with_int("axis", encoding.axis)),
+                                   only_if(has_blocks, with_int("block", encoding.block_size))));
 }
 
 static const View *dequantize(OnnxNode *node, const View *x, Encoding encoding)
@@ -136,9 +137,9 @@ static const View *dequantize(OnnxNode *node, const View *x, Encoding encoding)
         return dequantize_constant(node->cx, view_tensor(builder, x), known);
     }
     if (known.count == 1)
-        return convert(builder, build_relabelled(builder, x, known), "dequantize()", TYPE_F32, (Quantization){0});
+        return convert(builder, build_relabelled(builder, x, known), TYPE_F32, (Quantization){0});
     const View *steps = centred_as(builder, x, encoding, encoding.scale->type);
-    return build(builder, OPERANDS(steps, spread_over(builder, encoding.scale, x, encoding)), "mul(a, b)");
+    return BUILD(builder, "mul", steps, spread_over(builder, encoding.scale, x, encoding));
 }
 
 /* Bytes become i8 first, so that the layers between conversions have the one type that every target multiplies. */
@@ -155,15 +156,13 @@ static const View *quantize(OnnxNode *node, const View *x, Encoding encoding, Ty
     if (known.count == 1) {
         int64_t zero_point = known.zero_points[0] - type_min(type) + INT8_MIN;
         as_signed.zero_points = cx_copy(cx, &zero_point, sizeof zero_point);
-        x = convert(builder, x, "quantize(ties=even)", TYPE_I8, as_signed);
-        return build_relabelled(builder, type == TYPE_I8 ? x : convert(builder, x, "quantize()", type, known),
-                                (Quantization){0});
+        x = convert(builder, x, TYPE_I8, as_signed);
+        return build_relabelled(builder, type == TYPE_I8 ? x : convert(builder, x, type, known), (Quantization){0});
     }
     const View *zero = encoding.zero ? spread_over(builder, encoding.zero, x, encoding) : view_number(cx, type, 0);
-    return build(builder,
-                 OPERANDS(x, spread_over(builder, encoding.scale, x, encoding), build_cast(builder, zero, x->type)),
-                 "cast(clip(add(rint(div(a, b)), c), %" PRId64 ", %" PRId64 "), to=%s)", type_min(type), type_max(type),
-                 type_name(type));
+    return BUILD(builder, "cast(clip(add(rint(div(a, b)), c), d, e), to=f)", x,
+                 spread_over(builder, encoding.scale, x, encoding), build_cast(builder, zero, x->type), type_min(type),
+                 type_max(type), type_name(type));
 }
 
 static Encoding encoding_of(const OnnxNode *node, const char *name, int64_t axis)
@@ -196,10 +195,10 @@ static void import_dequantize(OnnxNode *node)
 static void import_dynamic_quantize(OnnxNode *node)
 {
     Builder *builder = node->builder;
-    const View *least = build(builder, node->inputs, "minimum(reduce_min(a), 0)");
-    const View *span = build(builder, OPERANDS(node->inputs.items[0], least), "sub(maximum(reduce_max(a), 0), b)");
-    const View *scale = build(builder, OPERANDS(span), "where(equal(a, 0), 1, div(a, 255))");
-    const View *zero = build(builder, OPERANDS(least, scale), "cast(rint(clip(div(neg(a), b), 0, 255)), to=u8)");
+    const View *least = BUILD(builder, "minimum(reduce_min(a), 0)", node->inputs);
+    const View *span = BUILD(builder, "sub(maximum(reduce_max(a), 0), b)", node->inputs.items[0], least);
+    const View *scale = BUILD(builder, "where(equal(a, 0), 1, div(a, 255))", span);
+    const View *zero = BUILD(builder, "cast(rint(clip(div(neg(a), b), 0, 255)), to=u8)", least, scale);
     node_give(node, quantize(node, node->inputs.items[0], (Encoding){scale, zero, 0, 0}, TYPE_U8));
     node_give(node, scale);
     node_give(node, zero);
@@ -248,9 +247,9 @@ static void import_linear(OnnxNode *node)
     for (int i = 0; i < 2 && encodings[i].scale; i++)
         vec_push(cx, &plain.inputs, dequantize(node, node_input(node, i ? "b" : "a"), encodings[i]));
     if (node_input(node, "bias")) {
-        const View *scale = build(node->builder, OPERANDS(encodings[0].scale, encodings[1].scale), "mul(a, b)");
+        const View *scale = BUILD(node->builder, "mul", encodings[0].scale, encodings[1].scale);
         if (node_has(node, "alpha") && node_real(node, "alpha") != 1)
-            scale = build(node->builder, OPERANDS(scale), "mul(a, alpha)");
+            scale = BUILD(node->builder, "mul(a, alpha)", scale);
         vec_push(cx, &plain.inputs, dequantize(node, node_input(node, "bias"), (Encoding){scale, NULL, -1, 0}));
     }
     if (node_has(node, "channels_last") && node_integer(node, "channels_last"))
@@ -287,7 +286,7 @@ static bool require_bytes(Context *cx, const View *x)
 
 static const View *signed_bytes(Builder *builder, const View *x)
 {
-    return x->type == TYPE_U8 ? build(builder, OPERANDS(x), "cast(bit_xor(a, 128), to=i8)") : x;
+    return x->type == TYPE_U8 ? BUILD(builder, "cast(bit_xor(a, 128), to=i8)", x) : x;
 }
 
 /* Of what `signed_bytes` makes of this type, as i32, and in a shape to broadcast over `like`. */
@@ -295,7 +294,7 @@ static const View *signed_zero_point(Builder *builder, Encoding encoding, const 
 {
     const View *zero =
         encoding.zero ? spread_over(builder, encoding.zero, like, encoding) : view_number(builder->cx, TYPE_I32, 0);
-    return build(builder, OPERANDS(build_cast(builder, zero, TYPE_I32)), "sub(a, %d)", 128 * (type == TYPE_U8));
+    return BUILD(builder, "sub", build_cast(builder, zero, TYPE_I32), 128 * (type == TYPE_U8));
 }
 
 /* The bytes are multiplied as they are, though signed, as every target takes them. The zero points' share follows:
@@ -309,13 +308,13 @@ static const View *multiply_bytes(OnnxNode *node, const View *const *factors, co
         bytes[i] = signed_bytes(builder, factors[i]);
         zeros[i] = signed_zero_point(builder, encodings[i], factors[i], factors[i]->type);
     }
-    const View *total = build(builder, OPERANDS(bytes[0], bytes[1]), "matmul(a, b, widens=true)");
+    const View *total = BUILD(builder, "matmul(a, b, widens=true)", bytes[0], bytes[1]);
     if (!is_all_zero(zeros[0]))
-        total = build(builder, OPERANDS(total, zeros[0], bytes[1]),
-                      "sub(a, mul(b, reduce_sum(cast(c, to=i32), axes=[-2], keep_dims=true)))");
+        total = BUILD(builder, "sub(a, mul(b, reduce_sum(cast(c, to=i32), axes=[-2], keep_dims=true)))", total,
+                      zeros[0], bytes[1]);
     if (!is_all_zero(zeros[1]))
-        total = build(builder, OPERANDS(total, zeros[1], bytes[0], zeros[0]),
-                      "sub(a, mul(b, reduce_sum(sub(cast(c, to=i32), d), axes=[-1], keep_dims=true)))");
+        total = BUILD(builder, "sub(a, mul(b, reduce_sum(sub(cast(c, to=i32), d), axes=[-1], keep_dims=true)))", total,
+                      zeros[1], bytes[0], zeros[0]);
     return total;
 }
 
@@ -340,9 +339,9 @@ static void import_integer_matmul(OnnxNode *node)
 static void import_integer_matmul_to_float(OnnxNode *node)
 {
     const View *total = integer_matmul(node), *bias = node_input(node, "bias");
-    const View *y = build(node->builder, OPERANDS(total, node_input(node, "a_scale"), node_input(node, "b_scale")),
-                          "mul(cast(a, to=f32), mul(b, c))");
-    node_give(node, bias ? build(node->builder, OPERANDS(y, bias), "add(a, b)") : y);
+    const View *y = BUILD(node->builder, "mul(cast(a, to=f32), mul(b, c))", total, node_input(node, "a_scale"),
+                          node_input(node, "b_scale"));
+    node_give(node, bias ? BUILD(node->builder, "add", y, bias) : y);
 }
 
 #define INTEGERS_TO_FLOAT "a b a_scale b_scale a_zero_point? b_zero_point? bias?"
@@ -389,9 +388,8 @@ static void import_integer_conv(OnnxNode *node)
     of_weights.axis = 1;
     const View *zero = signed_zero_point(builder, of_weights, total, w->type);
     if (!cx->failed && !is_all_zero(zero)) {
-        const View *ones =
-            view_broadcast(cx, view_number(cx, TYPE_I8, 1), w->rank, view_slice(cx, w, 0, 0, 1, 1)->shape);
-        total = build(builder, OPERANDS(total, zero, convolve_integers(node, x, ones)), "sub(a, mul(b, c))");
+        const View *ones = view_full(cx, TYPE_I8, 1, w->rank, view_slice(cx, w, 0, 0, 1, 1)->shape);
+        total = BUILD(builder, "sub(a, mul(b, c))", total, zero, convolve_integers(node, x, ones));
     }
     node_give(node, total);
 }

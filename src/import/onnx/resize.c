@@ -43,52 +43,56 @@ static bool read_sizings(OnnxNode *node, Integers axes, Sizing *sizings)
     return true;
 }
 
-static const char *filter_text(OnnxNode *node, const Sizing *sizing)
+static ValueList filter_attributes(OnnxNode *node, const Sizing *sizing)
 {
-    Context *cx = node->cx;
-    const char *mode = node_text(node, "mode");
-    if (node->scope->opset <= 10)
-        return cx_format(cx, "filter=%s, grid=asymmetric, rounding=%s", mode, sizing->scale < 1 ? "ceil" : "floor");
-    const char *common = cx_format(cx, "filter=%s, grid=%s", mode, node_text(node, "coordinate_transformation_mode"));
-    if (node_text_is(node, "mode", "nearest"))
-        return cx_format(cx, "%s, rounding=%s", common, node_text(node, "nearest_mode"));
-    return cx_format(cx, "%s, cubic=%s%s%s", common, text_of_real(cx, node_real(node, "cubic_coeff_a"), true),
-                     node_integer(node, "antialias") ? ", antialias=true" : "",
-                     node_integer(node, "exclude_outside") ? ", exclude_outside=true" : "");
+    bool is_old = node->scope->opset <= 10;
+    const char *grid = is_old ? "asymmetric" : node_text(node, "coordinate_transformation_mode");
+    ValueList attributes = {0};
+    attributes_add(node->cx, &attributes,
+                   ATTRIBUTES(with_word("filter", node_text(node, "mode")), with_word("grid", grid)));
+    if (is_old)
+        vec_push(node->cx, &attributes, with_word("rounding", sizing->scale < 1 ? "ceil" : "floor"));
+    else if (node_text_is(node, "mode", "nearest"))
+        vec_push(node->cx, &attributes, with_word("rounding", node_text(node, "nearest_mode")));
+    else
+        attributes_add(node->cx, &attributes,
+                       ATTRIBUTES(with_f32("cubic", node_real(node, "cubic_coeff_a")),
+                                  with_flag("antialias", node_flag(node, "antialias")),
+                                  with_flag("exclude_outside", node_flag(node, "exclude_outside"))));
+    return attributes;
 }
 
-/* "" for an axis that is kept whole. */
-static const char *region_text(OnnxNode *node, int position, int count)
+/* None for an axis that is kept whole. */
+static ValueList region_attributes(OnnxNode *node, int position, int count)
 {
-    Context *cx = node->cx;
     const View *region = node_input(node, "roi");
+    ValueList attributes = {0};
     if (!node_text_is(node, "coordinate_transformation_mode", "tf_crop_and_resize"))
-        return "";
+        return attributes;
     if (!region || view_elements(region) != 2 * count) {
-        cx_fail(cx, "`roi` must have a start and an end for each of %d axes", count);
-        return "";
+        cx_fail(node->cx, "`roi` must have a start and an end for each of %d axes", count);
+        return attributes;
     }
     double start = view_real(region, position), end = view_real(region, count + position);
-    return start == 0 && end == 1 ? ""
-                                  : cx_format(cx, ", start=%s, end=%s, outside=%s", text_of_real(cx, start, false),
-                                              text_of_real(cx, end, false),
-                                              text_of_real(cx, node_real(node, "extrapolation_value"), true));
+    if (start != 0 || end != 1)
+        attributes_add(node->cx, &attributes,
+                       ATTRIBUTES(with_real("start", start), with_real("end", end),
+                                  with_f32("outside", node_real(node, "extrapolation_value"))));
+    return attributes;
 }
 
 /* ONNX Runtime cuts off the fractions of a plain linear interpolation. A whole value must survive rounding errors. */
 static const View *whole_values(OnnxNode *node, const View *x)
 {
     if (!node_text_is(node, "mode", "linear") || node_integer(node, "antialias"))
-        return build(node->builder, OPERANDS(x), "rint(a)");
-    return build(node->builder,
-                 OPERANDS(x, view_number(node->cx, x->type, 1 + (x->type == TYPE_F32 ? 0x1p-21 : 0x1p-50))),
-                 "mul(a, b)");
+        return BUILD(node->builder, "rint", x);
+    return BUILD(node->builder, "mul", x,
+                 view_number(node->cx, x->type, 1 + (x->type == TYPE_F32 ? 0x1p-21 : 0x1p-50)));
 }
 
 /* The last axes go first, so that the largest step works on whole rows. Integers are interpolated as floats. */
 static void import_resize(OnnxNode *node)
 {
-    Context *cx = node->cx;
     const View *x = node->inputs.items[0];
     Integers axes = node_axes(node, "axes", x->rank);
     Sizing sizings[MAX_RANK] = {0};
@@ -98,11 +102,10 @@ static void import_resize(OnnxNode *node)
     if (!type_is_float(type) && !node_text_is(node, "mode", "nearest"))
         x = build_cast(node->builder, x, type_bytes(type) <= 2 ? TYPE_F32 : TYPE_F64);
     for (int i = axes.count - 1; i >= 0; i--) {
-        const char *region = region_text(node, i, axes.count);
-        if (sizings[i].scale != 1 || *region)
-            x = build(node->builder, OPERANDS(x), "resize(a, axis=%d, size=%" PRId64 ", scale=%s, %s%s)",
-                      (int)axes.items[i], sizings[i].size, text_of_real(cx, sizings[i].scale, false),
-                      filter_text(node, &sizings[i]), region);
+        ValueList region = region_attributes(node, i, axes.count);
+        if (sizings[i].scale != 1 || region.count)
+            x = BUILD(node->builder, "resize(a, axis=b, size=c, scale=d, ...)", x, axes.items[i], sizings[i].size,
+                      sizings[i].scale, filter_attributes(node, &sizings[i]), region);
     }
     node_give(node, x->type == type ? x : build_cast(node->builder, whole_values(node, x), type));
 }
@@ -116,10 +119,7 @@ typedef struct Neighbours {
 /* Into 0..span, which the elements' centres cover with `corners`, and otherwise their whole widths. */
 static const View *reflected(Builder *builder, const View *at, int64_t span, bool corners)
 {
-    const char *half = corners ? "0" : "0.5";
-    return build(builder, OPERANDS(at),
-                 "sub(sub(%" PRId64 ", abs(sub(mod(add(a, %s), %" PRId64 "), %" PRId64 "))), %s)", span, half, 2 * span,
-                 span, half);
+    return BUILD(builder, "sub(sub(b, abs(sub(mod(add(a, c), d), b))), c)", at, span, corners ? 0 : 0.5, 2 * span);
 }
 
 /* `count` is 1 for the nearest, 2 for a line, and 4 for Keys's cubic with the coefficient -0.75. Weights are as if the
@@ -130,11 +130,10 @@ static Neighbours neighbours_of(Builder *builder, const View *at, int count)
                                           "mul(mul(sub(a, 1), square(sub(a, 2))), -0.75)"};
     Neighbours found = {.count = count};
     for (int i = 0; i < count; i++) {
-        found.positions[i] =
-            build(builder, OPERANDS(at), "add(%s(a), %d)", count == 1 ? "rint" : "floor", i - count / 4);
-        const View *distance = build(builder, OPERANDS(at, found.positions[i]), "abs(sub(a, b))");
-        found.weights[i] = count == 4 ? build(builder, OPERANDS(distance), "%s", weights[i % 3 == 0])
-                                      : build(builder, OPERANDS(distance), "sub(1, mul(a, %d))", count - 1);
+        found.positions[i] = BUILD(builder, count == 1 ? "add(rint(a), b)" : "add(floor(a), b)", at, i - count / 4);
+        const View *distance = BUILD(builder, "abs(sub(a, b))", at, found.positions[i]);
+        found.weights[i] = count == 4 ? BUILD(builder, weights[i % 3 == 0], distance)
+                                      : BUILD(builder, "sub(1, mul(a, b))", distance, count - 1);
     }
     return found;
 }
@@ -147,15 +146,14 @@ static Neighbours find_neighbours(OnnxNode *node, const View *coordinate, int64_
     bool reflects = node_text_is(node, "padding_mode", "reflection") && span;
     const char *mode = node_text(node, "mode");
     int count = !strcmp(mode, "nearest") ? 1 : text_ends_with(mode, "cubic") ? 4 : 2;
-    const View *at = build(builder, OPERANDS(coordinate), "sub(div(mul(add(a, 1), %" PRId64 "), 2), %s)", span,
-                           corners ? "0" : "0.5");
+    const View *at = BUILD(builder, "sub(div(mul(add(a, 1), b), 2), c)", coordinate, span, corners ? 0 : 0.5);
     Neighbours found = neighbours_of(builder, reflects ? reflected(builder, at, span, corners) : at, count);
     for (int i = 0; i < count; i++) {
         const View *near =
             reflects && count == 4 ? reflected(builder, found.positions[i], span, corners) : found.positions[i];
-        const View *inside = build(builder, OPERANDS(near), "clip(a, 0, %" PRId64 ")", size - 1);
+        const View *inside = BUILD(builder, "clip(a, 0, b)", near, size - 1);
         if (node_text_is(node, "padding_mode", "zeros"))
-            found.weights[i] = build(builder, OPERANDS(found.weights[i], near, inside), "where(equal(b, c), a, 0)");
+            found.weights[i] = BUILD(builder, "where(equal(b, c), a, 0)", found.weights[i], near, inside);
         found.positions[i] = build_cast(builder, inside, TYPE_I64);
     }
     return found;
@@ -166,15 +164,13 @@ static const View *blend(Builder *builder, const View *pixels, const View *row, 
                          const Neighbours *axes, int count)
 {
     if (!count)
-        return build(builder, OPERANDS(pixels, row), "gather(a, b, axis=0, positions=clamped)");
+        return BUILD(builder, "gather(a, b, axis=0, positions=clamped)", pixels, row);
     const View *total = NULL;
     for (int i = 0; i < axes->count; i++) {
-        const View *inner = build(builder, OPERANDS(row, axes->positions[i]), "add(mul(a, %" PRId64 "), b)", *sizes);
-        const View *part = build(builder,
-                                 OPERANDS(blend(builder, pixels, inner, sizes + 1, axes + 1, count - 1),
-                                          view_new_axis(builder->cx, axes->weights[i], -1)),
-                                 "mul(a, b)");
-        total = total ? build(builder, OPERANDS(total, part), "add(a, b)") : part;
+        const View *inner = build_position(builder, row, *sizes, axes->positions[i]);
+        const View *part = blend(builder, pixels, inner, sizes + 1, axes + 1, count - 1);
+        total =
+            build_plus(builder, total, BUILD(builder, "mul", part, view_new_axis(builder->cx, axes->weights[i], -1)));
     }
     return total;
 }
@@ -206,20 +202,17 @@ static Neighbours region_samples(OnnxNode *node, int axis, int64_t count)
     int64_t size = node->inputs.items[0]->shape[2 + axis];
     const char *mode = "coordinate_transformation_mode";
     bool is_centred = node_has(node, mode) ? node_text_is(node, mode, "half_pixel") : node->scope->opset >= 16;
-    const View *edges =
-        build(builder, OPERANDS(node->inputs.items[1]), "sub(mul(a, spatial_scale), %s)", is_centred ? "0.5" : "0");
+    const View *edges = BUILD(builder, "sub(mul(a, spatial_scale), b)", node->inputs.items[1], is_centred ? 0.5 : 0);
     edges = view_new_axis(cx, view_new_axis(cx, edges, 1), 1);
-    const View *at = build(builder,
-                           OPERANDS(view_index(cx, edges, 3, 1 - axis), view_index(cx, edges, 3, 3 - axis),
-                                    build_cast(builder, view_range(cx, count, 1 - axis), edges->type)),
-                           "add(a, mul(%s, div(add(c, 0.5), %" PRId64 ")))",
-                           is_centred ? "sub(b, a)" : "maximum(sub(b, a), 1)", count);
+    const View *first = view_index(cx, edges, 3, 1 - axis), *last = view_index(cx, edges, 3, 3 - axis);
+    const View *length = BUILD(builder, is_centred ? "sub" : "maximum(sub(a, b), 1)", last, first);
+    const View *steps = build_cast(builder, view_range(cx, count, 1 - axis), edges->type);
+    const View *at = BUILD(builder, "add(a, mul(b, div(add(c, 0.5), d)))", first, length, steps, count);
     Neighbours found = neighbours_of(builder, at, 2);
     for (int i = 0; i < found.count; i++) {
-        found.weights[i] = build(builder, OPERANDS(found.weights[i], at),
-                                 "where(logical_or(less(b, -1), less(%" PRId64 ", b)), 0, a)", size);
-        found.positions[i] =
-            build(builder, OPERANDS(found.positions[i]), "cast(clip(a, 0, %" PRId64 "), to=i64)", size - 1);
+        found.weights[i] =
+            BUILD(builder, "where(logical_or(less(b, -1), less(c, b)), 0, a)", found.weights[i], at, size);
+        found.positions[i] = BUILD(builder, "cast(clip(a, 0, b), to=i64)", found.positions[i], size - 1);
     }
     return found;
 }
@@ -242,10 +235,10 @@ static void import_region_align(OnnxNode *node)
     if (cx->failed)
         return;
     Neighbours axes[] = {region_samples(node, 0, height * samples), region_samples(node, 1, width * samples)};
-    images = build(builder, OPERANDS(build_cast(builder, images, TYPE_I64)), "checked(a, %" PRId64 ")", x->shape[0]);
+    images = BUILD(builder, "checked", build_cast(builder, images, TYPE_I64), x->shape[0]);
     const View *y = blend(builder, view_merge(builder, view_move_axis(cx, x, 1, -1), 0, 3),
                           view_new_axis(cx, view_new_axis(cx, images, 1), 1), x->shape + 2, axes, 2);
-    y = build(builder, OPERANDS(y), "average_pool(a, window=%" PRId64 ", stride=%" PRId64 ")", samples, samples);
+    y = BUILD(builder, "average_pool(a, window=b, stride=b)", y, samples);
     node_give(node, view_move_axis(cx, y, -1, 1));
 }
 

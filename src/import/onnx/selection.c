@@ -30,8 +30,7 @@ static const OnnxValue *nonzero_positions(OnnxNode *node, const OnnxValue *x)
     if (map_get_name(counts_in_reach(node->importer), key))
         return map_get_name(counts_in_reach(node->importer), key);
     const View *mask = build_cast(builder, value_filled(node->importer, x, 0), TYPE_BOOL), *number;
-    found->view =
-        build_cast(builder, true_positions(builder, view_merge(builder, mask, 0, mask->rank), &number), TYPE_I64);
+    found->view = build_cast(builder, true_positions(builder, view_flat(builder, mask), &number), TYPE_I64);
     int64_t count = cx->failed ? 1 : count_new(node->importer, number, found->view->shape[0]);
     found->extents = cx_copy(cx, &count, sizeof count);
     map_put_name(cx, counts_in_reach(node->importer), key, found);
@@ -47,7 +46,7 @@ static const View *subscripts_of(Builder *builder, const View *positions, const 
     for (int axis = 0; axis < rank; axis++)
         vec_push(cx, &parts,
                  rank == 1 ? positions
-                           : build(builder, OPERANDS(positions), "mod(div(a, %" PRId64 "), %" PRId64 ")",
+                           : BUILD(builder, "mod(div(a, b), c)", positions,
                                    size_product(cx, shape + axis + 1, rank - axis - 1), shape[axis]));
     return build_concat(builder, parts, place);
 }
@@ -75,8 +74,7 @@ static void import_compress(OnnxNode *node)
     int64_t shape[MAX_RANK];
     memcpy(shape, value_shape(&x), sizeof *shape * (size_t)x.view->rank);
     shape[axis] = value_shape(positions)[0];
-    node_give_counted(node, build(node->builder, OPERANDS(x.view, positions->view), "gather(a, b, axis=%d)", axis),
-                      shape);
+    node_give_counted(node, BUILD(node->builder, "gather(a, b, axis=c)", x.view, positions->view, axis), shape);
 }
 
 /* As `suppress` takes them. Either diagonal's corners may be given. */
@@ -85,8 +83,8 @@ static const View *box_corners(OnnxNode *node, const View *boxes)
     Context *cx = node->cx;
     ViewList halves = OPERANDS(view_slice(cx, boxes, -1, 0, 2, 1), view_slice(cx, boxes, -1, 2, 2, 1));
     bool is_centred = node_integer(node, "center_point_box");
-    const View *least = build(node->builder, halves, "%s", is_centred ? "sub(a, div(b, 2))" : "minimum(a, b)");
-    const View *most = build(node->builder, halves, "%s", is_centred ? "add(a, div(b, 2))" : "maximum(a, b)");
+    const View *least = BUILD(node->builder, is_centred ? "sub(a, div(b, 2))" : "minimum(a, b)", halves);
+    const View *most = BUILD(node->builder, is_centred ? "add(a, div(b, 2))" : "maximum(a, b)", halves);
     return build_concat(node->builder, OPERANDS(least, most), -1);
 }
 
@@ -104,7 +102,7 @@ static void import_suppression(OnnxNode *node)
         return;
     }
     if (node_has(node, "score_threshold"))
-        scores = build(builder, OPERANDS(scores, node_input(node, "score_threshold")), "where(less(b, a), a, nan)");
+        scores = BUILD(builder, "where(less(b, a), a, nan)", scores, node_input(node, "score_threshold"));
     const char *limit = "max_output_boxes_per_class";
     bool is_fixed = !node_has(node, limit) || view_is_constant(node_input(node, limit));
     int64_t most = !is_fixed ? INT64_MAX : node_has(node, limit) ? node_integer(node, limit) : 0;
@@ -114,16 +112,16 @@ static void import_suppression(OnnxNode *node)
     ViewList images = {0};
     for (int64_t image = 0; image < shape[0] && !cx->failed; image++)
         vec_push(cx, &images,
-                 build(builder, OPERANDS(view_index(cx, boxes, 0, image), view_index(cx, scores, 0, image)),
-                       "suppress(a, b, count=%" PRId64 ", overlap=%s)", shape[2], text_of_real(cx, overlap, true)));
+                 BUILD(builder, "suppress", view_index(cx, boxes, 0, image), view_index(cx, scores, 0, image),
+                       with_int("count", shape[2]), with_f32("overlap", overlap)));
     const View *kept = build_concat(builder, images, 0), *number;
     const View *allowed = is_fixed ? view_integers(cx, &most, 1) : node_input(node, limit);
-    const View *mask = build(builder, OPERANDS(kept, view_range(cx, shape[2], 0), allowed),
-                             "logical_and(less_equal(0, a), less(b, c))");
+    const View *mask =
+        BUILD(builder, "logical_and(less_equal(0, a), less(b, c))", kept, view_range(cx, shape[2], 0), allowed);
     const View *places = true_positions(builder, view_merge(builder, mask, 0, 2), &number);
     const View *which =
-        build(builder, OPERANDS(view_merge(builder, kept, 0, 2), places), "gather(a, b, axis=0, positions=clamped)");
-    const View *groups = build(builder, OPERANDS(places), "div(a, %" PRId64 ")", shape[2]);
+        BUILD(builder, "gather(a, b, axis=0, positions=clamped)", view_merge(builder, kept, 0, 2), places);
+    const View *groups = BUILD(builder, "div", places, shape[2]);
     const View *rows =
         build_concat(builder, OPERANDS(subscripts_of(builder, groups, shape, 2, 1), view_new_axis(cx, which, 1)), 1);
     if (!cx->failed)

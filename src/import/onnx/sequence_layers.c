@@ -17,49 +17,40 @@ static const struct {
 };
 
 /* `used` counts the entries of the two lists that earlier functions took. */
-static const char *function_text(OnnxNode *node, ProtobufCBinaryData spelt, int64_t *used)
+static Value function_of(OnnxNode *node, ProtobufCBinaryData spelt, int64_t *used)
 {
     Context *cx = node->cx;
     const char *name = printable_name(cx, cx_substring(cx, spelt.len ? (const char *)spelt.data : "", spelt.len));
     for (int row = 0; row < COUNT_OF(functions); row++) {
         if (strcmp(functions[row].name, name) != 0)
             continue;
-        const char *text = functions[row].callee;
+        ValueList parts = {0};
+        vec_push(cx, &parts, with_word(NULL, functions[row].callee));
         for (int i = 0; i < functions[row].parameters; i++) {
             const View *list = node_numbers(node, i ? "activation_beta" : "activation_alpha");
             double value =
                 list && used[i] < view_elements(list) ? view_real(list, used[i]++) : functions[row].defaults[i];
-            text = cx_format(cx, "%s, %s", text, text_of_real(cx, value, true));
+            vec_push(cx, &parts, with_f32(NULL, value));
         }
-        return functions[row].parameters ? cx_format(cx, "[%s]", text) : text;
+        return functions[row].parameters ? with_values(cx, NULL, parts) : parts.items[0];
     }
     cx_fail(cx, "its activation %s is not supported", name);
-    return "";
+    return with_word(NULL, NULL);
 }
 
-static const char *cell_attributes(OnnxNode *node, int direction, int directions)
+static Value cell_functions(OnnxNode *node, int direction, int directions)
 {
-    Context *cx = node->cx;
     const Onnx__Attribute *listed = node_attribute(node, "activations");
-    Text text = {.cx = cx};
-    NameList chosen = {0};
+    ValueList chosen = {0};
     int64_t used[2] = {0};
     for (size_t i = 0; listed && i < listed->n_texts; i++) {
-        const char *function = function_text(node, listed->texts[i], used);
+        Value function = function_of(node, listed->texts[i], used);
         if (i * (size_t)directions / listed->n_texts == (size_t)direction)
-            vec_push(cx, &chosen, function);
+            vec_push(node->cx, &chosen, function);
     }
     if (chosen.count > 1 && !strcmp(node->op->name, "RNN")) /* its default list has two, even for one direction */
         chosen.count = 1;
-    if (chosen.count)
-        text_printf(&text, ", functions=[%s]", text_join(cx, chosen, ", "));
-    if (node_has(node, "clip"))
-        text_printf(&text, ", clip=%s", text_of_real(cx, node_real(node, "clip"), true));
-    if (node_has(node, "linear_before_reset") && node_integer(node, "linear_before_reset"))
-        text_add(&text, ", reset_after=true");
-    if (node_has(node, "input_forget") && node_integer(node, "input_forget"))
-        text_add(&text, ", coupled=true");
-    return text_string(&text);
+    return only_if(chosen.count, with_values(node->cx, "functions", chosen));
 }
 
 /* With layout=1 the batch comes first. */
@@ -93,11 +84,10 @@ static const View *input_share(OnnxNode *node, const View *x, int direction, con
         both = view_index(cx, both, 0, direction);
         if (apart)
             *extra = view_slice(cx, both, 0, 2 * count - apart, apart, 1);
-        bias = build(builder,
-                     OPERANDS(view_slice(cx, both, 0, 0, count, 1), view_slice(cx, both, 0, count, count - apart, 1)),
-                     "add(a, pad(b, after=[%" PRId64 "]))", apart);
+        bias = BUILD(builder, "add(a, pad(b, after=[c]))", view_slice(cx, both, 0, 0, count, 1),
+                     view_slice(cx, both, 0, count, count - apart, 1), apart);
     }
-    return build(builder, OPERANDS(x, w, bias), "dense(a, b, c, keep_dims=true)");
+    return BUILD(builder, "dense(a, b, c, keep_dims=true)", x, w, bias);
 }
 
 static void give_recurrent_results(OnnxNode *node, ViewList *parts)
@@ -125,24 +115,26 @@ static void import_recurrent(OnnxNode *node)
             cx_fail(cx, "the sizes of its weights must be fixed; give --dim one value");
     if (cx->failed)
         return;
-    const View *running =
-        lengths ? build(builder, OPERANDS(view_range(cx, x->shape[0], 1), build_cast(builder, lengths, TYPE_I64)),
-                        "less(a, checked(b, %lld))", (long long)x->shape[0] + 1)
-                : view_broadcast(cx, view_number(cx, TYPE_BOOL, 1), 2, x->shape);
+    const View *running = lengths ? BUILD(builder, "less(a, checked(b, c))", view_range(cx, x->shape[0], 1),
+                                          build_cast(builder, lengths, TYPE_I64), x->shape[0] + 1)
+                                  : view_full(cx, TYPE_BOOL, 1, 2, x->shape);
     int directions = 1 + node_text_is(node, "direction", "bidirectional");
     ViewList parts[3] = {0}; /* of the three results */
     for (int direction = 0; direction < directions; direction++) {
         bool reverses = direction || node_text_is(node, "direction", "reverse");
         const View *w = view_index(cx, node->inputs.items[2], 0, direction), *extra;
         const View *gates = input_share(node, reverses ? view_reverse(cx, x, 0) : x, direction, &extra);
-        const View *states =
-            build(builder,
-                  OPERANDS(gates, w, initial_state(node, direction, x->shape[1], w->shape[1]),
-                           reverses ? view_reverse(cx, running, 0) : running, extra),
-                  "%s(a, b, c, d, e%s)", node->op->recipe, cell_attributes(node, direction, directions));
+        const View *first = initial_state(node, direction, x->shape[1], w->shape[1]);
+        ValueList attributes =
+            ATTRIBUTES(cell_functions(node, direction, directions),
+                       node_has(node, "clip") ? with_f32("clip", node_real(node, "clip")) : with_word("clip", NULL),
+                       with_flag("reset_after", node_flag(node, "linear_before_reset")),
+                       with_flag("coupled", node_flag(node, "input_forget")));
+        const View *states = BUILD(builder, node->op->recipe, gates, w, first,
+                                   reverses ? view_reverse(cx, running, 0) : running, extra, attributes);
         const View *y = view_slice(cx, reverses ? view_reverse(cx, states, 0) : states, 1, 0, 1, 1);
         if (lengths)
-            y = build(builder, OPERANDS(view_new_axis(cx, view_new_axis(cx, running, 1), 3), y), "where(a, b, 0)");
+            y = BUILD(builder, "where(a, b, 0)", view_new_axis(cx, view_new_axis(cx, running, 1), 3), y);
         vec_push(cx, &parts[0], y);
         for (int i = 0; i < states->shape[1] && !cx->failed; i++)
             vec_push(cx, &parts[1 + i],
@@ -193,16 +185,14 @@ static const View *masked_scores(OnnxNode *node, const View *scores, int64_t pas
     const View *mask = node_input(node, "mask");
     int64_t lacking = mask && mask->rank ? size_sub(cx, scores->shape[3], mask->shape[mask->rank - 1]) : 0;
     if (lacking > 0 && !size_is_open(lacking) && node->scope->opset >= 24)
-        mask = build(node->builder, OPERANDS(mask), "pad(a, %s, axes=[-1], after=[%" PRId64 "])",
-                     mask->type == TYPE_BOOL ? "0" : "-inf", lacking);
+        mask = BUILD(node->builder, "pad(a, b, axes=[-1], after=[c])", mask, mask->type == TYPE_BOOL ? 0 : -INFINITY,
+                     lacking);
     if (mask)
-        scores = build(node->builder, OPERANDS(scores, mask), "%s",
-                       mask->type == TYPE_BOOL ? "where(b, a, -inf)" : "add(a, b)");
+        scores = BUILD(node->builder, mask->type == TYPE_BOOL ? "where(b, a, -inf)" : "add(a, b)", scores, mask);
     if (node_integer(node, "is_causal"))
-        scores = build(node->builder,
-                       OPERANDS(scores, build_range(node->builder, scores->shape[3], 0),
-                                build_range(node->builder, scores->shape[2], 1)),
-                       "where(less_equal(b, add(c, %" PRId64 ")), a, -inf)", past);
+        scores = BUILD(node->builder, "where(less_equal(b, add(c, d)), a, -inf)", scores,
+                       build_range(node->builder, scores->shape[3], 0), build_range(node->builder, scores->shape[2], 1),
+                       past);
     return scores;
 }
 
@@ -218,23 +208,20 @@ static void import_attention(OnnxNode *node)
         memory[i] = past ? build_concat(builder, OPERANDS(past, memory[i]), 2) : memory[i];
     }
     double scale = node_has(node, "scale") ? node_real(node, "scale") : 1 / sqrt((double)query->shape[3]);
-    stages[0] = build(builder,
-                      OPERANDS(multiply_heads(builder, query, view_move_axis(cx, memory[0], 2, 3)),
-                               view_number(cx, query->type, scale)),
-                      "mul(a, b)");
-    stages[1] = node_real(node, "softcap") > 0
-                    ? build(builder, OPERANDS(stages[0]), "mul(tanh(div(a, softcap)), softcap)")
-                    : stages[0];
+    stages[0] = BUILD(builder, "mul", multiply_heads(builder, query, view_move_axis(cx, memory[0], 2, 3)),
+                      view_number(cx, query->type, scale));
+    stages[1] =
+        node_real(node, "softcap") > 0 ? BUILD(builder, "mul(tanh(div(a, softcap)), softcap)", stages[0]) : stages[0];
     stages[2] =
         masked_scores(node, stages[1], node_input(node, "past_key") ? node_input(node, "past_key")->shape[2] : 0);
-    stages[3] = build(builder, OPERANDS(stages[2]), "softmax(a)");
+    stages[3] = BUILD(builder, "softmax", stages[2]);
     if (node_input(node, "mask"))
-        stages[3] = build(builder, OPERANDS(stages[3], stages[2]),
-                          "where(equal(reduce_max(b, axes=[3], keep_dims=true), -inf), 0, a)");
+        stages[3] =
+            BUILD(builder, "where(equal(reduce_max(b, axes=[3], keep_dims=true), -inf), 0, a)", stages[3], stages[2]);
     node_give(node, like_input(node, multiply_heads(builder, stages[3], memory[1])));
     node_give(node, memory[0]);
     node_give(node, memory[1]);
-    node_give(node, stages[node_text(node, "qk_matmul_output_mode")[0] - '0']);
+    node_give(node, stages[node_integer(node, "qk_matmul_output_mode")]);
 }
 
 static void import_rotary(OnnxNode *node)
@@ -248,17 +235,16 @@ static void import_rotary(OnnxNode *node)
     bool interleaves = node_integer(node, "interleaved");
     for (int i = 0; i < 2; i++) {
         turns[i] = node->inputs.items[1 + i];
-        turns[i] = view_new_axis(
-            cx, positions ? build(builder, OPERANDS(turns[i], positions), "gather(a, b, axis=0)") : turns[i], 1);
+        turns[i] =
+            view_new_axis(cx, positions ? BUILD(builder, "gather(a, b, axis=0)", turns[i], positions) : turns[i], 1);
         pairs[i] = view_slice(cx, x, 3, interleaves ? i : i * (width / 2), width / 2, 1 + interleaves);
     }
     ViewList turned = {0};
-    for (int i = 0; i < 2; i++)
-        vec_push(cx, &turned,
-                 view_new_axis(cx,
-                               build(builder, OPERANDS(pairs[i], pairs[!i], turns[0], turns[1]),
-                                     "%s(mul(a, c), mul(b, d))", i ? "add" : "sub"),
-                               3 + interleaves));
+    for (int i = 0; i < 2; i++) {
+        const char *recipe = i ? "add(mul(a, c), mul(b, d))" : "sub(mul(a, c), mul(b, d))";
+        const View *part = BUILD(builder, recipe, pairs[i], pairs[!i], turns[0], turns[1]);
+        vec_push(cx, &turned, view_new_axis(cx, part, 3 + interleaves));
+    }
     const View *y = view_merge(builder, build_concat(builder, turned, 3 + interleaves), 3, 5);
     node_give(
         node,

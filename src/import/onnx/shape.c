@@ -37,28 +37,6 @@ static void import_constant_of_shape(OnnxNode *node)
     vec_last(node->results).half = half;
 }
 
-/* The recipe is over the angle. */
-static void give_window(OnnxNode *node, const char *recipe)
-{
-    int64_t size = node_integer(node, "size");
-    const View *steps = build_cast(node->builder, view_range(node->cx, size, 0), TYPE_F64);
-    const View *angles = build(node->builder, OPERANDS(steps), "div(mul(a, 6.283185307179586), %" PRId64 ")",
-                               size > 0 ? size - !node_integer(node, "periodic") : 1);
-    node_give(node, build_cast(node->builder, build(node->builder, OPERANDS(angles), "%s", recipe),
-                               onnx_type(node->cx, node_integer(node, "output_datatype"))));
-}
-
-static void import_window(OnnxNode *node)
-{
-    give_window(node, node->op->recipe);
-}
-
-/* Before opset 29 its coefficients were fixed, and slightly different. */
-static void import_hamming_window(OnnxNode *node)
-{
-    give_window(node, node->scope->opset < 29 ? "div(sub(25, mul(21, cos(a))), 46)" : node->op->recipe);
-}
-
 /* How many steps of this length start within the distance. */
 static int64_t count_of_steps(Context *cx, int64_t distance, int64_t step)
 {
@@ -84,9 +62,8 @@ static int64_t range_length(OnnxNode *node)
 static void import_range(OnnxNode *node)
 {
     const View *start = node->inputs.items[0], *steps = build_range(node->builder, range_length(node), 0);
-    node_give(node, build(node->builder,
-                          OPERANDS(build_cast(node->builder, steps, start->type), node->inputs.items[2], start),
-                          "add(mul(a, b), c)"));
+    node_give(node, BUILD(node->builder, "add(mul(a, b), c)", build_cast(node->builder, steps, start->type),
+                          node->inputs.items[2], start));
 }
 
 /* A position that may count from the end. */
@@ -301,9 +278,9 @@ static const View *pad_axes(OnnxNode *node, Integers axes, int64_t *before, int6
     }
     if (!pads)
         return x;
-    return build(node->builder, OPERANDS(x, value), "pad(a, b, axes=%s, before=%s, after=%s, mode=%s)",
-                 integers_text(cx, axes.items, axes.count), integers_text(cx, before, axes.count),
-                 integers_text(cx, after, axes.count), mode);
+    return BUILD(node->builder, "pad", x, value, with_list(cx, "axes", axes.items, axes.count),
+                 with_list(cx, "before", before, axes.count), with_list(cx, "after", after, axes.count),
+                 with_word("mode", mode));
 }
 
 static void import_pad(OnnxNode *node)
@@ -372,7 +349,7 @@ static void import_gather(OnnxNode *node)
                          : (Integers){0};
     int64_t position = known.count ? known.items[0] : 0, least = size_range(cx, x->shape[axis]).min;
     if (!known.count || (size_is_open(x->shape[axis]) && (position >= least || position < -least))) {
-        node_give(node, build(node->builder, OPERANDS(x, positions), "gather(a, b, axis=%d)", axis));
+        node_give(node, BUILD(node->builder, "gather(a, b, axis=c)", x, positions, axis));
         return;
     }
     x = view_index(cx, x, axis, position < 0 ? size_add(cx, position, x->shape[axis]) : position);
@@ -382,8 +359,6 @@ static void import_gather(OnnxNode *node)
 }
 
 const OnnxOperator onnx_shape_operators[] = {
-    {"BlackmanWindow", "size!", "output_datatype=1 periodic=1", import_window,
-     "add(sub(0.42, mul(0.5, cos(a))), mul(0.08, cos(mul(a, 2))))"},
     {"CenterCropPad", "data shape!", "axes", import_center_crop_pad, NULL},
     {"Concat", "parts*", "axis", import_concat, NULL},
     {"Constant", "", "value value_float value_floats value_int value_ints", import_constant, NULL},
@@ -392,9 +367,6 @@ const OnnxOperator onnx_shape_operators[] = {
     {"Expand", "data shape!$", "", import_expand, NULL},
     {"Flatten", "data", "axis=1", import_flatten, NULL},
     {"Gather", "data indices", "axis=0", import_gather, NULL},
-    {"HammingWindow", "size!", "alpha=0.54 beta=0.46 output_datatype=1 periodic=1", import_hamming_window,
-     "sub(alpha, mul(beta, cos(a)))"},
-    {"HannWindow", "size!", "output_datatype=1 periodic=1", import_window, "sub(0.5, mul(0.5, cos(a)))"},
     {"Pad", "data pads?! value? axes?!", "mode=constant|reflect|edge|wrap pads value", import_pad, NULL},
     {"Range", "start!$ limit!$ delta!", "stash_type", import_range, NULL},
     {"Reshape", "data shape!$", "allowzero=0", import_reshape, NULL},

@@ -56,7 +56,7 @@ static void slide_along_open_size(Context *cx, Reach *reach, bool rounds_up)
     reach->output = size_add(cx, size_apply(cx, OP_DIV, size_sub(cx, reach->input, least), reach->stride), 1);
 }
 
-const View *reaches_pad_open_sizes(Builder *builder, const View *x, Reach *reaches, const char *value)
+const View *reaches_pad_open_sizes(Builder *builder, const View *x, Reach *reaches, double value)
 {
     int64_t axes[MOST_SPATIAL_AXES], before[MOST_SPATIAL_AXES], after[MOST_SPATIAL_AXES];
     int count = x->rank - 2;
@@ -70,9 +70,9 @@ const View *reaches_pad_open_sizes(Builder *builder, const View *x, Reach *reach
     }
     if (!pads)
         return x;
-    return build(builder, OPERANDS(x), "pad(a, %s, axes=%s, before=%s, after=%s)", value,
-                 codes_text(builder->cx, axes, count), codes_text(builder->cx, before, count),
-                 codes_text(builder->cx, after, count));
+    Context *cx = builder->cx;
+    return BUILD(builder, "pad", x, value, with_list(cx, "axes", axes, count), with_list(cx, "before", before, count),
+                 with_list(cx, "after", after, count));
 }
 
 /* The last window of `ceil_mode` must start before the padding at the end. */
@@ -101,30 +101,15 @@ bool reaches_slide(OnnxNode *node, Reach *reaches, int count, bool rounds_up)
     return !node->cx->failed;
 }
 
-const char *onnx_pair_text(Context *cx, int64_t first, int64_t second)
+ValueList reaches_attributes(Context *cx, const Reach *reaches, bool with_padding)
 {
-    return integers_text(cx, (int64_t[]){first, second}, 2);
-}
-
-const char *reaches_steps_text(Context *cx, const Reach *reaches)
-{
-    const char *stride = cx_format(cx, "stride=%s", onnx_pair_text(cx, reaches[0].stride, reaches[1].stride));
-    if (reaches[0].dilation == 1 && reaches[1].dilation == 1)
-        return stride;
-    return cx_format(cx, "%s, dilation=%s", stride, onnx_pair_text(cx, reaches[0].dilation, reaches[1].dilation));
-}
-
-const char *reaches_text(Context *cx, const Reach *reaches)
-{
-    int64_t sides[] = {reaches[0].before, reaches[1].before, reaches[0].after + reaches[0].overhang,
-                       reaches[1].after + reaches[1].overhang};
-    return cx_format(cx, "%s, padding=%s", reaches_steps_text(cx, reaches), integers_text(cx, sides, 4));
-}
-
-const View *onnx_pad_axis(Builder *builder, const View *x, int axis, int64_t before, int64_t after, const char *value)
-{
-    if (!before && !after)
-        return x;
-    return build(builder, OPERANDS(x), "pad(a, %s, axes=[%d], before=[%" PRId64 "], after=[%" PRId64 "])", value, axis,
-                 before, after);
+    const Reach *rows = &reaches[0], *columns = &reaches[1];
+    int64_t sides[] = {rows->before, columns->before, rows->after + rows->overhang, columns->after + columns->overhang};
+    ValueList attributes = {0};
+    vec_push(cx, &attributes, with_pair(cx, "stride", rows->stride, columns->stride));
+    if (rows->dilation > 1 || columns->dilation > 1)
+        vec_push(cx, &attributes, with_pair(cx, "dilation", rows->dilation, columns->dilation));
+    if (with_padding)
+        vec_push(cx, &attributes, with_list(cx, "padding", sides, 4));
+    return attributes;
 }

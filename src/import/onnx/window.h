@@ -21,12 +21,10 @@ bool node_pads_to_same(const OnnxNode *node);
 /* One for each axis after the channels. `w` is NULL for a pool. */
 bool reaches_read(OnnxNode *node, const View *x, const View *w, Reach *reaches);
 bool reaches_slide(OnnxNode *node, Reach *reaches, int count, bool rounds_up);
-const char *onnx_pair_text(Context *cx, int64_t first, int64_t second);
-const char *reaches_steps_text(Context *cx, const Reach *reaches);
-const char *reaches_text(Context *cx, const Reach *reaches);
-const View *onnx_pad_axis(Builder *builder, const View *x, int axis, int64_t before, int64_t after, const char *value);
+/* As attributes: the strides and dilations, and perhaps the padding. */
+ValueList reaches_attributes(Context *cx, const Reach *reaches, bool with_padding);
 
 /* Loops are cut at their padding only where it has a fixed place, so beside an open size it becomes data. */
-const View *reaches_pad_open_sizes(Builder *builder, const View *x, Reach *reaches, const char *value);
+const View *reaches_pad_open_sizes(Builder *builder, const View *x, Reach *reaches, double value);
 
 #endif

@@ -1,5 +1,4 @@
 /* TFLite's operators on COMPLEX64 tensors, which are f32 with a last axis of 2. */
-#include "import/complex.h"
 #include "import/tflite/operators.h"
 
 #include <string.h>
@@ -13,8 +12,8 @@ static const View *part_of(TfliteNode *node, int position, int part)
 {
     const View *x = node->inputs.items[position];
     if (is_complex(node, position))
-        return complex_part(node->cx, x, part);
-    return part ? view_broadcast(node->cx, view_number(node->cx, x->type, 0), x->rank, x->shape) : x;
+        return view_index(node->cx, x, -1, part);
+    return part ? view_full(node->cx, x->type, 0, x->rank, x->shape) : x;
 }
 
 static void import_rfft(TfliteNode *node)
@@ -24,7 +23,7 @@ static void import_rfft(TfliteNode *node)
     int rows = view_axis(node->cx, x, -2);
     if (lengths.items[0] >= 1 && lengths.items[0] < x->shape[rows])
         x = view_slice(node->cx, x, rows, 0, lengths.items[0], 1);
-    x = build(node->builder, OPERANDS(x), "rfft(a, length=%" PRId64 ")", lengths.items[1]);
+    x = BUILD(node->builder, "rfft(a, length=b)", x, lengths.items[1]);
     tflite_give(node, lengths.items[0] == 1 ? x : complex_transform(node->builder, x, rows, lengths.items[0], false));
 }
 
@@ -36,7 +35,7 @@ static void import_part(TfliteNode *node)
 static void import_magnitude(TfliteNode *node)
 {
     const View *re = part_of(node, 0, 0);
-    tflite_give(node, build(node->builder, OPERANDS(re, part_of(node, 0, 1)), "sqrt(add(square(a), square(b)))"));
+    tflite_give(node, BUILD(node->builder, "sqrt(add(square(a), square(b)))", re, part_of(node, 0, 1)));
 }
 
 /* The node's operator, on one part of each complex input. */
@@ -54,11 +53,9 @@ static const View *apply_to_part(TfliteNode *node, int part)
 
 static const View *product(TfliteNode *node)
 {
-    const View *parts[4];
-    for (int i = 0; i < 4; i++)
-        parts[i] = part_of(node, i / 2, i % 2);
-    const View *re = build(node->builder, (ViewList){parts, 4, 0}, "sub(mul(a, c), mul(b, d))");
-    return complex_of(node->builder, re, build(node->builder, (ViewList){parts, 4, 0}, "add(mul(a, d), mul(b, c))"));
+    ViewList parts = OPERANDS(part_of(node, 0, 0), part_of(node, 0, 1), part_of(node, 1, 0), part_of(node, 1, 1));
+    const View *re = BUILD(node->builder, "sub(mul(a, c), mul(b, d))", parts);
+    return complex_of(node->builder, re, BUILD(node->builder, "add(mul(a, d), mul(b, c))", parts));
 }
 
 bool tflite_has_complex(const TfliteNode *node)
@@ -87,7 +84,7 @@ void tflite_import_complex(TfliteNode *node)
         const View *form = apply_to_part(node, 0);
         form = view_broadcast(node->cx, view_new_axis(node->cx, form, form->rank), 1, (int64_t[]){2});
         tflite_give(node, view_reshape(builder, node->inputs.items[0], form->rank, form->shape));
-    } else if (!strcmp(name, "MUL") && !tflite_option(node, 0, TYPE_U8)) {
+    } else if (!strcmp(name, "MUL") && !tflite_flag(node, 0)) {
         tflite_give(node, product(node));
     } else if (text_has_word("ADD BROADCAST_TO CONCATENATION GATHER PACK PAD REVERSE_V2 SLICE STRIDED_SLICE SUB SUM "
                              "TILE TRANSPOSE",

@@ -17,33 +17,31 @@ static float real_option(const TfliteNode *node, const char *key, double fallbac
 
 static const View *rows_at(TfliteNode *node, const View *x, const View *positions)
 {
-    return build(node->builder, OPERANDS(x, positions), "gather(a, b, axis=0, positions=clamped)");
+    return BUILD(node->builder, "gather(a, b, axis=0, positions=clamped)", x, positions);
 }
 
 static const View *suppress(TfliteNode *node, const View *boxes, const View *scores, int64_t count, float least,
                             float overlap)
 {
-    Context *cx = node->cx;
-    const char *limit = isinf(least) && least < 0 ? "" : cx_format(cx, ", least=%s", text_of_real(cx, least, true));
-    return build(node->builder, OPERANDS(boxes, scores), "suppress(a, b, count=%" PRId64 ", overlap=%s%s)", count,
-                 text_of_real(cx, overlap, true), limit);
+    return BUILD(node->builder, "suppress", boxes, scores, with_int("count", count), with_f32("overlap", overlap),
+                 only_if(least != -INFINITY, with_f32("least", least)));
 }
 
 static const View *is_picked(TfliteNode *node, const View *positions)
 {
-    return build(node->builder, OPERANDS(positions), "less_equal(0, a)");
+    return BUILD(node->builder, "less_equal(0, a)", positions);
 }
 
 static const View *count_picked(TfliteNode *node, const View *positions)
 {
-    return build(node->builder, OPERANDS(is_picked(node, positions)), "reduce_sum(cast(a, to=i32))");
+    return BUILD(node->builder, "reduce_sum(cast(a, to=i32))", is_picked(node, positions));
 }
 
 static const View *or_zero(TfliteNode *node, const View *positions, const View *x)
 {
     while (positions->rank < x->rank && !node->cx->failed)
         positions = view_new_axis(node->cx, positions, -1);
-    return build(node->builder, OPERANDS(is_picked(node, positions), x), "where(a, b, 0)");
+    return BUILD(node->builder, "where(a, b, 0)", is_picked(node, positions), x);
 }
 
 /* From centres and sizes, relative to those of the anchors, to corners. */
@@ -53,12 +51,12 @@ static const View *decode_boxes(TfliteNode *node, const View *offsets, const Vie
     float scales[] = {real_option(node, "y_scale", NAN), real_option(node, "x_scale", NAN),
                       real_option(node, "h_scale", NAN), real_option(node, "w_scale", NAN)};
     const View *divisors = view_constant(cx, TYPE_F32, 1, (int64_t[]){4}, cx_copy(cx, scales, sizeof scales));
-    offsets = build(node->builder, OPERANDS(view_slice(cx, offsets, 1, 0, 4, 1), divisors), "div(a, b)");
+    offsets = BUILD(node->builder, "div", view_slice(cx, offsets, 1, 0, 4, 1), divisors);
     ViewList parts = OPERANDS(view_slice(cx, offsets, 1, 0, 2, 1), view_slice(cx, offsets, 1, 2, 2, 1),
                               view_slice(cx, anchors, 1, 0, 2, 1), view_slice(cx, anchors, 1, 2, 2, 1));
-    ViewList box = OPERANDS(build(node->builder, parts, "add(mul(a, d), c)"),
-                            build(node->builder, parts, "mul(exp(b), mul(d, 0.5))"));
-    return build(node->builder, box, "concat(sub(a, b), add(a, b), axis=1)");
+    ViewList box = OPERANDS(BUILD(node->builder, "add(mul(a, d), c)", parts),
+                            BUILD(node->builder, "mul(exp(b), mul(d, 0.5))", parts));
+    return BUILD(node->builder, "concat(sub(a, b), add(a, b), axis=1)", box);
 }
 
 /* `positions` are those of boxes, and then -1. Each has a row of classes and of their scores. */
@@ -78,12 +76,11 @@ static Detections detect_across_classes(TfliteNode *node, const View *boxes, con
 {
     Context *cx = node->cx;
     Builder *builder = node->builder;
-    const View *best = view_new_axis(cx, build(builder, OPERANDS(scores), "reduce_max(a, axes=[1])"), 0);
+    const View *best = view_new_axis(cx, BUILD(builder, "reduce_max(a, axes=[1])", scores), 0);
     const View *positions = view_index(cx, suppress_by_options(node, boxes, best, most), 0, 0);
     const View *rows = rows_at(node, scores, positions);
-    const View *classes = build(builder, OPERANDS(rows), "arg_top(a, axis=1, count=%" PRId64 ")", labels);
-    const View *places =
-        build(builder, OPERANDS(view_range(cx, most, 1), classes), "add(mul(a, %" PRId64 "), b)", scores->shape[1]);
+    const View *classes = BUILD(builder, "arg_top(a, axis=1, count=b)", rows, labels);
+    const View *places = BUILD(builder, "add(mul(a, c), b)", view_range(cx, most, 1), classes, scores->shape[1]);
     return (Detections){positions, classes, rows_at(node, view_merge(builder, rows, 0, 2), places)};
 }
 
@@ -95,17 +92,14 @@ static Detections detect_within_classes(TfliteNode *node, const View *boxes, con
             each = (int64_t)fmin(fmax(real_option(node, "detections_per_class", 100), 0), (double)most);
     scores = view_move_axis(cx, scores, 1, 0);
     const View *positions = suppress_by_options(node, boxes, scores, each);
-    const View *places = build(builder, OPERANDS(view_range(cx, classes, 1), build_cast(builder, positions, TYPE_I64)),
-                               "add(mul(a, %" PRId64 "), b)", scores->shape[1]);
-    scores = build(builder,
-                   OPERANDS(is_picked(node, positions), rows_at(node, view_merge(builder, scores, 0, 2), places),
-                            view_number(cx, TYPE_F32, -INFINITY)),
-                   "where(a, b, c)");
+    const View *places = BUILD(builder, "add(mul(a, c), b)", view_range(cx, classes, 1),
+                               build_cast(builder, positions, TYPE_I64), scores->shape[1]);
+    scores = BUILD(builder, "where", is_picked(node, positions),
+                   rows_at(node, view_merge(builder, scores, 0, 2), places), view_number(cx, TYPE_F32, -INFINITY));
     scores = view_merge(builder, scores, 0, 2);
-    const View *best = build(builder, OPERANDS(scores), "arg_top(a, count=%" PRId64 ")",
-                             classes * each < most ? classes * each : most);
+    const View *best = BUILD(builder, "arg_top(a, count=b)", scores, classes * each < most ? classes * each : most);
     return (Detections){rows_at(node, view_merge(builder, positions, 0, 2), best),
-                        view_new_axis(cx, build(builder, OPERANDS(best), "div(a, %" PRId64 ")", each), 1),
+                        view_new_axis(cx, BUILD(builder, "div", best, each), 1),
                         view_new_axis(cx, rows_at(node, scores, best), 1)};
 }
 
@@ -115,7 +109,7 @@ static void give_detections(TfliteNode *node, const View *positions, const View 
     Builder *builder = node->builder;
     x = view_merge(builder, or_zero(node, positions, build_cast(builder, x, TYPE_F32)), 0, 2);
     if (x->shape[0] < length)
-        x = build(builder, OPERANDS(x), "pad(a, axes=[0], before=[0], after=[%" PRId64 "])", length - x->shape[0]);
+        x = BUILD(builder, "pad(a, axes=[0], before=[0], after=[b])", x, length - x->shape[0]);
     tflite_give(node, view_new_axis(node->cx, x, 0));
 }
 
@@ -168,11 +162,11 @@ static void import_suppression(TfliteNode *node)
         cx_fail(cx, "it needs boxes [N, 4] and scores [N]");
     if (cx->failed)
         return;
-    boxes = build(node->builder, OPERANDS(view_slice(cx, boxes, 1, 0, 2, 1), view_slice(cx, boxes, 1, 2, 2, 1)),
-                  "concat(minimum(a, b), maximum(a, b), axis=1)");
+    boxes = BUILD(node->builder, "concat(minimum(a, b), maximum(a, b), axis=1)", view_slice(cx, boxes, 1, 0, 2, 1),
+                  view_slice(cx, boxes, 1, 2, 2, 1));
     float least = real_input(node, LEAST, "least score");
     const View *positions =
-        suppress(node, boxes, view_new_axis(cx, scores, 0), tflite_list_of(node, COUNT, "count", 1).items[0],
+        suppress(node, boxes, view_new_axis(cx, scores, 0), tflite_number(node, COUNT, "count"),
                  nextafterf(least, INFINITY), nextafterf(real_input(node, OVERLAP, "overlap"), -INFINITY));
     positions = view_index(cx, positions, 0, 0);
     tflite_give(node, or_zero(node, positions, positions));

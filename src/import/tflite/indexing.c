@@ -4,11 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-static const View *flat(TfliteNode *node, const View *x)
-{
-    return view_merge(node->builder, x, 0, x->rank);
-}
-
 /* Positions are worked out in i32 where that will do, since small machines have no more. */
 static Type position_type(const View *x)
 {
@@ -19,7 +14,7 @@ static const View *checked(TfliteNode *node, const View *positions, int64_t size
 {
     if (positions->type != TYPE_I32 && positions->type != TYPE_I64)
         positions = build_cast(node->builder, tflite_plain(node, positions), TYPE_I32);
-    return build_cast(node->builder, build(node->builder, OPERANDS(positions), "checked(a, %" PRId64 ")", size), type);
+    return build_cast(node->builder, BUILD(node->builder, "checked", positions, size), type);
 }
 
 /* Where in the flat `x` its rows along `axis` start, counted in those rows: in the shape of the axes before, and
@@ -31,7 +26,7 @@ static const View *row_starts(TfliteNode *node, const View *x, int axis, int axe
     for (int i = 0; i < axis; i++) {
         const View *own =
             build_cast(node->builder, view_range(cx, x->shape[i], axis - 1 - i + axes_after), starts->type);
-        starts = build(node->builder, OPERANDS(starts, own), "mul(add(a, b), %" PRId64 ")", x->shape[i + 1]);
+        starts = BUILD(node->builder, "mul(add(a, b), c)", starts, own, x->shape[i + 1]);
     }
     return starts;
 }
@@ -43,8 +38,8 @@ static const View *gather_batches(TfliteNode *node, const View *x, const View *p
     positions = checked(node, positions, x->shape[axis], starts->type);
     for (int i = shared; i < axis; i++)
         positions = view_new_axis(node->cx, positions, shared);
-    return build(node->builder, OPERANDS(view_merge(node->builder, x, 0, axis + 1), starts, positions),
-                 "gather(a, add(b, c), axis=0, positions=clamped)");
+    return BUILD(node->builder, "gather(a, add(b, c), axis=0, positions=clamped)",
+                 view_merge(node->builder, x, 0, axis + 1), starts, positions);
 }
 
 static void import_gather(TfliteNode *node)
@@ -62,8 +57,7 @@ static void import_gather(TfliteNode *node)
     if (positions->type == TYPE_I16)
         positions = build_cast(node->builder, tflite_plain(node, positions), TYPE_I32);
     tflite_give(node, shared ? gather_batches(node, x, positions, axis, (int)shared)
-                             : build(node->builder, OPERANDS(x, positions),
-                                     "gather(a, b, axis=%d, positions=from_start)", axis));
+                             : BUILD(node->builder, "gather(a, b, axis=c, positions=from_start)", x, positions, axis));
 }
 
 /* The last axis of `subscripts` has one for each of the first axes of `x`. */
@@ -78,7 +72,7 @@ static const View *row_positions(TfliteNode *node, const View *x, const View *su
     const View *rows = view_number(cx, position_type(x), 0);
     for (int axis = 0; axis < *axes; axis++) {
         const View *own = checked(node, view_index(cx, subscripts, -1, axis), x->shape[axis], rows->type);
-        rows = axis ? build(node->builder, OPERANDS(rows, own), "add(mul(a, %" PRId64 "), b)", x->shape[axis]) : own;
+        rows = axis ? BUILD(node->builder, "add(mul(a, c), b)", rows, own, x->shape[axis]) : own;
     }
     return rows;
 }
@@ -88,27 +82,23 @@ static void import_gather_nd(TfliteNode *node)
     const View *x = node->inputs.items[0];
     int axes;
     const View *rows = row_positions(node, x, node->inputs.items[1], &axes);
-    tflite_give(node, build(node->builder, OPERANDS(view_merge(node->builder, x, 0, axes), rows),
-                            "gather(a, b, axis=0, positions=clamped)"));
+    tflite_give(node, BUILD(node->builder, "gather(a, b, axis=0, positions=clamped)",
+                            view_merge(node->builder, x, 0, axes), rows));
 }
 
 /* The first `axes` axes of `x` number its rows. */
 static const View *scatter_rows(TfliteNode *node, const View *x, int axes, const View *rows, const View *updates,
                                 const char *combination)
 {
-    Builder *builder = node->builder;
-    const View *matrix = view_merge(builder, view_merge(builder, x, axes, x->rank), 0, axes);
-    updates = view_reshape(builder, tflite_plain(node, updates), 2, (int64_t[]){view_elements(rows), matrix->shape[1]});
-    const View *y = build(builder, OPERANDS(tflite_plain(node, matrix), flat(node, rows), updates),
-                          "scatter(a, b, c, combine=%s)", combination);
-    return view_reshape(builder, y, x->rank, x->shape);
+    updates = tflite_plain(node, updates);
+    return build_scatter(node->builder, tflite_plain(node, x), axes, rows, updates, combination);
 }
 
 static void import_scatter_nd(TfliteNode *node)
 {
     const View *updates = node->inputs.items[1];
     ShortList shape = tflite_list(node, 2, "shape");
-    const View *zeros = view_broadcast(node->cx, view_number(node->cx, updates->type, 0), shape.count, shape.items);
+    const View *zeros = view_full(node->cx, updates->type, 0, shape.count, shape.items);
     int axes;
     const View *rows = row_positions(node, zeros, node->inputs.items[0], &axes);
     tflite_give(node, scatter_rows(node, zeros, axes, rows, updates, updates->type == TYPE_BOOL ? "none" : "add"));
@@ -131,7 +121,7 @@ static int64_t segment_count(TfliteNode *node)
 {
     const View *numbers = node->inputs.items[1];
     if (node->inputs.count == 3)
-        return tflite_list_of(node, 2, "number of segments", 1).items[0];
+        return tflite_number(node, 2, "number of segments");
     if (!numbers->base->data || numbers->type != TYPE_I32 || !view_elements(numbers))
         cx_fail(node->cx, "the shape of its result depends on its segments, which are not known when building");
     return node->cx->failed ? 1 : view_element(numbers, view_elements(numbers) - 1).integer + 1;
@@ -151,9 +141,8 @@ static void import_segments(TfliteNode *node)
     double start = !strcmp(combination, "min")   ? most
                    : !strcmp(combination, "max") ? -most
                                                  : !strcmp(combination, "mul");
-    const View *rows =
-        build(node->builder, OPERANDS(numbers), "checked(add(maximum(a, -1), 1), %" PRId64 ")", count + 1);
-    const View *y = view_broadcast(cx, view_number(cx, x->type, start), rank, shape);
+    const View *rows = BUILD(node->builder, "checked(add(maximum(a, -1), 1), b)", numbers, count + 1);
+    const View *y = view_full(cx, x->type, start, rank, shape);
     tflite_give(node, view_slice(cx, scatter_rows(node, y, 1, rows, x, combination), 0, 1, count, 1));
 }
 
@@ -161,12 +150,11 @@ static void import_top(TfliteNode *node)
 {
     const View *x = node->inputs.items[0];
     int last = view_axis(node->cx, x, -1);
-    const View *positions = build(node->builder, OPERANDS(tflite_plain(node, x)), "arg_top(a, count=%" PRId64 ")",
-                                  tflite_list_of(node, 1, "count", 1).items[0]);
+    const View *positions =
+        BUILD(node->builder, "arg_top(a, count=b)", tflite_plain(node, x), tflite_number(node, 1, "count"));
     const View *starts = row_starts(node, x, last, 1);
-    tflite_give(node, build(node->builder,
-                            OPERANDS(flat(node, x), starts, build_cast(node->builder, positions, starts->type)),
-                            "gather(a, add(b, c), axis=0, positions=clamped)"));
+    tflite_give(node, BUILD(node->builder, "gather(a, add(b, c), axis=0, positions=clamped)",
+                            view_flat(node->builder, x), starts, build_cast(node->builder, positions, starts->type)));
     tflite_give(node, build_cast(node->builder, positions, vec_last(node->declared)->type));
 }
 
@@ -176,11 +164,11 @@ static void import_one_hot(TfliteNode *node)
     const View *const *inputs = node->inputs.items;
     const View *positions = view_new_axis(cx, inputs[0], 0);
     int axis = view_axis(cx, positions, tflite_option(node, 0, TYPE_I32));
-    const View *classes = view_range(cx, tflite_list_of(node, 1, "depth", 1).items[0], inputs[0]->rank - axis);
+    const View *classes = view_range(cx, tflite_number(node, 1, "depth"), inputs[0]->rank - axis);
     ViewList operands =
         OPERANDS(view_move_axis(cx, positions, 0, axis), build_cast(node->builder, classes, positions->type),
                  tflite_plain(node, inputs[2]), tflite_plain(node, inputs[3]));
-    tflite_give(node, build(node->builder, operands, "where(equal(a, b), c, d)"));
+    tflite_give(node, BUILD(node->builder, "where(equal(a, b), c, d)", operands));
 }
 
 static void import_reverse_sequence(TfliteNode *node)
@@ -196,9 +184,8 @@ static void import_reverse_sequence(TfliteNode *node)
     int later_time = time + (time < batch); /* once the batch is first */
     x = view_move_axis(cx, view_move_axis(cx, x, batch, 0), later_time, 1);
     lengths = view_new_axis(cx, checked(node, lengths, x->shape[1] + 1, TYPE_I32), 1);
-    const View *steps =
-        build(node->builder, OPERANDS(build_cast(node->builder, view_range(cx, x->shape[1], 0), TYPE_I32), lengths),
-              "where(less(a, b), sub(sub(b, 1), a), a)");
+    const View *steps = BUILD(node->builder, "where(less(a, b), sub(sub(b, 1), a), a)",
+                              build_cast(node->builder, view_range(cx, x->shape[1], 0), TYPE_I32), lengths);
     const View *y = gather_batches(node, x, steps, 1, 1);
     tflite_give(node, view_move_axis(cx, view_move_axis(cx, y, 1, later_time), 0, batch));
 }
@@ -209,13 +196,12 @@ static void import_diagonal(TfliteNode *node)
     Context *cx = node->cx;
     const View *diagonal = tflite_plain(node, vec_last(node->inputs));
     int64_t length = diagonal->shape[view_axis(cx, diagonal, -1)];
-    const View *x = node->inputs.count == 2
-                        ? tflite_plain(node, node->inputs.items[0])
-                        : view_broadcast(cx, view_number(cx, diagonal->type, 0), 2, (int64_t[]){length, length});
+    const View *x = node->inputs.count == 2 ? tflite_plain(node, node->inputs.items[0])
+                                            : view_full(cx, diagonal->type, 0, 2, (int64_t[]){length, length});
     int64_t rows = x->shape[view_axis(cx, x, -2)], columns = x->shape[view_axis(cx, x, -1)];
     ViewList operands = OPERANDS(view_range(cx, rows, 1), view_range(cx, columns, 0),
                                  view_new_axis(cx, diagonal, length == rows ? -1 : -2), x);
-    tflite_give(node, build(node->builder, operands, "where(equal(a, b), c, d)"));
+    tflite_give(node, BUILD(node->builder, "where(equal(a, b), c, d)", operands));
 }
 
 static void import_bucketize(TfliteNode *node)
@@ -229,8 +215,8 @@ static void import_bucketize(TfliteNode *node)
     Type type = x->type == TYPE_F64 ? TYPE_F64 : TYPE_F32;
     const View *all =
         build_cast(node->builder, view_constant(cx, TYPE_F32, 1, (int64_t[]){listed.count + 1}, limits), type);
-    tflite_give(node, build(node->builder, OPERANDS(view_new_axis(cx, build_cast(node->builder, x, type), -1), all),
-                            "sub(%" PRId64 ", reduce_sum(cast(less(a, b), to=i32), axes=[-1]))", listed.count));
+    tflite_give(node, BUILD(node->builder, "sub(c, reduce_sum(cast(less(a, b), to=i32), axes=[-1]))",
+                            view_new_axis(cx, build_cast(node->builder, x, type), -1), all, listed.count));
 }
 
 const TfliteOperator tflite_indexing_operators[] = {

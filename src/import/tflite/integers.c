@@ -7,14 +7,14 @@
 static const View *centred_values(TfliteNode *node, const View *x, int64_t zero_point)
 {
     x = build_cast(node->builder, tflite_plain(node, x), TYPE_I32);
-    return zero_point ? build(node->builder, OPERANDS(x), "sub(a, %" PRId64 ")", zero_point) : x;
+    return zero_point ? BUILD(node->builder, "sub", x, zero_point) : x;
 }
 
 static const View *narrowed(TfliteNode *node, const View *x, double gain, int64_t zero_point)
 {
     Type type = node->declared.items[0]->type;
-    x = build(node->builder, OPERANDS(x), "rescale(a, gain=%s)", text_of_real(node->cx, gain, false));
-    x = build(node->builder, OPERANDS(x), "add(clip(a, %" PRId64 ", %" PRId64 "), %" PRId64 ")",
+    x = BUILD(node->builder, "rescale", x, with_real("gain", gain));
+    x = BUILD(node->builder, "add(clip(a, b, c), d)", x,
               type_min(type) - (type == TYPE_I32 && zero_point > 0 ? 0 : zero_point),
               type_max(type) - (type == TYPE_I32 && zero_point < 0 ? 0 : zero_point), zero_point);
     return build_cast(node->builder, x, type);
@@ -26,7 +26,7 @@ static void import_quantize(TfliteNode *node)
     const View *x = node->inputs.items[0];
     Type type = node->declared.items[0]->type;
     if (type_is_float(x->type) || (x->type != TYPE_I32 && type != TYPE_I32)) {
-        tflite_give(node, tflite_call(node, node->inputs, "quantize()"));
+        tflite_give(node, TFLITE_CALL(node, "quantize", node->inputs));
         return;
     }
     Quantization from = tflite_read_scale(cx, node->first_input),
@@ -59,8 +59,8 @@ static void give_sum(TfliteNode *node, const View *total)
         cx_fail(cx, "its quantised data must be i8");
     if (x->quantization.count && !cx->failed && require_quantized(cx, x) && require_quantized(cx, y)) {
         enum { LIMIT = INT32_MAX >> SUM_BITS };
-        total = build(node->builder, OPERANDS(total), "shift_left(clip(sub(a, %" PRId64 "), %d, %d), %d)",
-                      zero_point_of(x), -LIMIT - 1, LIMIT, SUM_BITS);
+        total = BUILD(node->builder, "shift_left(clip(sub(a, b), c, d), e)", total, zero_point_of(x), -LIMIT - 1, LIMIT,
+                      SUM_BITS);
         total = narrowed(node, total, scale_of(x) / ((1 << SUM_BITS) * scale_of(y)), zero_point_of(y));
     }
     tflite_give(node, total);
@@ -70,7 +70,7 @@ static void import_sum_of_all(TfliteNode *node)
 {
     const View *total = term_of(node, node->inputs.items[0]);
     for (int i = 1; i < node->inputs.count; i++)
-        total = build(node->builder, OPERANDS(total, term_of(node, node->inputs.items[i])), "add(a, b)");
+        total = BUILD(node->builder, "add", total, term_of(node, node->inputs.items[i]));
     give_sum(node, total);
 }
 
@@ -78,11 +78,8 @@ static void import_running_sum(TfliteNode *node)
 {
     Context *cx = node->cx;
     const View *x = term_of(node, node->inputs.items[0]);
-    int axis = view_axis(cx, x, tflite_list_of(node, 1, "axis", 1).items[0]);
-    bool reverses = tflite_option(node, 1, TYPE_U8);
-    const View *sums = build(node->builder, OPERANDS(reverses ? view_reverse(cx, x, axis) : x),
-                             "running_sum(a, axis=%d, exclusive=%s)", axis, tflite_flag(node, 0));
-    give_sum(node, reverses ? view_reverse(cx, sums, axis) : sums);
+    int axis = view_axis(cx, x, tflite_number(node, 1, "axis"));
+    give_sum(node, build_running_sum(node->builder, x, axis, tflite_flag(node, 0), tflite_flag(node, 1)));
 }
 
 /* The reduced axes become one, which is the last. */
@@ -100,7 +97,7 @@ static const View *factors_last(TfliteNode *node, const View *x)
         bool is_reduced = reduced >> axis & 1;
         count *= is_reduced ? x->shape[axis] : 1;
         ordered = is_reduced ? view_move_axis(cx, ordered, axis - moved++, -1) : ordered;
-        if (!is_reduced || tflite_option(node, 0, TYPE_U8))
+        if (!is_reduced || tflite_flag(node, 0))
             shape[rank++] = is_reduced ? 1 : x->shape[axis];
     }
     shape[rank] = count;
@@ -126,11 +123,11 @@ void tflite_import_quantized_product(TfliteNode *node)
         cx_fail(cx, "a quantised product may have at most %d factors, and a gain under 2^14 for each", MOST_FACTORS);
     const View *product = view_index(cx, x, -1, 0);
     for (int64_t i = 1; i <= count && !cx->failed; i++)
-        product = build(builder, OPERANDS(product, i < count ? view_index(cx, x, -1, i) : view_number(cx, TYPE_I64, 1)),
-                        "clip(shift_right(add(shift_right(mul(mul(a, b), %" PRId64 "), %d), 1), 1), %d, %d)",
-                        short_mantissa(gain), MANTISSA_BITS - 1 - gain.exponent, -INT32_MAX, INT32_MAX);
-    product = build(builder, OPERANDS(product), "clip(add(a, %" PRId64 "), %" PRId64 ", %" PRId64 ")",
-                    zero_point_of(result), type_min(result->type), type_max(result->type));
+        product = BUILD(builder, "clip(shift_right(add(shift_right(mul(mul(a, b), c), d), 1), 1), e, f)", product,
+                        i < count ? view_index(cx, x, -1, i) : view_number(cx, TYPE_I64, 1), short_mantissa(gain),
+                        MANTISSA_BITS - 1 - gain.exponent, -INT32_MAX, INT32_MAX);
+    product = BUILD(builder, "clip(add(a, b), c, d)", product, zero_point_of(result), type_min(result->type),
+                    type_max(result->type));
     tflite_give(node, build_cast(builder, product, result->type));
 }
 

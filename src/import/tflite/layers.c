@@ -2,39 +2,30 @@
 #include "import/tflite/operators.h"
 
 #include <math.h>
-#include <string.h>
 
 /* The schema has each width just before its height. */
-static const char *pair(const TfliteNode *node, const char *keyword, int width_field, int64_t fallback)
+static Value pair(const TfliteNode *node, const char *keyword, int width_field, int64_t fallback)
 {
-    int64_t sizes[] = {flat_integer(node->options, width_field + 1, TYPE_I32, fallback),
-                       flat_integer(node->options, width_field, TYPE_I32, fallback)};
-    return cx_format(node->cx, "%s=%s", keyword, integers_text(node->cx, sizes, 2));
-}
-
-static const char *joined(Context *cx, const char *first, const char *second)
-{
-    return cx_format(cx, "%s%s%s", first, *first && *second ? ", " : "", second);
-}
-
-static void give_layer(TfliteNode *node, ViewList operands, const char *attributes, int activation_field)
-{
-    attributes = joined(node->cx, attributes, tflite_activation(node, activation_field));
-    tflite_give(node, tflite_call(node, operands, "%s(%s)", node->op->text, attributes));
+    return with_pair(node->cx, keyword, flat_integer(node->options, width_field + 1, TYPE_I32, fallback),
+                     flat_integer(node->options, width_field, TYPE_I32, fallback));
 }
 
 /* Convolutions and pools all start with the padding and the strides. */
-static void give_window(TfliteNode *node, const char *more, int activation_field)
+static Value padding(const TfliteNode *node)
 {
-    const char *common = cx_format(node->cx, "%s, padding=%s", pair(node, "stride", 1, 0),
-                                   tflite_option(node, 0, TYPE_U8) ? "valid" : "same");
-    give_layer(node, node->inputs, joined(node->cx, more, common), activation_field);
+    return with_word("padding", tflite_flag(node, 0) ? "valid" : "same");
 }
 
-static const char *dilation(const TfliteNode *node, int width_field)
+static void give_window(TfliteNode *node, Value more, int activation_field)
 {
-    const char *text = pair(node, "dilation", width_field, 1);
-    return strcmp(text, "dilation=[1, 1]") ? text : "";
+    tflite_give(node, TFLITE_CALL(node, node->op->text, node->inputs, more, pair(node, "stride", 1, 0), padding(node),
+                                  tflite_activation(node, activation_field)));
+}
+
+static Value dilation(const TfliteNode *node, int width_field)
+{
+    Value both = pair(node, "dilation", width_field, 1);
+    return only_if(both.list.items[0].integer != 1 || vec_last(both.list).integer != 1, both);
 }
 
 static void import_conv(TfliteNode *node)
@@ -55,9 +46,8 @@ static void import_pool(TfliteNode *node)
 
 static void import_l2_pool(TfliteNode *node)
 {
-    const View *y = build(node->builder, node->inputs, "sqrt(average_pool(square(a), %s, %s, padding=%s))",
-                          pair(node, "window", 3, 0), pair(node, "stride", 1, 0),
-                          tflite_option(node, 0, TYPE_U8) ? "valid" : "same");
+    const View *y = BUILD(node->builder, "sqrt(average_pool(square(a), ...))", node->inputs, pair(node, "window", 3, 0),
+                          pair(node, "stride", 1, 0), padding(node));
     tflite_give(node, tflite_activate(node, y, 5));
 }
 
@@ -72,22 +62,20 @@ static void import_response_normalization(TfliteNode *node)
     radius = radius < channels ? radius : channels;
     const View *rows =
         view_reshape(builder, x, 4, (int64_t[]){1, view_elements(x) / (channels + !channels), channels, 1});
-    const View *means = build(builder, OPERANDS(rows),
-                              "average_pool(pad(square(a), axes=[2], before=[%" PRId64 "], after=[%" PRId64
-                              "]), window=[1, %" PRId64 "])",
-                              radius, radius, 2 * radius + 1);
-    ViewList operands = OPERANDS(x, view_reshape(builder, means, x->rank, x->shape),
-                                 view_number(cx, x->type, flat_float(node->options, BIAS)),
-                                 view_number(cx, x->type, flat_float(node->options, ALPHA) * (double)(2 * radius + 1)),
-                                 view_number(cx, x->type, -flat_float(node->options, BETA)));
-    tflite_give(node, build(builder, operands, "mul(a, pow(add(c, mul(d, b)), e))"));
+    const View *means = BUILD(builder, "average_pool(pad(square(a), axes=[2], before=[b], after=[b]), window=[1, c])",
+                              rows, radius, 2 * radius + 1);
+    double alpha = flat_float(node->options, ALPHA) * (double)(2 * radius + 1);
+    tflite_give(node,
+                BUILD(builder, "mul(a, pow(add(c, mul(d, b)), e))", x, view_reshape(builder, means, x->rank, x->shape),
+                      flat_float(node->options, BIAS), alpha, -flat_float(node->options, BETA)));
 }
 
 static void import_dense(TfliteNode *node)
 {
-    if (tflite_option(node, 1, TYPE_U8))
+    if (tflite_flag(node, 1))
         cx_fail(node->cx, "shuffled weights are not supported");
-    give_layer(node, node->inputs, tflite_option(node, 2, TYPE_U8) ? "keep_dims=true" : "", 0);
+    tflite_give(node, TFLITE_CALL(node, "dense", node->inputs, with_flag("keep_dims", tflite_flag(node, 2)),
+                                  tflite_activation(node, 0)));
 }
 
 /* The result loses what a convolution from its size would have padded. */
@@ -99,32 +87,30 @@ static void import_transposed_conv(TfliteNode *node)
     int64_t crop[2] = {0};
     for (int i = 0; i < 2; i++) {
         int64_t stride = tflite_option(node, 2 - i, TYPE_I32), size = shape.items[1 + i];
-        if (stride < 1 || size < 1 || tflite_option(node, 0, TYPE_U8))
+        if (stride < 1 || size < 1 || tflite_flag(node, 0))
             continue;
         int64_t excess = (size - 1) / stride * stride + inputs[1]->shape[1 + i] - size;
         crop[i] = excess > 0 ? excess / 2 : 0;
     }
-    ViewList operands = OPERANDS(inputs[2], inputs[1], vec_last(node->inputs));
-    operands.count = node->inputs.count - 1;
-    if (operands.count == 3 && inputs[3]->type == TYPE_I16)
-        operands.items[2] = build_cast(node->builder, tflite_plain(node, inputs[3]), TYPE_I64);
-    give_layer(node, operands,
-               cx_format(cx, "%s, crop=%s, size=%s", pair(node, "stride", 1, 0), integers_text(cx, crop, 2),
-                         integers_text(cx, shape.items + 1, 2)),
-               3);
+    const View *bias = node->inputs.count > 3 ? inputs[3] : NULL;
+    if (bias && bias->type == TYPE_I16)
+        bias = build_cast(node->builder, tflite_plain(node, bias), TYPE_I64);
+    tflite_give(node, TFLITE_CALL(node, "conv_transpose", inputs[2], inputs[1], bias, pair(node, "stride", 1, 0),
+                                  with_list(cx, "crop", crop, 2), with_list(cx, "size", shape.items + 1, 2),
+                                  tflite_activation(node, 3)));
 }
 
 static void import_matmul(TfliteNode *node)
 {
     Context *cx = node->cx;
     const View *a = node->inputs.items[0], *b = node->inputs.items[1];
-    bool turns_a = tflite_option(node, 0, TYPE_U8), turns_b = tflite_option(node, 1, TYPE_U8);
+    bool turns_a = tflite_flag(node, 0), turns_b = tflite_flag(node, 1);
     if (b->base->data && b->rank == 2 && a->type != TYPE_I16 && !turns_a && a->rank >= 2)
-        tflite_give(node,
-                    tflite_call(node, OPERANDS(a, turns_b ? b : view_move_axis(cx, b, 0, 1)), "dense(keep_dims=true)"));
+        tflite_give(node, TFLITE_CALL(node, "dense", a, turns_b ? b : view_move_axis(cx, b, 0, 1),
+                                      with_flag("keep_dims", true)));
     else
-        tflite_give(node, tflite_call(node, node->inputs, "matmul(transpose_a=%s, transpose_b=%s)",
-                                      tflite_flag(node, 0), tflite_flag(node, 1)));
+        tflite_give(node, TFLITE_CALL(node, "matmul", a, b, with_flag("transpose_a", turns_a),
+                                      with_flag("transpose_b", turns_b)));
 }
 
 static ShortList resized_shape(const TfliteNode *node)
@@ -144,19 +130,16 @@ static void import_bilinear(TfliteNode *node)
 {
     const View *x = node->inputs.items[0];
     ShortList size = resized_shape(node);
-    bool aligns = tflite_option(node, 2, TYPE_U8), centres = tflite_option(node, 3, TYPE_U8);
+    bool aligns = tflite_flag(node, 2), centres = tflite_flag(node, 3);
     const char *grid = aligns ? "align_corners" : centres ? "half_pixel" : "asymmetric";
     if (aligns && centres)
         cx_fail(node->cx, "it cannot have both align_corners and half_pixel_centers");
     for (int i = 0; i < 2 && type_is_float(x->type); i++)
         if (size.items[i] != x->shape[1 + i])
-            x = build(node->builder, OPERANDS(x), "resize(a, axis=%d, size=%" PRId64 ", filter=linear, grid=%s)", 1 + i,
-                      size.items[i], size.items[i] == 1 && aligns ? "asymmetric" : grid);
+            x = BUILD(node->builder, "resize(a, axis=b, size=c, filter=linear, grid=d)", x, 1 + i, size.items[i],
+                      size.items[i] == 1 && aligns ? "asymmetric" : grid);
     if (!type_is_float(x->type))
-        x = view_of(node->cx, build_layer(node->builder,
-                                          cx_format(node->cx, "bilinear(size=%s, grid=%s)",
-                                                    integers_text(node->cx, size.items, 2), grid),
-                                          (TensorList){(Tensor *[]){x->base}, 1, 0}, NULL));
+        x = BUILD(node->builder, "bilinear", x, with_list(node->cx, "size", size.items, 2), with_word("grid", grid));
     tflite_give(node, x);
 }
 
@@ -166,8 +149,8 @@ static void import_nearest(TfliteNode *node)
     Context *cx = node->cx;
     const View *x = node->inputs.items[0];
     ShortList size = resized_shape(node);
-    bool aligns = tflite_option(node, 0, TYPE_U8);
-    float offset = tflite_option(node, 1, TYPE_U8) ? 0.5F : 0;
+    bool aligns = tflite_flag(node, 0);
+    float offset = tflite_flag(node, 1) ? 0.5F : 0;
     for (int axis = 2; axis >= 1 && !cx->failed; axis--) {
         int64_t input = x->shape[axis], output = size.items[axis - 1], corners = aligns && output > 1;
         float step = (float)(input - corners) / (float)(output - corners);
@@ -176,8 +159,7 @@ static void import_nearest(TfliteNode *node)
             float source = ((float)at + offset) * step;
             positions[at] = (int32_t)fmin(aligns ? roundf(source) : floorf(source), fmin((double)input - 1, INT32_MAX));
         }
-        x = build(node->builder, OPERANDS(x, view_constant(cx, TYPE_I32, 1, &output, positions)),
-                  "gather(a, b, axis=%d)", axis);
+        x = BUILD(node->builder, "gather(a, b, axis=c)", x, view_constant(cx, TYPE_I32, 1, &output, positions), axis);
     }
     tflite_give(node, x);
 }
@@ -187,12 +169,12 @@ const TfliteOperator tflite_layer_operators[] = {
     {"BATCH_MATMUL", 101, 2, 2, import_matmul, NULL},
     {"CONV_2D", 1, 2, 3, import_conv, "conv"},
     {"DEPTHWISE_CONV_2D", 2, 2, 3, import_depthwise, "depthwise"},
-    {"FULLY_CONNECTED", 8, 2, 3, import_dense, "dense"},
+    {"FULLY_CONNECTED", 8, 2, 3, import_dense, NULL},
     {"L2_POOL_2D", 5, 1, 1, import_l2_pool, NULL},
     {"LOCAL_RESPONSE_NORMALIZATION", 13, 1, 1, import_response_normalization, NULL},
     {"MAX_POOL_2D", 5, 1, 1, import_pool, "max_pool"},
     {"RESIZE_BILINEAR", 15, 2, 2, import_bilinear, NULL},
     {"RESIZE_NEAREST_NEIGHBOR", 74, 2, 2, import_nearest, NULL},
-    {"TRANSPOSE_CONV", 49, 3, 4, import_transposed_conv, "conv_transpose"},
+    {"TRANSPOSE_CONV", 49, 3, 4, import_transposed_conv, NULL},
     {0},
 };

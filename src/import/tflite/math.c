@@ -2,12 +2,11 @@
 #include "import/tflite/operators.h"
 
 #include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 static void import_call(TfliteNode *node)
 {
-    tflite_give(node, tflite_call(node, node->inputs, "%s()", node->op->text));
+    tflite_give(node, TFLITE_CALL(node, node->op->text, node->inputs));
 }
 
 /* TFLite compares 16-bit values as they are, whatever their scales. */
@@ -17,7 +16,7 @@ static void import_comparison(TfliteNode *node)
     ViewList sides = OPERANDS(node->inputs.items[mirrors], node->inputs.items[!mirrors]);
     vec_each (side, sides)
         *side = (*side)->type == TYPE_I16 ? tflite_plain(node, *side) : *side;
-    tflite_give(node, tflite_call(node, sides, "%s()", node->op->text));
+    tflite_give(node, TFLITE_CALL(node, node->op->text, sides));
 }
 
 /* TFLite picks one of the last two as it is, whatever its scale. */
@@ -31,7 +30,7 @@ static void import_choice(TfliteNode *node)
 
 static void import_elu(TfliteNode *node)
 {
-    tflite_give(node, tflite_call(node, OPERANDS(node->inputs.items[0], view_number(node->cx, TYPE_F32, 1)), "elu()"));
+    tflite_give(node, TFLITE_CALL(node, "elu", node->inputs.items[0], view_number(node->cx, TYPE_F32, 1)));
 }
 
 static void import_recipe(TfliteNode *node)
@@ -39,7 +38,7 @@ static void import_recipe(TfliteNode *node)
     vec_each (input, node->inputs)
         if ((*input)->base->quantization.count)
             cx_fail(node->cx, "quantised data is not supported here");
-    tflite_give(node, build(node->builder, node->inputs, "%s", node->op->text));
+    tflite_give(node, BUILD(node->builder, node->op->text, node->inputs));
 }
 
 static bool has_power_of_two_scale(const Tensor *tensor)
@@ -64,8 +63,8 @@ static void round_addends(TfliteNode *node)
             continue;
         x = build_relabelled(node->builder, x, (Quantization){0});
         if (shift)
-            x = build(node->builder, OPERANDS(build_cast(node->builder, x, TYPE_I32)),
-                      "cast(shift_right(add(a, add(shift_right(a, 31), %d)), %d), to=i16)", 1 << (shift - 1), shift);
+            x = BUILD(node->builder, "cast(shift_right(add(a, add(shift_right(a, 31), b)), c), to=i16)",
+                      build_cast(node->builder, x, TYPE_I32), 1 << (shift - 1), shift);
         node->inputs.items[i] = build_relabelled(node->builder, x, y->quantization);
     }
 }
@@ -75,16 +74,16 @@ static void import_add(TfliteNode *node)
     const Tensor *a = node->inputs.items[0]->base;
     round_addends(node);
     if (type_is_float(a->type) || a->quantization.count)
-        tflite_give(node, tflite_call(node, node->inputs, "add(%s)", tflite_activation(node, 0)));
+        tflite_give(node, TFLITE_CALL(node, "add", node->inputs, tflite_activation(node, 0)));
     else
-        tflite_give(node, tflite_activate(node, tflite_call(node, node->inputs, "add()"), 0));
+        tflite_give(node, tflite_activate(node, TFLITE_CALL(node, "add", node->inputs), 0));
 }
 
 static void import_activated(TfliteNode *node)
 {
     const Tensor *a = node->inputs.items[0]->base;
     bool truncates = !strcmp(node->op->text, "div") && type_is_integer(a->type) && !a->quantization.count;
-    const View *result = tflite_call(node, node->inputs, "%s()", truncates ? "div_trunc" : node->op->text);
+    const View *result = TFLITE_CALL(node, truncates ? "div_trunc" : node->op->text, node->inputs);
     tflite_give(node, tflite_activate(node, result, 0));
 }
 
@@ -96,33 +95,32 @@ static void import_sub(TfliteNode *node)
 
 static void import_pow(TfliteNode *node)
 {
-    tflite_give(
-        node, tflite_call(node, node->inputs, type_is_float(node->inputs.items[0]->type) ? "pow()" : "integer_pow()"));
+    tflite_give(node,
+                TFLITE_CALL(node, type_is_float(node->inputs.items[0]->type) ? "pow" : "integer_pow", node->inputs));
 }
 
 static void import_floor_division(TfliteNode *node)
 {
-    const View *quotient = tflite_call(node, node->inputs, "div()");
-    tflite_give(node, type_is_float(quotient->type) ? tflite_call(node, OPERANDS(quotient), "floor()") : quotient);
+    const View *quotient = TFLITE_CALL(node, "div", node->inputs);
+    tflite_give(node, type_is_float(quotient->type) ? TFLITE_CALL(node, "floor", quotient) : quotient);
 }
 
-/* The row has the two limits. */
 static void import_clip(TfliteNode *node)
 {
-    char *rest;
-    double least = strtod(node->op->text, &rest);
-    tflite_give(node, tflite_clip(node, node->inputs.items[0], least, strtod(rest, NULL)));
+    bool is_signed = !strcmp(node->op->name, "RELU_N1_TO_1");
+    tflite_give(node,
+                tflite_clip(node, node->inputs.items[0], is_signed ? -1 : 0, strcmp(node->op->name, "RELU6") ? 1 : 6));
 }
 
 static void import_leaky_relu(TfliteNode *node)
 {
     const View *slope = view_number(node->cx, TYPE_F32, flat_float(node->options, 0));
-    tflite_give(node, tflite_call(node, OPERANDS(node->inputs.items[0], slope), "prelu()"));
+    tflite_give(node, TFLITE_CALL(node, "prelu", node->inputs.items[0], slope));
 }
 
 static void import_gelu(TfliteNode *node)
 {
-    tflite_give(node, tflite_call(node, node->inputs, "%s()", tflite_option(node, 0, TYPE_U8) ? "gelu_tanh" : "gelu"));
+    tflite_give(node, TFLITE_CALL(node, tflite_flag(node, 0) ? "gelu_tanh" : "gelu", node->inputs));
 }
 
 /* Constant halves are widened now, so that they can be moved and joined, and narrowed again at the end. */
@@ -134,9 +132,9 @@ static void import_dequantize(TfliteNode *node)
         x = build_cast(node->builder, x, TYPE_F32);
     } else if (x->base->data && x->base->quantization.count &&
                (view_elements(x) >= LEAST_STORED_ELEMENTS || type_is_nibble(x->type))) {
-        x = build_dequantized(node->builder, x, "");
+        x = build_dequantized(node->builder, x, false);
     } else {
-        x = tflite_call(node, node->inputs, "dequantize()");
+        x = TFLITE_CALL(node, "dequantize", node->inputs);
     }
     tflite_give(node, x);
 }
@@ -149,18 +147,20 @@ static void import_cast(TfliteNode *node)
 
 static void import_softmax(TfliteNode *node)
 {
-    Context *cx = node->cx;
     float beta = flat_float(node->options, 0);
-    const char *attribute = beta == 1 ? "" : cx_format(cx, "beta=%s", text_of_real(cx, beta, true));
-    tflite_give(node, tflite_call(node, node->inputs, "softmax(%s)", attribute));
+    tflite_give(node, TFLITE_CALL(node, "softmax", node->inputs, only_if(beta != 1, with_f32("beta", beta))));
+}
+
+static Value reduced_axes(const TfliteNode *node)
+{
+    ShortList axes = tflite_list(node, 1, "axes");
+    return with_list(node->cx, "axes", axes.items, axes.count);
 }
 
 static void import_reduction(TfliteNode *node)
 {
-    ShortList axes = tflite_list(node, 1, "axes");
-    tflite_give(node, tflite_call(node, OPERANDS(node->inputs.items[0]), "%s(axes=%s%s)", node->op->text,
-                                  integers_text(node->cx, axes.items, axes.count),
-                                  tflite_option(node, 0, TYPE_U8) ? ", keep_dims=true" : ""));
+    tflite_give(node, TFLITE_CALL(node, node->op->text, node->inputs.items[0], reduced_axes(node),
+                                  with_flag("keep_dims", tflite_flag(node, 0))));
 }
 
 static void import_product(TfliteNode *node)
@@ -170,9 +170,9 @@ static void import_product(TfliteNode *node)
 
 static void import_position(TfliteNode *node)
 {
-    tflite_give(node,
-                tflite_call(node, OPERANDS(node->inputs.items[0]), "%s(axis=%" PRId64 ", to=%s)", node->op->text,
-                            tflite_list_of(node, 1, "axis", 1).items[0], type_name(node->declared.items[0]->type)));
+    tflite_give(node, TFLITE_CALL(node, node->op->text, node->inputs.items[0],
+                                  with_int("axis", tflite_number(node, 1, "axis")),
+                                  with_word("to", type_name(node->declared.items[0]->type))));
 }
 
 /* The older operator's condition may be a vector, which chooses whole rows. */
@@ -188,21 +188,19 @@ static void import_select(TfliteNode *node)
 /* Bools go through u8. */
 static void import_logical_reduction(TfliteNode *node)
 {
-    ShortList axes = tflite_list(node, 1, "axes");
-    tflite_give(node, build(node->builder, node->inputs, "cast(%s(cast(a, to=u8), axes=%s, keep_dims=%s), to=bool)",
-                            node->op->text, integers_text(node->cx, axes.items, axes.count), tflite_flag(node, 0)));
+    tflite_give(node, BUILD(node->builder, node->op->text, node->inputs, reduced_axes(node),
+                            with_flag("keep_dims", tflite_flag(node, 0))));
 }
 
 /* The signs of zeros count, as they do in C. */
 static void import_atan2(TfliteNode *node)
 {
     const View *const *inputs = node->inputs.items;
-    const View *angle =
-        build(node->builder, node->inputs,
-              "where(equal(abs(a), abs(b)), where(equal(a, 0), 0, 0.7853981633974483), atan(abs(div(a, b))))");
-    angle = build(node->builder, OPERANDS(inputs[1], angle),
-                  "where(less(add(a, div(1, a)), 0), sub(3.141592653589793, b), b)");
-    tflite_give(node, build(node->builder, OPERANDS(inputs[0], angle), "where(less(add(a, div(1, a)), 0), neg(b), b)"));
+    const View *angle = BUILD(
+        node->builder, "where(equal(abs(a), abs(b)), where(equal(a, 0), 0, 0.7853981633974483), atan(abs(div(a, b))))",
+        node->inputs);
+    angle = BUILD(node->builder, "where(less(add(a, div(1, a)), 0), sub(3.141592653589793, b), b)", inputs[1], angle);
+    tflite_give(node, BUILD(node->builder, "where(less(add(a, div(1, a)), 0), neg(b), b)", inputs[0], angle));
 }
 
 /* The range is moved so that 0 is one of its steps. */
@@ -220,7 +218,7 @@ static void import_fake_quantization(TfliteNode *node)
     ViewList operands = OPERANDS(node->inputs.items[0], view_number(cx, TYPE_F32, -zero * scale),
                                  view_number(cx, TYPE_F32, (steps - zero) * scale), view_number(cx, TYPE_F32, scale));
     tflite_give(
-        node, build(node->builder, operands, "add(mul(floor(add(mul(sub(clip(a, b, c), b), div(1, d)), 0.5)), d), b)"));
+        node, BUILD(node->builder, "add(mul(floor(add(mul(sub(clip(a, b, c), b), div(1, d)), 0.5)), d), b)", operands));
 }
 
 const TfliteOperator tflite_math_operators[] = {
@@ -264,15 +262,15 @@ const TfliteOperator tflite_math_operators[] = {
     {"NOT_EQUAL", 0, 2, 2, import_comparison, "not_equal"},
     {"POW", 0, 2, 2, import_pow, NULL},
     {"PRELU", 0, 2, 2, import_call, "prelu"},
-    {"REDUCE_ALL", 27, 2, 2, import_logical_reduction, "reduce_min"},
-    {"REDUCE_ANY", 27, 2, 2, import_logical_reduction, "reduce_max"},
+    {"REDUCE_ALL", 27, 2, 2, import_logical_reduction, "cast(reduce_min(cast(a, to=u8), ...), to=bool)"},
+    {"REDUCE_ANY", 27, 2, 2, import_logical_reduction, "cast(reduce_max(cast(a, to=u8), ...), to=bool)"},
     {"REDUCE_MAX", 27, 2, 2, import_reduction, "reduce_max"},
     {"REDUCE_MIN", 27, 2, 2, import_reduction, "reduce_min"},
     {"REDUCE_PROD", 27, 2, 2, import_product, "reduce_product"},
     {"RELU", 0, 1, 1, import_call, "relu"},
-    {"RELU6", 0, 1, 1, import_clip, "0 6"},
-    {"RELU_0_TO_1", 0, 1, 1, import_clip, "0 1"},
-    {"RELU_N1_TO_1", 0, 1, 1, import_clip, "-1 1"},
+    {"RELU6", 0, 1, 1, import_clip, NULL},
+    {"RELU_0_TO_1", 0, 1, 1, import_clip, NULL},
+    {"RELU_N1_TO_1", 0, 1, 1, import_clip, NULL},
     {"RIGHT_SHIFT", 0, 2, 2, import_recipe, "shift_right(a, maximum(b, 0))"},
     {"ROUND", 0, 1, 1, import_call, "rint"},
     {"RSQRT", 0, 1, 1, import_call, "rsqrt"},

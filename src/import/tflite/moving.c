@@ -148,13 +148,12 @@ static void import_update(TfliteNode *node)
                  view_new_axis(cx, traced_view(node->builder, given.items[axis], node->inputs.items[2]->type), 0));
     }
     part = build_relabelled(node->builder, part, x->base->quantization);
-    if (!starts.count && part->rank == x->rank)
-        tflite_give(node, part);
-    else
-        tflite_give(node, build(node->builder,
-                                OPERANDS(x, part,
-                                         starts.count ? build_concat(node->builder, starts, 0) : node->inputs.items[2]),
-                                "update(a, b, c, axes=%s, clamped=true)", integers_text(cx, axes, starts.count)));
+    if (starts.count || part->rank != x->rank) {
+        const View *all = starts.count ? build_concat(node->builder, starts, 0) : node->inputs.items[2];
+        part = BUILD(node->builder, "update(a, b, c, ..., clamped=true)", x, part, all,
+                     with_list(cx, "axes", axes, starts.count));
+    }
+    tflite_give(node, part);
 }
 
 const TfliteOperator tflite_moving_operators[] = {

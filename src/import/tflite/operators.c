@@ -80,9 +80,9 @@ FlatTable tflite_stored_result(const TfliteNode *node, int position)
     return flat_table_at(node->tensors, flat_element(node->result_numbers, position).integer);
 }
 
-const char *tflite_flag(const TfliteNode *node, int field)
+bool tflite_flag(const TfliteNode *node, int field)
 {
-    return tflite_option(node, field, TYPE_U8) ? "true" : "false";
+    return tflite_option(node, field, TYPE_U8) != 0;
 }
 
 ShortList tflite_list(const TfliteNode *node, int position, const char *what)
@@ -114,15 +114,15 @@ ShortList tflite_list_of(const TfliteNode *node, int position, const char *what,
     return list;
 }
 
-const View *tflite_call(TfliteNode *node, ViewList operands, const char *call, ...)
+int64_t tflite_number(const TfliteNode *node, int position, const char *what)
 {
-    Context *cx = node->cx;
-    Text text = {.cx = cx};
-    text_add_arguments(&text, call);
-    TensorList inputs = {0};
-    vec_each (operand, operands)
-        vec_push(cx, &inputs, view_tensor(node->builder, *operand));
-    return view_of(cx, build_layer(node->builder, text_string(&text), inputs, node->declared.items[0]));
+    return tflite_list_of(node, position, what, 1).items[0];
+}
+
+const View *tflite_call(TfliteNode *node, const char *op, ArgumentList arguments)
+{
+    Layer *layer = layer_on_views(node->builder, op, arguments);
+    return view_of(node->cx, build_layer(node->builder, layer, node->declared.items[0]));
 }
 
 const View *tflite_plain(TfliteNode *node, const View *x)
@@ -132,7 +132,7 @@ const View *tflite_plain(TfliteNode *node, const View *x)
 
 const View *tflite_reals(TfliteNode *node, const View *x)
 {
-    return x->base->quantization.count ? build(node->builder, OPERANDS(x), "dequantize(a)") : x;
+    return x->base->quantization.count ? BUILD(node->builder, "dequantize", x) : x;
 }
 
 /* Integer kernels take bytes at least. Old converters declared signed weights as UINT8, with the zero point 0. */
@@ -150,7 +150,7 @@ const View *tflite_weights(TfliteNode *node, const View *weights)
     }
     if (own->type == TYPE_U8 && !own->quantization.zero_points[0])
         own->type = TYPE_I8;
-    return build_dequantized(node->builder, view_of(cx, own), "rounds_data=true"); /* as TFLite does, and to 8 bits */
+    return build_dequantized(node->builder, view_of(cx, own), true); /* TFLite too rounds the data to 8 bits */
 }
 
 void tflite_give(TfliteNode *node, const View *result)
@@ -185,19 +185,18 @@ static int activation_code(const TfliteNode *node, int field)
     return 0;
 }
 
-const char *tflite_activation(const TfliteNode *node, int field)
+Value tflite_activation(const TfliteNode *node, int field)
 {
     int code = activation_code(node, field);
-    return code ? cx_format(node->cx, "activation=%s", activations[code].name) : "";
+    return only_if(code, with_word("activation", activations[code].name));
 }
 
 const View *tflite_clip(TfliteNode *node, const View *x, double least, double most)
 {
     Type type = x->base->quantization.count ? TYPE_F32 : x->type;
     if (least == 0 && isinf(most))
-        return tflite_call(node, OPERANDS(x), "relu()");
-    return tflite_call(node, OPERANDS(x, view_number(node->cx, type, least), view_number(node->cx, type, most)),
-                       "clip()");
+        return TFLITE_CALL(node, "relu", x);
+    return TFLITE_CALL(node, "clip", x, view_number(node->cx, type, least), view_number(node->cx, type, most));
 }
 
 const View *tflite_activate(TfliteNode *node, const View *x, int field)

@@ -4,6 +4,7 @@
 #define TENON_IMPORT_TFLITE_OPERATORS_H
 
 #include "base/text.h"
+#include "import/compound.h"
 #include "import/stored.h"
 #include "import/tflite/flatbuffer.h"
 
@@ -65,7 +66,7 @@ const char *tflite_operator_name(Context *cx, int64_t code);
 NameList tflite_supported_names(Context *cx);
 
 int64_t tflite_option(const TfliteNode *node, int field, Type type); /* 0 if it is absent */
-const char *tflite_flag(const TfliteNode *node, int field);          /* true or false */
+bool tflite_flag(const TfliteNode *node, int field);
 int64_t tflite_custom_option(const TfliteNode *node, const char *key, int64_t least, int64_t most); /* or `least` */
 FlatTable tflite_stored_result(const TfliteNode *node, int position); /* its entry in the file */
 
@@ -76,9 +77,11 @@ typedef struct ShortList {
 } ShortList;
 ShortList tflite_list(const TfliteNode *node, int position, const char *what);
 ShortList tflite_list_of(const TfliteNode *node, int position, const char *what, int count);
+int64_t tflite_number(const TfliteNode *node, int position, const char *what); /* a list of one */
 
 /* One call, whose result has the type and the quantisation that the node's first is declared with. */
-const View *tflite_call(TfliteNode *node, ViewList operands, const char *call, ...) PRINTF_LIKE(3);
+#define TFLITE_CALL(node, op, ...) tflite_call(node, op, ARGUMENTS(__VA_ARGS__))
+const View *tflite_call(TfliteNode *node, const char *op, ArgumentList arguments);
 
 const View *tflite_plain(TfliteNode *node, const View *x); /* its bytes, without a quantisation */
 const View *tflite_reals(TfliteNode *node, const View *x); /* dequantised, unless it is plain */
@@ -89,8 +92,8 @@ const View *tflite_weights(TfliteNode *node, const View *weights);
 /* The next result. Its bytes are read as the file declares them. */
 void tflite_give(TfliteNode *node, const View *result);
 
-/* The fused activation in this field: as an attribute, which may be empty, or as a further call. */
-const char *tflite_activation(const TfliteNode *node, int field);
+/* The fused activation in this field: as an attribute, or as a further call. */
+Value tflite_activation(const TfliteNode *node, int field);
 const View *tflite_activate(TfliteNode *node, const View *x, int field);
 const View *tflite_clip(TfliteNode *node, const View *x, double least, double most);
 

@@ -17,8 +17,8 @@ static void import_reshape(TfliteNode *node)
             shape.items[shape.count] = flat_element(sizes, shape.count).integer;
         shape.count -= shape.count == 1 && !shape.items[0];
     }
-    tflite_give(node, tflite_call(node, OPERANDS(node->inputs.items[0]), "reshape(shape=%s)",
-                                  integers_text(node->cx, shape.items, shape.count)));
+    tflite_give(node, TFLITE_CALL(node, "reshape", node->inputs.items[0],
+                                  with_list(node->cx, "shape", shape.items, shape.count)));
 }
 
 static void import_squeeze(TfliteNode *node)
@@ -40,7 +40,7 @@ static void import_squeeze(TfliteNode *node)
 
 static void import_expand(TfliteNode *node)
 {
-    tflite_give(node, view_new_axis(node->cx, node->inputs.items[0], (int)tflite_list_of(node, 1, "axis", 1).items[0]));
+    tflite_give(node, view_new_axis(node->cx, node->inputs.items[0], (int)tflite_number(node, 1, "axis")));
 }
 
 static void import_shape(TfliteNode *node)
@@ -70,7 +70,7 @@ static void import_broadcast_shape(TfliteNode *node)
 static void import_zeros(TfliteNode *node)
 {
     const View *x = node->inputs.items[0];
-    tflite_give(node, view_broadcast(node->cx, view_number(node->cx, x->type, 0), x->rank, x->shape));
+    tflite_give(node, view_full(node->cx, x->type, 0, x->rank, x->shape));
 }
 
 static void import_range(TfliteNode *node)
@@ -84,7 +84,7 @@ static void import_range(TfliteNode *node)
     count = ceil(inputs[0]->type == TYPE_F32 ? (float)count : count);
     const View *steps = view_range(cx, scalar_cast(TYPE_I64, TYPE_F64, (Scalar){.real = count}).integer, 0);
     steps = build_cast(node->builder, steps, inputs[0]->type);
-    tflite_give(node, build(node->builder, OPERANDS(inputs[0], steps, inputs[2]), "add(a, mul(b, c))"));
+    tflite_give(node, BUILD(node->builder, "add(a, mul(b, c))", inputs[0], steps, inputs[2]));
 }
 
 static void import_transpose(TfliteNode *node)
@@ -93,8 +93,7 @@ static void import_transpose(TfliteNode *node)
     ShortList order = tflite_list_of(node, 1, "order", x->rank);
     for (int axis = 0; axis < x->rank; axis++)
         order.items[axis] = view_axis(node->cx, x, order.items[axis]);
-    tflite_give(node, build(node->builder, OPERANDS(x), "transpose(a, order=%s)",
-                            integers_text(node->cx, order.items, x->rank)));
+    tflite_give(node, BUILD(node->builder, "transpose", x, with_list(node->cx, "order", order.items, x->rank)));
 }
 
 static void import_reverse(TfliteNode *node)
@@ -185,7 +184,7 @@ static void import_strided_slice(TfliteNode *node)
 static void import_split(TfliteNode *node)
 {
     const View *x = node->inputs.items[1];
-    int axis = view_axis(node->cx, x, tflite_list_of(node, 0, "axis", 1).items[0]), count = node->declared.count;
+    int axis = view_axis(node->cx, x, tflite_number(node, 0, "axis")), count = node->declared.count;
     if (x->shape[axis] % count)
         cx_fail(node->cx, "`%s` is %s, which has no %d equal parts along axis %d", x->base->name,
                 view_type_text(node->cx, x), count, axis);
@@ -198,7 +197,7 @@ static void import_uneven_split(TfliteNode *node)
 {
     Context *cx = node->cx;
     const View *x = node->inputs.items[0], *sizes = node->inputs.items[1];
-    int axis = view_axis(cx, x, tflite_list_of(node, 2, "axis", 1).items[0]);
+    int axis = view_axis(cx, x, tflite_number(node, 2, "axis"));
     if (!sizes->base->data || !type_is_integer(sizes->type) || view_elements(sizes) != node->declared.count)
         cx_fail(cx, "its sizes must be integers that are known when building, one for each result");
     int64_t rest = x->shape[axis], start = 0;
@@ -232,7 +231,7 @@ static void import_pack(TfliteNode *node)
     ViewList parts = {0};
     vec_each (input, node->inputs)
         vec_push(node->cx, &parts, view_new_axis(node->cx, *input, axis));
-    tflite_give(node, tflite_call(node, parts, "concat(axis=%d)", axis));
+    tflite_give(node, TFLITE_CALL(node, "concat", parts, with_int("axis", axis)));
 }
 
 /* Only u8 parts may differ from the result in their quantisation, and TFLite converts those through floats. */
@@ -251,7 +250,7 @@ static const View *converted_part(TfliteNode *node, const View *part)
         entries[i] = (uint8_t)fmin(fmax(roundf(product + offset) + (double)zero_point_of(y), 0), UINT8_MAX);
     }
     const View *table = view_constant(cx, TYPE_U8, 1, (int64_t[]){TABLE_ENTRIES}, entries);
-    return tflite_call(node, OPERANDS(part, build_relabelled(node->builder, table, y->quantization)), "lookup()");
+    return TFLITE_CALL(node, "lookup", part, build_relabelled(node->builder, table, y->quantization));
 }
 
 static void import_concatenation(TfliteNode *node)
@@ -261,34 +260,33 @@ static void import_concatenation(TfliteNode *node)
     ViewList parts = {0};
     vec_each (input, node->inputs)
         vec_push(node->cx, &parts, converted_part(node, *input));
-    const View *whole = tflite_call(node, parts, "concat(axis=%" PRId64 ")", tflite_option(node, 0, TYPE_I32));
+    const View *whole = TFLITE_CALL(node, "concat", parts, with_int("axis", tflite_option(node, 0, TYPE_I32)));
     tflite_give(node, tflite_activate(node, whole, 1));
 }
 
-/* `before=[...], after=[...]` from a list of pairs. */
-static const char *padding_text(Context *cx, const int64_t *pairs, int rank)
+/* `pairs` has the two sides of each axis. The last two may be NULL. */
+static const View *padded(TfliteNode *node, const View *x, const int64_t *pairs, int rank, const View *value,
+                          const char *mode)
 {
     int64_t sides[2][MAX_RANK];
     for (int i = 0; i < 2 * rank; i++)
         sides[i % 2][i / 2] = pairs[i];
-    return cx_format(cx, "before=%s, after=%s", integers_text(cx, sides[0], rank), integers_text(cx, sides[1], rank));
+    return BUILD(node->builder, "pad", x, value, with_list(node->cx, "before", sides[0], rank),
+                 with_list(node->cx, "after", sides[1], rank), with_word("mode", mode));
 }
 
 static void import_pad(TfliteNode *node)
 {
     const View *x = node->inputs.items[0], *value = node->inputs.count > 2 ? node->inputs.items[2] : NULL;
     ShortList pairs = tflite_list_of(node, 1, "padding", 2 * x->rank);
-    const char *mode = !node->op->options_type           ? ""
-                       : tflite_option(node, 0, TYPE_U8) ? ", mode=symmetric"
-                                                         : ", mode=reflect";
+    const char *mode = !node->op->options_type ? NULL : tflite_flag(node, 0) ? "symmetric" : "reflect";
     x = build_relabelled(node->builder, x, node->declared.items[0]->quantization);
-    tflite_give(node, build(node->builder, OPERANDS(x, value), "pad(a, b, %s%s)",
-                            padding_text(node->cx, pairs.items, x->rank), mode));
+    tflite_give(node, padded(node, x, pairs.items, x->rank, value, mode));
 }
 
 static void import_embedding(TfliteNode *node)
 {
-    tflite_give(node, build(node->builder, node->inputs, "gather(b, a, axis=0, positions=from_start)"));
+    tflite_give(node, BUILD(node->builder, "gather(b, a, axis=0, positions=from_start)", node->inputs));
 }
 
 static void import_broadcast(TfliteNode *node)
@@ -308,16 +306,15 @@ static void import_tile(TfliteNode *node)
     tflite_give(node, x);
 }
 
-/* Sees `x` in a shape of six axes, reorders those, and joins them as `joins` says: a digit for each axis of the image.
- */
+/* Sees `x` in a shape of six axes, reorders those, and joins them into the image's, each from so many. */
 static const View *shuffled(TfliteNode *node, const View *x, const int64_t *shape, const int64_t *order,
-                            const char *joins)
+                            const int *joins)
 {
     if (x->rank != 4)
         cx_fail(node->cx, "`%s` is %s, but it must have 4 axes", x->base->name, view_type_text(node->cx, x));
     x = view_transpose(node->cx, view_reshape(node->builder, x, 6, shape), order);
     for (int axis = 0; axis < 4; axis++)
-        x = view_merge(node->builder, x, axis, axis + joins[axis] - '0');
+        x = view_merge(node->builder, x, axis, axis + joins[axis]);
     return x;
 }
 
@@ -333,7 +330,7 @@ static void import_depth_to_space(TfliteNode *node)
     const View *x = node->inputs.items[0];
     int64_t block = block_size(node, tflite_option(node, 0, TYPE_I32));
     int64_t shape[] = {x->shape[0], x->shape[1], x->shape[2], block, block, x->shape[3] / block / block};
-    tflite_give(node, shuffled(node, x, shape, (int64_t[]){0, 1, 3, 2, 4, 5}, "1221"));
+    tflite_give(node, shuffled(node, x, shape, (int64_t[]){0, 1, 3, 2, 4, 5}, (int[]){1, 2, 2, 1}));
 }
 
 static void import_space_to_depth(TfliteNode *node)
@@ -341,7 +338,7 @@ static void import_space_to_depth(TfliteNode *node)
     const View *x = node->inputs.items[0];
     int64_t block = block_size(node, tflite_option(node, 0, TYPE_I32));
     int64_t shape[] = {x->shape[0], x->shape[1] / block, block, x->shape[2] / block, block, x->shape[3]};
-    tflite_give(node, shuffled(node, x, shape, (int64_t[]){0, 1, 3, 2, 4, 5}, "1113"));
+    tflite_give(node, shuffled(node, x, shape, (int64_t[]){0, 1, 3, 2, 4, 5}, (int[]){1, 1, 1, 3}));
 }
 
 /* Converters write a dilated convolution as a plain one between these two. A signal is an image of one column. */
@@ -355,12 +352,12 @@ static void import_batch_shuffle(TfliteNode *node)
     const int64_t pairs[] = {0, 0, sides.items[0], sides.items[1], sides.items[2], sides.items[3], 0, 0};
     x = axes == 1 ? view_new_axis(cx, x, 2) : x;
     if (!strcmp(node->op->name, "SPACE_TO_BATCH_ND")) {
-        x = build(node->builder, OPERANDS(x), "pad(a, %s)", padding_text(cx, pairs, 4));
+        x = padded(node, x, pairs, 4, NULL, NULL);
         int64_t shape[] = {x->shape[0], x->shape[1] / high, high, x->shape[2] / wide, wide, x->shape[3]};
-        x = shuffled(node, x, shape, (int64_t[]){2, 4, 0, 1, 3, 5}, "3111");
+        x = shuffled(node, x, shape, (int64_t[]){2, 4, 0, 1, 3, 5}, (int[]){3, 1, 1, 1});
     } else {
         int64_t shape[] = {high, wide, x->shape[0] / high / wide, x->shape[1], x->shape[2], x->shape[3]};
-        x = shuffled(node, x, shape, (int64_t[]){2, 3, 0, 4, 1, 5}, "1221");
+        x = shuffled(node, x, shape, (int64_t[]){2, 3, 0, 4, 1, 5}, (int[]){1, 2, 2, 1});
         for (int64_t axis = 1; axis <= 2; axis++)
             x = view_slice(cx, x, (int)axis, pairs[2 * axis], x->shape[axis] - pairs[2 * axis] - pairs[2 * axis + 1],
                            1);

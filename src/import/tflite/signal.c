@@ -59,8 +59,7 @@ static const View *with_history(TfliteNode *node, const View *x, int64_t count, 
     int64_t length = x->shape[x->rank - 1];
     const View *history = new_state(node, "history", &form, NULL, &variable);
     if (fill)
-        history = build(node->builder, OPERANDS(fill, view_tile(node->builder, x, 0, count / length), history),
-                        "where(a, b, c)");
+        history = BUILD(node->builder, "where", fill, view_tile(node->builder, x, 0, count / length), history);
     const View *whole = build_concat(node->builder, OPERANDS(history, x), x->rank - 1);
     keep(node, variable, view_slice(node->cx, whole, -1, length, count, 1));
     return whole;
@@ -75,9 +74,8 @@ static const View *every_so_often(TfliteNode *node, const char *name, int64_t wa
     Variable *variable;
     const View *initial = view_number(cx, TYPE_I32, (double)wait),
                *left = new_state(node, name, initial, initial, &variable);
-    keep(node, variable,
-         build(node->builder, OPERANDS(left), "where(equal(a, 0), %" PRId64 ", sub(a, 1))", period - 1));
-    return build(node->builder, OPERANDS(left), "equal(a, 0)");
+    keep(node, variable, BUILD(node->builder, "where(equal(a, 0), b, sub(a, 1))", left, period - 1));
+    return BUILD(node->builder, "equal(a, 0)", left);
 }
 
 static void import_delay(TfliteNode *node)
@@ -131,7 +129,7 @@ static void import_overlap_add(TfliteNode *node)
     if (step < x->shape[2])
         carried =
             new_state(node, "overlap", &(View){.type = x->type, 2, {x->shape[0], x->shape[2] - step}}, NULL, &variable);
-    const View *sums = build(builder, OPERANDS(x, carried), "overlap_add(a, b, step=%" PRId64 ")", step);
+    const View *sums = BUILD(builder, "overlap_add(a, b, step=c)", x, carried, step);
     if (variable)
         keep(node, variable, view_slice(cx, sums, 1, done, x->shape[2] - step, 1));
     View form = *given;
@@ -144,14 +142,14 @@ static void import_window(TfliteNode *node)
 {
     const View *x = typed_input(node, 0, TYPE_I16, 1, MAX_RANK), *w = typed_input(node, 1, TYPE_I16, 1, 1);
     const View *rows = view_reshape(node->builder, x, 2, (int64_t[]){view_elements(x) / w->shape[0], w->shape[0]});
-    rows = build(node->builder, OPERANDS(rows, w), "apply_window(a, b, shift=%" PRId64 ")", option(node, "shift", 0));
+    rows = BUILD(node->builder, "apply_window(a, b, shift=c)", rows, w, option(node, "shift", 0));
     tflite_give(node, view_reshape(node->builder, rows, x->rank, x->shape));
 }
 
 static void import_auto_scale(TfliteNode *node)
 {
-    const View *x = typed_input(node, 0, TYPE_I16, 1, 1), *bits = build(node->builder, OPERANDS(x), "headroom(a)");
-    tflite_give(node, build(node->builder, OPERANDS(x, bits), "mul(a, cast(shift_left(1, b), to=i16))"));
+    const View *x = typed_input(node, 0, TYPE_I16, 1, 1), *bits = BUILD(node->builder, "headroom", x);
+    tflite_give(node, BUILD(node->builder, "mul(a, cast(shift_left(1, b), to=i16))", x, bits));
     tflite_give(node, bits);
 }
 
@@ -165,22 +163,21 @@ static const View *as_complex(TfliteNode *node, const View *x)
 
 static void import_rfft(TfliteNode *node)
 {
-    const View *y =
-        build(node->builder, OPERANDS(input(node, 0)), "rfft(a, length=%" PRId64 ")", option(node, "fft_length", 1));
+    const View *y = BUILD(node->builder, "rfft(a, length=b)", input(node, 0), option(node, "fft_length", 1));
     tflite_give(node, view_merge(node->builder, y, y->rank - 2, y->rank));
 }
 
 static void import_irfft(TfliteNode *node)
 {
     const View *x = as_complex(node, typed_input(node, 0, node->inputs.items[0]->type, 1, MAX_RANK));
-    tflite_give(node, build(node->builder, OPERANDS(x), "irfft(a, length=%" PRId64 ")", option(node, "fft_length", 1)));
+    tflite_give(node, BUILD(node->builder, "irfft(a, length=b)", x, option(node, "fft_length", 1)));
 }
 
 static void import_energy(TfliteNode *node)
 {
     const View *x = as_complex(node, typed_input(node, 0, TYPE_I16, 1, 1));
     int64_t end = tflite_custom_option(node, "end_index", 0, x->shape[0]);
-    tflite_give(node, build(node->builder, OPERANDS(x), "energy(a, start=%" PRId64 ", end=%" PRId64 ")",
+    tflite_give(node, BUILD(node->builder, "energy(a, start=b, end=c)", x,
                             tflite_custom_option(node, "start_index", 0, end), end));
 }
 
@@ -210,14 +207,14 @@ static void import_filter_bank(TfliteNode *node)
         }
     }
     const View *w = view_constant(cx, TYPE_I32, 2, (int64_t[]){filters, bins}, weights);
-    tflite_give(node, build(node->builder, OPERANDS(x, w), "filter_bank(a, b)"));
+    tflite_give(node, BUILD(node->builder, "filter_bank", x, w));
 }
 
 static void import_square_root(TfliteNode *node)
 {
     const View *x = input(node, 0);
-    tflite_give(node, build(node->builder, OPERANDS(x, typed_input(node, 1, TYPE_I32, 0, 0)),
-                            "shift_right(integer_sqrt(a), cast(b, to=u32))"));
+    tflite_give(node, BUILD(node->builder, "shift_right(integer_sqrt(a), cast(b, to=u32))", x,
+                            typed_input(node, 1, TYPE_I32, 0, 0)));
 }
 
 /* An option that has an alternate for the odd channels. */
@@ -226,8 +223,8 @@ static const View *alternating(TfliteNode *node, const char *key, int64_t channe
     Context *cx = node->cx;
     const View *even = view_number(cx, TYPE_U32, (double)option(node, key, 0));
     const View *odd = view_number(cx, TYPE_U32, (double)option(node, cx_format(cx, "alternate_%s", key), 0));
-    return build(node->builder, OPERANDS(view_range(cx, channels, 0), even, odd),
-                 "cast(where(equal(bit_and(a, 1), 0), b, c), to=u64)");
+    return BUILD(node->builder, "cast(where(equal(bit_and(a, 1), 0), b, c), to=u64)", view_range(cx, channels, 0), even,
+                 odd);
 }
 
 static void import_spectral_subtraction(TfliteNode *node)
@@ -239,35 +236,29 @@ static void import_spectral_subtraction(TfliteNode *node)
             bits = tflite_custom_option(node, "spectral_subtraction_bits", 0, 63);
     Variable *variable;
     const View *noise = new_state(node, "noise", x, NULL, &variable);
-    const View *scaled = build(builder, OPERANDS(x), "shift_left(a, %" PRId64 ")", extra);
+    const View *scaled = BUILD(builder, "shift_left", x, extra);
     const View *share = alternating(node, "smoothing", channels),
                *rest = alternating(node, "one_minus_smoothing", channels);
-    noise =
-        build(builder, OPERANDS(scaled, share, noise, rest),
-              "cast(shift_right(add(mul(cast(a, to=u64), b), mul(cast(c, to=u64), d)), %" PRId64 "), to=u32)", bits);
-    noise = option(node, "clamping", 0) ? build(builder, OPERANDS(noise, scaled), "minimum(a, b)") : noise;
+    noise = BUILD(builder, "cast(shift_right(add(mul(cast(a, to=u64), b), mul(cast(c, to=u64), d)), e), to=u32)",
+                  scaled, share, noise, rest, bits);
+    noise = option(node, "clamping", 0) ? BUILD(builder, "minimum", noise, scaled) : noise;
     keep(node, variable, noise);
-    const View *least =
-        build(builder, OPERANDS(x), "cast(shift_right(mul(cast(a, to=u64), %" PRId64 "), %" PRId64 "), to=u32)",
-              option(node, "min_signal_remaining", 0), bits);
-    tflite_give(node, build(builder, OPERANDS(scaled, noise, least),
-                            "maximum(shift_right(sub(a, minimum(a, b)), %" PRId64 "), c)", extra));
+    const View *least = BUILD(builder, "cast(shift_right(mul(cast(a, to=u64), b), c), to=u32)", x,
+                              option(node, "min_signal_remaining", 0), bits);
+    tflite_give(node, BUILD(builder, "maximum(shift_right(sub(a, minimum(a, b)), d), c)", scaled, noise, least, extra));
     tflite_give(node, noise);
 }
 
 static void import_pcan(TfliteNode *node)
 {
-    ViewList operands = {0};
-    for (int i = 0; i < node->inputs.count; i++)
-        vec_push(node->cx, &operands, input(node, i));
-    tflite_give(node, build(node->builder, operands, "pcan(a, b, c, shift=%" PRId64 ")", option(node, "snr_shift", 0)));
+    tflite_give(node, BUILD(node->builder, "pcan(a, b, c, shift=d)", input(node, 0), input(node, 1), input(node, 2),
+                            option(node, "snr_shift", 0)));
 }
 
 static void import_log(TfliteNode *node)
 {
     int64_t shift = option(node, "input_correction_bits", 0), scale = option(node, "output_scale", 0);
-    tflite_give(node, build(node->builder, OPERANDS(input(node, 0)),
-                            "integer_log(a, shift=%" PRId64 ", scale=%" PRId64 ")", shift, scale));
+    tflite_give(node, BUILD(node->builder, "integer_log(a, shift=b, scale=c)", input(node, 0), shift, scale));
 }
 
 const TfliteOperator tflite_signal_operators[] = {

@@ -48,7 +48,7 @@ static void import_handle(TfliteNode *node)
 
 static Variable *variable_of(const TfliteNode *node)
 {
-    int64_t position = tflite_list_of(node, 0, "handle", 1).items[0];
+    int64_t position = tflite_number(node, 0, "handle");
     if (position < 0 || position >= node->variables->count)
         cx_fail(node->cx, "its first input is no variable's handle");
     return node->cx->failed ? NULL : node->variables->items[position];
@@ -115,32 +115,33 @@ void tflite_assign_input(TfliteNode *node, int position, const View *value)
             old->base->name);
 }
 
-static const char *cell_clip_text(const TfliteNode *node)
+static Value cell_clip(const TfliteNode *node)
 {
     float limit = flat_float(node->options, LSTM_CELL_CLIP);
-    return limit > 0 ? cx_format(node->cx, ", cell_clip=%s", text_of_real(node->cx, limit, true)) : "";
+    return only_if(limit > 0, with_f32("cell_clip", limit));
 }
+
+#define LSTM_WITH(function) "lstm(a, b, c, d, e, functions=[sigmoid, " function ", " function "], ...)"
 
 /* The operands are the data, the two sets of weights, the biases and the two states. */
 static const View *float_lstm(TfliteNode *node, ViewList operands)
 {
-    static const char *const functions[] = {"[prelu, 1]", "relu", "[clip, -1, 1]", "[clip, 0, 6]", "tanh"};
+    static const char *const recipes[] = {LSTM_WITH("[prelu, 1]"), LSTM_WITH("relu"), LSTM_WITH("[clip, -1, 1]"),
+                                          LSTM_WITH("[clip, 0, 6]"), LSTM_WITH("tanh")};
     Context *cx = node->cx;
     Builder *builder = node->builder;
     const View *const *given = operands.items;
     int64_t code = tflite_option(node, LSTM_ACTIVATION, TYPE_U8);
-    if (code >= COUNT_OF(functions))
+    if (code >= COUNT_OF(recipes))
         cx_fail(cx, "its activation %" PRId64 " is not supported", code);
     if (cx->failed)
         return view_poison(cx);
-    const View *gates = build(builder, operands, "dense(a, b, d, keep_dims=true)");
+    const View *gates = BUILD(builder, "dense(a, b, d, keep_dims=true)", operands);
     const View *first =
         build_concat(builder, OPERANDS(view_new_axis(cx, given[4], 0), view_new_axis(cx, given[5], 0)), 0);
-    const View *running = view_broadcast(cx, view_number(cx, TYPE_BOOL, 1), 2, given[0]->shape);
+    const View *running = view_full(cx, TYPE_BOOL, 1, 2, given[0]->shape);
     const View *peepholes = node->inputs.items[LSTM_PEEPHOLES + 1] ? joined_gates(node, LSTM_PEEPHOLES) : NULL;
-    return build(builder, OPERANDS(gates, given[2], first, running, peepholes),
-                 "lstm(a, b, c, d, e, functions=[sigmoid, %s, %s]%s)", functions[code], functions[code],
-                 cell_clip_text(node));
+    return BUILD(builder, recipes[code], gates, given[2], first, running, peepholes, cell_clip(node));
 }
 
 static const View *integer_lstm(TfliteNode *node, ViewList operands)
@@ -156,9 +157,9 @@ static const View *integer_lstm(TfliteNode *node, ViewList operands)
         cx_fail(cx, "`%s` must have one scale and zero point", hidden->name);
     if (cx->failed)
         return view_poison(cx);
-    return build(node->builder, operands, "quantized_lstm(a, b, c, d, e, f, scale=%s, zero_point=%" PRId64 "%s%s)",
-                 text_of_real(cx, hidden->quantization.scales[0], true), hidden->quantization.zero_points[0],
-                 cell_clip_text(node), node->follows_micro ? ", arithmetic=micro" : "");
+    return BUILD(node->builder, "quantized_lstm", operands, with_f32("scale", hidden->quantization.scales[0]),
+                 with_int("zero_point", hidden->quantization.zero_points[0]), cell_clip(node),
+                 with_word("arithmetic", node->follows_micro ? "micro" : NULL));
 }
 
 static void import_lstm(TfliteNode *node)

@@ -29,10 +29,10 @@ static const View *quantized_features(TfliteNode *node)
     w = build_relabelled(builder, w, one_scale(cx, product / (float)scale_of(state), 0));
     x = build_relabelled(builder, x, one_scale(cx, 1, zero_point_of(x->base)));
     Tensor declared = {.name = builder->name, .type = state->type, .quantization = one_scale(cx, 1, 0)};
-    Tensor *operands[] = {view_tensor(builder, x), view_tensor(builder, w)};
-    const View *features = view_of(cx, build_layer(builder, "dense()", (TensorList){operands, 2, 0}, &declared));
+    const View *features =
+        view_of(cx, build_layer(builder, layer_on_views(builder, "dense", ARGUMENTS(x, w)), &declared));
     if (zero_point_of(state))
-        features = build(builder, OPERANDS(tflite_plain(node, features)), "add(a, %" PRId64 ")", zero_point_of(state));
+        features = BUILD(builder, "add", tflite_plain(node, features), zero_point_of(state));
     return build_relabelled(builder, features, state->quantization);
 }
 
@@ -49,18 +49,15 @@ static void import_svdf(TfliteNode *node)
         return;
     }
     bool is_float = type_is_float(x->type);
-    const View *features = is_float
-                               ? build(builder, OPERANDS(x, tflite_reals(node, inputs[SVDF_FEATURES])), "dense(a, b)")
-                               : quantized_features(node);
+    const View *features =
+        is_float ? BUILD(builder, "dense", x, tflite_reals(node, inputs[SVDF_FEATURES])) : quantized_features(node);
     const View *state = view_reshape(builder, inputs[SVDF_STATE], 3, (int64_t[]){x->shape[0], filters, memory});
     state = shifted_in(node, state, view_new_axis(cx, features, 2), 2);
     tflite_assign_input(node, SVDF_STATE, state);
     int64_t shape[] = {x->shape[0], filters / rank, rank * memory};
-    ViewList operands =
-        OPERANDS(view_reshape(builder, state, 3, shape),
-                 view_reshape(builder, is_float ? tflite_reals(node, time) : time, 2, shape + 1), inputs[SVDF_BIAS]);
-    operands.count -= !inputs[SVDF_BIAS];
-    const View *y = tflite_call(node, operands, "row_dot()");
+    state = view_reshape(builder, state, 3, shape);
+    time = view_reshape(builder, is_float ? tflite_reals(node, time) : time, 2, shape + 1);
+    const View *y = TFLITE_CALL(node, "row_dot", state, time, inputs[SVDF_BIAS]);
     tflite_give(node, is_float ? tflite_activate(node, y, SVDF_ACTIVATION) : y);
 }
 

@@ -27,7 +27,7 @@ static bool read_reach(TfliteNode *node, const View *x, const View *w, const int
             int64_max(x->shape[1 + i], w->shape[i]) > LARGEST_SIZE)
             return cx_fail(cx, "its sizes, strides and dilations must be from 1 to 2^24");
         int64_t span = (w->shape[i] - 1) * dilation + 1;
-        reach->count[i] = ceil_div(sizes[i] - (tflite_option(node, PADDING, TYPE_U8) ? span - 1 : 0), stride);
+        reach->count[i] = ceil_div(sizes[i] - (tflite_flag(node, PADDING) ? span - 1 : 0), stride);
         int64_t excess = int64_max((reach->count[i] - 1) * stride + span - sizes[i], 0);
         reach->before[i] = excess / 2;
         reach->after[i] = excess - excess / 2;
@@ -35,29 +35,10 @@ static bool read_reach(TfliteNode *node, const View *x, const View *w, const int
     return !cx->failed;
 }
 
-static const char *steps_text(Context *cx, const Reach *reach)
-{
-    return cx_format(cx, "stride=%s, dilation=%s", integers_text(cx, reach->stride + 1, 2),
-                     integers_text(cx, reach->dilation + 1, 2));
-}
-
-static const View *padded(TfliteNode *node, const View *x, int axis, int64_t before, int64_t after)
-{
-    if (!before && !after)
-        return x;
-    return build(node->builder, OPERANDS(x), "pad(a, axes=[%d], before=[%" PRId64 "], after=[%" PRId64 "])", axis,
-                 before, after);
-}
-
 static const View *as_volumes(TfliteNode *node, const View *images, int64_t batch, int64_t depth)
 {
     return view_reshape(node->builder, images, 5,
                         (int64_t[]){batch, depth, images->shape[1], images->shape[2], images->shape[3]});
-}
-
-static const View *plus(TfliteNode *node, const View *total, const View *part)
-{
-    return total ? build(node->builder, OPERANDS(total, part), "add(a, b)") : part;
 }
 
 /* The weights are [depth, height, width, channels, outputs]. */
@@ -68,15 +49,16 @@ static void import_conv(TfliteNode *node)
     Reach reach = {0};
     if (!read_reach(node, x, w, x->shape + 1, &reach))
         return;
-    x = padded(node, x, 1, reach.before[0], reach.after[0]);
+    x = build_padded(node->builder, x, 1, reach.before[0], reach.after[0], 0);
     for (int64_t tap = 0; tap < w->shape[0]; tap++) {
         const View *planes = view_slice(cx, x, 1, tap * reach.dilation[0], reach.count[0], reach.stride[0]);
         ViewList operands =
             OPERANDS(view_merge(node->builder, planes, 0, 2), view_move_axis(cx, view_index(cx, w, 0, tap), 3, 0),
                      !tap && node->inputs.count > 2 ? node->inputs.items[2] : NULL);
-        total = plus(node, total,
-                     build(node->builder, operands, "conv(a, b, c, %s, padding=%s)", steps_text(cx, &reach),
-                           tflite_option(node, PADDING, TYPE_U8) ? "valid" : "same"));
+        total = build_plus(node->builder, total,
+                           BUILD(node->builder, "conv", operands, with_list(cx, "stride", reach.stride + 1, 2),
+                                 with_list(cx, "dilation", reach.dilation + 1, 2),
+                                 with_word("padding", tflite_flag(node, PADDING) ? "valid" : "same")));
     }
     if (total)
         tflite_give(node, as_volumes(node, tflite_activate(node, total, ACTIVATION), x->shape[0], reach.count[0]));
@@ -95,18 +77,21 @@ static void import_transposed_conv(TfliteNode *node)
         ViewList operands =
             OPERANDS(view_merge(node->builder, x, 0, 2), view_move_axis(cx, view_index(cx, w, 0, tap), 2, 0));
         const View *part =
-            build(node->builder, operands, "conv_transpose(a, b, %s, crop=%s, size=%s)", steps_text(cx, &reach),
-                  integers_text(cx, reach.before + 1, 2), integers_text(cx, shape.items + 2, 2));
+            BUILD(node->builder, "conv_transpose", operands, with_list(cx, "stride", reach.stride + 1, 2),
+                  with_list(cx, "dilation", reach.dilation + 1, 2), with_list(cx, "crop", reach.before + 1, 2),
+                  with_list(cx, "size", shape.items + 2, 2));
         part = view_new_axis(cx, as_volumes(node, part, x->shape[0], x->shape[1]), 2);
-        part = view_merge(node->builder, padded(node, part, 2, 0, reach.stride[0] - 1), 1, 3);
+        part = view_merge(node->builder, build_padded(node->builder, part, 2, 0, reach.stride[0] - 1, 0), 1, 3);
         int64_t first = tap * reach.dilation[0] - reach.before[0];
-        part = padded(node, part, 1, int64_max(first, 0), int64_max(shape.items[1] - first - part->shape[1], 0));
-        total = plus(node, total, view_slice(cx, part, 1, int64_max(-first, 0), shape.items[1], 1));
+        part = build_padded(node->builder, part, 1, int64_max(first, 0),
+                            int64_max(shape.items[1] - first - part->shape[1], 0), 0);
+        total = build_plus(node->builder, total, view_slice(cx, part, 1, int64_max(-first, 0), shape.items[1], 1));
     }
     if (total)
         tflite_give(node,
-                    tflite_activate(node, node->inputs.count > 3 ? plus(node, total, node->inputs.items[3]) : total,
-                                    ACTIVATION));
+                    tflite_activate(
+                        node, node->inputs.count > 3 ? build_plus(node->builder, total, node->inputs.items[3]) : total,
+                        ACTIVATION));
 }
 
 const TfliteOperator tflite_volume_operators[] = {
