@@ -78,7 +78,7 @@ static void give_reals(OnnxNode *node, const View *reals)
 static void import_window(OnnxNode *node)
 {
     int64_t size;
-    node_sizes(node, "size", 1, 1, 1, &size);
+    node_sizes(node, "size", 1, 0, 1, &size);
     const View *period = view_number(node->cx, TYPE_F64, (double)(size - !node_integer(node, "periodic")));
     const View *angles =
         BUILD(node->builder, "div(mul(cast(a, to=f64), 6.283185307179586), b)", view_range(node->cx, size, 0), period);
