@@ -1,6 +1,7 @@
 """Measures Tenon side by side with its peers, checks every result, and prints Markdown."""
 
 import argparse
+import sys
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from bench import (
     avx2,
     cases,
     firmware,
+    language,
     machine,
     matmul,
     models,
@@ -33,6 +35,7 @@ SECTIONS: dict[str, Section] = {
     "vision": models.of_torchvision,
     "onnx-int8": quantised.against_onnx_runtime,
     "sizes": open_sizes.of_an_encoder,
+    "language": language.against_llama_cpp,
     "threads": models.on_two_threads,
     "avx2-matmul": avx2.Held(matmul.of_floats),
     "avx2-matmul-int8": avx2.Held(matmul.of_bytes),
@@ -88,6 +91,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--onnx", nargs="*", type=Path, default=sorted(SHARED.glob("models/*.skeleton")), metavar="FILE.onnx")
     add("--vision", nargs="*", default=cases.VISION, metavar="NAME", help="as torchvision calls them")
     add("--quantised", nargs="*", default=quantised.MODELS, metavar="NAME", help="likewise, or unet or vit_tiny")
+    add("--llama-cpp", type=Path, default=Path(sys.prefix, "llama.cpp"), help="the prefix that it is installed in")
     add("--tune-seconds", type=float, default=300, help="for each model")
     add("--operator-seconds", type=float, default=30, help="for each operator; TVM gets ten times as long")
     add("--jobs", type=int, default=1, help="how many searches run at once")

@@ -41,6 +41,7 @@ class Bench:
     onnx: list[Path]
     vision: list[str]
     quantised: list[str]
+    llama_cpp: Path
     tune_seconds: float
     operator_seconds: float
     jobs: int

@@ -1,7 +1,20 @@
-/* The most that one core can do with the instructions that this file is compiled for: independent multiply-adds, all in
- * registers. Each function returns how many operations it did, a multiply-add being two. Only x86-64 has them. */
+/* The most that one core can do with the instructions that this file is compiled for. */
 #include <stdint.h>
 
+/* Four runs of addresses at once keep more reads in flight than one does. The sum is only there to be used. */
+uint64_t read_memory(const void *memory, int bytes)
+{
+    enum { RUNS = 4 };
+    typedef uint64_t Words __attribute__((vector_size(32), aligned(1)));
+    const Words *words = memory;
+    Words sum = {0};
+    for (int length = bytes / RUNS / (int)sizeof sum, i = 0; i < length; i++)
+        sum += words[i] + words[length + i] + words[2 * length + i] + words[3 * length + i];
+    return sum[0] + sum[1] + sum[2] + sum[3];
+}
+
+/* Independent multiply-adds, all in registers. Each function returns how many operations it did, a multiply-add being
+ * two. Only x86-64 has them. */
 #if defined(__AVX2__) && defined(__FMA__)
 
 #ifdef __AVX512F__

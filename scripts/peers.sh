@@ -5,6 +5,8 @@ set -eu
 venv=$1
 scripts/venv.sh "$venv"
 scripts/require.sh vision || echo "Going on without torchvision"
+[ -d "$venv/llama.cpp" ] || micromamba create --quiet --yes --prefix "$(realpath "$venv")/llama.cpp" \
+    --channel conda-forge 'llama.cpp=9222=cpu*' || echo "Going on without llama.cpp, which micromamba installs"
 cmp -s requirements-bench.txt "$venv/requirements-bench.txt" && exit 0
 
 echo "Installing the peers of requirements-bench.txt into $venv"
