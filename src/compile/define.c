@@ -45,6 +45,7 @@ bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
     vec_each (instr, target->instrs)
         keeps_rescales |= (*instr)->queue && instr_adds_rescaled(cx, *instr);
     LayerList kept = {0};
+    TensorList widened = {0};
     vec_each (item, graph->layers) {
         Layer *layer = *item;
         bool may_drop = !layer->has_schedule && !layer->replacement;
@@ -60,7 +61,10 @@ bool define_layers(Context *cx, Graph *graph, const CompileOptions *options)
             vec_push(cx, &kept, layer);
         else if (!constants_evaluate(cx, layer->kernel, layer->inputs, layer->outputs))
             return blame_layer(cx, graph, layer);
+        else if (layer_is_widening(layer))
+            vec_append(cx, &widened, layer->inputs);
     }
     graph->layers = kept;
+    constants_release_unread(cx, graph, widened);
     return !cx->failed;
 }

@@ -98,6 +98,7 @@ static const View *find_halves(Builder *builder, const Layer *reader, Tensor *co
     }
     const View *stored = view_constant(cx, type, constant->rank, constant->shape, halves);
     stored->base->name = constant->name;
+    stored->base->owns_data = true;
     return build_widened(builder, ARGUMENTS(stored));
 }
 

@@ -211,14 +211,20 @@ Tensor *onnx_read_tensor(OnnxImporter *importer, const Onnx__Tensor *stored)
     int64_t count = tensor_is_open(tensor) ? -1 : tensor_elements(tensor);
     if (!tensor_check(cx, &filled) || !count)
         return cx->failed ? NULL : tensor;
+    tensor->owns_data = half || type_is_nibble(type) || stored->is_external;
     if (half) { /* so that they can be moved and joined; they are narrowed again at the end */
+        const void *halves = read_elements(importer, stored, TYPE_U16, count);
         importer->builder.half_types |= 1U << half;
-        tensor->data = widen_halves(cx, half, read_elements(importer, stored, TYPE_U16, count), count);
+        tensor->data = widen_halves(cx, half, halves, count);
+        if (stored->is_external)
+            cx_release_data(cx, halves);
     } else if (type_is_nibble(type)) {
         tensor->data = unpack_bits(cx, read_elements(importer, stored, TYPE_U8, (count + 1) / 2), count, 4);
     } else {
         tensor->data = read_elements(importer, stored, type, count);
     }
+    if (tensor->owns_data)
+        vec_push(cx, &importer->builder.evaluated, tensor);
     return cx->failed ? NULL : tensor;
 }
 
