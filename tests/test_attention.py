@@ -175,3 +175,37 @@ def test_quantised_attention(tenon, dtype):
     assert np.abs(np.clip(steps(weights, "least") @ steps(v, "z0") / 256, -141, 114) - steps(y, "z1")).max() < 0.51
     assert len(layer_names(tenon, write(""))) == 1
     np.testing.assert_array_equal(tenon.run(write(""), inputs), y)
+
+
+CAUSAL = """(float[1, 4, N, 8] q, float[1, 2, N, 8] k, float[1, 2, N, 8] v, bool[N, T] mask, float[1, 2, P, 8] past_k,
+             float[1, 2, P, 8] past_v) => (float[1, 4, N, 8] y) {
+    y, keys, values = Attention <is_causal=1> (q, k, v, mask, past_k, past_v)
+}"""
+
+
+def test_scores_that_a_causal_mask_hides_are_left_out(tenon):
+    path, sizes = save(tenon, CAUSAL, 23), ["--dim=N=1..300", "--dim=P=0..40", "--dim=T=1..340"]
+    guards = [
+        tenon("show", path, "--stage=loops", *sizes, *more).stdout.count("< min(") for more in ([], ["--strict-fp"])
+    ]
+    assert guards[0] > 6 and guards[1] == 0
+    for new, past in (300, 0), (101, 37), (5, 40):
+        memory = [normal(1, 2, length, 8, seed=seed) for seed, length in enumerate([new, new, past, past])]
+        inputs = [normal(1, 4, new, 8), *memory[:2], normal(new, new + past) < 1, *memory[2:]]
+        check_against_runtime(tenon, path, inputs, *sizes)
+
+
+def test_hidden_scores_that_count_are_kept(tenon):
+    tenon.write(
+        "net.tn",
+        """size N in 1..300
+        graph net(q: f32[N, 8], k: f32[8, N], v: f32[N, 8]) -> (y: f32[N, 8]) {
+          s = matmul(q, k)
+          seen = causal(s)
+          p = exp(seen)
+          more = cos(p)
+          y = matmul(more, v)
+        }""",
+    )
+    q, k, v = normal(200, 8) / 4, normal(8, 200) / 4, normal(200, 8)
+    np.testing.assert_allclose(tenon.run("net.tn", [q, k, v]), np.cos(np.tril(np.exp(q @ k))) @ v, atol=1e-4)

@@ -5,7 +5,7 @@
 
 /* Any other operator computes with its sizes as numbers, so it is refused. */
 static const char any_axis[] =
-    "reshape transpose strided concat pad gather scatter update lookup matmul quantize dequantize mean reduce_sum reduce_product reduce_max reduce_min arg_max arg_min arg_top running_sum layer_norm rms_norm";
+    "reshape transpose strided concat pad gather scatter update lookup matmul quantize dequantize mean reduce_sum reduce_product reduce_max reduce_min arg_max arg_min arg_top running_sum layer_norm rms_norm causal";
 static const char all_but_channels[] = "conv depthwise average_pool max_pool";
 
 static bool may_be_open(const Layer *layer, int input, int axis)

@@ -136,7 +136,37 @@ static void define_softmax(Definition *definition)
         define_quantized_row(definition, x, top, beta * scale_of(definition->layer->inputs.items[0]));
 }
 
+static int64_t keys_before(Context *cx, const Layer *layer)
+{
+    int64_t values[MAX_RANK] = {0};
+    if (attribute_sizes(cx, layer, "past", 0, values) > 1)
+        attribute_fail(cx, attribute_find(layer, "past"), "`past` must be one size");
+    return values[0];
+}
+
+static bool infer_causal(Context *cx, const Layer *layer, Tensor *result)
+{
+    const Tensor *x = layer->inputs.items[0];
+    keys_before(cx, layer);
+    take_shape(result, x);
+    return x->rank >= 2 ? require_float(cx, layer, result) && !cx->failed
+                        : cx_fail(cx, "`%s` needs an axis of queries and one of keys", x->name);
+}
+
+static void define_causal(Definition *definition)
+{
+    Context *cx = definition->cx;
+    const Expr *score = define_operand(definition, "x", 0);
+    Subscripts axes = result_axes(definition);
+    int rank = definition->result->rank;
+    const Expr *newest = expr_add(cx, axes.at[rank - 2], size_expr(cx, keys_before(cx, definition->layer)));
+    define_result(definition, expr_select(cx, expr_binary(cx, OP_LE, axes.at[rank - 1], newest), score,
+                                          real_number(cx, score->type, -INFINITY)));
+}
+
 const Operator softmax_operators[] = {
+    {"causal", 1, 1, "past", infer_causal, define_causal, 0,
+     "Scores, with `-inf` where the column is beyond the row plus `past`"},
     {"softmax", 1, 1, "beta", infer_softmax, define_softmax, 0,
      "Over the last axis. Of 8-bit data, the result has the scale 1/256, or a power of two down to 1/32768, or 1/65536 if it is `i16`, and its type's least value as zero point"},
     {0},

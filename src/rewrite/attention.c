@@ -128,7 +128,7 @@ static void gather_stages(Attention *attention)
 {
     Context *cx = attention->cx;
     RowChain *chain = &attention->chain;
-    *chain = (RowChain){.body = stmt_empty()};
+    *chain = (RowChain){.body = stmt_empty(), .strict_fp = attention->options->strict_fp};
     attention->params = (BufferList){0};
     attention->inputs = (TensorList){0};
     Map names = {0}, first_views = {0};

@@ -1,5 +1,6 @@
 /* The parts of the rewrite for attention: attention.c finds the layers and joins them, row_blocks.c puts their stages
- * into one nest, and moved_factors.c sees through the transpositions and repeats that feed them. */
+ * into one nest, hidden_columns.c trims that to a causal mask, and moved_factors.c sees through the transpositions and
+ * repeats that feed them. */
 #ifndef TENON_REWRITE_ATTENTION_H
 #define TENON_REWRITE_ATTENTION_H
 
@@ -11,10 +12,14 @@ typedef struct RowChain {
     const Buffer *scores; /* the first of those, whose axes before the last are the rows */
     const Buffer *result;
     Map homes; /* each layer's view of such a tensor -> the tensor's first view */
+    bool strict_fp;
 } RowChain;
 
 /* The same work, `block_rows` rows at a time. NULL, with the reason, if the stages do not keep their rows apart. */
 const Stmt *chain_in_blocks(Context *cx, const RowChain *chain, int64_t block_rows, const char **why_not);
+
+/* `block` declares all its locals; those of this `width` have a column for each key. */
+const Stmt *without_hidden_columns(Context *cx, const Stmt *block, const Expr *width);
 
 /* A parameter's elements, as those of a tensor from before the moves that made it. */
 typedef struct MovedFactor {

@@ -10,6 +10,8 @@
 #include "ir/walk.h"
 #include "rewrite/attention.h"
 
+enum { LEAST_BLOCKS_TO_TRIM = 3 }; /* with fewer, a causal mask hides too little to repay the code */
+
 typedef struct Blocking {
     Context *cx;
     const RowChain *chain;
@@ -205,6 +207,10 @@ const Stmt *chain_in_blocks(Context *cx, const RowChain *chain, int64_t block_ro
     for (int i = 0; i < inside.count && !blocking.why_not; i++)
         inside.items[i] = stage_in_block(&blocking, inside.items[i]);
     const Stmt *nest = stmt_then(cx, stmt_seq(cx, blocking.lets), stmt_seq(cx, inside));
+    const Expr *width = scores->shape[scores->rank - 1]; /* if it is fixed, lowering does not cut tiles at a guard */
+    if (!chain->strict_fp && !blocking.why_not && block_rows > 1 && width->is_open &&
+        size_largest(size_of_expr(cx, rows)) >= LEAST_BLOCKS_TO_TRIM * block_rows)
+        nest = without_hidden_columns(cx, nest, width);
     nest = block->kind == EXPR_VAR ? stmt_loop(cx, block, count, nest) : nest;
     for (int axis = blocking.outer.count - 1; axis >= 0; axis--)
         if (blocking.outer.items[axis]->kind == EXPR_VAR)

@@ -189,11 +189,7 @@ static const View *masked_scores(OnnxNode *node, const View *scores, int64_t pas
                      lacking);
     if (mask)
         scores = BUILD(node->builder, mask->type == TYPE_BOOL ? "where(b, a, -inf)" : "add(a, b)", scores, mask);
-    if (node_integer(node, "is_causal"))
-        scores = BUILD(node->builder, "where(less_equal(b, add(c, d)), a, -inf)", scores,
-                       build_range(node->builder, scores->shape[3], 0), build_range(node->builder, scores->shape[2], 1),
-                       past);
-    return scores;
+    return node_flag(node, "is_causal") ? BUILD(node->builder, "causal", scores, with_int("past", past)) : scores;
 }
 
 /* A row whose every key is masked gives zeros. */
