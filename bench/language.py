@@ -56,7 +56,7 @@ class Tenon:
 class LlamaCpp:
     def __init__(self, bench: Bench, floats: Path, bits: int, vocabulary: int) -> None:
         lib, path = bench.llama_cpp.resolve() / "lib", bench.folder / f"{FORMATS[bits]}.gguf"
-        flags = [f"-I{lib}/../include", f"-L{lib}", f"-Wl,-rpath,{lib},--no-as-needed", "-lllama", "-lggml"]
+        flags = [f"-I{lib}/../include", f"-L{lib}", f"-Wl,-rpath,{lib},--no-as-needed", "-lllama", "-lggml", "-w"]
         self._library = ctypes.CDLL(str(bench.compile("llama_peer.c", *flags)))
         self._library.peer_open.restype = ctypes.c_void_p
         self._library.llama_print_system_info.restype = ctypes.c_char_p
