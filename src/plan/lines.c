@@ -6,6 +6,8 @@
 #include "ir/walk.h"
 #include "schedule/call.h"
 #include "schedule/lines/lines.h"
+#include "schedule/tiling/search.h"
+#include "schedule/tiling/transfer.h"
 
 #include <math.h>
 
@@ -17,95 +19,71 @@
 /* What fetching an instruction takes from the loads of a device with micro-ops. */
 #define FETCH_CYCLES 2.0
 
-typedef struct Transfer {
-    double call_cycles, burst_cycles, block_cycles;
-} Transfer;
+enum { TILE_ROWS, TILE_PERIODS, TILE_BLOCKS, TILE_DEPTH, TILE_SIZES };
 
 typedef struct Estimator {
     Lines *lines;
-    Transfer transfers[ROLE_COUNT];
-    double product_cycles, compare_cycles, latency_cycles;
-    Shortlist best;
+    Transfer transfers[ROLE_COUNT]; /* whose elements are blocks */
+    double product_cycles, compare_cycles;
+    int queue; /* that multiplies */
 } Estimator;
 
-/* Of moving every other run of so many blocks. */
-static double transfer_cycles(Lines *lines, Role role, int64_t runs, int64_t blocks)
-{
-    Context *cx = lines->cx;
-    const Buffer *held = lines_buffer(lines, "held", role, runs * blocks);
-    Buffer *home = lines_buffer(lines, "home", role, 2 * runs * blocks);
-    home->memory = NULL;
-    home->type = TYPE_I8;
-    Loops loops = {0};
-    const Expr *run = loops_add(cx, &loops, "run", runs), *block = loops_add(cx, &loops, "block", blocks);
-    const Expr *element = loops_add(cx, &loops, "element", held->shape[1]->value.integer);
-    const Expr *ends[] = {expr_load(cx, held, (const Expr *[]){index_step(cx, run, blocks, block), element}),
-                          expr_load(cx, home, (const Expr *[]){index_step(cx, run, 2 * blocks, block), element})};
-    const Stmt *store = stmt_store(cx, ends[role == RESULTS], expr_cast(cx, TYPE_I8, ends[role != RESULTS]));
-    const Stmt *calls = select_instrs(cx, &lines->selector, NULL, loops_around(cx, &loops, store));
-    if (!calls)
-        cx_fail(cx, "no instruction moves bytes between main memory and %s", held->memory);
-    return calls ? lines_cycles(cx, calls) : 0;
-}
-
-static Transfer sample_transfer(Lines *lines, Role role)
-{
-    double two = transfer_cycles(lines, role, 1, 2), four = transfer_cycles(lines, role, 1, 4);
-    double burst = transfer_cycles(lines, role, 2, 2) - four;
-    return (Transfer){2 * two - four - burst, burst, (four - two) / 2};
-}
-
-static void sample_costs(Estimator *estimator)
+static bool sample_costs(Estimator *estimator)
 {
     Lines *lines = estimator->lines;
     Context *cx = lines->cx;
     Place places[ROLE_COUNT];
     for (Role role = DATA; role < ROLE_COUNT; role++) {
-        estimator->transfers[role] = sample_transfer(lines, role);
+        const Buffer *operand = lines->operands[role];
+        const Transfer *transfer =
+            transfer_find(cx, lines->selector.instrs, lines->device, operand, TYPE_I8, role == RESULTS);
+        if (!transfer)
+            return cx_fail(cx, "no instruction moves bytes between main memory and %s", operand->memory);
+        estimator->transfers[role] = *transfer;
+        estimator->transfers[role].element_cycles *= (double)(lines->block * (role == WEIGHTS ? lines->block : 1));
         places[role] = (Place){lines_buffer(lines, "tile", role, 1), expr_index(cx, 0)};
     }
     const Stmt *product = lines_multiply(lines, NULL, places), *compare = product;
     if (lines->reduce && lines->reduce->op != OP_ADD)
         compare = lines_apply(lines, NULL, (Operation){.op = lines->reduce->op, OPERAND_TILE}, places[RESULTS],
                               (Place){lines_buffer(lines, "other", RESULTS, 1), expr_index(cx, 0)});
-    if (!product || !compare) {
-        cx_fail(cx, "the device has no instruction for its reduction");
-        return;
-    }
-    estimator->product_cycles = lines_cycles(cx, product);
-    estimator->compare_cycles = lines_cycles(cx, compare);
-    int queue = device_queue(lines->device, stmt_find(product, STMT_CALL)->call.instr->queue);
-    estimator->latency_cycles = (double)lines->device->queues.items[queue].latency_cycles;
+    if (!product || !compare)
+        return cx_fail(cx, "the device has no instruction for its reduction");
+    estimator->product_cycles = calls_cycles(cx, product);
+    estimator->compare_cycles = calls_cycles(cx, compare);
+    estimator->queue = device_queue(lines->device, stmt_find(product, STMT_CALL)->call.instr->queue);
+    return !cx->failed;
 }
 
 /* A call moves rows of whole pixels, or else one row's pixels. */
-static double box_cycles(Transfer transfer, int64_t rows, int64_t pixels, int64_t blocks, bool whole_pixels,
+static double box_cycles(const Transfer *transfer, int64_t rows, int64_t pixels, int64_t blocks, bool whole_pixels,
                          bool whole_rows)
 {
-    double bursts = !whole_pixels ? (double)(rows * pixels) : whole_rows ? 1 : (double)rows;
-    return (whole_pixels || whole_rows ? 1 : (double)rows) * transfer.call_cycles + bursts * transfer.burst_cycles +
-           (double)(rows * pixels * blocks) * transfer.block_cycles;
+    double runs = !whole_pixels ? (double)(rows * pixels) : whole_rows ? 1 : (double)rows;
+    return transfer_cycles(transfer, whole_pixels || whole_rows ? 1 : (double)rows, runs,
+                           (double)(rows * pixels * blocks));
 }
 
-static double estimate(const Estimator *estimator, const LinesLayout *layout)
+static double layout_cycles(const Estimator *estimator, const LinesLayout *layout)
 {
     const Lines *lines = estimator->lines;
     const Transfer *transfers = estimator->transfers;
     LinesTile tile = layout->tile, counts = layout->counts;
-    double blocks = (double)layout->tile_blocks, depths = (double)counts.depth, latency = estimator->latency_cycles;
+    double blocks = (double)layout->tile_blocks, depths = (double)counts.depth;
+    double latency = (double)lines->device->queues.items[estimator->queue].latency_cycles;
     bool pads = lines->along.before > 0 || (counts.periods == 1 && layout->box_length > lines->data_length);
     double data =
-        box_cycles(transfers[DATA], layout->box_rows, layout->box_length, layout->box_blocks,
+        box_cycles(&transfers[DATA], layout->box_rows, layout->box_length, layout->box_blocks,
                    layout->box_blocks == lines->data_blocks, layout->box_length == lines->data_length && !pads) +
-        (pads ? (double)layout->box_rows * (transfers[DATA].call_cycles + transfers[DATA].burst_cycles) *
+        (pads ? (double)layout->box_rows * transfer_cycles(&transfers[DATA], 1, 1, 0) *
                     fmin(2, 4 / (double)counts.periods)
               : 0);
     double weights =
-        layout->weight_blocks ? box_cycles(transfers[WEIGHTS], 1, 1, layout->weight_blocks, true, true) : 0;
-    double inputs = lines->program.inputs.count * box_cycles(transfers[DATA], tile.rows, tile.periods, tile.blocks,
+        layout->weight_blocks ? box_cycles(&transfers[WEIGHTS], 1, 1, layout->weight_blocks, true, true) : 0;
+    double inputs = lines->program.inputs.count * box_cycles(&transfers[DATA], tile.rows, tile.periods, tile.blocks,
                                                              counts.blocks == 1, counts.periods == 1);
     double store =
-        box_cycles(transfers[RESULTS], tile.rows, tile.periods, tile.blocks, counts.blocks == 1, counts.periods == 1);
+        box_cycles(&transfers[RESULTS], tile.rows, tile.periods, tile.blocks, counts.blocks == 1, counts.periods == 1);
     double taps = (double)(lines->slides[ROW].taps * lines->along.taps);
     double products =
         layout->weight_blocks ? (double)(layout->weight_blocks * tile.rows * tile.periods) : taps * blocks;
@@ -119,12 +97,18 @@ static double estimate(const Estimator *estimator, const LinesLayout *layout)
     double finishing =
         (lines->program.cycles + estimator->product_cycles) * blocks + latency * (lines->program.operations.count + 1);
 
-    bool keeps_data = layout->slots[DATA] == 1;
-    double loading = (keeps_data ? 0 : data) + (counts.depth > 1 ? weights : 0);
-    double each = fmax((depths - 1) * fmax(loading, reducing) + fmax(loading + inputs, reducing + finishing), store);
+    double reloaded[] = {layout->slots[DATA] == 1 ? 0 : data, counts.depth > 1 ? weights : 0};
+    TileWork work = {estimator->queue, .steps = depths};
+    for (Role role = DATA; role < RESULTS; role++)
+        work_add_cycles(&work.step, transfers[role].queue, reloaded[role]);
+    work.step.cycles[work.queue] += reducing;
+    work_add_cycles(&work.finish, transfers[DATA].queue, inputs);
+    work_add_cycles(&work.finish, work.queue, finishing);
+    work_add_cycles(&work.store, transfers[RESULTS].queue, store);
+    double each = tile_cycles(lines->device, &work, 2), loading = reloaded[DATA] + reloaded[WEIGHTS];
     double panel = (double)layout->steps * each +
                    (lines->program.vectors.count
-                        ? box_cycles(transfers[DATA], 1, 1, 4 * lines->program.vectors.count * tile.blocks, true, true)
+                        ? box_cycles(&transfers[DATA], 1, 1, 4 * lines->program.vectors.count * tile.blocks, true, true)
                         : 0);
     /* New weights can load only while the last two tiles of the old ones are worked on. */
     double slack = layout->steps > 1 ? 2 * each - loading - inputs - fmin(loading, reducing) : each - loading - inputs;
@@ -190,31 +174,28 @@ static bool fits(const Lines *lines, const LinesLayout *layout)
     return true;
 }
 
-/* The next size that cuts `extent` into fewer tiles, or that divides it; 0 after the last. */
-static int64_t next_size(int64_t extent, int64_t size, bool divides)
+static double estimate(void *state, TileSizes tile, double limit)
 {
-    if (size >= extent)
-        return 0;
-    for (size++; divides && extent % size;)
-        size++;
-    return divides ? size : ceil_div(extent, ceil_div(extent, size - 1) - 1);
+    (void)limit;
+    const Estimator *estimator = state;
+    const Lines *lines = estimator->lines;
+    LinesLayout layout = lines_layout(
+        lines, (LinesTile){tile.of[TILE_ROWS], tile.of[TILE_PERIODS], tile.of[TILE_BLOCKS], tile.of[TILE_DEPTH]});
+    return fits(lines, &layout) && micro_ops_fit(lines, &layout) ? layout_cycles(estimator, &layout) : INFINITY;
 }
 
-static void search(Estimator *estimator)
+/* The least size for each number of tiles. Those of blocks and depth must divide the whole, and phases take all. */
+static void vary(void *state, TileSizes tile, int which, TileList *tiles)
 {
-    const Lines *lines = estimator->lines;
-    LinesTile most = lines_layout(lines, (LinesTile){INT32_MAX, INT32_MAX, INT32_MAX, INT32_MAX}).tile, tile;
-    for (tile.blocks = lines->phases.count ? most.blocks : 1; tile.blocks;
-         tile.blocks = next_size(most.blocks, tile.blocks, true))
-        for (tile.depth = 1; tile.depth; tile.depth = next_size(most.depth, tile.depth, true))
-            for (tile.rows = 1; tile.rows && !cx_should_stop(lines->cx);
-                 tile.rows = next_size(most.rows, tile.rows, false))
-                for (tile.periods = 1; tile.periods; tile.periods = next_size(most.periods, tile.periods, false)) {
-                    LinesLayout layout = lines_layout(lines, tile);
-                    if (fits(lines, &layout) && micro_ops_fit(lines, &layout))
-                        shortlist_add(&estimator->best, (Option){estimate(estimator, &layout),
-                                                                 {tile.rows, tile.periods, tile.blocks, tile.depth}});
-                }
+    const Lines *lines = ((const Estimator *)state)->lines;
+    LinesTile most = lines_layout(lines, (LinesTile){INT32_MAX, INT32_MAX, INT32_MAX, INT32_MAX}).tile;
+    int64_t extent = (int64_t[]){most.rows, most.periods, most.blocks, most.depth}[which];
+    for (int64_t count = which == TILE_BLOCKS && lines->phases.count ? 1 : extent; count;
+         count = ceil_div(extent, tile.of[which]) - 1) {
+        tile.of[which] = ceil_div(extent, count);
+        if (which < TILE_BLOCKS || extent % tile.of[which] == 0)
+            vec_push(lines->cx, tiles, tile);
+    }
 }
 
 static int64_t image_bytes(const Image *image)
@@ -253,19 +234,18 @@ bool rule_lines(Planner *planner, const Nest *nest)
         !(nest->term || plan_is_parameter(planner, target)) || !lines_product(cx, schedule->instrs))
         return false;
     Lines lines;
-    Estimator estimator = {&lines, .best = {.most = LONGEST_SHORTLIST}};
-    if (lines_read(cx, schedule, nest->store, &lines))
-        sample_costs(&estimator);
-    if (cx->failed)
+    Estimator estimator = {.lines = &lines};
+    if (!lines_read(cx, schedule, nest->store, &lines) || !sample_costs(&estimator))
         return false;
-    search(&estimator);
-    const Shortlist *best = &estimator.best;
+    static const int order[] = {TILE_BLOCKS, TILE_DEPTH, TILE_ROWS, TILE_PERIODS};
+    TileSearch search = {cx, &estimator, vary, estimate, .best.most = LONGEST_SHORTLIST};
+    tiles_try_all(&search, (TileSizes){0}, order, COUNT_OF(order));
+    const Shortlist *best = &search.best;
     if (!best->count)
         return cx_fail(cx, "no tile fits the device's memories");
     if (!check_worth(&lines, nest, best->options[0].estimate))
         return false;
     const int64_t *sizes = best->options[schedule_decide_among(schedule, best->options, best->count)].traits;
-    Value tile[] = {argument_int(sizes[0]), argument_int(sizes[1]), argument_int(sizes[2]), argument_int(sizes[3])};
     return schedule_call(schedule, NULL, "offload_lines", argument_word(schedule_stage_name(schedule, nest->store)),
-                         argument_list((ValueList){cx_copy(cx, tile, sizeof tile), COUNT_OF(tile), 0}));
+                         argument_ints(cx, sizes, TILE_SIZES));
 }

@@ -8,6 +8,7 @@
 #include "ir/walk.h"
 #include "schedule/call.h"
 #include "schedule/lines/lines.h"
+#include "schedule/tiling/search.h"
 
 #include <math.h>
 
@@ -16,14 +17,16 @@
 #define TERM_WORK 4.0
 #define NODE_WORK 0.5
 
+/* The numbers of a tiling. The first three are its blocks in each direction. */
+enum { TILE_PANEL = BATCH, TILE_KEEPS_WEIGHTS, TILE_GATHERS, TILE_COPIES };
+
 typedef struct Search {
     OffloadCosts costs;
-    Offload offload;   /* with the runs of the tiling in hand */
-    double cpu_cycles; /* for what the CPU packs and unpacks */
-    Shortlist best;    /* for the tuner to try */
+    Offload offload;       /* with the runs of the tiling in hand */
+    double cpu_cycles;     /* for what the CPU packs and unpacks */
+    IntList blocks[BATCH]; /* that are worth trying */
+    TileSearch tiles;
 } Search;
-
-typedef Vec(Cut) CutList;
 
 static double elements_of(const Offload *offload, Role role)
 {
@@ -55,78 +58,85 @@ static double packing_work(const Planner *planner, const Offload *offload)
     return work;
 }
 
-static void consider_tile(Search *search, Tiling tiling, const Cut *cuts)
+static Tiling tiling_of(TileSizes tile)
 {
-    for (tiling.panel = 1; tiling.panel <= cuts[COLUMNS].tiles; tiling.panel++)
-        for (int keeps = 0; keeps < 2 && cuts[COLUMNS].tiles % tiling.panel == 0; keeps++) {
-            double least = INFINITY;
-            tiling.keeps_weights = keeps;
-            for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS; holding++) {
-                search->offload.matrices[RESULTS].holding = holding;
-                if (search->offload.holdings >> holding & 1)
-                    least = fmin(least, offload_estimate(&search->costs, &search->offload, &tiling, cuts));
-            }
-            if (least == INFINITY && tiling.panel == 1 && !keeps)
-                return;
-            if (least < INFINITY)
-                shortlist_add(&search->best,
-                              (Option){least + search->cpu_cycles,
-                                       {tiling.blocks[ROWS], tiling.blocks[COLUMNS], tiling.blocks[DEPTH], tiling.panel,
-                                        tiling.keeps_weights, tiling.gathers, tiling.copies}});
+    return (Tiling){{tile.of[ROWS], tile.of[COLUMNS], tile.of[DEPTH]},
+                    tile.of[TILE_PANEL],
+                    tile.of[TILE_KEEPS_WEIGHTS],
+                    tile.of[TILE_COPIES],
+                    tile.of[TILE_GATHERS]};
+}
+
+static double estimate(void *state, TileSizes tile, double limit)
+{
+    (void)limit;
+    Search *search = state;
+    Tiling tiling = tiling_of(tile);
+    Cut cuts[DIRECTION_COUNT];
+    offload_cut(&search->offload, &tiling, cuts);
+    double least = INFINITY;
+    for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS; holding++) {
+        search->offload.matrices[RESULTS].holding = holding;
+        if (search->offload.holdings >> holding & 1)
+            least = fmin(least, offload_estimate(&search->costs, &search->offload, &tiling, cuts));
+    }
+    return least + search->cpu_cycles;
+}
+
+static void vary(void *state, TileSizes tile, int which, TileList *tiles)
+{
+    const Search *search = state;
+    Context *cx = search->offload.cx;
+    if (which < BATCH) {
+        vec_each (blocks, search->blocks[which]) {
+            tile.of[which] = *blocks;
+            vec_push(cx, tiles, tile);
+        }
+        return;
+    }
+    int64_t columns = side_cut(&search->offload.sides[COLUMNS], tile.of[COLUMNS]).tiles;
+    for (tile.of[TILE_PANEL] = 1; tile.of[TILE_PANEL] <= columns; tile.of[TILE_PANEL]++)
+        for (int keeps = 0; keeps < 2 && columns % tile.of[TILE_PANEL] == 0; keeps++) {
+            tile.of[TILE_KEEPS_WEIGHTS] = keeps;
+            vec_push(cx, tiles, tile);
         }
 }
 
 /* Those that give nearly equal tiles, with the shortest first; those that need more padding are thinned out. */
-static CutList cuts_of(Context *cx, const Side *side)
+static IntList blocks_worth_trying(Context *cx, const Side *side)
 {
     enum { MOST_BLOCKS = 4096 };
-    CutList cuts = {0};
+    IntList sizes = {0};
     for (int64_t blocks = 1, tiles = INT64_MAX, last = 0; blocks <= MOST_BLOCKS && tiles > 1; blocks++) {
         Cut cut = side_cut(side, blocks);
         if (cut.blocks < blocks || cut.tiles >= tiles)
             continue;
         tiles = cut.tiles;
         if (tiles == 1 || 4 * blocks >= 5 * last || cut_positions(side, &cut) < side->extent + side->block) {
-            vec_push(cx, &cuts, cut);
+            vec_push(cx, &sizes, (int)blocks);
             last = blocks;
         }
     }
-    return cuts;
-}
-
-static void search_tiles(Search *search, int64_t copies, bool gathers)
-{
-    const Offload *offload = &search->offload;
-    Context *cx = offload->cx;
-    Direction across = offload->is_diagonal ? BATCH : COLUMNS;
-    CutList rows = cuts_of(cx, &offload->sides[ROWS]), columns = cuts_of(cx, &offload->sides[across]);
-    CutList depths = cuts_of(cx, &offload->sides[DEPTH]);
-    Cut cuts[DIRECTION_COUNT];
-    offload_cut(offload, &(Tiling){.blocks = {1, 1, 1}}, cuts);
-    vec_each (row, rows)
-        vec_each (column, columns)
-            for (int i = 0; i < depths.count && !cx_should_stop(cx); i++) {
-                cuts[ROWS] = *row;
-                cuts[across] = *column;
-                cuts[DEPTH] = depths.items[i];
-                Tiling tiling = {
-                    {row->blocks, column->blocks, cuts[DEPTH].blocks}, .copies = copies, .gathers = gathers};
-                consider_tile(search, tiling, cuts);
-            }
+    return sizes;
 }
 
 static bool list_tilings(const Planner *planner, const Offload *offload, bool may_gather, Search *search)
 {
     Context *cx = planner->cx;
-    search->best = (Shortlist){.most = LONGEST_SHORTLIST};
+    search->tiles = (TileSearch){cx, search, vary, estimate, .best.most = LONGEST_SHORTLIST};
     search->offload = offload_with_runs(offload, false);
     bool gathers = may_gather && !search->offload.matrices[DATA].in_place &&
                    offload_with_runs(offload, true).matrices[DATA].in_place;
     search->offload = offload_with_runs(offload, gathers);
     search->cpu_cycles = packing_work(planner, &search->offload) * planner->target->cycles_per_instruction;
-    for (int64_t copies = 2; copies > 0 && !search->best.count; copies--)
-        search_tiles(search, copies, gathers);
-    if (search->best.count)
+    for (Direction direction = ROWS; direction < BATCH; direction++)
+        search->blocks[direction] = blocks_worth_trying(
+            cx, &search->offload.sides[direction == COLUMNS && offload->is_diagonal ? BATCH : direction]);
+    static const int order[] = {ROWS, COLUMNS, DEPTH, TILE_PANEL};
+    for (int copies = 2; copies > 0 && !search->tiles.best.count; copies--)
+        tiles_try_all(&search->tiles, (TileSizes){{[TILE_GATHERS] = gathers, [TILE_COPIES] = copies}}, order,
+                      COUNT_OF(order));
+    if (search->tiles.best.count)
         return true;
     Tiling smallest = {{1, 1, 1}, .panel = 1, .copies = 1};
     Cut cuts[DIRECTION_COUNT];
@@ -165,14 +175,12 @@ static bool check_matrices_fit(Context *cx, const Offload *offload, const Tiling
 
 static bool apply_best(Schedule *schedule, const Search *search)
 {
-    const Shortlist *best = &search->best;
-    const int64_t *traits = best->options[schedule_decide_among(schedule, best->options, best->count)].traits;
-    Tiling tiling = {
-        {traits[0], traits[1], traits[2]}, traits[3], traits[4], .gathers = traits[5], .copies = traits[6]};
-    Value blocks[] = {argument_int(traits[ROWS]), argument_int(traits[COLUMNS]), argument_int(traits[DEPTH])};
+    const Shortlist *best = &search->tiles.best;
+    Tiling tiling =
+        tiling_of(tile_of_option(&best->options[schedule_decide_among(schedule, best->options, best->count)]));
     return check_matrices_fit(schedule->cx, &search->offload, &tiling) &&
            schedule_call(schedule, NULL, "offload", argument_word(schedule_stage_name(schedule, search->offload.store)),
-                         argument_list((ValueList){cx_copy(schedule->cx, blocks, sizeof blocks), COUNT_OF(blocks), 0}),
+                         argument_ints(schedule->cx, tiling.blocks, BATCH),
                          argument_named("panel", argument_int(tiling.panel)),
                          argument_named("weights", argument_word(tiling.keeps_weights ? "keep" : "stream")),
                          argument_named("copies", argument_int(tiling.copies)),
@@ -188,9 +196,9 @@ static bool repays(const Planner *planner, const Nest *nest, const Search *searc
                     (double)int64_max(plan_lanes(planner, TYPE_I32), 1);
     if (!offload->is_diagonal && nest->term && expr_multiplies(nest->term))
         return true;
-    return search->best.options[0].estimate < on_cpu ||
+    return search->tiles.best.options[0].estimate < on_cpu ||
            cx_fail(planner->cx, "it would take about %.0f cycles, and the CPU alone %.0f",
-                   search->best.options[0].estimate, on_cpu);
+                   search->tiles.best.options[0].estimate, on_cpu);
 }
 
 static bool begin_search(const Planner *planner, const Nest *nest, Offload *offload, Search *search)
@@ -205,7 +213,7 @@ double plan_offload_cycles(const Planner *planner, const Nest *nest)
     Offload offload;
     Search search;
     if (begin_search(planner, nest, &offload, &search))
-        return search.best.options[0].estimate;
+        return search.tiles.best.options[0].estimate;
     cx_take_refusal(planner->cx);
     return INFINITY;
 }

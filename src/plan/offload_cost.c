@@ -11,14 +11,6 @@ enum { SAMPLED_ROWS = 2 };
 /* What the CPU takes to issue a call, and for the loops of a step in depth. */
 enum { CALL_INSTRUCTIONS = 10, STEP_INSTRUCTIONS = 60 };
 
-static void add_scaled(Work *total, const Work *work, double times)
-{
-    for (int queue = 0; queue < MAX_QUEUES; queue++) {
-        total->cycles[queue] += times * work->cycles[queue];
-        total->calls[queue] += times * work->calls[queue];
-    }
-}
-
 /* What moving a tile of this many rows of blocks, and this wide, takes. */
 static bool sample_tile(const Offload *offload, Role role, int64_t rows, int64_t width, bool whole_rows, Work *work,
                         Work *vectors)
@@ -46,11 +38,11 @@ static bool sample_moves(const Offload *offload, Role role, bool whole_rows, Mov
             return false;
     if (!sample_tile(offload, role, 2 * SAMPLED_ROWS, sampled_widths[1], whole_rows, &high, NULL))
         return false;
-    add_scaled(&moves->fixed, &tiles[1], 2);
-    add_scaled(&moves->fixed, &high, -1);
+    work_add(&moves->fixed, &tiles[1], 2);
+    work_add(&moves->fixed, &high, -1);
     for (int i = 0; i < WIDTH_SAMPLES; i++) {
-        add_scaled(&moves->rows[i], &tiles[i], 1.0 / SAMPLED_ROWS);
-        add_scaled(&moves->rows[i], &moves->fixed, -1.0 / SAMPLED_ROWS);
+        work_add(&moves->rows[i], &tiles[i], 1.0 / SAMPLED_ROWS);
+        work_add(&moves->rows[i], &moves->fixed, -1.0 / SAMPLED_ROWS);
     }
     return true;
 }
@@ -75,9 +67,7 @@ bool offload_sample_costs(const Offload *offload, double instruction_cycles, Off
 {
     const Device *device = offload->product->device;
     *costs = (OffloadCosts){device, .instruction_cycles = instruction_cycles,
-                            .queue = device_queue(device, offload->product->queue), .overlaps = device->is_interlocked};
-    for (int other = 0; other < MAX_QUEUES; other++)
-        costs->overlaps |= device->queues.items[costs->queue].has_tokens_with[other];
+                            .queue = device_queue(device, offload->product->queue)};
     for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS; holding++) {
         Offload own = *offload;
         own.matrices[RESULTS].holding = holding;
@@ -99,8 +89,8 @@ static void add_interpolated(Work *total, const Work samples[WIDTH_SAMPLES], int
 {
     int low = width > sampled_widths[1];
     double share = (double)(width - sampled_widths[low]) / (double)(sampled_widths[low + 1] - sampled_widths[low]);
-    add_scaled(total, &samples[low], (1 - share) * times);
-    add_scaled(total, &samples[low + 1], share * times);
+    work_add(total, &samples[low], (1 - share) * times);
+    work_add(total, &samples[low + 1], share * times);
 }
 
 static Work tile_work(const OffloadCosts *costs, const Offload *offload, const Cut *cuts, Role role)
@@ -124,20 +114,10 @@ static Work tile_work(const OffloadCosts *costs, const Offload *offload, const C
     }
     Work work = {0};
     add_interpolated(&work, moves->rows, own, rows * pieces);
-    add_scaled(&work, &moves->fixed, pieces);
+    work_add(&work, &moves->fixed, pieces);
     if (role == RESULTS)
         add_interpolated(&work, costs->vectors, cuts[COLUMNS].blocks * members, 1);
     return work;
-}
-
-/* From the start of this work until its results can be used, leaving out the queue that multiplies. */
-static double span_cycles(const OffloadCosts *costs, const Work *work)
-{
-    double cycles = 0;
-    for (int queue = 0; queue < costs->device->queues.count; queue++)
-        if (queue != costs->queue && work->calls[queue] > 0)
-            cycles += work->cycles[queue] + (double)costs->device->queues.items[queue].latency_cycles;
-    return cycles;
 }
 
 typedef struct Candidate {
@@ -164,41 +144,33 @@ static double conflict_cycles(const Candidate *candidate, Role role, double time
 static double result_cycles(const Candidate *candidate, const bool loads_factor[RESULTS])
 {
     const OffloadCosts *costs = candidate->costs;
+    const Device *device = costs->device;
     const Tiling *tiling = candidate->tiling;
-    const Work *results = &candidate->moves[RESULTS];
-    double steps = (double)candidate->cuts[DEPTH].tiles, multiplying = candidate->multiplying;
-    double latency = (double)costs->device->queues.items[costs->queue].latency_cycles;
+    TileWork tile = {costs->queue, (double)candidate->cuts[DEPTH].tiles, .store = candidate->moves[RESULTS]};
     double conflicts = conflict_cycles(candidate, RESULTS, 1);
-    Work loads = {0}, total = *results;
     for (Role role = DATA; role < RESULTS; role++) {
-        add_scaled(&loads, &candidate->moves[role], loads_factor[role]);
-        conflicts += conflict_cycles(candidate, role, steps * loads_factor[role]);
+        work_add(&tile.step, &candidate->moves[role], loads_factor[role]);
+        conflicts += conflict_cycles(candidate, role, tile.steps * loads_factor[role]);
     }
-    add_scaled(&total, &loads, steps);
-    double loading = span_cycles(costs, &loads), storing = span_cycles(costs, results);
-    double busy = total.cycles[costs->queue] + steps * multiplying;
-    if (!costs->overlaps || tiling->copies == 1)
-        return busy + steps * (loading + latency) + storing;
-    if (offload_interleaves(candidate->offload, tiling)) {
-        double issuing = steps * (STEP_INSTRUCTIONS + candidate->products * CALL_INSTRUCTIONS), all = busy += conflicts;
-        for (int queue = 0; queue < MAX_QUEUES; queue++) {
-            issuing += 2 * CALL_INSTRUCTIONS * total.calls[queue];
-            busy = fmax(busy, total.cycles[queue]);
-            all += total.cycles[queue];
-        }
-        issuing *= costs->instruction_cycles;
-        busy = fmax(fmax(busy, issuing), fmax(storing + latency, steps * (loading + latency) / 2));
-        return busy + (all + issuing) / 20; /* no overlap is perfect */
+    if (!offload_interleaves(candidate->offload, tiling)) {
+        double latency = (double)device->queues.items[costs->queue].latency_cycles;
+        int planes = offload_planes(candidate->offload); /* each but the last must leave before the next is made */
+        bool overlaps = tiling->copies > 1 && queue_overlaps(device, costs->queue);
+        double storing = work_in_turn(device, &tile.store) - tile.store.cycles[costs->queue];
+        work_add_cycles(&tile.step, costs->queue, candidate->multiplying + overlaps * latency);
+        tile.finish.cycles[costs->queue] = overlaps * (4 * latency + (planes - 1) * (storing / planes + 2 * latency));
+        return tile_cycles(device, &tile, tiling->copies);
     }
-    busy += (steps + 4) * latency + fmax(0, steps - (double)tiling->copies) * fmax(0, loading - multiplying);
-    int planes = offload_planes(candidate->offload); /* each but the last must leave before the next is made */
-    busy += (planes - 1) * (storing / planes + 2 * latency);
-    if (tiling->panel == 1)
-        busy = fmax(busy, steps * (loading + multiplying + latency) / (double)tiling->copies);
-    busy = fmax(busy, (storing + latency) / (double)(tiling->copies - 1));
-    for (int other = 0; other < MAX_QUEUES; other++)
-        busy = fmax(busy, total.cycles[other]);
-    return busy;
+    tile.step.cycles[costs->queue] += candidate->multiplying;
+    tile.finish.cycles[costs->queue] = conflicts;
+    Work all = tile.store;
+    work_add(&all, &tile.step, tile.steps);
+    double issuing = tile.steps * (STEP_INSTRUCTIONS + candidate->products * CALL_INSTRUCTIONS);
+    for (int queue = 0; queue < MAX_QUEUES; queue++)
+        issuing += 2 * CALL_INSTRUCTIONS * all.calls[queue];
+    issuing *= costs->instruction_cycles;
+    double exposed = (work_cycles(&all) + conflicts + issuing) / 20; /* no overlap is perfect */
+    return fmax(tile_cycles(device, &tile, tiling->copies), issuing) + exposed;
 }
 
 /* A micro-op kernel has its addresses built in, so each pair of slots needs one, with the loop that the hardware does
@@ -231,7 +203,7 @@ double offload_estimate(const OffloadCosts *costs, const Offload *offload, const
         candidate.multiplying *= 2; /* the factors may share a bank, and are then read in turn */
     for (Role role = DATA; role < ROLE_COUNT; role++) {
         candidate.moves[role] = tile_work(costs, offload, cuts, role);
-        cycles += span_cycles(costs, &candidate.moves[role]);
+        cycles += work_in_turn(costs->device, &candidate.moves[role]);
     }
     double panel = (double)tiling->panel, panels = (double)(cuts[COLUMNS].tiles * cuts[BATCH].tiles) / panel;
     for (int first_row = 0; first_row < 2; first_row++)

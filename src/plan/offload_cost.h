@@ -22,7 +22,7 @@ typedef struct OffloadCosts {
     double side_cycles[DEPTH];   /* more for each block of a tile's rows, or columns, in each block of depth */
     double instruction_cycles;   /* of the CPU */
     int queue;                   /* that multiplies */
-    bool overlaps;               /* without tokens or interlocks, a queue waits for another by a fence */
+
 } OffloadCosts;
 
 bool offload_sample_costs(const Offload *offload, double instruction_cycles, OffloadCosts *costs);

@@ -23,6 +23,14 @@ Value argument_list(ValueList items)
     return (Value){VALUE_LIST, .list = items};
 }
 
+Value argument_ints(Context *cx, const int64_t *numbers, int count)
+{
+    ValueList items = {0};
+    for (int i = 0; i < count; i++)
+        vec_push(cx, &items, argument_int(numbers[i]));
+    return argument_list(items);
+}
+
 Value argument_named(const char *keyword, Value value)
 {
     value.keyword = keyword;

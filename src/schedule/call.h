@@ -11,6 +11,7 @@ Value argument_loop(Schedule *schedule, const Expr *var); /* NULL leaves the arg
 Value argument_word(const char *word);                    /* likewise */
 Value argument_int(int64_t number);
 Value argument_list(ValueList items);
+Value argument_ints(Context *cx, const int64_t *numbers, int count);
 Value argument_named(const char *keyword, Value value);
 
 /* The results that a step is to have. Each is given a free name like the one wanted. */

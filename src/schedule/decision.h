@@ -4,7 +4,7 @@
 
 #include "base/vec.h"
 
-enum { MOST_TRAITS = 8, LONGEST_SHORTLIST = 32 };
+enum { MOST_TRAITS = 12, LONGEST_SHORTLIST = 32 };
 
 /* What the tuner may know of an option before it has measured it. */
 typedef struct Option {
@@ -12,7 +12,7 @@ typedef struct Option {
     int64_t traits[MOST_TRAITS]; /* such as a tile's sides: what is learnt of one option serves those that share them */
 } Option;
 
-/* The `most` cheapest of the options that it is given, in order; of two that cost the same, the earlier. */
+/* The `most` cheapest of the options that it is given, each once, in order; of two that cost the same, the earlier. */
 typedef struct Shortlist {
     int most, count;
     Option options[LONGEST_SHORTLIST + 1];

@@ -29,9 +29,9 @@ static const Expr *tensor_argument(Writer *writer, CallNest *nest, const Operand
         buffer_is_on_device(instr->device, operand) ? device_memory(instr->device, operand->memory) : NULL;
     bool is_copied = writer->site->is_copied[use - way->uses.items], stores = use->role == RESULTS;
     int64_t length = site_span(writer->site, operand);
-    const Mover *mover = memory ? mover_of(writer->mapper, instr->device, operand, stores) : NULL;
-    length = mover ? round_up(length, mover->unit) : length;
-    int64_t alignment = mover ? mover->alignment_bytes : operand->alignment_bytes;
+    const Transfer *transfer = memory ? transfer_of(writer->mapper, instr->device, operand, stores) : NULL;
+    length = transfer ? round_up(length, transfer->unit) : length;
+    int64_t alignment = transfer ? transfer->alignment_bytes : operand->alignment_bytes;
     const Buffer *copy = is_copied ? writer_copy(writer, use, length, alignment > 1 ? alignment : 0) : NULL;
     if (!memory && copy)
         return rows_element(cx, copy, writer_row(writer, use, NULL, nest->tiles), expr_index(cx, 0));

@@ -10,12 +10,7 @@
 const Expr *writer_loop(Writer *writer, Loops *loops, const char *name, int64_t extent)
 {
     Context *cx = writer->mapper->cx;
-    if (extent == 1)
-        return expr_index(cx, 0);
-    const Expr *var = expr_var(cx, map_claim_name(cx, writer->names, name));
-    vec_push(cx, &loops->counters, (Counter){var, extent});
-    loops->scope = scope_bound(cx, loops->scope, var, (Range){0, extent - 1});
-    return var;
+    return loops_add(cx, loops, extent == 1 ? name : map_claim_name(cx, writer->names, name), extent);
 }
 
 const Stmt *writer_nest(Writer *writer, const Loops *loops, const Stmt *store)
@@ -23,26 +18,7 @@ const Stmt *writer_nest(Writer *writer, const Loops *loops, const Stmt *store)
     Context *cx = writer->mapper->cx;
     const Stmt *nest =
         stmt_labelled(cx, store, map_claim_name(cx, writer->names, cx_format(cx, "%s_fill", store->label)));
-    nest = simplify_stmt(cx, loops->scope, loops->guard ? stmt_guard(cx, loops->guard, nest) : nest);
-    for (int i = loops->counters.count - 1; i >= 0; i--)
-        nest = stmt_loop(cx, loops->counters.items[i].var, expr_index(cx, loops->counters.items[i].extent), nest);
-    return nest;
-}
-
-void writer_sort_loops(Context *cx, Loops *loops, const Expr *position)
-{
-    Counter *counters = loops->counters.items;
-    position = simplify_expr(cx, loops->scope, position);
-    for (int i = 1; i < loops->counters.count; i++)
-        for (int j = i; j > 0; j--) {
-            int64_t outer, inner;
-            if (!linear_stride(cx, position, counters[j - 1].var, &outer) ||
-                !linear_stride(cx, position, counters[j].var, &inner) || !outer || (inner && outer >= inner))
-                break;
-            Counter moved = counters[j];
-            counters[j] = counters[j - 1];
-            counters[j - 1] = moved;
-        }
+    return simplify_stmt(cx, loops->scope, loops_around(cx, loops, nest));
 }
 
 /* One digit's loop is split along the subject's axes where it can be, so that the copy needs no division. */
@@ -141,8 +117,7 @@ Buffer *rows_new(Writer *writer, const Buffer *operand, const char *suffix, int6
 {
     Context *cx = writer->mapper->cx;
     const char *name = map_claim_name(cx, writer->names, cx_format(cx, "%s_%s", operand->name, suffix));
-    Buffer *buffer =
-        buffer_new(cx, name, operand->type, 2, (const Expr *[]){expr_index(cx, rows), expr_index(cx, length)});
+    Buffer *buffer = buffer_sized(cx, name, operand->type, 2, (int64_t[]){rows, length}, NULL);
     buffer->alignment_bytes = operand->alignment_bytes;
     return buffer;
 }
@@ -197,7 +172,7 @@ static void fill_copy(Writer *writer, const Buffer *operand, const Buffer *copy)
         const Expr *tiles[MAX_GROUPS] = {0}, *position, *row = writer_row(writer, use, &loops, tiles);
         const Expr *value = writer_visit(writer, &loops, use, tiles, &position),
                    *element = rows_element(cx, copy, row, position);
-        writer_sort_loops(cx, &loops, expr_flat_position(cx, use->role == RESULTS ? value : element));
+        loops_sort(cx, &loops, expr_flat_position(cx, use->role == RESULTS ? value : element));
         if (use->role == RESULTS) {
             const Stmt *store = plan_cuts_reduction(writer->plan)
                                     ? stmt_update(cx, value, way->match->pattern->formula.reduce->op, element)
@@ -207,8 +182,8 @@ static void fill_copy(Writer *writer, const Buffer *operand, const Buffer *copy)
         }
         vec_push(cx, &stages, writer_nest(writer, &loops, stmt_store(cx, element, value)));
         double written = !stmt_find(vec_last(stages), STMT_IF);
-        vec_each (counter, loops.counters)
-            written *= (double)counter->extent;
+        vec_each (loop, loops.loops)
+            written *= (double)loop->end->value.integer;
         left -= written;
         blank = use->role == WEIGHTS && way->match->zero_weight ? way->match->zero_weight : blank;
     }

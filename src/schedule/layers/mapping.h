@@ -13,8 +13,10 @@
 #include "schedule/layers/formula.h"
 #include "schedule/layers/layers.h"
 #include "schedule/matching/product.h"
+#include "schedule/tiling/search.h"
+#include "schedule/tiling/transfer.h"
 
-enum { MAX_LAYER_AXES = 12, MAX_GROUPS = 24, MAX_WINDOWS = 3, MAX_USES = 24 };
+enum { MAX_LAYER_AXES = MOST_TRAITS, MAX_GROUPS = 24, MAX_WINDOWS = 3, MAX_USES = 24 };
 
 /* A dimension of the pattern's data whose subscript is `stride * position + dilation * tap + offset`. */
 typedef struct Window {
@@ -65,7 +67,7 @@ typedef struct Mapper {
     const Subject *subject;
     const char *difference;
     Nearness nearness;
-    Map movers; /* by operand in the device's memory */
+    Map transfers; /* by operand in the device's memory */
 } Mapper;
 
 /* Notes a difference, unless an attempt has come as far, and is false. The arguments are evaluated only then. */
@@ -209,14 +211,6 @@ typedef struct Plan {
     LayerCost cost;
 } Plan;
 
-/* The instruction that moves an operand to or from the device's memory. */
-typedef struct Mover {
-    double cycles_per_call, cycles_per_element;
-    int64_t alignment_bytes; /* in main memory */
-    int64_t unit;            /* the fewest elements that it moves, in whole rows */
-    bool moves_any;          /* or any number at all */
-} Mover;
-
 bool plan_find(Mapper *mapper, const Way *way, double cycles_to_beat, bool copies_all, Plan *plan);
 int plan_group_at(const Plan *plan, int depth); /* of its loops */
 double expr_work(const Expr *expr);
@@ -230,8 +224,8 @@ void group_place(Context *cx, const Group *group, const Span *span, const Expr *
 const Expr *group_index(Context *cx, const Way *way, const Site *site, const Group *group); /* from its digits */
 
 /* moves.c and calls.c */
-const Mover *mover_of(Mapper *mapper, const Device *device, const Buffer *operand,
-                      bool stores);                                        /* NULL if there is none */
+const Transfer *transfer_of(Mapper *mapper, const Device *device, const Buffer *operand,
+                            bool stores);                                  /* NULL if there is none */
 const Stmt *plan_statements(Mapper *mapper, const Plan *plan, Map *names); /* NULL if a tile cannot be moved */
 
 #endif

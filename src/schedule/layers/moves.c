@@ -6,8 +6,6 @@
 #include "ir/walk.h"
 #include "schedule/matching/select.h"
 
-#include <math.h>
-
 static const Stmt *select_move(Mapper *mapper, const Scope *scope, const Stmt *nest)
 {
     Selector selector = {.instrs = mapper->schedule->instrs, .strict_fp = true};
@@ -21,74 +19,16 @@ static const Stmt *flat_move(Context *cx, const Buffer *tile, const Buffer *copy
     return stmt_loop(cx, var, tile->shape[1], stmt_store(cx, ends[stores], ends[!stores]));
 }
 
-static double cycles_of(Context *cx, const Stmt *stmt)
+const Transfer *transfer_of(Mapper *mapper, const Device *device, const Buffer *operand, bool stores)
 {
-    const Expr *cost = stmt->kind == STMT_CALL ? stmt->call.instr->cost_cycles : NULL;
-    double cycles =
-        cost ? (double)numbers_value(&(Numbers){0}, call_evaluate(cx, stmt, cost)) : stmt->kind == STMT_CALL;
-    for (int i = 0; i < stmt_child_count(stmt); i++)
-        cycles += cycles_of(cx, stmt_child(stmt, i));
-    return stmt->kind == STMT_FOR ? cycles * (double)loop_constant_extent(cx, stmt) : cycles;
-}
-
-static const Stmt *trial_move(Mapper *mapper, const Buffer *operand, int64_t length, bool stores)
-{
-    Context *cx = mapper->cx;
-    Buffer *tile = rows_new(&(Writer){mapper, .names = &(Map){0}}, operand, "tile", 1, length),
-           *copy = buffer_clone(cx, tile);
-    tile->memory = operand->memory;
-    return select_move(mapper, NULL, flat_move(cx, tile, copy, expr_index(cx, 0), stores));
-}
-
-/* It is timed on a short copy and a long one. */
-const Mover *mover_of(Mapper *mapper, const Device *device, const Buffer *operand, bool stores)
-{
-    enum { SHORT_MOVE = 64, LONG_MOVE = 1024 };
     Context *cx = mapper->cx;
     const void *key = stores ? (const void *)&operand->shape : operand;
-    Mover *mover = map_get(&mapper->movers, key);
-    if (mover)
-        return mover->alignment_bytes ? mover : NULL;
-    map_put(cx, &mapper->movers, key, mover = cx_new(cx, Mover));
-    mover->unit = int64_max(device_memory(device, operand->memory)->row_bytes / type_bytes(operand->type), 1);
-    while (mover->unit < LONG_MOVE && !trial_move(mapper, operand, mover->unit, stores))
-        mover->unit *= 2;
-    int64_t few = round_up(SHORT_MOVE, mover->unit), many = round_up(LONG_MOVE + few, mover->unit);
-    const Stmt *calls = trial_move(mapper, operand, few, stores), *more = trial_move(mapper, operand, many, stores);
-    if (!calls || !more)
-        return NULL;
-    mover->cycles_per_element = (cycles_of(cx, more) - cycles_of(cx, calls)) / (double)(many - few);
-    mover->cycles_per_call = fmax(cycles_of(cx, calls) - mover->cycles_per_element * (double)few, 0);
-    mover->moves_any = trial_move(mapper, operand, 1, stores);
-    mover->alignment_bytes = 1;
-    vec_each (param, stmt_find(calls, STMT_CALL)->call.instr->meaning->params)
-        if (!(*param)->memory)
-            mover->alignment_bytes = int64_max(mover->alignment_bytes, (*param)->alignment_bytes);
-    return mover;
-}
-
-/* Makes one loop of the innermost two for as long as both sides run through them as one. */
-static const Stmt *with_long_runs(Writer *writer, Loops *loops, const Stmt *store)
-{
-    Context *cx = writer->mapper->cx;
-    store = simplify_stmt(cx, loops->scope, store);
-    while (loops->counters.count > 1 && !cx->failed && store->store.value->kind == EXPR_LOAD &&
-           (!loops->guard || simplify_proves(cx, loops->scope, loops->guard))) {
-        Counter inner = vec_last(loops->counters), outer = (&vec_last(loops->counters))[-1];
-        for (int side = 0; side < 2; side++) {
-            const Expr *position = simplify_expr(cx, loops->scope, expr_flat_position(cx, stmt_expr(store, side)));
-            int64_t step, row;
-            if (!linear_stride(cx, position, inner.var, &step) || !linear_stride(cx, position, outer.var, &row) ||
-                row != step * inner.extent)
-                return store;
-        }
-        loops->counters.count -= 2;
-        loops->guard = NULL;
-        const Expr *both = writer_loop(writer, loops, inner.var->name, outer.extent * inner.extent);
-        store = stmt_replace_expr(cx, store, outer.var, expr_with(cx, OP_DIV, both, inner.extent));
-        store = stmt_replace_expr(cx, store, inner.var, expr_with(cx, OP_MOD, both, inner.extent));
+    const Transfer **known = map_get(&mapper->transfers, key);
+    if (!known) {
+        map_put(cx, &mapper->transfers, key, known = cx_new(cx, const Transfer *));
+        *known = transfer_find(cx, mapper->schedule->instrs, device, operand, operand->type, stores);
     }
-    return store;
+    return *known;
 }
 
 static bool starts_at_rows(Context *cx, const Scope *scope, const Stmt *stmt, const Buffer *tile)
@@ -120,9 +60,9 @@ const Stmt *writer_move(Writer *writer, const Scope *scope, const Expr **tiles, 
         Loops own = {.scope = scope};
         const Expr *position, *value = writer_visit(writer, &own, use, tiles, &position);
         const Expr *element = rows_element(cx, tile, expr_index(cx, 0), position);
-        writer_sort_loops(cx, &own, position);
+        loops_sort(cx, &own, position);
         const Stmt *store =
-            with_long_runs(writer, &own, stores ? stmt_store(cx, value, element) : stmt_store(cx, element, value));
+            loops_join(cx, &own, stores ? stmt_store(cx, value, element) : stmt_store(cx, element, value));
         loops = writer_nest(writer, &own, store);
     }
     const Stmt *calls = select_move(writer->mapper, scope, loops);

@@ -136,11 +136,12 @@ static void place_operand(Mapper *mapper, const Way *way, Site *site, int index,
     sizes_solve_strides(pattern, &site->sizes, operand, is_moved ? none : strides);
     site->runs[index] = site_span(site, operand);
     if (stays && is_moved) {
-        const Mover *mover = mover_of(mapper, device, operand, use->role == RESULTS);
+        const Transfer *transfer = transfer_of(mapper, device, operand, use->role == RESULTS);
         int64_t run = common_run(site, operand, strides);
-        stays = mover && mover->alignment_bytes <= type_bytes(operand->type) &&
-                (run == site->runs[index] ? lies_alike(way, site, use) && (run % mover->unit == 0 || mover->moves_any)
-                                          : !use->is_constant && run >= SHORTEST_RUN && run % mover->unit == 0);
+        stays =
+            transfer && transfer->alignment_bytes <= type_bytes(operand->type) &&
+            (run == site->runs[index] ? lies_alike(way, site, use) && (run % transfer->unit == 0 || transfer->moves_any)
+                                      : !use->is_constant && run >= SHORTEST_RUN && run % transfer->unit == 0);
         site->runs[index] = stays ? run : site->runs[index];
     } else if (stays && (sizes_broken_condition(pattern, &site->sizes) || !lies_alike(way, site, use))) {
         stays = false;

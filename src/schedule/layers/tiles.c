@@ -3,18 +3,15 @@
 #include "schedule/layers/mapping.h"
 
 #include "ir/linear.h"
+#include "schedule/tiling/work.h"
 
 #include <math.h>
 #include <string.h>
 
-enum { MOST_SPANS = 8, MOST_SITES = 64, MOST_LENGTHS = 64, MOST_PARTS = 128, MOST_ROUNDS = 3 };
+enum { MOST_SPANS = 8, MOST_SITES = 64, MOST_PARTS = 128 };
 
 /* In scalar operations. */
 enum { WORK_OF_LOOP = 2, WORK_OF_RESCALE = 8, WORK_OF_DIVISION = 6, WORK_OF_CALL = 8 };
-
-typedef struct Lengths {
-    int64_t of[MAX_LAYER_AXES];
-} Lengths;
 
 typedef struct Spans {
     Span items[MOST_SPANS];
@@ -25,10 +22,10 @@ typedef struct Search {
     Mapper *mapper;
     const Way *way;
     bool copies_all, is_moved;
-    LayerCost fixed; /* what no length changes */
-    double best_cycles;
-    Lengths best;
-    bool best_shortens, best_reverses;
+    LayerCost fixed;                     /* what no length changes */
+    const Group *groups[MAX_LAYER_AXES]; /* of each axis */
+    bool shortens, reverses;             /* what the best plan so far does */
+    double least_cycles;
 } Search;
 
 double expr_work(const Expr *expr)
@@ -55,7 +52,7 @@ int plan_group_at(const Plan *plan, int depth)
     return plan->reverses ? plan->way->groups.count - 1 - depth : depth;
 }
 
-static int64_t other_digits(const Group *group, const Lengths *lengths, int digit)
+static int64_t other_digits(const Group *group, const TileSizes *lengths, int digit)
 {
     int64_t product = 1;
     vec_each (other, group->digits)
@@ -64,7 +61,7 @@ static int64_t other_digits(const Group *group, const Lengths *lengths, int digi
 }
 
 /* Axes that have one size have one length. */
-static void set_length(const Way *way, Lengths *lengths, int axis, int64_t length)
+static void set_length(const Way *way, TileSizes *lengths, int axis, int64_t length)
 {
     FormulaAxes axes = way->match->pattern->formula.axes;
     for (int i = 0; i < axes.count; i++)
@@ -72,7 +69,7 @@ static void set_length(const Way *way, Lengths *lengths, int axis, int64_t lengt
             lengths->of[i] = length;
 }
 
-static bool reject_length(Mapper *mapper, const Way *way, const Group *group, const Lengths *lengths)
+static bool reject_length(Mapper *mapper, const Way *way, const Group *group, const TileSizes *lengths)
 {
     const Pattern *pattern = way->match->pattern;
     int digit = group->main_digit;
@@ -90,7 +87,7 @@ static bool reject_length(Mapper *mapper, const Way *way, const Group *group, co
 }
 
 /* A reduction that cannot be cut gets the length that it needs. */
-static bool cover_reductions(Mapper *mapper, const Way *way, Lengths *lengths)
+static bool cover_reductions(Mapper *mapper, const Way *way, TileSizes *lengths)
 {
     vec_each (group, way->groups)
         if (!group->may_cut && group->main_digit >= 0)
@@ -118,7 +115,7 @@ static void add_rows(const Way *way, const Slide *slide, Span *span)
     span->rows = (span->is_clipped ? slide->extent : end) - first - span->before;
 }
 
-static bool find_spans(Mapper *mapper, const Way *way, const Group *group, const Lengths *lengths, bool shortens,
+static bool find_spans(Mapper *mapper, const Way *way, const Group *group, const TileSizes *lengths, bool shortens,
                        Spans *spans)
 {
     int digit = group->main_digit;
@@ -158,10 +155,11 @@ static bool fits_memories(Mapper *mapper, const Way *way, const Site *site)
         vec_each (operand, pattern->instr->meaning->params) {
             int64_t unit =
                 int64_max(int64_max(memory->alignment_bytes, memory->row_bytes), (*operand)->alignment_bytes);
-            const Mover *mover = buffer_in(*operand, memory->name) && !memory->pointer
-                                     ? mover_of(mapper, device, *operand, *operand == pattern->formula.target->buffer)
-                                     : NULL;
-            unit = mover ? int64_max(unit, mover->unit * type_bytes((*operand)->type)) : unit;
+            const Transfer *transfer =
+                buffer_in(*operand, memory->name) && !memory->pointer
+                    ? transfer_of(mapper, device, *operand, *operand == pattern->formula.target->buffer)
+                    : NULL;
+            unit = transfer ? int64_max(unit, transfer->unit * type_bytes((*operand)->type)) : unit;
             if (buffer_in(*operand, memory->name))
                 bytes += round_up(site_span(site, *operand) * type_bytes((*operand)->type), int64_max(unit, 8));
         }
@@ -176,7 +174,8 @@ static bool fits_memories(Mapper *mapper, const Way *way, const Site *site)
 }
 
 /* Copies that other sites share are counted at the first. */
-static void add_operand_cost(Search *search, const Plan *plan, const Site *site, int index, LayerCost *cost)
+static void add_operand_cost(Search *search, const Plan *plan, const Site *site, int index, LayerCost *cost,
+                             Work *moves)
 {
     const Way *way = search->way;
     const OperandUse *use = &way->uses.items[index];
@@ -197,13 +196,14 @@ static void add_operand_cost(Search *search, const Plan *plan, const Site *site,
         cost->added_bytes += (double)type_bytes(operand->type) * elements * copies;
     else
         cost->cpu_work += elements * copies * work;
-    const Mover *mover =
+    const Transfer *transfer =
         buffer_is_on_device(way->match->pattern->instr->device, operand)
-            ? mover_of(search->mapper, way->match->pattern->instr->device, operand, use->role == RESULTS)
+            ? transfer_of(search->mapper, way->match->pattern->instr->device, operand, use->role == RESULTS)
             : NULL;
-    if (mover) {
+    if (transfer) {
         double calls = loads * elements / (double)site->runs[index];
-        cost->device_cycles += loads * elements * mover->cycles_per_element + calls * mover->cycles_per_call;
+        moves->cycles[transfer->queue] += transfer_cycles(transfer, calls, calls, loads * elements);
+        moves->calls[transfer->queue] += calls;
         cost->cpu_work += calls * WORK_OF_CALL;
     }
 }
@@ -240,16 +240,23 @@ static bool add_site(Search *search, Plan *plan, Site *site, double limit)
         !fits_memories(search->mapper, way, site))
         return false;
     plan->cost.device_cycles += timed_calls * (call_cycles(instr, site) - cycles); /* a cost may need the strides */
+    Work moves = {0};
     for (int i = 0; i < way->uses.count; i++) {
         const OperandUse *use = &way->uses.items[i];
         if (use->access->count || use->role == RESULTS)
-            add_operand_cost(search, plan, site, i, &plan->cost);
+            add_operand_cost(search, plan, site, i, &plan->cost, &moves);
+    }
+    if (search->is_moved) { /* there is one copy of each operand, so a call and its moves wait for one another */
+        TileWork tile = {(int)int64_max(device_queue(instr->device, instr->queue), 0), .steps = calls};
+        work_add(&tile.step, &moves, 1 / calls);
+        tile.step.calls[tile.queue]++;
+        plan->cost.device_cycles += tile_cycles(instr->device, &tile, 1);
     }
     return true;
 }
 
 /* The estimate, or infinity if the lengths do not fit or cannot beat the limit. */
-static double estimate(Search *search, Lengths lengths, bool shortens, double limit, Plan *plan, bool keeps_sites)
+static double plan_cycles(Search *search, TileSizes lengths, bool shortens, double limit, Plan *plan, bool keeps_sites)
 {
     const Way *way = search->way;
     Spans spans[MAX_GROUPS];
@@ -283,87 +290,79 @@ static double estimate(Search *search, Lengths lengths, bool shortens, double li
     return layer_cycles(plan->cost, 1);
 }
 
-static double try_lengths(Search *search, Lengths lengths, double limit)
+static double estimate(void *state, TileSizes lengths, double limit)
 {
+    Search *search = state;
     double least = INFINITY;
     for (int shortens = 1; shortens >= 0 && isinf(least); shortens--)
         for (int reverses = 0; reverses <= (search->is_moved && !search->way->match->pattern->chain); reverses++) {
             double cycles =
-                estimate(search, lengths, shortens, limit, &(Plan){search->way, .reverses = reverses}, false);
+                plan_cycles(search, lengths, shortens, limit, &(Plan){search->way, .reverses = reverses}, false);
             least = fmin(least, cycles);
-            if (cycles >= search->best_cycles)
+            if (cycles >= search->least_cycles)
                 continue;
-            search->best_cycles = cycles;
-            search->best = lengths;
-            search->best_shortens = shortens;
-            search->best_reverses = reverses;
+            search->least_cycles = cycles;
+            search->shortens = shortens;
+            search->reverses = reverses;
         }
     return least;
 }
 
-static void add_length(const Way *way, int axis, int64_t wanted, int64_t *lengths, int *count)
+static void add_length(const Search *search, TileSizes lengths, int axis, int64_t wanted, TileList *tiles)
 {
-    int64_t length = axis_least_length(way, axis, int64_clamp(wanted, 1, way->longest[axis]));
-    for (int i = 0; i < *count; i++)
-        length = lengths[i] == length ? 0 : length;
-    if (length && *count < MOST_LENGTHS)
-        lengths[(*count)++] = length;
+    int64_t length = axis_least_length(search->way, axis, int64_clamp(wanted, 1, search->way->longest[axis]));
+    vec_each (tile, *tiles)
+        length = tile->of[axis] == length ? 0 : length;
+    set_length(search->way, &lengths, axis, length);
+    if (length)
+        vec_push(search->mapper->cx, tiles, lengths);
 }
 
 /* Even shares of the group, whole rows of its axes, divisors, powers of two, and finer steps near the present length.
  */
-static int list_lengths(const Way *way, const Group *group, const Lengths *now, int axis, int64_t *lengths)
+static void vary(void *state, TileSizes now, int axis, TileList *tiles)
 {
-    int64_t needed = group->is_single ? 1 : ceil_div(group->total, other_digits(group, now, axis));
-    int count = 0;
+    const Search *search = state;
+    const Way *way = search->way;
+    const Group *group = search->groups[axis];
+    int64_t needed = group->is_single ? 1 : ceil_div(group->total, other_digits(group, &now, axis));
     for (int64_t parts = 1; parts <= needed; parts += parts < 4 ? 1 : parts / 2)
-        add_length(way, axis, ceil_div(needed, parts), lengths, &count);
+        add_length(search, now, axis, ceil_div(needed, parts), tiles);
     for (int64_t i = group->axes.count - 1, row = 1; i >= 0; i--)
-        add_length(way, axis, row *= group->axes.items[i].extent, lengths, &count);
+        add_length(search, now, axis, row *= group->axes.items[i].extent, tiles);
     /* `where` cannot round up a length that is made of several sizes. */
     for (int64_t unit = 2; way->match->pattern->formula.axes.items[axis].extent->count && unit <= 64; unit *= 2)
-        add_length(way, axis, round_up(needed, unit), lengths, &count);
+        add_length(search, now, axis, round_up(needed, unit), tiles);
     for (int64_t parts = 5; group->accumulates && parts <= int64_min(needed, MOST_PARTS); parts++)
         if (needed % parts == 0)
-            add_length(way, axis, needed / parts, lengths, &count);
+            add_length(search, now, axis, needed / parts, tiles);
     for (int64_t length = 1; length <= needed; length = length < 8 ? length + 1 : length * 2)
         if (length >= 8 || length == 1 || group->total % length == 0)
-            add_length(way, axis, length, lengths, &count);
-    for (int64_t length = 32; length <= needed && now->of[axis] > length / 2; length *= 2)
-        for (int64_t quarters = 5; quarters < 8 && now->of[axis] <= 2 * length; quarters++)
-            add_length(way, axis, length * quarters / 4, lengths, &count);
-    return count;
+            add_length(search, now, axis, length, tiles);
+    for (int64_t length = 32; length <= needed && now.of[axis] > length / 2; length *= 2)
+        for (int64_t quarters = 5; quarters < 8 && now.of[axis] <= 2 * length; quarters++)
+            add_length(search, now, axis, length * quarters / 4, tiles);
 }
 
-static void descend(Search *search, Lengths lengths, bool backwards)
+/* Varies the lengths that are free, a group at a time. */
+static void descend(TileSearch *tiles, TileSizes lengths, bool backwards)
 {
+    Search *search = tiles->state;
     const Way *way = search->way;
-    double cycles = try_lengths(search, lengths, INFINITY), before = -1;
-    for (int round = 0; round < MOST_ROUNDS && cycles != before && !cx_should_stop(search->mapper->cx); round++) {
-        before = cycles;
-        for (int i = 0; i < way->groups.count; i++) {
-            const Group *group = &way->groups.items[backwards ? way->groups.count - 1 - i : i];
-            for (int j = group->digits.count - 1; j >= 0; j--) {
-                int64_t options[MOST_LENGTHS];
-                int axis = group->digits.items[j];
-                int count =
-                    group->may_cut || axis != group->main_digit ? list_lengths(way, group, &lengths, axis, options) : 0;
-                for (int k = 0; k < count; k++) {
-                    Lengths other = lengths;
-                    set_length(way, &other, axis, options[k]);
-                    double other_cycles = options[k] == lengths.of[axis] ? cycles : try_lengths(search, other, cycles);
-                    lengths = other_cycles < cycles ? other : lengths;
-                    cycles = fmin(cycles, other_cycles);
-                }
-            }
-        }
+    int order[MAX_LAYER_AXES], count = 0;
+    for (int i = 0; i < way->groups.count; i++) {
+        const Group *group = &way->groups.items[backwards ? way->groups.count - 1 - i : i];
+        for (int j = group->digits.count - 1; j >= 0; j--)
+            if (group->may_cut || group->digits.items[j] != group->main_digit)
+                search->groups[order[count++] = group->digits.items[j]] = group;
     }
+    tiles_descend(tiles, lengths, order, count);
 }
 
 /* Each group in one tile if `where` allows, or else in tiles of at most `most`. */
-static Lengths start_lengths(const Way *way, int64_t most)
+static TileSizes start_lengths(const Way *way, int64_t most)
 {
-    Lengths lengths;
+    TileSizes lengths;
     for (int i = 0; i < way->match->pattern->formula.axes.count; i++)
         lengths.of[i] = int64_max(axis_least_length(way, i, 1), 1);
     vec_each (group, way->groups) {
@@ -417,31 +416,31 @@ static double least_copying(const Way *way)
 
 bool plan_find(Mapper *mapper, const Way *way, double cycles_to_beat, bool copies_all, Plan *plan)
 {
-    Search search = {mapper, way, copies_all, .fixed = fixed_cost(mapper, way), .best_cycles = cycles_to_beat};
+    Search search = {mapper, way, copies_all, .fixed = fixed_cost(mapper, way), .least_cycles = cycles_to_beat};
+    TileSearch tiles = {mapper->cx, &search, vary, estimate, .best.most = 1};
     const Pattern *pattern = way->match->pattern;
     vec_each (use, way->uses) {
         const Buffer *operand = use->access->buffer;
         bool is_moved = buffer_is_on_device(pattern->instr->device, operand);
         search.is_moved |= is_moved;
         if (is_moved && (use->role == RESULTS || operand != pattern->formula.target->buffer) &&
-            !mover_of(mapper, pattern->instr->device, operand, use->role == RESULTS))
+            !transfer_of(mapper, pattern->instr->device, operand, use->role == RESULTS))
             return REJECT(mapper, NEAR_IN_SIZES, "%s of %s is in %s, and no instruction copies %s %s main memory",
                           operand->name, pattern->name, operand->memory, type_name(operand->type),
                           use->role == RESULTS ? "from there to" : "there from");
     }
     if (layer_cycles(search.fixed, 1) + least_copying(way) >= cycles_to_beat)
         return false;
-    Lengths smallest = start_lengths(way, 1);
+    TileSizes smallest = start_lengths(way, 1);
     if (!mapper->difference || mapper->nearness < NEAR_IN_SIZES)
-        try_lengths(&search, smallest, INFINITY); /* what stops even this is the difference to report */
+        tiles_try(&tiles, smallest, INFINITY); /* what stops even this is the difference to report */
     int64_t most = INT32_MAX;
-    for (; most > 1 && isinf(try_lengths(&search, start_lengths(way, most), INFINITY));
-         most = int64_min(most / 2, 1024))
+    for (; most > 1 && isinf(tiles_try(&tiles, start_lengths(way, most), INFINITY)); most = int64_min(most / 2, 1024))
         continue;
-    descend(&search, start_lengths(way, most), false);
+    descend(&tiles, start_lengths(way, most), false);
     for (int backwards = 0; backwards < 2 && most < INT32_MAX; backwards++)
-        descend(&search, smallest, backwards);
-    *plan = (Plan){way, .reverses = search.best_reverses};
-    return search.best_cycles < cycles_to_beat &&
-           !isinf(estimate(&search, search.best, search.best_shortens, INFINITY, plan, true));
+        descend(&tiles, smallest, backwards);
+    *plan = (Plan){way, .reverses = search.reverses};
+    return search.least_cycles < cycles_to_beat &&
+           !isinf(plan_cycles(&search, tile_of_option(tiles.best.options), search.shortens, INFINITY, plan, true));
 }

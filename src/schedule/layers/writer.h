@@ -3,6 +3,7 @@
 #define TENON_SCHEDULE_LAYERS_WRITER_H
 
 #include "schedule/layers/mapping.h"
+#include "schedule/tiling/loops.h"
 
 typedef struct Writer {
     Mapper *mapper;
@@ -14,23 +15,8 @@ typedef struct Writer {
     bool has_failed;
 } Writer;
 
-typedef struct Counter {
-    const Expr *var;
-    int64_t extent;
-} Counter;
-
-/* Loops, and a condition inside them. */
-typedef struct Loops {
-    Vec(Counter) counters;
-    const Scope *scope;
-    const Expr *guard;
-} Loops;
-
 const Expr *writer_loop(Writer *writer, Loops *loops, const char *name, int64_t extent);
 const Stmt *writer_nest(Writer *writer, const Loops *loops, const Stmt *store);
-
-/* The loops that take the longest steps through `position` go outermost. */
-void writer_sort_loops(Context *cx, Loops *loops, const Expr *position);
 
 /* Adds loops over the elements of one tile of the operand that are within the layer; without a use, takes the tile's
  * first point. */

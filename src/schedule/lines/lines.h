@@ -9,6 +9,8 @@
 #include "schedule/matching/product.h"
 #include "schedule/matching/select.h"
 #include "schedule/primitive.h"
+#include "schedule/tiling/loops.h"
+#include "schedule/tiling/work.h"
 
 enum { IMAGE, ROW, PIXEL, CHANNEL, IMAGE_AXES };
 
@@ -114,7 +116,6 @@ Buffer *lines_buffer(const Lines *lines, const char *name, Role role, int64_t bl
 const Expr *place_element(const Lines *lines, Place place, int64_t block_elems, const Expr *element);
 const Stmt *lines_multiply(Lines *lines, const Scope *scope, const Place places[ROLE_COUNT]);
 const Stmt *lines_apply(Lines *lines, const Scope *scope, Operation operation, Place to, Place other);
-double lines_cycles(Context *cx, const Stmt *calls);
 
 /* lines_tables.c: what the CPU lays out, when building if it is constant. Each adds its stages. */
 const Buffer *lines_copy_in(const Lines *lines, const Image *image, const char *name, StmtList *stages);
@@ -123,17 +124,6 @@ const Buffer *lines_pack_weights(const Lines *lines, const LinesLayout *layout, 
 const Buffer *lines_pack_diagonals(const Lines *lines, const char *name, StmtList *stages);
 const Buffer *lines_pack_vectors(const Lines *lines, const LinesLayout *layout, const char *name, StmtList *stages);
 const Buffer *lines_pack_fill(const Lines *lines, int64_t blocks, const char *name, StmtList *stages);
-
-/* Loops in the making, outermost first. One of a single step has no variable. */
-typedef struct Loops {
-    Vec(Loop) loops;
-    const Scope *scope;
-} Loops;
-const Expr *loops_add(Context *cx, Loops *loops, const char *name, int64_t extent);
-const Stmt *loops_around(Context *cx, const Loops *loops, const Stmt *body); /* NULL if the body is */
-
-/* `a * times + b` */
-const Expr *index_step(Context *cx, const Expr *a, int64_t times, const Expr *b);
 
 const Proc *apply_offload_lines(Step *step);
 

@@ -23,11 +23,8 @@ typedef struct Compiler {
 
 Buffer *lines_buffer(const Lines *lines, const char *name, Role role, int64_t blocks)
 {
-    Context *cx = lines->cx;
-    const Expr *shape[] = {expr_index(cx, blocks), expr_index(cx, lines->block * (role == WEIGHTS ? lines->block : 1))};
-    Buffer *buffer = buffer_new(cx, name, lines->operands[role]->type, 2, shape);
-    buffer->memory = lines->operands[role]->memory;
-    return buffer;
+    int64_t shape[] = {blocks, lines->block * (role == WEIGHTS ? lines->block : 1)};
+    return buffer_sized(lines->cx, name, lines->operands[role]->type, 2, shape, lines->operands[role]->memory);
 }
 
 const Expr *place_element(const Lines *lines, Place place, int64_t block_elems, const Expr *element)
@@ -73,17 +70,6 @@ const Stmt *lines_apply(Lines *lines, const Scope *scope, Operation operation, P
     return select_instrs(cx, &lines->selector, scope, loops_around(cx, &loops, stmt_store(cx, target, value)));
 }
 
-double lines_cycles(Context *cx, const Stmt *calls)
-{
-    int64_t cost = calls->kind == STMT_CALL;
-    if (cost && calls->call.instr->cost_cycles)
-        expr_get_int(call_evaluate(cx, calls, calls->call.instr->cost_cycles), &cost);
-    double cycles = (double)cost;
-    for (int i = 0; i < stmt_child_count(calls); i++)
-        cycles += lines_cycles(cx, stmt_child(calls, i));
-    return calls->kind == STMT_FOR ? cycles * (double)loop_constant_extent(cx, calls) : cycles;
-}
-
 int lines_diagonal(Lines *lines, int64_t factor)
 {
     vec_each (known, lines->program.diagonals)
@@ -106,7 +92,7 @@ static bool try_operation(Compiler *compiler, Operation operation)
                             : lines_apply(lines, NULL, operation, places[RESULTS], places[ROLE_COUNT]);
     if (calls) {
         vec_push(lines->cx, &compiler->program->operations, operation);
-        compiler->program->cycles += lines_cycles(lines->cx, calls);
+        compiler->program->cycles += calls_cycles(lines->cx, calls);
     }
     return calls;
 }

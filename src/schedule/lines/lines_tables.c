@@ -7,34 +7,9 @@
 
 enum { SHORT_COPY_BYTES = 16 };
 
-const Expr *index_step(Context *cx, const Expr *a, int64_t times, const Expr *b)
-{
-    return expr_add(cx, expr_with(cx, OP_MUL, a, times), b);
-}
-
-const Expr *loops_add(Context *cx, Loops *loops, const char *name, int64_t extent)
-{
-    if (extent == 1)
-        return expr_index(cx, 0);
-    const Expr *var = expr_var(cx, name);
-    vec_push(cx, &loops->loops, (Loop){var, expr_index(cx, 0), .end = expr_index(cx, extent)});
-    loops->scope = scope_bound(cx, loops->scope, var, (Range){0, extent - 1});
-    return var;
-}
-
-const Stmt *loops_around(Context *cx, const Loops *loops, const Stmt *body)
-{
-    for (int i = loops->loops.count - 1; i >= 0 && body; i--) {
-        Loop loop = loops->loops.items[i];
-        loop.body = body;
-        body = stmt_for(cx, loop);
-    }
-    return body;
-}
-
 static const Buffer *new_table(Context *cx, const char *name, Type type, int64_t rows, int64_t length, StmtList *stages)
 {
-    const Buffer *table = buffer_new(cx, name, type, 2, (const Expr *[]){expr_index(cx, rows), expr_index(cx, length)});
+    const Buffer *table = buffer_sized(cx, name, type, 2, (int64_t[]){rows, length}, NULL);
     vec_push(cx, stages, stmt_let(cx, table));
     return table;
 }
@@ -74,10 +49,8 @@ const Buffer *lines_copy_in(const Lines *lines, const Image *image, const char *
         return image->buffer;
     int64_t count = image->shape[IMAGE] * image->shape[ROW];
     const Buffer *copy = new_table(cx, name, TYPE_I8, count, image->line_bytes, stages);
-    Loops whole = {0};
-    const Expr *line = loops_add(cx, &whole, "line", count), *byte = loops_add(cx, &whole, "byte", image->line_bytes);
+    vec_push(cx, stages, buffer_fill(cx, copy, expr_int(cx, TYPE_I8, lines->fill)));
     const Expr *own, *copied;
-    add_stage(cx, &whole, entry(cx, copy, line, byte), expr_int(cx, TYPE_I8, lines->fill), stages);
     Loops loops = over_image(cx, image, copy, &own, &copied);
     add_stage(cx, &loops, copied, own, stages);
     return copy;
@@ -221,8 +194,6 @@ const Buffer *lines_pack_fill(const Lines *lines, int64_t blocks, const char *na
 {
     Context *cx = lines->cx;
     const Buffer *table = new_table(cx, name, TYPE_I8, blocks, lines->block, stages);
-    Loops loops = {0};
-    const Expr *block = loops_add(cx, &loops, "block", blocks), *lane = loops_add(cx, &loops, "lane", lines->block);
-    add_stage(cx, &loops, entry(cx, table, block, lane), expr_int(cx, TYPE_I8, lines->fill), stages);
+    vec_push(cx, stages, buffer_fill(cx, table, expr_int(cx, TYPE_I8, lines->fill)));
     return table;
 }

@@ -40,11 +40,8 @@ static const Expr *tabulate(TileSite *site, const Expr *value, int64_t rows, con
     shape[across] = block;
     shape[down] = rows;
     const char *name = cx_format(cx, "%s_columns_%d", site->name, site->preparation.count);
-    const Buffer *table = tile_buffer(cx, name, value->type, COUNT_OF(shape), shape, NULL);
-    const Expr *all[] = {expr_var(cx, "group"), expr_var(cx, "block"), expr_var(cx, "row"), expr_var(cx, "lane")};
-    const Stmt *clear = stmt_store(cx, expr_load(cx, table, all), expr_int(cx, value->type, 0));
-    for (int i = COUNT_OF(all) - 1; i >= 0; i--)
-        clear = stmt_loop(cx, all[i], table->shape[i], clear);
+    const Buffer *table = buffer_sized(cx, name, value->type, COUNT_OF(shape), shape, NULL);
+    const Stmt *clear = buffer_fill(cx, table, expr_int(cx, value->type, 0));
 
     const Expr *zero = expr_index(cx, 0), *column = side_position(cx, &sides[COLUMNS], &site->cuts[COLUMNS]);
     const Expr *entry[4] = {by_batch ? side_position(cx, &sides[BATCH], &site->cuts[BATCH]) : zero,
@@ -98,8 +95,8 @@ static const Stmt *load_vector(TileSite *site, const Cursor *cursor, const Expr 
     const Matrix *results = &offload->matrices[RESULTS];
     int64_t shape[] = {site->cuts[BATCH].blocks, site->cuts[COLUMNS].blocks, offload->sides[results->outer].block,
                        offload->sides[results->inner].block};
-    const Buffer *vector = tile_buffer(cx, cx_format(cx, "%s_vector_%d", site->name, site->vectors.count),
-                                       results->operand->type, COUNT_OF(shape), shape, results->operand->memory);
+    const Buffer *vector = buffer_sized(cx, cx_format(cx, "%s_vector_%d", site->name, site->vectors.count),
+                                        results->operand->type, COUNT_OF(shape), shape, results->operand->memory);
     vec_push(cx, &site->vectors, vector);
     Cursor one_row = *cursor;
     one_row.block[ROWS] = expr_index(cx, 0);

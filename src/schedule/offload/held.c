@@ -101,7 +101,7 @@ const Buffer *held_buffer(const TileSite *site, Role role, const char *name)
     const Matrix *matrix = &offload->matrices[role];
     int64_t shape[] = {site->slots[role].copies, site->slots[role].set_bytes / row_bytes(offload, role),
                        offload->sides[matrix->inner].block};
-    return tile_buffer(offload->cx, name, matrix->operand->type, COUNT_OF(shape), shape, matrix->operand->memory);
+    return buffer_sized(offload->cx, name, matrix->operand->type, COUNT_OF(shape), shape, matrix->operand->memory);
 }
 
 const Expr *held_element(const TileSite *site, Role role, const Expr *const *at)

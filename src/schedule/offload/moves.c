@@ -14,11 +14,9 @@ typedef struct Move {
     const Cursor *cursor;
 } Move;
 
-typedef Vec(Loop) LoopList;
-
 typedef struct Piece {
     const Scope *scope;
-    LoopList around[3], within[3]; /* for each side in turn: the loops over blocks, and the one inside a block */
+    Loops around[3], within[3]; /* for each side in turn: the loops over blocks, and the one inside a block */
     const Expr *at[DIRECTION_COUNT];
     const Expr *indices[DIRECTION_COUNT][MAX_RUNS];
 } Piece;
@@ -29,16 +27,12 @@ static Direction direction_at(const Move *move, int level)
     return level == 0 ? matrix->outer : level == 1 ? BATCH : matrix->inner;
 }
 
-static const Expr *add_loop(Context *cx, Piece *piece, LoopList *loops, const char *name, int64_t extent)
+static const Expr *add_loop(Context *cx, Piece *piece, Loops *loops, const char *name, int64_t extent)
 {
-    if (extent == 1)
-        return expr_index(cx, 0);
-    LoopList longer = {0};
-    vec_append(cx, &longer, *loops);
-    vec_push(cx, &longer, (Loop){.var = expr_var(cx, name), .end = expr_index(cx, extent)});
-    *loops = longer;
-    piece->scope = scope_bound(cx, piece->scope, vec_last(longer).var, (Range){0, extent - 1});
-    return vec_last(longer).var;
+    loops->scope = piece->scope;
+    const Expr *var = loops_add(cx, loops, name, extent);
+    piece->scope = loops->scope;
+    return var;
 }
 
 /* `tensor` with a run's index for each of its loops. An index may go on past its run, where the tensor does. */
@@ -54,26 +48,21 @@ static const Expr *element_at(Context *cx, const Expr *tensor, const Substitutio
 }
 
 /* A choice among tensors is a branch around the calls, inside the loops that it depends on. */
-static const Stmt *select_moves(TileSite *site, const Scope *scope, LoopList loops, const Stmt *store)
+static const Stmt *select_moves(TileSite *site, const Scope *scope, Loops loops, const Stmt *store)
 {
     Context *cx = site->offload->cx;
     if (cx->failed)
         return NULL;
     const Expr *value = store->store.value;
-    if (!expr_is_op(value, OP_SELECT) || expr_find(value->args[0], EXPR_LOAD)) {
-        for (int i = loops.count - 1; i >= 0; i--)
-            store = stmt_loop(cx, loops.items[i].var, loops.items[i].end, store);
-        return select_instrs(cx, &site->selector, scope, stmt_refresh(cx, simplify_stmt(cx, scope, store)));
-    }
-    LoopList outside = {0}, inside = {0};
-    vec_each (loop, loops)
-        vec_push(cx, expr_contains(value->args[0], loop->var) ? &outside : &inside, *loop);
+    if (!expr_is_op(value, OP_SELECT) || expr_find(value->args[0], EXPR_LOAD))
+        return select_instrs(cx, &site->selector, scope,
+                             stmt_refresh(cx, simplify_stmt(cx, scope, loops_around(cx, &loops, store))));
+    Loops outside = {0}, inside = {0};
+    vec_each (loop, loops.loops)
+        vec_push(cx, expr_contains(value->args[0], loop->var) ? &outside.loops : &inside.loops, *loop);
     const Stmt *first = select_moves(site, scope, inside, stmt_store(cx, store->store.target, value->args[1]));
     const Stmt *second = select_moves(site, scope, inside, stmt_store(cx, store->store.target, value->args[2]));
-    const Stmt *calls = first && second ? stmt_if(cx, value->args[0], first, second) : NULL;
-    for (int i = outside.count - 1; i >= 0 && calls; i--)
-        calls = stmt_loop(cx, outside.items[i].var, outside.items[i].end, calls);
-    return calls;
+    return first && second ? loops_around(cx, &outside, stmt_if(cx, value->args[0], first, second)) : NULL;
 }
 
 static const Stmt *move_piece(const Move *move, const Piece *piece)
@@ -99,9 +88,9 @@ static const Stmt *move_piece(const Move *move, const Piece *piece)
     const Expr *element = element_at(cx, move->tensor, &indices);
     const Stmt *store = move->value ? stmt_store(cx, element, expr_substitute(cx, move->value, &positions))
                                     : stmt_store(cx, held_element(move->site, move->role, piece->at), element);
-    LoopList loops = {0};
+    Loops loops = {0};
     for (int level = 0; level < 6; level++)
-        vec_append(cx, &loops, level < 3 ? piece->around[level] : piece->within[level - 3]);
+        vec_append(cx, &loops.loops, level < 3 ? piece->around[level].loops : piece->within[level - 3].loops);
     return select_moves(move->site, piece->scope, loops, simplify_stmt(cx, piece->scope, store));
 }
 

@@ -79,7 +79,7 @@ static const Expr *offset_term(const TileSite *site, Role role, StmtList *stages
     int64_t shape[] = {tile_positions(site, BATCH), tile_positions(site, across)};
     const Expr *at[] = {position_at_loops(site, BATCH), position_at_loops(site, across)};
     const char *name = cx_format(cx, "%s_%s_sums", site->name, role == DATA ? "row" : "column");
-    const Expr *total = expr_load(cx, tile_buffer(cx, name, type, COUNT_OF(shape), shape, NULL), at);
+    const Expr *total = expr_load(cx, buffer_sized(cx, name, type, COUNT_OF(shape), shape, NULL), at);
     unsigned directions = 1U << across | 1U << BATCH;
     vec_push(cx, stages, stmt_let(cx, total->buffer));
     vec_push(cx, stages, sides_nest(offload, directions, stmt_store(cx, total, expr_int(cx, type, 0))));
@@ -142,10 +142,10 @@ static TileSite best_site(const Offload *offload, const char *name, Tiling tilin
             (holding && offload_slots(own, site.cuts, &tiling, site.slots, &bytes)))
             continue;
         TileCode found = tile_code(&site);
-        Work work = tile_code_is_whole(&found) ? work_of(cx, stmt_then(cx, found.begin, found.finish))
-                                               : (Work){.cycles = {INFINITY}};
-        if (holding == HOLD_BLOCKS || work_cycles(&work) < least) {
-            least = work_cycles(&work);
+        double cycles =
+            tile_code_is_whole(&found) ? calls_cycles(cx, stmt_then(cx, found.begin, found.finish)) : INFINITY;
+        if (holding == HOLD_BLOCKS || cycles < least) {
+            least = cycles;
             best = site;
             *code = found;
         }

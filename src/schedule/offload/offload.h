@@ -8,6 +8,8 @@
 #include "schedule/matching/product.h"
 #include "schedule/matching/select.h"
 #include "schedule/primitive.h"
+#include "schedule/tiling/loops.h"
+#include "schedule/tiling/work.h"
 
 enum { MAX_RUNS = 8 };
 
@@ -147,11 +149,8 @@ bool tile_code_is_whole(const TileCode *code);
 typedef enum TilePart { PART_DATA = DATA, PART_WEIGHTS = WEIGHTS, PART_RESULTS = RESULTS, PART_PRODUCTS } TilePart;
 TileCode tile_code_part(TileSite *site, TilePart part);
 
-const Stmt *calls_then(Context *cx, const Stmt *first, const Stmt *second); /* NULL if either is */
-int64_t tile_positions(const TileSite *site, Direction direction);          /* along the whole side, padding included */
+int64_t tile_positions(const TileSite *site, Direction direction); /* along the whole side, padding included */
 Cursor cursor_new(const TileSite *site);
-const Buffer *tile_buffer(Context *cx, const char *name, Type type, int rank, const int64_t *extents,
-                          const char *memory);
 const Buffer *tile_home(const TileSite *site, Role role);
 const Expr *tile_position(const TileSite *site, const Expr *const *at, Direction direction); /* along the whole side */
 
@@ -179,12 +178,6 @@ bool offload_interleaves(const Offload *offload, const Tiling *tiling);
 const Stmt *sweep_tiles(const TileSite *site, const TileCode *code);
 
 /* samples.c */
-typedef struct Work {
-    double cycles[MAX_QUEUES], calls[MAX_QUEUES];
-} Work;
-Work work_of(Context *cx, const Stmt *calls); /* by the instructions' costs; a branch counts as its second side */
-double work_cycles(const Work *work);
-
 typedef struct Sample {
     bool can_begin, is_possible; /* the first is false only for results whose sums nothing can start */
     Work work, vectors;          /* the second is for the epilogue's vectors, of which there are */

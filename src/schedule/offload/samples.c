@@ -7,41 +7,6 @@
 
 enum { TYPICAL_TILES = 4 };
 
-static void add_work(Context *cx, const Stmt *stmt, double times, Work *work)
-{
-    if (stmt->kind == STMT_CALL) {
-        const Instr *instr = stmt->call.instr;
-        int64_t cycles = 1;
-        int queue = instr->device ? device_queue(instr->device, instr->queue) : 0;
-        if (instr->cost_cycles)
-            expr_get_int(call_evaluate(cx, stmt, instr->cost_cycles), &cycles);
-        bool is_configured = false; /* a setting that is read from data is written for each call */
-        vec_each (need, instr->needs)
-            vec_each (arg, (*need)->call.args)
-                is_configured |= !!expr_find(call_evaluate(cx, stmt, *arg), EXPR_LOAD);
-        work->cycles[queue] += times * (double)cycles;
-        work->calls[queue] += times * (1 + is_configured);
-    }
-    times *= stmt->kind == STMT_FOR ? (double)loop_constant_extent(cx, stmt) : 1;
-    for (int i = stmt->kind == STMT_IF && !stmt_is_guard(stmt); i < stmt_child_count(stmt); i++)
-        add_work(cx, stmt_child(stmt, i), times, work);
-}
-
-Work work_of(Context *cx, const Stmt *calls)
-{
-    Work work = {0};
-    add_work(cx, calls, 1, &work);
-    return work;
-}
-
-double work_cycles(const Work *work)
-{
-    double total = 0;
-    for (int queue = 0; queue < MAX_QUEUES; queue++)
-        total += work->cycles[queue];
-    return total;
-}
-
 /* All that selection can tell of an epilogue: its operations, its integers, and which parts vary. */
 static void describe_epilogue(Text *key, const Offload *offload, const Expr *expr)
 {

@@ -111,12 +111,6 @@ static const Stmt *sweep_in_order(const Sweep *sweep, const TileCode *code)
 
 /* Interleaving */
 
-static double cycles_of(Context *cx, const Stmt *code)
-{
-    Work work = work_of(cx, code);
-    return work_cycles(&work);
-}
-
 static const Stmt *rolled_loop(Context *cx, const Expr *var, const Expr *begin, const Expr *end, const Stmt *body)
 {
     return stmt_for(cx, (Loop){var, begin, end, LOOP_ROLLED, .body = body});
@@ -167,10 +161,10 @@ static const Stmt *share_of(Context *cx, const Stmt *code, const Expr *part, int
     if (code->kind != STMT_SEQ)
         return stmt_guard(cx, expr_with(cx, OP_EQ, part, 0), code);
     StmtList shares = {0};
-    double total = cycles_of(cx, code), done = 0;
+    double total = calls_cycles(cx, code), done = 0;
     vec_each (child, code->seq) {
         int64_t first = int64_min(parts_earned(done, total, parts), parts - 1);
-        done += cycles_of(cx, *child);
+        done += calls_cycles(cx, *child);
         vec_push(cx, &shares,
                  share_within(cx, *child, part, first, int64_max(parts_earned(done, total, parts) - first, 1)));
     }
@@ -186,7 +180,7 @@ static int64_t count_parts(const Sweep *sweep, const TileCode *code)
     const Device *device = offload->product->device;
     Work loads = work_of(cx, stmt_then(cx, code->loads[DATA], code->loads[WEIGHTS]));
     Work ends = work_of(cx, stmt_then(cx, code->begin, code->finish));
-    double wanted = 1, most = cycles_of(cx, code->multiply) / LEAST_PART_CYCLES;
+    double wanted = 1, most = calls_cycles(cx, code->multiply) / LEAST_PART_CYCLES;
     for (int queue = 0; queue < device->queues.count; queue++)
         if (device->queues.items[queue].depth)
             wanted = fmax(wanted, (loads.calls[queue] + ends.calls[queue] / (double)sweep->extents[STEP]) /
@@ -230,7 +224,7 @@ static const Stmt *sweep_interleaved(const Sweep *sweep, const TileCode *code)
                                           if_absent(sweep, role, share))));
     }
     vec_push(cx, &body, numbered_code(sweep, tile, step, share_of(cx, code->multiply, part, parts)));
-    double storing = cycles_of(cx, finish), both = storing + cycles_of(cx, code->begin);
+    double storing = calls_cycles(cx, finish), both = storing + calls_cycles(cx, code->begin);
     int64_t stores = int64_max(parts_earned(storing, both, slices), 1), first_begin = int64_min(stores, slices - 1);
     vec_push(cx, &body,
              stmt_guard(cx, expr_with(cx, OP_GE, tile, 1),

@@ -44,25 +44,9 @@ int offload_planes(const Offload *offload)
     return planes;
 }
 
-const Buffer *tile_buffer(Context *cx, const char *name, Type type, int rank, const int64_t *extents,
-                          const char *memory)
-{
-    const Expr *shape[MAX_RANK];
-    for (int i = 0; i < rank; i++)
-        shape[i] = expr_index(cx, extents[i]);
-    Buffer *buffer = buffer_new(cx, name, type, rank, shape);
-    buffer->memory = memory;
-    return buffer;
-}
-
 int64_t tile_positions(const TileSite *site, Direction direction)
 {
     return cut_positions(&site->offload->sides[direction], &site->cuts[direction]);
-}
-
-const Stmt *calls_then(Context *cx, const Stmt *first, const Stmt *second)
-{
-    return first && second ? stmt_then(cx, first, second) : NULL;
 }
 
 /* Homes */
@@ -78,9 +62,9 @@ const Buffer *tile_home(const TileSite *site, Role role)
     int64_t by_blocks[] = {matrices, by_rows[1] / outer, by_rows[2] / inner, outer, inner};
     Type exit_types[] = {
         [EXIT_FINISHED] = offload->epilogue->type, [EXIT_SUMS] = offload->sum->type, [EXIT_BYTES] = TYPE_I8};
-    return tile_buffer(offload->cx, cx_format(offload->cx, "%s_%s", site->name, role_names[role]),
-                       role == RESULTS ? exit_types[offload->exit] : matrix->operand->type, matrix->in_blocks ? 5 : 3,
-                       matrix->in_blocks ? by_blocks : by_rows, NULL);
+    return buffer_sized(offload->cx, cx_format(offload->cx, "%s_%s", site->name, role_names[role]),
+                        role == RESULTS ? exit_types[offload->exit] : matrix->operand->type, matrix->in_blocks ? 5 : 3,
+                        matrix->in_blocks ? by_blocks : by_rows, NULL);
 }
 
 const Expr *home_element(const TileSite *site, Role role, int plane, const Expr *const *at)
