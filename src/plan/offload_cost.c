@@ -146,30 +146,34 @@ static double result_cycles(const Candidate *candidate, const bool loads_factor[
     const OffloadCosts *costs = candidate->costs;
     const Device *device = costs->device;
     const Tiling *tiling = candidate->tiling;
-    TileWork tile = {costs->queue, (double)candidate->cuts[DEPTH].tiles, .store = candidate->moves[RESULTS]};
+    TileWork tile = {costs->queue, (double)candidate->cuts[DEPTH].tiles,
+                     offload_interleaves(candidate->offload, tiling), .store = candidate->moves[RESULTS]};
     double conflicts = conflict_cycles(candidate, RESULTS, 1);
     for (Role role = DATA; role < RESULTS; role++) {
         work_add(&tile.step, &candidate->moves[role], loads_factor[role]);
         conflicts += conflict_cycles(candidate, role, tile.steps * loads_factor[role]);
     }
-    if (!offload_interleaves(candidate->offload, tiling)) {
+    if (!tile.is_mixed) {
         double latency = (double)device->queues.items[costs->queue].latency_cycles;
         int planes = offload_planes(candidate->offload); /* each but the last must leave before the next is made */
         bool overlaps = tiling->copies > 1 && queue_overlaps(device, costs->queue);
-        double storing = work_in_turn(device, &tile.store) - tile.store.cycles[costs->queue];
+        tile.finish.cycles[costs->queue] = tile.store.cycles[costs->queue];
+        tile.store.cycles[costs->queue] = 0;
+        double between_planes = (work_in_turn(device, &tile.store) - latency) / planes + 2 * latency;
         work_add_cycles(&tile.step, costs->queue, candidate->multiplying + overlaps * latency);
-        tile.finish.cycles[costs->queue] = overlaps * (4 * latency + (planes - 1) * (storing / planes + 2 * latency));
+        tile.finish.cycles[costs->queue] += overlaps * (4 * latency + (planes - 1) * between_planes);
         return tile_cycles(device, &tile, tiling->copies);
     }
-    tile.step.cycles[costs->queue] += candidate->multiplying;
-    tile.finish.cycles[costs->queue] = conflicts;
     Work all = tile.store;
     work_add(&all, &tile.step, tile.steps);
+    all.cycles[costs->queue] += tile.steps * candidate->multiplying + conflicts;
+    work_add_cycles(&tile.step, costs->queue, candidate->multiplying + conflicts / tile.steps);
+    tile.store.calls[costs->queue]++; /* it waits for the last product */
     double issuing = tile.steps * (STEP_INSTRUCTIONS + candidate->products * CALL_INSTRUCTIONS);
     for (int queue = 0; queue < MAX_QUEUES; queue++)
         issuing += 2 * CALL_INSTRUCTIONS * all.calls[queue];
     issuing *= costs->instruction_cycles;
-    double exposed = (work_cycles(&all) + conflicts + issuing) / 20; /* no overlap is perfect */
+    double exposed = (work_cycles(&all) + issuing) / 20; /* no overlap is perfect */
     return fmax(tile_cycles(device, &tile, tiling->copies), issuing) + exposed;
 }
 

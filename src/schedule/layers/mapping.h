@@ -9,10 +9,11 @@
 #define TENON_SCHEDULE_LAYERS_MAPPING_H
 
 #include "ir/device.h"
-#include "schedule/layers/arithmetic.h"
-#include "schedule/layers/formula.h"
 #include "schedule/layers/layers.h"
 #include "schedule/matching/product.h"
+#include "schedule/reading/arithmetic.h"
+#include "schedule/reading/formula.h"
+#include "schedule/staging/use.h"
 #include "schedule/tiling/search.h"
 #include "schedule/tiling/transfer.h"
 
@@ -58,7 +59,7 @@ typedef struct Subject {
     Factor factors[RESULTS];
     const Scope *scope;
     ExprList kept; /* the axes that stay outside the calls */
-    BufferList constants;
+
 } Subject;
 
 typedef struct Mapper {
@@ -86,7 +87,6 @@ const char *patterns_read(Context *cx, const Instr *instr, const Chain *chain,
                           PatternList *patterns);                 /* NULL, or why it is no layer */
 bool load_spans_result(const Formula *formula, const Expr *load); /* it is another element for each result */
 bool load_looks_up(const Expr *load);                             /* at a position that a tensor gives */
-const Expr *load_inside(Context *cx, const Expr *load);           /* that it is within its buffer */
 
 /* values.c. The instruction's result is `part + result_offset`. */
 typedef struct Match {

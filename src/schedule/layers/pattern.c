@@ -24,15 +24,6 @@ bool load_looks_up(const Expr *load)
     return found;
 }
 
-const Expr *load_inside(Context *cx, const Expr *load)
-{
-    const Expr *inside = expr_bool(cx, true);
-    ExprList bounds = load_bounds(cx, load);
-    vec_each (bound, bounds)
-        inside = expr_and(cx, inside, *bound);
-    return inside;
-}
-
 /* It is the same for all the terms and pixels of a call. */
 static bool is_setting(const Formula *formula, const Expr *expr)
 {
@@ -173,9 +164,7 @@ static void split_groups(Context *cx, Pattern *pattern)
 static const char *add_pattern(Context *cx, Pattern pattern, PatternList *patterns)
 {
     const Formula *formula = &pattern.formula;
-    if (formula->reduce &&
-        (expr_find(formula->reduce->args[0], EXPR_REDUCE) ||
-         expr_find(expr_replace(cx, formula->value, formula->reduce, formula->reduce->args[0]), EXPR_REDUCE)))
+    if (formula_has_other_reductions(cx, formula))
         return "it has more than one reduction";
     if (formula->reduce && !(pattern.factor_count = formula_factors(cx, formula, pattern.factors)))
         return "its terms are neither elements nor products of two";

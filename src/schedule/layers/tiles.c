@@ -392,7 +392,7 @@ static LayerCost fixed_cost(Mapper *mapper, const Way *way)
     LayerCost cost = {.cpu_work_alone = results * (each + terms * term + (subject->factors[DATA].padding ? 2 : 0))};
     if (way->result != subject->formula.target)
         cost.cpu_work = results * (each + 1 - expr_work(match->part));
-    if (match->correction && buffers_find(subject->constants, subject->factors[WEIGHTS].element->buffer) < 0)
+    if (match->correction && buffers_find(mapper->schedule->constants, subject->factors[WEIGHTS].element->buffer) < 0)
         cost.cpu_work += (double)buffer_elements(match->correction->buffer) * terms * 2;
     int queue = device_queue(instr->device, instr->queue);
     cost.device_cycles = queue < 0 ? 0 : (double)instr->device->queues.items[queue].latency_cycles;

@@ -292,7 +292,7 @@ static void add_use(Pairing *pairing, Role role, const Expr *access, const Expr 
                                                  expr_cast(cx, correction->type, subject->factors[WEIGHTS].value))
                                   : value;
     OperandUse use = {access, value, .position = expr_flat_position(cx, access), .role = role,
-                      .is_constant = role != RESULTS && reads_only(cx, read, subject->constants)};
+                      .is_constant = role != RESULTS && reads_only(cx, read, pairing->mapper->schedule->constants)};
     use.value = value = role == DATA || role == WEIGHTS ? value : in_view(cx, pairing->view, value);
     if (is_source && value->kind == EXPR_LOAD && value->type == access->type && value->count) {
         use.source = value;

@@ -159,7 +159,7 @@ static const Stmt *load_fill(Sweep *sweep, const Expr *position, int64_t pixels)
 }
 
 /* The margins of neighbouring rows meet, and are filled as one. */
-static const Stmt *load_inside(Sweep *sweep, const Buffer *data, const Range inside[2])
+static const Stmt *load_box(Sweep *sweep, const Buffer *data, const Range inside[2])
 {
     Context *cx = sweep->cx;
     const Lines *lines = sweep->lines;
@@ -201,7 +201,7 @@ static const Stmt *load_inside(Sweep *sweep, const Buffer *data, const Range ins
 static const Stmt *load_data(Sweep *sweep, const Buffer *data, int axis, int64_t first, Range inside[2])
 {
     if (axis > PIXEL)
-        return load_inside(sweep, data, inside);
+        return load_box(sweep, data, inside);
     Cut cut = cut_of(sweep, axis);
     Range own = inside[axis - ROW] = inside_of(cut, first);
     int64_t end = first + 1;
@@ -479,11 +479,5 @@ const Proc *apply_offload_lines(Step *step)
     cx->blame = blame;
     if (cx->failed)
         return step_refuse(step, "%s", cx_take_error(cx));
-    const Stmt *body = stmt_replace(cx, step->proc->body, lines.nest, code);
-    if (lines.padding) {
-        const Buffer *padded = stmt_find(lines.padding, STMT_STORE)->store.target->buffer;
-        body = stmt_replace(cx, body, lines.padding, stmt_empty());
-        body = stmt_replace(cx, body, stmt_find_let(body, padded), stmt_empty());
-    }
-    return proc_with_body(cx, step->proc, body);
+    return layer_replace(cx, step->proc, &lines.layer, code);
 }

@@ -9,6 +9,7 @@
 #include "schedule/matching/product.h"
 #include "schedule/matching/select.h"
 #include "schedule/primitive.h"
+#include "schedule/reading/layer.h"
 #include "schedule/tiling/loops.h"
 #include "schedule/tiling/work.h"
 
@@ -56,8 +57,7 @@ typedef struct Program {
 
 typedef struct Lines {
     Context *cx;
-    const Stmt *nest, *store;
-    const Stmt *padding; /* the stage whose padded copy is read through; or NULL */
+    LayerReading layer;
     const Scope *scope;
     Selector selector;
     const Device *device;
@@ -98,7 +98,7 @@ typedef struct LinesLayout {
 
 /* lines_read.c. False, with an error that says why, if the device cannot run this store's nest. */
 const Instr *lines_product(Context *cx, InstrList instrs); /* NULL if the target is not of this kind */
-bool lines_read(Context *cx, const Schedule *schedule, const Stmt *store, Lines *lines);
+bool lines_read(Context *cx, const Schedule *schedule, const Stmt *place, Lines *lines);
 bool lines_read_input(const Lines *lines, const Expr *load, Image *image); /* true if it has the results' subscripts */
 bool image_is_copied(const Image *image);
 LinesLayout lines_layout(const Lines *lines, LinesTile tile);

@@ -4,8 +4,6 @@
 #include "ir/linear.h"
 #include "ir/reduction.h"
 #include "ir/simplify.h"
-#include "ir/walk.h"
-#include "schedule/matching/match.h"
 
 enum { MOST_PERIOD_BLOCKS = 64, MOST_PARTS = 8, MOST_STEPS_FOR_PARTS = 8, LEAST_BLOCKS_FOR_EACH_OPERATION = 8 };
 enum { PART_WEIGHT_BLOCKS = 32 }; /* a phase ends there, so that its product need not wait for more */
@@ -88,69 +86,10 @@ static const Expr *without_widening(const Expr *value)
 
 static int64_t extent_of(const Lines *lines, const Expr *var)
 {
-    return var->kind == EXPR_VAR ? loop_constant_extent(lines->cx, stmt_find_loop(lines->nest, var)) : 1;
-}
-
-/* True if the condition says only that subscripts are within the load's buffer. */
-static bool only_keeps_inside(Context *cx, const Scope *scope, const Expr *condition, const Expr *load)
-{
-    ExprList parts = conjuncts_of(cx, condition);
-    ExprList bounds = {0};
-    const Scope *inside = scope;
-    for (int axis = 0; axis < 2 * load->count; axis++) {
-        const Expr *subscript = load->args[axis / 2];
-        const Expr *bound = axis % 2 ? expr_with(cx, OP_GE, subscript, 0)
-                                     : expr_binary(cx, OP_LT, subscript, load->buffer->shape[axis / 2]);
-        vec_push(cx, &bounds, simplify_expr(cx, scope, bound));
-        inside = scope_assume(cx, inside, bound, true);
-    }
-    vec_each (part, parts)
-        if (exprs_find(bounds, simplify_expr(cx, scope, *part)) < 0 && !simplify_proves(cx, inside, *part))
-            return false;
-    return true;
-}
-
-/* The load within `if inside then x[...] else fill`; any other value comes back as it is. */
-static const Expr *without_padding(Lines *lines, const Scope *scope, const Expr *value)
-{
-    value = without_widening(value);
-    const Expr *load = expr_is_op(value, OP_SELECT) ? without_widening(value->args[1]) : NULL;
-    int64_t fill;
-    if (!load || load->kind != EXPR_LOAD || !expr_get_int(value->args[2], &fill) ||
-        !range_fits((Range){fill, fill}, TYPE_I8) || !only_keeps_inside(lines->cx, scope, value->args[0], load))
-        return value;
-    lines->fill = fill;
-    return load;
-}
-
-/* Reads through a stage that only pads a tensor for this nest. */
-static const Expr *through_padding(Lines *lines, const Proc *proc, const Expr *load)
-{
-    Context *cx = lines->cx;
-    const Stmt *stage = NULL, *body = proc->body;
-    for (int i = 0; i < stmt_count(body); i++) {
-        const Stmt *part = stmt_at(body, i);
-        if (part == lines->nest || part->kind == STMT_LET || !stmt_uses(part, load->buffer))
-            continue;
-        if (stage)
-            return load;
-        stage = part;
-    }
-    const Stmt *store = stage;
-    Substitution at = {0};
-    for (int axis = 0; store && axis < load->count && stmt_is_counted_loop(cx, store); axis++, store = store->loop.body)
-        if (store->loop.end == load->buffer->shape[axis])
-            substitution_add(cx, &at, store->loop.var, load->args[axis]);
-    if (!store || store->kind != STMT_STORE || store->store.updates || at.from.count != load->count ||
-        !stmt_find_let(body, load->buffer) || store->store.target != expr_load(cx, load->buffer, at.from.items) ||
-        expr_reads(expr_replace(cx, lines->value, lines->reduce, expr_int(cx, lines->reduce->type, 0)), load->buffer) ||
-        (lines->weights && expr_reads(lines->weights, load->buffer)))
-        return load;
-    const Expr *source = without_padding(lines, scope_at(cx, proc, store), store->store.value);
-    if (source->kind != EXPR_LOAD || source->type != load->type || stmt_writes(body, source->buffer))
-        return load;
-    lines->padding = stage;
-    return simplify_expr(cx, lines->scope, expr_substitute(cx, source, &at));
+    vec_each (axis, lines->layer.formula.axes)
+        if (axis->var == var)
+            return axis->extent->value.integer;
+    return 1;
 }
 
 static bool has_pixel_variable(const Lines *lines, const Expr *value)
@@ -165,7 +104,7 @@ static bool has_pixel_variable(const Lines *lines, const Expr *value)
 static const Expr *read_term(Lines *lines)
 {
     Context *cx = lines->cx;
-    const Expr *term = match_plain_product(cx, lines->reduce->args[0]), *channel = lines->vars[CHANNEL];
+    const Expr *term = formula_term(cx, &lines->layer.formula), *channel = lines->vars[CHANNEL];
     if (lines->reduce->op != OP_ADD || !expr_is_op(term, OP_MUL))
         return term;
     bool swaps = has_pixel_variable(lines, term->args[1]) ||
@@ -202,16 +141,24 @@ static bool read_slide(Lines *lines, int axis, const Expr *subscript)
     return true;
 }
 
-static bool read_window(Lines *lines, const Proc *proc, const Expr *data)
+/* The load in `if inside then x[...] else fill`, or else what is no load. */
+static const Expr *read_data(Lines *lines, const Expr *data)
+{
+    Factor factor;
+    if (!factor_read(lines->cx, data, &factor) || !layer_settle_factor(lines->cx, &lines->layer, &factor) ||
+        (factor.padding &&
+         (!expr_get_int(factor.padding, &lines->fill) || !range_fits((Range){lines->fill, lines->fill}, TYPE_I8))))
+        return expr_poison();
+    return without_widening(factor.value);
+}
+
+static bool read_window(Lines *lines)
 {
     Context *cx = lines->cx;
     const Expr *subscripts[IMAGE_AXES];
     Op op = lines->reduce->op;
-    const Expr *load = without_padding(lines, lines->scope, data);
-    if (load == without_widening(data) && load->kind == EXPR_LOAD)
-        load = through_padding(lines, proc, load);
-    if (!read_image(cx, load, false, &lines->data, subscripts) || load->buffer == lines->results.buffer ||
-        op == OP_MUL || (op == OP_ADD && lines->reduce->type != TYPE_I32))
+    if (!read_image(cx, read_data(lines, read_term(lines)), false, &lines->data, subscripts) || op == OP_MUL ||
+        (op == OP_ADD && lines->reduce->type != TYPE_I32))
         return cx_fail(cx, "it is no sum, maximum or minimum over an image of i8");
     bool slides = true;
     ExprList taps = {0};
@@ -222,9 +169,8 @@ static bool read_window(Lines *lines, const Proc *proc, const Expr *data)
         if (tap)
             vec_push(cx, &taps, tap);
     }
-    for (const Stmt *loop = lines->nest; loop != lines->store; loop = loop->loop.body)
-        slides &= expr_is_int(loop->loop.end, 1) || exprs_find(taps, loop->loop.var) >= 0 ||
-                  exprs_find((ExprList){lines->vars, IMAGE_AXES, 0}, loop->loop.var) >= 0;
+    vec_each (axis, lines->layer.formula.axes)
+        slides &= !axis->reduces || exprs_find(taps, axis->var) >= 0;
     const Slide *image = &lines->slides[IMAGE], *channel = &lines->slides[CHANNEL];
     int64_t channels = lines->data.shape[CHANNEL];
     lines->is_per_channel = channel->stride || (channels == 1 && lines->results.shape[CHANNEL] == 1);
@@ -235,45 +181,27 @@ static bool read_window(Lines *lines, const Proc *proc, const Expr *data)
     return slides || cx_fail(cx, "its window does not slide over whole pixels, channels last");
 }
 
-static bool read_nest(Lines *lines, const Proc *proc)
+static bool read_layer(Lines *lines)
 {
     Context *cx = lines->cx;
-    StmtList path = stmt_path(cx, proc->body, lines->store);
-    while (path.count > 1 && stmt_is_counted_loop(cx, path.items[path.count - 2]))
-        path.count--;
-    lines->nest = vec_last(path);
-    lines->scope = scope_at(cx, proc, lines->store);
-    if (stmt_enclosing_loops(cx, proc->body, lines->nest).count || lines->store->store.updates)
-        return cx_fail(cx, "it is not one assignment in loops of its own");
-    Substitution idle = {0};
-    for (const Stmt *loop = lines->nest; loop != lines->store; loop = loop->loop.body)
-        if (expr_is_int(loop->loop.end, 1))
-            substitution_add(cx, &idle, loop->loop.var, loop->loop.begin);
-    const Expr *reduce = reduction_of(lines->store), *value = lines->store->store.value;
-    if (reduce) { /* which stays one, even over a single term */
-        const Expr *term = simplify_expr(cx, lines->scope, expr_substitute(cx, reduce->args[0], &idle));
-        const Expr *hole = expr_load(cx, buffer_new(cx, "sum", reduce->type, 0, NULL), NULL);
-        lines->reduce = expr_reduce(cx, reduce->op, term, reduce->args + 1, reduce->count - 1);
-        value =
-            expr_replace(cx, expr_substitute(cx, expr_replace(cx, value, reduce, hole), &idle), hole, lines->reduce);
-    }
-    lines->value = reduce ? value : expr_substitute(cx, value, &idle);
-    const Expr *target = expr_substitute(cx, lines->store->store.target, &idle);
-    ExprList loads = expr_find_all(cx, reduce ? reduce : target, EXPR_LOAD);
-    bool has_image = target->count == 2 && loads.count && loads.items[0]->count == IMAGE_AXES; /* as a global pool */
+    const Formula *formula = &lines->layer.formula;
+    if (lines->layer.why_not)
+        return cx_fail(cx, "%s", lines->layer.why_not);
+    const Expr *target = formula->target, *first = formula->reduce ? expr_find(formula->reduce, EXPR_LOAD) : NULL;
+    lines->scope = lines->layer.scope;
+    lines->value = formula->value;
+    lines->reduce = formula->reduce;
+    bool has_image = target->count == 2 && first && first->count == IMAGE_AXES; /* as a global pool */
     bool is_whole = read_image(cx, target, has_image, &lines->results, lines->vars);
     for (int axis = 0; axis < IMAGE_AXES && is_whole; axis++) {
         const Expr *var = lines->vars[axis];
-        is_whole = (var->kind == EXPR_VAR ? stmt_find_loop(lines->nest, var) != NULL : expr_is_int(var, 0)) &&
-                   extent_of(lines, var) == lines->results.shape[axis] &&
-                   (var->kind != EXPR_VAR || exprs_find((ExprList){lines->vars, axis, 0}, var) < 0);
+        is_whole =
+            extent_of(lines, var) == lines->results.shape[axis] &&
+            (var->kind == EXPR_VAR ? exprs_find((ExprList){lines->vars, axis, 0}, var) < 0 : expr_is_int(var, 0));
     }
-    for (const Stmt *loop = lines->nest; loop != lines->store && !reduce; loop = loop->loop.body)
-        is_whole &= expr_is_int(loop->loop.end, 1) || expr_contains(target, loop->loop.var);
     if (!is_whole || expr_reads(lines->value, target->buffer))
         return cx_fail(cx, "it does not write a whole tensor of i8, of at most %d axes", IMAGE_AXES);
-    const Expr *data = reduce ? read_term(lines) : NULL;
-    return !cx->failed && (!reduce || read_window(lines, proc, data));
+    return (!lines->reduce || read_window(lines)) && !cx->failed;
 }
 
 /* Periods */
@@ -356,13 +284,22 @@ static void cut_lines(Lines *lines)
     lines->data_blocks = shares_blocks ? 1 : lines->data.pixel_bytes / lines->block;
 }
 
-bool lines_read(Context *cx, const Schedule *schedule, const Stmt *store, Lines *lines)
+bool lines_read(Context *cx, const Schedule *schedule, const Stmt *place, Lines *lines)
 {
-    *lines = (Lines){.cx = cx, .store = store, .selector = {.instrs = schedule->instrs}};
-    if (!read_device(lines) || !read_nest(lines, schedule->proc))
+    Lines blank = {cx, .selector = {.instrs = schedule->instrs}};
+    if (cx->failed || !read_device(&blank))
         return false;
-    cut_lines(lines);
-    return lines_compile(lines);
+    vec_each (layer, layer_readings(cx, schedule->proc, place)) {
+        cx_take_refusal(cx); /* the last one's is given */
+        *lines = blank;
+        lines->layer = *layer;
+        if (!read_layer(lines))
+            continue;
+        cut_lines(lines);
+        if (lines_compile(lines))
+            return true;
+    }
+    return false;
 }
 
 static int64_t box_extent(const Slide *slide, int64_t results)

@@ -49,7 +49,9 @@ const Buffer *lines_copy_in(const Lines *lines, const Image *image, const char *
         return image->buffer;
     int64_t count = image->shape[IMAGE] * image->shape[ROW];
     const Buffer *copy = new_table(cx, name, TYPE_I8, count, image->line_bytes, stages);
-    vec_push(cx, stages, buffer_fill(cx, copy, expr_int(cx, TYPE_I8, lines->fill)));
+    Loops whole = {0};
+    const Expr *line = loops_add(cx, &whole, "line", count), *byte = loops_add(cx, &whole, "byte", image->line_bytes);
+    add_stage(cx, &whole, entry(cx, copy, line, byte), expr_int(cx, TYPE_I8, lines->fill), stages);
     const Expr *own, *copied;
     Loops loops = over_image(cx, image, copy, &own, &copied);
     add_stage(cx, &loops, copied, own, stages);
@@ -194,6 +196,8 @@ const Buffer *lines_pack_fill(const Lines *lines, int64_t blocks, const char *na
 {
     Context *cx = lines->cx;
     const Buffer *table = new_table(cx, name, TYPE_I8, blocks, lines->block, stages);
-    vec_push(cx, stages, buffer_fill(cx, table, expr_int(cx, TYPE_I8, lines->fill)));
+    Loops loops = {0};
+    const Expr *block = loops_add(cx, &loops, "block", blocks), *lane = loops_add(cx, &loops, "lane", lines->block);
+    add_stage(cx, &loops, entry(cx, table, block, lane), expr_int(cx, TYPE_I8, lines->fill), stages);
     return table;
 }

@@ -41,7 +41,10 @@ static const Expr *tabulate(TileSite *site, const Expr *value, int64_t rows, con
     shape[down] = rows;
     const char *name = cx_format(cx, "%s_columns_%d", site->name, site->preparation.count);
     const Buffer *table = buffer_sized(cx, name, value->type, COUNT_OF(shape), shape, NULL);
-    const Stmt *clear = buffer_fill(cx, table, expr_int(cx, value->type, 0));
+    const Expr *all[] = {expr_var(cx, "group"), expr_var(cx, "block"), expr_var(cx, "row"), expr_var(cx, "lane")};
+    const Stmt *clear = stmt_store(cx, expr_load(cx, table, all), expr_int(cx, value->type, 0));
+    for (int i = COUNT_OF(all) - 1; i >= 0; i--)
+        clear = stmt_loop(cx, all[i], table->shape[i], clear);
 
     const Expr *zero = expr_index(cx, 0), *column = side_position(cx, &sides[COLUMNS], &site->cuts[COLUMNS]);
     const Expr *entry[4] = {by_batch ? side_position(cx, &sides[BATCH], &site->cuts[BATCH]) : zero,

@@ -162,6 +162,14 @@ ExprList load_bounds(Context *cx, const Expr *load)
     return bounds;
 }
 
+const Expr *load_inside(Context *cx, const Expr *load)
+{
+    const Expr *inside = expr_bool(cx, true);
+    vec_each (bound, load_bounds(cx, load))
+        inside = expr_and(cx, inside, *bound);
+    return inside;
+}
+
 bool load_gathers(const Expr *load)
 {
     for (int d = 0; d < load->count; d++)

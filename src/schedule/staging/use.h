@@ -39,6 +39,7 @@ const Expr *positions_fill(Context *cx, const Expr *expr, ExprList positions, co
 
 /* That each subscript lies within its dimension. */
 ExprList load_bounds(Context *cx, const Expr *load);
-bool load_gathers(const Expr *load); /* a subscript depends on data */
+const Expr *load_inside(Context *cx, const Expr *load); /* their conjunction */
+bool load_gathers(const Expr *load);                    /* a subscript depends on data */
 
 #endif

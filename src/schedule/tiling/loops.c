@@ -83,12 +83,3 @@ Buffer *buffer_sized(Context *cx, const char *name, Type type, int rank, const i
     buffer->memory = memory;
     return buffer;
 }
-
-const Stmt *buffer_fill(Context *cx, const Buffer *buffer, const Expr *value)
-{
-    Loops loops = {0};
-    const Expr *subscripts[MAX_RANK];
-    for (int i = 0; i < buffer->rank; i++)
-        subscripts[i] = loops_add(cx, &loops, cx_format(cx, "d%d", i), buffer->shape[i]->value.integer);
-    return loops_around(cx, &loops, stmt_store(cx, expr_load(cx, buffer, subscripts), value));
-}

@@ -24,7 +24,4 @@ const Expr *index_step(Context *cx, const Expr *a, int64_t times, const Expr *b)
 const Stmt *calls_then(Context *cx, const Stmt *first, const Stmt *second);       /* NULL if either is */
 Buffer *buffer_sized(Context *cx, const char *name, Type type, int rank, const int64_t *extents, const char *memory);
 
-/* Loops that store `value` in each element. */
-const Stmt *buffer_fill(Context *cx, const Buffer *buffer, const Expr *value);
-
 #endif

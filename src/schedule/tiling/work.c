@@ -63,7 +63,7 @@ double work_in_turn(const Device *device, const Work *work)
 {
     double cycles = work_cycles(work);
     for (int queue = 0; queue < device->queues.count; queue++)
-        cycles += fmin(fmax(work->calls[queue], 0), 1) * (double)device->queues.items[queue].latency_cycles;
+        cycles += work->calls[queue] > 0 ? (double)device->queues.items[queue].latency_cycles : 0;
     return cycles;
 }
 
@@ -82,6 +82,7 @@ double tile_cycles(const Device *device, const TileWork *tile, int64_t copies)
     double in_turn = tile->steps * work_in_turn(device, &tile->step), storing = work_in_turn(device, &tile->store);
     if (copies == 1 || !queue_overlaps(device, tile->queue))
         return in_turn + work_cycles(&tile->finish) + storing;
+    in_turn -= tile->is_mixed ? tile->steps * tile->step.cycles[tile->queue] : 0;
     double step = 0, last = 0, cycles = fmax(in_turn / (double)copies, storing / (double)(copies - 1));
     for (int queue = 0; queue < device->queues.count; queue++) {
         double own = tile->step.cycles[queue], finish = tile->finish.cycles[queue];

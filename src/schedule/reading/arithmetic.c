@@ -1,4 +1,4 @@
-#include "schedule/layers/arithmetic.h"
+#include "schedule/reading/arithmetic.h"
 
 #include "ir/linear.h"
 #include "ir/simplify.h"

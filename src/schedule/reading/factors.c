@@ -1,8 +1,8 @@
 /* Reads the term of a reduction, wherever its conditions stand: around the product, a factor or an element. */
-#include "schedule/layers/formula.h"
+#include "schedule/reading/formula.h"
 
-#include "schedule/layers/arithmetic.h"
 #include "schedule/matching/operand.h"
+#include "schedule/reading/arithmetic.h"
 
 static const Expr *choice_around(const Expr *expr, const Expr *element)
 {
@@ -14,7 +14,7 @@ static const Expr *choice_around(const Expr *expr, const Expr *element)
     return found;
 }
 
-static bool read_factor(Context *cx, const Expr *value, Factor *factor)
+bool factor_read(Context *cx, const Expr *value, Factor *factor)
 {
     ExprList loads = expr_find_all(cx, value, EXPR_LOAD);
     *factor = (Factor){.inside = expr_bool(cx, true), .value = value};
@@ -67,12 +67,16 @@ static const Expr *as_product(Context *cx, const Expr *term)
     return term;
 }
 
+const Expr *formula_term(Context *cx, const Formula *formula)
+{
+    return formula->reduce->op == OP_ADD ? as_product(cx, formula->reduce->args[0]) : formula->reduce->args[0];
+}
+
 int formula_factors(Context *cx, const Formula *formula, Factor factors[2])
 {
-    const Expr *term = formula->reduce->args[0];
-    term = formula->reduce->op == OP_ADD ? as_product(cx, term) : term;
+    const Expr *term = formula_term(cx, formula);
     if (expr_is_op(term, OP_MUL) && formula->reduce->op == OP_ADD && expr_reads_tensor(term->args[0]) &&
         expr_reads_tensor(term->args[1]))
-        return read_factor(cx, term->args[0], &factors[0]) && read_factor(cx, term->args[1], &factors[1]) ? 2 : 0;
-    return read_factor(cx, term, &factors[0]);
+        return factor_read(cx, term->args[0], &factors[0]) && factor_read(cx, term->args[1], &factors[1]) ? 2 : 0;
+    return factor_read(cx, term, &factors[0]);
 }

@@ -3,8 +3,8 @@
  *     let t: i32 = b[o]
  *     for c < 8 { if c >= 1 { t += x[c - 1] } }    =>    y[o] = max(b[o] + sum[c](if c >= 1 then x[c - 1] else 0), 0)
  *     y[o] = max(t, 0) */
-#ifndef TENON_SCHEDULE_LAYERS_FORMULA_H
-#define TENON_SCHEDULE_LAYERS_FORMULA_H
+#ifndef TENON_SCHEDULE_READING_FORMULA_H
+#define TENON_SCHEDULE_READING_FORMULA_H
 
 #include "ir/range.h"
 
@@ -25,6 +25,7 @@ typedef struct Formula {
 /* What `body` leaves in `result`. Returns NULL, or why that is no such formula. */
 const char *formula_read(Context *cx, const Scope *scope, const Stmt *body, const Buffer *result, Formula *formula);
 Formula formula_with_value(Context *cx, Formula formula, const Expr *value);
+bool formula_has_other_reductions(Context *cx, const Formula *formula);
 
 /* The term of a reduction is one factor, or a product of two. Each is `if inside then value else padding`. */
 typedef struct Factor {
@@ -32,6 +33,10 @@ typedef struct Factor {
     const Expr *inside, *value;
     const Expr *padding; /* NULL if it is always inside */
 } Factor;
+
+/* With the conditions around a product moved into one of its factors. */
+const Expr *formula_term(Context *cx, const Formula *formula);
+bool factor_read(Context *cx, const Expr *value, Factor *factor); /* false if it has another form */
 
 /* Returns how many there are, or 0 if the term has another form. */
 int formula_factors(Context *cx, const Formula *formula, Factor factors[2]);

@@ -1,6 +1,6 @@
 /* Arithmetic on data, compared by its values and not its spelling. */
-#ifndef TENON_SCHEDULE_LAYERS_ARITHMETIC_H
-#define TENON_SCHEDULE_LAYERS_ARITHMETIC_H
+#ifndef TENON_SCHEDULE_READING_ARITHMETIC_H
+#define TENON_SCHEDULE_READING_ARITHMETIC_H
 
 #include "ir/range.h"
 

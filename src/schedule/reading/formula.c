@@ -1,6 +1,6 @@
 /* Runs statements on symbols. Each buffer has a definition, which a loop generalises over its variable: as one more
  * subscript if the variable is in the target, and else as a reduction. */
-#include "schedule/layers/formula.h"
+#include "schedule/reading/formula.h"
 
 #include "ir/reduction.h"
 #include "ir/simplify.h"
@@ -278,12 +278,17 @@ static bool is_free_in(const Expr *expr, const Expr *var)
     return expr == var;
 }
 
+static bool is_reduced_in(const Expr *expr, const Expr *var)
+{
+    return expr_contains(expr, var) && !is_free_in(expr, var);
+}
+
 static void reduce_over(Reader *reader, Definition *definition, const Expr *var)
 {
     static const Op ops[] = {OP_ADD, OP_MAX, OP_MIN};
     Context *cx = reader->cx;
     const Expr *old = definition->target, *value = definition->value;
-    if (!is_free_in(value, var) && expr_contains(value, var))
+    if (is_reduced_in(value, var))
         return; /* the statement is a whole reduction already */
     for (int i = 0; i < COUNT_OF(ops) && op_accepts(ops[i], old->type); i++) {
         const Expr *term = term_of_update(cx, value, old, ops[i]);
@@ -347,7 +352,7 @@ static void run_loop(Reader *reader, const Stmt *stmt)
         check_iterations_apart(reader, made, definition, var);
         if (expr_contains(definition->target, var))
             vec_push(cx, &definition->bound, var);
-        else if (expr_is_int(extent, 1) && !expr_find(definition->value, EXPR_REDUCE))
+        else if (expr_is_int(extent, 1) && !is_reduced_in(definition->value, var))
             definition->value = expr_replace(cx, definition->value, var, expr_index(cx, 0));
         else
             reduce_over(reader, definition, var);
@@ -428,4 +433,10 @@ Formula formula_with_value(Context *cx, Formula formula, const Expr *value)
             if (loop->var == vars.items[i])
                 vec_push(cx, &formula.axes, (FormulaAxis){loop->var, loop->extent, i >= in_target});
     return formula;
+}
+
+bool formula_has_other_reductions(Context *cx, const Formula *formula)
+{
+    const Expr *reduce = formula->reduce;
+    return reduce && expr_find(expr_replace(cx, formula->value, reduce, reduce->args[0]), EXPR_REDUCE);
 }

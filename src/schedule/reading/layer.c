@@ -1,0 +1,174 @@
+#include "schedule/reading/layer.h"
+
+#include "analysis/solver.h"
+#include "ir/device.h"
+#include "ir/reduction.h"
+#include "ir/simplify.h"
+#include "ir/walk.h"
+#include "schedule/matching/select.h"
+#include "schedule/staging/staging.h"
+
+static const Buffer *only_output(Context *cx, const Stmt *stage)
+{
+    BufferList outputs = outputs_of(cx, stage);
+    return outputs.count == 1 ? outputs.items[0] : NULL;
+}
+
+static bool reduces(Context *cx, const Stmt *stage)
+{
+    vec_each (store, stmt_find_all(cx, stage, STMT_STORE))
+        if (reduction_of(*store) || (*store)->store.updates)
+            return true;
+    return false;
+}
+
+static bool is_private(const Proc *proc, const LayerReading *layer, const Buffer *buffer)
+{
+    for (int i = 0; i < stmt_count(proc->body); i++)
+        if ((i < layer->first || i >= layer->end) && stmt_at(proc->body, i)->kind != STMT_LET &&
+            stmt_uses(stmt_at(proc->body, i), buffer))
+            return false;
+    return buffers_find(proc->params, buffer) < 0;
+}
+
+/* Takes in the stages next to it that start its sums or pad its data, or those that finish its results. */
+static LayerReading widen(Context *cx, const Proc *proc, LayerReading layer, int step)
+{
+    for (LayerReading wider = layer; step < 0 ? wider.first > 0 : wider.end < stmt_count(proc->body);) {
+        const Stmt *next = stmt_at(proc->body, step < 0 ? --wider.first : wider.end++);
+        if (next->kind == STMT_LET)
+            continue;
+        const Buffer *written = only_output(cx, next);
+        if (!written || reduces(cx, next) || stmt_find(next, STMT_CALL) ||
+            (step > 0 && !stmt_reads(next, wider.result)))
+            break;
+        wider.result = step > 0 ? written : wider.result;
+        bool is_closed = true;
+        for (int i = wider.first; i < wider.end; i++) {
+            const Buffer *inner = only_output(cx, stmt_at(proc->body, i));
+            is_closed &= !inner || inner == wider.result || is_private(proc, &wider, inner);
+        }
+        layer = is_closed ? wider : layer;
+    }
+    return layer;
+}
+
+/* False unless their extents are numbers. The reduction stays one, even over a single term. */
+static bool drop_unit_axes(Context *cx, LayerReading *layer)
+{
+    Formula *formula = &layer->formula;
+    FormulaAxes given = formula->axes;
+    Substitution once = {0};
+    formula->axes = (FormulaAxes){0};
+    vec_each (axis, given) {
+        int64_t extent = 0;
+        if (!expr_get_int(axis->extent, &extent) || extent < 1)
+            return false;
+        if (extent == 1)
+            substitution_add(cx, &once, axis->var, expr_index(cx, 0));
+        else
+            vec_push(cx, &formula->axes, *axis);
+        layer->scope = scope_bound(cx, layer->scope, axis->var, (Range){0, extent - 1});
+    }
+    const Expr *reduce = formula->reduce;
+    if (reduce) {
+        formula->reduce = expr_reduce(cx, reduce->op, expr_substitute(cx, reduce->args[0], &once), reduce->args + 1,
+                                      reduce->count - 1);
+        substitution_add(cx, &once, reduce, formula->reduce);
+    }
+    formula->value = expr_substitute(cx, formula->value, &once);
+    formula->target = expr_substitute(cx, formula->target, &once);
+    return true;
+}
+
+static const char *read_stages(Context *cx, const Proc *proc, LayerReading *layer)
+{
+    const Formula *formula = &layer->formula;
+    const Stmt *stages = stmt_empty();
+    for (int i = layer->first; i < layer->end; i++)
+        stages = stmt_at(proc->body, i)->kind == STMT_LET ? stages : stmt_then(cx, stages, stmt_at(proc->body, i));
+    if (!layer->result)
+        return "the layer writes more than one tensor";
+    const char *why_not = formula_read(cx, NULL, stages, layer->result, &layer->formula);
+    if (why_not)
+        return cx_format(cx, "the layer is no single formula\n%s", why_not);
+    if (formula_has_other_reductions(cx, formula))
+        return "the layer has more than one reduction";
+    if (proc->sizes.count || !drop_unit_axes(cx, layer))
+        return "the layer's sizes have no values yet";
+    vec_each (load, expr_find_all(cx, formula->value, EXPR_LOAD)) {
+        if (*load != formula->target && stmt_writes(stages, (*load)->buffer))
+            return cx_format(cx, "the layer reads what it writes to %s", (*load)->buffer->name);
+        if (!memory_is_cpus((*load)->buffer->memory) || buffer_in((*load)->buffer, MEMORY_REGISTER))
+            return cx_format(cx, "%s is not in main memory", (*load)->buffer->name);
+    }
+    const Stmt *visits = stmt_store(cx, formula->target, formula->target);
+    vec_each (axis, formula->axes)
+        visits = axis->reduces ? visits : stmt_loop(cx, axis->var, axis->extent, visits);
+    if (!nest_visits_once(cx, visits, formula->target) || !memory_is_cpus(layer->result->memory))
+        return "the layer does not write each result once to main memory";
+    return cx->failed ? "" : NULL;
+}
+
+LayerReadings layer_readings(Context *cx, const Proc *proc, const Stmt *place)
+{
+    enum { EARLIER = 1, LATER = 2 };
+    int at = sequence_position(proc->body, place);
+    LayerReading own = {at, at + 1, .result = only_output(cx, stmt_at(proc->body, at))};
+    LayerReadings readings = {0};
+    for (int sides = own.result && reduces(cx, stmt_at(proc->body, at)) ? EARLIER | LATER : 0; sides >= 0; sides--) {
+        LayerReading layer = sides & LATER ? widen(cx, proc, own, 1) : own;
+        layer = sides & EARLIER ? widen(cx, proc, layer, -1) : layer;
+        bool is_new = true;
+        vec_each (other, readings)
+            is_new &= other->first != layer.first || other->end != layer.end;
+        if (!is_new)
+            continue;
+        layer.has_earlier_stages = layer.first < at;
+        layer.why_not = read_stages(cx, proc, &layer);
+        vec_push(cx, &readings, layer);
+    }
+    return readings;
+}
+
+static bool is_same_condition(Context *cx, const Formula *formula, const Expr *a, const Expr *b)
+{
+    const Expr *differs =
+        expr_binary(cx, OP_OR, expr_and(cx, a, expr_unary(cx, OP_NOT, b)), expr_and(cx, b, expr_unary(cx, OP_NOT, a)));
+    vec_each (axis, formula->axes)
+        differs =
+            expr_and(cx, differs,
+                     expr_and(cx, expr_with(cx, OP_GE, axis->var, 0), expr_binary(cx, OP_LT, axis->var, axis->extent)));
+    return !cx->failed && solve(cx, differs).verdict == VERDICT_NEVER;
+}
+
+bool layer_settle_factor(Context *cx, const LayerReading *layer, Factor *factor)
+{
+    const Expr *element = simplify_expr(cx, layer->scope, factor->element);
+    factor->value = expr_replace(cx, factor->value, factor->element, element);
+    factor->inside = simplify_expr(cx, layer->scope, factor->inside);
+    factor->padding = expr_is_int(factor->inside, 1) ? NULL : factor->padding;
+    factor->element = element;
+    return !factor->padding || (!expr_find(factor->padding, EXPR_VAR) &&
+                                is_same_condition(cx, &layer->formula, factor->inside, load_inside(cx, element)));
+}
+
+const Proc *layer_replace(Context *cx, const Proc *proc, const LayerReading *layer, const Stmt *statements)
+{
+    StmtList parts = {0}, used = {0};
+    for (int i = 0; i < stmt_count(proc->body); i++) {
+        const Stmt *stage = stmt_at(proc->body, i);
+        if (i < layer->first || i >= layer->end || stage->kind == STMT_LET)
+            vec_push(cx, &parts, stage);
+        if (i + 1 == layer->end)
+            vec_push(cx, &parts, statements);
+    }
+    vec_each (part, parts) {
+        bool is_used = (*part)->kind != STMT_LET;
+        vec_each (other, parts)
+            is_used = is_used || ((*other)->kind != STMT_LET && stmt_uses(*other, (*part)->buffer));
+        if (is_used)
+            vec_push(cx, &used, *part);
+    }
+    return proc_with_body(cx, proc, stmt_seq(cx, used));
+}
