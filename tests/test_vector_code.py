@@ -23,7 +23,7 @@ def kernel(body):
         ("y[j] = a[8 * j]", "x86-64-v3", "vector reads of a: its lanes lie too far apart"),
         ("y[j] = a[2 * j]", "aarch64", "vector reads of a: its lanes are not neighbours"),
         ("y[j] = 0\n z[j, 1] = a[j]", "x86-64-v3", "vector stores to z: its lanes are not neighbours"),
-        ("y[j] = sin(a[j])", "x86-64-v3", "vectors for `sin`: the target has no helper for it"),
+        ("y[j] = tan(a[j])", "x86-64-v3", "vectors for `tan`: the target has no helper for it"),
         ("y[j] = a[j] * f32(j)", "x86-64-v3", "vectors for the cast to f32: it computes with the lane's index"),
         ("if a[j] > 0 { y[j] = 1 } else { y[j] = 2 }", "x86-64-v3", "the loop j: its lanes take different sides"),
         ("y[j] = f32(wide[j])", "cortex-m55", "the loop j: the target has no arithmetic on 64-bit lanes"),
@@ -37,11 +37,11 @@ def test_what_stays_scalar_says_why(tenon, body, target, remark):
 
 
 def test_bench_and_report_carry_the_remarks(tenon):
-    file = tenon.write("k.tn", kernel("y[j] = sin(a[j])") + "\nschedule k { }")
+    file = tenon.write("k.tn", kernel("y[j] = tan(a[j])") + "\nschedule k { }")
     options = ["--target", "cortex-m55"]
     remarks = json.loads(tenon("bench", file, *options, "--json", "--seconds", "0").stdout)["kernels"][0]["remarks"]
     used = {remark["subject"]: remark["used"] for remark in remarks if remark["kind"] == "vectors"}
-    assert used["vectors for the loop j"] and not used["vectors for `sin`"]
+    assert used["vectors for the loop j"] and not used["vectors for `tan`"]
     tenon("report", file, *options, "-o", "page.html")
     assert "the target has no helper for it" in (tenon.folder / "page.html").read_text()
 

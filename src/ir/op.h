@@ -78,13 +78,13 @@ enum {
     X(OP_RINT,        "rint",        1,     PREC_CALL,    ON_FLOAT) \
     X(OP_SQRT,        "sqrt",        1,     PREC_CALL,    ON_FLOAT) \
     X(OP_EXP,         "exp",         1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
-    X(OP_LOG,         "log",         1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_LOG,         "log",         1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
     X(OP_TANH,        "tanh",        1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
     X(OP_ERF,         "erf",         1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
-    X(OP_SIN,         "sin",         1,     PREC_CALL,    ON_FLOAT) \
-    X(OP_COS,         "cos",         1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_SIN,         "sin",         1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
+    X(OP_COS,         "cos",         1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
     X(OP_EXPM1,       "expm1",       1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
-    X(OP_LOG1P,       "log1p",       1,     PREC_CALL,    ON_FLOAT) \
+    X(OP_LOG1P,       "log1p",       1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
     X(OP_ERFC,        "erfc",        1,     PREC_CALL,    ON_FLOAT | APPROXIMATED) \
     X(OP_TAN,         "tan",         1,     PREC_CALL,    ON_FLOAT) \
     X(OP_ASIN,        "asin",        1,     PREC_CALL,    ON_FLOAT) \

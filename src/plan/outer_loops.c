@@ -4,7 +4,9 @@
 #include "plan/planner.h"
 
 #include "analysis/dependence.h"
+#include "ir/reduction.h"
 #include "ir/walk.h"
+#include "schedule/call.h"
 
 #include <math.h>
 
@@ -49,4 +51,42 @@ void plan_share_outer_loops(Planner *planner)
 {
     vec_each (var, planner->outer_loops)
         plan_try_mark(planner, "parallel", (Axis){*var, .extent = planner->threads}, REMARK_FORM, "threads");
+}
+
+static bool waits_for_reductions(Context *cx, const Stmt *body)
+{
+    enum { LONGEST_ROW = 512 };
+    if (body->kind != STMT_SEQ || stmt_find(body, STMT_IF))
+        return false;
+    bool waits = false;
+    vec_each (stage, stmt_find_all(cx, body, STMT_FOR)) {
+        if ((*stage)->loop.body->kind != STMT_STORE || loop_largest_extent(cx, *stage) > LONGEST_ROW)
+            return false;
+        waits |= reduction_of((*stage)->loop.body) != NULL;
+    }
+    return waits;
+}
+
+/* A row's stages wait for each other's reductions, for longer than the core can look ahead. So each stage takes a few
+ * rows in turn. */
+void plan_group_rows(Planner *planner)
+{
+    enum { MOST_ROWS = 8 };
+    Context *cx = planner->cx;
+    if (plan_counts_instructions(planner) || !planner->target->vector_bytes || planner->target->small_buffers)
+        return;
+    vec_each (loop, stmt_find_all(cx, planner->schedule->proc->body, STMT_FOR)) {
+        Axis rows = axis_of_loop(cx, *loop);
+        int64_t count =
+            plan_rows_together(rows, MOST_ROWS, *loop == planner->schedule->proc->body ? planner->threads : 1);
+        if (count == 1 || !waits_for_reductions(cx, (*loop)->loop.body))
+            continue;
+        Planner trial = plan_trial(planner);
+        Axis row = plan_split(&trial, &rows, count, "group", "row");
+        StmtList stages = stmt_find_all(cx, (*loop)->loop.body, STMT_STORE);
+        for (int i = stages.count - 2; i >= 0 && !cx->failed; i--)
+            schedule_call(trial.schedule, NULL, "fission", argument_loop(trial.schedule, row.var),
+                          argument_word(stages.items[i]->label));
+        plan_keep(planner, &trial, REMARK_FORM, "several rows in turn");
+    }
 }

@@ -35,6 +35,29 @@ const char *obstacle_to_partial_results(const Planner *planner, const Nest *nest
     return NULL;
 }
 
+int64_t plan_rows_together(Axis rows, int64_t most, int threads)
+{
+    int64_t count = rows.is_open || rows.extent < 1 ? 1 : most;
+    while (count > 1 && rows.extent % (count * threads))
+        count--;
+    return count;
+}
+
+/* Returns the loop that combines the lanes. */
+static Axis keep_partial_results(Planner *planner, const char *stage, Axis steps, int64_t lanes, const Axis *row)
+{
+    Axis lane = plan_split(planner, &steps, lanes, "outer", "lane");
+    if (row)
+        plan_reorder(planner, (AxisList){(Axis[]){steps, *row, lane}, 3, 0});
+    Results partial = {.wanted = {cx_format(planner->cx, "%s_partial", stage)}};
+    schedule_call(planner->schedule, &partial, "rfactor", argument_loop(planner->schedule, lane.var));
+    plan_mark(planner, "vectorize", lane);
+    if (row)
+        plan_mark(planner, "unroll", *row);
+    return plan_nest_emptying(planner, partial.buffer, 1).loops.items[0];
+}
+
+/* The independent vectors are parts of a long row, or else a few rows. */
 bool rule_partial_results(Planner *planner, const Nest *nest)
 {
     if (!nest_reduces(nest) || !planner->target->vector_bytes)
@@ -43,13 +66,18 @@ bool rule_partial_results(Planner *planner, const Nest *nest)
     if (obstacle)
         return cx_fail(planner->cx, "%s", obstacle);
     Axis steps = vec_last(nest->axes);
-    int64_t lanes = plan_lanes(planner, nest->term->type),
-            vectors = !steps.is_open && steps.extent >= 8 * PARTIAL_VECTORS * lanes ? PARTIAL_VECTORS : 1;
-    Axis lane = plan_split(planner, &steps, vectors * lanes, "outer", "lane");
-    Results partial = {.wanted = {cx_format(planner->cx, "%s_partial", nest->store->label)}};
-    schedule_call(planner->schedule, &partial, "rfactor", argument_loop(planner->schedule, lane.var));
-    plan_mark(planner, "vectorize", lane);
-    plan_move_by_instr(planner, plan_nest_emptying(planner, partial.buffer, 1).loops.items[0]);
+    int64_t lanes = plan_lanes(planner, nest->term->type), wide = PARTIAL_VECTORS * lanes;
+    Axis rows = nest->axes.items[nest->axes.count > 1 ? nest->axes.count - 2 : 0], row;
+    int64_t together = plan_rows_together(rows, PARTIAL_VECTORS, 1);
+    bool is_long = steps.extent >= 8 * wide, is_even = !steps.is_open && steps.extent % wide == 0;
+    bool takes_rows = (!is_long || steps.is_open) && !rows.reduces && together > 1 && planner->threads == 1 &&
+                      !plan_counts_instructions(planner);
+    if (takes_rows)
+        row = together < rows.extent ? plan_split(planner, &rows, together, "tile", "row") : rows;
+    else if ((is_long && !(steps.is_open && plan_counts_instructions(planner))) || (is_even && steps.extent > 2 * wide))
+        steps = keep_partial_results(planner, nest->store->label, steps, wide, NULL);
+    plan_move_by_instr(planner,
+                       keep_partial_results(planner, nest->store->label, steps, lanes, takes_rows ? &row : NULL));
     plan_parallel(planner, nest->axes, axes_iterations(nest->axes) / lanes);
     return true;
 }

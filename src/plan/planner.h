@@ -46,6 +46,8 @@ void plan_unroll_inner(Planner *planner, AxisList loops, int64_t budget, bool in
 void plan_parallel(Planner *planner, AxisList candidates, int64_t work);
 double plan_thread_use(const Planner *planner, Axis axis); /* the share of the time that the threads would be busy */
 bool plan_is_shared_further_out(Planner *planner, Axis axis);
+void plan_group_rows(Planner *planner);
+int64_t plan_rows_together(Axis rows, int64_t most, int threads); /* so that no tail is left */
 void plan_choose_outer_loops(Planner *planner);
 void plan_share_outer_loops(Planner *planner);
 

@@ -103,6 +103,7 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
     }
     const Stmt *only_reduction = find_only_reduction(cx, schedule->proc);
     rule_layers(&planner);
+    plan_group_rows(&planner);
     plan_choose_outer_loops(&planner);
     apply_to_nests(&planner, for_images, COUNT_OF(for_images), only_reduction);
     apply_to_nests(&planner, for_types, COUNT_OF(for_types), only_reduction);

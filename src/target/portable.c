@@ -81,38 +81,77 @@ static const Row vector_rows[] = {
 #define BUILT(count, value) "$V r = {0};\n" EACH_LANE(count, "r[i] = " value ";") "return r;"
 
 /* For f32. The polynomials are minimax fits, and each `min` and `max` has `a` second so that a NaN passes through.
- * Adding 1.5 * 2^23 rounds to an integer, which is then in the low bits. exp's polynomial is twice e^r, so that the
- * power of two that scales it never overflows; at the low end that power is 0. */
+ * Adding 1.5 * 2^23 rounds to an integer, which is then in the low bits, here with an exponent's bias. For exp, that
+ * power of two is halved so that it never overflows; at the low end it is 0. */
 #define HORNER(variable, coefficient) "p = $V_fma(p, " variable ", $V_splat(" #coefficient "f));\n"
-#define WITH_SIGN_OF_A(size) "($V)(($M)(" size ") | (($M)a & INT32_MIN))"
-static const char fast_exp[] =
-    "const $V x = $V_min($V_splat(89.0f), $V_max($V_splat(-87.0f), a));\n"
-    "const $V n = $V_fma(x, $V_splat(1.442695f), $V_splat(12582912.0f)), k = n - 12582912.0f;\n"
+#define SIGN_OF_A "(($U)a >> 31 << 31)"
+#define POWER_OF_TWO "($V)(($U)n << 23)"
+#define REDUCED_BY_LOG_2 \
+    "const $V x = $V_min($V_splat(89.0f), $V_max($V_splat(-87.0f), a));\n" \
+    "const $V n = $V_fma(x, $V_splat(1.442695f), $V_splat(12583038.0f)), k = n - 12583038.0f;\n" \
     "const $V r = $V_fma(k, $V_splat(-1.4286068e-6f), $V_fma(k, $V_splat(-0.69314575f), x));\n"
-    "$V p = $V_splat(0.0027630446f);\n"
+static const char fast_exp[] =
+    REDUCED_BY_LOG_2 "$V p = $V_splat(0.0027630446f);\n"
     HORNER("r", 0.016737498) HORNER("r", 0.08333676) HORNER("r", 0.3333304) HORNER("r", 0.9999999)
     HORNER("r", 2.0) HORNER("r", 2.0)
-    "return p * ($V)((($U)n + 126) << 23);";
-static const char fast_tanh[] =
-    "const $V x = $V_abs(a), s = x * x, far = 1.0f - 2.0f / ($V_fast_exp(x + x) + 1.0f);\n"
-    "$V p = $V_splat(-0.0057049817f);\n"
-    HORNER("s", 0.020639082) HORNER("s", -0.053739715) HORNER("s", 0.13331442) HORNER("s", -0.3333328)
-    "return " WITH_SIGN_OF_A("$V_select($V_lt(x, $V_splat(0.625f)), $V_fma(p * s, x, x), far)") ";";
+    "return p * " POWER_OF_TWO ";";
 static const char fast_expm1[] =
-    "$V p = $V_splat(0.00019855319f);\n"
-    HORNER("a", 0.0014098193) HORNER("a", 0.008334292) HORNER("a", 0.04166173) HORNER("a", 0.16666646)
-    HORNER("a", 0.5000003)
-    "return $V_select($V_lt($V_abs(a), $V_splat(0.7f)), $V_fma(p * a, a, a), $V_fast_exp(a) - 1.0f);";
-/* e^(-x * x) times a ratio. `lost` is what rounding the square took from it, which exp would magnify. */
+    REDUCED_BY_LOG_2 "$V p = $V_splat(0.001386985f);\n"
+    HORNER("r", 0.008366253) HORNER("r", 0.041667443) HORNER("r", 0.16666546) HORNER("r", 0.49999997)
+    "const $V half = $V_fma($V_fma(p, r * r, r), " POWER_OF_TWO ", " POWER_OF_TWO " - 0.5f);\n"
+    "return half + half;";
+static const char fast_tanh[] =
+    "const $V x = $V_min($V_splat(10.0f), $V_abs(a)), grown = $V_fast_expm1(x + x);\n"
+    "return ($V)(($U)(grown / (grown + 2.0f)) | " SIGN_OF_A ");";
+/* e^(-x * x) times a ratio. Half of the sign bit is the bits of 2. */
 static const char fast_erfc[] =
-    "const $V x = $V_min($V_splat(10.0f), $V_abs(a)), s = x * x, lost = $V_fma(x, x, -s);\n"
-    "$V p = $V_splat(0.031922467f);\n"
-    HORNER("x", 0.22511818) HORNER("x", 0.72306544) HORNER("x", 1.2303269) HORNER("x", 1.0)
-    "const $V numerator = $V_fma(p, -lost, p);\n"
-    "p = $V_splat(0.056580268f);\n"
-    HORNER("x", 0.3990417) HORNER("x", 1.3094146) HORNER("x", 2.384574) HORNER("x", 2.3587065) HORNER("x", 1.0)
-    "const $V tail = $V_fast_exp(-s) * (numerator / p);\n"
-    "return $V_select($V_lt(a, $V_splat(0.0f)), 2.0f - tail, tail);";
+    "const $V x = $V_min($V_splat(9.38f), $V_abs(a)), u = x * -1.442695f;\n"
+    "const $V n = $V_fma(x, u, $V_splat(12583039.0f)), r = $V_fma(x, u, 12583039.0f - n);\n"
+    "$V p = $V_splat(0.08139371f);\n"
+    HORNER("x", 0.4326693) HORNER("x", 0.96725476) HORNER("x", 1.0)
+    "const $V numerator = p;\n"
+    "p = $V_splat(0.14431454f);\n"
+    HORNER("x", 0.7657716) HORNER("x", 1.7974021) HORNER("x", 2.09563) HORNER("x", 1.0)
+    "const $V ratio = numerator / p * ($V)(($U)n << 23 | " SIGN_OF_A ");\n"
+    "p = $V_splat(0.0013224572f);\n"
+    HORNER("r", 0.009671723) HORNER("r", 0.05550896) HORNER("r", 0.24022238) HORNER("r", 0.6931468) HORNER("r", 1.0)
+    "return $V_fma(p, ratio, ($V)(" SIGN_OF_A " >> 1));";
+/* a is (1 + r) * 2^k, with 1 + r between the square roots of 1/2 and 2. A subnormal number is scaled up first. */
+static const char fast_log[] =
+    "const $V zero = $V_splat(0.0f);\n"
+    "const $M is_tiny = $V_lt(a, $V_splat(0x1p-126f));\n"
+    "const $U bits = ($U)$V_select(is_tiny, a * 0x1p23f, a) - 0x3f3504f3;\n"
+    "const $V k = __builtin_convertvector((($M)bits >> 23) - (is_tiny & 23), $V);\n"
+    "const $V r = ($V)((bits & 0x7fffff) + 0x3f3504f3) - 1.0f;\n"
+    "$V p = $V_splat(0.08737508f);\n"
+    HORNER("r", -0.14307146) HORNER("r", 0.14916533) HORNER("r", -0.16570398) HORNER("r", 0.19962233)
+    HORNER("r", -0.25001773) HORNER("r", 0.33333945) HORNER("r", -0.4999999)
+    "p = $V_fma(k, $V_splat(0.6931472f), $V_fma(p, r * r, r));\n"
+    "const $M special = (($M)a | $V_lt(a, zero)) | ($V_eq(a, zero) & -0x800000);\n"
+    "return ($V)$V_select($V_gt(a, zero) & $V_le(a, $V_splat(0x1.fffffep127f)), p, ($V)special);";
+/* `lost` is what rounding took from the sum. */
+static const char fast_log1p[] =
+    "const $V sum = $V_hide(a + 1.0f), lost = $V_hide(a - $V_hide(sum - 1.0f));\n"
+    "const $M matters = $V_lt($V_abs(a - 1.0f), $V_splat(2.0f));\n"
+    "return $V_fast_log(sum) + ($V)(($M)(lost / sum) & matters);";
+/* r is a less k times pi, whose pieces are so short that the products are exact. Huge angles go to the C library. */
+#define SINE(function, k) \
+    k "$V r = $V_fma(k, $V_splat(-0x1.fbp-11f), $V_fma(k, $V_splat(-0x1.92p1f), a));\n" \
+    "r = $V_fma(k, $V_splat(-1.21542e-10f), $V_fma(k, $V_splat(-0x1.51p-21f), r));\n" \
+    "r = $V_fma(k, $V_splat(-1.1442378e-17f), r);\n" \
+    "const $V s = r * r;\n$V p = $V_splat(2.6057423e-06f);\n" \
+    HORNER("s", -0.00019809658) HORNER("s", 0.008333068) HORNER("s", -0.1666666) HORNER("s", 1.0) \
+    "p = ($V)(($U)(p * r) ^ ($U)n << 31);\n" \
+    "const $M is_huge = $V_gt($V_abs(a), $V_splat(25000.0f));\nint32_t any = 0;\n" \
+    EACH_LANE("$N", "any |= is_huge[i];") \
+    "if (any) {\n    $T all[$N];\n    $V_store(all, $V_select(is_huge, a, p));\n" \
+    "    for (int i = 0; i < $N; i++)\n        all[i] = is_huge[i] ? " function "(all[i]) : all[i];\n" \
+    "    p = $V_load(all);\n}\nreturn p;"
+static const char fast_sin[] =
+    SINE("sinf", "const $V n = $V_fma(a, $V_splat(0.31830987f), $V_splat(12582912.0f)), k = n - 12582912.0f;\n");
+static const char fast_cos[] =
+    SINE("cosf", "const $V n = $V_hide($V_fma(a, $V_splat(0.31830987f), $V_splat(0.5f)) + 12582912.0f);\n"
+                 "const $V k = $V_hide(n - 12582912.0f) - 0.5f;\n");
 /* A ratio, because its two short chains run side by side. It reaches 1 at the limit. */
 #define WITHIN(limit, value) "$V_min($V_splat(" #limit "f), $V_max($V_splat(-" #limit "f), " value "))"
 static const char fast_erf[] =
@@ -127,7 +166,8 @@ static const char fast_erf[] =
     "return " WITHIN(1.0, "numerator / p") ";";
 
 static const char *const fast_bodies[OP_COUNT] = {
-    [OP_EXP] = fast_exp, [OP_EXPM1] = fast_expm1, [OP_TANH] = fast_tanh, [OP_ERF] = fast_erf, [OP_ERFC] = fast_erfc};
+    [OP_EXP] = fast_exp, [OP_EXPM1] = fast_expm1, [OP_TANH] = fast_tanh, [OP_ERF] = fast_erf, [OP_ERFC] = fast_erfc,
+    [OP_LOG] = fast_log, [OP_LOG1P] = fast_log1p, [OP_SIN] = fast_sin,   [OP_COS] = fast_cos};
 
 static const struct {
     Action action;

@@ -362,7 +362,7 @@ static void threads_keep_to_their_rows(void **state)
          "parallel(j_panel)"},
         {"(a: f32[64, 512], b: f32[512]) -> (c: f32[64, 512]) {"
          "  for i < 64 { let top = max[k < 512](a[i, k]); c[i, j] = a[i, j] * b[j] - top } }",
-         "parallel(i)"},
+         "parallel(i_group)"},
     };
     Context *cx = *state;
     for (int i = 0; i < COUNT_OF(cases); i++) {
