@@ -12,8 +12,7 @@ TnContext *tn_context_create(void)
     Context *cx = cx_create();
     if (!cx)
         return NULL;
-    TnContext *context = cx_new(cx, TnContext);
-    *context = (TnContext){.cx = cx, .error = ""};
+    TnContext *context = cx_make(cx, TnContext, .cx = cx, .error = "");
     if (!cx->failed)
         return context;
     cx_destroy(cx);

@@ -58,8 +58,8 @@ static TnStatus compile_model(const TnOptions *options, const char *path, const 
     if ((unsigned)stage > TN_STAGE_LOWERED)
         return api_bad_argument(options->context, "there is no stage %d", (int)stage);
     path = api_copy(cx, path);
-    TnModel *model = cx_new(cx, TnModel);
-    *model = (TnModel){.context = options->context, .compile = api_compile_options(options), .stage = stage};
+    TnModel *model =
+        cx_make(cx, TnModel, .context = options->context, .compile = api_compile_options(options), .stage = stage);
     model->path = path;
     model->source = text ? source_from_bytes(cx, path, text, strlen(text)) : NULL;
     CompileOptions timed = api_timing_passes(options, model->compile);

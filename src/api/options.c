@@ -30,8 +30,8 @@ TnStatus tn_list_targets(TnContext *context, const TnTargetInfo **targets, int *
 
 TnOptions *tn_options_create(TnContext *context)
 {
-    TnOptions *options = cx_new(context->cx, TnOptions);
-    *options = (TnOptions){.context = context, .reads_before = context->cx->paths_read, .compile.lower.threads = 1};
+    TnOptions *options = cx_make(context->cx, TnOptions, .context = context, .reads_before = context->cx->paths_read,
+                                 .compile.lower.threads = 1);
     return options;
 }
 

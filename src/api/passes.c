@@ -39,8 +39,7 @@ static void report_time(void *user, const char *pass)
 CompileOptions api_timing_passes(const TnOptions *options, CompileOptions compile)
 {
     compile.on_pass = options->on_pass ? report_time : NULL;
-    compile.on_pass_user =
-        cx_copy(options->context->cx, &(PassTimer){options, process_clock_seconds()}, sizeof(PassTimer));
+    compile.on_pass_user = cx_make(options->context->cx, PassTimer, options, process_clock_seconds());
     return compile;
 }
 

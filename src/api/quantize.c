@@ -58,7 +58,7 @@ TnStatus tn_model_quantize(TnModel *model, const TnQuantizing *quantizing, const
     const char *text = graph ? compile_print(cx, graph, &model->compile, STAGE_GRAPH) : NULL;
     if (text && quantizing->path && !cx_should_stop(cx))
         text_publish(cx, quantizing->path, text, CHECKSUM_HASH);
-    const TnQuantized *result = cx_copy(cx, &(TnQuantized){text, errors.items, errors.count}, sizeof *result);
+    const TnQuantized *result = cx_make(cx, TnQuantized, text, errors.items, errors.count);
     if (!cx->failed)
         *quantized = result;
     return api_finish(model->context);

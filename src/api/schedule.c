@@ -31,8 +31,8 @@ TnStatus tn_schedule_begin(const TnOptions *options, const char *path, const cha
         return api_finish(options->context);
 
     const Layer *layer = graph->layers.items[0];
-    TnSchedule *handle = cx_new(cx, TnSchedule);
-    *handle = (TnSchedule){.options = *options, .path = path, .instrs = graph->instrs, .kernel = layer->kernel};
+    TnSchedule *handle =
+        cx_make(cx, TnSchedule, .options = *options, .path = path, .instrs = graph->instrs, .kernel = layer->kernel);
     handle->options.compile = (CompileOptions){.lower = compile.lower}; /* the rest has had its effect */
     InstrList visible = instrs_visible(cx, graph->instrs, compile.lower.target->instrs);
     handle->schedule = schedule_begin(cx, layer->kernel, visible, compile.lower.strict_fp);
@@ -132,7 +132,7 @@ TnStatus tn_compile_schedule(const TnSchedule *schedule, TnStage stage, TnModel 
 
 const TnLoop *api_loop(const TnSchedule *owner, const Stmt *loop)
 {
-    return loop ? cx_copy(owner->schedule->cx, &(TnLoop){owner, loop->loop.var}, sizeof(TnLoop)) : NULL;
+    return loop ? cx_make(owner->schedule->cx, TnLoop, owner, loop->loop.var) : NULL;
 }
 
 TnStatus tn_find_loop(TnSchedule *schedule, const char *name, const TnLoop **loop)

@@ -9,8 +9,7 @@
 
 static const TnTensor *handle_for(Context *cx, Tensor *tensor, const char *origin)
 {
-    TnTensor *handle = cx_new(cx, TnTensor);
-    *handle = (TnTensor){cx, tensor, origin};
+    TnTensor *handle = cx_make(cx, TnTensor, cx, tensor, origin);
     return handle;
 }
 

@@ -127,8 +127,7 @@ static TnStatus begin(TnModel *model, const TnTuning *tuning, int most_retries, 
                 model->graph->sizes.items[0].name);
         return api_finish(model->context);
     }
-    TnTuner *handle = cx_new(cx, TnTuner);
-    *handle = (TnTuner){.context = model->context, .space = tuning->space, .user = tuning->user};
+    TnTuner *handle = cx_make(cx, TnTuner, .context = model->context, .space = tuning->space, .user = tuning->user);
     TuneOptions options = {
         .database_path = api_copy(cx, tuning->database_path),
         .export_path = tuning->export_path ? api_copy(cx, tuning->export_path) : NULL,

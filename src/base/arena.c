@@ -154,8 +154,7 @@ void cx_destroy(Context *cx)
 
 void cx_on_destroy(Context *cx, void (*release)(void *), void *resource)
 {
-    Cleanup *cleanup = cx_new(cx, Cleanup);
-    *cleanup = (Cleanup){cx->arena->cleanups, release, resource};
+    Cleanup *cleanup = cx_make(cx, Cleanup, cx->arena->cleanups, release, resource);
     cx->arena->cleanups = cleanup;
 }
 

@@ -63,6 +63,7 @@ void cx_on_destroy(Context *cx, void (*release)(void *), void *resource);
 void *cx_alloc(Context *cx, size_t wanted_bytes);
 void *cx_copy(Context *cx, const void *data, size_t bytes);
 #define cx_new(cx, T) ((T *)cx_alloc(cx, sizeof(T)))
+#define cx_make(cx, T, ...) ((T *)cx_copy(cx, &(T){__VA_ARGS__}, sizeof(T))) /* from its initialisers */
 #define cx_array(cx, T, count) ((T *)cx_alloc(cx, sizeof(T) * (size_t)(count)))
 
 /* Zeroed memory, aligned to 64, whose size the input decides: files and tensors. NULL, with an error, on failure. */

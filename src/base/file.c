@@ -56,7 +56,7 @@ NameList files_read_since(Context *cx, const PathRead *mark)
 
 void file_note_read(Context *cx, const char *path)
 {
-    cx->paths_read = cx_copy(cx, &(PathRead){cx_format(cx, "%s", path), cx->paths_read}, sizeof(PathRead));
+    cx->paths_read = cx_make(cx, PathRead, cx_format(cx, "%s", path), cx->paths_read);
 }
 
 const uint8_t *file_read(Context *cx, const char *path, size_t *size_bytes)
@@ -95,6 +95,11 @@ const char *file_peek(Context *cx, const char *path, int64_t offset_bytes, size_
 {
     const uint8_t *bytes = file_size(path) > 0 ? file_read_part(cx, path, offset_bytes, &size_bytes) : NULL;
     return bytes ? (const char *)bytes : "";
+}
+
+const char *file_peek_all(Context *cx, const char *path)
+{
+    return file_peek(cx, path, 0, (size_t)file_size(path));
 }
 
 bool file_check_is_fetched(Context *cx, const char *path, const uint8_t *bytes, size_t size_bytes)
@@ -161,7 +166,7 @@ const Source *source_from_bytes(Context *cx, const char *path, const void *bytes
     if (!text)
         return NULL;
     copy_plain(text, bytes, size_bytes);
-    return cx_copy(cx, &(Source){cx_format(cx, "%s", path), text}, sizeof(Source));
+    return cx_make(cx, Source, cx_format(cx, "%s", path), text);
 }
 
 const Source *source_read(Context *cx, const char *path)
@@ -187,9 +192,4 @@ bool path_has_extension(const char *path, const char *extension)
 {
     const char *dot = strrchr(path, '.');
     return dot && strcasecmp(dot, extension) == 0;
-}
-
-const char *file_peek_all(Context *cx, const char *path)
-{
-    return file_peek(cx, path, 0, (size_t)file_size(path));
 }

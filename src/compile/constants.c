@@ -152,10 +152,7 @@ static const Expr *redirect_load(Context *cx, const Expr *expr, void *state)
     if (expr->kind != EXPR_LOAD || expr->buffer != redirection->param)
         return expr;
     const Expr *same = expr_load_flat(cx, element->buffer, expr_flat_position(cx, expr));
-    Substitution at = {0};
-    for (int axis = 0; axis < same->count; axis++)
-        substitution_add(cx, &at, element->args[axis], same->args[axis]);
-    return expr_substitute(cx, redirection->layout->value, &at);
+    return expr_at_element(cx, redirection->layout->value, element, same);
 }
 
 static void redirect(Context *cx, Layer *layer, int input, const PackedLayout *layout, Map *redirected)

@@ -70,8 +70,7 @@ static BufferList find_hoisted(Context *cx, const Stmt *body, BufferList constan
 
 static Proc *proc_of_stages(Context *cx, const Proc *whole, StmtList stages)
 {
-    Proc *proc = cx_new(cx, Proc);
-    *proc = (Proc){.name = whole->name, .body = stmt_seq(cx, stages), .location = whole->location};
+    Proc *proc = cx_make(cx, Proc, .name = whole->name, .body = stmt_seq(cx, stages), .location = whole->location);
     proc->is_speculative = whole->is_speculative;
     proc->is_check = whole->is_check;
     return proc;
@@ -108,7 +107,7 @@ static const Hoisting *split_kernel(Context *cx, const Layer *layer)
     rest->input_count = rest->params.count;
     for (int i = whole->input_count; i < whole->params.count; i++)
         vec_push(cx, &rest->params, whole->params.items[i]);
-    return cx_copy(cx, &(Hoisting){whole, prologue, rest}, sizeof(Hoisting));
+    return cx_make(cx, Hoisting, whole, prologue, rest);
 }
 
 typedef struct Hoister {

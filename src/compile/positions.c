@@ -6,8 +6,7 @@
 
 static Layer *check_for(Context *cx, const Layer *layer, const Proc *kernel)
 {
-    Layer *check = cx_new(cx, Layer);
-    *check = (Layer){.location = layer->location, .kernel = kernel};
+    Layer *check = cx_make(cx, Layer, .location = layer->location, .kernel = kernel);
     for (int i = 0; i < kernel->input_count; i++)
         vec_push(cx, &check->inputs, layer->inputs.items[buffers_find(layer->kernel->params, kernel->params.items[i])]);
     vec_push(cx, &check->outputs, tensor_new(cx, "outside", TYPE_I32, 0, NULL));

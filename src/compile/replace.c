@@ -144,8 +144,7 @@ static const Proc *cut_kernel(const Parts *parts, Cut cut, const char *result_na
     const Buffer *total = buffer_new(cx, result_name, cut.expr->type, target->buffer->rank, target->buffer->shape);
     const Stmt *store = stmt_store(cx, expr_load(cx, total, target->args), cut.expr);
     const Stmt *body = cut.includes_stages ? parts->layer->kernel->body : parts->nest;
-    Proc *kernel = cx_new(cx, Proc);
-    *kernel = (Proc){.name = parts->layer->name, .body = stmt_replace(cx, body, parts->store, store)};
+    Proc *kernel = cx_make(cx, Proc, .name = parts->layer->name, .body = stmt_replace(cx, body, parts->store, store));
     for (int i = 0; i < parts->buffers.count; i++)
         if (cut_takes(parts, cut, i))
             vec_push(cx, &kernel->params, parts->buffers.items[i]);

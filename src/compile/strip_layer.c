@@ -79,7 +79,7 @@ static const Buffer *add_input(Context *cx, Assembly *assembly, const Layer *lay
 
 static Assembly assembly_begin(Context *cx, const Layer *layer)
 {
-    return (Assembly){.proc = cx_copy(cx, &(Proc){.name = layer->name, .location = layer->location}, sizeof(Proc))};
+    return (Assembly){.proc = cx_make(cx, Proc, .name = layer->name, .location = layer->location)};
 }
 
 static void define_run(const StripBuilder *builder, Layer *layer)
@@ -116,8 +116,7 @@ static const Layer *schedule_alone(const StripBuilder *builder, const Proc *kern
                                    CommandList schedule)
 {
     Context *cx = builder->cx;
-    Layer *layer = cx_new(cx, Layer);
-    *layer = (Layer){.name = kernel->name, .location = kernel->location, .kernel = kernel};
+    Layer *layer = cx_make(cx, Layer, .name = kernel->name, .location = kernel->location, .kernel = kernel);
     layer->has_schedule = schedule.count > 0;
     layer->schedule = schedule;
     for (int i = 0; i < kernel->params.count; i++) {
@@ -376,8 +375,7 @@ Layer *strip_layer(Context *cx, const Graph *graph, const CompileOptions *option
     StripBuilder builder = {.cx = cx, .graph = graph, .options = options, .strips = strips, .run = run};
     strips_pace(strips, run, builder.paces);
     const Layer *first = member_at(&builder, 0), *last = member_at(&builder, run.count - 1);
-    Layer *layer = cx_new(cx, Layer);
-    *layer = (Layer){.name = first->name, .outputs = last->outputs, .location = first->location};
+    Layer *layer = cx_make(cx, Layer, .name = first->name, .outputs = last->outputs, .location = first->location);
     if (first != last) {
         Map names = layers_by_name(cx, graph->layers);
         layer->name = map_claim_name(cx, &names, cx_format(cx, "%s_to_%s", first->name, last->name));

@@ -43,8 +43,7 @@ bool c_is_keyword(const char *name)
 
 CFile *cfile_begin(Context *cx, const LowerOptions *options)
 {
-    CFile *file = cx_new(cx, CFile);
-    *file = (CFile){.cx = cx, .options = *options, .helpers = {.cx = cx}, .functions = {.cx = cx}};
+    CFile *file = cx_make(cx, CFile, .cx = cx, .options = *options, .helpers = {.cx = cx}, .functions = {.cx = cx});
     reserve_identifiers(file, keywords);
     reserve_identifiers(file, reserved_words);
     vec_each (name, options->target->helper_names)

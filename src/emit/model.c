@@ -63,8 +63,7 @@ static const char *claim_tensor_name(ModelWriter *writer, const Tensor *tensor, 
 
 static const Place *set_place(ModelWriter *writer, const Tensor *storage, const char *address, Type type)
 {
-    Place *place = cx_new(writer->cx, Place);
-    *place = (Place){address, type};
+    Place *place = cx_make(writer->cx, Place, address, type);
     map_put(writer->cx, &writer->places, storage, place);
     return place;
 }

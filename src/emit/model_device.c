@@ -1,5 +1,5 @@
 /* What NAME_run does for an accelerator whose part of main memory the model keeps: it takes that memory and fills it in
- * the first run, copies visitors, and keeps the CPU's cache in step wherever the CPU uses a tensor there. */
+ * the first run, copies staged tensors, and keeps the CPU's cache in step wherever the CPU uses a tensor there. */
 #include "emit/kernel.h"
 #include "emit/model_parts.h"
 #include "graph/part.h"
@@ -78,17 +78,17 @@ void model_device_around_layer(const DeviceWriter *writer, const Layer *layer, N
     for (int i = 0; i < addresses.count; i++) {
         const DeviceOperand *operand = &operands[i];
         bool is_input = i < kernel->input_count, comes_in = is_input || holds_an_input(layer, operand->tensor);
-        bool cpu_uses = operand->visits || stmt_uses_on_cpu(kernel->body, kernel->params.items[i]);
-        const char *visitor = operand->visits ? model_device_address(writer, operand->offset_bytes) : NULL;
+        bool cpu_uses = operand->is_staged || stmt_uses_on_cpu(kernel->body, kernel->params.items[i]);
+        const char *staged = operand->is_staged ? model_device_address(writer, operand->offset_bytes) : NULL;
         int64_t bytes = tensor_bytes(operand->tensor), own = device_plan_offset(writer->plan, operand->tensor);
-        if (cpu_uses && (comes_in ? is_before : is_before != operand->visits && tensor_part(operand->tensor)))
+        if (cpu_uses && (comes_in ? is_before : is_before != operand->is_staged && tensor_part(operand->tensor)))
             model_device_show_to_cpu(writer, operand->tensor);
-        if (visitor && is_before && comes_in) {
-            copy(writer, visitor, addresses.items[i], operand->tensor);
+        if (staged && is_before && comes_in) {
+            copy(writer, staged, addresses.items[i], operand->tensor);
             control(writer, CONTROL_FLUSH, operand->offset_bytes, bytes);
-        } else if (visitor && !is_before && !is_input) {
+        } else if (staged && !is_before && !is_input) {
             control(writer, CONTROL_INVALIDATE, operand->offset_bytes, bytes);
-            copy(writer, addresses.items[i], visitor, operand->tensor);
+            copy(writer, addresses.items[i], staged, operand->tensor);
         }
         if (cpu_uses && !is_before && !is_input && own >= 0)
             control(writer, CONTROL_FLUSH, own, bytes);

@@ -9,7 +9,7 @@ const Region *const *graph_regions(Context *cx, const Graph *graph)
     for (int i = 0; i < graph->layers.count; i++) {
         Flow flow = graph->layers.items[i]->flow;
         if (flow == FLOW_LOOP || flow == FLOW_IF)
-            open = cx_copy(cx, &(Region){i, i, i, flow == FLOW_LOOP, open}, sizeof *open);
+            open = cx_make(cx, Region, i, i, i, flow == FLOW_LOOP, open);
         regions[i] = open;
         if (open && (flow == FLOW_WHILE || flow == FLOW_ELSE))
             open->middle = i;
@@ -39,8 +39,7 @@ Layer *flow_marker(Context *cx, Flow flow, TensorList inputs, TensorList outputs
         const Tensor *tensor = tensor_among(inputs, outputs, i);
         vec_push(cx, &kernel.params, tensor_as_buffer(cx, cx_format(cx, "value%d", i), tensor));
     }
-    Layer *marker = cx_new(cx, Layer);
-    *marker = (Layer){.inputs = inputs, .outputs = outputs, .location = cx->blame, .flow = flow};
+    Layer *marker = cx_make(cx, Layer, .inputs = inputs, .outputs = outputs, .location = cx->blame, .flow = flow);
     marker->kernel = cx_copy(cx, &kernel, sizeof kernel);
     return marker;
 }

@@ -11,8 +11,7 @@
 
 Tensor *tensor_new(Context *cx, const char *name, Type type, int rank, const int64_t *shape)
 {
-    Tensor *tensor = cx_new(cx, Tensor);
-    *tensor = (Tensor){.name = name, .type = type, .rank = rank, .offset_bytes = -1};
+    Tensor *tensor = cx_make(cx, Tensor, .name = name, .type = type, .rank = rank, .offset_bytes = -1);
     for (int axis = 0; axis < rank; axis++)
         tensor->shape[axis] = shape[axis];
     return tensor;

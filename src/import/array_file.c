@@ -103,8 +103,8 @@ static Tensor *read_raw(Context *cx, const Request *request, const uint8_t *byte
                 request->name, type, one_bytes, advice);
         return NULL;
     }
-    Tensor *tensor = cx_new(cx, Tensor);
-    *tensor = (Tensor){request->path, declared->type, declared->rank + is_stack, {count}, .offset_bytes = -1};
+    Tensor *tensor =
+        cx_make(cx, Tensor, request->path, declared->type, declared->rank + is_stack, {count}, .offset_bytes = -1);
     memcpy(tensor->shape + is_stack, declared->shape, sizeof(int64_t) * (size_t)declared->rank);
     return npy_take_raw_elements(cx, bytes, tensor) ? tensor : NULL;
 }

@@ -169,10 +169,8 @@ static Graph *graph_of_kernel(Context *cx, const SourceFile *file, const Proc *k
     kernel = proc_bind_sizes(cx, kernel, &sizes);
     if (cx->failed || (unbound.count && !may_stay_symbolic && !refuse_unbound_sizes(cx, kernel)))
         return NULL;
-    Layer *layer = cx_new(cx, Layer);
-    *layer = (Layer){.kernel = kernel, .location = kernel->location};
-    Graph *graph = cx_new(cx, Graph);
-    *graph = (Graph){.name = kernel->name, .sizes = dimensions->open, .is_lone_kernel = true};
+    Layer *layer = cx_make(cx, Layer, .kernel = kernel, .location = kernel->location);
+    Graph *graph = cx_make(cx, Graph, .name = kernel->name, .sizes = dimensions->open, .is_lone_kernel = true);
     vec_push(cx, &graph->layers, layer);
     for (int i = 0; i < kernel->params.count; i++) {
         Tensor *tensor = tensor_for_buffer(cx, kernel->params.items[i]->name, kernel->params.items[i]);

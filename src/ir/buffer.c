@@ -4,8 +4,7 @@
 
 Buffer *buffer_new(Context *cx, const char *name, Type type, int rank, const Expr *const *shape)
 {
-    Buffer *buffer = cx_new(cx, Buffer);
-    *buffer = (Buffer){.name = name, .serial = cx->next_serial++, .type = type, .offset_bytes = -1};
+    Buffer *buffer = cx_make(cx, Buffer, .name = name, .serial = cx->next_serial++, .type = type, .offset_bytes = -1);
     if (rank > MAX_RANK) {
         cx_fail(cx, "%s would have %d dimensions, and the most is %d", name, rank, MAX_RANK);
         return buffer;

@@ -126,6 +126,9 @@ void substitution_add(Context *cx, Substitution *substitution, const Expr *from,
 const Expr *expr_substitute(Context *cx, const Expr *expr, const Substitution *substitution);
 const Expr *expr_replace(Context *cx, const Expr *expr, const Expr *from, const Expr *to);
 
+/* `expr`, which is written in the variables that subscript the load `element`, at the subscripts of `other`. */
+const Expr *expr_at_element(Context *cx, const Expr *expr, const Expr *element, const Expr *other);
+
 /* The position of a load's element from the start of its buffer, in elements, not yet simplified. */
 const Expr *expr_flat_position(Context *cx, const Expr *load);
 const Expr *expr_load_flat(Context *cx, const Buffer *buffer, const Expr *position); /* its inverse */

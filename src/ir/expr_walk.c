@@ -168,6 +168,12 @@ const Expr *expr_replace(Context *cx, const Expr *expr, const Expr *from, const 
     return expr_substitute(cx, expr, &(Substitution){{&from, 1, 1}, {&to, 1, 1}});
 }
 
+const Expr *expr_at_element(Context *cx, const Expr *expr, const Expr *element, const Expr *other)
+{
+    ExprList from = {(const Expr **)element->args, other->count, 0}, to = {(const Expr **)other->args, other->count, 0};
+    return expr_substitute(cx, expr, &(Substitution){from, to});
+}
+
 const Expr *expr_flat_position(Context *cx, const Expr *load)
 {
     const Expr *position = expr_index(cx, 0);

@@ -111,8 +111,8 @@ const Proc *proc_position_check(Context *cx, const Proc *proc)
         body = stmt_rewrite(cx, whole, keep_needed, &needed);
         stmt_collect_buffers(cx, body, &needed);
     }
-    Proc *check = cx_new(cx, Proc);
-    *check = (Proc){proc->name, .is_speculative = proc->is_speculative, .is_check = true, .location = proc->location};
+    Proc *check = cx_make(cx, Proc, proc->name, .is_speculative = proc->is_speculative, .is_check = true,
+                          .location = proc->location);
     check->body = stmt_then(cx, stmt_store(cx, flag, expr_int(cx, TYPE_I32, 0)), stmt_refresh(cx, body));
     for (int i = 0; i < proc->input_count; i++)
         if (buffers_find(needed, proc->params.items[i]) >= 0)

@@ -205,8 +205,7 @@ bool range_proves_no_wrap(Context *cx, const Scope *scope, const Expr *operation
 
 static const Scope *add_fact(Context *cx, const Scope *outer, Linear sum, Range range)
 {
-    Scope *scope = cx_new(cx, Scope);
-    *scope = (Scope){outer, sum, range};
+    Scope *scope = cx_make(cx, Scope, outer, sum, range);
     return scope;
 }
 

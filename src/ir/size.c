@@ -31,8 +31,7 @@ static SizeTable *table_of(Context *cx)
 
 static OpenSize *new_variable(Context *cx, const char *name, Range range, Map *names)
 {
-    OpenSize *size = cx_new(cx, OpenSize);
-    *size = (OpenSize){*expr_var(cx, map_claim_name(cx, names, name)), range, .names = names};
+    OpenSize *size = cx_make(cx, OpenSize, *expr_var(cx, map_claim_name(cx, names, name)), range, .names = names);
     size->var.is_open = true;
     return size;
 }

@@ -41,7 +41,7 @@ const Stmt *stmt_for(Context *cx, Loop loop)
                 type_name(loop.begin->type != TYPE_INDEX ? loop.begin->type : loop.end->type));
     if (cx->failed) /* still a loop, as those who asked for one go on to look at its header */
         loop = (Loop){.var = expr_poison(), .begin = expr_poison(), .end = expr_poison(), .body = stmt_empty()};
-    return cx_copy(cx, &(Stmt){.kind = STMT_FOR, .location = cx->blame, .loop = loop}, sizeof(Stmt));
+    return cx_make(cx, Stmt, .kind = STMT_FOR, .location = cx->blame, .loop = loop);
 }
 
 const Stmt *stmt_loop(Context *cx, const Expr *var, const Expr *extent, const Stmt *body)

@@ -44,10 +44,10 @@ static void read_operands(Residence *residence, const Layer *layer)
         Tensor *tensor = tensor_among(layer->lowered.inputs, layer->outputs, i);
         int alignment = device_alignment_needed(cx, kernel->body, kernel->params.items[i]);
         Tensor *home = tensor_home(tensor);
-        bool must_visit = alignment && (graph_is_edge(residence->graph, home) ||
+        bool must_stage = alignment && (graph_is_edge(residence->graph, home) ||
                                         map_get(&residence->flow_homes, home) || offset_in_home(tensor) % alignment);
-        operands[i] = (DeviceOperand){tensor, alignment > 0, .visits = must_visit};
-        if (alignment && !must_visit && tensors_find(residence->homes, home) < 0)
+        operands[i] = (DeviceOperand){tensor, alignment > 0, .is_staged = must_stage};
+        if (alignment && !must_stage && tensors_find(residence->homes, home) < 0)
             vec_push(cx, &residence->homes, home);
     }
     map_put(cx, &residence->plan->operands, layer, operands);
@@ -59,16 +59,17 @@ static int64_t aligned_bytes(const Residence *residence, const Tensor *tensor)
 }
 
 /* Returns the end of the layer that needs most. */
-static int64_t place_visitors(const Residence *residence)
+static int64_t place_staged(const Residence *residence)
 {
     int64_t most = 0;
     vec_each (layer, residence->graph->layers) {
         int64_t end = device_own_bytes(residence->cx, (*layer)->lowered.proc->body, residence->plan->memory);
         DeviceOperand *operand = operands_of(residence, *layer);
         for (int i = 0; i < operand_count(*layer); i++, operand++) {
-            operand->visits |= operand->is_reached && tensors_find(residence->homes, tensor_home(operand->tensor)) < 0;
+            operand->is_staged |=
+                operand->is_reached && tensors_find(residence->homes, tensor_home(operand->tensor)) < 0;
             operand->offset_bytes = end;
-            end += operand->visits ? aligned_bytes(residence, operand->tensor) : 0;
+            end += operand->is_staged ? aligned_bytes(residence, operand->tensor) : 0;
         }
         most = int64_max(most, end);
     }
@@ -112,7 +113,7 @@ static void place_all(const Residence *residence)
     DevicePlan *plan = residence->plan;
     plan->residents = (Map){0};
     plan->constants = (TensorList){0};
-    plan->bytes = plan->constants_offset_bytes = place_variables(residence, place_visitors(residence));
+    plan->bytes = place_variables(residence, place_staged(residence));
     vec_each (home, residence->homes)
         if ((*home)->data) {
             set_offset(residence, *home, plan->bytes);
@@ -121,7 +122,7 @@ static void place_all(const Residence *residence)
         }
 }
 
-/* Visitors share their room, so the largest constants go first, then the largest of the rest. */
+/* Staged tensors share their room, so the largest constants go first, then the largest of the rest. */
 static void evict(Residence *residence, int64_t excess_bytes)
 {
     TensorList *homes = &residence->homes;
@@ -159,7 +160,7 @@ const DevicePlan *memory_plan_device(Context *cx, const Graph *graph, const Devi
     for (int number = 0; number < graph->layers.count && !cx->failed; number++) {
         DeviceOperand *operand = operands_of(&residence, graph->layers.items[number]);
         for (int i = 0; i < operand_count(graph->layers.items[number]); i++, operand++)
-            if (!operand->visits)
+            if (!operand->is_staged)
                 operand->offset_bytes = device_plan_offset(plan, operand->tensor);
     }
     return cx->failed ? NULL : plan;

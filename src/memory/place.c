@@ -46,11 +46,11 @@ typedef struct Placer {
 static Span clash(BlockList blocks, int block, int other, int64_t other_offset)
 {
     const Block *later = &blocks.items[block > other ? block : other];
-    vec_each (truce, later->truces) {
-        if (truce->other == other)
-            return (Span){other_offset + truce->below_bytes, other_offset + truce->above_bytes};
-        if (truce->other == block)
-            return (Span){other_offset - truce->above_bytes, other_offset - truce->below_bytes};
+    vec_each (overlap, later->overlaps) {
+        if (overlap->other == other)
+            return (Span){other_offset + overlap->below_bytes, other_offset + overlap->above_bytes};
+        if (overlap->other == block)
+            return (Span){other_offset - overlap->above_bytes, other_offset - overlap->below_bytes};
     }
     return (Span){other_offset - blocks.items[block].size_bytes, other_offset + blocks.items[other].size_bytes};
 }

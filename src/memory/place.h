@@ -5,16 +5,16 @@
 #include "base/vec.h"
 
 /* Two blocks that are live together clash if this one's offset less the other's is strictly between the two ends.
- * Without a truce, that is whenever they share a byte. */
-typedef struct Truce {
+ * Without such an allowance, that is whenever they share a byte. */
+typedef struct Overlap {
     int other; /* the number of an earlier block */
     int64_t below_bytes, above_bytes;
-} Truce;
+} Overlap;
 
 typedef struct Block {
     int64_t size_bytes;
     int first_layer, last_layer;
-    Vec(Truce) truces;
+    Vec(Overlap) overlaps;
     int64_t offset_bytes;
 } Block;
 typedef Vec(Block) BlockList; /* in order of `first_layer` */

@@ -1,5 +1,5 @@
 /* Every tensor between layers, each layer's own buffers and its scratch become blocks, with the layers that they live
- * through. Blocks that meet only in one layer get a truce where that layer's order of accesses allows one. */
+ * through. Blocks that meet only in one layer may overlap as far as that layer's order of accesses allows. */
 #include "memory/plan.h"
 
 #include "base/map.h"
@@ -9,7 +9,7 @@
 #include "memory/overlap.h"
 #include "memory/pools.h"
 
-/* Beyond this many buffers in one kernel, finding a truce for each pair would take too long. */
+/* Beyond this many buffers in one kernel, finding the overlap for each pair would take too long. */
 enum { MOST_BUFFERS_TO_PAIR = 64 };
 
 /* A buffer of a layer's kernel, and the tensor whose memory it is in. */
@@ -186,8 +186,8 @@ static Clearance clearance_of(MemoryPlanner *planner, int number, OperandList op
     return planner->slides || needed.lead_bytes == CLEARANCE_ANY ? needed : apart;
 }
 
-/* Either may be the one that takes over from the other; the truce is for the way round that forbids less. */
-static void make_truce(MemoryPlanner *planner, int number, OperandList operands, Operand earlier, Operand later)
+/* Either may be the one that takes over from the other; the way round that forbids less is taken. */
+static void allow_overlap(MemoryPlanner *planner, int number, OperandList operands, Operand earlier, Operand later)
 {
     Block *other = block_of(planner, earlier.storage), *block = block_of(planner, later.storage);
     if (!block || !other || block == other || block->first_layer != number)
@@ -196,11 +196,11 @@ static void make_truce(MemoryPlanner *planner, int number, OperandList operands,
     Clearance reverse = clearance_of(planner, number, operands, later.storage, earlier);
     if (reverse.lead_bytes + reverse.trail_bytes < usual.lead_bytes + usual.trail_bytes)
         usual = (Clearance){reverse.trail_bytes, reverse.lead_bytes};
-    vec_push(planner->cx, &block->truces,
-             (Truce){(int)(other - planner->blocks.items), -usual.lead_bytes, usual.trail_bytes});
+    vec_push(planner->cx, &block->overlaps,
+             (Overlap){(int)(other - planner->blocks.items), -usual.lead_bytes, usual.trail_bytes});
 }
 
-static void make_truces(MemoryPlanner *planner, int number)
+static void allow_overlaps(MemoryPlanner *planner, int number)
 {
     const Layer *layer = planner->graph->layers.items[number - 1];
     OperandList operands = operands_of(planner->cx, layer);
@@ -208,7 +208,7 @@ static void make_truces(MemoryPlanner *planner, int number)
         return;
     for (int later = layer->lowered.inputs.count; later < operands.count; later++)
         for (int earlier = 0; earlier < later; earlier++)
-            make_truce(planner, number, operands, operands.items[earlier], operands.items[later]);
+            allow_overlap(planner, number, operands, operands.items[earlier], operands.items[later]);
 }
 
 /* What a layer's own blocks save by overlapping, when they are placed with no others. */
@@ -224,10 +224,10 @@ static int64_t saving_bytes(const MemoryPlanner *planner, int number)
         if (!block || tensors_find(members, operand->storage) >= 0)
             continue;
         Block alone = {.size_bytes = block->size_bytes};
-        for (int i = 0; i < block->truces.count && block->first_layer == number; i++) {
-            Truce truce = block->truces.items[i];
-            truce.other = tensors_find(members, planner->tensors.items[truce.other]);
-            vec_push(cx, &alone.truces, truce);
+        for (int i = 0; i < block->overlaps.count && block->first_layer == number; i++) {
+            Overlap overlap = block->overlaps.items[i];
+            overlap.other = tensors_find(members, planner->tensors.items[overlap.other]);
+            vec_push(cx, &alone.overlaps, overlap);
         }
         vec_push(cx, &members, operand->storage);
         vec_push(cx, &blocks, alone);
@@ -265,7 +265,7 @@ bool memory_plan(Context *cx, Graph *graph, const LowerOptions *options, bool sl
     add_edge_blocks(&planner, graph->outputs, graph->layers.count + 1);
     add_state_blocks(&planner, graph->layers.count + 1);
     for (int number = 1; number <= graph->layers.count && !cx_should_stop(cx); number++)
-        make_truces(&planner, number);
+        allow_overlaps(&planner, number);
     if (cx->failed)
         return false;
     if (measures)

@@ -8,16 +8,17 @@
 
 typedef Vec(Block *) BlockRefs;
 
-/* `left` is in the order of `all`. Truces with blocks that are elsewhere no longer matter. */
+/* `left` is in the order of `all`. Overlaps with blocks that are elsewhere no longer matter. */
 static int64_t place_together(Context *cx, BlockList all, BlockRefs left, int64_t alignment_bytes)
 {
     int *numbers = cx_array(cx, int, all.count); /* in `part`, counted from 1 */
     BlockList part = {0};
     vec_each (item, left) {
         Block block = {(*item)->size_bytes, (*item)->first_layer, .last_layer = (*item)->last_layer};
-        vec_each (truce, (*item)->truces)
-            if (numbers[truce->other])
-                vec_push(cx, &block.truces, (Truce){numbers[truce->other] - 1, truce->below_bytes, truce->above_bytes});
+        vec_each (overlap, (*item)->overlaps)
+            if (numbers[overlap->other])
+                vec_push(cx, &block.overlaps,
+                         (Overlap){numbers[overlap->other] - 1, overlap->below_bytes, overlap->above_bytes});
         vec_push(cx, &part, block);
         numbers[*item - all.items] = part.count;
     }
@@ -76,8 +77,7 @@ int64_t pools_place(Context *cx, PoolList *pools, BlockList blocks, int64_t alig
     vec_each (block, blocks)
         vec_push(cx, &left, block);
     int64_t end_bytes = 0;
-    pools->items = cx_copy(cx, pools->items, sizeof(Pool) * (size_t)pools->count);
-    pools->capacity = pools->count;
+    vec_unshare(cx, pools);
     vec_each (pool, *pools) {
         pool->start_bytes = round_up(end_bytes, alignment_bytes);
         pool->size_bytes = place_together(cx, blocks, left, alignment_bytes);

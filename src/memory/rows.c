@@ -229,7 +229,7 @@ const RowUse *rows_of(Context *cx, const Proc *kernel)
     int64_t period = find_period(cx, kernel);
     if (period >= FARTHEST_REACH)
         return NULL;
-    map_put(cx, &use->reaches, output, cx_copy(cx, &(Reach){period, 0, period - 1}, sizeof(Reach)));
+    map_put(cx, &use->reaches, output, cx_make(cx, Reach, period, 0, period - 1));
     BufferList written = {0};
     for (int i = stmt_count(kernel->body) - 1; i >= 0; i--)
         if (stmt_at(kernel->body, i)->kind != STMT_LET && !survey_stage(cx, use, stmt_at(kernel->body, i), &written))

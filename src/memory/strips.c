@@ -219,8 +219,8 @@ static Member survey_layer(Context *cx, const Strips *strips, const Layer *layer
 
 const Strips *strips_survey(Context *cx, const Graph *graph, const RowUse *const *uses)
 {
-    Strips *strips = cx_new(cx, Strips);
-    *strips = (Strips){.members = cx_array(cx, Member, graph->layers.count), .count = graph->layers.count};
+    Strips *strips =
+        cx_make(cx, Strips, .members = cx_array(cx, Member, graph->layers.count), .count = graph->layers.count);
     for (int i = 0; i < strips->count; i++)
         note_position(cx, &strips->last_readers, graph->layers.items[i]->inputs, i);
     note_position(cx, &strips->last_readers, graph_sinks(cx, graph), strips->count);

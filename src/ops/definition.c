@@ -110,8 +110,7 @@ const Expr *reduce_row(const Definition *definition, Op op, const Expr *term)
 static const Expr *open_block(Definition *definition, const char *name, int64_t extent, bool lasts)
 {
     Context *cx = definition->cx;
-    Block *block = cx_new(cx, Block);
-    *block = (Block){definition->block, expr_var(cx, name), extent, .lasts = lasts};
+    Block *block = cx_make(cx, Block, definition->block, expr_var(cx, name), extent, .lasts = lasts);
     definition->block = block;
     return block->var;
 }

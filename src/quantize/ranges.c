@@ -122,7 +122,7 @@ Tensor *encoded_as(Context *cx, const Tensor *shaped, Type type, double scale, i
     tensor->type = type;
     tensor->data = NULL;
     tensor->owns_data = false;
-    tensor->quantization = (Quantization){1, 0, cx_copy(cx, &(float){(float)fmax(scale, FLT_MIN)}, sizeof(float)),
+    tensor->quantization = (Quantization){1, 0, cx_make(cx, float, (float)fmax(scale, FLT_MIN)),
                                           cx_copy(cx, &zero_point, sizeof zero_point), 0};
     return tensor;
 }

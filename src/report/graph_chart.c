@@ -33,8 +33,11 @@ typedef struct Drawing {
 static Node *add_node(Drawing *drawing, const Layer *layer, TensorList reads, TensorList writes)
 {
     Context *cx = drawing->cx;
-    Node *node = cx_new(cx, Node);
-    *node = (Node){layer, writes.count ? writes.items[0] : reads.count ? reads.items[0] : NULL, .lane = -1};
+    Node *node = cx_make(cx, Node, layer,
+                         writes.count  ? writes.items[0]
+                         : reads.count ? reads.items[0]
+                                       : NULL,
+                         .lane = -1);
     vec_each (tensor, reads) {
         Node *source = map_get(&drawing->producers, tensor_storage(*tensor));
         if (!source)

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#define KEYWORDS "kernel schedule for if then else let sum static return"
 #define WORD_CHARACTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 
 static void add_escaped(Text *page, const char *text, size_t length)
@@ -55,23 +56,13 @@ static size_t comment_length(const char *code, bool is_c)
     return end ? (size_t)(end + 2 - code) : 0;
 }
 
-static bool is_keyword(const char *word, size_t length)
-{
-    static const char *const keywords[] = {"kernel", "schedule", "for", "if",     "then",
-                                           "else",   "let",      "sum", "static", "return"};
-    for (int i = 0; i < COUNT_OF(keywords); i++)
-        if (strlen(keywords[i]) == length && text_starts_with(word, keywords[i]))
-            return true;
-    return false;
-}
-
 const char *html_code(Context *cx, const char *code, bool is_c)
 {
     Text page = {.cx = cx};
     for (code = as_utf8(cx, code); *code && !cx->failed;) {
         size_t comment = comment_length(code, is_c), word = strspn(code, WORD_CHARACTERS);
         size_t length = comment ? comment : word + !word;
-        const char *tag = comment ? "i" : is_keyword(code, word) ? "b" : NULL;
+        const char *tag = comment ? "i" : text_has_word(KEYWORDS, cx_substring(cx, code, word)) ? "b" : NULL;
         if (tag)
             text_printf(&page, "<%s>", tag);
         add_escaped(&page, code, length);

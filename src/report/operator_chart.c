@@ -33,8 +33,7 @@ void chart_operators(Text *page, const Graph *graph, const double *costs)
     for (int i = 0; i < graph->layers.count; i++) {
         const Layer *layer = graph->layers.items[i];
         const char *name = layer->op ? layer->op->name : without_number(cx, layer_shown_for(layer)->name);
-        if (names_find(names, name) < 0)
-            vec_push(cx, &names, name);
+        names_add(cx, &names, name);
         if (cx->failed)
             return;
         sums[names_find(names, name)] += costs[i];

@@ -30,7 +30,7 @@ static void note_uses(Lives *lives, TensorList tensors, int position, const Laye
         const Tensor *storage = tensor_home(*tensor);
         Life *life = map_get(&lives->by_tensor, storage);
         if (!life && storage->offset_bytes >= 0 && !storage->data) {
-            life = cx_copy(lives->cx, &(Life){storage, owner, position, position}, sizeof(Life));
+            life = cx_make(lives->cx, Life, storage, owner, position, position);
             map_put(lives->cx, &lives->by_tensor, storage, life);
             vec_push(lives->cx, &lives->list, life);
         }
@@ -47,7 +47,8 @@ static Lives find_lives(Context *cx, const Graph *graph)
     const Region *const *regions = graph_regions(cx, graph);
     for (int i = 0; i < graph->layers.count; i++) {
         Layer *layer = graph->layers.items[i];
-        vec_each (copy, flow_copies(cx, graph, lives.region = regions[i], i))
+        lives.region = regions[i];
+        vec_each (copy, flow_copies(cx, graph, regions[i], i))
             note_uses(&lives, (TensorList){.items = &copy->to, .count = 1}, i, NULL);
         note_uses(&lives, layer->inputs, i, NULL);
         note_uses(&lives, layer->outputs, i, NULL);

@@ -333,8 +333,7 @@ static Tensor *with_room(Context *cx, const Tensor *tensor, const Tensor *next)
 static Layer *copy_out(Context *cx, Tensor *from, Tensor *to, const char *name)
 {
     Layer *layer = cx_new(cx, Layer);
-    Proc *kernel = cx_new(cx, Proc);
-    *kernel = (Proc){.name = name, .input_count = 1};
+    Proc *kernel = cx_make(cx, Proc, .name = name, .input_count = 1);
     vec_push(cx, &kernel->params, tensor_as_buffer(cx, "x", from));
     vec_push(cx, &kernel->params, tensor_as_buffer(cx, "y", to));
     kernel->body = copy_nest(cx, kernel->params.items[1], kernel->params.items[0], (Map){0});

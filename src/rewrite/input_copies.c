@@ -63,11 +63,8 @@ static bool read_through(Context *cx, const Layer *producer, Layer *reader)
     store = stmt_replace_buffer(cx, store, producer->kernel->params.items[0], source);
     if (cx->failed)
         return false;
-    Substitution at_load = {0};
-    for (int axis = 0; axis < load->count; axis++)
-        substitution_add(cx, &at_load, store->store.target->args[axis], load->args[axis]);
-    const Stmt *body =
-        stmt_replace_expr(cx, reader->kernel->body, load, expr_substitute(cx, store->store.value, &at_load));
+    const Expr *value = expr_at_element(cx, store->store.value, store->store.target, load);
+    const Stmt *body = stmt_replace_expr(cx, reader->kernel->body, load, value);
     reader->kernel = proc_replace_param(cx, proc_with_body(cx, reader->kernel, body), load->buffer, source);
     layer_set_operand(cx, reader, 0, producer->inputs.items[0]);
     return true;

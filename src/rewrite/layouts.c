@@ -31,17 +31,17 @@ typedef struct Laid {
     Tensor *tensor;
 } Laid;
 
-typedef enum Taste {
+typedef enum Preference {
     PLAIN_ONLY,
     CHANNELS_LAST, /* with or without borders */
     BORDERED,
     ANY_LAYOUT,  /* so long as the layer's other tensors lie the same way */
     BOUNDS,      /* the same, for the two bounds that a repair compares */
     INDIFFERENT, /* the CPU reads a few elements */
-} Taste;
+} Preference;
 
 typedef struct Reading {
-    Taste taste;
+    Preference preference;
     Layout layout;       /* if BORDERED */
     const Stmt *padding; /* the stage that makes a padded copy, or NULL */
 } Reading;
@@ -156,11 +156,11 @@ static const Buffer *bounds_of(Context *cx, const Layer *layer)
     return stmt_copies_if_equal(branch) ? branch->branch.condition->args[0]->buffer : NULL;
 }
 
-static bool has_taste(const Chooser *chooser, const Tensor *tensor, Taste taste)
+static bool has_preference(const Chooser *chooser, const Tensor *tensor, Preference preference)
 {
     const ReadingList *readings = map_get(&chooser->readings, tensor);
     for (int i = 0; readings && i < readings->count; i++)
-        if (readings->items[i].taste == taste)
+        if (readings->items[i].preference == preference)
             return true;
     return false;
 }
@@ -168,7 +168,7 @@ static bool has_taste(const Chooser *chooser, const Tensor *tensor, Taste taste)
 static Reading read_input(const Chooser *chooser, const Layer *layer, int input)
 {
     Context *cx = chooser->cx;
-    Reading reading = {.taste = PLAIN_ONLY};
+    Reading reading = {.preference = PLAIN_ONLY};
     const Tensor *tensor = layer->inputs.items[input];
     if (!map_get(&chooser->free, layer) || tensor->data || tensor->type != TYPE_I8 || tensor->rank < 2)
         return reading;
@@ -176,9 +176,9 @@ static Reading read_input(const Chooser *chooser, const Layer *layer, int input)
     const Buffer *param = kernel->params.items[input];
     const Buffer *bounds = bounds_of(cx, layer);
     if (bounds)
-        return (Reading){.taste = param != bounds                                           ? INDIFFERENT
-                                  : has_taste(chooser, layer->outputs.items[0], PLAIN_ONLY) ? PLAIN_ONLY
-                                                                                            : BOUNDS};
+        return (Reading){.preference = param != bounds                                                ? INDIFFERENT
+                                       : has_preference(chooser, layer->outputs.items[0], PLAIN_ONLY) ? PLAIN_ONLY
+                                                                                                      : BOUNDS};
     ExprList loads = loads_of(cx, kernel->body, param);
     for (int i = 0; i < stmt_count(kernel->body) && loads.count == 1; i++) {
         const Stmt *stage = stmt_at(kernel->body, i), *store = stage_store(cx, stage);
@@ -197,7 +197,7 @@ static Reading read_input(const Chooser *chooser, const Layer *layer, int input)
     if (layer->rounding == REQUANTIZE_EXACT)
         return reading;
     StmtList loops = stmt_find_all(cx, kernel->body, STMT_FOR);
-    reading.taste = loads.count == 1 ? ANY_LAYOUT : CHANNELS_LAST;
+    reading.preference = loads.count == 1 ? ANY_LAYOUT : CHANNELS_LAST;
     for (int axis = 0; axis < param->rank && loads.count == 1; axis++) {
         const Expr *subscript = loads.items[0]->args[axis];
         vec_each (idle, loops)
@@ -206,7 +206,7 @@ static Reading read_input(const Chooser *chooser, const Layer *layer, int input)
                     simplify_expr(cx, NULL, expr_replace(cx, subscript, (*idle)->loop.var, (*idle)->loop.begin));
         const Stmt *loop = subscript->kind == EXPR_VAR ? stmt_find_loop(kernel->body, subscript) : NULL;
         if (!expr_is_int(param->shape[axis], 1) && !(loop && loop->loop.end == param->shape[axis]))
-            reading.taste = CHANNELS_LAST;
+            reading.preference = CHANNELS_LAST;
     }
     return reading;
 }
@@ -310,13 +310,14 @@ static void lay_input(const Chooser *chooser, Layer *layer, int input, bool in_p
     Tensor *tensor = layer->inputs.items[input];
     Laid given = laid_out(chooser, tensor);
     const Buffer *param = layer->kernel->params.items[input];
-    const Layout *wanted = reading.taste == BORDERED                                        ? &reading.layout
-                           : reading.taste >= BOUNDS || given.layout.in_planes == in_planes ? &given.layout
-                                                                                            : &plain;
+    const Layout *wanted = reading.preference == BORDERED                                        ? &reading.layout
+                           : reading.preference >= BOUNDS || given.layout.in_planes == in_planes ? &given.layout
+                                                                                                 : &plain;
     bool copies = !same_layout(wanted, &given.layout);
-    if (reading.taste == PLAIN_ONLY || (given.tensor == tensor && !copies))
+    if (reading.preference == PLAIN_ONLY || (given.tensor == tensor && !copies))
         return;
-    Relaying source = {param, set_operand(cx, layer, input, given.tensor), &given.layout, reading.taste != BORDERED},
+    Relaying source = {param, set_operand(cx, layer, input, given.tensor), &given.layout,
+                       reading.preference != BORDERED},
              own = source;
     const Buffer *padded = reading.padding ? stmt_find(reading.padding, STMT_STORE)->store.target->buffer : NULL;
     const Stmt *body = layer->kernel->body;
@@ -339,9 +340,9 @@ static bool lay_inputs(const Chooser *chooser, Layer *layer)
 {
     bool in_planes = true;
     for (int i = 0; i < layer->inputs.count; i++) {
-        Taste taste = read_input(chooser, layer, i).taste;
-        in_planes &= layer->inputs.items[i]->data || taste == INDIFFERENT ||
-                     (laid_out(chooser, layer->inputs.items[i]).layout.in_planes && taste >= ANY_LAYOUT);
+        Preference preference = read_input(chooser, layer, i).preference;
+        in_planes &= layer->inputs.items[i]->data || preference == INDIFFERENT ||
+                     (laid_out(chooser, layer->inputs.items[i]).layout.in_planes && preference >= ANY_LAYOUT);
     }
     for (int i = 0; i < layer->inputs.count; i++)
         lay_input(chooser, layer, i, in_planes);
@@ -362,18 +363,18 @@ static Layout choose_layout(const Chooser *chooser, const Layer *layer, bool rea
     Context *cx = chooser->cx;
     const Tensor *tensor = layer->outputs.items[0];
     const ReadingList *readings = map_get(&chooser->readings, tensor);
-    if (!map_get(&chooser->free, layer) || !readings || has_taste(chooser, tensor, PLAIN_ONLY))
+    if (!map_get(&chooser->free, layer) || !readings || has_preference(chooser, tensor, PLAIN_ONLY))
         return plain;
     if (bounds_of(cx, layer))
         return reads_planes ? planes_of(tensor, 0) : plain;
     const Stmt *store = kernel_sole_store(cx, layer->kernel);
     vec_each (reading, *readings)
-        if (store && reading->taste == BORDERED)
+        if (store && reading->preference == BORDERED)
             return reading->layout;
-    int leading = has_taste(chooser, tensor, BOUNDS);
+    int leading = has_preference(chooser, tensor, BOUNDS);
     bool has_pixels = tensor_elements(tensor) > tensor->shape[tensor->rank - 1] * (leading ? tensor->shape[0] : 1);
     bool gives_planes = store && (scales_each_channel(cx, layer, store) || (reads_planes && !reduction_of(store)));
-    return gives_planes && has_pixels && (leading || has_taste(chooser, tensor, ANY_LAYOUT))
+    return gives_planes && has_pixels && (leading || has_preference(chooser, tensor, ANY_LAYOUT))
                ? planes_of(tensor, leading)
                : plain;
 }
@@ -385,7 +386,7 @@ static void lay_output(Chooser *chooser, Layer *layer, bool reads_planes)
     Layout layout = choose_layout(chooser, layer, reads_planes);
     if (same_layout(&layout, &plain))
         return;
-    Laid *laid = cx_copy(cx, &(Laid){layout, tensor_in(cx, tensor, &layout)}, sizeof *laid);
+    Laid *laid = cx_make(cx, Laid, layout, tensor_in(cx, tensor, &layout));
     map_put(cx, &chooser->laid, tensor, laid);
     const Buffer *old = vec_last(layer->kernel->params),
                  *param = set_operand(cx, layer, layer->inputs.count, laid->tensor);
@@ -398,7 +399,7 @@ static void note_reading(Chooser *chooser, Tensor *tensor, Reading reading)
 {
     Tensor *storage = tensor_storage(tensor);
     ReadingList *readings = map_entry(chooser->cx, &chooser->readings, storage, ReadingList);
-    vec_push(chooser->cx, readings, storage == tensor ? reading : (Reading){.taste = PLAIN_ONLY});
+    vec_push(chooser->cx, readings, storage == tensor ? reading : (Reading){.preference = PLAIN_ONLY});
 }
 
 bool graph_choose_layouts(Context *cx, Graph *graph, LayerList free)
@@ -407,7 +408,7 @@ bool graph_choose_layouts(Context *cx, Graph *graph, LayerList free)
     vec_each (layer, free)
         map_put(cx, &chooser.free, *layer, *layer);
     vec_each (sink, graph_sinks(cx, graph))
-        note_reading(&chooser, *sink, (Reading){.taste = PLAIN_ONLY});
+        note_reading(&chooser, *sink, (Reading){.preference = PLAIN_ONLY});
     for (int position = graph->layers.count - 1; position >= 0; position--) {
         const Layer *layer = graph->layers.items[position];
         for (int i = 0; i < layer->inputs.count; i++)

@@ -116,7 +116,7 @@ static Layer *convert_beside(Context *cx, Layer *layer, bool of_result, Map *nam
     Tensor *tensor = own->items[0], *twin = tensor_new(cx, tensor->name, TYPE_U8, tensor->rank, tensor->shape);
     twin->quantization = tensor->quantization;
     change_type(cx, twin);
-    *own = (TensorList){cx_copy(cx, own->items, sizeof *own->items * (size_t)own->count), own->count, 0};
+    vec_unshare(cx, own);
     own->items[0] = twin;
     Layer *conversion = cx_new(cx, Layer);
     twin->name = map_claim_name(cx, names, cx_format(cx, "%s_%s", layer->name, of_result ? "unsigned" : "signed"));
@@ -135,10 +135,9 @@ static bool is_free(Context *cx, const Layer *layer)
 
 bool graph_make_signed(Context *cx, Graph *graph)
 {
-    Map pinned = {0}, names = {0};
+    Map pinned = {0}, names = layers_by_name(cx, graph->layers);
     vec_each (item, graph->layers) {
         Layer *layer = *item;
-        map_put_name(cx, &names, layer->name, layer);
         if (!is_free(cx, layer) || layer->op == operator_find("bilinear")) { /* which works on u8 in floats */
             pin(cx, &pinned, layer->inputs);
             pin(cx, &pinned, layer->outputs);

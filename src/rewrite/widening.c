@@ -42,13 +42,9 @@ static const Expr *inline_load(Context *cx, const Expr *expr, void *state)
     const Expr *target = inlining->store->store.target;
     if (expr->kind != EXPR_LOAD || expr->buffer != inlining->param)
         return expr;
-    if (expr->count != target->count ||
-        memcmp(expr->buffer->shape, target->buffer->shape, sizeof(Expr *) * (size_t)expr->count) != 0)
+    if (!buffer_same_shape(expr->buffer, target->buffer))
         expr = expr_load_flat(cx, target->buffer, expr_flat_position(cx, expr));
-    Substitution at = {0};
-    for (int axis = 0; axis < expr->count; axis++)
-        substitution_add(cx, &at, target->args[axis], expr->args[axis]);
-    return expr_substitute(cx, inlining->store->store.value, &at);
+    return expr_at_element(cx, inlining->store->store.value, target, expr);
 }
 
 /* The stored elements take the place and the name of the input, and their scales follow the other inputs. */
@@ -58,12 +54,10 @@ static void inline_input(Context *cx, Layer *layer, int position, const Layer *w
     Inlining inlining = {old->params.items[position], kernel_elementwise_store(cx, widening->kernel)};
     Map names = kernel_names(cx, old);
     Proc *kernel = cx_copy(cx, old, sizeof *old);
-    TensorList inputs = {0};
-    kernel->params = (BufferList){0};
-    for (int i = 0; i < old->input_count; i++) {
-        vec_push(cx, &kernel->params, old->params.items[i]);
-        vec_push(cx, &inputs, layer->inputs.items[i]);
-    }
+    TensorList inputs = layer->inputs;
+    kernel->params.count = old->input_count;
+    vec_unshare(cx, &kernel->params);
+    vec_unshare(cx, &inputs);
     for (int i = 0; i < widening->inputs.count && !cx->failed; i++) {
         Buffer *param = buffer_clone(cx, widening->kernel->params.items[i]);
         param->name = i ? map_claim_name(cx, &names, cx_format(cx, "%s_%s", inlining.param->name, param->name))

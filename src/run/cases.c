@@ -79,8 +79,8 @@ bool cases_allocate(Context *cx, TensorList declared, int64_t count, bool stacke
         const Tensor *like = *item;
         if (like->rank + stacked > MAX_RANK || tensor_bytes(like) > MAX_BUFFER_BYTES / count)
             return cx_fail(cx, "a stack of %lld cases of `%s` is too large", (long long)count, like->name);
-        Tensor *tensor = cx_new(cx, Tensor);
-        *tensor = (Tensor){.name = like->name, .type = like->type, .rank = like->rank + stacked, .shape = {count}};
+        Tensor *tensor =
+            cx_make(cx, Tensor, .name = like->name, .type = like->type, .rank = like->rank + stacked, .shape = {count});
         memcpy(tensor->shape + stacked, like->shape, sizeof(int64_t) * (size_t)like->rank);
         tensor->data = cx_alloc_data(cx, (size_t)tensor_bytes(tensor));
         if (!tensor->data)

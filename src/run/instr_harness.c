@@ -155,13 +155,12 @@ static const Stmt *build_trial(Context *cx, const Instr *instr, Trial *trial, in
 
 const InstrHarness *instr_harness(Context *cx, const Instr *instr, StmtList calls)
 {
-    InstrHarness *harness = cx_copy(cx, &(InstrHarness){.instr = instr}, sizeof *harness);
+    InstrHarness *harness = cx_make(cx, InstrHarness, .instr = instr);
     add_trials_of_calls(cx, harness, calls);
     add_guessed_trials(cx, harness);
     if (!harness->trials.count)
         cx_fail(cx, "found no sizes that its `where` allows and that keep each operand within %d elements", MAX_SPAN);
-    Proc *kernel = cx_new(cx, Proc);
-    *kernel = (Proc){.name = cx_format(cx, "try_%s", instr->meaning->name), .body = stmt_empty()};
+    Proc *kernel = cx_make(cx, Proc, .name = cx_format(cx, "try_%s", instr->meaning->name), .body = stmt_empty());
     BufferList outputs = {0};
     for (int number = 0; number < harness->trials.count && !cx->failed; number++) {
         Trial *trial = &harness->trials.items[number];

@@ -149,10 +149,10 @@ static bool await(Context *cx, pid_t child, Pipe *tapped, int *status)
     }
 }
 
-const char *process_run(Context *cx, NameList words, const char *log_path, const ProcessTap *tap)
+ProcessEnd process_run(Context *cx, NameList words, const char *log_path, const ProcessTap *tap)
 {
     if (cx_should_stop(cx))
-        return "was not started";
+        return (ProcessEnd){"was not started", 0};
     pid_t child = 0;
     Pipe tapped = {tap, .ends = {-1, -1}};
     int status = 0, error = tap ? open_pipe(&tapped) : 0;
@@ -162,11 +162,12 @@ const char *process_run(Context *cx, NameList words, const char *log_path, const
         close(tapped.ends[i]);
     if (error) {
         cx_fail(cx, "cannot run %s: %s", words.items[0], strerror(error));
-        return "was not started";
+        return (ProcessEnd){"was not started", 0};
     }
     if (!has_ended)
-        return "was stopped";
-    if (WIFSIGNALED(status))
-        return cx_format(cx, "was ended by signal %d (%s)", WTERMSIG(status), strsignal(WTERMSIG(status)));
-    return WEXITSTATUS(status) ? cx_format(cx, "exited with status %d", WEXITSTATUS(status)) : NULL;
+        return (ProcessEnd){"was stopped", 0};
+    int signal = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+    if (signal)
+        return (ProcessEnd){cx_format(cx, "was ended by signal %d (%s)", signal, strsignal(signal)), signal};
+    return (ProcessEnd){WEXITSTATUS(status) ? cx_format(cx, "exited with status %d", WEXITSTATUS(status)) : NULL, 0};
 }

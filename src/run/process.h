@@ -17,10 +17,14 @@ typedef struct ProcessTap {
 } ProcessTap;
 #define PROCESS_TAP_PATH "/dev/fd/3"
 
-/* Runs a command to its end. What it prints goes to the file `log_path`, or if that is NULL to our standard error.
- * Returns NULL if it succeeded, or else how it ended, such as "exited with status 1". The context fails only if the
- * command could not be started, or on an interrupt, which stops it. `tap` may be NULL. */
-const char *process_run(Context *cx, NameList words, const char *log_path, const ProcessTap *tap);
+typedef struct ProcessEnd {
+    const char *failure; /* such as "exited with status 1"; NULL if it succeeded */
+    int signal;          /* that ended it, or 0 */
+} ProcessEnd;
+
+/* Runs a command to its end. What it prints goes to the file `log_path`, or if that is NULL to our standard error. The
+ * context fails only if the command could not be started, or on an interrupt, which stops it. `tap` may be NULL. */
+ProcessEnd process_run(Context *cx, NameList words, const char *log_path, const ProcessTap *tap);
 
 double process_clock_seconds(void); /* since some fixed moment */
 

@@ -53,8 +53,7 @@ static const char *find_or_compile(Toolchain *toolchain, const Graph *graph, boo
 
 Program *program_build(Context *cx, const Graph *graph, const BuildOptions *options)
 {
-    Program *program = cx_new(cx, Program);
-    *program = (Program){.cx = cx, .graph = graph, .open = graph, .options = *options};
+    Program *program = cx_make(cx, Program, .cx = cx, .graph = graph, .open = graph, .options = *options);
     Toolchain toolchain;
     if (!runner_choose(cx, options, &program->runner) || !toolchain_begin(cx, graph, options, true, &toolchain))
         return NULL;

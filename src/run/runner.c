@@ -99,7 +99,7 @@ static NameList command_for(Context *cx, NameList runner, const char *const *pat
 }
 
 const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, const void *request,
-                               size_t request_bytes, size_t *response_bytes, const char **log, const ProcessTap *tap)
+                               size_t request_bytes, size_t *response_bytes, RunnerLog *log, const ProcessTap *tap)
 {
     TemporaryFolder folder = temporary_folder_make(cx, NULL);
     if (!folder.path)
@@ -114,9 +114,10 @@ const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, 
         paths[IMAGE] = image;
 
     const char *log_path = log ? path_join(cx, folder.path, "log") : NULL;
-    const char *ending = process_run(cx, command_for(cx, runner, paths), log_path, tap);
-    if (log && file_size(log_path) > 0)
-        *log = file_peek_all(cx, log_path);
+    ProcessEnd end = process_run(cx, command_for(cx, runner, paths), log_path, tap);
+    const char *ending = end.failure;
+    if (log)
+        *log = (RunnerLog){file_peek_all(cx, log_path), end.signal};
     if (ending && runner.count)
         cx_fail(cx, "the compiled model failed: its runner `%s` %s", runner.items[0], ending);
     else if (ending)

@@ -14,8 +14,13 @@ NameList runner_for_measuring(Context *cx, const BuildOptions *options, NameList
 /* What this machine lacks in order to compile and run code for the target, or NULL. */
 const char *runner_missing_on_host(Context *cx, const Target *target);
 
+typedef struct RunnerLog {
+    const char *text; /* that it printed */
+    int signal;       /* that ended it, or 0 */
+} RunnerLog;
+
 /* Returns the response, or NULL after an error. If `log` is given, what the runner prints goes there. */
 const uint8_t *runner_exchange(Context *cx, NameList runner, const char *image, const void *request,
-                               size_t request_bytes, size_t *response_bytes, const char **log, const ProcessTap *tap);
+                               size_t request_bytes, size_t *response_bytes, RunnerLog *log, const ProcessTap *tap);
 
 #endif

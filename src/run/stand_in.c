@@ -8,6 +8,7 @@
 #include "run/runner.h"
 
 #include <math.h>
+#include <signal.h>
 #include <string.h>
 
 static bool is_run_by_qemu(const Program *program, const char *kind)
@@ -171,15 +172,14 @@ void stand_in_add_costs(const Program *measured, Timing *timing)
 static const uint8_t *try_real_program(const Program *program, Text request, size_t *response_bytes)
 {
     Context *cx = program->cx;
-    const char *log = "";
+    RunnerLog log = {"", 0};
     const uint8_t *response =
         runner_exchange(cx, program->runner, program->path, request.chars, request.length, response_bytes, &log, NULL);
-    program->stand_in->is_needed =
-        cx->failed && (strstr(log, "an illegal instruction") || strstr(cx->error, "by signal 4 "));
+    program->stand_in->is_needed = cx->failed && (log.signal == SIGILL || strstr(log.text, "an illegal instruction"));
     if (program->stand_in->is_needed)
         cx_take_refusal(cx);
-    else if (*log && cx->warn)
-        cx->warn(cx->warn_user, log);
+    else if (*log.text && cx->warn)
+        cx->warn(cx->warn_user, log.text);
     return response;
 }
 

@@ -198,7 +198,7 @@ static bool run_tool(Toolchain *toolchain, NameList words, const char *job, cons
 {
     Context *cx = toolchain->cx;
     const char *log_path = path_join(cx, toolchain->folder, "log");
-    const char *ending = process_run(cx, words, log_path, NULL);
+    const char *ending = process_run(cx, words, log_path, NULL).failure;
     size_t size_bytes;
     const char *log = ending && !cx->failed ? (const char *)file_read(cx, log_path, &size_bytes) : NULL;
     if (log)

@@ -135,9 +135,9 @@ bool program_model_cycles(const Program *program, const Cases *inputs, Timing *t
                                     NULL, &(ProcessTap){read_line, &trace});
     cx->process_limit_seconds = limit_seconds;
 
-    Timing *modelled = cx_new(cx, Timing);
-    *modelled = (Timing){COST_CYCLES, .layers = cx_array(cx, double, program->graph->layers.count + 1),
-                         .stack_bytes = timing->stack_bytes, .cycle_model = trace.timings->source};
+    Timing *modelled =
+        cx_make(cx, Timing, COST_CYCLES, .layers = cx_array(cx, double, program->graph->layers.count + 1),
+                .stack_bytes = timing->stack_bytes, .cycle_model = trace.timings->source);
     const int64_t *stretch = trace.lacks_code ? NULL : trace.stretches.items;
     for (int64_t c = 0; c < cases && stretch && !cx->failed; c++)
         stretch = read_case(program, &response, stretch, trace.stretches.items + trace.stretches.count, modelled);

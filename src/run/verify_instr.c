@@ -200,7 +200,7 @@ static bool run_harness(Tester *tester, const BuildOptions *options)
     const InstrHarness *harness = tester->harness;
     const char *text = cx_format(cx, "%s\n%s\nschedule %s {}\n", print_instr(cx, harness->instr),
                                  print_kernel_loops(cx, harness->kernel), harness->kernel->name);
-    const Source *source = cx_copy(cx, &(Source){"(harness)", text}, sizeof(Source));
+    const Source *source = cx_make(cx, Source, "(harness)", text);
     const Graph *graph = compile_source(
         cx, source, &(CompileOptions){.lower = options->lower, .tests_instruction = true}, STAGE_LOWERED);
     const Program *program = graph ? program_build(cx, graph, options) : NULL;

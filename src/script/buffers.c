@@ -22,9 +22,8 @@ static const char *read_memory(Reader *reader, const Node *maybe_scope)
 
 static View *start_view(Reader *reader, const Node *name, const Node *shape, const Node *maybe_type)
 {
-    View *view = cx_new(reader->cx, View);
-    *view = (View){
-        .name = name->text, .element = read_data_type(reader, maybe_type), .rank = read_list(reader, shape).count};
+    View *view = cx_make(reader->cx, View, .name = name->text, .element = read_data_type(reader, maybe_type),
+                         .rank = read_list(reader, shape).count);
     if (view->rank + (view->element.lanes > 1) > MAX_RANK)
         reader_refuse(reader, shape, "a buffer may have at most %d dimensions", MAX_RANK);
     return reader->cx->failed ? NULL : view;
@@ -202,7 +201,7 @@ static Storage *allocate(Reader *reader, const View *view, const char *memory, S
     Buffer *buffer = new_buffer(reader, lexer_valid_name(cx, view->name), view);
     buffer->memory = memory;
     vec_push(cx, out, stmt_let(cx, buffer));
-    return cx_copy(cx, &(Storage){buffer->name, buffer}, sizeof(Storage));
+    return cx_make(cx, Storage, buffer->name, buffer);
 }
 
 static void check_alias(Reader *reader, const Node *name, const View *view)
@@ -292,9 +291,7 @@ static void read_constant(Reader *reader, const Node *name, const Node *call)
         reader_refuse(reader, given[2], "a constant needs constant sizes");
     if (!cx->failed)
         vec_push(cx, &reader->constants, (ScriptConstant){buffer, read_constant_values(reader, given[0], buffer)});
-    reader_bind(
-        reader, name,
-        (Meaning){.kind = MEANS_POINTER, .storage = cx_copy(cx, &(Storage){buffer->name, buffer}, sizeof(Storage))});
+    reader_bind(reader, name, (Meaning){.kind = MEANS_POINTER, .storage = cx_make(cx, Storage, buffer->name, buffer)});
 }
 
 static void read_match(Reader *reader, const Node *name, const Node *call)

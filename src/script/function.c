@@ -67,8 +67,7 @@ Proc *read_function(Reader *reader, const Node *function)
     Location blame = cx->blame;
     read_parameters(reader, function);
     cx->blame = function->location;
-    Proc *proc = cx_new(cx, Proc);
-    *proc = (Proc){.name = lexer_valid_name(cx, function->text), .location = function->location};
+    Proc *proc = cx_make(cx, Proc, .name = lexer_valid_name(cx, function->text), .location = function->location);
     proc->body = read_body(reader, function->parts.items[2]);
     proc->is_speculative = reader->is_speculative;
     proc->sizes = reader->sizes;

@@ -187,7 +187,7 @@ static const Instr *read_call(Reader *reader, ExternalCall heading)
         }
     }
     Instr *instr = cx_new(cx, Instr);
-    *instr = (Instr){.meaning = cx_copy(cx, &(Proc){.name = heading.name, .body = stmt_empty()}, sizeof(Proc)),
+    *instr = (Instr){.meaning = cx_make(cx, Proc, .name = heading.name, .body = stmt_empty()),
                      .c_template = cx_format(cx, "%s(%s);", heading.name, text_join(cx, arguments, ", "))};
     vec_push(cx, &instr->declarations, external_prototype(cx, &heading, types));
     vec_push(cx, &reader->instrs, instr);
@@ -292,8 +292,7 @@ static const Instr *make_instr(Reader *reader, const char *name, const Proc *imp
 {
     Context *cx = reader->cx;
     const Proc *described = reader->description;
-    Proc *meaning = cx_new(cx, Proc);
-    *meaning = (Proc){.name = name, .body = described->body, .location = described->location};
+    Proc *meaning = cx_make(cx, Proc, .name = name, .body = described->body, .location = described->location);
     cx->blame = implementation->location;
     if (implementation->params.count != described->params.count)
         cx_fail(cx, "this has %d parameters, but the description has %d", implementation->params.count,

@@ -27,8 +27,7 @@ static const Node *parse_body(TreeParser *parser, int outer_indent);
 
 static Node *new_node(TreeParser *parser, NodeKind kind, const char *text, Location location)
 {
-    Node *node = cx_new(parser->cx, Node);
-    *node = (Node){.kind = kind, .text = text, .location = location};
+    Node *node = cx_make(parser->cx, Node, .kind = kind, .text = text, .location = location);
     return node;
 }
 

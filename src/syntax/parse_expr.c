@@ -438,7 +438,7 @@ static Operand parse_operand(Parser *parser, Precedence loosest)
 const Expr *parse_formula(Context *cx, const char *text, ExprList scalars)
 {
     Location blame = cx->blame;
-    Lexer lexer = lexer_start(cx, cx_copy(cx, &(Source){"<formula>", text}, sizeof(Source)));
+    Lexer lexer = lexer_start(cx, cx_make(cx, Source, "<formula>", text));
     Parser parser = {.cx = cx, .lexer = &lexer};
     vec_each (scalar, scalars)
         vec_push(cx, &parser.bindings, (Binding){(*scalar)->buffer->name, .buffer = (*scalar)->buffer});

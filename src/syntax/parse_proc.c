@@ -267,8 +267,8 @@ const Instr *parse_instr(Lexer *lexer, InstrList instrs)
     Parser parser = {.cx = cx, .lexer = lexer, .instrs = instrs};
     bool is_control = lexer_at(lexer, "control");
     Proc *meaning = parse_heading(&parser, is_control ? "control" : "instr");
-    Instr *instr = cx_new(cx, Instr);
-    *instr = (Instr){.meaning = meaning, .precondition = expr_bool(cx, true), .is_control = is_control};
+    Instr *instr =
+        cx_make(cx, Instr, .meaning = meaning, .precondition = expr_bool(cx, true), .is_control = is_control);
     parse_parameters(&parser, meaning, false);
     for (lexer_expect(lexer, "{"); lexer_in_block(lexer);)
         parse_instr_clause(&parser, instr, meaning);

@@ -333,8 +333,8 @@ static Target *parse_description(Context *cx, const Source *source, Configuratio
     lexer_expect(&lexer, "target");
     const char *name = lexer_expect_string(&lexer, "the target's name, in quotes");
     lexer_expect(&lexer, "{");
-    Target *target = cx_new(cx, Target);
-    *target = (Target){.issue_width = UNSTATED, .small_buffers = UNSTATED, .cycles_per_instruction = 1};
+    Target *target =
+        cx_make(cx, Target, .issue_width = UNSTATED, .small_buffers = UNSTATED, .cycles_per_instruction = 1);
     if (lexer_accept(&lexer, "extends"))
         target = load_named(&lexer, depth, configuration->assignments);
     else if (!embedded_text(source->path) || strcmp(name, "defaults") != 0)

@@ -65,11 +65,11 @@ static const char sweep_text[] =
 static void add_helper(Group *group, const char *text, Tensor *output)
 {
     Context *cx = group->cx;
-    SourceFile file = {.source = cx_copy(cx, &(Source){"<tuner>", text}, sizeof(Source))};
+    SourceFile file = {.source = cx_make(cx, Source, "<tuner>", text)};
     if (!source_file_parse(cx, &file, (InstrList){0}))
         return;
-    Layer *layer = cx_new(cx, Layer);
-    *layer = (Layer){.name = cx_format(cx, "helper%d", group->graph->layers.count), .kernel = file.kernels.items[0]};
+    Layer *layer = cx_make(cx, Layer, .name = cx_format(cx, "helper%d", group->graph->layers.count),
+                           .kernel = file.kernels.items[0]);
     vec_push(cx, &layer->outputs, output);
     vec_push(cx, &group->graph->layers, layer);
     group->graph->instrs = instrs_visible(cx, file.instrs, group->graph->instrs);

@@ -103,8 +103,7 @@ static void close_handle(void *handle)
 
 Database *database_open(Context *cx, const char *path, bool to_write)
 {
-    Database *database = cx_new(cx, Database);
-    *database = (Database){.cx = cx, .path = path};
+    Database *database = cx_make(cx, Database, .cx = cx, .path = path);
     /* The prefix keeps SQLite from reading a name such as ":memory:" as anything but a file. A reader may have to roll
      * back what a killed tuner left, so it too opens for writing where it can. */
     int code = sqlite3_open_v2(cx_format(cx, "%s%s", *path == '/' ? "" : "./", path), &database->handle,

@@ -128,7 +128,7 @@ static void wire_batch(Wire *wire, Batch *batch)
 static void wire_check(Wire *wire, Check *check, CompileOptions *options)
 {
     const char *text = wire_text(wire, check->source ? check->source->text : NULL);
-    check->source = cx_copy(wire->cx, &(Source){"<model>", text}, sizeof(Source));
+    check->source = cx_make(wire->cx, Source, "<model>", text);
     wire_length(wire, check->winners);
     vec_each (winner, check->winners) {
         winner->key = wire_text(wire, winner->key);
@@ -254,7 +254,7 @@ static Bytes write_job(Context *child, Job job, Context *owner)
         CompileOptions options;
         const Graph *graph = check_compile(child, &job, STAGE_GRAPH, false, &options);
         const char *text = graph ? compile_print(child, graph, &options, STAGE_GRAPH) : "";
-        job.check.source = cx_copy(child, &(Source){"<model>", text}, sizeof(Source));
+        job.check.source = cx_make(child, Source, "<model>", text);
     }
     const Target *target = job.compile.lower.target;
     JobFiles needed = job_files_pack(child, &job, job.is_batch ? job.batch.workload.text : job.check.source->text);

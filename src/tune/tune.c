@@ -74,8 +74,8 @@ static const char *memory_refusal(void *user, Record record)
 
 Tuner *tuner_begin(Context *cx, const Graph *graph, const Job *whole, const TuneOptions *options)
 {
-    Tuner *tuner = cx_new(cx, Tuner);
-    *tuner = (Tuner){.options = *options, .graph = graph, .whole = *whole, .started = process_clock_seconds()};
+    Tuner *tuner =
+        cx_make(cx, Tuner, .options = *options, .graph = graph, .whole = *whole, .started = process_clock_seconds());
     tuner->search = (Search){
         cx,           &tuner->whole.compile, &tuner->options, .rng = {options->seed}, .memory_refusal = memory_refusal,
         .user = tuner};

@@ -69,15 +69,15 @@ static void fill(Context *cx, Tensor *tensor, const Operand *operand, bool is_fi
 
 Graph *workload_graph(Context *cx, const Workload *workload, const Target *target, bool is_filled)
 {
-    SourceFile file = {.source = cx_copy(cx, &(Source){"<layer>", workload->text}, sizeof(Source))};
+    SourceFile file = {.source = cx_make(cx, Source, "<layer>", workload->text)};
     if (cx->failed || !source_file_parse(cx, &file, target->instrs))
         return NULL;
     if (file.kernels.count != 1 || file.kernels.items[0]->input_count != workload->operands.count) {
         cx_fail(cx, "the layer's kernel does not take its operands");
         return NULL;
     }
-    Graph *graph = cx_copy(cx, &(Graph){.name = "workload", .instrs = file.instrs}, sizeof(Graph));
-    Layer *layer = cx_copy(cx, &(Layer){.name = "workload", .kernel = file.kernels.items[0]}, sizeof(Layer));
+    Graph *graph = cx_make(cx, Graph, .name = "workload", .instrs = file.instrs);
+    Layer *layer = cx_make(cx, Layer, .name = "workload", .kernel = file.kernels.items[0]);
     layer->macs = workload->macs;
     layer->has_schedule = file.schedules.count;
     if (layer->has_schedule)

@@ -52,7 +52,7 @@ static void add_call(const CompiledBatch *batch, CFile *file, const CompiledCall
 
 static bool run(Context *cx, const char *folder, NameList words)
 {
-    const char *log = path_join(cx, folder, "log"), *ending = process_run(cx, words, log, NULL);
+    const char *log = path_join(cx, folder, "log"), *ending = process_run(cx, words, log, NULL).failure;
     size_t size = 0;
     if (ending)
         cx_fail(cx, "%s %s, in %s:\n%.3000s", words.items[0], ending, folder, (const char *)file_read(cx, log, &size));

@@ -182,12 +182,12 @@ static void assert_placed_well(BlockList blocks, int64_t size_bytes, int64_t ali
         assert_int_equal(block->offset_bytes % alignment_bytes, 0);
         for (int j = i < 100 ? 0 : i - 100; j < i; j++) {
             const Block *other = &blocks.items[j];
-            Truce truce = {j, -block->size_bytes, other->size_bytes};
-            vec_each (given, block->truces)
-                truce = given->other == j ? *given : truce;
+            Overlap overlap = {j, -block->size_bytes, other->size_bytes};
+            vec_each (given, block->overlaps)
+                overlap = given->other == j ? *given : overlap;
             int64_t distance = block->offset_bytes - other->offset_bytes;
-            assert_true(other->last_layer < block->first_layer || distance <= truce.below_bytes ||
-                        distance >= truce.above_bytes);
+            assert_true(other->last_layer < block->first_layer || distance <= overlap.below_bytes ||
+                        distance >= overlap.above_bytes);
         }
     }
 }
@@ -202,8 +202,8 @@ static void placed_blocks_never_clash(void **state)
         for (int i = 0, layer = 0; i<(round ? 30 : 5000); i++, layer += rng_between(&rng, 0, 2)> 0) {
             Block block = {rng_between(&rng, 1, 300), layer, layer + (int)rng_between(&rng, 0, 3), {0}, 0};
             if (i && rng_between(&rng, 0, 1))
-                vec_push(cx, &block.truces,
-                         (Truce){i - 1, -rng_between(&rng, 0, block.size_bytes), vec_last(blocks).size_bytes});
+                vec_push(cx, &block.overlaps,
+                         (Overlap){i - 1, -rng_between(&rng, 0, block.size_bytes), vec_last(blocks).size_bytes});
             total_bytes += block.size_bytes;
             vec_push(cx, &blocks, block);
         }
@@ -221,7 +221,7 @@ static void a_chain_slides_down_and_jumps_back(void **state)
     for (int i = 0; i < 11; i++) {
         Block block = {.size_bytes = i == 5 ? 16 : 1000, .first_layer = i, .last_layer = i + 1};
         if (i)
-            vec_push(cx, &block.truces, (Truce){i - 1, -8, vec_last(blocks).size_bytes});
+            vec_push(cx, &block.overlaps, (Overlap){i - 1, -8, vec_last(blocks).size_bytes});
         vec_push(cx, &blocks, block);
     }
     assert_int_equal(blocks_place(cx, blocks, 8), 1032);

@@ -74,7 +74,7 @@ static bool is_variable(const Importer *importer, int64_t number)
 static Tensor *read_variable(Importer *importer, Slot *slot)
 {
     if (!slot->variable) {
-        slot->variable = cx_copy(importer->cx, &(Variable){.initial = slot->value}, sizeof(Variable));
+        slot->variable = cx_make(importer->cx, Variable, .initial = slot->value);
         vec_push(importer->cx, &importer->variables, slot->variable);
     }
     return tflite_read_variable(&importer->builder, slot->variable, slot->declared);
