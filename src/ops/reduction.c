@@ -1,5 +1,6 @@
 /* Operators that combine the elements along whole axes. */
 #include "ops/quantized.h"
+#include "ops/tournament.h"
 
 #include <math.h>
 #include <string.h>
@@ -184,24 +185,16 @@ static bool infer_top(Context *cx, const Layer *layer, Tensor *result)
                    axis);
 }
 
-/* Each round takes the best of the elements that are left. */
 static void define_top(Definition *definition)
 {
     Context *cx = definition->cx;
     Line line = define_lines(definition);
-    const Buffer *taken = define_local(definition, "taken", TYPE_BOOL, 1, &line.length);
-    define_store(definition, NULL, AT(cx, taken, define_index(definition, "j", line.length)), expr_bool(cx, false));
+    Tournament tournament = {AT(cx, line.x, line.i, expr_index(cx, 0), line.k), line.length,
+                             .smallest = attribute_flag(cx, definition->layer, "smallest")};
+    const Expr *winner = define_tournament(definition, &tournament);
     const Expr *round = define_loop(definition, "r", attribute_integer(cx, definition->layer, "count", 1, 1));
-    const Expr *at = define_let(definition, "at", expr_int(cx, TYPE_I64, -1));
-    const Expr *best = define_let(definition, "best", AT(cx, line.x, line.i, expr_index(cx, 0), line.k));
-    const Expr *j = define_index(definition, "j", line.length), *element = AT(cx, line.x, line.i, j, line.k);
-    const Expr *beats =
-        expr_binary(cx, attribute_flag(cx, definition->layer, "smallest") ? OP_LT : OP_GT, element, best);
-    const Stmt *take = stmt_then(cx, stmt_store(cx, best, element), stmt_store(cx, at, expr_cast(cx, TYPE_I64, j)));
-    define_statement(definition,
-                     stmt_guard(cx, FORMULA(cx, "not a and (b < 0 or c)", AT(cx, taken, j), at, beats), take));
-    define_store(definition, "mark", AT(cx, taken, at), expr_bool(cx, true));
-    define_store(definition, NULL, AT(cx, definition->y, line.i, round, line.k), at);
+    define_store(definition, NULL, AT(cx, definition->y, line.i, round, line.k), expr_cast(cx, TYPE_I64, winner));
+    define_drop_winner(definition, &tournament);
 }
 
 static bool infer_running_sum(Context *cx, const Layer *layer, Tensor *result)
@@ -261,7 +254,7 @@ const Operator reduction_operators[] = {
     {"arg_min", 1, 1, "axis keep_dims last to", infer_position, define_position, OPERATOR_ANY_LAYOUT,
      "The same for the smallest"},
     {"arg_top", 1, 1, "axis count smallest", infer_top, define_top, OPERATOR_ANY_LAYOUT,
-     "Where the `count` largest, or `smallest`, are, in order; of equals the first comes first"},
+     "Where the `count` largest, or `smallest`, are, in order; of equals the first comes first, and a NaN is largest"},
     {"running_sum", 1, 1, "axis exclusive", infer_running_sum, define_running_sum, OPERATOR_ANY_LAYOUT,
      "The sum up to each element, which `exclusive` leaves out"},
     {"layer_norm", 1, 1, "epsilon", infer_norm, define_norm, 0,

@@ -1,9 +1,12 @@
 /* Non-maximum suppression, with which a detector keeps one box of each group that overlaps. */
-#include "ops/definition.h"
+#include "ops/tournament.h"
+
+#include "ir/linear.h"
 
 #include <math.h>
 
 enum { BOXES, SCORES };
+enum { AREA = 4, LONGEST_BLOCK = 128 };
 
 static bool infer_suppress(Context *cx, const Layer *layer, Tensor *result)
 {
@@ -18,64 +21,76 @@ static bool infer_suppress(Context *cx, const Layer *layer, Tensor *result)
     return scores->shape[1] <= INT32_MAX || cx_fail(cx, "`%s` has 2^31 boxes or more", boxes->name);
 }
 
-static const Expr *side(Context *cx, const Buffer *boxes, const Expr *box, int which)
-{
-    return AT(cx, boxes, box, expr_index(cx, which));
-}
-
-static const Expr *area_of(Context *cx, const Buffer *boxes, const Expr *box)
-{
-    return FORMULA(cx, "(c - a) * (d - b)", side(cx, boxes, box, 0), side(cx, boxes, box, 1), side(cx, boxes, box, 2),
-                   side(cx, boxes, box, 3));
-}
-
-/* Whether the two share more than `overlap` of what they cover. */
-static const Expr *overlaps(Definition *definition, const Buffer *boxes, const Expr *first, const Expr *second)
+/* Whether the two share more than `overlap` of what they cover. Each is four sides and an area. */
+static const Expr *overlaps(Definition *definition, const Expr *const *box, const Buffer *kept, const Expr *other)
 {
     Context *cx = definition->cx;
     const Expr *lengths[2];
     for (int axis = 0; axis < 2; axis++)
-        lengths[axis] =
-            FORMULA(cx, "max(min(c, d) - max(a, b), 0)", side(cx, boxes, first, axis), side(cx, boxes, second, axis),
-                    side(cx, boxes, first, axis + 2), side(cx, boxes, second, axis + 2));
-    const Expr *limit = real_number(cx, boxes->type, attribute_real(cx, definition->layer, "overlap", 0.5));
-    return FORMULA(cx, "(if a > 0 and b > 0 then c / (a + b - c) else 0) > d", area_of(cx, boxes, first),
-                   area_of(cx, boxes, second), expr_mul(cx, lengths[0], lengths[1]), limit);
+        lengths[axis] = FORMULA(cx, "max(min(c, d) - max(a, b), 0)", AT(cx, kept, expr_index(cx, axis), other),
+                                box[axis], AT(cx, kept, expr_index(cx, axis + 2), other), box[axis + 2]);
+    const Expr *limit = real_number(cx, kept->type, attribute_real(cx, definition->layer, "overlap", 0.5));
+    return FORMULA(cx, "(if a > 0 and b > 0 then c / (a + b - c) else 0) > d",
+                   AT(cx, kept, expr_index(cx, AREA), other), box[AREA], expr_mul(cx, lengths[0], lengths[1]), limit);
 }
 
-/* Each round takes the best box that is left, and strikes out those that it overlaps. After a round that finds none,
- * the rest do nothing. */
+/* Ends a loop of one iteration, whose body runs only on a condition. */
+static void end_if(Definition *definition, const Expr *condition)
+{
+    Context *cx = definition->cx;
+    const Block *block = definition->block;
+    definition->block = block->outer;
+    define_statement(definition, stmt_guard(cx, condition, stmt_seq(cx, block->body)));
+}
+
+/* The boxes come up best first. Each is compared with those already kept, a block at a time, until one overlaps it.
+ * Places that are not yet taken have no area. */
 static void define_suppress(Definition *definition)
 {
     Context *cx = definition->cx;
     Tensor *const *inputs = definition->layer->inputs.items;
     const Buffer *boxes = define_input(definition, "boxes", inputs[BOXES]);
     const Buffer *scores = define_input(definition, "scores", inputs[SCORES]);
-    int64_t count = inputs[BOXES]->shape[0];
-    const Expr *c = define_loop(definition, "c", inputs[SCORES]->shape[0]);
-    const Buffer *left = define_local(definition, "left", TYPE_BOOL, 1, &count);
-    const Expr *j = define_index(definition, "j", count);
+    int64_t count = inputs[BOXES]->shape[0], most = int64_clamp(count, 1, definition->result->shape[1]);
+    int64_t length = int64_clamp(most, 1, LONGEST_BLOCK), blocks = (most + length - 1) / length;
+    const Expr *c = define_loop(definition, "c", inputs[SCORES]->shape[0]), *zero = i32_number(cx, 0);
     const Expr *least = real_number(cx, scores->type, attribute_real(cx, definition->layer, "least", -INFINITY));
-    define_store(definition, NULL, AT(cx, left, j), expr_binary(cx, OP_GE, AT(cx, scores, c, j), least));
-    const Expr *at = define_let(definition, "at", i32_number(cx, 0));
+    Tournament tournament = {AT(cx, scores, c, expr_index(cx, 0)), count, .least = least};
+    const Expr *winner = define_tournament(definition, &tournament);
+    const Expr *r = define_index(definition, "r", definition->result->shape[1]);
+    define_store(definition, "none", AT(cx, definition->y, c, r), i32_number(cx, -1));
+    const Buffer *kept = define_local(definition, "kept", boxes->type, 2, (int64_t[]){AREA + 1, blocks * length});
+    const Expr *side = define_index(definition, "side", AREA + 1), *j = define_index(definition, "j", blocks * length);
+    define_store(definition, NULL, AT(cx, kept, side, j), real_number(cx, kept->type, 0));
+    const Expr *found = define_let(definition, "found", zero);
 
-    const Expr *round = define_loop(definition, "r", definition->result->shape[1]);
-    const Expr *best = define_let(definition, "best", least);
-    const Expr *goes_on = LET(definition, "goes_on", "a >= 0", at);
-    define_store(definition, "none", at, i32_number(cx, -1));
-    j = expr_var(cx, "j");
-    const Expr *score = AT(cx, scores, c, j);
-    const Stmt *take = stmt_then(cx, stmt_store(cx, best, score), stmt_store(cx, at, expr_cast(cx, TYPE_I32, j)));
-    take = stmt_guard(cx, FORMULA(cx, "a and (b < 0 or c > d)", AT(cx, left, j), at, score, best), take);
-    define_statement(definition, stmt_guard(cx, goes_on, stmt_loop(cx, j, expr_index(cx, count), take)));
-    define_store(definition, NULL, AT(cx, definition->y, c, round), at);
+    define_loop(definition, "r", count);
+    define_loop(definition, "if", 1);
+    const Expr *at = LET(definition, "at", "i32(a)", winner), *box[AREA + 1];
+    define_drop_winner(definition, &tournament);
+    static const char *const names[] = {"top", "left_side", "bottom", "right_side"};
+    for (int i = 0; i < AREA; i++)
+        box[i] =
+            define_let(definition, names[i], AT(cx, boxes, clamp_between(cx, at, 0, count - 1), expr_index(cx, i)));
+    box[AREA] = LET(definition, "area", "(c - a) * (d - b)", box[0], box[1], box[2], box[3]);
+    const Expr *is_struck = define_let(definition, "is_struck", zero);
 
-    j = expr_var(cx, "j");
-    const Expr *is_struck = FORMULA(cx, "a and (i32(b) == c or d)", AT(cx, left, j), j, at,
-                                    overlaps(definition, boxes, clamp_between(cx, at, 0, count - 1), j));
-    const Stmt *strike = stmt_labelled(cx, stmt_store(cx, AT(cx, left, j), expr_bool(cx, false)), "strike");
-    strike = stmt_loop(cx, j, expr_index(cx, count), stmt_guard(cx, is_struck, strike));
-    define_statement(definition, stmt_guard(cx, expr_with(cx, OP_GE, at, 0), strike));
+    const Expr *first = times_constant(cx, define_loop(definition, "block", blocks), length);
+    define_loop(definition, "if", 1);
+    j = define_index(definition, "j", length);
+    const Expr *term = FORMULA(cx, "i32(a)", overlaps(definition, box, kept, expr_add(cx, first, j)));
+    define_store(definition, "compare", is_struck, expr_reduce(cx, OP_MAX, term, &j, 1));
+    end_if(definition, FORMULA(cx, "a == 0 and i32(b) < c", is_struck, first, found));
+    define_end(definition);
+
+    define_loop(definition, "if", 1);
+    const Expr *place = clamp_between(cx, found, 0, most - 1);
+    for (int i = 0; i <= AREA; i++)
+        define_store(definition, "keep", AT(cx, kept, expr_index(cx, i), place), box[i]);
+    define_store(definition, NULL, AT(cx, definition->y, c, place), at);
+    define_store(definition, "count", found, plus_constant(cx, found, 1));
+    end_if(definition, expr_with(cx, OP_EQ, is_struck, 0));
+    end_if(definition, FORMULA(cx, "a >= 0 and b < c", winner, found, i32_number(cx, most)));
 }
 
 const Operator suppression_operators[] = {

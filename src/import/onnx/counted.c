@@ -243,7 +243,8 @@ static void import_top(OnnxNode *node)
     memcpy(shape, value_shape(x), sizeof *shape * (size_t)x->view->rank);
     shape[axis] = wanted.items[0];
     OnnxNode padded = with_padded_inputs(node);
-    padded.inputs.items[0] = value_filled(node->importer, x, node_integer(node, "largest") ? -INFINITY : INFINITY);
+    double largest = type_is_float(x->view->type) ? NAN : INFINITY;
+    padded.inputs.items[0] = value_filled(node->importer, x, node_integer(node, "largest") ? -INFINITY : largest);
     node_import(&padded);
     for (int i = 0; i < padded.results.count && !cx->failed; i++)
         node_give_counted(node, padded.results.items[i].view, shape);
