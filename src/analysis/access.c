@@ -63,12 +63,12 @@ static Access after_reduction(Collector *c, Access at, const Expr *reduce)
     at.follows = reduce;
     int depth = access_ordered_depth(&at);
     int outside = depth < at.loops.count ? c->conditions_outside.items[depth] : at.conditions.count;
-    ExprList inside = {0}, over = {(const Expr **)reduce->args + 1, reduce->count - 1, 0};
+    ExprList inside = {0};
     for (int i = outside; i < at.conditions.count; i++)
         expr_conjuncts(c->cx, at.conditions.items[i], &inside);
     at.conditions.count = outside;
     vec_each (condition, inside) {
-        if (expr_contains_any(*condition, over))
+        if (varies_with_terms(*condition, reduce))
             continue;
         add_reads(c, at, *condition);
         at = guarded(c->cx, at, *condition, true);

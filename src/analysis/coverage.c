@@ -4,6 +4,7 @@
 
 #include "analysis/access.h"
 #include "base/map.h"
+#include "ir/linear.h"
 #include "ir/walk.h"
 
 #include <limits.h>
@@ -22,7 +23,7 @@ static bool plainly_fills(Context *cx, const Access *write, const Access *read, 
     const Expr *element = write->element;
     for (int i = common_depth; i < write->loops.count; i++) {
         const Stmt *loop = write->loops.items[i];
-        int dimension = exprs_find((ExprList){(const Expr **)element->args, element->count, 0}, loop->loop.var);
+        int dimension = exprs_find(expr_args(element), loop->loop.var);
         if (dimension >= 0 && expr_is_int(loop->loop.begin, 0) && loop->loop.end == element->buffer->shape[dimension])
             spanned++;
         else if (access_repeats_in(write, loop) && loop_constant_extent(cx, loop) <= 0)
@@ -33,11 +34,9 @@ static bool plainly_fills(Context *cx, const Access *write, const Access *read, 
 
 static const Expr *written_earlier(Context *cx, const Proc *proc, const Access *write, const Access *read, int depth)
 {
-    int common_depth = accesses_common_depth(write, read), ordered_depth = common_depth;
-    if (access_ordered_depth(write) < ordered_depth)
-        ordered_depth = access_ordered_depth(write);
-    if (access_ordered_depth(read) < ordered_depth)
-        ordered_depth = access_ordered_depth(read);
+    int common_depth = accesses_common_depth(write, read);
+    int ordered_depth =
+        (int)int64_min(common_depth, int64_min(access_ordered_depth(write), access_ordered_depth(read)));
     if (ordered_depth < depth)
         return expr_bool(cx, false);
     Substitution twins = {0};
@@ -100,9 +99,8 @@ static Solution find_unwritten(Context *cx, const Proc *proc, Writes *writes, co
 {
     if (is_plainly_filled(cx, writes, read, depth))
         return (Solution){.verdict = VERDICT_NEVER};
-    AccessList candidates = writes_for(writes, read);
     ExprList exceptions = {0};
-    vec_each (write, candidates) {
+    vec_each (write, writes_for(writes, read)) {
         const Expr *exception =
             written_earlier(cx, proc, write, read, depth > read->declared_depth ? depth : read->declared_depth);
         if (!expr_is_int(exception, 0))

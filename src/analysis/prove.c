@@ -12,10 +12,8 @@ static Access place_of(Context *cx, const Proc *proc, const Stmt *stmt)
         const Stmt *outer = path.items[i];
         if (outer->kind == STMT_FOR)
             vec_push(cx, &place.loops, outer);
-        else if (outer->kind == STMT_IF && outer->branch.then == path.items[i + 1])
-            vec_push(cx, &place.conditions, outer->branch.condition);
         else if (outer->kind == STMT_IF)
-            vec_push(cx, &place.conditions, expr_unary(cx, OP_NOT, outer->branch.condition));
+            vec_push(cx, &place.conditions, branch_condition_for(cx, outer, path.items[i + 1]));
     }
     return place;
 }

@@ -30,9 +30,8 @@ TnStatus tn_list_targets(TnContext *context, const TnTargetInfo **targets, int *
 
 TnOptions *tn_options_create(TnContext *context)
 {
-    TnOptions *options = cx_make(context->cx, TnOptions, .context = context, .reads_before = context->cx->paths_read,
-                                 .compile.lower.threads = 1);
-    return options;
+    return cx_make(context->cx, TnOptions, .context = context, .reads_before = context->cx->paths_read,
+                   .compile.lower.threads = 1);
 }
 
 CompileOptions api_compile_options(const TnOptions *options)

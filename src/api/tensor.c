@@ -9,8 +9,7 @@
 
 static const TnTensor *handle_for(Context *cx, Tensor *tensor, const char *origin)
 {
-    TnTensor *handle = cx_make(cx, TnTensor, cx, tensor, origin);
-    return handle;
+    return cx_make(cx, TnTensor, cx, tensor, origin);
 }
 
 const TnTensor *const *api_tensors(Context *cx, TensorList tensors)

@@ -113,9 +113,8 @@ const Expr *expr_bool(Context *cx, bool value)
 
 const Expr *expr_var(Context *cx, const char *name)
 {
-    Expr *var = cx_make(cx, Expr, .kind = EXPR_VAR, .type = TYPE_INDEX, .serial = cx->next_serial++, .size = 1,
-                        .height = 1, .name = name);
-    return var;
+    return cx_make(cx, Expr, .kind = EXPR_VAR, .type = TYPE_INDEX, .serial = cx->next_serial++, .size = 1, .height = 1,
+                   .name = name);
 }
 
 static const Expr *clamped_subscript(Context *cx, const Expr *data, const Expr *extent, bool checks)

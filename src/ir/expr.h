@@ -94,6 +94,7 @@ const Expr *clamp_between(Context *cx, const Expr *value, int64_t least, int64_t
 /* The same node over other arguments. */
 const Expr *expr_rebuild(Context *cx, const Expr *expr, const Expr *const *args);
 
+ExprList expr_args(const Expr *expr);
 bool expr_is_op(const Expr *expr, Op op);
 bool expr_is_division(const Expr *expr);             /* a quotient or a remainder */
 bool expr_is_choice(const Expr *expr);               /* its first operand decides which others are evaluated */

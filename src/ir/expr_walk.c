@@ -1,6 +1,11 @@
 /* Questions about expressions, and rewrites of them. */
 #include "ir/expr.h"
 
+ExprList expr_args(const Expr *expr)
+{
+    return (ExprList){(const Expr **)expr->args, expr->count, 0};
+}
+
 bool expr_is_op(const Expr *expr, Op op)
 {
     return expr->kind == EXPR_OP && expr->op == op;
@@ -170,8 +175,8 @@ const Expr *expr_replace(Context *cx, const Expr *expr, const Expr *from, const 
 
 const Expr *expr_at_element(Context *cx, const Expr *expr, const Expr *element, const Expr *other)
 {
-    ExprList from = {(const Expr **)element->args, other->count, 0}, to = {(const Expr **)other->args, other->count, 0};
-    return expr_substitute(cx, expr, &(Substitution){from, to});
+    ExprList from = {(const Expr **)element->args, other->count, 0};
+    return expr_substitute(cx, expr, &(Substitution){from, expr_args(other)});
 }
 
 const Expr *expr_flat_position(Context *cx, const Expr *load)

@@ -203,15 +203,9 @@ bool range_proves_no_wrap(Context *cx, const Scope *scope, const Expr *operation
     return range_fits(range_of_operation(cx, scope, operation), operation->type);
 }
 
-static const Scope *add_fact(Context *cx, const Scope *outer, Linear sum, Range range)
-{
-    Scope *scope = cx_make(cx, Scope, outer, sum, range);
-    return scope;
-}
-
 const Scope *scope_bound(Context *cx, const Scope *outer, const Expr *var, Range range)
 {
-    return var->kind == EXPR_VAR ? add_fact(cx, outer, linear_of(cx, var), range) : outer;
+    return var->kind == EXPR_VAR ? cx_make(cx, Scope, outer, linear_of(cx, var), range) : outer;
 }
 
 static const Scope *assume_not_negative(Context *cx, const Scope *scope, Linear sum)
@@ -222,11 +216,11 @@ static const Scope *assume_not_negative(Context *cx, const Scope *scope, Linear 
     int64_t least_value = -sum.constant;
     sum.constant = 0;
     if (sum.terms.count != 1)
-        return sum.terms.count ? add_fact(cx, scope, sum, (Range){least_value, INT64_MAX}) : scope;
+        return sum.terms.count ? cx_make(cx, Scope, scope, sum, (Range){least_value, INT64_MAX}) : scope;
     Term term = sum.terms.items[0];
     Range range = term.coefficient > 0 ? (Range){ceil_div(least_value, term.coefficient), INT64_MAX}
                                        : (Range){INT64_MIN, floor_div(-least_value, -term.coefficient)};
-    return add_fact(cx, scope, linear_of(cx, term.atom), range);
+    return cx_make(cx, Scope, scope, linear_of(cx, term.atom), range);
 }
 
 const Scope *scope_assume(Context *cx, const Scope *outer, const Expr *condition, bool holds)

@@ -22,7 +22,7 @@ bool reduction_runs_over(const Expr *reduce, const Expr *var)
     return false;
 }
 
-static bool varies_with_terms(const Expr *expr, const Expr *reduce)
+bool varies_with_terms(const Expr *expr, const Expr *reduce)
 {
     return expr_contains_any(expr, (ExprList){(const Expr **)reduce->args + 1, reduce->count - 1, 0});
 }
@@ -47,11 +47,8 @@ static const Stmt *nest_per_element(Context *cx, StmtList path, const Expr *redu
             loop.body = body;
             body = stmt_for(cx, loop);
         } else if (step->kind == STMT_IF) {
-            ExprList parts = {0};
-            const Expr *condition = step->branch.condition, *kept = expr_bool(cx, true);
-            expr_conjuncts(cx, step->branch.then == path.items[i + 1] ? condition : expr_unary(cx, OP_NOT, condition),
-                           &parts);
-            vec_each (part, parts)
+            const Expr *kept = expr_bool(cx, true);
+            vec_each (part, conjuncts_of(cx, branch_condition_for(cx, step, path.items[i + 1])))
                 if (!varies_with_terms(*part, reduce))
                     kept = expr_and(cx, kept, *part);
             body = stmt_guard(cx, kept, body);

@@ -17,6 +17,7 @@
 
 const Expr *reduction_of(const Stmt *stmt); /* the EXPR_REDUCE of a store, or NULL */
 bool reduction_runs_over(const Expr *reduce, const Expr *var);
+bool varies_with_terms(const Expr *expr, const Expr *reduce); /* it mentions a variable that the reduction runs over */
 const Stmt *reduction_outermost_loop(Context *cx, const Stmt *root, const Stmt *store);
 
 /* It may not, except to add to it a sum of another type, which is never kept there: y[i] = y[i] + f32(sum[k](...)). */

@@ -218,9 +218,8 @@ const Stmt *stmt_refresh(Context *cx, const Stmt *root)
     root = stmt_rewrite(cx, root, copy_with_new_variable, &renamed);
     if (renamed.from.count)
         root = stmt_substitute(cx, root, &renamed);
-    StmtList lets = stmt_find_all(cx, root, STMT_LET);
     Map fresh = {0};
-    vec_each (let, lets)
+    vec_each (let, stmt_find_all(cx, root, STMT_LET))
         map_put(cx, &fresh, (*let)->buffer, buffer_clone(cx, (*let)->buffer));
     return stmt_replace_buffers(cx, root, fresh);
 }

@@ -312,16 +312,9 @@ bool simplify_proves(Context *cx, const Scope *scope, const Expr *condition)
 }
 
 /* A reduction without terms still stores its initial value, so a guard on its terms cannot take it away. */
-static bool guards_terms(const Stmt *stmt, const Expr *condition)
+static bool guards_terms(const Stmt *stmt, const void *condition)
 {
-    const Expr *reduce = reduction_of(stmt);
-    for (int i = 1; reduce && i < reduce->count; i++)
-        if (expr_contains(condition, reduce->args[i]))
-            return true;
-    for (int i = 0; i < stmt_child_count(stmt); i++)
-        if (guards_terms(stmt_child(stmt, i), condition))
-            return true;
-    return false;
+    return reduction_of(stmt) && varies_with_terms(condition, reduction_of(stmt));
 }
 
 static const Stmt *simplify_tree(Context *cx, const Scope *scope, const Stmt *stmt, void *state)
@@ -331,7 +324,7 @@ static const Stmt *simplify_tree(Context *cx, const Scope *scope, const Stmt *st
         const Expr *condition = simplify(cx, stmt->branch.condition, &simplifier);
         if (condition->kind == EXPR_CONST) {
             int taken = !condition->value.integer;
-            if (guards_terms(stmt_child(stmt, !taken), stmt->branch.condition))
+            if (stmt_search(stmt_child(stmt, !taken), guards_terms, stmt->branch.condition))
                 return stmt;
             return simplify_tree(cx, scope, stmt_child(stmt, taken), state);
         }

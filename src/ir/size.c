@@ -296,9 +296,8 @@ bool size_divides(Context *cx, int64_t b, int64_t a)
 
 int64_t size_common_factor(Context *cx, int64_t size)
 {
-    Polynomial terms = polynomial_of(cx, size_expr(cx, size));
     int64_t factor = 0;
-    vec_each (term, terms)
+    vec_each (term, polynomial_of(cx, size_expr(cx, size)))
         factor = int64_gcd(factor, term->coefficient);
     return factor;
 }

@@ -109,6 +109,11 @@ const Stmt *stmt_update(Context *cx, const Expr *target, Op op, const Expr *valu
     return make_store(cx, (Store){.target = target, .value = expr_binary(cx, op, target, value)});
 }
 
+const Expr *branch_condition_for(Context *cx, const Stmt *branch, const Stmt *side)
+{
+    return side == branch->branch.then ? branch->branch.condition : expr_unary(cx, OP_NOT, branch->branch.condition);
+}
+
 const Expr *store_whole_value(Context *cx, const Store *store)
 {
     return store->updates ? expr_binary(cx, store->op, store->target, store->value) : store->value;

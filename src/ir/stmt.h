@@ -119,7 +119,8 @@ const Stmt *stmt_store(Context *cx, const Expr *target, const Expr *value);
 const Stmt *stmt_update(Context *cx, const Expr *target, Op op, const Expr *value);
 const Stmt *stmt_call(Context *cx, const Instr *instr, ExprList args);
 
-const Expr *store_whole_value(Context *cx, const Store *store); /* with an update spelt out */
+const Expr *branch_condition_for(Context *cx, const Stmt *branch, const Stmt *side); /* negated for `else` */
+const Expr *store_whole_value(Context *cx, const Store *store);                      /* with an update spelt out */
 
 /* Copies that keep the label and location. */
 Stmt *stmt_clone(Context *cx, const Stmt *stmt); /* to change before it is first used */

@@ -53,13 +53,11 @@ StmtList stmt_find_all(Context *cx, const Stmt *root, StmtKind kind)
     return found;
 }
 
-typedef bool StmtTest(const Stmt *stmt, const void *subject);
-
-static const Stmt *search(const Stmt *root, StmtTest *test, const void *subject)
+const Stmt *stmt_search(const Stmt *root, StmtTest *test, const void *subject)
 {
     const Stmt *found = test(root, subject) ? root : NULL;
     for (int i = 0; i < stmt_child_count(root) && !found; i++)
-        found = search(stmt_child(root, i), test, subject);
+        found = stmt_search(stmt_child(root, i), test, subject);
     return found;
 }
 
@@ -70,7 +68,7 @@ static bool has_kind(const Stmt *stmt, const void *kind)
 
 const Stmt *stmt_find(const Stmt *root, StmtKind kind)
 {
-    return search(root, has_kind, &kind);
+    return stmt_search(root, has_kind, &kind);
 }
 
 static bool binds(const Stmt *stmt, const void *var)
@@ -80,7 +78,7 @@ static bool binds(const Stmt *stmt, const void *var)
 
 const Stmt *stmt_find_loop(const Stmt *root, const Expr *var)
 {
-    return search(root, binds, var);
+    return stmt_search(root, binds, var);
 }
 
 static bool declares(const Stmt *stmt, const void *buffer)
@@ -90,7 +88,7 @@ static bool declares(const Stmt *stmt, const void *buffer)
 
 const Stmt *stmt_find_let(const Stmt *root, const Buffer *buffer)
 {
-    return search(root, declares, buffer);
+    return stmt_search(root, declares, buffer);
 }
 
 bool stmts_have(StmtList stmts, const Stmt *stmt)
@@ -108,7 +106,7 @@ static bool is_same(const Stmt *stmt, const void *other)
 
 bool stmt_contains(const Stmt *root, const Stmt *part)
 {
-    return search(root, is_same, part);
+    return stmt_search(root, is_same, part);
 }
 
 static bool mentions(const Stmt *stmt, const void *part)
@@ -124,7 +122,7 @@ static bool mentions(const Stmt *stmt, const void *part)
 
 bool stmt_mentions(const Stmt *root, const Expr *part)
 {
-    return search(root, mentions, part);
+    return stmt_search(root, mentions, part);
 }
 
 static bool extend_path(Context *cx, const Stmt *stmt, const Stmt *part, StmtList *path)
@@ -183,7 +181,7 @@ static bool reads(const Stmt *stmt, const void *buffer)
 
 bool stmt_reads(const Stmt *root, const Buffer *buffer)
 {
-    return search(root, reads, buffer);
+    return stmt_search(root, reads, buffer);
 }
 
 static bool writes(const Stmt *stmt, const void *buffer)
@@ -199,7 +197,7 @@ static bool writes(const Stmt *stmt, const void *buffer)
 
 bool stmt_writes(const Stmt *root, const Buffer *buffer)
 {
-    return search(root, writes, buffer);
+    return stmt_search(root, writes, buffer);
 }
 
 static bool uses(const Stmt *stmt, const void *buffer)
@@ -212,7 +210,7 @@ static bool uses(const Stmt *stmt, const void *buffer)
 
 bool stmt_uses(const Stmt *root, const Buffer *buffer)
 {
-    return search(root, uses, buffer);
+    return stmt_search(root, uses, buffer);
 }
 
 static void collect_expr_buffers(Context *cx, const Expr *expr, BufferList *used)

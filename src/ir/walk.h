@@ -18,6 +18,8 @@ void stmt_collect(Context *cx, const Stmt *root, StmtKind kind, StmtList *found)
 const Stmt *stmt_find(const Stmt *root, StmtKind kind);                           /* the first, or NULL */
 const Stmt *stmt_find_loop(const Stmt *root, const Expr *var);                    /* NULL if absent */
 const Stmt *stmt_find_let(const Stmt *root, const Buffer *buffer);                /* likewise */
+typedef bool StmtTest(const Stmt *stmt, const void *subject);
+const Stmt *stmt_search(const Stmt *root, StmtTest *test, const void *subject); /* the first that passes, or NULL */
 bool stmts_have(StmtList stmts, const Stmt *stmt);
 bool stmt_contains(const Stmt *root, const Stmt *part);
 bool stmt_mentions(const Stmt *root, const Expr *part);

@@ -128,7 +128,7 @@ int count_reads(const Expr *expr, const Buffer *buffer, bool plain_only)
 
 int subscript_position(const Expr *load, const Expr *var)
 {
-    return exprs_find((ExprList){.items = (const Expr **)load->args, .count = load->count}, var);
+    return exprs_find(expr_args(load), var);
 }
 
 const Expr *expr_plus(Context *cx, const Expr *a, int64_t constant)

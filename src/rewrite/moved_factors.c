@@ -31,10 +31,9 @@ bool factor_see_through(Context *cx, MovedFactor *factor, Layer *move, bool may_
         scale = load->args[!side];
         load = load->args[side];
     }
-    Substitution place = {.from = {(const Expr **)target->args, target->count, 0}};
+    Substitution place = {.from = expr_args(target)};
     if (load->kind != EXPR_LOAD || (scale && scale->kind != EXPR_CONST) ||
-        !subscripts_reshaped(cx, (ExprList){(const Expr **)element->args, element->count, 0}, shape_of(element->buffer),
-                             shape_of(target->buffer), &place.to))
+        !subscripts_reshaped(cx, expr_args(element), shape_of(element->buffer), shape_of(target->buffer), &place.to))
         return false;
     for (int axis = 0; axis < load->count; axis++)
         if (expr_find(load->args[axis], EXPR_LOAD))
@@ -56,8 +55,7 @@ bool factor_keeps_rows(const MovedFactor *factor)
 
 static const Expr *read_at_source(Context *cx, const MovedFactor *factor, const Expr *load)
 {
-    return expr_substitute(cx, factor->element,
-                           &(Substitution){factor->axes, {(const Expr **)load->args, load->count, 0}});
+    return expr_substitute(cx, factor->element, &(Substitution){factor->axes, expr_args(load)});
 }
 
 static const Expr *redirect(Context *cx, const Expr *expr, void *state)

@@ -88,10 +88,8 @@ static void read_axis(Reader *reader, BlockParts *parts, const Node *name, const
 
 static void note_regions(Reader *reader, const Node *call, NodeList *regions)
 {
-    for (int i = 1; i < call->parts.count; i++) {
-        NodeList listed = read_list(reader, call->parts.items[i]);
-        vec_append(reader->cx, regions, listed);
-    }
+    for (int i = 1; i < call->parts.count; i++)
+        vec_append(reader->cx, regions, read_list(reader, call->parts.items[i]));
 }
 
 static void read_block_line(Reader *reader, BlockParts *parts, const Node *line)

@@ -19,8 +19,7 @@ Reader reader_start(Context *cx, const ScriptModule *module)
 static void read_parameter(Reader *reader, const Node *name, const Node *annotation)
 {
     Context *cx = reader->cx;
-    Storage *storage = cx_new(cx, Storage);
-    storage->name = lexer_valid_name(cx, name->text);
+    Storage *storage = cx_make(cx, Storage, .name = lexer_valid_name(cx, name->text));
     vec_push(cx, &reader->params, storage);
     annotation = reader_resolve(reader, annotation);
     const char *kind = reader_builtin(reader, annotation);
@@ -130,11 +129,8 @@ const Proc *script_replace_parameter(Context *cx, const Proc *kernel, const Buff
     }
     Buffer *renamed = buffer_clone(cx, copy);
     renamed->name = parameter->name;
-    Proc *changed = cx_copy(cx, kernel, sizeof *kernel);
-    changed->params.items = cx_copy(cx, kernel->params.items, sizeof(Buffer *) * (size_t)kernel->params.count);
-    changed->params.items[position] = renamed;
-    changed->body = stmt_replace_buffer(cx, stmt_remove(cx, body, let), copy, renamed);
-    return changed;
+    body = stmt_replace_buffer(cx, stmt_remove(cx, body, let), copy, renamed);
+    return proc_replace_param(cx, proc_with_body(cx, kernel, body), parameter, renamed);
 }
 
 static void add_parameter(Context *cx, ScriptKernel *kernel, Proc *proc, const Buffer *buffer, int position)

@@ -229,7 +229,9 @@ static const Expr *read_extreme(Reader *reader, const Node *call, Type type)
     bool is_least = reader_calls(reader, call, "min_value");
     if (!type_is_float(type))
         return expr_int(reader->cx, type, is_least ? type_min(type) : type == TYPE_U64 ? -1 : type_max(type));
-    double most = reader_calls(reader, call, "infinity") ? INFINITY : type == TYPE_F32 ? FLT_MAX : DBL_MAX;
+    static const double largest[TYPE_COUNT] = {
+        [TYPE_F16] = 0x1.ffcp15, [TYPE_BF16] = 0x1.fep127, [TYPE_F32] = FLT_MAX, [TYPE_F64] = DBL_MAX};
+    double most = reader_calls(reader, call, "infinity") ? INFINITY : largest[type];
     return expr_const(reader->cx, type, (Scalar){.real = is_least ? -most : most});
 }
 

@@ -107,10 +107,21 @@ static const char *c_element(Reader *reader, const Expr *load)
                      c_expr(reader, expr_flat_position(reader->cx, load)));
 }
 
+/* C holds a half as its bits, which it can only copy, and two nibbles in each byte. */
+static void check_c_has_type(Context *cx, const Expr *expr)
+{
+    Type from = expr->kind == EXPR_CAST ? expr->args[0]->type : expr->type,
+         type = type_is_half(from) ? from : expr->type;
+    if (type_is_nibble(type) || (type_is_half(type) && (expr->kind == EXPR_CAST || expr->kind == EXPR_CONST)))
+        cx_fail(cx, "an intrinsic's implementation cannot compute with %s; do it in the external function",
+                type_long_name(cx, type));
+}
+
 static const char *c_expr(Reader *reader, const Expr *expr)
 {
     enum { LONGEST_TEXT = 100000 };
     const char *text = "";
+    check_c_has_type(reader->cx, expr);
     switch (reader->cx->failed ? EXPR_POISON : expr->kind) {
     case EXPR_CONST: text = c_constant(reader->cx, expr); break;
     case EXPR_VAR: text = c_variable(reader, expr); break;
@@ -137,6 +148,9 @@ static const char *c_pointer(Reader *reader, const Node *node, const Pointer *po
                       buffer->name, buffer->name);
     if (expr_is_int(position, 0))
         return c_buffer(reader, buffer);
+    if (type_is_nibble(buffer->type))
+        reader_refuse(reader, node, "`%s` has two elements in each byte; pass its start, and the offset beside it",
+                      buffer->name);
     if (buffer->memory)
         reader_refuse(
             reader, node,
@@ -308,8 +322,8 @@ static const Instr *make_instr(Reader *reader, const char *name, const Proc *imp
                      .declarations = reader->imported_c,
                      .c_template = cx_substring(cx, text_string(&text), text.length ? text.length - 1 : 0)};
     vec_each (call, reader->instrs)
-        if (!reader->imported_c.count && names_find(instr->declarations, (*call)->declarations.items[0]) < 0)
-            vec_push(cx, &instr->declarations, (*call)->declarations.items[0]);
+        if (!reader->imported_c.count)
+            names_add_all(cx, &instr->declarations, (*call)->declarations);
     if (reader->needs_math_h)
         vec_push(cx, &instr->declarations, "#include <math.h>");
     cx->blame = (Location){0};

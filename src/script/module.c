@@ -122,8 +122,6 @@ static Location locate(const Source *source, const char *at)
 
 const ScriptModule *script_parse(Context *cx, const Source *source)
 {
-    static const char *const prefixes[] = {
-        "T", "Ts", "tir", "tirx", "tvm.tir", "tvm.tirx", "tvm.script.tir", "tvm.script.tirx"};
     const char *marker = strstr(source->text, "prim_func"), *older = strstr(source->text, "primfn(");
     if (older && !marker)
         cx_fail_at(cx, locate(source, older),
@@ -135,8 +133,7 @@ const ScriptModule *script_parse(Context *cx, const Source *source)
     module->source = source;
     module->is_current =
         strstr(source->text, "tirx.") || strstr(source->text, "tirx as") || strstr(source->text, "s_tir=");
-    for (int i = 0; i < COUNT_OF(prefixes); i++)
-        vec_push(cx, &module->prefixes, prefixes[i]);
+    module->prefixes = text_words(cx, "T Ts tir tirx tvm.tir tvm.tirx tvm.script.tir tvm.script.tirx");
     record_all(cx, module, body);
     const char *definition = marker ? strstr(marker, "def ") : NULL;
     if (!module->functions.count && definition && definition < marker + strcspn(marker, "\n"))

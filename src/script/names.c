@@ -187,8 +187,7 @@ void read_annotation(Reader *reader, const Node *key, const Node *value)
     if (strcmp(name, "pragma_import_c") != 0)
         return;
     const char *source = read_string(reader, reader_calls(reader, value, "StringImm") ? vec_last(value->parts) : value);
-    if (names_find(reader->imported_c, source) < 0)
-        vec_push(reader->cx, &reader->imported_c, source);
+    names_add(reader->cx, &reader->imported_c, source);
 }
 
 void read_annotations(Reader *reader, const Node *maybe_dict)

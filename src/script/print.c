@@ -38,11 +38,7 @@ static bool always_starts(Context *cx, const Proc *proc, const Stmt *at, const S
             needed = expr_and(cx, needed, expr_binary(cx, OP_LT, step->loop.begin, step->loop.end));
             substitution_add(cx, &first, step->loop.var, expr_substitute(cx, step->loop.begin, &first));
         } else if (step->kind == STMT_IF) {
-            ExprList parts = {0};
-            const Expr *condition = step->branch.condition;
-            expr_conjuncts(cx, step->branch.then == path.items[i + 1] ? condition : expr_unary(cx, OP_NOT, condition),
-                           &parts);
-            vec_each (part, parts)
+            vec_each (part, conjuncts_of(cx, branch_condition_for(cx, step, path.items[i + 1])))
                 needed = expr_contains_any(*part, first.from) ? expr_and(cx, needed, *part) : needed;
         }
     }
@@ -268,8 +264,7 @@ static void write_block(ScriptWriter *writer, const Stmt *stage, const Expr *may
 
 static void write_statement(ScriptWriter *writer, const Stmt *stmt)
 {
-    const Stmt *guarded =
-        stmt->kind == STMT_IF && !stmt->label && stmt_is_empty(stmt->branch.otherwise) ? stmt->branch.then : NULL;
+    const Stmt *guarded = stmt_is_guard(stmt) && !stmt->label ? stmt->branch.then : NULL;
     if (writer->cx->failed)
         return;
     if (guarded && guarded->kind == STMT_STORE && !expr_find(stmt->branch.condition, EXPR_LOAD))
@@ -327,11 +322,9 @@ static void write_heading(ScriptWriter *writer, BufferList params)
 
 const char *script_print(Context *cx, const Proc *kernel, BufferList params, ScriptConstantList constants)
 {
-    static const char *const taken[] = {"T", "range", "float"};
     kernel = prepare(cx, kernel);
     ScriptWriter writer = {cx, {.cx = cx, .text = {.cx = cx}}, kernel, .scope = scope_of_proc(cx, kernel)};
-    for (int i = 0; i < COUNT_OF(taken); i++)
-        vec_push(cx, &writer.printer.in_scope, taken[i]);
+    writer.printer.in_scope = text_words(cx, "T range float");
     write_heading(&writer, params);
     vec_each (constant, constants)
         write_constant(&writer, constant);

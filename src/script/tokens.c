@@ -24,15 +24,10 @@ static const struct {
 
 bool python_reserves(const char *name)
 {
-    static const char *const words[] = {"False",  "None",   "True",    "and",      "as",       "assert", "async",
-                                        "await",  "break",  "class",   "continue", "def",      "del",    "elif",
-                                        "else",   "except", "finally", "for",      "from",     "global", "if",
-                                        "import", "in",     "is",      "lambda",   "nonlocal", "not",    "or",
-                                        "pass",   "raise",  "return",  "try",      "while",    "with",   "yield"};
-    for (int i = 0; i < COUNT_OF(words); i++)
-        if (!strcmp(name, words[i]))
-            return true;
-    return false;
+    return text_has_word("False None True and as assert async await break class continue def del elif else except "
+                         "finally for from global if import in is lambda nonlocal not or pass raise return try while "
+                         "with yield",
+                         name);
 }
 
 static int quote_at(const char *text)

@@ -27,8 +27,7 @@ static const Node *parse_body(TreeParser *parser, int outer_indent);
 
 static Node *new_node(TreeParser *parser, NodeKind kind, const char *text, Location location)
 {
-    Node *node = cx_make(parser->cx, Node, .kind = kind, .text = text, .location = location);
-    return node;
+    return cx_make(parser->cx, Node, .kind = kind, .text = text, .location = location);
 }
 
 static void add(TreeParser *parser, Node *node, const Node *part)

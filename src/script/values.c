@@ -215,8 +215,7 @@ static const Expr *read_name(Reader *reader, const Node *node)
     }
     NameList known = {0};
     vec_each (other, reader->names)
-        if (names_find(known, (*other)->name) < 0)
-            vec_push(cx, &known, (*other)->name);
+        names_add(cx, &known, (*other)->name);
     if (meaning)
         reader_refuse(reader, node, "`%s` is a buffer or a pointer, and a number is needed here", node->text);
     reader_refuse(reader, node, "`%s` is not defined here%s", node->text, text_suggest(cx, node->text, known));

@@ -126,8 +126,7 @@ static void value_forget_location(Value *value)
 
 CommandList parse_commands_text(Context *cx, const char *text)
 {
-    Source *source = cx_new(cx, Source);
-    *source = (Source){"<steps>", text};
+    const Source *source = cx_make(cx, Source, "<steps>", text);
     CommandList commands = {0};
     for (Lexer lexer = lexer_start(cx, source); lexer.token.kind != TOKEN_END && !cx->failed;) {
         if (lexer_accept(&lexer, ";"))

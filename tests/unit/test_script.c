@@ -106,6 +106,31 @@ static void nibbles_read_back(void **state)
     assert_reads_back(*state, proc, proc);
 }
 
+static void the_extremes_of_halves_are_finite(void **state)
+{
+    const char *text = "@T.prim_func\ndef main(y: T.Buffer((2,), \"float32\")):\n"
+                       "  y[0] = T.min_value(\"float16\")\n  y[1] = T.max_value(\"bfloat16\")\n";
+    const char *kernel = print_kernel(*state, read_script(*state, text));
+    assert_contains(kernel, "y[0] = -65504");
+    assert_contains(kernel, "y[1] = 3.3895314e");
+}
+
+static void an_intrinsic_does_not_compute_with_types_that_c_lacks(void **state)
+{
+    static const char *const types[] = {"float16", "bfloat16", "int4"};
+    TnContext *context = tn_context_create();
+    for (int i = 0; i < COUNT_OF(types); i++) {
+        const char *instr,
+            *text = cx_format(*state,
+                              "@T.prim_func\ndef f(x: T.Buffer((4,), \"%s\"), y: T.Buffer((4,), \"float32\")):\n"
+                              "  for i in range(4):\n    y[i] = x[i]\n",
+                              types[i]);
+        assert_int_equal(tn_script_instr(context, "widen", "d.py", text, "i.py", text, &instr), TN_FAILED);
+        assert_contains(tn_error(context), cx_format(*state, "cannot compute with %s", types[i]));
+    }
+    tn_context_destroy(context);
+}
+
 static void a_scheduled_reduction_stays_one_statement(void **state)
 {
     Context *cx = *state;
@@ -183,6 +208,8 @@ int main(int argc, char **argv)
                                        TEST(an_intrinsic_serves_a_kernel_with_constants),
                                        TEST(wrapping_and_wide_indices_read_back),
                                        TEST(nibbles_read_back),
+                                       TEST(the_extremes_of_halves_are_finite),
+                                       TEST(an_intrinsic_does_not_compute_with_types_that_c_lacks),
                                        TEST(a_scheduled_reduction_stays_one_statement)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
