@@ -85,7 +85,8 @@ BufferList tiling_streamed_rows(const Tiling *tiling)
         bool is_weights = i != ACCESS_TARGET && i == tiling->tile.weights;
         bool is_far = tiling->panels_outside ? i == tiling->tile.data && bytes > cache_bytes
                                              : !is_weights && bytes >= cache_bytes / 2;
-        if (is_far && buffers_find(streamed, buffer) < 0)
+        bool would_evict = i == tiling->tile.data && tiling->tile.rows_collide; /* the rows that are being read */
+        if (is_far && !would_evict && buffers_find(streamed, buffer) < 0)
             vec_push(tiling->planner->cx, &streamed, buffer);
     }
     return streamed;
