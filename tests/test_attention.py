@@ -75,6 +75,14 @@ def test_keys_are_packed_once_for_all_the_blocks(tenon, lengths):
     assert "_packed[" in in_blocks and not re.search(r"_packed\[.*\] = ", in_blocks)
 
 
+def test_a_bias_of_positions_with_its_heads_last(tenon):
+    text = ENCODER.replace("float[2, 1, 1, N] mask", "float[2, N, N, 3] bias").replace("scaled = Div(scores, root)", "")
+    text = text.replace("masked = Add(scaled,", "mask = Transpose <perm=[0, 3, 1, 2]> (bias) masked = Add(scores,")
+    path = save(tenon, text, heads=[2, -1, 3, 8])
+    check_against_runtime(tenon, path, [*encoder_inputs(30)[:3], normal(2, 30, 30, 3)], "--dim", "N=30")
+    assert "# used: attention" in tenon("show", path, "--dim", "N=30", "--stage", "loops", *TARGET).stdout
+
+
 def test_an_encoder_of_any_length(tenon):
     for length in 4, 5, 97:
         check_against_runtime(tenon, encoder(tenon), encoder_inputs(length), "--dim", "N=1..200")

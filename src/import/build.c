@@ -1,4 +1,5 @@
 #include "import/build.h"
+#include "import/flow.h"
 #include "import/importer.h"
 #include "import/size_values.h"
 #include "ops/definition.h"
@@ -105,8 +106,10 @@ static const View *without_repeats(Context *cx, const View *view)
     return view;
 }
 
-/* The input whose layout the call keeps: the largest that is computed, and of equals the last that is transposed. */
-static const View *leading_input(ViewList inputs, int rank)
+/* The input whose layout the call keeps: the largest that is computed, and of equals the last that is transposed.
+ * Scores keep their rows, so that attention is found; a bias of positions is then transposed once for all its layers.
+ */
+static const View *leading_input(const Builder *builder, ViewList inputs, int rank)
 {
     const View *lead = NULL;
     vec_each (item, inputs) {
@@ -118,7 +121,9 @@ static const View *leading_input(ViewList inputs, int rank)
         bool is_transposed = false;
         for (int axis = 0; axis < rank; axis++)
             is_transposed |= order[axis] != axis;
-        if (!lead || view_elements(view) + is_transposed > view_elements(lead))
+        bool takes_tie = lead && is_transposed && view_elements(view) == view_elements(lead) &&
+                         !layer_calls(graph_producer(builder->graph, lead->base), "matmul");
+        if (!lead || takes_tie || view_elements(view) > view_elements(lead))
             lead = view;
     }
     return lead;
@@ -134,7 +139,7 @@ static void rename_axis(Value *axis, const int64_t *places, int rank)
 static const View *call_in_layout(Builder *builder, Layer *layer, ViewList inputs, int rank)
 {
     Context *cx = builder->cx;
-    const View *lead = leading_input(inputs, rank);
+    const View *lead = leading_input(builder, inputs, rank);
     int64_t order[MAX_RANK], places[MAX_RANK];
     if (lead)
         view_memory_order(lead, order);
