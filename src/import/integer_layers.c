@@ -181,28 +181,13 @@ static Tensor *integer_bias(Context *cx, const Tensor *bias, const Tensor *x, co
     return values ? result : NULL;
 }
 
-/* What is left of an i32 after the largest total that bytes can give with one channel of these weights. */
-static double room_in_total(const Tensor *w, int channel_axis)
-{
-    int64_t channels = w->shape[channel_axis], terms = tensor_elements(w) / channels;
-    double largest = w->data ? 0 : (double)terms * UINT8_MAX;
-    for (int64_t o = 0; w->data && o < channels; o++) {
-        int64_t total = 0;
-        for (int64_t i = 0; i < terms; i++)
-            total += imaxabs(scalar_load(w->type, w->data, channel_axis ? i * channels + o : o * terms + i).integer -
-                             zero_point_of(w));
-        largest = fmax(largest, (double)total);
-    }
-    return INT32_MAX - largest * UINT8_MAX;
-}
-
 static Tensor *convert_weighted(Converter *converter, const Layer *layer, const Tensor *y)
 {
     Context *cx = converter->cx;
     Tensor *x = as_integers(converter, layer->inputs.items[0], -1);
     int channel_axis = layer_calls(layer, "depthwise") ? 3 : 0;
     Tensor *w = x ? as_integers(converter, layer->inputs.items[1], channel_axis) : NULL;
-    double room = w ? room_in_total(w, channel_axis) : 0;
+    double room = w ? INT32_MAX - UINT8_MAX * largest_weight_sum(w, !channel_axis) : 0; /* for the bias, in an i32 */
     if (room <= 0)
         return NULL;
     if (layer->inputs.count == 2)

@@ -226,7 +226,5 @@ const View *build_range(Builder *builder, int64_t count, int axes_after)
     if (!size_is_open(count))
         return view_range(builder->cx, count, axes_after);
     const View *view = call_without_inputs(builder, "range", with_list(builder->cx, "count", &count, 1));
-    for (int axis = 0; axis < axes_after; axis++)
-        view = view_new_axis(builder->cx, view, 1);
-    return view;
+    return view_with_last_axes(builder->cx, view, 1 + axes_after);
 }

@@ -57,10 +57,7 @@ const View *view_full(Context *cx, Type type, double value, int rank, const int6
 
 const View *view_integers(Context *cx, const int64_t *values, int count)
 {
-    int64_t *data = cx_array(cx, int64_t, count);
-    for (int i = 0; i < count; i++)
-        data[i] = values[i];
-    return view_constant(cx, TYPE_I64, 1, (int64_t[]){count}, data);
+    return view_constant(cx, TYPE_I64, 1, (int64_t[]){count}, cx_copy(cx, values, sizeof *values * (size_t)count));
 }
 
 const View *view_range(Context *cx, int64_t count, int axes_after)
@@ -71,10 +68,7 @@ const View *view_range(Context *cx, int64_t count, int axes_after)
     int64_t *data = cx->failed ? NULL : cx_alloc_data(cx, sizeof *data * (size_t)(count + 1));
     for (int64_t i = 0; data && i < count; i++)
         data[i] = i;
-    const View *view = view_constant(cx, TYPE_I64, 1, &count, data);
-    for (int axis = 0; axis < axes_after; axis++)
-        view = view_new_axis(cx, view, 1);
-    return view;
+    return view_with_last_axes(cx, view_constant(cx, TYPE_I64, 1, &count, data), 1 + axes_after);
 }
 
 static Tensor form_of(const View *view)
@@ -99,6 +93,11 @@ int64_t view_size(Context *cx, const View *view)
 bool view_is_open(const View *view)
 {
     return sizes_are_open(view->shape, view->rank) || size_is_open(view->offset);
+}
+
+bool view_same_shape(const View *a, const View *b)
+{
+    return a->rank == b->rank && !memcmp(a->shape, b->shape, sizeof *a->shape * (size_t)a->rank);
 }
 
 const char *view_type_text(Context *cx, const View *view)
@@ -130,6 +129,17 @@ Scalar view_element(const View *view, int64_t position)
 double view_real(const View *view, int64_t position)
 {
     return scalar_cast(TYPE_F64, view->type, view_element(view, position)).real;
+}
+
+bool view_require_rank(Context *cx, const View *view, int least, int most)
+{
+    if (view->rank < least || view->rank > most)
+        cx_fail(cx, "`%s` is %s, but it must have %s%d axes", view->base->name, view_type_text(cx, view),
+                least == most        ? ""
+                : view->rank < least ? "at least "
+                                     : "at most ",
+                view->rank < least ? least : most);
+    return !cx->failed;
 }
 
 int view_axis(Context *cx, const View *view, int64_t axis)
@@ -260,6 +270,13 @@ const View *view_with_rank(Context *cx, const View *view, int rank)
 {
     while (view->rank < rank && !cx->failed)
         view = view_new_axis(cx, view, 0);
+    return view;
+}
+
+const View *view_with_last_axes(Context *cx, const View *view, int rank)
+{
+    while (view->rank < rank && !cx->failed)
+        view = view_new_axis(cx, view, -1);
     return view;
 }
 

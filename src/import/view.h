@@ -40,12 +40,14 @@ const View *view_range(Context *cx, int64_t count, int axes_after); /* 0, 1, ...
 
 bool view_is_constant(const View *view);
 bool view_is_open(const View *view);
+bool view_same_shape(const View *a, const View *b);
 int64_t view_elements(const View *view);                    /* at most */
 int64_t view_size(Context *cx, const View *view);           /* their number, which may be open */
 int64_t view_offset_of(const View *view, int64_t position); /* within the base, unless it is open */
 Scalar view_element(const View *view, int64_t position);    /* of a constant, in row-major order */
 double view_real(const View *view, int64_t position);
 const char *view_type_text(Context *cx, const View *view);
+bool view_require_rank(Context *cx, const View *view, int least, int most); /* false after any error */
 int view_axis(Context *cx, const View *view, int64_t axis); /* a negative one counts from the end; 0 after an error */
 void view_memory_order(const View *view, int64_t *order);   /* its axes, from the longest stride to the shortest */
 
@@ -57,6 +59,7 @@ const View *view_reverse(Context *cx, const View *view, int axis);
 const View *view_index(Context *cx, const View *view, int axis, int64_t position); /* without that axis */
 const View *view_new_axis(Context *cx, const View *view, int axis);
 const View *view_with_rank(Context *cx, const View *view, int rank);                       /* new axes come first */
+const View *view_with_last_axes(Context *cx, const View *view, int rank);                  /* new axes come last */
 const View *view_broadcast(Context *cx, const View *view, int rank, const int64_t *shape); /* of both, as in NumPy */
 const View *view_reshape(Builder *builder, const View *view, int rank, const int64_t *shape);
 const View *view_tile(Builder *builder, const View *view, int axis, int64_t repeats);

@@ -142,6 +142,12 @@ bool require_rank(Context *cx, const Tensor *tensor, int rank, const char *axes)
            cx_fail(cx, "`%s` is %s, but it must have the axes %s", tensor->name, tensor_type_text(cx, tensor), axes);
 }
 
+bool require_axis(Context *cx, const Layer *layer)
+{
+    const Tensor *x = layer->inputs.items[0];
+    return x->rank || cx_fail(cx, "`%s` is a scalar, but %s needs an axis", x->name, layer->op->name);
+}
+
 bool require_quantized(Context *cx, const Tensor *tensor)
 {
     if (tensor->type != TYPE_I8 && tensor->type != TYPE_U8 && tensor->type != TYPE_I16)

@@ -97,10 +97,7 @@ bool layer_is_constant(const Layer *layer)
     vec_each (tensor, layer->inputs)
         if (!(*tensor)->data)
             return false;
-    vec_each (attribute, layer->attributes)
-        if (attribute_is_open(attribute))
-            return false;
-    return true;
+    return !attributes_are_open(layer->attributes);
 }
 
 bool layer_evaluate(Context *cx, const Layer *layer, Tensor *result)

@@ -76,12 +76,7 @@ static bool find_phases(Context *cx, WindowAxis window, PhasedAxis *axis)
 {
     if (window.input == 1) /* any stride gives the same, and with this one no tap falls on padding */
         window.stride = int64_max(window.output + imaxabs(window.before), window_span(&window));
-    int64_t common = int64_max(window.stride, 1);
-    for (int64_t rest = window.dilation; rest;) {
-        int64_t next = common % rest;
-        common = rest;
-        rest = next;
-    }
+    int64_t common = int64_gcd(int64_max(window.stride, 1), window.dilation);
     *axis = (PhasedAxis){window, window.dilation / common, .tap_step = window.stride / common};
     for (int64_t phase = 0; phase < window.stride && phase < window.output; phase++) {
         Phases one = phase_at(axis, phase);

@@ -48,7 +48,6 @@ static bool check_operands(Context *cx, const Layer *layer, Tensor *result, int 
     }
     const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
     bool is_float = type_is_float(x->type);
-    (void)activation_of(cx, layer);
     bool widens = type_bytes(x->type) == 1 && result->type == TYPE_I16 && result->quantization.count == 1;
     if (!require_float_or_quantized(cx, layer, is_float ? 2 : 1, widens ? x : result) ||
         (!is_float && !check_quantized_weights(cx, w, channel_axis)))
@@ -128,31 +127,21 @@ static bool infer_dense(Context *cx, const Layer *layer, Tensor *result)
 }
 
 /* Of 16-bit data and 8-bit weights, each less its zero point. Only a depthwise layer has its channels last. */
-static double largest_total(const Layer *layer, int64_t channels)
+static double largest_total(const Layer *layer)
 {
     const Tensor *x = layer->inputs.items[0], *w = layer->inputs.items[1];
-    int64_t terms = tensor_elements(w) / channels, most = w->data ? 0 : UINT8_MAX * terms;
-    bool has_channels_first = w->shape[0] == channels;
-    for (int64_t o = 0; w->data && o < channels; o++) {
-        int64_t total = 0;
-        for (int64_t i = 0; i < terms; i++)
-            total +=
-                imaxabs(scalar_load(w->type, w->data, has_channels_first ? o * terms + i : i * channels + o).integer -
-                        zero_point_of(w));
-        most = total > most ? total : most;
-    }
     return (layer->inputs.count > 2 ? largest_element(layer->inputs.items[2]) : 0) +
-           (0x1p15 + fabs((double)zero_point_of(x))) * (double)most;
+           (0x1p15 + fabs((double)zero_point_of(x))) * largest_weight_sum(w, !layer_calls(layer, "depthwise"));
 }
 
 /* That in which the sum is worked out: 32 bits, where the weights show that no total needs more. A replacement that
  * takes the model's own bias keeps it. */
-static Type sum_type(const Layer *layer, int64_t channels)
+static Type sum_type(const Layer *layer)
 {
     const Proc *given = layer->replacement;
     bool keeps_bias =
         given && layer->inputs.count > 2 && given->input_count > 2 && given->params.items[2]->type == TYPE_I64;
-    bool narrows = total_type(layer) == TYPE_I64 && !keeps_bias && largest_total(layer, channels) < INT32_MAX;
+    bool narrows = total_type(layer) == TYPE_I64 && !keeps_bias && largest_total(layer) < INT32_MAX;
     return narrows ? TYPE_I32 : total_type(layer);
 }
 
@@ -172,7 +161,7 @@ static const Expr *define_requantization(Definition *definition, const Product *
     bool is_wide = total_type(definition->layer) == TYPE_I64;
     const Expr *o = product->channel;
     total = (is_wide ? define_wide_rescale : define_rescale)(definition, total, multipliers, weights->count, o);
-    if (total->type == TYPE_I64 && most_gain * largest_total(definition->layer, y->shape[y->rank - 1]) < 0x1p30)
+    if (total->type == TYPE_I64 && most_gain * largest_total(definition->layer) < 0x1p30)
         total = expr_cast(definition->cx, TYPE_I32, total); /* in which it is cheaper to clamp */
     return narrow_result(definition, total, zero_point_of(y));
 }
@@ -203,7 +192,7 @@ const Expr *define_product(Definition *definition, const Product *product)
     Context *cx = definition->cx;
     Tensor *const *inputs = definition->layer->inputs.items;
     int64_t channels = definition->result->shape[definition->result->rank - 1];
-    Type type = sum_type(definition->layer, channels);
+    Type type = sum_type(definition->layer);
     const Buffer *w = define_input(definition, "w", inputs[1]), *bias = define_bias(definition, type, channels);
 
     const Expr *data = factor_of(cx, inputs[0], product->data, type);

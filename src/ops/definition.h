@@ -11,10 +11,8 @@
 extern const Operator convolution_operators[], pooling_operators[], elementwise_operators[], softmax_operators[],
     shape_operators[], arithmetic_operators[], reduction_operators[], matmul_operators[], indexing_operators[],
     resize_operators[], lookup_operators[], bilinear_operators[], recurrent_operators[], size_operators[],
-    quantized_lstm_operators[];
-extern const Operator fourier_operators[], audio_operators[];
-extern const Operator normalization_operators[], suppression_operators[];
-extern const Operator widen_operators[];
+    quantized_lstm_operators[], fourier_operators[], audio_operators[], normalization_operators[],
+    suppression_operators[], widen_operators[], strided_operators[];
 
 /* These give the fallback if the attribute is absent, and after an error. */
 const Value *attribute_find(const Layer *layer, const char *keyword);
@@ -34,11 +32,12 @@ unsigned attribute_axes(Context *cx, const Layer *layer); /* a bit for each of `
 bool attribute_per_axis(Context *cx, const Layer *layer, const char *keyword, int64_t least, int64_t *values);
 bool attribute_fail(Context *cx, const Value *attribute, const char *format, ...) PRINTF_LIKE(3);
 
-bool attribute_is_open(const Value *attribute); /* it has an open size */
+bool attributes_are_open(ValueList attributes); /* one has an open size */
 
 /* Refuses an operator whose definition would take an open size for a number. */
 bool require_fixed_where_needed(Context *cx, const Layer *layer);
 
+bool require_axis(Context *cx, const Layer *layer); /* its first input is no scalar */
 bool require_rank(Context *cx, const Tensor *tensor, int rank, const char *axes);
 bool require_like(Context *cx, const Tensor *tensor, const Tensor *expected); /* in type and shape */
 bool require_quantized(Context *cx, const Tensor *tensor);                    /* i8, u8 or i16, with one scale */

@@ -6,7 +6,6 @@
 
 static bool infer_add(Context *cx, const Layer *layer, Tensor *result)
 {
-    (void)activation_of(cx, layer);
     const Tensor *a = layer->inputs.items[0];
     bool is_plain = type_is_integer(a->type) && !a->quantization.count && !attribute_find(layer, "activation");
     return (is_plain ? require_plain(cx, layer, 0, result) : require_float_or_quantized(cx, layer, 2, result)) &&

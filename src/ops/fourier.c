@@ -426,7 +426,6 @@ static int64_t infer_length(Context *cx, const Layer *layer, Tensor *result, int
 
 static bool infer_fft(Context *cx, const Layer *layer, Tensor *result)
 {
-    (void)attribute_flag(cx, layer, "inverse");
     return infer_length(cx, layer, result, 2, 2);
 }
 

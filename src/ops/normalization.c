@@ -9,9 +9,7 @@ static bool infer_rows(Context *cx, const Layer *layer, Tensor *result, int step
 {
     const Tensor *x = layer->inputs.items[0];
     take_shape(result, x);
-    if (!x->rank)
-        return cx_fail(cx, "`%s` is a scalar, but %s needs an axis", x->name, layer->op->name);
-    if (!require_float_or_quantized(cx, layer, 1, result) || type_is_float(x->type))
+    if (!require_axis(cx, layer) || !require_float_or_quantized(cx, layer, 1, result) || type_is_float(x->type))
         return !cx->failed;
     zero_point += result->type == TYPE_U8 ? 128 : 0;
     if (require_bytes(cx, layer) &&

@@ -22,12 +22,12 @@ static bool may_be_open(const Layer *layer, int input, int axis)
                           (axis == 0 && !strcmp(name, "conv_transpose")));
 }
 
-bool attribute_is_open(const Value *attribute)
+bool attributes_are_open(ValueList attributes)
 {
-    vec_each (item, attribute->list)
-        if (attribute_is_open(item))
+    vec_each (attribute, attributes)
+        if (size_is_open(attribute->integer) || attributes_are_open(attribute->list))
             return true;
-    return size_is_open(attribute->integer);
+    return false;
 }
 
 bool require_fixed_where_needed(Context *cx, const Layer *layer)

@@ -5,11 +5,11 @@
 #include <string.h>
 
 static const Operator *const families[] = {
-    convolution_operators, pooling_operators,   elementwise_operators,   lookup_operators,
-    arithmetic_operators,  softmax_operators,   reduction_operators,     matmul_operators,
-    shape_operators,       indexing_operators,  resize_operators,        widen_operators,
-    bilinear_operators,    recurrent_operators, size_operators,          quantized_lstm_operators,
-    fourier_operators,     audio_operators,     normalization_operators, suppression_operators};
+    convolution_operators, pooling_operators,        elementwise_operators, lookup_operators,   arithmetic_operators,
+    softmax_operators,     reduction_operators,      matmul_operators,      shape_operators,    strided_operators,
+    indexing_operators,    resize_operators,         widen_operators,       bilinear_operators, recurrent_operators,
+    size_operators,        quantized_lstm_operators, fourier_operators,     audio_operators,    normalization_operators,
+    suppression_operators};
 
 const Operator *operator_find(const char *name)
 {
@@ -29,6 +29,10 @@ NameList operator_names(Context *cx)
     return names;
 }
 
+/* Each of these means the same to all operators, which need not check it themselves. */
+static const char flags[] = "coupled exclusive inverse last reset_after rounds_data smallest";
+static const char reals[] = "cell_clip epsilon least outside overlap";
+
 static bool check_keywords(Context *cx, const Layer *layer)
 {
     NameList known = text_words(cx, layer->op->attributes);
@@ -38,8 +42,13 @@ static bool check_keywords(Context *cx, const Layer *layer)
                                   text_suggest(cx, attribute->keyword, known));
         if (attribute_find(layer, attribute->keyword) != attribute)
             return attribute_fail(cx, attribute, "`%s` is given twice", attribute->keyword);
+        if (text_has_word(flags, attribute->keyword))
+            (void)attribute_flag(cx, layer, attribute->keyword);
+        if (text_has_word(reals, attribute->keyword))
+            (void)attribute_real(cx, layer, attribute->keyword, 0);
     }
-    return true;
+    (void)activation_of(cx, layer);
+    return !cx->failed;
 }
 
 static bool check_input_count(Context *cx, const Layer *layer)

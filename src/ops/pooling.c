@@ -16,7 +16,6 @@ static bool infer_pool(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
     Window window = {0};
-    (void)activation_of(cx, layer);
     if (!require_rank(cx, x, 4, "[batch, height, width, channels]") ||
         !require_float_or_quantized(cx, layer, 1, result) || !pool_window(cx, layer, &window))
         return false;

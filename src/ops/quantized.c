@@ -43,6 +43,21 @@ double largest_element(const Tensor *tensor)
     return most;
 }
 
+double largest_weight_sum(const Tensor *w, bool has_channels_first)
+{
+    int64_t channels = w->shape[has_channels_first ? 0 : w->rank - 1], terms = tensor_elements(w) / channels;
+    int64_t most = w->data ? 0 : UINT8_MAX * terms;
+    for (int64_t o = 0; w->data && o < channels; o++) {
+        int64_t total = 0;
+        for (int64_t i = 0; i < terms; i++)
+            total +=
+                imaxabs(scalar_load(w->type, w->data, has_channels_first ? o * terms + i : i * channels + o).integer -
+                        zero_point_of(w));
+        most = total > most ? total : most;
+    }
+    return (double)most;
+}
+
 const Expr *centred(Context *cx, const Tensor *tensor, const Expr *element)
 {
     return plus_constant(cx, expr_cast(cx, TYPE_I32, element), -zero_point_of(tensor));

@@ -19,6 +19,9 @@ double scale_of(const Tensor *tensor);
 int64_t zero_point_of(const Tensor *tensor);
 double largest_element(const Tensor *tensor); /* the magnitude, of raw integers; INFINITY unless it is a constant */
 
+/* Of the channels of these weights, on their first or last axis: the most that their steps from 0 add up to. */
+double largest_weight_sum(const Tensor *w, bool has_channels_first);
+
 /* Twice the total of this many values of `x` must still fit in an i32. */
 bool check_term_count(Context *cx, const Tensor *x, int64_t count);
 bool require_bytes(Context *cx, const Layer *layer); /* its first input is quantised to 8 bits */

@@ -58,7 +58,6 @@ static bool infer_quantized_lstm(Context *cx, const Layer *layer, Tensor *result
     if (scale_of(inputs[CELL]) == 0 || cell_integer_bits(layer) < -9 || cell_integer_bits(layer) > 10 ||
         zero_point_of(inputs[CELL]))
         return cx_fail(cx, "`%s` must have a scale from 2^-24 to 2^-5, and the zero point 0", inputs[CELL]->name);
-    (void)attribute_real(cx, layer, "cell_clip", 0);
     (void)is_micro(cx, layer);
     int64_t zero_point = attribute_integer(cx, layer, "zero_point", INT8_MIN, 0);
     if (!((float)attribute_real(cx, layer, "scale", 0) > 0) || zero_point > INT8_MAX)

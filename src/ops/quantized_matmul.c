@@ -25,27 +25,19 @@ static Factor read_factor(Definition *definition, int position)
                     tensor->rank - 2 + kept, zero_point_of(tensor)};
 }
 
-/* Dot products take signed weights, whatever their data is. */
-static void make_signed(Definition *definition, Factor *factor)
+/* A copy of the factor: centred in i16, or in i8, since dot products take signed weights whatever their data is. */
+static void convert(Definition *definition, Factor *factor, Type type)
 {
     Context *cx = definition->cx;
-    const Buffer *copy = define_local(definition, "signed", TYPE_I8, factor->tensor->rank, factor->tensor->shape);
-    Subscripts own = define_axes(definition, AXIS_NAMES, factor->tensor);
-    define_store(definition, NULL, expr_load(cx, copy, own.at),
-                 FORMULA(cx, "i8(a ^ 128)", expr_load(cx, factor->buffer, own.at)));
+    const Tensor *tensor = factor->tensor;
+    bool centres = type == TYPE_I16;
+    const Buffer *copy = define_local(definition, centres ? "centred" : "signed", type, tensor->rank, tensor->shape);
+    Subscripts own = define_axes(definition, AXIS_NAMES, tensor);
+    const Expr *target = expr_load(cx, copy, own.at), *element = expr_load(cx, factor->buffer, own.at);
+    define_store(definition, NULL, target,
+                 centres ? expr_cast(cx, type, centred(cx, tensor, element)) : FORMULA(cx, "i8(a ^ 128)", element));
     factor->buffer = copy;
-    factor->zero_point -= 128;
-}
-
-static void make_centred(Definition *definition, Factor *factor)
-{
-    Context *cx = definition->cx;
-    const Buffer *copy = define_local(definition, "centred", TYPE_I16, factor->tensor->rank, factor->tensor->shape);
-    Subscripts own = define_axes(definition, AXIS_NAMES, factor->tensor);
-    define_store(definition, NULL, expr_load(cx, copy, own.at),
-                 expr_cast(cx, TYPE_I16, centred(cx, factor->tensor, expr_load(cx, factor->buffer, own.at))));
-    factor->buffer = copy;
-    factor->zero_point = 0;
+    factor->zero_point = centres ? 0 : factor->zero_point - 128;
 }
 
 /* `times * sum(element - less)` along the depth, which it keeps as an axis of 1; or NULL for nothing. */
@@ -90,9 +82,9 @@ const Expr *define_byte_matmul_total(Definition *definition)
     for (int i = 0; i < 2; i++)
         factors[i] = read_factor(definition, i);
     if (has_few_rows)
-        make_centred(definition, &factors[0]);
+        convert(definition, &factors[0], TYPE_I16);
     else if (factors[1].buffer->type == TYPE_U8)
-        make_signed(definition, &factors[1]);
+        convert(definition, &factors[1], TYPE_I8);
     const Buffer *shares[2];
     shares[0] = define_share(definition, "row_share", &factors[0], factors[1].zero_point, 0);
     shares[1] = define_share(definition, "column_share", &factors[1], factors[0].zero_point, factors[1].zero_point);

@@ -18,7 +18,6 @@ static double epsilon_in_spread(Context *cx, const Layer *layer)
 bool infer_quantized_norm(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
-    (void)attribute_real(cx, layer, "epsilon", 0);
     take_shape(result, x);
     if (!x->rank || x->shape[x->rank - 1] > LONGEST_ROW)
         return cx_fail(cx, "`%s` is %s, but a quantised %s takes rows of 1 to %d", x->name, tensor_type_text(cx, x),

@@ -47,8 +47,12 @@ static const Expr *apply_function(Context *cx, const Layer *layer, int position,
         return argument;
     }
     const Expr *operands[3] = {position < 2 ? clipped(cx, layer, "clip", argument) : argument};
-    for (int i = 1; i < count; i++)
-        operands[i] = real_number(cx, argument->type, entry->list.items[i].real);
+    for (int i = 1; i < count; i++) {
+        const Value *number = &entry->list.items[i];
+        if (number->kind != VALUE_INT && number->kind != VALUE_REAL)
+            attribute_fail(cx, number, "after its name, each of `functions` takes only numbers");
+        operands[i] = real_number(cx, argument->type, number->real);
+    }
     return formula_apply(cx, op->meaning, (ExprList){operands, count, 0});
 }
 
@@ -70,9 +74,6 @@ static bool infer_recurrent(Context *cx, const Layer *layer, Tensor *result)
             return false;
     for (int i = 0; i < cell.functions; i++)
         apply_function(cx, layer, i, expr_int(cx, type, 0));
-    (void)attribute_flag(cx, layer, "reset_after");
-    (void)attribute_flag(cx, layer, "coupled");
-    (void)attribute_real(cx, layer, "cell_clip", 0);
     result->type = type;
     take_shape(result, tensor_new(cx, "", type, 4, (int64_t[]){steps, cell.states, batch, hidden}));
     return true;

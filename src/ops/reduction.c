@@ -124,7 +124,6 @@ static bool infer_position(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
     set_reduced_shape(cx, layer, 1U << attribute_axis(cx, layer), result);
-    (void)attribute_flag(cx, layer, "last");
     result->type = attribute_choice(cx, layer, "to", "i64 i32") ? TYPE_I32 : TYPE_I64;
     result->quantization = (Quantization){0};
     return require_numbers(cx, x) && (x->quantization.count <= 1 || require_quantized(cx, x));
@@ -174,7 +173,6 @@ static bool infer_top(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
     int axis = attribute_axis(cx, layer);
-    (void)attribute_flag(cx, layer, "smallest");
     if (!require_numbers(cx, x) || !require_plain(cx, layer, 0, result))
         return false;
     take_shape(result, x);
@@ -200,7 +198,6 @@ static void define_top(Definition *definition)
 static bool infer_running_sum(Context *cx, const Layer *layer, Tensor *result)
 {
     (void)attribute_axis(cx, layer);
-    (void)attribute_flag(cx, layer, "exclusive");
     take_shape(result, layer->inputs.items[0]);
     return require_numbers(cx, layer->inputs.items[0]) && require_plain(cx, layer, 0, result);
 }
@@ -219,11 +216,8 @@ static void define_running_sum(Definition *definition)
 
 static bool infer_norm(Context *cx, const Layer *layer, Tensor *result)
 {
-    const Tensor *x = layer->inputs.items[0];
-    (void)attribute_real(cx, layer, "epsilon", 0);
-    take_shape(result, x);
-    return (x->rank || cx_fail(cx, "`%s` is a scalar, but %s needs an axis", x->name, layer->op->name)) &&
-           require_float(cx, layer, result);
+    take_shape(result, layer->inputs.items[0]);
+    return require_axis(cx, layer) && require_float(cx, layer, result);
 }
 
 static void define_norm(Definition *definition)

@@ -64,7 +64,6 @@ static bool infer_resize(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
     Resize resize = resize_of(cx, layer);
-    (void)attribute_real(cx, layer, "outside", 0);
     take_shape(result, x);
     result->shape[resize.axis] = resize.output;
     if (resize.filter == FILTER_NEAREST && resize.grid != GRID_CROP)

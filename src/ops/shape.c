@@ -1,8 +1,6 @@
 /* Operators that only move elements, to places that are known when building. */
 #include "ops/definition.h"
 
-#include "ops/open_sizes.h"
-
 static bool infer_reshape(Context *cx, const Layer *layer, Tensor *result)
 {
     const Tensor *x = layer->inputs.items[0];
@@ -57,41 +55,6 @@ static void define_transpose(Definition *definition)
         source.at[order[axis]] = current.at[axis];
     define_result(definition,
                   read_moved(definition, define_input(definition, "x", definition->layer->inputs.items[0]), source.at));
-}
-
-static bool infer_strided(Context *cx, const Layer *layer, Tensor *result)
-{
-    if (strided_is_open(layer))
-        return infer_open_strided(cx, layer, result);
-    const Tensor *x = layer->inputs.items[0];
-    int64_t strides[MAX_RANK], offset = attribute_integer(cx, layer, "offset", 0, 0);
-    result->rank = attribute_integers(cx, layer, "shape", 1, result->shape);
-    if (result->rank < 0 || attribute_integers(cx, layer, "strides", -INT32_MAX, strides) != result->rank)
-        return cx_fail(cx, "strided needs a `shape`, and as many `strides`");
-    int64_t ends[2] = {offset, offset}, count = tensor_elements(x);
-    for (int axis = 0; axis < result->rank && ends[0] >= 0 && ends[1] < count; axis++)
-        ends[strides[axis] > 0] += strides[axis] * (result->shape[axis] - 1);
-    if (ends[0] < 0 || ends[1] >= count)
-        return cx_fail(cx, "these strides reach outside `%s`: that is %s", x->name, tensor_type_text(cx, x));
-    return require_same_encoding(cx, x, result);
-}
-
-static void define_strided(Definition *definition)
-{
-    if (strided_is_open(definition->layer)) {
-        define_open_strided(definition);
-        return;
-    }
-    Context *cx = definition->cx;
-    Tensor *x = definition->layer->inputs.items[0];
-    int64_t strides[MAX_RANK], count = tensor_elements(x);
-    int rank = attribute_integers(cx, definition->layer, "strides", -INT32_MAX, strides);
-    const Expr *position = expr_index(cx, 0);
-    for (int axis = 0; axis < rank; axis++)
-        position = expr_add(cx, position, times_constant(cx, result_axes(definition).at[axis], strides[axis]));
-    position = plus_constant(cx, position, attribute_integer(cx, definition->layer, "offset", 0, 0));
-    define_result(definition,
-                  read_moved(definition, define_input(definition, "x", tensor_reshaped(cx, x, 1, &count)), &position));
 }
 
 static bool infer_concat(Context *cx, const Layer *layer, Tensor *result)
@@ -218,8 +181,6 @@ const Operator shape_operators[] = {
      "The same elements. It copies only from an input or an output to an output"},
     {"transpose", 1, 1, "order", infer_transpose, define_transpose, 0,
      "Axis `i` of the result is axis `order[i]` of `x`"},
-    {"strided", 1, 1, "shape strides offset", infer_strided, define_strided, 0,
-     "A slice, a broadcast or both: `y[i, j]` is element `offset + i * strides[0] + j * strides[1]` of the flat `x`"},
     {"concat", 1, MAX_OPERATOR_INPUTS, "axis", infer_concat, define_concat, OPERATOR_ANY_LAYOUT,
      "Its inputs, end to end"},
     {"pad", 1, 2, "axes before after mode", infer_pad, define_pad, OPERATOR_ANY_LAYOUT,

@@ -26,8 +26,8 @@ static bool infer_softmax(Context *cx, const Layer *layer, Tensor *result)
     if (widens ? !require_quantized(cx, x) || !require_quantized(cx, result)
                : !require_float_or_quantized(cx, layer, 1, result))
         return false;
-    if (!x->rank)
-        return cx_fail(cx, "`%s` is a scalar, but softmax needs an axis", x->name);
+    if (!require_axis(cx, layer))
+        return false;
     if (attribute_real(cx, layer, "beta", 1) <= 0)
         return attribute_fail(cx, attribute_find(layer, "beta"), "`beta` must be positive");
     take_shape(result, x);

@@ -14,8 +14,6 @@ static bool infer_suppress(Context *cx, const Layer *layer, Tensor *result)
     if (!require_float(cx, layer, result) || !require_rank(cx, scores, 2, "[classes, boxes]") ||
         !require_like(cx, boxes, tensor_new(cx, "", boxes->type, 2, (int64_t[]){scores->shape[1], 4})))
         return false;
-    (void)attribute_real(cx, layer, "least", 0);
-    (void)attribute_real(cx, layer, "overlap", 0);
     int64_t shape[] = {scores->shape[0], attribute_integer(cx, layer, "count", 1, 1)};
     *result = *tensor_new(cx, result->name, TYPE_I32, 2, shape);
     return scores->shape[1] <= INT32_MAX || cx_fail(cx, "`%s` has 2^31 boxes or more", boxes->name);

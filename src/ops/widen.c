@@ -25,7 +25,6 @@ static bool infer_widen(Context *cx, const Layer *layer, Tensor *result)
         if (input != layer->inputs.items && !check_part(cx, layer, *input))
             return false;
     }
-    (void)attribute_flag(cx, layer, "rounds_data");
     result->type = TYPE_F32;
     result->quantization = (Quantization){0};
     take_shape(result, layer->inputs.items[0]);

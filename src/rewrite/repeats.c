@@ -4,7 +4,6 @@
  *     [H, W, C] -> [H, 1, W, C] -> [H, 2, W, C] -> [2 H, W, C]    =>    [H, W, C] -> [2 H, W, C] */
 #include "ops/call.h"
 #include "ops/definition.h"
-#include "ops/open_sizes.h"
 #include "rewrite/new_layers.h"
 #include "rewrite/rewrite.h"
 
@@ -100,7 +99,8 @@ bool graph_find_repeats(Context *cx, Graph *graph)
             Tensor *x = layer->inputs.items[0], *origin = map_get(&origins, x);
             if (tensor_same_encoding(x, layer->outputs.items[0]))
                 map_put(cx, &origins, layer->outputs.items[0], origin ? origin : x);
-        } else if (layer_is_free_call(layer, "strided") && !strided_is_open(layer)) {
+        } else if (layer_is_free_call(layer, "strided") && !tensor_is_open(layer->inputs.items[0]) &&
+                   !attributes_are_open(layer->attributes)) {
             replace_broadcast(&relisting, &origins, layer);
         } else if (layer_is_free_call(layer, "gather")) {
             replace_gather(cx, layer);

@@ -8,7 +8,7 @@
  * replacement: those are written for the kernel that `tenon show` prints. */
 #include "base/map.h"
 #include "graph/flow.h"
-#include "graph/interpret.h"
+#include "ops/call.h"
 #include "ops/operator.h"
 #include "ops/quantized.h"
 #include "rewrite/rewrite.h"
@@ -115,22 +115,19 @@ static Tensor *evaluate(Context *cx, const Chain *chain)
         bytes[i] = (uint8_t)(type_min(values->type) + i / channels);
     values->data = bytes;
     vec_each (layer, chain->layers) {
-        Layer small = {.name = (*layer)->name, .op = (*layer)->op, .attributes = (*layer)->attributes};
-        vec_each (input, (*layer)->inputs)
-            vec_push(cx, &small.inputs,
-                     *input == chain->source ? values
+        Layer *small = layer_like(cx, *layer, (*layer)->inputs);
+        vec_each (input, small->inputs)
+            *input = *input == chain->source ? values
                      : *input == last_result ? table
-                                             : tensor_reshaped(cx, *input, 1, (int64_t[]){tensor_elements(*input)}));
+                                             : tensor_reshaped(cx, *input, 1, (int64_t[]){tensor_elements(*input)});
         last_result = (*layer)->outputs.items[0];
         table = table_like(cx, last_result, channels);
-        vec_push(cx, &small.outputs, table);
         if (layer_calls(*layer, "reshape")) {
-            table->data = small.inputs.items[0]->data;
+            table->data = small->inputs.items[0]->data;
             continue;
         }
         cx->blame = (*layer)->location;
-        if (cx->failed || !operator_define(cx, &small) ||
-            !constants_evaluate(cx, small.kernel, small.inputs, small.outputs))
+        if (!layer_evaluate(cx, small, table))
             return NULL;
     }
     return table;

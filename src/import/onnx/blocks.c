@@ -24,19 +24,12 @@ static const View *unpacked_rows(OnnxNode *node, const View *view, int64_t rows,
     return result;
 }
 
-static int64_t size_attribute(const OnnxNode *node, const char *name)
-{
-    int64_t size;
-    node_sizes(node, name, 1, 1, 1, &size);
-    return size;
-}
-
 static const View *widened_rows(OnnxNode *node, int64_t rows, int64_t length, bool rounds_data)
 {
     Context *cx = node->cx;
     Builder *builder = node->builder;
-    int64_t block = size_attribute(node, "block_size"), shape[] = {rows, (length - 1) / block + 1};
-    int bits = (int)size_attribute(node, "bits");
+    int64_t block = node_size(node, "block_size", 1), shape[] = {rows, (length - 1) / block + 1};
+    int bits = (int)node_size(node, "bits", 1);
     if (cx->failed)
         return view_poison(cx);
     const View *elements = unpacked_rows(node, node_input(node, "packed"), rows, length, bits),
@@ -56,8 +49,8 @@ static void import_matmul(OnnxNode *node)
         cx_fail(node->cx, "its input `g_idx` is not supported; quantise the model without reordering its channels");
     if (!node_has(node, "K") || !node_has(node, "N") || !node_has(node, "block_size"))
         cx_fail(node->cx, "it needs the attributes K, N and block_size");
-    const View *w = widened_rows(node, size_attribute(node, "N"), size_attribute(node, "K"),
-                                 node_integer(node, "accuracy_level") == 4);
+    const View *w =
+        widened_rows(node, node_size(node, "N", 1), node_size(node, "K", 1), node_integer(node, "accuracy_level") == 4);
     node_give(node, BUILD(node->builder, "dense(a, b, c, keep_dims=true)", node->inputs.items[0], w,
                           node_input(node, "bias")));
 }
@@ -70,9 +63,9 @@ static void import_gather(OnnxNode *node)
     if (type_is_nibble(table->type))
         table = build_widened(node->builder,
                               ARGUMENTS(table, node_input(node, "scales"), node_input(node, "zero_points"),
-                                        with_int("axis", axis), with_int("block", size_attribute(node, "block_size"))));
+                                        with_int("axis", axis), with_int("block", node_size(node, "block_size", 1))));
     else if (table->rank == 2 && axis == 1 && view_elements(table))
-        table = widened_rows(node, table->shape[0], table->shape[1] * 8 / size_attribute(node, "bits"), false);
+        table = widened_rows(node, table->shape[0], table->shape[1] * 8 / node_size(node, "bits", 1), false);
     else
         cx_fail(cx, "a table of bytes must have 2 axes, and blocks along the second");
     node_give(node, BUILD(node->builder, "gather(a, b, axis=c)", table, node->inputs.items[1],

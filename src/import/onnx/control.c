@@ -73,24 +73,9 @@ static const View *stack_of(Builder *builder, ViewList items)
 static bool have_one_shape(ViewList items)
 {
     vec_each (item, items)
-        if ((*item)->rank != items.items[0]->rank ||
-            memcmp((*item)->shape, items.items[0]->shape, sizeof(int64_t) * (size_t)(*item)->rank) != 0)
+        if (!view_same_shape(*item, items.items[0]))
             return false;
     return items.count > 0;
-}
-
-static void give_stacked(OnnxNode *node, ViewList steps, int64_t axis)
-{
-    const View *stack = stack_of(node->builder, steps);
-    node_give(node, view_move_axis(node->cx, stack, 0, view_axis(node->cx, stack, axis)));
-}
-
-static OnnxValueList values_between(Context *cx, OnnxValueList values, int first, int end)
-{
-    OnnxValueList part = {0};
-    for (int i = first; i < end; i++)
-        vec_push(cx, &part, values.items[i]);
-    return part;
 }
 
 static bool goes_on(OnnxNode *node, OnnxValue condition)
@@ -103,32 +88,69 @@ static bool goes_on(OnnxNode *node, OnnxValue condition)
                    node_cause(node, condition.source));
 }
 
-/* The body takes the step, the condition and the carried values; it gives the condition, those, and rows to stack. */
-void onnx_unroll_loop(OnnxNode *node)
+typedef struct Unrolled {
+    OnnxNode *node;
+    const Onnx__Graph *body;
+    OnnxValueList state; /* the body's arguments */
+    int carried, stacked;
+    ViewList *rows; /* for each result that is stacked */
+} Unrolled;
+
+static Unrolled begin_unrolling(OnnxNode *node, int carried)
+{
+    int stacked = node->output_count > carried ? node->output_count - carried : 0;
+    Unrolled loop = {
+        node, node_subgraph(node, "body"), node->values, carried, stacked, cx_try_array(node->cx, ViewList, stacked)};
+    vec_unshare(node->cx, &loop.state);
+    return loop;
+}
+
+/* A Loop's body has a step and a condition before its arguments, and gives a condition first; a Scan's has neither. */
+static bool take_step(Unrolled *loop, int has_condition)
+{
+    OnnxValueList results;
+    int kept = has_condition + loop->carried;
+    if (!node_run_body(loop->node, loop->body, loop->state, kept + loop->stacked, &results))
+        return false;
+    for (int i = 0; i < kept; i++)
+        loop->state.items[has_condition + i] = results.items[i];
+    for (int i = 0; i < loop->stacked; i++)
+        vec_push(loop->node->cx, &loop->rows[i], onnx_tensor_of(loop->node->cx, results.items[kept + i]));
+    return true;
+}
+
+static void give_unrolled(const Unrolled *loop, int first_carried)
+{
+    OnnxNode *node = loop->node;
+    Context *cx = node->cx;
+    for (int i = 0; i < loop->carried; i++)
+        vec_push(cx, &node->results, loop->state.items[first_carried + i]);
+    for (int i = 0; i < loop->stacked && !cx->failed; i++) {
+        ViewList rows = loop->rows[i], ordered = {0};
+        bool reverses = node_entry_or_zero(node, "scan_output_directions", i);
+        for (int step = 0; step < rows.count; step++)
+            vec_push(cx, &ordered, rows.items[reverses ? rows.count - 1 - step : step]);
+        const View *stack = stack_of(node->builder, ordered);
+        int axis = view_axis(cx, stack, node_entry_or_zero(node, "scan_output_axes", i));
+        node_give(node, view_move_axis(cx, stack, 0, axis));
+    }
+}
+
+void onnx_unroll_loop(OnnxNode *node, int carried)
 {
     Context *cx = node->cx;
-    const Onnx__Graph *body = node_subgraph(node, "body");
-    OnnxValueList state = values_between(cx, node->values, 0, node->values.count), results;
-    int carried = state.count - 2, stacked = node->output_count > carried ? node->output_count - carried : 0;
-    ViewList *rows = cx_try_array(cx, ViewList, stacked);
-    if (!rows)
-        return;
+    Unrolled loop = begin_unrolling(node, carried);
     int64_t limit = node_has(node, "count") ? node_integer(node, "count") : INT64_MAX;
     bool has_condition = node_has(node, "condition");
-    if (!has_condition)
-        state.items[1] = value_of(view_number(cx, TYPE_BOOL, 1), NULL);
-    for (int64_t step = 0; step < limit && goes_on(node, state.items[1]); step++) {
-        state.items[0] = value_of(view_number(cx, TYPE_I64, (double)step), NULL);
-        if (!node_run_body(node, body, state, 1 + carried + stacked, &results))
+    for (int64_t step = 0; step < limit && !cx->failed && (!has_condition || goes_on(node, loop.state.items[1]));
+         step++) {
+        loop.state.items[0] = value_of(view_number(cx, TYPE_I64, (double)step), NULL);
+        if (!has_condition)
+            loop.state.items[1] = value_of(view_number(cx, TYPE_BOOL, 1), NULL);
+        if (!take_step(&loop, true))
             return;
-        for (int i = !has_condition; i <= carried; i++)
-            state.items[1 + i] = results.items[i];
-        for (int i = 0; i < stacked; i++)
-            vec_push(cx, &rows[i], onnx_tensor_of(cx, results.items[1 + carried + i]));
     }
-    node->results = values_between(cx, state, 2, state.count);
-    for (int i = 0; i < stacked; i++)
-        give_stacked(node, rows[i], 0);
+    give_unrolled(&loop, 2);
 }
 
 int64_t node_entry_or_zero(OnnxNode *node, const char *name, int position)
@@ -148,31 +170,14 @@ const View *node_scanned_input(OnnxNode *node, int first, int position)
 
 void onnx_unroll_scan(OnnxNode *node, int carried)
 {
-    Context *cx = node->cx;
-    const Onnx__Graph *body = node_subgraph(node, "body");
-    OnnxValueList state = values_between(cx, node->values, 0, node->values.count), results;
-    int scanned = state.count - carried, stacked = node->output_count > carried ? node->output_count - carried : 0;
-    ViewList *rows = cx_try_array(cx, ViewList, stacked);
-    if (!rows)
-        return;
-    for (int64_t step = 0; step < node_scanned_input(node, carried, 0)->shape[0]; step++) {
-        for (int i = 0; i < scanned; i++)
-            state.items[carried + i].view = view_index(cx, node_scanned_input(node, carried, i), 0, step);
-        if (!node_run_body(node, body, state, carried + stacked, &results))
+    Unrolled loop = begin_unrolling(node, carried);
+    for (int64_t step = 0; step < node_scanned_input(node, carried, 0)->shape[0] && !node->cx->failed; step++) {
+        for (int i = carried; i < loop.state.count; i++)
+            loop.state.items[i].view = view_index(node->cx, node_scanned_input(node, carried, i - carried), 0, step);
+        if (!take_step(&loop, false))
             return;
-        for (int i = 0; i < carried; i++)
-            state.items[i] = results.items[i];
-        for (int i = 0; i < stacked; i++)
-            vec_push(cx, &rows[i], onnx_tensor_of(cx, results.items[carried + i]));
     }
-    node->results = values_between(cx, state, 0, carried);
-    for (int i = 0; i < stacked; i++) {
-        ViewList ordered = {0};
-        bool reverses = node_entry_or_zero(node, "scan_output_directions", i);
-        for (int step = 0; step < rows[i].count; step++)
-            vec_push(cx, &ordered, rows[i].items[reverses ? rows[i].count - 1 - step : step]);
-        give_stacked(node, ordered, node_entry_or_zero(node, "scan_output_axes", i));
-    }
+    give_unrolled(&loop, 0);
 }
 
 static void give_sequence(OnnxNode *node, ViewList items)

@@ -21,14 +21,6 @@ static bool is_named(const OnnxNode *node, const char *names)
     return text_has_word(names, node->op->name);
 }
 
-static bool is_elementwise_recipe(const OnnxOperator *op)
-{
-    for (const OnnxOperator *row = onnx_math_operators; row->name; row++)
-        if (row == op)
-            return !op->import;
-    return false;
-}
-
 /* Its elements, if the input must be known when building and has a count among them; else NULL. */
 static const int64_t *counts_in_setting(const OnnxNode *node, int position)
 {
@@ -46,8 +38,7 @@ static const int64_t *counts_in_setting(const OnnxNode *node, int position)
 static OnnxNode copy_of(const OnnxNode *node)
 {
     OnnxNode copy = *node;
-    copy.inputs = (ViewList){0};
-    vec_append(node->cx, &copy.inputs, node->inputs);
+    vec_unshare(node->cx, &copy.inputs);
     return copy;
 }
 
@@ -177,7 +168,8 @@ static const View *rescaled_mean(OnnxNode *node, const View *mean, const View *l
 static void import_padded(OnnxNode *node)
 {
     Context *cx = node->cx;
-    bool is_known = is_named(node, unfilled) || is_elementwise_recipe(node->op);
+    bool is_known =
+        is_named(node, unfilled) || (onnx_operator_in(onnx_math_operators, node->op->name) && !node->op->import);
     for (int kind = 0; kind < COUNT_OF(fillings); kind++)
         is_known |= is_named(node, fillings[kind]);
     OnnxValueList like = is_known ? true_results(node) : (OnnxValueList){0};

@@ -36,6 +36,15 @@ static const char *value_text(Context *cx, const OnnxValue *value)
     return value->view ? view_type_text(cx, value->view) : "an empty optional";
 }
 
+static bool are_alike(const OnnxValue *a, const OnnxValue *b)
+{
+    ViewList own = tensors_in(a), other = tensors_in(b);
+    bool alike = a->kind == b->kind && a->earlier == b->earlier && own.count == other.count;
+    for (int i = 0; alike && i < own.count; i++)
+        alike = own.items[i]->type == other.items[i]->type && view_same_shape(own.items[i], other.items[i]);
+    return alike;
+}
+
 /* An empty result has no bytes to choose, so both sides must agree on it. */
 static ViewList chosen_values(OnnxNode *node, OnnxValueList side, OnnxValueList first)
 {
@@ -43,11 +52,10 @@ static ViewList chosen_values(OnnxNode *node, OnnxValueList side, OnnxValueList 
     ViewList views = {0};
     for (int i = 0; i < node->output_count && !cx->failed; i++) {
         const OnnxValue *own = &side.items[i], *other = &first.items[i];
-        if (strcmp(value_text(cx, own), value_text(cx, other)) != 0 || own->earlier != other->earlier)
+        if (!are_alike(own, other))
             cx_fail(cx, "its branches give %s and %s, so its condition must be known when building, but %s",
                     value_text(cx, other), value_text(cx, own), node_cause(node, node->values.items[0].source));
-        ViewList tensors = tensors_in(own);
-        vec_each (view, tensors)
+        vec_each (view, tensors_in(own))
             if (view_elements(*view))
                 vec_push(cx, &views, *view);
     }
@@ -356,10 +364,7 @@ static void import_either_way(OnnxNode *node, int carried, int64_t steps, bool i
     LayerList *layers = &node->builder->graph->layers;
     int first = layers->count;
     if (reason || !steps) {
-        if (is_scan)
-            onnx_unroll_scan(node, carried);
-        else
-            onnx_unroll_loop(node);
+        (is_scan ? onnx_unroll_scan : onnx_unroll_loop)(node, carried);
         for (int i = first; reason && i < layers->count; i++)
             remarks_add(cx, &layers->items[i]->remarks, (Remark){REMARK_FORM, "a loop", reason, NULL});
         return;

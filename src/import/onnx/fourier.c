@@ -7,7 +7,7 @@
 
 static bool require_signal(const OnnxNode *node, const View *x)
 {
-    return node_require_rank(node, x, 2, MAX_RANK) &&
+    return view_require_rank(node->cx, x, 2, MAX_RANK) &&
            (x->shape[x->rank - 1] == 1 || x->shape[x->rank - 1] == 2 ||
             cx_fail(node->cx, "`%s` is %s, but its last axis must have 1 element or, if it is complex, 2",
                     x->base->name, view_type_text(node->cx, x)));
@@ -40,8 +40,9 @@ static void import_dft(OnnxNode *node)
     if (axis == x->rank - 1)
         cx_fail(node->cx, "its axis cannot be the last, which holds the parts of a number");
     bool is_inverse = node_integer(node, "inverse");
-    int64_t length, given = x->shape[axis];
-    node_sizes(node, "dft_length", 1, 1, is_inverse && node_integer(node, "onesided") ? 2 * given - 2 : given, &length);
+    int64_t given = x->shape[axis];
+    int64_t length =
+        node_size(node, "dft_length", is_inverse && node_integer(node, "onesided") ? 2 * given - 2 : given);
     node_give(node, transformed(node, x, axis, length, is_inverse));
 }
 
@@ -51,12 +52,11 @@ static void import_stft(OnnxNode *node)
     Context *cx = node->cx;
     const View *x = node->inputs.items[0], *window = node_input(node, "window");
     x = x->rank == 2 ? view_new_axis(cx, x, 2) : x;
-    if (!node_require_rank(node, x, 3, 3) || !require_signal(node, x) ||
-        (window && !node_require_rank(node, window, 1, 1)))
+    if (!view_require_rank(node->cx, x, 3, 3) || !require_signal(node, x) ||
+        (window && !view_require_rank(node->cx, window, 1, 1)))
         return;
-    int64_t step, length;
-    node_sizes(node, "frame_step", 1, 1, 1, &step);
-    node_sizes(node, "frame_length", 1, 1, window ? window->shape[0] : x->shape[1], &length);
+    int64_t step = node_size(node, "frame_step", 1);
+    int64_t length = node_size(node, "frame_length", window ? window->shape[0] : x->shape[1]);
     if (length > x->shape[1] || (window && window->shape[0] != length))
         cx_fail(cx, "its frames have %" PRId64 " samples, so the window must have as many and the signal no fewer",
                 length);
@@ -69,9 +69,7 @@ static void import_stft(OnnxNode *node)
 static void give_reals(OnnxNode *node, const View *reals)
 {
     int64_t code = node_integer(node, "output_datatype");
-    node_give(node, build_cast(node->builder, reals, onnx_type(node->cx, code)));
-    if (!node->cx->failed)
-        vec_last(node->results).half = onnx_half(code);
+    node_give_half(node, build_cast(node->builder, reals, onnx_type(node->cx, code)), onnx_half(code));
 }
 
 /* The row has the window as a recipe over its angles. */
@@ -97,10 +95,8 @@ static void import_mel_weights(OnnxNode *node)
 {
     enum { MOST_WEIGHTS = 1 << 27 };
     Context *cx = node->cx;
-    int64_t filters, length, rate;
-    node_sizes(node, "num_mel_bins", 1, 1, 1, &filters);
-    node_sizes(node, "dft_length", 1, 1, 1, &length);
-    node_sizes(node, "sample_rate", 1, 1, 1, &rate);
+    int64_t filters = node_size(node, "num_mel_bins", 1), length = node_size(node, "dft_length", 1);
+    int64_t rate = node_size(node, "sample_rate", 1);
     double low = mel_of(node, "lower_edge_hertz"),
            step = (mel_of(node, "upper_edge_hertz") - low) / (double)(filters + 2);
     int64_t bins = length / 2 + 1;

@@ -26,6 +26,13 @@ OnnxOperatorList onnx_operators(Context *cx)
     return all;
 }
 
+const OnnxOperator *onnx_operator_in(const OnnxOperator *family, const char *name)
+{
+    while (family->name && strcmp(family->name, name) != 0)
+        family++;
+    return family->name ? family : NULL;
+}
+
 static bool is_standard(const char *domain)
 {
     return !*domain || !strcmp(domain, "ai.onnx");
@@ -243,8 +250,7 @@ static void call_operator(OnnxNode *node, const Onnx__Node *stored)
     bool takes_empty_tensors = false;
     for (int family = 0; !node->op && family < COUNT_OF(families); family++) {
         takes_empty_tensors = families[family].takes_empty_tensors;
-        for (const OnnxOperator *op = families[family].rows; op->name; op++)
-            node->op = strcmp(op->name, name) ? node->op : op;
+        node->op = onnx_operator_in(families[family].rows, name);
     }
     if (!node->op) {
         refuse_operator(cx, name, printable_name(cx, stored->op_type));

@@ -100,7 +100,7 @@ static void import_scatter_nd(OnnxNode *node)
 static void import_max_unpool(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
-    if (!node_require_rank(node, x, 3, MAX_RANK))
+    if (!view_require_rank(node->cx, x, 3, MAX_RANK))
         return;
     int count = x->rank - 2;
     int64_t taps[MAX_RANK], strides[MAX_RANK], pads[2 * MAX_RANK], shape[MAX_RANK];
@@ -141,7 +141,7 @@ static void import_one_hot(OnnxNode *node)
 /* How far above the `k`th diagonal each element of a matrix lies. */
 static const View *above_diagonal(OnnxNode *node, const View *x)
 {
-    if (!node_require_rank(node, x, 2, MAX_RANK))
+    if (!view_require_rank(node->cx, x, 2, MAX_RANK))
         return x;
     const View *k = build_cast(node->builder, view_reshape(node->builder, node_numbers(node, "k"), 0, NULL), TYPE_I64);
     return BUILD(node->builder, "sub(a, add(b, c))", build_range(node->builder, x->shape[x->rank - 1], 0),
@@ -168,7 +168,7 @@ static void import_reverse_sequence(OnnxNode *node)
     Context *cx = node->cx;
     const View *x = node->inputs.items[0], *lengths = node->inputs.items[1];
     int time = node_flag(node, "time_axis");
-    if (!node_require_rank(node, x, 2, MAX_RANK))
+    if (!view_require_rank(node->cx, x, 2, MAX_RANK))
         return;
     lengths = BUILD(node->builder, "checked", lengths, x->shape[time] + 1);
     lengths = view_move_axis(cx, view_with_rank(cx, lengths, x->rank), -1, 1 - time);

@@ -88,9 +88,7 @@ static void give_converted(OnnxNode *node, Type type, Type half)
         y = build_cast(builder, y, rounding);
     if (half && view_is_constant(y))
         builder->half_types |= 1U << half;
-    y = build_cast(builder, y, type);
-    node_give(node, y);
-    vec_last(node->results).half = half;
+    node_give_half(node, build_cast(builder, y, type), half);
 }
 
 static void import_cast(OnnxNode *node)
@@ -116,14 +114,6 @@ static void import_dropout(OnnxNode *node)
         cx_fail(node->cx, "it drops elements at random; export the model for inference");
     node_give(node, x);
     node_give(node, view_full(node->cx, node->scope->opset < 10 ? x->type : TYPE_BOOL, 1, x->rank, x->shape));
-}
-
-static const View *without_axes(Context *cx, const View *view, Integers axes)
-{
-    for (int axis = view->rank - 1; axis >= 0; axis--)
-        vec_each (chosen, axes)
-            view = *chosen == axis ? view_index(cx, view, axis, 0) : view;
-    return view;
 }
 
 /* Each of the largest elements adds exactly 1, which would drown the others' small share. */
@@ -181,7 +171,10 @@ static void import_reduce(OnnxNode *node)
              : node->op->recipe ? BUILD(node->builder, node->op->recipe, result, over, with_flag("keep_dims", true))
                                 : log_sum_exp(node->builder, result, over);
     result = build_cast(node->builder, result, x->type);
-    node_give(node, node_integer(node, "keepdims") ? result : without_axes(cx, result, axes));
+    for (int axis = x->rank - 1; axis >= 0 && !node_integer(node, "keepdims"); axis--)
+        vec_each (chosen, axes)
+            result = *chosen == axis ? view_index(cx, result, axis, 0) : result;
+    node_give(node, result);
 }
 
 static void import_position(OnnxNode *node)

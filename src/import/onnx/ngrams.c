@@ -44,7 +44,7 @@ static void import_vectorizer(OnnxNode *node)
         width = *column >= width && *column < INT32_MAX ? *column + 1 : width;
     if (!pool || pool->rank != 1 || !width)
         cx_fail(cx, "it needs `pool_int64s` and `ngram_indexes`");
-    if (!node_require_rank(node, given, 1, 2) || !pool)
+    if (!view_require_rank(node->cx, given, 1, 2) || !pool)
         return;
     const View *x = build_cast(builder, view_with_rank(cx, given, 2), TYPE_I64);
     const View *y = view_full(cx, TYPE_F32, 0, 2, (int64_t[]){width, x->shape[0]});

@@ -261,6 +261,12 @@ void node_sizes(const OnnxNode *node, const char *name, int count, int64_t least
         values[i] = fits && given.count ? given.items[i] : fallback;
 }
 
+int64_t node_size(const OnnxNode *node, const char *name, int64_t fallback)
+{
+    node_sizes(node, name, 1, 1, fallback, &fallback);
+    return fallback;
+}
+
 Integers node_axes(const OnnxNode *node, const char *name, int rank)
 {
     Integers axes = node_integers(node, name);
@@ -278,16 +284,9 @@ Integers node_axes(const OnnxNode *node, const char *name, int rank)
     return axes;
 }
 
-bool node_require_rank(const OnnxNode *node, const View *view, int least, int most)
+void node_give_half(OnnxNode *node, const View *result, Type half)
 {
-    Context *cx = node->cx;
-    if (view->rank < least || view->rank > most)
-        cx_fail(cx, "`%s` is %s, but it must have %s%d axes", view->base->name, view_type_text(cx, view),
-                least == most        ? ""
-                : view->rank < least ? "at least "
-                                     : "at most ",
-                view->rank < least ? least : most);
-    return !cx->failed;
+    vec_push(node->cx, &node->results, (OnnxValue){ONNX_TENSOR, result, .half = half});
 }
 
 void node_give(OnnxNode *node, const View *result)
@@ -296,7 +295,7 @@ void node_give(OnnxNode *node, const View *result)
     for (int i = node->values.count - 1; i >= 0; i--)
         if (node->values.items[i].view && node->values.items[i].view->type == TYPE_F32)
             half = node->values.items[i].half;
-    vec_push(node->cx, &node->results, (OnnxValue){ONNX_TENSOR, result, .half = result->type == TYPE_F32 ? half : 0});
+    node_give_half(node, result, result->type == TYPE_F32 ? half : 0);
 }
 
 Value with_axes_from(Context *cx, int first, const View *x)

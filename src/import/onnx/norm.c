@@ -6,9 +6,7 @@
 /* A vector with an entry for each channel, ready to broadcast over `x`. */
 static const View *along_channels(Context *cx, const View *vector, const View *x)
 {
-    while (vector->rank < x->rank - 1 && !cx->failed)
-        vector = view_new_axis(cx, vector, vector->rank);
-    return vector;
+    return view_with_last_axes(cx, vector, x->rank - 1);
 }
 
 static Value all_but_channels(Context *cx, const View *x)
@@ -81,7 +79,7 @@ static void import_layer_norm(OnnxNode *node)
     const View *x = node->inputs.items[0], *bias = node_input(node, "bias");
     int axis = node_axis(node);
     const View *y = BUILD(builder, "mul", normalize_from(node, node->op->recipe, x, axis), node->inputs.items[1]);
-    node_give(node, bias ? BUILD(builder, "add", y, bias) : y);
+    node_give(node, build_plus(builder, y, bias));
     if (node->result_count == 1)
         return;
     Value axes = with_axes_from(node->cx, axis, x);
@@ -95,9 +93,8 @@ static void import_group_norm(OnnxNode *node)
 {
     Builder *builder = node->builder;
     const View *x = node->inputs.items[0], *scale = node->inputs.items[1], *bias = node->inputs.items[2];
-    int64_t groups;
-    node_sizes(node, "num_groups", 1, 1, 1, &groups);
-    if (!node_require_rank(node, x, 2, MAX_RANK) || size_is_open(x->shape[1]) || x->shape[1] % groups) {
+    int64_t groups = node_size(node, "num_groups", 1);
+    if (!view_require_rank(node->cx, x, 2, MAX_RANK) || size_is_open(x->shape[1]) || x->shape[1] % groups) {
         cx_fail(node->cx, "its channels do not make %" PRId64 " equal groups", groups);
         return;
     }

@@ -4,11 +4,11 @@
 #define TENON_IMPORT_ONNX_H
 
 #include "base/text.h"
-#include "import/compound.h"
 #include "import/importer.h"
 #include "import/integer_layers.h"
 #include "import/size_values.h"
 #include "import/stored.h"
+#include "import/windows.h"
 
 #include <inttypes.h>
 #include <onnx.pb-c.h>
@@ -107,6 +107,7 @@ extern const OnnxOperator onnx_selection_operators[], onnx_fourier_operators[], 
 
 typedef Vec(const OnnxOperator *) OnnxOperatorList;
 OnnxOperatorList onnx_operators(Context *cx);
+const OnnxOperator *onnx_operator_in(const OnnxOperator *family, const char *name); /* NULL if absent */
 
 /* tensor.c. The first two return NULL after an error. */
 const void *onnx_decode(Context *cx, const ProtobufCMessageDescriptor *kind, const uint8_t *bytes, size_t size_bytes);
@@ -144,13 +145,23 @@ int node_axis(const OnnxNode *node); /* `axis`, of the first input */
 
 /* `count` integers from `least` to 2^31 - 1, which are all `fallback` if absent and after an error. */
 void node_sizes(const OnnxNode *node, const char *name, int count, int64_t least, int64_t fallback, int64_t *values);
+int64_t node_size(const OnnxNode *node, const char *name, int64_t fallback); /* one, from 1 */
 
 /* Distinct axes of a tensor of this rank, from 0: all of them if the list is absent. */
 Integers node_axes(const OnnxNode *node, const char *name, int rank);
-bool node_require_rank(const OnnxNode *node, const View *view, int least, int most);
 void node_give(OnnxNode *node, const View *result); /* the next result */
+void node_give_half(OnnxNode *node, const View *result, Type half);
 
 void node_refuse_open_inputs(OnnxNode *node); /* open_sizes.c */
+
+/* window.c. There is a reach for each axis after the channels. `w` is NULL for a pool. */
+bool reaches_read(OnnxNode *node, const View *x, const View *w, Reach *reaches);
+bool reaches_slide(OnnxNode *node, Reach *reaches, int count, bool rounds_up);
+void reach_share_padding(const OnnxNode *node, Reach *reach, int64_t total);
+bool node_pads_to_same(const OnnxNode *node);
+
+/* Loops are cut at their padding only where it has a fixed place, so beside an open size it becomes data. */
+const View *reaches_pad_open_sizes(Builder *builder, const View *x, Reach *reaches, double value);
 
 /* control.c */
 const Onnx__Graph *node_subgraph(OnnxNode *node, const char *name); /* NULL after an error */
@@ -163,7 +174,7 @@ const View *node_scanned_input(OnnxNode *node, int first, int position); /* that
 int64_t node_entry_or_zero(OnnxNode *node, const char *name, int position);
 ViewList onnx_items_of(Context *cx, OnnxValue value); /* of a sequence, which must have no `earlier` */
 void onnx_refuse_carried(Context *cx);                /* a sequence that has `earlier` */
-void onnx_unroll_loop(OnnxNode *node);
+void onnx_unroll_loop(OnnxNode *node, int carried);
 void onnx_unroll_scan(OnnxNode *node, int carried);
 
 /* flow.c: one axis of a Slice whose `starts` or `ends` are data; or NULL, with the two in `bounds`, if this entry's are

@@ -26,10 +26,7 @@ static bool takes_axis(const OnnxOperator *op, const View *x, int axis)
 
 static bool takes_any_axis(const OnnxOperator *op)
 {
-    for (const OnnxOperator *row = onnx_math_operators; row->name; row++)
-        if (row == op)
-            return true;
-    return text_has_word(any_axis, op->name);
+    return onnx_operator_in(onnx_math_operators, op->name) || text_has_word(any_axis, op->name);
 }
 
 void node_refuse_open_inputs(OnnxNode *node)

@@ -1,5 +1,5 @@
 /* ONNX's pools, and the normalisation that is one along the channels. */
-#include "import/onnx/window.h"
+#include "import/onnx/onnx.h"
 
 #include "ir/linear.h"
 
@@ -139,9 +139,8 @@ static void import_global_pool(OnnxNode *node)
 static void import_lrn(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
-    int64_t size;
-    node_sizes(node, "size", 1, 1, 1, &size);
-    if (!node_require_rank(node, x, 3, MAX_RANK))
+    int64_t size = node_size(node, "size", 1);
+    if (!view_require_rank(node->cx, x, 3, MAX_RANK))
         return;
     const View *squares = view_merge(node->builder, BUILD(node->builder, "square", node->inputs), 2, x->rank);
     squares = view_new_axis(node->cx, build_padded(node->builder, squares, 1, (size - 1) / 2, size / 2, 0), 1);

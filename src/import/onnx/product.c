@@ -9,8 +9,7 @@ static const View *multiply_matrices(Builder *builder, const View *a, const View
     Context *cx = builder->cx;
     if (b->rank == 2 && view_is_constant(b) && type_is_float(b->type))
         return BUILD(builder, "dense(a, b, c, keep_dims=true)", a, view_move_axis(cx, b, 0, 1), bias);
-    const View *product = BUILD(builder, "matmul", a, b);
-    return bias ? BUILD(builder, "add", product, bias) : product;
+    return build_plus(builder, BUILD(builder, "matmul", a, b), bias);
 }
 
 const View *onnx_matmul(Builder *builder, const View *a, const View *b)
@@ -33,7 +32,7 @@ static void import_gemm(OnnxNode *node)
     Builder *builder = node->builder;
     const View *factors[] = {node->inputs.items[0], node->inputs.items[1]}, *addend = node_input(node, "c");
     for (int i = 0; i < 2; i++)
-        if (node_require_rank(node, factors[i], 2, 2) && node_integer(node, i ? "transB" : "transA"))
+        if (view_require_rank(node->cx, factors[i], 2, 2) && node_integer(node, i ? "transB" : "transA"))
             factors[i] = view_move_axis(node->cx, factors[i], 0, 1);
     if (addend && node_real(node, "beta") != 1)
         addend = node_real(node, "beta") != 0 ? BUILD(builder, "mul(a, beta)", addend) : NULL;
@@ -42,7 +41,7 @@ static void import_gemm(OnnxNode *node)
     const View *y = multiply_matrices(builder, factors[0], factors[1], is_bias ? addend : NULL);
     if (scales)
         y = BUILD(builder, "mul(a, alpha)", y);
-    node_give(node, addend && !is_bias ? BUILD(builder, "add", y, addend) : y);
+    node_give(node, build_plus(builder, y, is_bias ? NULL : addend));
 }
 
 /* An operand of an equation, with a letter for each axis. The axes under "..." have the bytes from 1 up. */
@@ -201,7 +200,7 @@ static void import_determinant(OnnxNode *node)
     Context *cx = node->cx;
     Builder *builder = node->builder;
     const View *x = node->inputs.items[0], *product = view_number(cx, x->type, 1);
-    if (!node_require_rank(node, x, 2, MAX_RANK))
+    if (!view_require_rank(node->cx, x, 2, MAX_RANK))
         return;
     int down = x->rank - 2, across = x->rank - 1;
     if (x->shape[down] != x->shape[across] || x->shape[down] > MOST_ROWS)

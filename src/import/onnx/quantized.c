@@ -28,9 +28,7 @@ static const View *spread_over(Builder *builder, const View *part, const View *x
     if (part->rank == 1 && part->shape[0] != x->shape[axis])
         cx_fail(cx, "`%s` is %s, which does not suit axis %d of %s", part->base->name, view_type_text(cx, part), axis,
                 view_type_text(cx, x));
-    for (int after = part->rank == 1 ? x->rank - 1 - axis : 0; after > 0; after--)
-        part = view_new_axis(cx, part, 1);
-    return part;
+    return part->rank == 1 ? view_with_last_axes(cx, part, x->rank - axis) : part;
 }
 
 /* Its count is 0 unless they are bytes with usable scales that are known when building: one, or one along the axis. */
@@ -229,7 +227,7 @@ static int64_t channel_axis(const OnnxNode *node, bool is_weights)
 {
     if (!strcmp(node->op->recipe, "Conv"))
         return !is_weights;
-    return is_weights && !(node_has(node, "transB") && node_integer(node, "transB")) ? -1 : -2;
+    return is_weights && !node_flag(node, "transB") ? -1 : -2;
 }
 
 static void give_quantized(OnnxNode *node, const View *y, Type fallback)
@@ -252,7 +250,7 @@ static void import_linear(OnnxNode *node)
             scale = BUILD(node->builder, "mul(a, alpha)", scale);
         vec_push(cx, &plain.inputs, dequantize(node, node_input(node, "bias"), (Encoding){scale, NULL, -1, 0}));
     }
-    if (node_has(node, "channels_last") && node_integer(node, "channels_last"))
+    if (node_flag(node, "channels_last"))
         cx_fail(cx, "its attribute channels_last=1 is not supported");
     OnnxScope scope = {.opset = node_has(node, "opset") ? node_integer(node, "opset") : node->scope->opset};
     plain.scope = &scope;
@@ -341,7 +339,7 @@ static void import_integer_matmul_to_float(OnnxNode *node)
     const View *total = integer_matmul(node), *bias = node_input(node, "bias");
     const View *y = BUILD(node->builder, "mul(cast(a, to=f32), mul(b, c))", total, node_input(node, "a_scale"),
                           node_input(node, "b_scale"));
-    node_give(node, bias ? BUILD(node->builder, "add", y, bias) : y);
+    node_give(node, build_plus(node->builder, y, bias));
 }
 
 #define INTEGERS_TO_FLOAT "a b a_scale b_scale a_zero_point? b_zero_point? bias?"

@@ -181,7 +181,7 @@ static void import_grid_sample(OnnxNode *node)
     Context *cx = node->cx;
     const View *x = node->inputs.items[0], *grid = node->inputs.items[1];
     int count = x->rank - 2;
-    if (!node_require_rank(node, x, 3, 5) || grid->rank != x->rank || grid->shape[count + 1] != count) {
+    if (!view_require_rank(node->cx, x, 3, 5) || grid->rank != x->rank || grid->shape[count + 1] != count) {
         cx_fail(cx, "the grid is %s, which does not suit %s", view_type_text(cx, grid), view_type_text(cx, x));
         return;
     }
@@ -222,13 +222,11 @@ static void import_region_align(OnnxNode *node)
     Context *cx = node->cx;
     Builder *builder = node->builder;
     const View *x = node->inputs.items[0], *regions = node->inputs.items[1], *images = node->inputs.items[2];
-    int64_t samples, height, width;
     if (node_integer(node, "sampling_ratio") <= 0 || !node_text_is(node, "mode", "avg"))
         cx_fail(cx,
                 "only the mean of a fixed number of samples is supported; export it with a sampling_ratio such as 2");
-    node_sizes(node, "sampling_ratio", 1, 1, 1, &samples);
-    node_sizes(node, "output_height", 1, 1, 1, &height);
-    node_sizes(node, "output_width", 1, 1, 1, &width);
+    int64_t samples = node_size(node, "sampling_ratio", 1);
+    int64_t height = node_size(node, "output_height", 1), width = node_size(node, "output_width", 1);
     if (x->rank != 4 || regions->rank != 2 || regions->shape[1] != 4 || images->rank != 1 ||
         images->shape[0] != regions->shape[0])
         cx_fail(cx, "it needs images of 4 axes, regions [N, 4], and an image's position for each");

@@ -68,7 +68,7 @@ static void import_compress(OnnxNode *node)
         cx_fail(cx, "it needs its `axis`, since the size of its input depends on the data");
     if (!node_has(node, "axis"))
         x.view = view_merge(node->builder, x.view, 0, x.view->rank);
-    if (!node_require_rank(node, node->inputs.items[1], 1, 1))
+    if (!view_require_rank(node->cx, node->inputs.items[1], 1, 1))
         return;
     const OnnxValue *positions = nonzero_positions(node, &node->values.items[1]);
     int64_t shape[MAX_RANK];
@@ -94,7 +94,7 @@ static void import_suppression(OnnxNode *node)
     Context *cx = node->cx;
     Builder *builder = node->builder;
     const View *boxes = node->inputs.items[0], *scores = value_filled(node->importer, &node->values.items[1], NAN);
-    if (!node_require_rank(node, boxes, 3, 3) || !node_require_rank(node, scores, 3, 3))
+    if (!view_require_rank(node->cx, boxes, 3, 3) || !view_require_rank(node->cx, scores, 3, 3))
         return;
     if (boxes->shape[0] != scores->shape[0] || boxes->shape[2] != 4 ||
         value_shape(&node->values.items[0])[1] != value_shape(&node->values.items[1])[2]) {

@@ -104,7 +104,7 @@ static void import_recurrent(OnnxNode *node)
     Context *cx = node->cx;
     Builder *builder = node->builder;
     for (int i = 0; i < 3; i++)
-        node_require_rank(node, node->inputs.items[i], 3, 3);
+        view_require_rank(node->cx, node->inputs.items[i], 3, 3);
     const View *x = steps_first(node, node->inputs.items[0]), *lengths = node_input(node, "sequence_lens");
     if (lengths && size_is_open(x->shape[0]))
         cx_fail(cx, "with `sequence_lens` its number of steps must be fixed; give --dim one value");
@@ -149,10 +149,9 @@ static const View *by_heads(OnnxNode *node, const View *x, const char *attribute
     if (x->rank >= 3 && (size_is_open(x->shape[x->rank - 1]) || (x->rank == 4 && size_is_open(x->shape[1]))))
         cx_fail(node->cx, "`%s` is %s, but its heads and their width must be fixed", x->base->name,
                 view_type_text(node->cx, x));
-    if (!node_require_rank(node, x, 3, 4) || x->rank == 4)
+    if (!view_require_rank(node->cx, x, 3, 4) || x->rank == 4)
         return x;
-    int64_t heads;
-    node_sizes(node, attribute, 1, 1, 1, &heads);
+    int64_t heads = node_size(node, attribute, 1);
     return view_move_axis(
         node->cx, view_reshape(node->builder, x, 4, (int64_t[]){x->shape[0], x->shape[1], heads, x->shape[2] / heads}),
         2, 1);

@@ -9,11 +9,11 @@
 
 static const View *stored_value(OnnxNode *node, Type *half)
 {
-    const Onnx__Attribute *attribute = node_attribute(node, "value");
-    if (!attribute->tensor)
+    const Onnx__Tensor *stored = node_attribute(node, "value")->tensor;
+    if (!stored)
         cx_fail(node->cx, "its attribute `value` must be a tensor");
-    *half = attribute->tensor ? onnx_half(attribute->tensor->element_type) : 0;
-    return view_of(node->cx, attribute->tensor ? onnx_read_tensor(node->importer, attribute->tensor) : NULL);
+    *half = stored ? onnx_half(stored->element_type) : 0;
+    return view_of(node->cx, stored ? onnx_read_tensor(node->importer, stored) : NULL);
 }
 
 static void import_constant(OnnxNode *node)
@@ -23,9 +23,9 @@ static void import_constant(OnnxNode *node)
         cx_fail(node->cx, "it must have one value");
         return;
     }
-    node_give(node, node_has(node, "value") ? stored_value(node, &half)
-                                            : node_numbers(node, node->attributes.items[0]->name));
-    vec_last(node->results).half = half;
+    const View *value =
+        node_has(node, "value") ? stored_value(node, &half) : node_numbers(node, node->attributes.items[0]->name);
+    node_give_half(node, value, half);
 }
 
 static void import_constant_of_shape(OnnxNode *node)
@@ -33,8 +33,8 @@ static void import_constant_of_shape(OnnxNode *node)
     Type half = 0;
     Integers shape = node_open_sizes(node, "shape");
     const View *value = node_has(node, "value") ? stored_value(node, &half) : view_number(node->cx, TYPE_F32, 0);
-    node_give(node, view_broadcast(node->cx, view_reshape(node->builder, value, 0, NULL), shape.count, shape.items));
-    vec_last(node->results).half = half;
+    value = view_reshape(node->builder, value, 0, NULL);
+    node_give_half(node, view_broadcast(node->cx, value, shape.count, shape.items), half);
 }
 
 /* How many steps of this length start within the distance. */
@@ -197,41 +197,24 @@ static const View *slice_between(Context *cx, const View *x, int axis, int64_t s
     return view_slice(cx, x, axis, first, count_of_steps(cx, length, imaxabs(step)), step);
 }
 
-static void slice_by_data(OnnxNode *node)
+static void import_slice(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
+    bool moves = node->values.items[1].source || node->values.items[2].source;
+    Integers starts = moves ? (Integers){0} : node_open_sizes(node, "starts");
+    Integers ends = moves ? starts : node_open_sizes(node, "ends");
     Integers steps = node_integers(node, "steps"), axes = node_axes(node, "axes", x->rank);
-    int64_t count = node_has(node, "starts") ? view_elements(node_numbers(node, "starts")) : 0, bounds[2];
-    if (!count || axes.count < count || (steps.count && steps.count != count))
+    int64_t count = moves && node_has(node, "starts") ? view_elements(node_numbers(node, "starts")) : starts.count;
+    if ((moves ? !count : ends.count != count) || axes.count < count || (steps.count && steps.count != count))
         cx_fail(node->cx, "`starts`, `ends`, `axes` and `steps` must have one length");
     vec_each (step, steps)
         if (!*step)
             cx_fail(node->cx, "a step cannot be 0");
     for (int i = 0; i < count && !node->cx->failed; i++) {
-        int64_t step = steps.count ? steps.items[i] : 1;
-        const View *taken = onnx_slice_by_data(node, x, (int)axes.items[i], i, step, bounds);
+        int64_t step = steps.count ? steps.items[i] : 1,
+                bounds[] = {moves ? 0 : starts.items[i], moves ? 0 : ends.items[i]};
+        const View *taken = moves ? onnx_slice_by_data(node, x, (int)axes.items[i], i, step, bounds) : NULL;
         x = taken ? taken : slice_between(node->cx, x, (int)axes.items[i], bounds[0], bounds[1], step);
-    }
-    node_give(node, x);
-}
-
-static void import_slice(OnnxNode *node)
-{
-    if (node->values.items[1].source || node->values.items[2].source) {
-        slice_by_data(node);
-        return;
-    }
-    const View *x = node->inputs.items[0];
-    Integers starts = node_open_sizes(node, "starts"), ends = node_open_sizes(node, "ends");
-    Integers steps = node_integers(node, "steps"), axes = node_axes(node, "axes", x->rank);
-    if (ends.count != starts.count || axes.count < starts.count || (steps.count && steps.count != starts.count))
-        cx_fail(node->cx, "`starts`, `ends`, `axes` and `steps` must have one length");
-    for (int i = 0; i < starts.count && !node->cx->failed; i++) {
-        int64_t step = steps.count ? steps.items[i] : 1;
-        if (step)
-            x = slice_between(node->cx, x, (int)axes.items[i], starts.items[i], ends.items[i], step);
-        else
-            cx_fail(node->cx, "a step cannot be 0");
     }
     node_give(node, x);
 }
@@ -309,10 +292,8 @@ static void import_center_crop_pad(OnnxNode *node)
 
 static int64_t block_size(OnnxNode *node)
 {
-    int64_t block;
-    node_sizes(node, "blocksize", 1, 1, 1, &block);
-    node_require_rank(node, node->inputs.items[0], 4, 4);
-    return block;
+    view_require_rank(node->cx, node->inputs.items[0], 4, 4);
+    return node_size(node, "blocksize", 1);
 }
 
 static void import_depth_to_space(OnnxNode *node)

@@ -1,15 +1,9 @@
-#include "import/onnx/window.h"
+/* The attributes that ONNX's convolutions and pools share. */
+#include "import/onnx/onnx.h"
 
 #include "ir/linear.h"
 #include "ops/window.h"
 #include "syntax/print.h"
-
-#include <string.h>
-
-int64_t reach_span(const Reach *reach)
-{
-    return (reach->taps - 1) * reach->dilation + 1;
-}
 
 void reach_share_padding(const OnnxNode *node, Reach *reach, int64_t total)
 {
@@ -20,12 +14,13 @@ void reach_share_padding(const OnnxNode *node, Reach *reach, int64_t total)
 
 bool node_pads_to_same(const OnnxNode *node)
 {
-    return !strncmp(node_text(node, "auto_pad"), "SAME", 4);
+    return text_starts_with(node_text(node, "auto_pad"), "SAME");
 }
 
 bool reaches_read(OnnxNode *node, const View *x, const View *w, Reach *reaches)
 {
-    if (!node_require_rank(node, x, 3, 2 + MOST_SPATIAL_AXES) || (w && !node_require_rank(node, w, x->rank, x->rank)))
+    if (!view_require_rank(node->cx, x, 3, 2 + MOST_SPATIAL_AXES) ||
+        (w && !view_require_rank(node->cx, w, x->rank, x->rank)))
         return false;
     int count = x->rank - 2;
     int64_t taps[MAX_RANK], strides[MAX_RANK], dilations[MAX_RANK], pads[MAX_RANK];
@@ -99,17 +94,4 @@ bool reaches_slide(OnnxNode *node, Reach *reaches, int count, bool rounds_up)
         reach->overhang = overhang > 0 ? overhang : 0;
     }
     return !node->cx->failed;
-}
-
-ValueList reaches_attributes(Context *cx, const Reach *reaches, bool with_padding)
-{
-    const Reach *rows = &reaches[0], *columns = &reaches[1];
-    int64_t sides[] = {rows->before, columns->before, rows->after + rows->overhang, columns->after + columns->overhang};
-    ValueList attributes = {0};
-    vec_push(cx, &attributes, with_pair(cx, "stride", rows->stride, columns->stride));
-    if (rows->dilation > 1 || columns->dilation > 1)
-        vec_push(cx, &attributes, with_pair(cx, "dilation", rows->dilation, columns->dilation));
-    if (with_padding)
-        vec_push(cx, &attributes, with_list(cx, "padding", sides, 4));
-    return attributes;
 }

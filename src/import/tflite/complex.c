@@ -5,7 +5,7 @@
 
 static bool is_complex(const TfliteNode *node, int position)
 {
-    return position < node->complex_inputs.count && node->complex_inputs.items[position];
+    return tflite_is_complex(tflite_stored_input(node, position));
 }
 
 static const View *part_of(TfliteNode *node, int position, int part)
@@ -58,27 +58,26 @@ static const View *product(TfliteNode *node)
     return complex_of(node->builder, re, BUILD(node->builder, "add(mul(a, d), mul(b, c))", parts));
 }
 
-bool tflite_has_complex(const TfliteNode *node)
-{
-    bool found = node->gives_complex;
-    vec_each (flag, node->complex_inputs)
-        found |= *flag;
-    return found;
-}
-
-void tflite_import_complex(TfliteNode *node)
+bool tflite_import_complex(TfliteNode *node)
 {
     Builder *builder = node->builder;
     const char *name = node->op->name;
+    bool gives_complex = false, takes_complex = false;
+    for (int i = 0; i < node->declared.count; i++)
+        gives_complex |= tflite_is_complex(tflite_stored_result(node, i));
+    for (int i = 0; i < node->inputs.count; i++)
+        takes_complex |= is_complex(node, i);
+    if (!gives_complex && !takes_complex)
+        return false;
     if (!strcmp(name, "RFFT2D") ? !is_complex(node, 0)
-                                : !node->gives_complex && text_has_word("COMPLEX_ABS IMAG REAL", name)) {
+                                : !gives_complex && text_has_word("COMPLEX_ABS IMAG REAL", name)) {
         node->op->import(node);
-    } else if (!strcmp(name, "SHAPE") || (!strcmp(name, "CAST") && !node->gives_complex)) {
+    } else if (!strcmp(name, "SHAPE") || (!strcmp(name, "CAST") && !gives_complex)) {
         tflite_give(node, apply_to_part(node, 0));
     } else if (!strcmp(name, "CAST")) {
         const View *x = node->inputs.items[0];
         tflite_give(node, is_complex(node, 0) ? x : complex_of(builder, build_cast(builder, x, TYPE_F32), NULL));
-    } else if (!node->gives_complex || !is_complex(node, 0)) {
+    } else if (!gives_complex || !is_complex(node, 0)) {
         cx_fail(node->cx, "it does not support complex numbers");
     } else if (text_has_word("EXPAND_DIMS RESHAPE SQUEEZE", name)) {
         const View *form = apply_to_part(node, 0);
@@ -94,6 +93,7 @@ void tflite_import_complex(TfliteNode *node)
     } else {
         cx_fail(node->cx, "it does not support complex numbers");
     }
+    return true;
 }
 
 const TfliteOperator tflite_complex_operators[] = {

@@ -39,8 +39,7 @@ static const View *count_picked(TfliteNode *node, const View *positions)
 
 static const View *or_zero(TfliteNode *node, const View *positions, const View *x)
 {
-    while (positions->rank < x->rank && !node->cx->failed)
-        positions = view_new_axis(node->cx, positions, -1);
+    positions = view_with_last_axes(node->cx, positions, x->rank);
     return BUILD(node->builder, "where(a, b, 0)", is_picked(node, positions), x);
 }
 
@@ -80,7 +79,7 @@ static Detections detect_across_classes(TfliteNode *node, const View *boxes, con
     const View *positions = view_index(cx, suppress_by_options(node, boxes, best, most), 0, 0);
     const View *rows = rows_at(node, scores, positions);
     const View *classes = BUILD(builder, "arg_top(a, axis=1, count=b)", rows, labels);
-    const View *places = BUILD(builder, "add(mul(a, c), b)", view_range(cx, most, 1), classes, scores->shape[1]);
+    const View *places = build_position(builder, view_range(cx, most, 1), scores->shape[1], classes);
     return (Detections){positions, classes, rows_at(node, view_merge(builder, rows, 0, 2), places)};
 }
 
@@ -92,10 +91,10 @@ static Detections detect_within_classes(TfliteNode *node, const View *boxes, con
             each = (int64_t)fmin(fmax(real_option(node, "detections_per_class", 100), 0), (double)most);
     scores = view_move_axis(cx, scores, 1, 0);
     const View *positions = suppress_by_options(node, boxes, scores, each);
-    const View *places = BUILD(builder, "add(mul(a, c), b)", view_range(cx, classes, 1),
-                               build_cast(builder, positions, TYPE_I64), scores->shape[1]);
-    scores = BUILD(builder, "where", is_picked(node, positions),
-                   rows_at(node, view_merge(builder, scores, 0, 2), places), view_number(cx, TYPE_F32, -INFINITY));
+    const View *places =
+        build_position(builder, view_range(cx, classes, 1), scores->shape[1], build_cast(builder, positions, TYPE_I64));
+    scores = BUILD(builder, "where(a, b, -inf)", is_picked(node, positions),
+                   rows_at(node, view_merge(builder, scores, 0, 2), places));
     scores = view_merge(builder, scores, 0, 2);
     const View *best = BUILD(builder, "arg_top(a, count=b)", scores, classes * each < most ? classes * each : most);
     return (Detections){rows_at(node, view_merge(builder, positions, 0, 2), best),

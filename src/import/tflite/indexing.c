@@ -107,11 +107,9 @@ static void import_scatter_nd(TfliteNode *node)
 static void import_sparse_to_dense(TfliteNode *node)
 {
     Context *cx = node->cx;
-    const View *const *inputs = node->inputs.items, *subscripts = inputs[0];
+    const View *const *inputs = node->inputs.items, *subscripts = view_with_last_axes(cx, inputs[0], 2);
     ShortList shape = tflite_list(node, 1, "shape");
     const View *x = view_broadcast(cx, inputs[3], shape.count, shape.items);
-    while (subscripts->rank < 2 && !cx->failed)
-        subscripts = view_new_axis(cx, subscripts, -1);
     int axes;
     const View *rows = row_positions(node, x, subscripts, &axes);
     tflite_give(node, scatter_rows(node, x, axes, rows, view_broadcast(cx, inputs[2], 1, rows->shape), "none"));
@@ -165,10 +163,9 @@ static void import_one_hot(TfliteNode *node)
     const View *positions = view_new_axis(cx, inputs[0], 0);
     int axis = view_axis(cx, positions, tflite_option(node, 0, TYPE_I32));
     const View *classes = view_range(cx, tflite_number(node, 1, "depth"), inputs[0]->rank - axis);
-    ViewList operands =
-        OPERANDS(view_move_axis(cx, positions, 0, axis), build_cast(node->builder, classes, positions->type),
-                 tflite_plain(node, inputs[2]), tflite_plain(node, inputs[3]));
-    tflite_give(node, BUILD(node->builder, "where(equal(a, b), c, d)", operands));
+    classes = build_cast(node->builder, classes, positions->type);
+    tflite_give(node, BUILD(node->builder, "where(equal(a, b), c, d)", view_move_axis(cx, positions, 0, axis), classes,
+                            tflite_plain(node, inputs[2]), tflite_plain(node, inputs[3])));
 }
 
 static void import_reverse_sequence(TfliteNode *node)

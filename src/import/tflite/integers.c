@@ -29,7 +29,7 @@ static void import_quantize(TfliteNode *node)
         tflite_give(node, TFLITE_CALL(node, "quantize", node->inputs));
         return;
     }
-    Quantization from = tflite_read_scale(cx, node->first_input),
+    Quantization from = tflite_read_scale(cx, tflite_stored_input(node, 0)),
                  to = tflite_read_scale(cx, tflite_stored_result(node, 0));
     if (!type_is_integer(x->type) || !type_is_integer(type) || type_bytes(type) > 4 || type_bytes(x->type) > 4)
         cx_fail(cx, "it cannot convert %s to %s", type_name(x->type), type_name(type));
@@ -70,7 +70,7 @@ static void import_sum_of_all(TfliteNode *node)
 {
     const View *total = term_of(node, node->inputs.items[0]);
     for (int i = 1; i < node->inputs.count; i++)
-        total = BUILD(node->builder, "add", total, term_of(node, node->inputs.items[i]));
+        total = build_plus(node->builder, total, term_of(node, node->inputs.items[i]));
     give_sum(node, total);
 }
 

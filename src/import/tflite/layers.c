@@ -92,7 +92,7 @@ static void import_transposed_conv(TfliteNode *node)
         int64_t excess = (size - 1) / stride * stride + inputs[1]->shape[1 + i] - size;
         crop[i] = excess > 0 ? excess / 2 : 0;
     }
-    const View *bias = node->inputs.count > 3 ? inputs[3] : NULL;
+    const View *bias = tflite_input(node, 3);
     if (bias && bias->type == TYPE_I16)
         bias = build_cast(node->builder, tflite_plain(node, bias), TYPE_I64);
     tflite_give(node, TFLITE_CALL(node, "conv_transpose", inputs[2], inputs[1], bias, pair(node, "stride", 1, 0),
@@ -118,8 +118,7 @@ static ShortList resized_shape(const TfliteNode *node)
     enum { LARGEST_SIZE = 1 << 20 };
     const View *x = node->inputs.items[0];
     ShortList size = tflite_list_of(node, 1, "size", 2);
-    if (x->rank != 4)
-        cx_fail(node->cx, "`%s` is %s, but it must have 4 axes", x->base->name, view_type_text(node->cx, x));
+    view_require_rank(node->cx, x, 4, 4);
     for (int i = 0; i < 2; i++)
         if (size.items[i] < 1 || size.items[i] > LARGEST_SIZE)
             cx_fail(node->cx, "its height and width must be from 1 to 2^20");

@@ -61,7 +61,7 @@ static void round_addends(TfliteNode *node)
         int shift = (int)roundf(log2f(y->quantization.scales[0] / x->base->quantization.scales[0]));
         if (shift < 0 || shift > 30)
             continue;
-        x = build_relabelled(node->builder, x, (Quantization){0});
+        x = tflite_plain(node, x);
         if (shift)
             x = BUILD(node->builder, "cast(shift_right(add(a, add(shift_right(a, 31), b)), c), to=i16)",
                       build_cast(node->builder, x, TYPE_I32), 1 << (shift - 1), shift);
@@ -141,8 +141,8 @@ static void import_dequantize(TfliteNode *node)
 
 static void import_cast(TfliteNode *node)
 {
-    const View *x = build_relabelled(node->builder, node->inputs.items[0], (Quantization){0});
-    tflite_give(node, build_cast(node->builder, x, node->declared.items[0]->type));
+    tflite_give(node,
+                build_cast(node->builder, tflite_plain(node, node->inputs.items[0]), node->declared.items[0]->type));
 }
 
 static void import_softmax(TfliteNode *node)
@@ -178,10 +178,9 @@ static void import_position(TfliteNode *node)
 /* The older operator's condition may be a vector, which chooses whole rows. */
 static void import_select(TfliteNode *node)
 {
-    const View *const *inputs = node->inputs.items, *condition = inputs[0];
-    while (inputs[0]->rank == 1 && condition->rank < inputs[1]->rank && !node->cx->failed)
-        condition = view_new_axis(node->cx, condition, 1);
-    node->inputs.items[0] = condition;
+    const View **inputs = node->inputs.items;
+    if (inputs[0]->rank == 1)
+        inputs[0] = view_with_last_axes(node->cx, inputs[0], inputs[1]->rank);
     import_choice(node);
 }
 
@@ -215,10 +214,8 @@ static void import_fake_quantization(TfliteNode *node)
     }
     float steps = (float)((1 << bits) - 1 - (tflite_option(node, 3, TYPE_U8) != 0)), scale = (most - least) / steps;
     float zero = fminf(fmaxf(roundf(-least / scale), 0), steps);
-    ViewList operands = OPERANDS(node->inputs.items[0], view_number(cx, TYPE_F32, -zero * scale),
-                                 view_number(cx, TYPE_F32, (steps - zero) * scale), view_number(cx, TYPE_F32, scale));
-    tflite_give(
-        node, BUILD(node->builder, "add(mul(floor(add(mul(sub(clip(a, b, c), b), div(1, d)), 0.5)), d), b)", operands));
+    tflite_give(node, BUILD(node->builder, "add(mul(floor(add(mul(sub(clip(a, b, c), b), div(1, d)), 0.5)), d), b)",
+                            node->inputs, -zero * scale, (steps - zero) * scale, scale));
 }
 
 const TfliteOperator tflite_math_operators[] = {

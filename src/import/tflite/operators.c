@@ -1,5 +1,6 @@
 #include "import/tflite/operators.h"
 #include "import/tflite/flexbuffer.h"
+#include "ir/linear.h"
 
 #include <math.h>
 #include <string.h>
@@ -75,6 +76,18 @@ int64_t tflite_custom_option(const TfliteNode *node, const char *key, int64_t le
     return node->cx->failed ? least : (int64_t)value;
 }
 
+const View *tflite_input(const TfliteNode *node, int position)
+{
+    return position < node->inputs.count ? node->inputs.items[position] : NULL;
+}
+
+FlatTable tflite_stored_input(const TfliteNode *node, int position)
+{
+    return tflite_input(node, position)
+               ? flat_table_at(node->tensors, flat_element(node->input_numbers, position).integer)
+               : (FlatTable){0};
+}
+
 FlatTable tflite_stored_result(const TfliteNode *node, int position)
 {
     return flat_table_at(node->tensors, flat_element(node->result_numbers, position).integer);
@@ -101,7 +114,7 @@ ShortList tflite_list(const TfliteNode *node, int position, const char *what)
                 what);
     for (; !node->cx->failed && result.count < view_elements(list); result.count++) {
         int64_t value = view_element(list, result.count).integer;
-        result.items[result.count] = value < -INT32_MAX ? -INT32_MAX : value > INT32_MAX ? INT32_MAX : value;
+        result.items[result.count] = int64_clamp(value, -INT32_MAX, INT32_MAX);
     }
     return result;
 }
@@ -145,8 +158,8 @@ const View *tflite_weights(TfliteNode *node, const View *weights)
     if (node->declared.items[0]->type != TYPE_F32) {
         if (own->type != TYPE_I4)
             return weights;
-        const View *plain = build_relabelled(node->builder, weights, (Quantization){0});
-        return build_relabelled(node->builder, build_cast(node->builder, plain, TYPE_I8), own->quantization);
+        return build_relabelled(node->builder, build_cast(node->builder, tflite_plain(node, weights), TYPE_I8),
+                                own->quantization);
     }
     if (own->type == TYPE_U8 && !own->quantization.zero_points[0])
         own->type = TYPE_I8;

@@ -32,11 +32,8 @@ typedef struct TfliteNode {
     TensorList declared; /* its results as the file has them: at least one, except for an assignment */
     TensorList results;
     const Tensor *intermediate; /* the last that it lists, or NULL */
-    IntList complex_inputs;     /* for each input: whether it is COMPLEX64 */
-    bool gives_complex;
-    bool follows_micro;    /* where TFLite Micro's arithmetic is not LiteRT's */
-    FlatTable first_input; /* its entry in the file */
-    FlatVector tensors, result_numbers;
+    bool follows_micro;         /* where TFLite Micro's arithmetic is not LiteRT's */
+    FlatVector tensors, input_numbers, result_numbers;
 } TfliteNode;
 
 typedef struct TfliteOperator {
@@ -49,17 +46,12 @@ typedef struct TfliteOperator {
 
 /* Each ends with a row that has no name. */
 extern const TfliteOperator tflite_layer_operators[], tflite_math_operators[], tflite_shape_operators[],
-    tflite_state_operators[];
-extern const TfliteOperator tflite_complex_operators[], tflite_signal_operators[];
+    tflite_state_operators[], tflite_complex_operators[], tflite_signal_operators[], tflite_indexing_operators[],
+    tflite_integer_operators[], tflite_volume_operators[], tflite_stream_operators[], tflite_control_operators[],
+    tflite_moving_operators[], tflite_detection_operators[], tflite_decode_operators[];
 
-bool tflite_has_complex(const TfliteNode *node); /* among its inputs or results */
-void tflite_import_complex(TfliteNode *node);
+bool tflite_import_complex(TfliteNode *node); /* false if it has no complex tensor, and so is still to be imported */
 void tflite_import_quantized_product(TfliteNode *node);
-extern const TfliteOperator tflite_indexing_operators[], tflite_integer_operators[], tflite_volume_operators[],
-    tflite_stream_operators[];
-
-extern const TfliteOperator tflite_control_operators[], tflite_moving_operators[], tflite_detection_operators[],
-    tflite_decode_operators[];
 
 const TfliteOperator *tflite_operator(const char *name); /* NULL if it is unsupported */
 const char *tflite_operator_name(Context *cx, int64_t code);
@@ -68,7 +60,11 @@ NameList tflite_supported_names(Context *cx);
 int64_t tflite_option(const TfliteNode *node, int field, Type type); /* 0 if it is absent */
 bool tflite_flag(const TfliteNode *node, int field);
 int64_t tflite_custom_option(const TfliteNode *node, const char *key, int64_t least, int64_t most); /* or `least` */
-FlatTable tflite_stored_result(const TfliteNode *node, int position); /* its entry in the file */
+const View *tflite_input(const TfliteNode *node, int position); /* NULL if it is omitted */
+
+/* Their entries in the file. That of an omitted input is absent. */
+FlatTable tflite_stored_input(const TfliteNode *node, int position);
+FlatTable tflite_stored_result(const TfliteNode *node, int position);
 
 /* The integers of a constant input, cut to 31 bits and a sign. The unused items are 0, as all are after an error. */
 typedef struct ShortList {

@@ -277,7 +277,7 @@ static const View *padded(TfliteNode *node, const View *x, const int64_t *pairs,
 
 static void import_pad(TfliteNode *node)
 {
-    const View *x = node->inputs.items[0], *value = node->inputs.count > 2 ? node->inputs.items[2] : NULL;
+    const View *x = node->inputs.items[0], *value = tflite_input(node, 2);
     ShortList pairs = tflite_list_of(node, 1, "padding", 2 * x->rank);
     const char *mode = !node->op->options_type ? NULL : tflite_flag(node, 0) ? "symmetric" : "reflect";
     x = build_relabelled(node->builder, x, node->declared.items[0]->quantization);
@@ -310,8 +310,7 @@ static void import_tile(TfliteNode *node)
 static const View *shuffled(TfliteNode *node, const View *x, const int64_t *shape, const int64_t *order,
                             const int *joins)
 {
-    if (x->rank != 4)
-        cx_fail(node->cx, "`%s` is %s, but it must have 4 axes", x->base->name, view_type_text(node->cx, x));
+    view_require_rank(node->cx, x, 4, 4);
     x = view_transpose(node->cx, view_reshape(node->builder, x, 6, shape), order);
     for (int axis = 0; axis < 4; axis++)
         x = view_merge(node->builder, x, axis, axis + joins[axis]);

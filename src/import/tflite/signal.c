@@ -12,7 +12,7 @@ static int64_t option(const TfliteNode *node, const char *key, int64_t least)
 /* As plain numbers, whatever scale the file gives them. */
 static const View *input(TfliteNode *node, int position)
 {
-    return build_relabelled(node->builder, node->inputs.items[position], (Quantization){0});
+    return tflite_plain(node, node->inputs.items[position]);
 }
 
 static const View *typed_input(TfliteNode *node, int position, Type type, int least_rank, int most_rank)

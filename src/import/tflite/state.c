@@ -94,7 +94,7 @@ static const View *joined_gates(TfliteNode *node, int first)
             vec_push(cx, &scales, own->scales[row % own->count]);
             vec_push(cx, &zero_points, own->zero_points[row % own->count]);
         }
-        *part = build_relabelled(node->builder, *part, (Quantization){0});
+        *part = tflite_plain(node, *part);
     }
     return tflite_weights(node, build_relabelled(node->builder, build_concat(node->builder, parts, 0),
                                                  (Quantization){scales.count, 0, scales.items, zero_points.items, 0}));

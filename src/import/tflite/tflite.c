@@ -188,8 +188,6 @@ static bool read_operands(Importer *importer, FlatVector inputs, TfliteNode *nod
         if (number == OMITTED_INPUT && !text_ends_with(op->name, "LSTM") && (i != 3 || strcmp(op->name, "SVDF") != 0))
             return cx_fail(cx, "it lacks its input %" PRId64, i);
         vec_push(cx, &node->inputs, number == OMITTED_INPUT ? NULL : view_of(cx, read_operand(importer, number)));
-        vec_push(cx, &node->complex_inputs,
-                 number != OMITTED_INPUT && tflite_is_complex(flat_table_at(importer->tensors, number)));
         if (cx->failed)
             return false;
         const View *input = vec_last(node->inputs);
@@ -209,7 +207,6 @@ static bool read_declarations(Importer *importer, FlatVector outputs, TfliteNode
         if (importer->slots[number].has_writer)
             return cx_fail(importer->cx, "its result `%s` already has a value", declared->name);
         vec_push(importer->cx, &node->declared, declared);
-        node->gives_complex |= tflite_is_complex(flat_table_at(importer->tensors, number));
     }
     if (!outputs.count && node->op->import && !text_has_word("ASSIGN_VARIABLE IF WHILE", node->op->name))
         cx_fail(importer->cx, "it has no result");
@@ -388,16 +385,20 @@ static void call_kernel(Importer *importer, TfliteNode *node, const Proc *kernel
 static void import_operator(Importer *importer, const TfliteOperator *op, const Proc *kernel, FlatTable table)
 {
     Context *cx = importer->cx;
-    TfliteNode node = {.cx = cx,
-                       .builder = &importer->builder,
-                       .op = op,
+    FlatVector operands = flat_vector(table, OPERATOR_INPUTS, TYPE_I32);
+    FlatVector outputs = flat_vector(table, OPERATOR_OUTPUTS, TYPE_I32);
+    TfliteNode node = {cx,
+                       &importer->builder,
+                       op,
+                       flat_table(table, OPERATOR_OPTIONS),
+                       .custom_options = flat_vector(table, OPERATOR_CUSTOM_OPTIONS, TYPE_U8),
                        .variables = &importer->variables,
                        .importer = importer,
                        .cuts = &importer->cuts,
-                       .options = flat_table(table, OPERATOR_OPTIONS),
-                       .custom_options = flat_vector(table, OPERATOR_CUSTOM_OPTIONS, TYPE_U8)};
-    FlatVector outputs = flat_vector(table, OPERATOR_OUTPUTS, TYPE_I32),
-               operands = flat_vector(table, OPERATOR_INPUTS, TYPE_I32);
+                       .follows_micro = importer->options->has_micro_lstm,
+                       .tensors = importer->tensors,
+                       .input_numbers = operands,
+                       .result_numbers = outputs};
     for (int64_t i = 0; i < operands.count && !importer->file.damaged; i++)
         if (is_unknown(importer, flat_element(operands, i).integer)) {
             importer->failures++;
@@ -407,13 +408,6 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
         return;
     if (flat_integer(table, OPERATOR_OPTIONS_TYPE, TYPE_U8, 0) != op->options_type)
         node.options.position = 0;
-    if (node.inputs.count && node.inputs.items[0] && outputs.count) {
-        FlatVector inputs = flat_vector(table, OPERATOR_INPUTS, TYPE_I32);
-        node.first_input = flat_table_at(importer->tensors, flat_element(inputs, 0).integer);
-    }
-    node.tensors = importer->tensors;
-    node.result_numbers = outputs;
-    node.follows_micro = importer->options->has_micro_lstm;
     FlatVector intermediates = flat_vector(table, OPERATOR_INTERMEDIATES, TYPE_I32);
     if (intermediates.count)
         node.intermediate = read_tensor(importer, flat_element(intermediates, intermediates.count - 1).integer);
@@ -426,12 +420,10 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
         node.inputs.items[i] = tflite_weights(&node, node.inputs.items[i]);
     if (kernel)
         call_kernel(importer, &node, kernel);
-    else if (op->import && tflite_has_complex(&node))
-        tflite_import_complex(&node);
-    else if (op->import)
-        op->import(&node);
-    else
+    else if (!op->import)
         initialize_variables(importer, tflite_option(&node, 0, TYPE_I32));
+    else if (!tflite_import_complex(&node))
+        op->import(&node);
     if (node.results.count != outputs.count && !node.has_problems)
         cx_fail(cx, "it lists %" PRId64 " results, but it gives %d", outputs.count, node.results.count);
     for (int i = 0; i < node.results.count && !cx->failed; i++)

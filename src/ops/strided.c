@@ -1,8 +1,8 @@
-/* An open stride times an index is not affine, so nothing could be proved of it. Instead the tensor is seen in a shape
- * that has an axis for each such stride:
+/* Slices and broadcasts. An open stride times an index is not affine, so nothing could be proved of it. Instead the
+ * tensor is seen in a shape that has an axis for each such stride:
  *
  *     y[i, j] = x[2 * N * i + j + 1]    =>    y[i, j] = x[i, j + 1]        where x is [M, 2 * N] */
-#include "ops/open_sizes.h"
+#include "ops/definition.h"
 
 #include "analysis/solver.h"
 #include "ir/linear.h"
@@ -16,14 +16,6 @@ typedef struct Striding {
     int level[MAX_RANK]; /* along which each axis of the result moves */
     int64_t steps[MAX_RANK];
 } Striding;
-
-bool strided_is_open(const Layer *layer)
-{
-    bool is_open = tensor_is_open(layer->inputs.items[0]);
-    vec_each (attribute, layer->attributes)
-        is_open |= attribute_is_open(attribute);
-    return is_open;
-}
 
 /* Without its common factor, and positive. */
 static int64_t primitive_part(Context *cx, int64_t stride)
@@ -101,6 +93,20 @@ static bool stays_inside(Context *cx, const Striding *striding)
     return true;
 }
 
+/* Without open sizes `x` is seen flat. */
+static bool fits_flat(Striding *striding, int64_t count)
+{
+    int64_t ends[2] = {striding->offset, striding->offset};
+    for (int axis = 0; axis < striding->rank && ends[0] >= 0 && ends[1] < count; axis++) {
+        int64_t step = striding->steps[axis] = striding->strides[axis];
+        ends[step > 0] += step * (striding->shape[axis] - 1);
+    }
+    striding->levels = 1;
+    striding->extents[0] = count;
+    striding->starts[0] = striding->offset;
+    return ends[0] >= 0 && ends[1] < count;
+}
+
 static bool read_striding(Context *cx, const Layer *layer, Striding *striding)
 {
     const Tensor *x = layer->inputs.items[0];
@@ -108,9 +114,12 @@ static bool read_striding(Context *cx, const Layer *layer, Striding *striding)
     *striding = (Striding){0};
     striding->rank = attribute_sizes(cx, layer, "shape", 1, striding->shape);
     if (striding->rank < 0 || attribute_sizes(cx, layer, "strides", -INT32_MAX, striding->strides) != striding->rank ||
-        attribute_sizes(cx, layer, "offset", 0, offset) > 1)
+        imaxabs(attribute_sizes(cx, layer, "offset", 0, offset)) != 1)
         return cx_fail(cx, "strided needs a `shape`, and as many `strides`");
     striding->offset = offset[0];
+    if (!tensor_is_open(x) && !attributes_are_open(layer->attributes))
+        return fits_flat(striding, tensor_elements(x)) ||
+               cx_fail(cx, "these strides reach outside `%s`: that is %s", x->name, tensor_type_text(cx, x));
     return (find_levels(cx, striding, tensor_size(cx, x)) && stays_inside(cx, striding)) ||
            cx_fail(
                cx,
@@ -118,7 +127,7 @@ static bool read_striding(Context *cx, const Layer *layer, Striding *striding)
                integers_text(cx, striding->shape, striding->rank), x->name, tensor_type_text(cx, x));
 }
 
-bool infer_open_strided(Context *cx, const Layer *layer, Tensor *result)
+static bool infer_strided(Context *cx, const Layer *layer, Tensor *result)
 {
     Striding striding;
     if (!read_striding(cx, layer, &striding))
@@ -127,7 +136,7 @@ bool infer_open_strided(Context *cx, const Layer *layer, Tensor *result)
     return require_same_encoding(cx, layer->inputs.items[0], result);
 }
 
-void define_open_strided(Definition *definition)
+static void define_strided(Definition *definition)
 {
     Context *cx = definition->cx;
     Striding striding;
@@ -135,12 +144,18 @@ void define_open_strided(Definition *definition)
         return;
     Subscripts current = result_axes(definition), source = {0};
     for (int level = 0; level < striding.levels; level++) {
-        source.at[level] = size_expr(cx, striding.starts[level]);
+        const Expr *moved = expr_index(cx, 0);
         for (int axis = 0; axis < striding.rank; axis++)
             if (striding.level[axis] == level)
-                source.at[level] =
-                    expr_add(cx, source.at[level], times_constant(cx, current.at[axis], striding.steps[axis]));
+                moved = expr_add(cx, moved, times_constant(cx, current.at[axis], striding.steps[axis]));
+        source.at[level] = expr_add(cx, moved, size_expr(cx, striding.starts[level]));
     }
     Tensor *x = tensor_reshaped(cx, definition->layer->inputs.items[0], striding.levels, striding.extents);
     define_result(definition, read_moved(definition, define_input(definition, "x", x), source.at));
 }
+
+const Operator strided_operators[] = {
+    {"strided", 1, 1, "shape strides offset", infer_strided, define_strided, 0,
+     "A slice, a broadcast or both: `y[i, j]` is element `offset + i * strides[0] + j * strides[1]` of the flat `x`"},
+    {0},
+};
