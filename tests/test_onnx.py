@@ -339,3 +339,11 @@ def test_large_constants_compile_from_any_folder(tenon):
     memory = np.zeros(1 << 20, np.uint8)
     aligned = ctypes.c_void_p(memory.ctypes.data + -memory.ctypes.data % 64)
     assert ctypes.CDLL(str(tenon.folder / "mixed.so")).model_run(aligned, aligned, aligned) == -3
+
+
+def test_a_transposed_volume_multiplies_no_inserted_zeros(tenon):
+    graph = "(float[1,4,3,5,5] x) => (float[] y) { y = ConvTranspose<strides=[2,2,2]>(x, w, bias) }"
+    path = save(tenon, graph, w=normal(4, 6, 2, 2, 2), bias=normal(6))
+    check_against_runtime(tenon, path, [normal(1, 4, 3, 5, 5)], "--target", "c")
+    lines = tenon("show", path, "--stage", "graph").stdout.splitlines()
+    assert [line.split(": ")[1].split(" =")[0] for line in lines if " = conv(" in line] == ["f32[3, 5, 5, 24]"] * 2

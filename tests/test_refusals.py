@@ -72,3 +72,9 @@ def test_nobody_is_told_to_make_their_picture_a_constant(tenon, nodes, advice):
     path = onnx_builder.save(tenon, f"(float[1] gain, float[1,3,8,8] image) => (float[] y) {{ {nodes} }}")
     (line,) = tenon("show", path, status=1).stderr.splitlines()[1:]
     assert advice in line and "--const image" not in line and "kernel" not in line
+
+
+def test_a_cells_function_takes_only_numbers(tenon):
+    ports = "(x: f32[1, 1, 2], w: f32[2, 2], h: f32[1, 1, 2], on: bool[1, 1]) -> (y: f32[1, 1, 1, 2])"
+    tenon.write("cell.tn", f"graph cell{ports} {{ y = rnn(x, w, h, on, functions=[[prelu, slope]]) }}")
+    assert "takes only numbers" in tenon("show", "cell.tn", status=1).stderr

@@ -126,11 +126,6 @@ Tensor *tensor_storage(Tensor *tensor)
     return tensor;
 }
 
-bool tensor_same_type(const Tensor *a, const Tensor *b)
-{
-    return a->type == b->type;
-}
-
 bool tensor_same_shape(const Tensor *a, const Tensor *b)
 {
     return a->rank == b->rank && !memcmp(a->shape, b->shape, sizeof(int64_t) * (size_t)a->rank);
@@ -358,6 +353,14 @@ BufferList layer_constant_params(Context *cx, const Layer *layer, const Proc *pr
         if (layer->inputs.items[i]->data)
             vec_push(cx, &constants, proc->params.items[i]);
     return constants;
+}
+
+NameList tensor_names(Context *cx, TensorList tensors)
+{
+    NameList names = {0};
+    vec_each (tensor, tensors)
+        vec_push(cx, &names, (*tensor)->name);
+    return names;
 }
 
 NameList graph_layer_names(Context *cx, const Graph *graph)

@@ -162,7 +162,6 @@ int64_t tensor_size(Context *cx, const Tensor *tensor); /* its number of element
 int64_t tensor_elements(const Tensor *tensor);          /* at most; -1 if there are too many to count */
 int64_t tensor_bytes(const Tensor *tensor);
 Tensor *tensor_storage(Tensor *tensor); /* the end of its chain of views */
-bool tensor_same_type(const Tensor *a, const Tensor *b);
 bool tensor_same_shape(const Tensor *a, const Tensor *b);
 bool tensor_same_encoding(const Tensor *a, const Tensor *b);              /* their types, scales and zero points */
 const char *tensor_type_text(Context *cx, const Tensor *tensor);          /* f32[3, 4] */
@@ -187,6 +186,7 @@ TensorList graph_sources(Context *cx, const Graph *graph);        /* the inputs,
 TensorList graph_sinks(Context *cx, const Graph *graph);          /* the outputs, then the states' next values */
 const void *state_initial_bytes(Context *cx, const State *state); /* NULL after an error */
 void graph_drop_unused_layers(Context *cx, Graph *graph);         /* those that no output depends on */
+NameList tensor_names(Context *cx, TensorList tensors);
 NameList graph_layer_names(Context *cx, const Graph *graph);
 Map layers_by_name(Context *cx, LayerList layers); /* for `map_claim_name`, too */
 

@@ -137,9 +137,7 @@ Tensor *array_file_read(Context *cx, const char *path, const char *maybe_name, c
 
 TensorList array_files_read_inputs(Context *cx, NameList paths, TensorList declared, int64_t raw_cases)
 {
-    NameList names = {0};
-    vec_each (input, declared)
-        vec_push(cx, &names, (*input)->name);
+    NameList names = tensor_names(cx, declared);
     TensorList tensors = {0};
     for (int i = 0; i < declared.count && !cx->failed; i++) {
         Request request = {paths.items[i], names.items[i], declared.items[i], .other_names = names,

@@ -9,7 +9,8 @@ const View *build_padded(Builder *builder, const View *x, int axis, int64_t befo
 {
     if (!before && !after)
         return x;
-    return BUILD(builder, "pad(a, b, axes=[c], before=[d], after=[e])", x, value, axis, before, after);
+    const View *filler = value == 0 ? NULL : view_number(builder->cx, x->type, value); /* `pad` has 0 built in */
+    return BUILD(builder, "pad(a, b, axes=[c], before=[d], after=[e])", x, filler, axis, before, after);
 }
 
 const View *build_running_sum(Builder *builder, const View *x, int axis, bool is_exclusive, bool goes_backwards)

@@ -154,8 +154,7 @@ static int64_t find_size(Context *cx, Dimensions *dimensions, const char *name)
     vec_each (dimension, dimensions->given) {
         if (!is_called(dimension, name))
             continue;
-        if (names_find(dimensions->asked, dimension->name) < 0)
-            vec_push(cx, &dimensions->asked, dimension->name);
+        names_add(cx, &dimensions->asked, dimension->name);
         vec_each (size, dimensions->open)
             if (!strcmp(size->name, dimension->name))
                 return size->size;

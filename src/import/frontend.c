@@ -8,9 +8,7 @@
 static bool fix_inputs(Context *cx, Graph *graph, const char *path, const ReadOptions *options)
 {
     vec_each (fixed, options->fixed_inputs) {
-        NameList names = {0};
-        vec_each (input, graph->inputs)
-            vec_push(cx, &names, (*input)->name);
+        NameList names = tensor_names(cx, graph->inputs);
         int position = names_find(names, fixed->name);
         if (position < 0)
             return refuse_fixed_input(cx, fixed, path, names);

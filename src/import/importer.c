@@ -27,7 +27,7 @@ const FixedInput *fixed_input_named(const ReadOptions *options, const char *name
 bool fix_input(Context *cx, const FixedInput *fixed, Tensor *input)
 {
     const Tensor *array = array_file_read(cx, fixed->path, fixed->name, input);
-    if (!array || !tensor_same_type(array, input) || !tensor_same_shape(array, input))
+    if (!array || array->type != input->type || !tensor_same_shape(array, input))
         return array && cx_fail(cx, "--const %s: the input is %s, but %s holds %s", fixed->name,
                                 tensor_type_text(cx, input), fixed->path, tensor_type_text(cx, array));
     input->data = array->data;
@@ -59,12 +59,9 @@ void name_layers(Context *cx, Graph *graph)
         const Layer *layer = *item;
         if (layer->name)
             map_put_name(cx, &taken, layer->name, layer);
-        Callee *callee = map_get_name(&callees, callee_name(layer));
-        if (!callee) {
-            callee = cx_new(cx, Callee);
-            map_put_name(cx, &callees, callee_name(layer), callee);
-        }
-        callee->calls++;
+        if (!map_get_name(&callees, callee_name(layer)))
+            map_put_name(cx, &callees, callee_name(layer), cx_new(cx, Callee));
+        ((Callee *)map_get_name(&callees, callee_name(layer)))->calls++;
     }
     vec_each (item, graph->layers) {
         Layer *layer = *item;

@@ -7,11 +7,8 @@
  * A twin rounds to the scale of the `quantize` that alone reads its result, so it differs from the floats by at most a
  * step. The float layers stay, and are dropped afterwards if nothing needs them: whatever has no twin is still right.
  */
-#include "import/integer_layers.h"
 
 #include "base/arena.h"
-#include "base/text.h"
-#include "import/size_values.h"
 #include "import/stored.h"
 #include "ops/quantized.h"
 
@@ -39,7 +36,7 @@ static bool picks_elements(Context *cx, const Layer *layer)
         return last->data && last->type == TYPE_F32 && scalar_load(TYPE_F32, last->data, 0).real == 0;
     }
     if (layer_calls(layer, "resize"))
-        return !attribute_choice(cx, layer, "filter", "nearest linear cubic") && !attribute_find(layer, "outside");
+        return resize_filter(cx, layer) == FILTER_NEAREST && !attribute_find(layer, "outside");
     return layer_calls(layer, "reshape transpose strided pad gather max_pool reduce_max reduce_min");
 }
 

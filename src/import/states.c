@@ -6,14 +6,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-static NameList names_of(Context *cx, TensorList tensors)
-{
-    NameList names = {0};
-    vec_each (tensor, tensors)
-        vec_push(cx, &names, (*tensor)->name);
-    return names;
-}
-
 /* NULL after an error. */
 static Tensor *take_out(Context *cx, const Graph *graph, TensorList *tensors, const char *name)
 {
@@ -30,7 +22,7 @@ static Tensor *take_out(Context *cx, const Graph *graph, TensorList *tensors, co
             cx_fail(cx, "`%s` is state already", name);
     if (!taken)
         cx_fail(cx, "the model has no %s `%s` to keep as state%s", tensors == &graph->inputs ? "input" : "output", name,
-                text_suggest(cx, name, names_of(cx, rest)));
+                text_suggest(cx, name, tensor_names(cx, rest)));
     *tensors = rest;
     return cx->failed ? NULL : taken;
 }
@@ -53,8 +45,7 @@ bool states_add(Context *cx, Graph *graph, Feedback names, const Tensor *initial
         has_count |= (*output)->count_name && !strcmp((*output)->count_name, names.output);
     if (has_count)
         return cx_fail(cx, "`%s` has, or is, a size that depends on the data, so it cannot be state", names.output);
-    if (!tensor_same_type(state.value, state.next) || !tensor_same_encoding(state.value, state.next) ||
-        state.value->rank != state.next->rank)
+    if (!tensor_same_encoding(state.value, state.next) || state.value->rank != state.next->rank)
         return refuse_pair(cx, &state, "");
     if (initial && (!initial->data || initial->type != state.value->type || !tensor_same_shape(initial, state.value)))
         return cx_fail(cx, "`%s` must start from a constant of its own type, %s, which `%s` is not", state.value->name,
@@ -77,7 +68,7 @@ static const char *match(Context *cx, const char *pattern, const char *name)
 
 static void add_matches(Context *cx, Graph *graph, Feedback patterns)
 {
-    NameList outputs = names_of(cx, graph->outputs);
+    NameList outputs = tensor_names(cx, graph->outputs);
     int before = graph->states.count;
     for (int i = 0; i < outputs.count && !cx_should_stop(cx); i++) {
         const char *const star[][2] = {{"*", match(cx, patterns.output, outputs.items[i])}};

@@ -19,4 +19,11 @@ typedef const View *StoredFinder(Builder *builder, const Layer *reader, Tensor *
 void build_stored_forms(Builder *builder, StoredFinder *find, void *state);
 void build_stored_halves(Builder *builder); /* those that are exact in a type of `builder->half_types` */
 
+/* integer_layers.c. The scales that a model's constants were stored with: one, or one for each channel. */
+typedef Vec(Quantization) ScalesList;
+
+/* Turns the float layers between `dequantize` and `quantize` into integer ones, where there are such. */
+void build_integer_layers(Builder *builder, ScalesList constant_scales);
+void build_stored_bytes(Builder *builder, ScalesList constant_scales); /* for the layers that are left in floats */
+
 #endif

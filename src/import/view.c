@@ -440,9 +440,7 @@ Tensor *view_tensor(Builder *builder, const View *view)
         cx_fail(cx, "`%s` is %s, and empty tensors are not supported here", view->base->name, view_type_text(cx, view));
     if (cx->failed)
         return NULL;
-    if (!map_get(&builder->copies, view->base))
-        map_put(cx, &builder->copies, view->base, cx_new(cx, Map));
-    Map *copies = map_get(&builder->copies, view->base);
+    Map *copies = map_entry(cx, &builder->copies, view->base, Map);
     const char *key = key_of(cx, view);
     Tensor *tensor = map_get_name(copies, key);
     if (!tensor && (tensor = make_tensor(builder, view)))

@@ -73,9 +73,11 @@ static const View *spread_image(Builder *builder, const View *x, const View *w, 
     return view_move_axis(cx, y, 3, 1);
 }
 
+/* If that takes a copy, it has the channels last. */
 static const View *as_images(Builder *builder, const View *volumes)
 {
-    return view_merge(builder, view_move_axis(builder->cx, volumes, 2, 1), 0, 2);
+    Context *cx = builder->cx;
+    return view_move_axis(cx, view_merge(builder, view_move_axis(cx, volumes, 1, -1), 0, 2), -1, 1);
 }
 
 /* With the depth before the channels. */

@@ -141,6 +141,9 @@ const Expr *as_moved(const Definition *definition, const Expr *element);
 const Expr *define_per_channel(Definition *definition, const char *name, Type type, int64_t count, const void *data,
                                const Expr *channel);
 
+typedef enum Filter { FILTER_NEAREST, FILTER_LINEAR, FILTER_CUBIC } Filter;
+Filter resize_filter(Context *cx, const Layer *layer); /* FILTER_NEAREST for any other operator */
+
 /* The `activation` attribute: limits on a real result, which may be infinite. */
 typedef struct Activation {
     float least, most;

@@ -4,7 +4,6 @@
 
 #include <math.h>
 
-typedef enum Filter { FILTER_NEAREST, FILTER_LINEAR, FILTER_CUBIC } Filter;
 typedef enum Grid {
     GRID_HALF_PIXEL,
     GRID_SYMMETRIC,
@@ -30,6 +29,11 @@ typedef struct Resize {
 
 enum { MOST_WRITTEN_TAPS = 4, MOST_TABLE_ENTRIES = 1 << 24 };
 
+Filter resize_filter(Context *cx, const Layer *layer)
+{
+    return (Filter)attribute_choice(cx, layer, "filter", "nearest linear cubic");
+}
+
 static Resize resize_of(Context *cx, const Layer *layer)
 {
     Resize resize = {.axis = attribute_axis(cx, layer), .taps = 1};
@@ -39,7 +43,7 @@ static Resize resize_of(Context *cx, const Layer *layer)
     if (cx->failed)
         return resize;
     resize.input = layer->inputs.items[0]->shape[resize.axis];
-    resize.filter = (Filter)attribute_choice(cx, layer, "filter", "nearest linear cubic");
+    resize.filter = resize_filter(cx, layer);
     resize.grid = (Grid)attribute_choice(cx, layer, "grid",
                                          "half_pixel half_pixel_symmetric pytorch_half_pixel align_corners asymmetric "
                                          "tf_half_pixel_for_nn tf_crop_and_resize");

@@ -172,7 +172,7 @@ static Tensor *add_integer_layer(Quantizer *quantizer, Choice *choice)
     if (choice->role == ROLE_MOVE)
         declared =
             encoded_as(cx, declared, inputs.items[0]->type, scale_of(inputs.items[0]), zero_point_of(inputs.items[0]));
-    bool interpolates = layer_calls(layer, "resize") && attribute_choice(cx, layer, "filter", "nearest linear cubic");
+    bool interpolates = resize_filter(cx, layer) != FILTER_NEAREST;
     return add_call(quantizer, layer->name,
                     interpolates ? as_bilinear(cx, layer, inputs) : layer_like(cx, layer, inputs), declared);
 }

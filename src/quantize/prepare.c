@@ -73,19 +73,16 @@ static bool scale_rows(Context *cx, const Layer *layer, LayerList *layers)
         for (int64_t i = 0; i < width; i++)
             rows[row * width + i] = values[i] / scales[row];
     }
-    Layer *product = layer_new(cx, "mul", (TensorList){0}, NO_ATTRIBUTES);
-    product->name = layer->name;
-    product->outputs = layer->outputs;
+    Layer *product =
+        cx_copy(cx, &(Layer){layer->name, .outputs = layer->outputs, .op = operator_find("mul")}, sizeof *product);
     for (int part = 0; part < 2; part++) {
-        Layer *gather = cx_copy(cx, layer, sizeof *layer);
+        Layer *gather = layer_like(cx, layer, layer->inputs);
         gather->name = cx_format(cx, "%s_%s", layer->name, part ? "scales" : "rows");
-        gather->inputs = gather->outputs = (TensorList){0};
         Tensor *source = tensor_new(cx, cx_format(cx, "%s_table", gather->name), TYPE_F32, 2, table->shape);
         Tensor *result = tensor_new(cx, gather->name, TYPE_F32, y->rank, y->shape);
         source->data = part ? scales : rows;
         source->shape[1] = result->shape[y->rank - 1] = part ? 1 : width;
-        vec_push(cx, &gather->inputs, source);
-        vec_push(cx, &gather->inputs, layer->inputs.items[1]);
+        gather->inputs.items[0] = source;
         vec_push(cx, &gather->outputs, result);
         vec_push(cx, &product->inputs, result);
         vec_push(cx, layers, gather);
@@ -175,8 +172,8 @@ static Role role_of(Context *cx, const Layer *layer)
     if (!layer_is_built_in(layer))
         return ROLE_NONE;
     if (layer_calls(layer, "resize")) {
-        int filter = attribute_choice(cx, layer, "filter", "nearest linear cubic");
-        return !filter || (filter == 1 && is_bilinear(cx, layer)) ? ROLE_MOVE : ROLE_NONE;
+        Filter filter = resize_filter(cx, layer);
+        return filter == FILTER_NEAREST || (filter == FILTER_LINEAR && is_bilinear(cx, layer)) ? ROLE_MOVE : ROLE_NONE;
     }
     if (layer_calls(layer, "average_pool") && is_mean_of_tiles(cx, layer))
         return ROLE_RESCALE;

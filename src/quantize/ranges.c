@@ -57,9 +57,7 @@ static Interval useful_to(const Quantizer *quantizer, const Choice *choice, int 
     Interval clamp = clamp_of(layer);
     if (position == 0 && (isfinite(clamp.least) || isfinite(clamp.most)))
         return within(y->useful, clamp);
-    bool averages =
-        layer_calls(layer, "average_pool") ||
-        (layer_calls(layer, "resize") && attribute_choice(quantizer->cx, layer, "filter", "nearest linear cubic"));
+    bool averages = layer_calls(layer, "average_pool") || resize_filter(quantizer->cx, layer) != FILTER_NEAREST;
     Activation limits = activation_of(quantizer->cx, layer);
     bool picks = (choice->role == ROLE_MOVE && !averages) || choice->role == ROLE_JOIN;
     return picks ? within(y->useful, (Interval){limits.least, limits.most}) : everything;

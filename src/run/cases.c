@@ -16,9 +16,9 @@ static bool has_shape_from(const Tensor *tensor, int first_axis, const Tensor *d
 static bool check_input(Context *cx, const Tensor *declared, const Tensor *given, const char *origin)
 {
     bool right_shape = has_shape_from(given, 0, declared) || has_shape_from(given, 1, declared);
-    if (tensor_same_type(given, declared) && right_shape)
+    if (given->type == declared->type && right_shape)
         return true;
-    const char *types = tensor_same_type(given, declared)
+    const char *types = given->type == declared->type
                             ? ""
                             : cx_format(cx, " (in NumPy's terms, %s and not %s)", npy_tensor_dtype(cx, declared),
                                         npy_tensor_dtype(cx, given));

@@ -61,10 +61,7 @@ const View *counts_view(OnnxImporter *importer, const int64_t *sizes, int count)
 
 Map *counts_in_reach(OnnxImporter *importer)
 {
-    Map *copies = &importer->builder.copies, *known = map_get(copies, importer->model);
-    if (!known)
-        map_put(importer->cx, copies, importer->model, known = cx_new(importer->cx, Map));
-    return known;
+    return map_entry(importer->cx, &importer->builder.copies, importer->model, Map);
 }
 
 const int64_t *value_shape(const OnnxValue *value)
@@ -79,8 +76,8 @@ const View *value_validity(OnnxImporter *importer, const OnnxValue *value)
     for (int axis = 0; value->extents && axis < x->rank; axis++) {
         if (value->extents[axis] == x->shape[axis])
             continue;
-        const View *own = BUILD(&importer->builder, "less", view_range(cx, x->shape[axis], x->rank - 1 - axis),
-                                count_view(importer, value->extents[axis]));
+        const View *places = view_range(cx, x->shape[axis], x->rank - 1 - axis);
+        const View *own = BUILD(&importer->builder, "less", places, count_view(importer, value->extents[axis]));
         all = all ? BUILD(&importer->builder, "logical_and", all, own) : own;
     }
     return all ? all : view_number(cx, TYPE_BOOL, 1);

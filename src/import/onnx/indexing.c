@@ -200,16 +200,13 @@ static const View *loss_of(OnnxNode *node, const View *log_likelihoods)
                  BUILD(builder, "neg(mul(a, b))", chosen, weights), weights);
 }
 
-static void import_likelihood_loss(OnnxNode *node)
+/* A cross entropy also gives its logarithms. */
+static void import_loss(OnnxNode *node)
 {
-    node_give(node, loss_of(node, node->inputs.items[0]));
-}
-
-static void import_cross_entropy_loss(OnnxNode *node)
-{
-    const View *logs = onnx_log_softmax(node->builder, node->inputs.items[0], 1);
-    node_give(node, loss_of(node, logs));
-    node_give(node, logs);
+    const View *scores = node_input(node, "scores"), *logs = scores ? onnx_log_softmax(node->builder, scores, 1) : NULL;
+    node_give(node, loss_of(node, logs ? logs : node->inputs.items[0]));
+    if (logs)
+        node_give(node, logs);
 }
 
 #define COMBINING "reduction=none|add|mul|min|max"
@@ -220,13 +217,13 @@ const OnnxOperator onnx_indexing_operators[] = {
     {"GatherElements", "data indices", "axis=0", import_gather_elements, NULL},
     {"GatherND", "data indices", "batch_dims=0", import_gather_nd, NULL},
     {"MaxUnpool", "x indices output_shape?!", "kernel_shape pads strides", import_max_unpool, NULL},
-    {"NegativeLogLikelihoodLoss", "x labels weights?", LOSS, import_likelihood_loss, NULL},
+    {"NegativeLogLikelihoodLoss", "x labels weights?", LOSS, import_loss, NULL},
     {"OneHot", "indices depth! values", "axis=-1", import_one_hot, NULL},
     {"ReverseSequence", "x lengths", "batch_axis=1|0 time_axis=0|1", import_reverse_sequence, NULL},
     {"Scatter", "data indices updates", "axis=0", import_scatter_elements, NULL},
     {"ScatterElements", "data indices updates", "axis=0 " COMBINING, import_scatter_elements, NULL},
     {"ScatterND", "data indices updates", COMBINING, import_scatter_nd, NULL},
-    {"SoftmaxCrossEntropyLoss", "scores labels weights?", LOSS, import_cross_entropy_loss, NULL},
+    {"SoftmaxCrossEntropyLoss", "scores labels weights?", LOSS, import_loss, NULL},
     {"TopK", "x k?!$", "axis=-1 k largest=1 sorted", import_top, NULL},
     {"Trilu", "x% k?", "k=0 upper=1", import_trilu, NULL},
     {0},

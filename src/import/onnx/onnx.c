@@ -87,7 +87,7 @@ static const View *read_fixed(Context *cx, const FixedInput *fixed, const Onnx__
     Tensor *array = array_file_read(cx, fixed->path, fixed->name, type->shape ? declared : NULL);
     if (!array)
         return NULL;
-    bool fits = tensor_same_type(array, declared) && (!type->shape || array->rank == declared->rank);
+    bool fits = array->type == declared->type && (!type->shape || array->rank == declared->rank);
     for (int axis = 0; fits && axis < declared->rank; axis++)
         fits = array->shape[axis] == declared->shape[axis] || declared->shape[axis] < 0;
     if (!fits)

@@ -5,7 +5,6 @@
 
 #include "base/text.h"
 #include "import/importer.h"
-#include "import/integer_layers.h"
 #include "import/size_values.h"
 #include "import/stored.h"
 #include "import/windows.h"

@@ -67,19 +67,15 @@ static void check_assignments(TfliteNode *node, VariableList passed_on)
     }
 }
 
-static bool check_result_count(TfliteNode *node, int count)
-{
-    return node->declared.count == count ||
-           cx_fail(node->cx, "it lists %d results, but it gives %d", node->declared.count, count);
-}
-
 static void import_while(TfliteNode *node)
 {
     enum { CONDITION, BODY };
     Context *cx = node->cx;
     Builder *builder = node->builder;
-    if (!check_result_count(node, node->inputs.count))
+    if (node->declared.count != node->inputs.count) {
+        cx_fail(cx, "it lists %d results, but it gives %d", node->declared.count, node->inputs.count);
         return;
+    }
     OpenRegion loop = {0};
     VariableList variables = variables_at_stake(node);
     ViewList arguments = {0}, held = values_of(cx, variables), condition, given, next = {0};

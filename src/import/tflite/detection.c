@@ -1,6 +1,5 @@
 /* TFLite's operators that pick a detector's boxes. Their results have room for the most that may be picked, and zeros
  * follow those that were. */
-#include "import/tflite/flexbuffer.h"
 #include "import/tflite/operators.h"
 
 #include <math.h>

@@ -13,12 +13,18 @@ const uint8_t *flat_bytes(FlatBuffer *buffer, uint64_t position, uint64_t count)
     return NULL;
 }
 
+uint64_t flat_bits(FlatBuffer *buffer, uint64_t position, uint64_t count)
+{
+    const uint8_t *bytes = flat_bytes(buffer, position, count);
+    uint64_t bits = 0;
+    for (uint64_t i = count; bytes && i > 0; i--)
+        bits = bits << 8 | bytes[i - 1];
+    return bits;
+}
+
 static Scalar read_scalar(FlatBuffer *buffer, uint64_t position, Type type)
 {
-    const uint8_t *bytes = flat_bytes(buffer, position, (uint64_t)type_bytes(type));
-    uint64_t bits = 0;
-    for (int i = type_bytes(type); bytes && i > 0; i--)
-        bits = bits << 8 | bytes[i - 1];
+    uint64_t bits = flat_bits(buffer, position, (uint64_t)type_bytes(type));
     if (type != TYPE_F32)
         return (Scalar){.integer = scalar_wrap(type, (int64_t)bits)};
     float real;
@@ -26,14 +32,9 @@ static Scalar read_scalar(FlatBuffer *buffer, uint64_t position, Type type)
     return (Scalar){.real = real};
 }
 
-static uint64_t read_unsigned(FlatBuffer *buffer, uint64_t position, Type type)
-{
-    return (uint64_t)read_scalar(buffer, position, type).integer;
-}
-
 static uint64_t follow(FlatBuffer *buffer, uint64_t position)
 {
-    return position + read_unsigned(buffer, position, TYPE_U32);
+    return position + flat_bits(buffer, position, 4);
 }
 
 /* 0 if the field is absent. */
@@ -41,11 +42,11 @@ static uint64_t field_position(FlatTable table, int field)
 {
     if (!table.position)
         return 0;
-    uint64_t vtable = table.position - read_unsigned(table.buffer, table.position, TYPE_I32);
+    uint64_t vtable = table.position - (uint64_t)read_scalar(table.buffer, table.position, TYPE_I32).integer;
     uint64_t entry = 4 + 2 * (uint64_t)field;
-    if (entry + 2 > read_unsigned(table.buffer, vtable, TYPE_U16))
+    if (entry + 2 > flat_bits(table.buffer, vtable, 2))
         return 0;
-    uint64_t offset = read_unsigned(table.buffer, vtable + entry, TYPE_U16);
+    uint64_t offset = flat_bits(table.buffer, vtable + entry, 2);
     return offset ? table.position + offset : 0;
 }
 
@@ -76,7 +77,7 @@ FlatVector flat_vector(FlatTable table, int field, Type type)
 {
     FlatVector vector = {.buffer = table.buffer, .type = type};
     uint64_t start = flat_table(table, field).position;
-    uint64_t count = start ? read_unsigned(table.buffer, start, TYPE_U32) : 0;
+    uint64_t count = start ? flat_bits(table.buffer, start, 4) : 0;
     if (count && flat_bytes(table.buffer, start + 4, count * (uint64_t)type_bytes(type))) {
         vector.position = start + 4;
         vector.count = (int64_t)count;

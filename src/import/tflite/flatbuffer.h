@@ -38,5 +38,9 @@ Scalar flat_element(FlatVector vector, int64_t position);
 FlatTable flat_table_at(FlatVector vector, int64_t position);
 
 const uint8_t *flat_bytes(FlatBuffer *buffer, uint64_t position, uint64_t count); /* NULL if outside the file */
+uint64_t flat_bits(FlatBuffer *buffer, uint64_t position, uint64_t count);        /* a number of up to 8 bytes */
+
+/* flexbuffer.c: a custom operator's options. False unless the bytes map this key to a number or a truth value. */
+bool flex_find_number(FlatVector bytes, const char *key, double *value);
 
 #endif

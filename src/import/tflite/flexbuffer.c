@@ -1,7 +1,7 @@
 /* A FlexBuffer ends with its root, the root's type and the root's width. A reference is a distance back. A map points
  * at its values, which a type byte for each follows. Before them are a reference to its keys, their width and their
  * count. The low two bits of a type byte give the width of what a reference leads to. */
-#include "import/tflite/flexbuffer.h"
+#include "import/tflite/flatbuffer.h"
 
 #include <string.h>
 
@@ -10,11 +10,7 @@ enum { FLEX_INT = 1, FLEX_UINT = 2, FLEX_FLOAT = 3, FLEX_MAP = 9, FLEX_BOOL = 26
 static uint64_t read_bits(FlatBuffer *buffer, uint64_t position, uint64_t width)
 {
     buffer->damaged |= width != 1 && width != 2 && width != 4 && width != 8;
-    const uint8_t *bytes = buffer->damaged ? NULL : flat_bytes(buffer, position, width);
-    uint64_t bits = 0;
-    for (uint64_t i = width; bytes && i > 0; i--)
-        bits = bits << 8 | bytes[i - 1];
-    return bits;
+    return buffer->damaged ? 0 : flat_bits(buffer, position, width);
 }
 
 static uint64_t follow(FlatBuffer *buffer, uint64_t position, uint64_t width)

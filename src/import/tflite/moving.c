@@ -47,7 +47,7 @@ static void give_cut(TfliteNode *node, Cut cut)
     vec_push(node->cx, &node->results, stand_in);
 }
 
-void tflite_slice_by_data(TfliteNode *node)
+void tflite_import_slice(TfliteNode *node)
 {
     Context *cx = node->cx;
     const View *x = node->inputs.items[0];

@@ -1,5 +1,4 @@
 #include "import/tflite/operators.h"
-#include "import/tflite/flexbuffer.h"
 #include "ir/linear.h"
 
 #include <math.h>

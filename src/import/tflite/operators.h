@@ -105,8 +105,8 @@ bool tflite_run_subgraph(TfliteNode *node, int64_t number, ViewList arguments, V
 bool tflite_passes_on(const TfliteNode *node, int64_t number, int position); /* that result is that input */
 bool tflite_assigns(const TfliteNode *node, int64_t number);                 /* to a variable, at any depth */
 
-/* moving.c: SLICE and STRIDED_SLICE with lists that are data. */
-void tflite_slice_by_data(TfliteNode *node);
+/* moving.c: SLICE, and STRIDED_SLICE with lists that are data. */
+void tflite_import_slice(TfliteNode *node);
 typedef struct Striding {
     int64_t step;
     bool has_start, has_end, is_index, end_is_offset;

@@ -1,5 +1,6 @@
 /* TFLite's operators that only move elements. Most are views. */
 #include "import/tflite/operators.h"
+#include "ir/linear.h"
 #include "ops/quantized.h"
 
 #include <math.h>
@@ -105,33 +106,12 @@ static void import_reverse(TfliteNode *node)
     tflite_give(node, x);
 }
 
-static bool has_moving_bounds(const TfliteNode *node)
-{
-    return !view_is_constant(node->inputs.items[1]) || !view_is_constant(node->inputs.items[2]);
-}
-
-static void import_slice(TfliteNode *node)
-{
-    const View *x = node->inputs.items[0];
-    if (has_moving_bounds(node)) {
-        tflite_slice_by_data(node);
-        return;
-    }
-    ShortList starts = tflite_list_of(node, 1, "starts", x->rank), sizes = tflite_list_of(node, 2, "sizes", x->rank);
-    for (int axis = 0; axis < x->rank; axis++) {
-        int64_t start = starts.items[axis];
-        x = view_slice(node->cx, x, axis, start, sizes.items[axis] == -1 ? x->shape[axis] - start : sizes.items[axis],
-                       1);
-    }
-    tflite_give(node, x);
-}
-
 /* One end of a range, as Python reads it. */
 static int64_t slice_bound(int64_t position, int64_t size, int64_t step)
 {
     int64_t least = step < 0 ? -1 : 0;
     position += position < 0 ? size : 0;
-    return position < least ? least : position > size + least ? size + least : position;
+    return int64_clamp(position, least, size + least);
 }
 
 static void import_strided_slice(TfliteNode *node)
@@ -139,7 +119,7 @@ static void import_strided_slice(TfliteNode *node)
     enum { OPEN_START, OPEN_END, ELLIPSIS, NEW_AXIS, INDEX, END_IS_OFFSET };
     Context *cx = node->cx;
     const View *x = node->inputs.items[0];
-    bool moves = has_moving_bounds(node);
+    bool moves = !view_is_constant(node->inputs.items[1]) || !view_is_constant(node->inputs.items[2]);
     ShortList steps = tflite_list(node, 3, "strides");
     ShortList starts = moves ? steps : tflite_list_of(node, 1, "starts", steps.count);
     ShortList ends = moves ? steps : tflite_list_of(node, 2, "ends", steps.count);
@@ -382,7 +362,7 @@ const TfliteOperator tflite_shape_operators[] = {
     {"RESHAPE", 17, 1, 2, import_reshape, NULL},
     {"REVERSE_V2", 0, 2, 2, import_reverse, NULL},
     {"SHAPE", 0, 1, 1, import_shape, NULL},
-    {"SLICE", 0, 3, 3, import_slice, NULL},
+    {"SLICE", 0, 3, 3, tflite_import_slice, NULL},
     {"SPACE_TO_BATCH_ND", 0, 3, 3, import_batch_shuffle, NULL},
     {"SPACE_TO_DEPTH", 19, 1, 1, import_space_to_depth, NULL},
     {"SPLIT", 0, 2, 2, import_split, NULL},
