@@ -296,7 +296,7 @@ static const Expr *turn_access(Context *cx, const Expr *expr, void *state)
 static int64_t row_elements(const Cache *cache, int64_t elements)
 {
     int64_t element_bytes = type_bytes(cache->value->type);
-    int64_t bytes = ceil_div(elements * element_bytes, LINE_BYTES) * LINE_BYTES;
+    int64_t bytes = round_up(elements * element_bytes, LINE_BYTES);
     bytes += bytes % CONFLICTING_STRIDE_BYTES ? 0 : LINE_BYTES;
     return cache->target->saves_memory ? elements : bytes / element_bytes;
 }
@@ -332,12 +332,11 @@ static Tensor *with_room(Context *cx, const Tensor *tensor, const Tensor *next)
 
 static Layer *copy_out(Context *cx, Tensor *from, Tensor *to, const char *name)
 {
-    Layer *layer = cx_new(cx, Layer);
     Proc *kernel = cx_make(cx, Proc, .name = name, .input_count = 1);
     vec_push(cx, &kernel->params, tensor_as_buffer(cx, "x", from));
     vec_push(cx, &kernel->params, tensor_as_buffer(cx, "y", to));
     kernel->body = copy_nest(cx, kernel->params.items[1], kernel->params.items[0], (Map){0});
-    *layer = (Layer){.name = name, .kernel = kernel};
+    Layer *layer = cx_make(cx, Layer, .name = name, .kernel = kernel);
     vec_push(cx, &layer->inputs, from);
     vec_push(cx, &layer->outputs, to);
     return layer;

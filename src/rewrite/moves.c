@@ -26,9 +26,8 @@ static bool may_change(const Layer *layer)
 /* The one load of this buffer, however often it is spelt; NULL if there are several, or its place is data. */
 static const Expr *sole_load(Context *cx, const Stmt *store, const Buffer *buffer)
 {
-    ExprList loads = expr_find_all(cx, store->store.value, EXPR_LOAD);
     const Expr *found = NULL;
-    vec_each (load, loads) {
+    vec_each (load, expr_find_all(cx, store->store.value, EXPR_LOAD)) {
         if ((*load)->buffer != buffer)
             continue;
         if (found || expr_find(expr_flat_position(cx, *load), EXPR_LOAD))

@@ -178,11 +178,9 @@ static bool read_through_copy(Context *cx, ProductSum *sum, const Expr *load)
     for (int i = position; i < stmt_count(body); i++)
         if (stmt_writes(stmt_at(body, i), sources.items[0]->buffer))
             return false;
-    Substitution at_load = {0};
-    for (int axis = 0; axis < load->count; axis++)
-        substitution_add(cx, &at_load, store->store.target->args[axis], load->args[axis]);
-    const Expr *term = expr_replace(cx, sum->reduce->args[0], load, expr_substitute(cx, store->store.value, &at_load));
-    const Expr *source = expr_substitute(cx, sources.items[0], &at_load);
+    const Expr *value = expr_at_element(cx, store->store.value, store->store.target, load);
+    const Expr *term = expr_replace(cx, sum->reduce->args[0], load, value);
+    const Expr *source = expr_at_element(cx, sources.items[0], store->store.target, load);
     const Stmt *without = stmt_replace_expr(cx, body, sum->reduce->args[0], term);
     return !stmt_reads(without, load->buffer) && expr_contains(term, source) && read_with_data(cx, sum, term, source) &&
            sum->is_padded;
