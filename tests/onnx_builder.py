@@ -9,7 +9,7 @@ from scripts.onnx_tools import runtime_session
 
 
 def parse(graph, opset=21, functions="", **constants):
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1, "com.microsoft": 1]>'
     model = onnx.parser.parse_model(f"{header} model {graph} {functions}")
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(v), name) for name, v in constants.items())
     return model

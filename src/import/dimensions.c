@@ -206,12 +206,13 @@ static const Expr *solve_for(Context *cx, Linear difference, const GraphSize *si
                                                                                              : NULL;
 }
 
-static const Expr *find_limit(const Expr *expr)
+/* A `min` of a size and a number, or else of two sizes. */
+static const Expr *find_limit(const Expr *expr, bool of_number)
 {
     const Expr *found = NULL;
     for (int i = 0; i < expr->count && !found; i++)
-        found = find_limit(expr->args[i]);
-    return !found && expr_is_op(expr, OP_MIN) && expr->args[1]->kind == EXPR_CONST ? expr : found;
+        found = find_limit(expr->args[i], of_number);
+    return !found && expr_is_op(expr, OP_MIN) && (expr->args[1]->kind == EXPR_CONST) == of_number ? expr : found;
 }
 
 static bool assume_limit(Context *cx, Dimensions *dimensions, const Expr *limit)
@@ -239,15 +240,23 @@ bool dimensions_keep_limits(Context *cx, const Dimensions *dimensions, const cha
     return true;
 }
 
-bool dimensions_tie(Context *cx, Dimensions *dimensions)
+static bool make_zero(Context *cx, Dimensions *dimensions, const Expr *difference)
 {
-    const Expr *difference = size_take_mismatch(cx);
-    for (int i = dimensions->open.count - 1; difference && i >= 0 && !cx->failed; i--) {
+    for (int i = dimensions->open.count - 1; i >= 0 && !cx->failed; i--) {
         const Expr *value = solve_for(cx, linear_of(cx, difference), &dimensions->open.items[i]);
         if (value) {
             tie(cx, dimensions, &dimensions->open.items[i], value);
             return !cx->failed;
         }
     }
-    return difference && assume_limit(cx, dimensions, find_limit(difference));
+    return false;
+}
+
+/* A mask that is sliced to the length of the keys has the lesser of the two lengths. */
+bool dimensions_tie(Context *cx, Dimensions *dimensions)
+{
+    const Expr *difference = size_take_mismatch(cx), *lesser = difference ? find_limit(difference, false) : NULL;
+    return difference &&
+           (make_zero(cx, dimensions, difference) || assume_limit(cx, dimensions, find_limit(difference, true)) ||
+            (lesser && make_zero(cx, dimensions, expr_sub(cx, lesser->args[0], lesser->args[1]))));
 }

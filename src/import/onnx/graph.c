@@ -9,12 +9,12 @@ static const struct {
     const OnnxOperator *rows;
     bool takes_empty_tensors; /* other than as constants that stand for attributes */
 } families[] = {
-    {onnx_math_operators, true},       {onnx_shape_operators, true},           {onnx_convolution_operators, false},
-    {onnx_pool_operators, false},      {onnx_product_operators, false},        {onnx_block_operators, false},
-    {onnx_norm_operators, false},      {onnx_quantized_operators, false},      {onnx_indexing_operators, false},
-    {onnx_selection_operators, false}, {onnx_resize_operators, false},         {onnx_control_operators, true},
-    {onnx_flow_operators, true},       {onnx_sequence_layer_operators, false}, {onnx_fourier_operators, false},
-    {onnx_ngram_operators, false},     {onnx_optimizer_operators, false},
+    {onnx_math_operators, true},       {onnx_shape_operators, true},      {onnx_convolution_operators, false},
+    {onnx_pool_operators, false},      {onnx_product_operators, false},   {onnx_block_operators, false},
+    {onnx_norm_operators, false},      {onnx_quantized_operators, false}, {onnx_indexing_operators, false},
+    {onnx_selection_operators, false}, {onnx_resize_operators, false},    {onnx_control_operators, true},
+    {onnx_flow_operators, true},       {onnx_recurrent_operators, false}, {onnx_attention_operators, false},
+    {onnx_fourier_operators, false},   {onnx_ngram_operators, false},     {onnx_optimizer_operators, false},
 };
 
 OnnxOperatorList onnx_operators(Context *cx)

@@ -74,8 +74,8 @@ static void import_is_inf(OnnxNode *node)
 
 static void import_gelu(OnnxNode *node)
 {
-    node_give(node,
-              BUILD(node->builder, node_text_is(node, "approximate", "tanh") ? "gelu_tanh" : "gelu", node->inputs));
+    const View *x = node_input(node, "bias") ? BUILD(node->builder, "add", node->inputs) : node->inputs.items[0];
+    node_give(node, BUILD(node->builder, node_text_is(node, "approximate", "tanh") ? "gelu_tanh" : "gelu", x));
 }
 
 /* A half that was computed has all the bits of an f32, which only a wider float may keep. */
@@ -286,5 +286,9 @@ const OnnxOperator onnx_math_operators[] = {
     {"ArgMax", "data", OF_POSITION, import_position, "arg_max"},
     {"ArgMin", "data", OF_POSITION, import_position, "arg_min"},
     {"CumSum", "x axis!", "exclusive=0 reverse=0", import_running_sum, NULL},
+    {"com.microsoft.BiasGelu", "x bias", "", import_gelu, NULL},
+    {"com.microsoft.FastGelu", "x bias?", "approximate=tanh|none", import_gelu, NULL},
+    {"com.microsoft.Gelu", "x", "", NULL, "gelu"},
+    {"com.microsoft.QuickGelu", "x", "alpha=1.702", NULL, "mul(a, sigmoid(mul(a, alpha)))"},
     {0},
 };

@@ -115,6 +115,9 @@ void node_check(OnnxNode *node)
     vec_each (attribute, node->attributes)
         check_attribute(node, (*attribute)->name);
     NameList words = text_words(cx, node->op->inputs);
+    while (node->values.count > words.count && vec_last(node->values).kind == ONNX_NOTHING &&
+           !strchr(node->op->inputs, '*'))
+        node->values.count--;
     if (node->values.count > words.count && !strchr(node->op->inputs, '*')) {
         cx_fail(cx, "it has %d inputs, but at most %d are supported", node->values.count, words.count);
         return;

@@ -80,12 +80,57 @@ static void import_layer_norm(OnnxNode *node)
     int axis = node_axis(node);
     const View *y = BUILD(builder, "mul", normalize_from(node, node->op->recipe, x, axis), node->inputs.items[1]);
     node_give(node, build_plus(builder, y, bias));
-    if (node->result_count == 1)
+    if (node->result_count == 1 || !strcmp(node->op->recipe, "rms_norm"))
         return;
     Value axes = with_axes_from(node->cx, axis, x);
     const View *mean = mean_of(builder, x, axes);
     node_give(node, mean);
     node_give(node, BUILD(builder, "rsqrt(add(a, epsilon))", variance_of(builder, x, mean, axes)));
+}
+
+/* ONNX Runtime's fused forms, whose last result is the sum that they normalise. */
+static void give_normalized(OnnxNode *node, const View *sum)
+{
+    if (!view_require_rank(node->cx, sum, 2, 3))
+        return;
+    const View *y = normalize_from(node, node->op->recipe, sum, sum->rank - 1), *shift = node_input(node, "shift");
+    node_give(node,
+              BUILD(node->builder, shift ? "add(mul(a, b), c)" : "mul(a, b)", y, node_input(node, "scale"), shift));
+}
+
+static void import_skip_norm(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0], *bias = node_input(node, "bias");
+    const View *sum = BUILD(node->builder, bias ? "add(add(a, c), b)" : "add(a, b)", x, node->inputs.items[1], bias);
+    give_normalized(node, sum);
+    if (node->result_count == 1 || node->cx->failed)
+        return;
+    Value axes = with_axes_from(node->cx, sum->rank - 1, sum);
+    const View *mean = mean_of(node->builder, sum, axes);
+    if (!strcmp(node->op->recipe, "rms_norm"))
+        mean = view_full(node->cx, mean->type, 0, mean->rank, mean->shape);
+    node_give(node, mean);
+    node_give(node, BUILD(node->builder, "rsqrt(add(a, epsilon))", variance_of(node->builder, sum, mean, axes)));
+    node_give(node, sum);
+}
+
+/* Its second result is the number of tokens in each row of the mask. */
+static void import_embedding_norm(OnnxNode *node)
+{
+    Builder *builder = node->builder;
+    const View *ids = node->inputs.items[0], *positions = node_input(node, "position_ids"),
+               *mask = node_input(node, "mask");
+    if (!view_require_rank(node->cx, ids, 2, 2))
+        return;
+    const View *sum = BUILD(builder, "add(gather(a, b, axis=0), gather(c, d, axis=0))", node_input(node, "words"), ids,
+                            node_input(node, "places"), positions ? positions : build_range(builder, ids->shape[1], 0));
+    if (node_input(node, "segment_ids") && node_input(node, "segments"))
+        sum = BUILD(builder, "add(a, gather(b, c, axis=0))", sum, node_input(node, "segments"),
+                    node_input(node, "segment_ids"));
+    give_normalized(node, sum);
+    node_give(node,
+              mask ? BUILD(builder, "reduce_sum(a, axes=[1])", mask) : view_full(node->cx, TYPE_I32, 0, 1, ids->shape));
+    node_give(node, sum);
 }
 
 /* Before opset 21 the scale and the bias have an entry for each group, not each channel. */
@@ -166,6 +211,13 @@ const OnnxOperator onnx_norm_operators[] = {
     {"LpNormalization", "x", "axis=-1 p=2|1", import_lp_norm, NULL},
     {"MeanVarianceNormalization", "x", "axes", import_mean_variance_norm, NULL},
     {"RMSNormalization", "x scale", "axis=-1 epsilon=1e-5 stash_type", import_layer_norm, "rms_norm"},
+    {"SimplifiedLayerNormalization", "x scale", "axis=-1 epsilon=1e-5 stash_type", import_layer_norm, "rms_norm"},
     {"Softmax", "x", "axis", import_softmax, NULL},
+    {"com.microsoft.EmbedLayerNormalization", "ids segment_ids? words places segments? scale shift mask? position_ids?",
+     "epsilon=1e-12 mask_index_type", import_embedding_norm, "layer_norm"},
+    {"com.microsoft.SkipLayerNormalization", "x skip scale shift? bias?", "epsilon=1e-12", import_skip_norm,
+     "layer_norm"},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", "x skip scale bias?", "epsilon=1e-12", import_skip_norm,
+     "rms_norm"},
     {0},
 };

@@ -100,7 +100,7 @@ typedef struct OnnxOperator {
 extern const OnnxOperator onnx_math_operators[], onnx_shape_operators[], onnx_convolution_operators[],
     onnx_pool_operators[], onnx_product_operators[], onnx_block_operators[], onnx_quantized_operators[],
     onnx_norm_operators[], onnx_indexing_operators[], onnx_resize_operators[], onnx_control_operators[],
-    onnx_flow_operators[], onnx_sequence_layer_operators[];
+    onnx_flow_operators[], onnx_recurrent_operators[], onnx_attention_operators[];
 extern const OnnxOperator onnx_selection_operators[], onnx_fourier_operators[], onnx_ngram_operators[],
     onnx_optimizer_operators[];
 

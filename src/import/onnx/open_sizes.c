@@ -1,17 +1,17 @@
 /* Which of ONNX's operators take open sizes. Any other computes with its shapes as numbers, so it is refused. */
 #include "import/onnx/onnx.h"
 
-/* Besides the elementwise operators and the reductions. The built-in operators that they call may still refuse. */
+/* Besides the whole families below. The built-in operators that they call may still refuse. */
 static const char any_axis[] =
-    "Attention BatchNormalization Concat ConcatFromSequence DequantizeLinear DynamicQuantizeLinear Einsum Expand EyeLike "
-    "Flatten GRU Gather GatherElements GatherND Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool GroupNormalization Hardmax "
-    "Identity If InstanceNormalization LSTM LayerNormalization LogSoftmax Loop LpNormalization MatMul MatMulInteger "
-    "MeanVarianceNormalization OneHot Optional OptionalGetElement OptionalHasElement Pad QLinearMatMul QuantizeLinear "
-    "RMSNormalization RNN Reshape RotaryEmbedding Scan Scatter ScatterElements ScatterND SequenceConstruct SequenceInsert Shape "
-    "Size Slice Softmax Split SplitToSequence Squeeze Tile TopK Transpose Trilu Unsqueeze com.microsoft.DequantizeLinear "
-    "com.microsoft.QGemm com.microsoft.QLinearAdd com.microsoft.QLinearConcat com.microsoft.QLinearGlobalAveragePool "
-    "com.microsoft.QLinearLeakyRelu com.microsoft.QLinearMul com.microsoft.QLinearSigmoid com.microsoft.QLinearSoftmax "
-    "com.microsoft.QuantizeLinear com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat com.microsoft.MatMulNBits com.microsoft.GatherBlockQuantized";
+    "Concat ConcatFromSequence DequantizeLinear DynamicQuantizeLinear Einsum Expand EyeLike Flatten Gather "
+    "GatherElements GatherND Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool Identity If Loop MatMul MatMulInteger "
+    "OneHot Optional OptionalGetElement OptionalHasElement Pad QLinearMatMul QuantizeLinear Reshape Scan Scatter "
+    "ScatterElements ScatterND SequenceConstruct SequenceInsert Shape Size Slice Split SplitToSequence Squeeze Tile "
+    "TopK Transpose Trilu Unsqueeze com.microsoft.DequantizeLinear com.microsoft.QGemm com.microsoft.QLinearAdd "
+    "com.microsoft.QLinearConcat com.microsoft.QLinearGlobalAveragePool com.microsoft.QLinearLeakyRelu "
+    "com.microsoft.QLinearMul com.microsoft.QLinearSigmoid com.microsoft.QLinearSoftmax com.microsoft.QuantizeLinear "
+    "com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat com.microsoft.MatMulNBits "
+    "com.microsoft.GatherBlockQuantized";
 
 /* Of their first input: along the batch, or also along a line or an image. */
 static const char first_axis[] = "ConvTranspose DepthToSpace SpaceToDepth";
@@ -26,7 +26,9 @@ static bool takes_axis(const OnnxOperator *op, const View *x, int axis)
 
 static bool takes_any_axis(const OnnxOperator *op)
 {
-    return onnx_operator_in(onnx_math_operators, op->name) || text_has_word(any_axis, op->name);
+    return onnx_operator_in(onnx_math_operators, op->name) || onnx_operator_in(onnx_norm_operators, op->name) ||
+           onnx_operator_in(onnx_attention_operators, op->name) ||
+           onnx_operator_in(onnx_recurrent_operators, op->name) || text_has_word(any_axis, op->name);
 }
 
 void node_refuse_open_inputs(OnnxNode *node)

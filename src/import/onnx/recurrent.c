@@ -1,7 +1,6 @@
-/* ONNX's layers over sequences: recurrent ones and attention. */
+/* ONNX's recurrent layers. */
 #include "import/onnx/onnx.h"
 
-#include <math.h>
 #include <string.h>
 
 /* `parameters` is how many of `alpha` and `beta` a function takes. */
@@ -143,121 +142,13 @@ static void import_recurrent(OnnxNode *node)
     give_recurrent_results(node, parts);
 }
 
-/* [batch, heads, length, width], from that or from [batch, length, heads * width]. */
-static const View *by_heads(OnnxNode *node, const View *x, const char *attribute)
-{
-    if (x->rank >= 3 && (size_is_open(x->shape[x->rank - 1]) || (x->rank == 4 && size_is_open(x->shape[1]))))
-        cx_fail(node->cx, "`%s` is %s, but its heads and their width must be fixed", x->base->name,
-                view_type_text(node->cx, x));
-    if (!view_require_rank(node->cx, x, 3, 4) || x->rank == 4)
-        return x;
-    int64_t heads = node_size(node, attribute, 1);
-    return view_move_axis(
-        node->cx, view_reshape(node->builder, x, 4, (int64_t[]){x->shape[0], x->shape[1], heads, x->shape[2] / heads}),
-        2, 1);
-}
-
-static const View *like_input(OnnxNode *node, const View *y)
-{
-    return node->inputs.items[0]->rank == 4 ? y : view_merge(node->builder, view_move_axis(node->cx, y, 1, 2), 2, 4);
-}
-
-/* The product for each head of `a`, where each head of `b` serves a group of those. Rows of an open number stay
- * on an axis of their own, since no subscript could find one of them again among a group's. */
-static const View *multiply_heads(Builder *builder, const View *a, const View *b)
-{
-    const int64_t *size = a->shape;
-    int64_t group = size[1] / b->shape[1];
-    bool keeps_rows = size_is_open(size[2]) && group > 1;
-    const View *groups =
-        keeps_rows ? view_reshape(builder, a, 5, (int64_t[]){size[0], b->shape[1], group, size[2], size[3]})
-                   : view_reshape(builder, a, 4,
-                                  (int64_t[]){size[0], b->shape[1], size_mul(builder->cx, group, size[2]), size[3]});
-    return view_reshape(builder, onnx_matmul(builder, groups, keeps_rows ? view_new_axis(builder->cx, b, 2) : b), 4,
-                        (int64_t[]){size[0], size[1], size[2], b->shape[3]});
-}
-
-/* From opset 24, a mask that is too short hides the keys that it lacks. */
-static const View *masked_scores(OnnxNode *node, const View *scores, int64_t past)
-{
-    Context *cx = node->cx;
-    const View *mask = node_input(node, "mask");
-    int64_t lacking = mask && mask->rank ? size_sub(cx, scores->shape[3], mask->shape[mask->rank - 1]) : 0;
-    if (lacking > 0 && !size_is_open(lacking) && node->scope->opset >= 24)
-        mask = BUILD(node->builder, "pad(a, b, axes=[-1], after=[c])", mask, mask->type == TYPE_BOOL ? 0 : -INFINITY,
-                     lacking);
-    if (mask)
-        scores = BUILD(node->builder, mask->type == TYPE_BOOL ? "where(b, a, -inf)" : "add(a, b)", scores, mask);
-    return node_flag(node, "is_causal") ? BUILD(node->builder, "causal", scores, with_int("past", past)) : scores;
-}
-
-/* A row whose every key is masked gives zeros. */
-static void import_attention(OnnxNode *node)
-{
-    Context *cx = node->cx;
-    Builder *builder = node->builder;
-    const View *query = by_heads(node, node->inputs.items[0], "q_num_heads"), *memory[2], *stages[4];
-    for (int i = 0; i < 2; i++) {
-        const View *past = node_input(node, i ? "past_value" : "past_key");
-        memory[i] = by_heads(node, node->inputs.items[1 + i], "kv_num_heads");
-        memory[i] = past ? build_concat(builder, OPERANDS(past, memory[i]), 2) : memory[i];
-    }
-    double scale = node_has(node, "scale") ? node_real(node, "scale") : 1 / sqrt((double)query->shape[3]);
-    stages[0] = BUILD(builder, "mul", multiply_heads(builder, query, view_move_axis(cx, memory[0], 2, 3)),
-                      view_number(cx, query->type, scale));
-    stages[1] =
-        node_real(node, "softcap") > 0 ? BUILD(builder, "mul(tanh(div(a, softcap)), softcap)", stages[0]) : stages[0];
-    stages[2] =
-        masked_scores(node, stages[1], node_input(node, "past_key") ? node_input(node, "past_key")->shape[2] : 0);
-    stages[3] = BUILD(builder, "softmax", stages[2]);
-    if (node_input(node, "mask"))
-        stages[3] =
-            BUILD(builder, "where(equal(reduce_max(b, axes=[3], keep_dims=true), -inf), 0, a)", stages[3], stages[2]);
-    node_give(node, like_input(node, multiply_heads(builder, stages[3], memory[1])));
-    node_give(node, memory[0]);
-    node_give(node, memory[1]);
-    node_give(node, stages[node_integer(node, "qk_matmul_output_mode")]);
-}
-
-static void import_rotary(OnnxNode *node)
-{
-    Context *cx = node->cx;
-    Builder *builder = node->builder;
-    const View *x = by_heads(node, node->inputs.items[0], "num_heads"), *positions = node_input(node, "position_ids"),
-               *turns[2], *pairs[2];
-    int64_t width =
-        node_integer(node, "rotary_embedding_dim") > 0 ? node_integer(node, "rotary_embedding_dim") : x->shape[3];
-    bool interleaves = node_integer(node, "interleaved");
-    for (int i = 0; i < 2; i++) {
-        turns[i] = node->inputs.items[1 + i];
-        turns[i] =
-            view_new_axis(cx, positions ? BUILD(builder, "gather(a, b, axis=0)", turns[i], positions) : turns[i], 1);
-        pairs[i] = view_slice(cx, x, 3, interleaves ? i : i * (width / 2), width / 2, 1 + interleaves);
-    }
-    ViewList turned = {0};
-    for (int i = 0; i < 2; i++) {
-        const char *recipe = i ? "add(mul(a, c), mul(b, d))" : "sub(mul(a, c), mul(b, d))";
-        const View *part = BUILD(builder, recipe, pairs[i], pairs[!i], turns[0], turns[1]);
-        vec_push(cx, &turned, view_new_axis(cx, part, 3 + interleaves));
-    }
-    const View *y = view_merge(builder, build_concat(builder, turned, 3 + interleaves), 3, 5);
-    node_give(
-        node,
-        like_input(node, build_concat(builder, OPERANDS(y, view_slice(cx, x, 3, width, x->shape[3] - width, 1)), 3)));
-}
-
 #define RECURRENT_INPUTS "x w r bias? sequence_lens? initial_h?"
 #define RECURRENT \
     "activation_alpha activation_beta activations clip direction=forward|reverse|bidirectional hidden_size layout=0"
 
-const OnnxOperator onnx_sequence_layer_operators[] = {
-    {"Attention", "query key value mask? past_key? past_value?",
-     "is_causal=0 kv_num_heads q_num_heads qk_matmul_output_mode=0|1|2|3 scale softcap=0 softmax_precision",
-     import_attention, NULL},
+const OnnxOperator onnx_recurrent_operators[] = {
     {"GRU", RECURRENT_INPUTS, RECURRENT " linear_before_reset", import_recurrent, "gru"},
     {"LSTM", RECURRENT_INPUTS " initial_c? peepholes?", RECURRENT " input_forget", import_recurrent, "lstm"},
     {"RNN", RECURRENT_INPUTS, RECURRENT, import_recurrent, "rnn"},
-    {"RotaryEmbedding", "x cos sin position_ids?", "interleaved=0 num_heads rotary_embedding_dim=0", import_rotary,
-     NULL},
     {0},
 };

@@ -1,0 +1,75 @@
+"""Writes small transformers with random weights as the usual exporters do: export.py FOLDER PATTERN
+
+It runs under a Python that has PyTorch."""
+
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+import transformers
+from onnxruntime.transformers.optimizer import optimize_model
+from onnxruntime_genai.models import builder
+from optimum.exporters.onnx import onnx_export_from_model
+
+HEADS, WIDTH = 4, 64
+SMALL = {"vocab_size": 100, "hidden_size": WIDTH, "num_hidden_layers": 2, "num_attention_heads": HEADS}
+SMALL |= {"intermediate_size": 96, "max_position_embeddings": 128, "pad_token_id": 1, "initializer_range": 0.15}
+SHARED_KEYS = {"num_key_value_heads": 2}
+DECODER, ENCODER, BOTH = "text-generation-with-past", "feature-extraction", "text2text-generation-with-past"
+CLASSES = {DECODER: "AutoModelForCausalLM", ENCODER: "AutoModel", BOTH: "AutoModelForSeq2SeqLM"}
+
+# A family's task, its own settings, and its type for ONNX Runtime's optimiser, if that fuses it.
+FAMILIES = {
+    "bert": (ENCODER, {}, "bert"),
+    "roberta": (ENCODER, {}, "bert"),
+    "distilbert": (ENCODER, {"hidden_dim": 96}, "bert"),
+    "mpnet": (ENCODER, {}, None),
+    "deberta-v2": (ENCODER, {"relative_attention": True, "position_buckets": 16, "pos_att_type": ["p2c", "c2p"]}, None),
+    "gpt2": (DECODER, {}, "gpt2"),
+    "gpt_neox": (DECODER, {}, None),
+    "gptj": (DECODER, {"rotary_dim": 8}, None),
+    "opt": (DECODER, {"ffn_dim": 96}, None),
+    "bloom": (DECODER, {}, None),
+    "phi": (DECODER, {}, None),
+    "phi3": (DECODER, SHARED_KEYS, None),
+    "qwen2": (DECODER, SHARED_KEYS, "gpt2"),
+    "qwen3": (DECODER, SHARED_KEYS | {"head_dim": 16}, None),
+    "mistral": (DECODER, SHARED_KEYS | {"sliding_window": 8}, None),
+    "gemma": (DECODER, SHARED_KEYS | {"head_dim": 16}, None),
+    "t5": (BOTH, {"d_kv": 16, "d_ff": 96, "num_decoder_layers": 2, "decoder_start_token_id": 0}, None),
+    "bart": (BOTH, {"decoder_layers": 2, "decoder_attention_heads": HEADS, "encoder_ffn_dim": 96}, "bart"),
+}
+
+
+BUILT_FOR_GENAI = {"qwen2": "int4", "qwen3": "fp32", "mistral": "fp32", "gemma": "fp32"}
+
+
+def build_for_genai(model, precision, path):
+    """As the hub's onnx-community has most language models."""
+    builder.Model.save_processing = builder.Model.make_genai_config = lambda *_: None  # these need a tokenizer
+    with tempfile.TemporaryDirectory() as saved:
+        model.save_pretrained(saved)
+        options = {"filename": path.name, "hf_token": "false", "hf_remote": False, "int4_accuracy_level": 0}
+        builder.create_model("", saved, path.parent, precision, "cpu", f"{saved}/cache", **options)
+
+
+def export(family, folder):
+    task, settings, fused_type = FAMILIES[family]
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(family, **SMALL, **settings)
+    model = getattr(transformers, CLASSES[task]).from_config(config).eval()
+    for parameter in model.parameters():  # biases start at 0 and scales at 1, which would hide their misuse
+        parameter.data += 0.1 * torch.randn_like(parameter) * (parameter.dim() == 1)
+    onnx_export_from_model(model, folder, task=task, do_validation=False, no_post_process=True)
+    for path in [*folder.glob("*.onnx")] if fused_type else []:
+        fused = optimize_model(str(path), fused_type, HEADS, WIDTH, opt_level=0)
+        fused.save_model_to_file(str(path.with_name(f"{path.stem}-fused.onnx")))
+    if family in BUILT_FOR_GENAI:
+        build_for_genai(model, BUILT_FOR_GENAI[family], folder / "genai-fused.onnx")
+
+
+if __name__ == "__main__":
+    for name in FAMILIES:
+        if sys.argv[2] in name and not Path(sys.argv[1], name).exists():
+            export(name, Path(sys.argv[1], name))
