@@ -7,7 +7,7 @@ MAKEFLAGS += --no-print-directory
 C_FILES = $(shell find bench include src runtime tests examples -name '*.[ch]')
 TIDY_STAMPS = $(patsubst %,build/tidy/%.ok,$(shell find src runtime tests/unit -name '*.c'))
 
-.PHONY: all install deb demo generate cfu test lint lint-python tidy format figures bench campaign sizes-campaign converter signal-digests test-build python clean
+.PHONY: all install deb demo generate cfu test lint lint-python tidy format figures bench campaign sizes-campaign converter exporter signal-digests test-build python clean
 
 all:
 	@scripts/require.sh build
@@ -106,8 +106,14 @@ converter: all python $(TENSORFLOW)/bin/pip
 	$(VENV)/bin/python -m tests.converter --python $(TENSORFLOW)/bin/python \
 		$(if $(MICRO),--micro $(MICRO) build/micro,build/converter)
 
-$(TENSORFLOW)/bin/pip:
-	python3 -m venv $(TENSORFLOW)
+PYTORCH ?= build/pytorch
+exporter: all python $(PYTORCH)/bin/pip
+	cmake --build build --parallel $(JOBS) --target tenon_shared
+	$(PYTORCH)/bin/pip install --quiet --requirement tests/exporter/requirements.txt
+	PYTHONPATH=python $(VENV)/bin/python -m tests.exporter --python $(PYTORCH)/bin/python build/exporter
+
+$(TENSORFLOW)/bin/pip $(PYTORCH)/bin/pip:
+	python3 -m venv $(@:/bin/pip=)
 
 # Asks TFLite Micro's own interpreter again what its signal operators give.
 signal-digests: python

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 from onnx_builder import normal
 
+from tenon import build, load
+
 GRAPHS = {
     "whole": 'graph whole(x: f32[N, {0}]) -> (y: f32[N, {0}]) {{ const w = load("w.npy"); y = dense(x, w) }}',
     "step": """graph step(x: f32[N, {0}], h: f32[N, {0}]) -> (y: f32[N, {0}], next: f32[N, {0}]) {{
@@ -62,3 +64,16 @@ def test_entries_store_equal_weights_once(tenon, width, words):
 def test_refusals(tenon, words, status, phrase):
     tenon.write("k.tn", "".join(f"kernel {name}(x: i32[2]) -> (y: i32[2]) {{ y[i] = x[i] }}\n" for name in "ab"))
     assert phrase in tenon(*words.split(), "-o", "out", status=status).stderr
+
+
+def test_from_python(tmp_path):
+    w = normal(16, 16)
+    np.save(tmp_path / "w.npy", w)
+    (tmp_path / "whole.tn").write_text(GRAPHS["whole"].format(16))
+    models = {name: load(tmp_path / "whole.tn", dims={"N": 1}, target="c") for name in "ab"}
+    build(models, tmp_path, "both", "shared")
+    assert json.loads((tmp_path / "both.json").read_text())["constant_bytes"] == w.nbytes
+    x, y, workspace = normal(1, 16), normal(1, 16), np.zeros(4096)
+    addresses = [ctypes.c_void_p(array.ctypes.data) for array in (x, y, workspace)]
+    assert ctypes.CDLL(str(tmp_path / "libboth.so")).both_b_run(*addresses) == 0
+    np.testing.assert_allclose(y, x @ w.T, atol=1e-4)

@@ -22,7 +22,8 @@ def test_an_encoder_layer(tenon):
 
 
 def test_attention_with_a_past(tenon):
-    graph = """(float[2, 5, 16] x, int32[2, 8] mask, float[2, 2, 2, 3, 8] past, float[2, 2, 3, 8] half, float[1, 2, 5, 8] bias)
+    graph = """(float[2, 5, 16] x, int32[2, 8] mask, float[2, 2, 2, 3, 8] past, float[2, 2, 3, 8] half,
+        float[1, 2, 5, 8] bias)
         => (float[2, 5, 16] y, float[2, 2, 2, 8, 8] present, float[2, 2, 8, 8] keys, float[2, 2, 8, 8] values) {
         mixed, present = com.microsoft.Attention <num_heads=2, unidirectional=1> (x, w, b, mask, past)
         turned = com.microsoft.RotaryEmbedding <interleaved=1> (mixed, first, cos, sin)

@@ -4,7 +4,7 @@ from ._errors import ArgumentError, Error
 from ._library import targets, version
 from .definition import Tensor, compute, define, instruction, placeholder
 from .expression import Expr, call, reduce, reduce_axis, select, size
-from .model import Measurement, Model, compile, load
+from .model import Measurement, Model, build, compile, load
 from .quantizing import LayerError, Quantized, quantize
 from .schedule import Buffer, Loop, Schedule, Stage
 from .tuning import use_runners
@@ -22,6 +22,7 @@ __all__ = [
     "Schedule",
     "Stage",
     "Tensor",
+    "build",
     "call",
     "compile",
     "compute",

@@ -53,11 +53,18 @@ def wrap_arrays(context: Context, arrays: Sequence[Array]) -> list[Any]:
     ]
 
 
+def write_model(context: Context, model: Any, folder: FilePath, emit: str) -> None:
+    kinds = {name[len("TN_EMIT_") :].lower(): name for name in dir(context.lib) if name.startswith("TN_EMIT_")}
+    context.call("tn_model_build", model, getattr(context.lib, kinds[choose("kind of output", emit, kinds)]), folder)
+
+
 class Compiled:
     """Without `text`, it reads the file."""
 
-    def __init__(self, path: FilePath, text: str | None, options: Options, stage: str = "lowered"):
-        self.context = context = Context()
+    def __init__(
+        self, path: FilePath, text: str | None, options: Options, stage: str = "lowered", context: Context | None = None
+    ):
+        self.context = context = context or Context()
         last = getattr(context.lib, "TN_STAGE_" + choose("stage", stage, STAGES).upper())
         function, source = ("tn_compile_file", [path]) if text is None else ("tn_compile_text", [path, text])
         self.handle = context.get("TnModel *", function, context.options(options), *source, last)
@@ -112,9 +119,7 @@ class Compiled:
         return self.context.get_text("tn_model_print", self.handle)
 
     def build(self, folder: FilePath, emit: str) -> None:
-        kinds = {name[len("TN_EMIT_") :].lower(): name for name in dir(self.context.lib) if name.startswith("TN_EMIT_")}
-        kind = getattr(self.context.lib, kinds[choose("kind of output", emit, kinds)])
-        self.context.call("tn_model_build", self.handle, kind, folder)
+        write_model(self.context, self.handle, folder, emit)
 
     def layers(self) -> list[tuple[str, str]]:
         """The name of each, and its operator or ""."""

@@ -11,9 +11,9 @@ import numpy as np
 
 from . import _arrays
 from ._arrays import Array
-from ._compiled import Compiled, Run, wrap_arrays
+from ._compiled import Compiled, Run, wrap_arrays, write_model
 from ._errors import UNPLACED, ArgumentError, place_text
-from ._library import FilePath, Options, choose
+from ._library import Context, FilePath, Options, choose
 from .schedule import Buffer, Schedule
 from .tuning import Search, tune
 
@@ -200,3 +200,15 @@ def compile(source: str | Schedule, **options: Unpack[Options]) -> Model:
 def load(path: FilePath, **options: Unpack[Options]) -> Model:
     """From any file that the `tenon` command takes."""
     return Model(path, None, options)
+
+
+def build(entries: Mapping[str, Model], folder: FilePath, name: str, emit: str = "c") -> None:
+    """Writes one library with `NAME_ENTRY_run` for each of the models, which share their equal constants."""
+    if not entries:
+        raise ArgumentError("`build` needs at least one model")
+    context = Context()
+    handles = [
+        Compiled(model._path, model._text, {**model._options, "name": entry}, context=context).handle
+        for entry, model in entries.items()
+    ]
+    write_model(context, context.get("TnModel *", "tn_join_models", handles, len(handles), name), folder, emit)

@@ -1,4 +1,4 @@
-"""Writes small transformers with random weights as the usual exporters do: export.py FOLDER PATTERN
+"""Writes small transformers and a detector with random weights, and fetches whisper-tiny: export.py FOLDER
 
 It runs under a Python that has PyTorch."""
 
@@ -7,7 +7,9 @@ import tempfile
 from pathlib import Path
 
 import torch
+import torchvision
 import transformers
+from huggingface_hub import hf_hub_download
 from onnxruntime.transformers.optimizer import optimize_model
 from onnxruntime_genai.models import builder
 from optimum.exporters.onnx import onnx_export_from_model
@@ -69,7 +71,28 @@ def export(family, folder):
         build_for_genai(model, BUILT_FOR_GENAI[family], folder / "genai-fused.onnx")
 
 
+def export_ssdlite(_, folder):
+    """Its norms are fitted to some images first, or all its scores would be the same."""
+    torch.manual_seed(0)
+    model = torchvision.models.detection.ssdlite320_mobilenet_v3_large(weights=None, weights_backbone=None).train()
+    for module in model.modules():
+        module.momentum = 1.0
+    with torch.no_grad():
+        model.head(list(model.backbone(torch.rand(2, 3, 320, 320) * 2 - 1).values()))
+    folder.mkdir(parents=True)
+    torch.onnx.export(model.eval(), ([torch.rand(3, 320, 320)],), folder / "model.onnx", opset_version=11, dynamo=False)
+
+
+def fetch_whisper(_, folder):
+    for name in "decoder_model_merged.onnx", "encoder_model.onnx":
+        path = hf_hub_download("Xenova/whisper-tiny", f"onnx/{name}")
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / name).symlink_to(path)
+
+
 if __name__ == "__main__":
-    for name in FAMILIES:
-        if sys.argv[2] in name and not Path(sys.argv[1], name).exists():
-            export(name, Path(sys.argv[1], name))
+    for name, write in (
+        dict.fromkeys(FAMILIES, export) | {"ssdlite": export_ssdlite, "whisper": fetch_whisper}
+    ).items():
+        if not Path(sys.argv[1], name).exists():
+            write(name, Path(sys.argv[1], name))
