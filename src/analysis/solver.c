@@ -381,3 +381,20 @@ Solution solve(Context *cx, const Expr *condition)
         map_put(cx, solutions, condition, cx_copy(cx, &solution, sizeof solution));
     return solution;
 }
+
+Substitution twins_of(Context *cx, ExprList vars)
+{
+    Substitution twins = {0};
+    vec_each (var, vars)
+        substitution_add(cx, &twins, *var, var_twin(cx, *var));
+    return twins;
+}
+
+const Expr *twins_differ(Context *cx, ExprList values, ExprList vars)
+{
+    Substitution twins = twins_of(cx, vars);
+    const Expr *differ = expr_bool(cx, false);
+    vec_each (value, values)
+        differ = expr_binary(cx, OP_OR, differ, expr_binary(cx, OP_NE, *value, expr_substitute(cx, *value, &twins)));
+    return differ;
+}

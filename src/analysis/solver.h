@@ -26,5 +26,8 @@ Solution solve_except(Context *cx, const Expr *condition, ExprList exceptions);
 
 /* A second variable of the same name, always the same one, for questions about two iterations. */
 const Expr *var_twin(Context *cx, const Expr *var);
+Substitution twins_of(Context *cx, ExprList vars);
+const Expr *twins_differ(Context *cx, ExprList values,
+                         ExprList vars); /* one of the values changes if the twins come in */
 
 #endif

@@ -3,17 +3,17 @@
  *
  *     for h < 16 { for v < 16 { for e < 16 { t[h, v, e] = if h >= 1 and v < 15 then x[h - 1, v, e] else 0 } } }
  *
- * The unifier cannot solve for margins that may be 0, so the instruction is known by the form that the guide gives it.
- */
+ * The unifier cannot solve for margins that may be 0, so the instruction must have these operands, under any names:
+ *
+ *     (to: T[rows, columns, N] in memory, from: T[y, x, N] stride [ld, N, 1], top: index, left: index) */
 #include "device/passes.h"
 
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/matching/operand.h"
 #include "schedule/matching/select.h"
-#include "syntax/print.h"
-
-#include <string.h>
+#include "schedule/reading/formula.h"
 
 enum { MAX_LOOPS = 8 };
 
@@ -29,26 +29,49 @@ typedef struct Copy {
     const Expr *to, *from;
 } Copy;
 
+/* True if it leaves `from[r - top, c - left, e]` in each `to[r, c, e]`, or 0 where there is no such element. */
+static bool only_pads(Context *cx, const Instr *instr)
+{
+    const Buffer *const *operands = instr->meaning->params.items;
+    Substitution margins = {0}; /* as variables, since the solver knows nothing of data */
+    for (int i = 2; i < 4; i++)
+        substitution_add(cx, &margins, expr_load(cx, operands[i], NULL), expr_var(cx, "margin"));
+    Formula formula;
+    Factor factor;
+    if (formula_read(cx, instr_scope(cx, instr), stmt_substitute(cx, instr->meaning->body, &margins), operands[0],
+                     &formula) ||
+        formula.axes.count != 3 || !factor_read(cx, formula.value, &factor) || factor.value != factor.element ||
+        !factor.padding || !expr_is_int(factor.padding, 0))
+        return false;
+    const Expr *at[3];
+    for (int i = 0; i < COUNT_OF(at); i++) {
+        const FormulaAxis *axis = &formula.axes.items[i];
+        if (formula.target->args[i] != axis->var || axis->extent != operands[0]->shape[i])
+            return false;
+        at[i] = i < 2 ? expr_sub(cx, axis->var, margins.to.items[i]) : axis->var;
+    }
+    return factor.element == simplify_expr(cx, NULL, expr_load(cx, operands[1], at)) &&
+           factor_only_pads(cx, &formula, &factor);
+}
+
 /* The length of its rows, or 0 if it is no such instruction between these buffers. */
 static int64_t padding_row_elements(Context *cx, const Instr *instr, const Copy *copy)
 {
     const Proc *meaning = instr->meaning;
-    int64_t row = 0;
-    if (!instr->queue || meaning->params.count != 4 || meaning->params.items[0]->rank != 3 ||
-        !expr_get_int(meaning->params.items[0]->shape[2], &row))
+    if (!instr->queue || instr->is_opaque || meaning->params.count != 4 || meaning->sizes.count != 5)
         return 0;
-    const char *text = print_instr(cx, instr), *type = type_name(copy->to->type);
-    const char *const parts[] = {
-        cx_format(cx, "(to: %s[rows, columns, %lld] in %s, from: %s[y, x, %lld] ", type, (long long)row,
-                  copy->to->buffer->memory, type, (long long)row),
-        cx_format(cx, "stride [ld, %lld, 1]", (long long)row),
-        ", top: index, left: index)",
-        "does {\n    to[r, c, e] = if r >= top and r < top + y and c >= left and c < left + x then from[r - top, c - left, "
-        "e] else 0\n  }",
-    };
-    for (int i = 0; i < COUNT_OF(parts); i++)
-        row = strstr(text, parts[i]) ? row : 0;
-    return memory_is_cpus(meaning->params.items[1]->memory) ? row : 0;
+    const Buffer *to = meaning->params.items[0], *from = meaning->params.items[1];
+    int64_t row = 0;
+    bool fits = to->rank == 3 && from->rank == 3 && to->type == copy->to->type && from->type == to->type &&
+                buffer_in(to, copy->to->buffer->memory) && memory_is_cpus(from->memory) && !to->strides[0] &&
+                from->strides[0] && expr_get_int(to->shape[2], &row) && expr_is_int(from->shape[2], row) &&
+                expr_is_int(from->strides[1], row) && expr_is_int(from->strides[2], 1);
+    const Expr *sizes[] = {to->shape[0], to->shape[1], from->shape[0], from->shape[1], from->strides[0]};
+    for (int i = 0; i < COUNT_OF(sizes); i++)
+        fits &= sizes[i] == meaning->sizes.items[i];
+    for (int i = 2; i < 4; i++)
+        fits &= instr_takes_value(instr, i) && meaning->params.items[i]->type == TYPE_INDEX;
+    return fits && only_pads(cx, instr) ? row : 0;
 }
 
 static bool read_margin(Context *cx, const Expr *condition, Copy *copy)

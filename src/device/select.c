@@ -135,9 +135,7 @@ static const Stmt *select_in(Context *cx, const Scope *scope, const Stmt *stmt, 
 {
     Selection *selection = state;
     const Device *device = target_memories(selection->target);
-    const Stmt *innermost = stmt;
-    while (innermost->kind == STMT_FOR)
-        innermost = innermost->loop.body;
+    const Stmt *innermost = stmt_inside_loops(stmt);
     if (stmt->kind == STMT_CALL)
         check_call(cx, selection->target, stmt);
     if (cx->failed)

@@ -112,6 +112,7 @@ int exprs_find(ExprList exprs, const Expr *expr);            /* -1 if absent */
 ExprList expr_find_all(Context *cx, const Expr *expr, ExprKind kind);             /* each once, in order of first use */
 void expr_collect(Context *cx, const Expr *expr, ExprKind kind, ExprList *found); /* adds those that a list lacks */
 ExprList conjuncts_of(Context *cx, const Expr *condition);                /* `a and b` gives a, b; `true` nothing */
+const Expr *conjunction_of(Context *cx, ExprList parts);                  /* its inverse */
 void expr_conjuncts(Context *cx, const Expr *condition, ExprList *parts); /* adds those to a list */
 
 /* Rebuilds from the leaves up; `rewrite` gets each node with its arguments already rewritten. */

@@ -107,6 +107,14 @@ ExprList expr_find_all(Context *cx, const Expr *expr, ExprKind kind)
     return found;
 }
 
+const Expr *conjunction_of(Context *cx, ExprList parts)
+{
+    const Expr *all = expr_bool(cx, true);
+    vec_each (part, parts)
+        all = expr_and(cx, all, *part);
+    return all;
+}
+
 ExprList conjuncts_of(Context *cx, const Expr *condition)
 {
     ExprList parts = {0};

@@ -91,6 +91,21 @@ const Stmt *stmt_find_let(const Stmt *root, const Buffer *buffer)
     return stmt_search(root, declares, buffer);
 }
 
+const Stmt *stmt_inside_loops(const Stmt *stmt)
+{
+    while (stmt->kind == STMT_FOR)
+        stmt = stmt->loop.body;
+    return stmt;
+}
+
+bool expr_moves_with(const Expr *expr, StmtList loops)
+{
+    vec_each (loop, loops)
+        if (expr_contains(expr, (*loop)->loop.var))
+            return true;
+    return false;
+}
+
 bool stmts_have(StmtList stmts, const Stmt *stmt)
 {
     vec_each (other, stmts)

@@ -20,6 +20,8 @@ const Stmt *stmt_find_loop(const Stmt *root, const Expr *var);                  
 const Stmt *stmt_find_let(const Stmt *root, const Buffer *buffer);                /* likewise */
 typedef bool StmtTest(const Stmt *stmt, const void *subject);
 const Stmt *stmt_search(const Stmt *root, StmtTest *test, const void *subject); /* the first that passes, or NULL */
+const Stmt *stmt_inside_loops(const Stmt *stmt);        /* the first statement on the way in that is no loop */
+bool expr_moves_with(const Expr *expr, StmtList loops); /* it mentions the variable of one */
 bool stmts_have(StmtList stmts, const Stmt *stmt);
 bool stmt_contains(const Stmt *root, const Stmt *part);
 bool stmt_mentions(const Stmt *root, const Expr *part);

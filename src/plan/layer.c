@@ -123,14 +123,6 @@ bool plan_takes_layers(const Planner *planner, const Instr *instr)
            !instr_is_custom(planner->target, instr) && instr_is_layer(planner->cx, instr, instr->queue != NULL);
 }
 
-static bool has_operand_in_device(const Instr *instr)
-{
-    vec_each (operand, instr->meaning->params)
-        if (!memory_is_cpus((*operand)->memory))
-            return true;
-    return false;
-}
-
 /* Beside a product of blocks, what works on the device's memories is there to finish its sums. */
 static bool is_offered(const Planner *planner, const Instr *instr)
 {
@@ -138,7 +130,7 @@ static bool is_offered(const Planner *planner, const Instr *instr)
     if (!plan_takes_layers(planner, instr))
         return !instr_is_built_in(instr) && !instr_is_custom(planner->target, instr) &&
                instr_has_finisher(cx, instr, planner->target->instrs);
-    return !has_operand_in_device(instr) || instr_is_layer(cx, instr, false) || !has_block_product(planner);
+    return !instr_device_operand(instr) || instr_is_layer(cx, instr, false) || !has_block_product(planner);
 }
 
 void rule_layers(Planner *planner)

@@ -8,6 +8,7 @@
 #include "ir/walk.h"
 #include "schedule/call.h"
 #include "schedule/lines/lines.h"
+#include "schedule/matching/operand.h"
 #include "schedule/tiling/search.h"
 
 #include <math.h>
@@ -40,20 +41,13 @@ static double epilogue_work(const Offload *offload)
     return elements_of(offload, RESULTS) * (COPY_WORK + NODE_WORK * offload->epilogue->size);
 }
 
-static bool is_constant(const Planner *planner, const Expr *element)
-{
-    vec_each (load, expr_find_all(planner->cx, element, EXPR_LOAD))
-        if (!plan_is_constant(planner, (*load)->buffer))
-            return false;
-    return true;
-}
-
 static double packing_work(const Planner *planner, const Offload *offload)
 {
     double work = offload->exit == EXIT_FINISHED ? 0 : epilogue_work(offload);
     for (Role role = DATA; role < ROLE_COUNT; role++)
         if (!offload->matrices[role].in_place &&
-            (role == RESULTS ? offload->exit == EXIT_FINISHED : !is_constant(planner, offload->matrices[role].element)))
+            (role == RESULTS ? offload->exit == EXIT_FINISHED
+                             : !expr_reads_only(planner->cx, offload->matrices[role].element, planner->constants)))
             work += COPY_WORK * elements_of(offload, role);
     return work;
 }

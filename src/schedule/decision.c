@@ -14,7 +14,7 @@ void shortlist_add(Shortlist *list, Option option)
     list->options[at] = option;
 }
 
-const Decision *decisions_find(DecisionList decisions, const char *name)
+static const Decision *decisions_find(DecisionList decisions, const char *name)
 {
     vec_each (decision, decisions)
         if (strcmp(decision->name, name) == 0)

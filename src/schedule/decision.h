@@ -38,6 +38,4 @@ typedef struct Decisions {
 /* One of `count` options, which are listed best first. `decisions` and `options` may be NULL. */
 int decisions_make(Context *cx, Decisions *decisions, const char *kind, const Option *options, int count);
 
-const Decision *decisions_find(DecisionList decisions, const char *name); /* NULL if absent */
-
 #endif

@@ -144,9 +144,7 @@ static bool join_axes(Context *cx, const Formula *second, const Expr *read, cons
 
 static const Stmt *over_elements(Context *cx, const Expr *element, const Stmt *body)
 {
-    for (int i = element->count - 1; i >= 0; i--)
-        body = stmt_loop(cx, element->args[i], element->buffer->shape[i], body);
-    return stmt_refresh(cx, body);
+    return stmt_refresh(cx, stmt_nest(cx, element->count, element->args, element->buffer->shape, body));
 }
 
 static const Expr *cost_of(Context *cx, const Instr *instr)

@@ -257,18 +257,12 @@ bool instr_is_layer(Context *cx, const Instr *instr, bool may_be_elementwise)
 
 static bool rescales(const Expr *expr)
 {
-    bool found = expr_is_op(expr, OP_RESCALE) || expr_is_op(expr, OP_RESCALE_UP) || expr_is_op(expr, OP_QMUL);
-    for (int i = 0; i < expr->count; i++)
-        found = found || rescales(expr->args[i]);
-    return found;
+    return expr_is_op(expr, OP_RESCALE) || expr_is_op(expr, OP_RESCALE_UP) || expr_is_op(expr, OP_QMUL);
 }
 
 static bool adds_rescaled(const Expr *expr)
 {
-    bool found = expr_is_op(expr, OP_ADD) && rescales(expr->args[0]) && rescales(expr->args[1]);
-    for (int i = 0; i < expr->count; i++)
-        found = found || adds_rescaled(expr->args[i]);
-    return found;
+    return expr_is_op(expr, OP_ADD) && expr_any(expr->args[0], rescales) && expr_any(expr->args[1], rescales);
 }
 
 bool instr_adds_rescaled(Context *cx, const Instr *instr)
@@ -278,6 +272,6 @@ bool instr_adds_rescaled(Context *cx, const Instr *instr)
     if (instr_is_layer(cx, instr, true))
         patterns_read(cx, instr, NULL, &patterns);
     vec_each (pattern, patterns)
-        found |= adds_rescaled(pattern->formula.value);
+        found |= expr_any(pattern->formula.value, adds_rescaled);
     return found;
 }

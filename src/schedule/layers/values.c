@@ -327,9 +327,8 @@ static const Expr *saturate_first(Context *cx, const Expr *expr, void *state)
     if (!range_fits(range, type) || (range.min == type_min(type) && range.max == type_max(type)))
         return expr;
     open = expr_replace(cx, value, clamped, open);
-    const Expr *saturated = expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, open, type_min(type)), type_max(type));
-    const Expr *other =
-        expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, expr_cast(cx, type, saturated), range.min), range.max);
+    const Expr *saturated = clamp_between(cx, open, type_min(type), type_max(type));
+    const Expr *other = clamp_between(cx, expr_cast(cx, type, saturated), range.min, range.max);
     return arithmetic_equal_over(cx, other, expr, 0, (ExprList){(const Expr *[]){match->total}, 1, 0}) ? other : expr;
 }
 

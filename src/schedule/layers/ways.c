@@ -96,7 +96,7 @@ static View plain_view(Mapper *mapper, const Match *match)
     const Subject *subject = mapper->subject;
     View view = {.element = subject->factor_count ? subject->factors[DATA].element : NULL};
     /* Depth goes in the order of the data, so that what is contiguous there stays so. */
-    ExprList order = view.element ? expr_variables(cx, view.element) : (ExprList){0};
+    ExprList order = view.element ? expr_find_all(cx, view.element, EXPR_VAR) : (ExprList){0};
     vec_each (axis, subject->formula.axes)
         if (!axis->reduces || exprs_find(order, axis->var) < 0)
             vec_push(cx, &view.axes,
@@ -230,8 +230,9 @@ static void add_direction(Pairing *pairing, Direction direction)
 {
     Context *cx = pairing->mapper->cx;
     const Pattern *pattern = pairing->way.match->pattern;
-    ExprList order = expr_variables(cx, direction == DEPTH && pattern->factor_count ? pattern->factors[DATA].element
-                                                                                    : pattern->formula.target);
+    ExprList order = expr_find_all(
+        cx, direction == DEPTH && pattern->factor_count ? pattern->factors[DATA].element : pattern->formula.target,
+        EXPR_VAR);
     vec_each (axis, pattern->formula.axes)
         vec_push(cx, &order, axis->var);
     add_group(pairing, direction == DEPTH, -1);
@@ -273,14 +274,6 @@ static void add_slide(Pairing *pairing, int index, const SlideChoice *choice, Sl
 
 /* Operands */
 
-static bool reads_only(Context *cx, const Expr *value, BufferList buffers)
-{
-    vec_each (load, expr_find_all(cx, value, EXPR_LOAD))
-        if (buffers_find(buffers, (*load)->buffer) < 0)
-            return false;
-    return true;
-}
-
 static void add_use(Pairing *pairing, Role role, const Expr *access, const Expr *value, bool is_source)
 {
     Context *cx = pairing->mapper->cx;
@@ -292,7 +285,8 @@ static void add_use(Pairing *pairing, Role role, const Expr *access, const Expr 
                                                  expr_cast(cx, correction->type, subject->factors[WEIGHTS].value))
                                   : value;
     OperandUse use = {access, value, .position = expr_flat_position(cx, access), .role = role,
-                      .is_constant = role != RESULTS && reads_only(cx, read, pairing->mapper->schedule->constants)};
+                      .is_constant =
+                          role != RESULTS && expr_reads_only(cx, read, pairing->mapper->schedule->constants)};
     use.value = value = role == DATA || role == WEIGHTS ? value : in_view(cx, pairing->view, value);
     if (is_source && value->kind == EXPR_LOAD && value->type == access->type && value->count) {
         use.source = value;

@@ -34,15 +34,13 @@ static const Stmt *only_reduction(Step *step, const Stmt *stage)
 static const char *obstacle_to_delay(Step *step, const Stmt *store, const Stmt *at)
 {
     Context *cx = step->cx;
-    StmtList loops = stmt_enclosing_loops(cx, at, store);
-    const Expr *differ = expr_bool(cx, false);
-    vec_each (loop, loops) {
-        const Expr *var = (*loop)->loop.var;
-        if (!reduction_runs_over(reduction_of(store), var))
-            differ = expr_binary(cx, OP_OR, differ, expr_binary(cx, OP_NE, var, var_twin(cx, var)));
-    }
-    return conflict_find(cx, step->proc,
-                         (Conflict){store, store, .within = innermost_loop(cx, step->proc, at), .condition = differ});
+    ExprList results = {0};
+    vec_each (loop, stmt_enclosing_loops(cx, at, store))
+        if (!reduction_runs_over(reduction_of(store), (*loop)->loop.var))
+            vec_push(cx, &results, (*loop)->loop.var);
+    return conflict_find(
+        cx, step->proc,
+        (Conflict){store, store, innermost_loop(cx, step->proc, at), .condition = twins_differ(cx, results, results)});
 }
 
 const Stmt *find_first_iteration(Context *cx, const Proc *proc, const Stmt *stage)

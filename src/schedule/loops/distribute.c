@@ -9,47 +9,23 @@
 
 #include "analysis/dependence.h"
 #include "ir/walk.h"
+#include "schedule/staging/use.h"
 #include "syntax/print.h"
 
 enum { MAX_INTERLEAVED = 64 };
 
-typedef struct Widening {
-    const Buffer *from, *to;
-    const Expr *slot;
-} Widening;
-
-static const Expr *use_slot(Context *cx, const Expr *expr, void *state)
-{
-    const Widening *widening = state;
-    if (expr->kind != EXPR_LOAD || expr->buffer != widening->from)
-        return expr;
-    const Expr *subscripts[MAX_RANK] = {widening->slot};
-    for (int i = 0; i < expr->count; i++)
-        subscripts[i + 1] = expr->args[i];
-    return expr_load(cx, widening->to, subscripts);
-}
-
 /* `to` is NULL after a refusal. */
-static Widening widen(Step *step, const Buffer *buffer, const Stmt *loop)
+static Relocation give_slots(Step *step, const Buffer *buffer, const Stmt *loop)
 {
     Context *cx = step->cx;
-    Widening widening = {.from = buffer, .slot = expr_sub(cx, loop->loop.var, loop->loop.begin)};
     int64_t extent = loop_constant_extent(cx, loop);
     if (extent <= 0 || buffer->rank == MAX_RANK) {
         step_refuse(step, "`%s` would need a slot for each iteration of %s, %s", buffer->name, loop->loop.var->name,
                     extent <= 0 ? "whose extent is not a constant; split it first" : "and has too many dimensions");
-        return widening;
+        return (Relocation){0};
     }
-    const Expr *shape[MAX_RANK] = {expr_index(cx, extent)};
-    for (int i = 0; i < buffer->rank; i++)
-        shape[i + 1] = buffer->shape[i];
-    Buffer *wide = buffer_new(cx, buffer->name, buffer->type, buffer->rank + 1, shape);
-    if (cx->failed)
-        return widening;
-    wide->memory = buffer->memory;
-    wide->alignment_bytes = buffer->alignment_bytes;
-    widening.to = wide;
-    return widening;
+    Relocation slots = relocation_to_slot(cx, buffer, expr_sub(cx, loop->loop.var, loop->loop.begin), extent);
+    return cx->failed ? (Relocation){0} : slots;
 }
 
 typedef struct Halves {
@@ -91,12 +67,12 @@ static bool cut_loop(Step *step, const Stmt *stmt, bool is_outermost, Halves *ha
     if (!require_index_bounds(step, stmt))
         return false;
     vec_each (buffer, halves->shared) {
-        Widening widening = widen(step, *buffer, stmt);
-        if (!widening.to)
+        Relocation slots = give_slots(step, *buffer, stmt);
+        if (!slots.to)
             return false;
-        halves->first = stmt_rewrite_exprs(cx, halves->first, use_slot, &widening);
-        halves->second = stmt_rewrite_exprs(cx, halves->second, use_slot, &widening);
-        *buffer = widening.to;
+        halves->first = relocate_all(cx, halves->first, slots);
+        halves->second = relocate_all(cx, halves->second, slots);
+        *buffer = slots.to->buffer;
     }
     bool swaps = halves->hoists && !stmt_is_empty(halves->second);
     const Stmt **main = swaps ? &halves->second : &halves->first, **copy = swaps ? &halves->first : &halves->second;
@@ -244,10 +220,10 @@ static const Stmt *widen_lets(Interleaving *interleaving, const Stmt *seq)
     Context *cx = interleaving->step->cx;
     for (int i = 0; i < stmt_count(seq) && !cx->failed; i++) {
         const Stmt *let = stmt_at(seq, i);
-        Widening widening =
-            let->kind == STMT_LET ? widen(interleaving->step, let->buffer, interleaving->loop) : (Widening){0};
-        if (widening.to)
-            seq = stmt_rewrite_exprs(cx, stmt_replace(cx, seq, let, stmt_let(cx, widening.to)), use_slot, &widening);
+        Relocation slots =
+            let->kind == STMT_LET ? give_slots(interleaving->step, let->buffer, interleaving->loop) : (Relocation){0};
+        if (slots.to)
+            seq = relocate_all(cx, stmt_replace(cx, seq, let, stmt_let(cx, slots.to->buffer)), slots);
     }
     return seq;
 }

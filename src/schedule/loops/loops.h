@@ -53,6 +53,19 @@ const Stmt *loop_rebuilt(Context *cx, const Stmt *loop, const Expr *var, const E
 const Stmt *loops_holding(Context *cx, StmtList loops, const Stmt *body);    /* in place of their own bodies */
 const Stmt *innermost_loop(Context *cx, const Proc *proc, const Stmt *stmt); /* around it; NULL if there is none */
 
+/* Neighbouring statements of a sequence, both ends included. It is empty if `first` is greater than `last`. */
+typedef struct Span {
+    const Stmt *sequence;
+    int first, last;
+} Span;
+
+int sequence_position(const Stmt *sequence, const Stmt *part); /* of the statement that holds `part`; -1 if none does */
+const Stmt *span_stmt(Context *cx, Span span);
+const Stmt *span_replace(Context *cx, Span span, const Stmt *by); /* the whole new sequence */
+
+const Stmt *common_parent(Context *cx, const Stmt *root, const Stmt *a,
+                          const Stmt *b); /* the innermost that holds both */
+
 /* Takes `part` out of `loop`, to run before it in loops of its own. */
 typedef struct Hoisted {
     const Stmt *lets; /* of the private buffers that both use, with a slot for each iteration */

@@ -7,44 +7,24 @@
 #include "schedule/loops/loops.h"
 
 #include "analysis/dependence.h"
-#include "ir/linear.h"
-#include "ir/simplify.h"
 #include "ir/walk.h"
-
-/* The least or greatest value of `bound` over all iterations of these loops; NULL if none is known. */
-static const Expr *extreme(Step *step, const Expr *bound, const Nest *nest, ExprList over, bool greatest)
-{
-    Context *cx = step->cx;
-    const Expr *value = bound;
-    for (int i = nest->loops.count - 1; i >= 0 && value; i--) {
-        const Loop *loop = &nest->loops.items[i]->loop;
-        int64_t stride = 0;
-        if (exprs_find(over, loop->var) < 0 || !expr_contains(value, loop->var))
-            continue;
-        bool is_linear = linear_stride(cx, value, loop->var, &stride);
-        const Expr *end = (stride > 0) == greatest ? expr_with(cx, OP_SUB, loop->end, 1) : loop->begin;
-        value = is_linear ? simplify_expr(cx, NULL, expr_replace(cx, value, loop->var, end)) : NULL;
-    }
-    if (value)
-        return value;
-    const Scope *scope = scope_at(cx, step->proc, nest->loops.items[0]);
-    vec_each (loop, nest->loops)
-        scope = scope_enter_loop(cx, scope, *loop);
-    Range range = range_of(cx, scope, bound);
-    int64_t limit = greatest ? range.max : range.min;
-    return limit == INT64_MAX || limit == INT64_MIN ? NULL : expr_index(cx, limit);
-}
+#include "schedule/staging/region.h"
 
 /* Gives `loop` bounds without the variables `inside`, and guards the nest's body with the bounds that it loses. */
 static bool widen(Step *step, const Nest *nest, ExprList inside, Loop *loop, const Stmt **body)
 {
     Context *cx = step->cx;
+    StmtList over = {0};
+    vec_each (other, nest->loops)
+        if (exprs_find(inside, (*other)->loop.var) >= 0)
+            vec_push(cx, &over, *other);
     const Expr **bounds[] = {&loop->begin, &loop->end};
     for (int is_end = 0; is_end < 2; is_end++) {
         const Expr *bound = *bounds[is_end];
         if (!expr_contains_any(bound, inside))
             continue;
-        *bounds[is_end] = extreme(step, bound, nest, inside, is_end);
+        Interval values = interval_over(site_at(cx, step->proc, nest->loops.items[0]), over, bound);
+        *bounds[is_end] = is_end ? values.most : values.least;
         if (!*bounds[is_end])
             return step_refuse(step,
                                "the bounds of %s depend on a loop that would be inside it, and have no known limit",

@@ -11,43 +11,69 @@
 #include "syntax/lexer.h"
 #include "syntax/print.h"
 
-typedef struct Siblings {
-    const Stmt *seq;   /* the innermost statement around both; NULL unless it is a sequence */
-    int first, second; /* the positions in it of the parts that hold them */
-} Siblings;
-
-static Siblings siblings_of(Step *step, const Stmt *first, const Stmt *second)
+int sequence_position(const Stmt *sequence, const Stmt *part)
 {
-    StmtList path = stmt_path(step->cx, step->proc->body, first);
-    while (path.count > 1 && !stmt_contains(vec_last(path), second))
-        path.count--;
-    const Stmt *around = vec_last(path);
-    if (around->kind != STMT_SEQ || around == first || around == second)
-        return (Siblings){0};
-    Siblings siblings = {.seq = around};
-    while (!stmt_contains(stmt_at(around, siblings.first), first))
-        siblings.first++;
-    while (!stmt_contains(stmt_at(around, siblings.second), second))
-        siblings.second++;
-    return siblings;
+    for (int i = 0; i < stmt_count(sequence); i++)
+        if (stmt_contains(stmt_at(sequence, i), part))
+            return i;
+    return -1;
 }
 
-static void add_parts(Context *cx, const Stmt *seq, int begin, int end, StmtList *parts)
+const Stmt *span_stmt(Context *cx, Span span)
 {
-    for (int i = begin; i < end; i++)
-        vec_push(cx, parts, stmt_at(seq, i));
+    StmtList parts = {0};
+    for (int i = span.first; i <= span.last; i++)
+        vec_push(cx, &parts, stmt_at(span.sequence, i));
+    return stmt_seq(cx, parts);
 }
 
-static bool require_neighbours(Step *step, const Stmt *first, const Stmt *second, Siblings siblings)
+const Stmt *span_replace(Context *cx, Span span, const Stmt *by)
+{
+    const Stmt *sequence = span.sequence;
+    const Stmt *before = span_stmt(cx, (Span){sequence, 0, span.first - 1});
+    const Stmt *after = span_stmt(cx, (Span){sequence, span.last + 1, stmt_count(sequence) - 1});
+    const Stmt *whole = stmt_then(cx, before, stmt_then(cx, by, after));
+    bool keeps_label = sequence->kind == STMT_SEQ && sequence->label && whole->kind == STMT_SEQ;
+    return keeps_label ? stmt_labelled(cx, whole, sequence->label) : whole;
+}
+
+const Stmt *common_parent(Context *cx, const Stmt *root, const Stmt *a, const Stmt *b)
+{
+    StmtList path = stmt_path(cx, root, a);
+    vec_each (stmt, path)
+        if (stmt_contains(*stmt, b))
+            root = *stmt;
+    return root;
+}
+
+/* From the part that holds one to the part that holds the other. It has no sequence unless they are in different parts
+ * of one. */
+static Span span_between(Step *step, const Stmt *first, const Stmt *last)
+{
+    const Stmt *around = common_parent(step->cx, step->proc->body, first, last);
+    if (around->kind != STMT_SEQ || around == first || around == last)
+        return (Span){0};
+    return (Span){around, sequence_position(around, first), sequence_position(around, last)};
+}
+
+static StmtList parts_of(Context *cx, const Stmt *sequence)
+{
+    StmtList parts = {0};
+    for (int i = 0; i < stmt_count(sequence); i++)
+        vec_push(cx, &parts, stmt_at(sequence, i));
+    return parts;
+}
+
+static bool require_neighbours(Step *step, const Stmt *first, const Stmt *second, Span span)
 {
     Context *cx = step->cx;
     const char *first_name = first->loop.var->name, *second_name = second->loop.var->name;
-    if (!siblings.seq || stmt_at(siblings.seq, siblings.first) != first ||
-        stmt_at(siblings.seq, siblings.second) != second || siblings.first > siblings.second)
+    if (!span.sequence || stmt_at(span.sequence, span.first) != first || stmt_at(span.sequence, span.last) != second ||
+        span.first > span.last)
         return step_refuse(step, "%s does not follow %s in one block; list loops of one depth, in order", second_name,
                            first_name);
-    for (int i = siblings.first + 1; i < siblings.second; i++)
-        if (stmt_at(siblings.seq, i)->kind != STMT_LET)
+    for (int i = span.first + 1; i < span.last; i++)
+        if (stmt_at(span.sequence, i)->kind != STMT_LET)
             return step_refuse(step, "other statements stand between %s and %s; move them away first", first_name,
                                second_name);
     if (loop_extent(cx, first) != loop_extent(cx, second))
@@ -60,9 +86,9 @@ static bool require_neighbours(Step *step, const Stmt *first, const Stmt *second
 static const Proc *merge_pair(Step *step, const Stmt *first, const Stmt *second)
 {
     Context *cx = step->cx;
-    Siblings siblings = siblings_of(step, first, second);
-    const Stmt *left = siblings.seq ? stmt_at(siblings.seq, siblings.first) : first;
-    const Stmt *right = siblings.seq ? stmt_at(siblings.seq, siblings.second) : second;
+    Span span = span_between(step, first, second);
+    const Stmt *left = span.sequence ? stmt_at(span.sequence, span.first) : first;
+    const Stmt *right = span.sequence ? stmt_at(span.sequence, span.last) : second;
     if (left != first && right != second && left->kind == STMT_FOR && right->kind == STMT_FOR) {
         Step outer = *step;
         outer.proc = merge_pair(step, left, right);
@@ -71,23 +97,18 @@ static const Proc *merge_pair(Step *step, const Stmt *first, const Stmt *second)
         return first_now && second_now ? merge_pair(&outer, first_now, second_now)
                                        : step_refuse(step, "a loop never runs");
     }
-    if (!require_neighbours(step, first, second, siblings))
+    if (!require_neighbours(step, first, second, span))
         return NULL;
     const Loop *loop = &first->loop;
     const Expr *value = expr_add(cx, loop->var, expr_sub(cx, second->loop.begin, loop->begin));
     const Stmt *added = substitute_loop(cx, second->loop.body, second->loop.var, value, exprs_of(cx, loop->var, NULL));
     const Stmt *merged = loop_with_body(cx, first, stmt_then(cx, loop->body, added));
-    StmtList parts = {0}, firsts = {0}, seconds = {0};
-    add_parts(cx, siblings.seq, 0, siblings.first, &parts);
-    add_parts(cx, siblings.seq, siblings.first + 1, siblings.second, &parts);
-    vec_push(cx, &parts, merged);
-    add_parts(cx, siblings.seq, siblings.second + 1, stmt_count(siblings.seq), &parts);
-    const Proc *proc = step_replace(step, siblings.seq, stmt_seq(cx, parts));
+    const Stmt *lets = span_stmt(cx, (Span){span.sequence, span.first + 1, span.last - 1});
+    const Proc *proc = step_replace(step, span.sequence, span_replace(cx, span, stmt_then(cx, lets, merged)));
     if (!proc)
         return NULL;
-    add_parts(cx, loop->body, 0, stmt_count(loop->body), &firsts);
-    add_parts(cx, added, 0, stmt_count(added), &seconds);
-    const char *obstacle = obstacle_to_separating_all(cx, proc, merged, firsts, seconds, step->strict_fp);
+    const char *obstacle =
+        obstacle_to_separating_all(cx, proc, merged, parts_of(cx, loop->body), parts_of(cx, added), step->strict_fp);
     if (obstacle)
         return step_refuse(step, "in the merged loop, %s only afterwards; try compute_at", obstacle);
     return proc;
@@ -120,7 +141,7 @@ static const Proc *move_part(Step *step, const Stmt *seq, int from, int to)
     const Stmt *moved = stmt_at(seq, from);
     int begin = to < from ? to : from + 1, end = to < from ? from : to;
     StmtList parts = {0}, passed = {0};
-    add_parts(cx, seq, 0, to < from ? to : from, &parts);
+
     for (int i = begin; i < end; i++) {
         const Stmt *other = stmt_at(seq, i), *earlier = i < from ? other : moved, *later = i < from ? moved : other;
         const char *obstacle = obstacle_to_exchange(cx, step->proc, earlier, later, step->strict_fp);
@@ -130,9 +151,9 @@ static const Proc *move_part(Step *step, const Stmt *seq, int from, int to)
         vec_push(cx, goes_first ? &parts : &passed, other);
     }
     vec_push(cx, &parts, moved);
-    vec_push(cx, &parts, stmt_seq(cx, passed));
-    add_parts(cx, seq, to <= from ? from + 1 : to, stmt_count(seq), &parts);
-    return step_replace(step, seq, stmt_seq(cx, parts));
+    vec_append(cx, &parts, passed);
+    Span changed = to <= from ? (Span){seq, to, from} : (Span){seq, from, to - 1};
+    return step_replace(step, seq, span_replace(cx, changed, stmt_seq(cx, parts)));
 }
 
 const Proc *apply_move(Step *step)
@@ -141,11 +162,11 @@ const Proc *apply_move(Step *step)
     if (!before->value == !after->value)
         return step_refuse(step, "give either `before` or `after`");
     const Arg *anchor = before->value ? before : after;
-    Siblings siblings = siblings_of(step, place->stmt, anchor->stmt);
-    if (!siblings.seq)
+    Span span = span_between(step, place->stmt, anchor->stmt);
+    if (!span.sequence)
         return step_refuse(step, "`%s` and `%s` do not stand one after the other in any block", place->text,
                            anchor->text);
-    return move_part(step, siblings.seq, siblings.first, siblings.second + (anchor == after));
+    return move_part(step, span.sequence, span.first, span.last + (anchor == after));
 }
 
 const Proc *apply_blockize(Step *step)
@@ -157,19 +178,17 @@ const Proc *apply_blockize(Step *step)
     if (!last && first->kind == STMT_FOR)
         return first->label ? step_refuse(step, "%s is already the stage `%s`", stem, first->label)
                             : step_replace(step, first, stmt_labelled(cx, first, label));
-    Siblings siblings = last ? siblings_of(step, first, last) : (Siblings){first, 0, stmt_count(first) - 1};
-    if (!siblings.seq || siblings.first > siblings.second)
+    Span span = last ? span_between(step, first, last) : (Span){first, 0, stmt_count(first) - 1};
+    if (!span.sequence || span.first > span.last)
         return step_refuse(step, "`%s` does not follow `%s` in any block", step->args[1].text, step->args[0].text);
-    StmtList parts = {0}, inside = {0}, after = {0};
-    add_parts(cx, siblings.seq, 0, siblings.first, &parts);
-    add_parts(cx, siblings.seq, siblings.second + 1, stmt_count(siblings.seq), &after);
-    const Stmt *rest = stmt_seq(cx, after);
-    for (int i = siblings.first; i <= siblings.second; i++) {
-        const Stmt *part = stmt_at(siblings.seq, i);
+    StmtList parts = {0}, inside = {0};
+    const Stmt *rest = span_stmt(cx, (Span){span.sequence, span.last + 1, stmt_count(span.sequence) - 1});
+    for (int i = span.first; i <= span.last; i++) {
+        const Stmt *part = stmt_at(span.sequence, i);
         vec_push(cx, part->kind == STMT_LET && stmt_uses(rest, part->buffer) ? &parts : &inside, part);
     }
     const Stmt *block =
         stmt_loop(cx, expr_var(cx, step_fresh_name(step, "unit")), expr_index(cx, 1), stmt_seq(cx, inside));
     vec_push(cx, &parts, stmt_labelled(cx, block, label));
-    return step_replace(step, siblings.seq, stmt_then(cx, stmt_seq(cx, parts), rest));
+    return step_replace(step, span.sequence, span_replace(cx, span, stmt_seq(cx, parts)));
 }

@@ -403,10 +403,7 @@ const Stmt *match_instr_with(Context *cx, const Scope *scope, const Stmt *nest, 
                                                                  : "there are too many ways to pair the two nests";
         return NULL;
     }
-    const Expr *condition = expr_bool(cx, true);
-    vec_each (guard, search.guards)
-        condition = expr_and(cx, condition, *guard);
-    return stmt_guard(cx, condition, search.call);
+    return stmt_guard(cx, conjunction_of(cx, search.guards), search.call);
 }
 
 const Stmt *match_instr(Context *cx, const Scope *scope, const Stmt *nest, const Instr *instr, bool strict_fp,

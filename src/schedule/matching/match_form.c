@@ -13,10 +13,10 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 
-typedef struct Former {
+typedef struct Normalizer {
     MatchOptions options;
     const Scope *scope;
-} Former;
+} Normalizer;
 
 void collect_terms(Context *cx, const Expr *expr, Op op, ExprList *terms)
 {
@@ -30,10 +30,7 @@ void collect_terms(Context *cx, const Expr *expr, Op op, ExprList *terms)
 
 static const Stmt *guard_by_all(Context *cx, ExprList conditions, const Stmt *stmt)
 {
-    const Expr *all = NULL;
-    vec_each (condition, conditions)
-        all = all ? expr_and(cx, all, *condition) : *condition;
-    return all ? stmt_guard(cx, all, stmt) : stmt;
+    return conditions.count ? stmt_guard(cx, conjunction_of(cx, conditions), stmt) : stmt;
 }
 
 /* Returns what is left of `stmt` without the conditions at its top that read no data. */
@@ -62,11 +59,9 @@ static ExprList filter_by(Context *cx, ExprList exprs, ExprList others, bool kee
 }
 
 /* What `let t; definition; use` does, without t, or NULL. A sum that `use` adds is added term by term. */
-static const Stmt *without_scalar(Context *cx, const Former *former, const Stmt *const parts[3])
+static const Stmt *without_scalar(Context *cx, const Normalizer *normalizer, const Stmt *const parts[3])
 {
-    const Stmt *definition = parts[1], *use = parts[2];
-    while (definition->kind == STMT_FOR)
-        definition = definition->loop.body;
+    const Stmt *definition = stmt_inside_loops(parts[1]), *use = parts[2];
     if (parts[0]->kind != STMT_LET || parts[0]->buffer->rank || definition->kind != STMT_STORE ||
         use->kind != STMT_STORE || reduction_of(use))
         return NULL;
@@ -78,7 +73,7 @@ static const Stmt *without_scalar(Context *cx, const Former *former, const Stmt 
         return expr_find(value, EXPR_REDUCE) ? NULL : stmt_replace_expr(cx, use, scalar, value);
     if (value->kind != EXPR_REDUCE || !use->store.updates || use->store.op != value->op || use->store.value != scalar ||
         expr_reads(value, written) || expr_reads(use->store.target, scalar->buffer) ||
-        (former->options.strict_fp && type_is_float(value->type)))
+        (normalizer->options.strict_fp && type_is_float(value->type)))
         return NULL;
     for (const Stmt *loop = parts[1]; loop != definition; loop = loop->loop.body) {
         if (!reduction_runs_over(value, loop->loop.var))
@@ -89,17 +84,15 @@ static const Stmt *without_scalar(Context *cx, const Former *former, const Stmt 
 
 const Stmt *match_added_sum(Context *cx, const Stmt *nest, bool strict_fp)
 {
-    const Stmt *body = nest;
-    while (body->kind == STMT_FOR)
-        body = body->loop.body;
+    const Stmt *body = stmt_inside_loops(nest);
     if (stmt_count(body) != 3)
         return nest;
     const Stmt *parts[] = {stmt_at(body, 0), stmt_at(body, 1), match_plain_update(cx, stmt_at(body, 2))};
-    const Stmt *updates = without_scalar(cx, &(Former){.options.strict_fp = strict_fp}, parts);
+    const Stmt *updates = without_scalar(cx, &(Normalizer){.options.strict_fp = strict_fp}, parts);
     return updates ? stmt_replace(cx, nest, body, updates) : nest;
 }
 
-static const Stmt *form_sequence(Context *cx, const Former *former, const Stmt *seq)
+static const Stmt *form_sequence(Context *cx, const Normalizer *normalizer, const Stmt *seq)
 {
     ExprList common = {0};
     bool first = true;
@@ -117,7 +110,7 @@ static const Stmt *form_sequence(Context *cx, const Former *former, const Stmt *
         const Stmt *rest = take_guards(cx, stmt_at(seq, i), &guards);
         vec_push(cx, &parts, guard_by_all(cx, filter_by(cx, guards, common, false), rest));
     }
-    for (const Stmt *one; parts.count >= 3 && (one = without_scalar(cx, former, &vec_last(parts) - 2));) {
+    for (const Stmt *one; parts.count >= 3 && (one = without_scalar(cx, normalizer, &vec_last(parts) - 2));) {
         parts.count -= 2;
         vec_last(parts) = one;
     }
@@ -139,7 +132,7 @@ static const Expr *at_worst(Context *cx, const Expr *guard, const Loop *loop, in
 }
 
 /* Makes a guard into a bound of the loop, or into a condition outside it. False if it has to stay where it is. */
-static bool absorb_guard(Context *cx, const Former *former, const Expr *guard, Loop *loop, ExprList *outside)
+static bool absorb_guard(Context *cx, const Normalizer *normalizer, const Expr *guard, Loop *loop, ExprList *outside)
 {
     if (!expr_contains(guard, loop->var)) {
         vec_push(cx, outside, guard);
@@ -149,8 +142,8 @@ static bool absorb_guard(Context *cx, const Former *former, const Expr *guard, L
     int64_t stride = margin_stride(cx, guard, loop, &sum);
     if (stride == 0)
         return false;
-    if (former->options.full_tiles) {
-        const Expr *throughout = simplify_expr(cx, former->scope, at_worst(cx, guard, loop, stride));
+    if (normalizer->options.full_tiles) {
+        const Expr *throughout = simplify_expr(cx, normalizer->scope, at_worst(cx, guard, loop, stride));
         if (!expr_is_int(throughout, 0)) {
             vec_push(cx, outside, throughout);
             return true;
@@ -208,27 +201,27 @@ const Stmt *match_plain_update(Context *cx, const Stmt *stmt)
 
 static const Stmt *form_stmt(Context *cx, const Stmt *stmt, void *state);
 
-static const Stmt *form_loop(Context *cx, const Former *former, const Stmt *stmt)
+static const Stmt *form_loop(Context *cx, const Normalizer *normalizer, const Stmt *stmt)
 {
     Loop loop = {.var = stmt->loop.var, .begin = stmt->loop.begin, .end = stmt->loop.end};
     ExprList guards = {0}, inside = {0}, outside = {0};
-    if (former->options.full_tiles && expr_is_op(loop.end, OP_MIN) && expr_is_int(loop.begin, 0)) {
-        int64_t most = range_of(cx, former->scope, loop.end).max;
+    if (normalizer->options.full_tiles && expr_is_op(loop.end, OP_MIN) && expr_is_int(loop.begin, 0)) {
+        int64_t most = range_of(cx, normalizer->scope, loop.end).max;
         if (most != INT64_MAX) {
             vec_push(cx, &outside, expr_with(cx, OP_GE, loop.end, most));
             loop.end = expr_index(cx, most);
         }
     }
-    Former inner = {former->options, scope_enter_loop(cx, former->scope, stmt)};
+    Normalizer inner = {normalizer->options, scope_enter_loop(cx, normalizer->scope, stmt)};
     const Stmt *body = take_guards(cx, form_stmt(cx, stmt->loop.body, &inner), &guards);
     vec_each (guard, guards) {
-        if (!absorb_guard(cx, former, *guard, &loop, &outside))
+        if (!absorb_guard(cx, normalizer, *guard, &loop, &outside))
             vec_push(cx, &inside, *guard);
     }
     body = guard_by_all(cx, inside, body);
 
-    const Expr *begin = simplify_expr(cx, former->scope, loop.begin);
-    const Expr *extent = simplify_expr(cx, former->scope, expr_sub(cx, loop.end, begin));
+    const Expr *begin = simplify_expr(cx, normalizer->scope, loop.begin);
+    const Expr *extent = simplify_expr(cx, normalizer->scope, expr_sub(cx, loop.end, begin));
     if (expr_is_int(extent, 1))
         return guard_by_all(cx, outside, stmt_replace_expr(cx, body, loop.var, begin));
     if (!expr_is_int(begin, 0))
@@ -256,7 +249,7 @@ static const Stmt *form_stmt(Context *cx, const Stmt *stmt, void *state)
 
 const Stmt *match_form(Context *cx, const Scope *scope, const Stmt *nest, MatchOptions options)
 {
-    nest = form_stmt(cx, simplify_stmt(cx, scope, nest), &(Former){options, scope});
+    nest = form_stmt(cx, simplify_stmt(cx, scope, nest), &(Normalizer){options, scope});
     return simplify_stmt(cx, scope, nest);
 }
 

@@ -54,3 +54,11 @@ bool expr_reads_tensor(const Expr *expr)
         found = expr_reads_tensor(expr->args[i]);
     return found;
 }
+
+bool expr_reads_only(Context *cx, const Expr *value, BufferList buffers)
+{
+    vec_each (load, expr_find_all(cx, value, EXPR_LOAD))
+        if (buffers_find(buffers, (*load)->buffer) < 0)
+            return false;
+    return true;
+}

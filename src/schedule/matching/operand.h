@@ -13,5 +13,6 @@ const Expr *operand_span(Context *cx, const Buffer *operand); /* from its first 
 const Expr *operand_is_spread_out(Context *cx, const Buffer *operand);
 
 bool expr_reads_tensor(const Expr *expr); /* and not only scalars, which may be values */
+bool expr_reads_only(Context *cx, const Expr *value, BufferList buffers);
 
 #endif

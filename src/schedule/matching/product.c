@@ -39,9 +39,7 @@ static Direction direction_of(bool reduces, bool moves_data, bool moves_weights)
 
 const char *product_read(Context *cx, const Stmt *nest, bool swapped, Product *product)
 {
-    const Stmt *store = nest;
-    while (store->kind == STMT_FOR)
-        store = store->loop.body;
+    const Stmt *store = stmt_inside_loops(nest);
     if (store->kind != STMT_STORE)
         return "it is not one nest of loops around one assignment";
     const Expr *reduce = reduction_of(store), *target = store->store.target;

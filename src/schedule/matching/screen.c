@@ -4,6 +4,7 @@
 #include "ir/linear.h"
 #include "ir/reduction.h"
 #include "ir/simplify.h"
+#include "ir/walk.h"
 
 static uint64_t bit_of(Op op)
 {
@@ -34,17 +35,10 @@ static uint64_t operations_on_device(const Expr *expr, bool *reads_device)
     return bits | (reads && expr->kind == EXPR_OP ? bit_of(expr->op) : 0);
 }
 
-static const Stmt *only_store(const Stmt *nest)
-{
-    while (nest->kind == STMT_FOR)
-        nest = nest->loop.body;
-    return nest->kind == STMT_STORE ? nest : NULL;
-}
-
 bool instr_has_other_operations(Context *cx, const Instr *instr, const Stmt *store)
 {
-    const Stmt *own = only_store(instr->meaning->body);
-    if (!own)
+    const Stmt *own = stmt_inside_loops(instr->meaning->body);
+    if (own->kind != STMT_STORE)
         return false;
     const Expr *pattern = store_whole_value(cx, &own->store), *subject = store_whole_value(cx, &store->store);
     return operations_in(pattern, false) & ~operations_in(subject, true) ||

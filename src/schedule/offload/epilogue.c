@@ -18,21 +18,13 @@ static const Expr *other_operand(const Offload *offload, const Expr *link, const
     return other && !expr_contains(other, offload->sum) ? other : NULL;
 }
 
-static bool varies_along(const Offload *offload, const Expr *value, Direction direction)
-{
-    vec_each (loop, offload->sides[direction].loops)
-        if (expr_contains(value, (*loop)->loop.var))
-            return true;
-    return false;
-}
-
 /* Has the CPU tabulate `value` for each column, as blocks of results with `rows` rows. Returns the cursor's entry. */
 static const Expr *tabulate(TileSite *site, const Expr *value, int64_t rows, const Cursor *cursor)
 {
     const Offload *offload = site->offload;
     Context *cx = offload->cx;
     const Side *sides = offload->sides;
-    bool by_batch = varies_along(offload, value, BATCH);
+    bool by_batch = expr_moves_with(value, sides[BATCH].loops);
     int across = offload->matrices[RESULTS].outer == ROWS ? 3 : 2, down = 5 - across;
     int64_t block = sides[COLUMNS].block;
     int64_t shape[4] = {by_batch ? cut_positions(&sides[BATCH], &site->cuts[BATCH]) : 1,
@@ -43,8 +35,7 @@ static const Expr *tabulate(TileSite *site, const Expr *value, int64_t rows, con
     const Buffer *table = buffer_sized(cx, name, value->type, COUNT_OF(shape), shape, NULL);
     const Expr *all[] = {expr_var(cx, "group"), expr_var(cx, "block"), expr_var(cx, "row"), expr_var(cx, "lane")};
     const Stmt *clear = stmt_store(cx, expr_load(cx, table, all), expr_int(cx, value->type, 0));
-    for (int i = COUNT_OF(all) - 1; i >= 0; i--)
-        clear = stmt_loop(cx, all[i], table->shape[i], clear);
+    clear = stmt_nest(cx, COUNT_OF(all), all, table->shape, clear);
 
     const Expr *zero = expr_index(cx, 0), *column = side_position(cx, &sides[COLUMNS], &site->cuts[COLUMNS]);
     const Expr *entry[4] = {by_batch ? side_position(cx, &sides[BATCH], &site->cuts[BATCH]) : zero,

@@ -37,7 +37,7 @@ static int64_t stride_of(Context *cx, const Expr *load, const Stmt *loop)
     return is_even ? stride : -1;
 }
 
-static bool depends_on(const Expr *expr, StmtList loops)
+bool expr_varies_in(const Expr *expr, StmtList loops)
 {
     vec_each (loop, loops)
         if (expr_contains(expr, (*loop)->loop.var) && !expr_is_int((*loop)->loop.end, 1))
@@ -173,8 +173,9 @@ static const char *read_product(Offload *offload, const int64_t *largest_blocks,
     bool slides = extent_of(cx, product->loops[ROWS]) < extent_of(cx, swapped.loops[ROWS]);
     if (slides && join_channels(offload, largest_blocks, &swapped))
         *product = swapped;
-    else if (!join_channels(offload, largest_blocks, product) && depends_on(offload->epilogue, product->loops[ROWS]) &&
-             !depends_on(offload->epilogue, product->loops[COLUMNS]))
+    else if (!join_channels(offload, largest_blocks, product) &&
+             expr_varies_in(offload->epilogue, product->loops[ROWS]) &&
+             !expr_varies_in(offload->epilogue, product->loops[COLUMNS]))
         *product = swapped;
     StmtList batch = product->loops[BATCH];
     if (!offload->is_diagonal && batch.count &&
@@ -272,7 +273,7 @@ static const Stmt *join_loops(Offload *offload, Product *product, ExprList tenso
             bool goes_on = !found && !expr_is_int((*loop)->loop.end, 1) && !stmts_have(joined, *loop) &&
                            stride_of(cx, product->values[RESULTS], *loop) == extent;
             if (joined.count &&
-                (depends_on(offload->epilogue, joined) || expr_contains(offload->epilogue, (*loop)->loop.var)))
+                (expr_varies_in(offload->epilogue, joined) || expr_contains(offload->epilogue, (*loop)->loop.var)))
                 goes_on = false;
             for (int i = 0; i < tensors.count && joined.count; i++)
                 goes_on &=

@@ -202,9 +202,7 @@ const Proc *apply_offload(Step *step)
 {
     Context *cx = step->cx;
     const Arg *args = step->args;
-    const Stmt *store = args[0].stmt;
-    while (store->kind == STMT_FOR)
-        store = store->loop.body;
+    const Stmt *store = stmt_inside_loops(args[0].stmt);
     Offload offload;
     if (store->kind != STMT_STORE)
         return step_refuse(step, "%s is more than one statement", args[0].text);

@@ -90,6 +90,7 @@ bool offload_read(Context *cx, const Schedule *schedule, const Stmt *store, Offl
 /* forms.c: fills in `loops`, `versions`, `sum` and `epilogue`. Returns NULL, or why it is no product. */
 const char *offload_read_form(Offload *offload, const int64_t *largest_blocks, Product *product);
 bool store_may_be_product(Context *cx, const Stmt *store); /* a quick test */
+bool expr_varies_in(const Expr *expr, StmtList loops);     /* it moves with one that runs more than once */
 
 /* sides.c */
 bool element_steps_by_one(Context *cx, const Expr *element, const Side *side); /* along its innermost loop */

@@ -112,9 +112,7 @@ static const char *take_instr(Offload *offload, const Product *product, const In
                          type_name(product->values[DATA]->type), type_name(product->values[WEIGHTS]->type),
                          type_name(product->type), type_name(read.operands[DATA]->type),
                          type_name(read.operands[WEIGHTS]->type), type_name(read.operands[RESULTS]->type));
-    matrices[WEIGHTS].is_shared = true;
-    vec_each (loop, offload->sides[BATCH].loops)
-        matrices[WEIGHTS].is_shared &= !expr_contains(matrices[WEIGHTS].element, (*loop)->loop.var);
+    matrices[WEIGHTS].is_shared = !expr_moves_with(matrices[WEIGHTS].element, offload->sides[BATCH].loops);
     offload->product = instr;
     for (int i = 0; i < BATCH; i++) {
         offload->sides[i].block = read.extents[i];
@@ -205,10 +203,9 @@ static void find_holdings(Offload *offload)
 /* True if the epilogue reads nothing that differs from row to row. */
 static bool epilogue_may_move(const Offload *offload)
 {
-    for (Direction direction = ROWS; direction <= DEPTH; direction += DEPTH - ROWS)
-        vec_each (loop, offload->sides[direction].loops)
-            if (expr_contains(offload->epilogue, (*loop)->loop.var) && !expr_is_int((*loop)->loop.end, 1))
-                return false;
+    if (expr_varies_in(offload->epilogue, offload->sides[ROWS].loops) ||
+        expr_varies_in(offload->epilogue, offload->sides[DEPTH].loops))
+        return false;
     return !offload->matrices[DATA].offset && !offload->matrices[WEIGHTS].offset &&
            !expr_reads(offload->epilogue, offload->store->store.target->buffer);
 }
@@ -242,7 +239,7 @@ static const char *try_finishing(Offload *offload)
     Context *cx = offload->cx;
     if (offload->store->store.value->kind == EXPR_LOAD) {
         Offload saturating = *offload;
-        const Expr *bounded = expr_with(cx, OP_MIN, expr_with(cx, OP_MAX, offload->sum, INT8_MIN), INT8_MAX);
+        const Expr *bounded = clamp_between(cx, offload->sum, INT8_MIN, INT8_MAX);
         saturating.epilogue = expr_cast(cx, TYPE_I8, bounded);
         if (!try_way(&saturating, EXIT_FINISHED)) {
             *offload = saturating;

@@ -1,8 +1,10 @@
 /* Reads the term of a reduction, wherever its conditions stand: around the product, a factor or an element. */
 #include "schedule/reading/formula.h"
 
+#include "analysis/solver.h"
 #include "schedule/matching/operand.h"
 #include "schedule/reading/arithmetic.h"
+#include "schedule/staging/use.h"
 
 static const Expr *choice_around(const Expr *expr, const Expr *element)
 {
@@ -36,6 +38,18 @@ bool factor_read(Context *cx, const Expr *value, Factor *factor)
     return factor->element && !expr_reads_tensor(expr_flat_position(cx, factor->element));
 }
 
+bool factor_only_pads(Context *cx, const Formula *formula, const Factor *factor)
+{
+    const Expr *a = factor->inside, *b = load_inside(cx, factor->element);
+    const Expr *differs =
+        expr_binary(cx, OP_OR, expr_and(cx, a, expr_unary(cx, OP_NOT, b)), expr_and(cx, b, expr_unary(cx, OP_NOT, a)));
+    vec_each (axis, formula->axes)
+        differs =
+            expr_and(cx, differs,
+                     expr_and(cx, expr_with(cx, OP_GE, axis->var, 0), expr_binary(cx, OP_LT, axis->var, axis->extent)));
+    return !expr_find(factor->padding, EXPR_VAR) && !cx->failed && solve(cx, differs).verdict == VERDICT_NEVER;
+}
+
 /* Moves the conditions around a product into one of its factors. Any other term comes back as it is. */
 static const Expr *as_product(Context *cx, const Expr *term)
 {
@@ -55,7 +69,7 @@ static const Expr *as_product(Context *cx, const Expr *term)
         const Expr *common = sides[full]->args[kept], *other = sides[!full], *rest[2] = {NULL};
         rest[full] = sides[full]->args[!kept];
         bool is_decided = other == zero; /* by the variables of the factor that takes it */
-        ExprList vars = expr_variables(cx, condition), own = expr_variables(cx, sides[full]);
+        ExprList vars = expr_find_all(cx, condition, EXPR_VAR), own = expr_find_all(cx, sides[full], EXPR_VAR);
         vec_each (var, vars)
             is_decided &= expr_contains(rest[full], *var) || exprs_find(own, *var) < 0;
         for (int i = 0; expr_is_op(other, OP_MUL) && i < 2; i++)

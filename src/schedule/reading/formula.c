@@ -28,11 +28,6 @@ typedef struct Reader {
     const char *why_not;
 } Reader;
 
-ExprList expr_variables(Context *cx, const Expr *expr)
-{
-    return expr_find_all(cx, expr, EXPR_VAR);
-}
-
 static const Expr *give_up(Reader *reader, const char *format, const Expr *load)
 {
     if (!reader->why_not)
@@ -424,7 +419,7 @@ Formula formula_with_value(Context *cx, Formula formula, const Expr *value)
     formula.target = simplify_expr(cx, NULL, formula.target);
     formula.reduce = expr_find(formula.value, EXPR_REDUCE);
     formula.axes = (FormulaAxes){0};
-    ExprList vars = expr_variables(cx, formula.target);
+    ExprList vars = expr_find_all(cx, formula.target, EXPR_VAR);
     int in_target = vars.count;
     for (int i = 1; formula.reduce && i < formula.reduce->count; i++)
         vec_push(cx, &vars, formula.reduce->args[i]);

@@ -38,9 +38,10 @@ typedef struct Factor {
 const Expr *formula_term(Context *cx, const Formula *formula);
 bool factor_read(Context *cx, const Expr *value, Factor *factor); /* false if it has another form */
 
+/* For one with padding: that is one value, and stands exactly where its element would be out of bounds. */
+bool factor_only_pads(Context *cx, const Formula *formula, const Factor *factor);
+
 /* Returns how many there are, or 0 if the term has another form. */
 int formula_factors(Context *cx, const Formula *formula, Factor factors[2]);
-
-ExprList expr_variables(Context *cx, const Expr *expr);
 
 #endif

@@ -1,6 +1,5 @@
 #include "schedule/reading/layer.h"
 
-#include "analysis/solver.h"
 #include "ir/device.h"
 #include "ir/reduction.h"
 #include "ir/simplify.h"
@@ -131,17 +130,6 @@ LayerReadings layer_readings(Context *cx, const Proc *proc, const Stmt *place)
     return readings;
 }
 
-static bool is_same_condition(Context *cx, const Formula *formula, const Expr *a, const Expr *b)
-{
-    const Expr *differs =
-        expr_binary(cx, OP_OR, expr_and(cx, a, expr_unary(cx, OP_NOT, b)), expr_and(cx, b, expr_unary(cx, OP_NOT, a)));
-    vec_each (axis, formula->axes)
-        differs =
-            expr_and(cx, differs,
-                     expr_and(cx, expr_with(cx, OP_GE, axis->var, 0), expr_binary(cx, OP_LT, axis->var, axis->extent)));
-    return !cx->failed && solve(cx, differs).verdict == VERDICT_NEVER;
-}
-
 bool layer_settle_factor(Context *cx, const LayerReading *layer, Factor *factor)
 {
     const Expr *element = simplify_expr(cx, layer->scope, factor->element);
@@ -149,8 +137,7 @@ bool layer_settle_factor(Context *cx, const LayerReading *layer, Factor *factor)
     factor->inside = simplify_expr(cx, layer->scope, factor->inside);
     factor->padding = expr_is_int(factor->inside, 1) ? NULL : factor->padding;
     factor->element = element;
-    return !factor->padding || (!expr_find(factor->padding, EXPR_VAR) &&
-                                is_same_condition(cx, &layer->formula, factor->inside, load_inside(cx, element)));
+    return !factor->padding || factor_only_pads(cx, &layer->formula, factor);
 }
 
 const Proc *layer_replace(Context *cx, const Proc *proc, const LayerReading *layer, const Stmt *statements)

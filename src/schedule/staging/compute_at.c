@@ -17,7 +17,8 @@
 
 #include <string.h>
 
-const Stmt *shrink_into(Context *cx, const Region *region, const Stmt *body, const Buffer **tile)
+/* `body` with a new buffer, of the region's shape and declared in it, in place of the region's. */
+static const Stmt *shrink_into(Context *cx, const Region *region, const Stmt *body, const Buffer **tile)
 {
     *tile = buffer_reshaped(cx, region->buffer, region->buffer->rank, region->extent);
     if (cx->failed)
@@ -42,26 +43,26 @@ const Proc *privatise(Context *cx, const Proc *proc, const Buffer *buffer, const
     return cx_take_refusal(cx) ? NULL : proc;
 }
 
-typedef struct Parting {
-    const Stmt *producers;
+typedef struct Producers {
+    const Stmt *stages;
     const Stmt *others; /* the rest of the home, without the buffer's `let` */
     int first;          /* the position of the first producer */
-} Parting;
+} Producers;
 
-static Parting part_producers(Context *cx, const Stmt *home, BufferList buffers)
+static Producers find_producers(Context *cx, const Stmt *home, BufferList buffers)
 {
-    Parting parting = {stmt_empty(), home, -1};
+    Producers found = {stmt_empty(), home, -1};
     for (int i = stmt_count(home) - 1; i >= 0; i--) {
         const Stmt *part = stmt_at(home, i);
         bool produces = first_written(part, buffers, NULL);
         if (produces) {
-            parting.producers = stmt_then(cx, part, parting.producers);
-            parting.first = i;
+            found.stages = stmt_then(cx, part, found.stages);
+            found.first = i;
         }
         if (produces || (part->kind == STMT_LET && buffers_find(buffers, part->buffer) >= 0))
-            parting.others = stmt_replace(cx, parting.others, part, stmt_empty());
+            found.others = stmt_replace(cx, found.others, part, stmt_empty());
     }
-    return parting;
+    return found;
 }
 
 /* The buffer, and those of its shape and life that its producers write beside it, as an argmax does. */
@@ -69,7 +70,7 @@ static BufferList with_companions(Context *cx, const Stmt *home, const Buffer *b
 {
     BufferList buffers = {0};
     vec_push(cx, &buffers, buffer);
-    BufferList outputs = outputs_of(cx, part_producers(cx, home, buffers).producers);
+    BufferList outputs = outputs_of(cx, find_producers(cx, home, buffers).stages);
     vec_each (other, outputs)
         if (*other != buffer && stmt_find_let(home, *other) && (*other)->rank == buffer->rank &&
             memcmp((*other)->shape, buffer->shape, sizeof *buffer->shape * (size_t)buffer->rank) == 0)
@@ -102,9 +103,9 @@ static bool require_movable_producers(Step *step, BufferList buffers, const Buff
     if (stmt_writes(span_stmt(cx, (Span){home, consumer, stmt_count(home) - 1}), buffer))
         return step_refuse(step, "%s is written in or after the nest of %s; name a loop of its consumer", buffer->name,
                            name);
-    Parting parting = part_producers(cx, home, buffers);
-    UseList reads = uses_of(cx, parting.others, buffer);
-    if (parting.first < 0 || !uses_of_all(cx, parting.others, buffers).count)
+    Producers found = find_producers(cx, home, buffers);
+    UseList reads = uses_of(cx, found.others, buffer);
+    if (found.first < 0 || !uses_of_all(cx, found.others, buffers).count)
         return step_refuse(step, "%s is not both written and then read", buffer->name);
     vec_each (read, reads)
         if (!stmt_contains(loop->loop.body, read->stmt))
@@ -114,14 +115,14 @@ static bool require_movable_producers(Step *step, BufferList buffers, const Buff
         if (read->escapes)
             return step_refuse(step, "%s reads %s after its reduction has ended; choose a loop outside the reduction",
                                read->stmt->label, buffer->name);
-    BufferList outputs = outputs_of(cx, parting.producers), inputs = inputs_of(cx, parting.producers);
+    BufferList outputs = outputs_of(cx, found.stages), inputs = inputs_of(cx, found.stages);
     vec_each (other, outputs)
         if (buffers_find(buffers, *other) < 0)
             return step_refuse(step, "the nest that writes %s also writes %s; fission it first", buffer->name,
                                (*other)->name);
     vec_each (other, inputs)
         if (buffers_find(buffers, *other) < 0 &&
-            stmt_writes(span_stmt(cx, (Span){home, parting.first, consumer}), *other))
+            stmt_writes(span_stmt(cx, (Span){home, found.first, consumer}), *other))
             return step_refuse(step, "%s is computed from %s, which is overwritten meanwhile", buffer->name,
                                (*other)->name);
     return require_no_calls(step, uses_of(cx, home, buffer));
@@ -166,7 +167,7 @@ const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loo
     vec_each (each, buffers)
         if (!require_movable_producers(step, buffers, *each, home, loop) || cx->failed)
             return NULL;
-    Parting parting = part_producers(cx, home, buffers);
+    Producers found = find_producers(cx, home, buffers);
     const Stmt *body = loop->loop.body;
     UseList reads = uses_of_all(cx, body, buffers);
     if (cx->failed)
@@ -181,10 +182,10 @@ const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loo
             simplify_proves(cx, site.scope, expr_binary(cx, OP_GE, region->extent[d], whole)))
             region->extent[d] = whole;
         else
-            is_plain = is_plain && narrowing_choose_loops(&narrowing, step->proc, parting.producers, d);
+            is_plain = is_plain && narrowing_choose_loops(&narrowing, step->proc, found.stages, d);
     }
-    const Stmt *producers = is_plain ? narrowing_apply(&narrowing, parting.producers)
-                                     : narrow_each(step, loop, parting.producers, buffers, region);
+    const Stmt *producers =
+        is_plain ? narrowing_apply(&narrowing, found.stages) : narrow_each(step, loop, found.stages, buffers, region);
     if (!producers)
         return NULL;
     Span span = span_of_uses(body, reads);
@@ -194,7 +195,7 @@ const Proc *compute_buffer_at(Step *step, const Buffer **buffer, const Stmt *loo
         staged = shrink_into(cx, region, staged, buffer);
     }
     staged = span_replace(cx, span, staged);
-    return step_replace(step, home, stmt_replace(cx, parting.others, loop, loop_with_body(cx, loop, staged)));
+    return step_replace(step, home, stmt_replace(cx, found.others, loop, loop_with_body(cx, loop, staged)));
 }
 
 const Proc *apply_compute_at(Step *step)
@@ -202,16 +203,6 @@ const Proc *apply_compute_at(Step *step)
     BufferList outputs = outputs_of(step->cx, step->args[0].stmt);
     const Buffer *buffer = outputs.count ? outputs.items[0] : require_stage_output(step, &step->args[0]);
     return buffer ? compute_buffer_at(step, &buffer, step->args[1].stmt) : NULL;
-}
-
-/* The innermost statement that holds both. */
-static const Stmt *common_parent(Context *cx, const Stmt *root, const Stmt *a, const Stmt *b)
-{
-    StmtList path = stmt_path(cx, root, a);
-    vec_each (stmt, path)
-        if (stmt_contains(*stmt, b))
-            root = *stmt;
-    return root;
 }
 
 /* Checks that the iterations of `loop` finish disjoint tiles of the buffer, and finds one tile and all of them. */
@@ -267,7 +258,7 @@ static bool covers_consumer(Step *step, const Stmt *consumer, const Narrowing *t
     for (int d = 0; d < buffer->rank; d++)
         vec_each (cut, tile->cuts[d])
             vec_each (write, uses)
-                if (exprs_find(use_loop_vars(cx, write), cut->innermost) < 0)
+                if (exprs_find(loop_variables(cx, write->loops), cut->innermost) < 0)
                     return false;
     UseList reads = uses_of(cx, consumer, buffer);
     vec_each (read, reads) {

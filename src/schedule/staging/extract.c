@@ -37,8 +37,7 @@ bool expr_fits_type(Context *cx, const Scope *scope, const Expr *expr, Type type
     if (type == expr->type || !type_is_integer(expr->type) || !type_is_integer(type) ||
         type_bytes(type) >= type_bytes(expr->type))
         return type != TYPE_INDEX && type_holds_all_of(type, expr->type);
-    Range range = range_of(cx, scope, expr);
-    return range.min >= type_min(type) && range.max <= type_max(type);
+    return range_fits(range_of(cx, scope, expr), type);
 }
 
 typedef struct Replacement {
@@ -183,9 +182,7 @@ const Proc *apply_extract(Step *step)
     const Stmt *fill = stmt_guard(cx, conditions_needed(cx, scope, conditions_for(cx, place, store, part, listed)),
                                   stmt_store(cx, element, expr_cast(cx, buffer->type, part)));
     Substitution zeros = unit_loops(cx, place, store, listed);
-    fill = stmt_substitute(cx, fill, &zeros);
-    for (int d = listed.count - 1; d >= 0; d--)
-        fill = stmt_loop(cx, subscripts[d], shape[d], fill);
+    fill = stmt_nest(cx, listed.count, subscripts, shape, stmt_substitute(cx, fill, &zeros));
 
     Stmt *rest = stmt_clone(cx, store);
     const Expr *value = match_rounding_away(cx, store->store.value), *by = expr_cast(cx, part->type, element);

@@ -112,26 +112,14 @@ static bool find_tile(Step *step, Following *following, Region *box)
     return true;
 }
 
-static Substitution twins_of(Context *cx, StmtList loops)
-{
-    Substitution twins = {0};
-    vec_each (loop, loops)
-        substitution_add(cx, &twins, (*loop)->loop.var, var_twin(cx, (*loop)->loop.var));
-    return twins;
-}
-
 /* The consumer's iterations for one tile. */
 static const Stmt *consumer_of_tile(Step *step, Following *following, const Region *box, const Stmt *within)
 {
     Context *cx = step->cx;
-    Substitution twins = twins_of(cx, following->own.loops);
-    const Expr *differ = expr_bool(cx, false), *is_in_box = expr_bool(cx, true);
+    const Expr *differ = twins_differ(cx, following->tile.to, loop_variables(cx, following->own.loops));
     ExprList conditions = {0};
-    for (int i = 0; i < following->tile.from.count; i++) {
-        const Expr *value = following->tile.to.items[i];
-        differ = expr_binary(cx, OP_OR, differ, expr_binary(cx, OP_NE, value, expr_substitute(cx, value, &twins)));
-        vec_push(cx, &conditions, expr_binary(cx, OP_EQ, value, following->tile.from.items[i]));
-    }
+    for (int i = 0; i < following->tile.from.count; i++)
+        vec_push(cx, &conditions, expr_binary(cx, OP_EQ, following->tile.to.items[i], following->tile.from.items[i]));
     const char *obstacle = conflict_find(
         cx, step->proc, (Conflict){following->consumer, following->consumer, within, .condition = differ});
     if (obstacle) {
@@ -141,8 +129,7 @@ static const Stmt *consumer_of_tile(Step *step, Following *following, const Regi
     Region plain = *box;
     plain.conditions = (ExprList){0};
     ExprList claims = region_membership(cx, &plain, expr_load(cx, box->buffer, following->furthest.items));
-    vec_each (claim, claims)
-        is_in_box = expr_and(cx, is_in_box, expr_substitute(cx, *claim, &following->tile));
+    const Expr *is_in_box = expr_substitute(cx, conjunction_of(cx, claims), &following->tile);
     ExprList subscripts = use_proves(following->site, &following->own, is_in_box) ? following->furthest : (ExprList){0};
     return narrow_to_box(step, following->loop, following->consumer, subscripts, box, conditions);
 }
@@ -162,7 +149,7 @@ const Proc *follow_producer(Step *step, const Stmt *home, const Stmt *consumer, 
     const Stmt *joint = loop_with_body(cx, loop, stmt_then(cx, body, moved));
     const Stmt *merged = merge_into_producer(cx, home, to, from, stmt_replace(cx, following.producer, loop, joint));
     const Proc *proc = step_replace(step, home, merged);
-    Substitution twins = twins_of(cx, following.tiles.loops);
+    Substitution twins = twins_of(cx, loop_variables(cx, following.tiles.loops));
     Conflict early = {.within = within, .condition = iteration_precedes(cx, twins.from, &twins)};
     for (int i = 0; proc && i < stmt_count(moved); i++) {
         early.first = stmt_at(moved, i);

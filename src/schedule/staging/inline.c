@@ -65,7 +65,7 @@ const Proc *apply_inline(Step *step)
         Substitution inverse = use_invert(site, write, subscripts_of(write->load), relocation.positions);
         relocation.to = expr_substitute(cx, value, &inverse);
     }
-    if (expr_contains_any(relocation.to, use_loop_vars(cx, write)))
+    if (expr_contains_any(relocation.to, loop_variables(cx, write->loops)))
         return step_refuse(step, "the subscripts of %s do not decide its value", print_expr(cx, write->load));
     if (!require_covered(step, home, write, uses_that_only_read(cx, uses)))
         return NULL;

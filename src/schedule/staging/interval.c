@@ -1,19 +1,12 @@
 /* Symbolic bounds of an index over some loops, in terms of the variables outside them. */
 #include "ir/linear.h"
 #include "ir/simplify.h"
+#include "ir/walk.h"
 #include "schedule/staging/region.h"
 
 enum { MAX_SPREAD = INT32_MAX };
 
 static const Interval unbounded = {.spread = -1};
-
-static bool varies(StmtList loops, const Expr *expr)
-{
-    vec_each (loop, loops)
-        if (expr_contains(expr, (*loop)->loop.var))
-            return true;
-    return expr_find(expr, EXPR_LOAD) != NULL;
-}
 
 static Interval with_spread(Site site, const Expr *least, const Expr *most, int64_t spread)
 {
@@ -73,7 +66,7 @@ static Interval of_division(Site site, StmtList loops, const Expr *atom, int64_t
 
 static Interval of_atom(Site site, StmtList loops, const Expr *atom)
 {
-    if (!varies(loops, atom))
+    if (!expr_moves_with(atom, loops) && !expr_find(atom, EXPR_LOAD))
         return (Interval){atom, atom, 0};
     vec_each (loop, loops)
         if ((*loop)->loop.var == atom)

@@ -77,8 +77,8 @@ static int by_falling_stride(const void *a, const void *b)
     return first->atom->serial < second->atom->serial ? -1 : 1;
 }
 
-/* Digits that seem to overlap may be kept apart by a guard, so `boldly` takes them too. */
-static void take_digits(Guess *guess, const Expr *number, const Expr *value, bool boldly)
+/* Digits that seem to overlap may be kept apart by a guard, so with `may_overlap` they are taken too. */
+static void take_digits(Guess *guess, const Expr *number, const Expr *value, bool may_overlap)
 {
     Context *cx = guess->cx;
     Linear sum = linear_of(cx, number), digits = {0};
@@ -98,7 +98,7 @@ static void take_digits(Guess *guess, const Expr *number, const Expr *value, boo
         Term digit = digits.terms.items[i];
         Range range = range_of(cx, guess->scope, digit.atom);
         bool is_bounded = range_fits(range, TYPE_I32);
-        if ((i && !is_bounded) || (span >= (double)llabs(digit.coefficient) && !boldly))
+        if ((i && !is_bounded) || (span >= (double)llabs(digit.coefficient) && !may_overlap))
             return;
         zeros[i] = !is_bounded ? 0 : digit.coefficient > 0 ? range.min : range.max;
         span += (double)llabs(digit.coefficient) * ((double)range.max - (double)range.min);
@@ -129,7 +129,7 @@ Substitution use_invert(Site site, const Use *use, ExprList subscripts, ExprList
 {
     Context *cx = site.cx;
     Use unguarded = {.loops = use->loops};
-    Guess guess = {cx, use_scope(cx, site.scope, &unguarded), .vars = use_loop_vars(cx, use)};
+    Guess guess = {cx, use_scope(cx, site.scope, &unguarded), .vars = loop_variables(cx, use->loops)};
     vec_each (loop, use->loops)
         if (loop_constant_extent(cx, *loop) == 1 && known_value(&guess, (*loop)->loop.begin))
             substitution_add(cx, &guess.known, (*loop)->loop.var, known_value(&guess, (*loop)->loop.begin));

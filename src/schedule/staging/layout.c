@@ -78,20 +78,12 @@ static const char *element_text(Context *cx, const Expr *load, const Substitutio
 static bool require_injective(Step *step, const Buffer *buffer, const Value *map)
 {
     Context *cx = step->cx;
-    Substitution twins = {0};
-    const Expr *differ = expr_bool(cx, false);
-    vec_each (var, map->from) {
-        substitution_add(cx, &twins, *var, var_twin(cx, *var));
-        differ = expr_binary(cx, OP_OR, differ, expr_binary(cx, OP_NE, *var, var_twin(cx, *var)));
-    }
-    const Expr *element = expr_load(cx, buffer, map->from.items);
-    const Expr *clash = expr_bool(cx, true);
-    ExprList bounds = load_bounds(cx, element);
-    vec_each (bound, bounds)
-        clash = expr_and(cx, clash, expr_and(cx, *bound, expr_substitute(cx, *bound, &twins)));
+    Substitution twins = twins_of(cx, map->from);
+    const Expr *element = expr_load(cx, buffer, map->from.items), *inside = load_inside(cx, element);
+    const Expr *clash = expr_and(cx, inside, expr_substitute(cx, inside, &twins));
     vec_each (subscript, map->to)
         clash = expr_and(cx, clash, expr_binary(cx, OP_EQ, *subscript, expr_substitute(cx, *subscript, &twins)));
-    Solution solution = solve(cx, expr_and(cx, clash, differ));
+    Solution solution = solve(cx, expr_and(cx, clash, twins_differ(cx, map->from, map->from)));
     if (solution.verdict == VERDICT_NEVER)
         return true;
     if (solution.verdict != VERDICT_EXAMPLE)

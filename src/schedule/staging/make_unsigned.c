@@ -40,9 +40,7 @@ static const Stmt *unsigned_copy(Context *cx, const Buffer *from, const Buffer *
     ExprList positions = positions_new(cx, from->rank);
     const Expr *value = expr_as_unsigned(cx, expr_load(cx, from, positions.items));
     const Stmt *copy = stmt_store(cx, expr_load(cx, to, positions.items), value);
-    for (int d = from->rank - 1; d >= 0; d--)
-        copy = stmt_loop(cx, positions.items[d], from->shape[d], copy);
-    return stmt_then(cx, stmt_let(cx, to), copy);
+    return stmt_then(cx, stmt_let(cx, to), stmt_nest(cx, from->rank, positions.items, from->shape, copy));
 }
 
 /* Sets `element` to the one that belongs to the store's iteration. */

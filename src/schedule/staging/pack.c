@@ -107,51 +107,44 @@ static const Buffer *new_packed(Step *step, Site site, const Packing *packing)
 }
 
 /* New loops, from 0, that stand for the listed ones. */
-typedef struct Mirror {
+typedef struct CopyLoops {
     ExprList vars;
     Substitution values; /* of the listed loops' variables */
     const Scope *scope;
     const Expr *element;  /* of the packed buffer, in the new loops */
     const Expr *original; /* the same element, in the listed loops */
-} Mirror;
+} CopyLoops;
 
-static Mirror mirror_of(Site site, StmtList loops, const Buffer *packed)
+static CopyLoops copy_loops_of(Site site, StmtList loops, const Buffer *packed)
 {
     Context *cx = site.cx;
-    Mirror mirror = {.scope = site.scope};
+    CopyLoops copying = {.scope = site.scope};
     ExprList offsets = {0};
     ExprList listed = {0};
     for (int d = 0; d < loops.count; d++) {
         const Loop *loop = &loops.items[d]->loop;
         const Expr *var = expr_var(cx, loop->var->name);
-        vec_push(cx, &mirror.vars, var);
+        vec_push(cx, &copying.vars, var);
         vec_push(cx, &listed, loop->var);
         vec_push(cx, &offsets, expr_sub(cx, loop->var, loop->begin));
-        substitution_add(cx, &mirror.values, loop->var, expr_add(cx, loop->begin, var));
-        mirror.scope = scope_enter_loop(cx, mirror.scope, stmt_loop(cx, var, packed->shape[d], stmt_empty()));
+        substitution_add(cx, &copying.values, loop->var, expr_add(cx, loop->begin, var));
+        copying.scope = scope_enter_loop(cx, copying.scope, stmt_loop(cx, var, packed->shape[d], stmt_empty()));
     }
     /* A loop may begin at a listed loop's variable. */
-    vec_each (value, mirror.values.to)
+    vec_each (value, copying.values.to)
         for (int depth = 0; depth < loops.count && expr_contains_any(*value, listed); depth++)
-            *value = expr_substitute(cx, *value, &mirror.values);
-    mirror.element = expr_load(cx, packed, mirror.vars.items);
-    mirror.original = expr_load(cx, packed, offsets.items);
-    return mirror;
+            *value = expr_substitute(cx, *value, &copying.values);
+    copying.element = expr_load(cx, packed, copying.vars.items);
+    copying.original = expr_load(cx, packed, offsets.items);
+    return copying;
 }
 
-static const Expr *mirror_conditions(Context *cx, const Mirror *mirror, ExprList conditions)
+static const Expr *conditions_in_copy(Context *cx, const CopyLoops *copying, ExprList conditions)
 {
-    ExprList mirrored = {0};
+    ExprList moved = {0};
     vec_each (condition, conditions)
-        vec_push(cx, &mirrored, expr_substitute(cx, *condition, &mirror->values));
-    return conditions_needed(cx, mirror->scope, mirrored);
-}
-
-static const Stmt *mirror_nest(Context *cx, const Mirror *mirror, const Buffer *packed, const Stmt *body)
-{
-    for (int d = mirror->vars.count - 1; d >= 0; d--)
-        body = stmt_loop(cx, mirror->vars.items[d], packed->shape[d], body);
-    return body;
+        vec_push(cx, &moved, expr_substitute(cx, *condition, &copying->values));
+    return conditions_needed(cx, copying->scope, moved);
 }
 
 static bool require_plain_subscripts(Step *step, const Expr *load)
@@ -187,14 +180,15 @@ const Proc *pack_uses(Step *step, const Packing *packing)
             vec_push(cx, &conditions, *guard);
     ExprList bounds = load_bounds(cx, load);
     vec_append(cx, &conditions, bounds);
-    Mirror mirror = mirror_of(site, packing->loops, packed);
-    const Expr *is_real = mirror_conditions(cx, &mirror, conditions);
-    const Expr *value = simplify_expr(cx, mirror.scope, expr_substitute(cx, load, &mirror.values));
+    CopyLoops copying = copy_loops_of(site, packing->loops, packed);
+    const Expr *is_real = conditions_in_copy(cx, &copying, conditions);
+    const Expr *value = simplify_expr(cx, copying.scope, expr_substitute(cx, load, &copying.values));
     value = expr_select(cx, is_real, expr_cast(cx, packed->type, value), expr_int(cx, packed->type, 0));
-    const Stmt *fill = mirror_nest(cx, &mirror, packed, stmt_store(cx, mirror.element, value));
+    const Stmt *fill =
+        stmt_nest(cx, packed->rank, copying.vars.items, packed->shape, stmt_store(cx, copying.element, value));
 
     readers = relocate_uses(cx, readers, packing->uses,
-                            (Relocation){.from = load->buffer, .only = load, .to = mirror.original});
+                            (Relocation){.from = load->buffer, .only = load, .to = copying.original});
     const Stmt *staged = stmt_then(cx, stmt_then(cx, stmt_let(cx, packed), fill), readers);
     const Proc *proc = step_replace(step, sequence, span_replace(cx, span, staged));
     return is_input(step->proc, load->buffer) ? proc : proc_speculating(cx, proc);
@@ -284,12 +278,13 @@ static const Proc *reindex_write(Step *step, Packing *packing)
     if (!packed)
         return NULL;
 
-    Mirror mirror = mirror_of(site, packing->loops, packed);
-    const Expr *target = simplify_expr(cx, NULL, expr_substitute(cx, write->load, &mirror.values));
+    CopyLoops copying = copy_loops_of(site, packing->loops, packed);
+    const Expr *target = simplify_expr(cx, NULL, expr_substitute(cx, write->load, &copying.values));
     const char *label = step_fresh_name(step, cx_format(cx, "%s_store", packed->name));
-    const Stmt *copy = stmt_labelled(cx, stmt_store(cx, target, mirror.element), label);
-    copy = mirror_nest(cx, &mirror, packed, stmt_guard(cx, mirror_conditions(cx, &mirror, write->guards), copy));
-    writer = relocate_all(cx, writer, (Relocation){.from = buffer, .to = mirror.original});
+    const Stmt *copy = stmt_labelled(cx, stmt_store(cx, target, copying.element), label);
+    copy = stmt_nest(cx, packed->rank, copying.vars.items, packed->shape,
+                     stmt_guard(cx, conditions_in_copy(cx, &copying, write->guards), copy));
+    writer = relocate_all(cx, writer, (Relocation){.from = buffer, .to = copying.original});
     const Stmt *staged = stmt_then(cx, stmt_then(cx, stmt_let(cx, packed), writer), copy);
     return step_replace(step, sequence, span_replace(cx, span, staged));
 }

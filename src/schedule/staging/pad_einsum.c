@@ -22,7 +22,7 @@ typedef struct Padded {
 static const Expr *padded_element(Step *step, Padded *padded, const Expr *load)
 {
     Context *cx = step->cx;
-    ExprList own = use_loop_vars(cx, &(Use){.loops = padded->loops});
+    ExprList own = loop_variables(cx, padded->loops);
     const Expr *shape[MAX_RANK] = {0}, *subscripts[MAX_RANK] = {0};
     for (int d = 0; d < load->count; d++) {
         const Expr *subscript = load->args[d];

@@ -430,7 +430,5 @@ const Stmt *region_copy(Site site, const Region *region, const Buffer *tile, Cop
     const Stmt *nest =
         way == COPY_IN ? stmt_store(cx, copy, expr_cast(cx, tile->type, original)) : stmt_store(cx, original, copy);
     nest = stmt_guard(cx, conditions_needed(cx, scope, conditions), stmt_labelled(cx, nest, label));
-    for (int d = rank - 1; d >= 0; d--)
-        nest = stmt_loop(cx, offsets.items[d], region->extent[d], nest);
-    return nest;
+    return stmt_nest(cx, rank, offsets.items, region->extent, nest);
 }

@@ -60,9 +60,7 @@ static bool require_apart(Step *step, Site site, const Use *old, ExprList subscr
 static bool require_order_kept(Step *step, const Use *old, ExprList subscripts)
 {
     Context *cx = step->cx;
-    Substitution twins = {0};
-    vec_each (loop, old->loops)
-        substitution_add(cx, &twins, (*loop)->loop.var, var_twin(cx, (*loop)->loop.var));
+    Substitution twins = twins_of(cx, loop_variables(cx, old->loops));
     const Expr *swapped = expr_and(cx, iteration_precedes(cx, twins.from, &twins),
                                    expr_unary(cx, OP_NOT, iteration_precedes(cx, subscripts, &twins)));
     const Stmt *body = vec_last(old->loops)->loop.body;
@@ -97,7 +95,7 @@ const Proc *apply_remap(Step *step)
     old.guards = guards_around(cx, outermost, old.stmt);
     ExprList subscripts = {0}, vars = {0}, terms = {0}, new_terms = {0};
     vec_each (subscript, map->to)
-        vec_push(cx, &subscripts, positions_fill(cx, *subscript, map->from, use_loop_vars(cx, &old).items));
+        vec_push(cx, &subscripts, positions_fill(cx, *subscript, map->from, loop_variables(cx, old.loops).items));
     if (!require_apart(step, site, &old, subscripts, &terms))
         return NULL;
     Use new = {0};
@@ -130,7 +128,6 @@ const Proc *apply_remap(Step *step)
             stmt_replace_expr(cx, body, reduction_of(old.stmt), run_over(cx, reduction_of(old.stmt), terms, new_terms));
     const Expr *guard = use_conditions_needed(site, &new, inverse_conditions(cx, &old, subscripts, vars, &inverse));
     body = guard_innermost(cx, guard, stmt_substitute(cx, body, &inverse));
-    for (int i = new.loops.count - 1; i >= 0; i--)
-        body = loop_with_body(cx, new.loops.items[i], body);
+    body = loops_holding(cx, new.loops, body);
     return step_replace_simplified(step, outermost, stmt_labelled(cx, body, outermost->label));
 }

@@ -45,14 +45,6 @@ const Primitive staging_primitives[] = {
 };
 /* clang-format on */
 
-int sequence_position(const Stmt *sequence, const Stmt *part)
-{
-    for (int i = 0; i < stmt_count(sequence); i++)
-        if (stmt_contains(stmt_at(sequence, i), part))
-            return i;
-    return -1;
-}
-
 Span span_of_uses(const Stmt *sequence, UseList uses)
 {
     Span span = {sequence, stmt_count(sequence), -1};
@@ -62,24 +54,6 @@ Span span_of_uses(const Stmt *sequence, UseList uses)
         span.last = position > span.last ? position : span.last;
     }
     return span;
-}
-
-const Stmt *span_stmt(Context *cx, Span span)
-{
-    StmtList parts = {0};
-    for (int i = span.first; i <= span.last; i++)
-        vec_push(cx, &parts, stmt_at(span.sequence, i));
-    return stmt_seq(cx, parts);
-}
-
-const Stmt *span_replace(Context *cx, Span span, const Stmt *by)
-{
-    const Stmt *sequence = span.sequence;
-    const Stmt *before = span_stmt(cx, (Span){sequence, 0, span.first - 1});
-    const Stmt *after = span_stmt(cx, (Span){sequence, span.last + 1, stmt_count(sequence) - 1});
-    const Stmt *whole = stmt_then(cx, before, stmt_then(cx, by, after));
-    bool keeps_label = sequence->kind == STMT_SEQ && sequence->label && whole->kind == STMT_SEQ;
-    return keeps_label ? stmt_labelled(cx, whole, sequence->label) : whole;
 }
 
 const Stmt *home_of(Context *cx, const Proc *proc, const Buffer *buffer)

@@ -41,25 +41,13 @@ const Proc *lay_out_by(Step *step, const Buffer *buffer, ExprList from, ExprList
 const Proc *rfactor_choice(Step *step);
 int rfactor_dimension(const Step *step, int others, int usual); /* the place of the factored loop among the others */
 
-/* `body` with a new buffer, of the region's shape and declared in it, in place of the region's. */
-const Stmt *shrink_into(Context *cx, const Region *region, const Stmt *body, const Buffer **tile);
-
 /* Moves the buffer's `let` into the loop, and shrinks it. NULL unless each iteration reads only what it has written. */
 const Proc *privatise(Context *cx, const Proc *proc, const Buffer *buffer, const Stmt *loop);
 
 /* What reverse_compute_at does where the consumer does not read the buffer tile by tile. */
 const Proc *follow_producer(Step *step, const Stmt *home, const Stmt *consumer, const Stmt *loop, const Buffer *buffer);
 
-/* Neighbouring statements of a sequence, both ends included. It is empty if `first` is greater than `last`. */
-typedef struct Span {
-    const Stmt *sequence;
-    int first, last;
-} Span;
-
-int sequence_position(const Stmt *sequence, const Stmt *part); /* of the statement that holds `part`; -1 if none does */
 Span span_of_uses(const Stmt *sequence, UseList uses);
-const Stmt *span_stmt(Context *cx, Span span);
-const Stmt *span_replace(Context *cx, Span span, const Stmt *by); /* the whole new sequence */
 
 const Stmt *home_of(Context *cx, const Proc *proc, const Buffer *buffer); /* the sequence with its `let`, or NULL */
 const Stmt *stmt_remove(Context *cx, const Stmt *root, const Stmt *part); /* with the loops and guards left empty */

@@ -31,10 +31,10 @@ UseList uses_of(Context *cx, const Stmt *root, const Buffer *buffer)
     return uses;
 }
 
-ExprList use_loop_vars(Context *cx, const Use *use)
+ExprList loop_variables(Context *cx, StmtList loops)
 {
     ExprList vars = {0};
-    vec_each (loop, use->loops)
+    vec_each (loop, loops)
         vec_push(cx, &vars, (*loop)->loop.var);
     return vars;
 }
@@ -136,6 +136,18 @@ const Stmt *relocate_uses(Context *cx, const Stmt *root, UseList uses, Relocatio
     return relocate_selected(cx, root, &(Selection){.uses = uses, .relocation = relocation});
 }
 
+Relocation relocation_to_slot(Context *cx, const Buffer *buffer, const Expr *slot, int64_t count)
+{
+    Relocation relocation = {.from = buffer, .positions = positions_new(cx, buffer->rank)};
+    const Expr *shape[MAX_RANK] = {expr_index(cx, count)}, *subscripts[MAX_RANK] = {slot};
+    for (int d = 0; d < buffer->rank; d++) {
+        shape[d + 1] = buffer->shape[d];
+        subscripts[d + 1] = relocation.positions.items[d];
+    }
+    relocation.to = expr_load(cx, buffer_reshaped(cx, buffer, buffer->rank + 1, shape), subscripts);
+    return relocation;
+}
+
 ExprList positions_new(Context *cx, int rank)
 {
     ExprList positions = {0};
@@ -164,10 +176,7 @@ ExprList load_bounds(Context *cx, const Expr *load)
 
 const Expr *load_inside(Context *cx, const Expr *load)
 {
-    const Expr *inside = expr_bool(cx, true);
-    vec_each (bound, load_bounds(cx, load))
-        inside = expr_and(cx, inside, *bound);
-    return inside;
+    return conjunction_of(cx, load_bounds(cx, load));
 }
 
 bool load_gathers(const Expr *load)

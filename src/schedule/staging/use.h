@@ -18,7 +18,7 @@ typedef struct Use {
 typedef Vec(Use) UseList;
 
 UseList uses_of(Context *cx, const Stmt *root, const Buffer *buffer); /* in the order in which they first run */
-ExprList use_loop_vars(Context *cx, const Use *use);
+ExprList loop_variables(Context *cx, StmtList loops);
 const Scope *use_scope(Context *cx, const Scope *outside, const Use *use);
 ExprList uses_common_guards(Context *cx, UseList uses);
 
@@ -29,6 +29,9 @@ typedef struct Relocation {
     ExprList positions;
     const Expr *to;
 } Relocation;
+
+/* Into a new buffer with `count` copies of this one, which must have fewer than MAX_RANK dimensions. */
+Relocation relocation_to_slot(Context *cx, const Buffer *buffer, const Expr *slot, int64_t count);
 
 const Stmt *relocate_all(Context *cx, const Stmt *root, Relocation relocation);
 const Stmt *relocate_uses(Context *cx, const Stmt *root, UseList uses, Relocation relocation);

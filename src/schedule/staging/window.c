@@ -54,14 +54,7 @@ bool require_slots(Step *step, const Buffer *buffer, const Expr *index, int64_t 
     Context *cx = step->cx;
     if (buffer->rank == MAX_RANK)
         return step_refuse(step, "a buffer has at most %d dimensions", MAX_RANK);
-    *relocation = (Relocation){.from = buffer, .positions = positions_new(cx, buffer->rank)};
-    const Expr *shape[MAX_RANK] = {expr_index(cx, count)};
-    const Expr *subscripts[MAX_RANK] = {expr_with(cx, OP_MOD, index, count)};
-    for (int d = 0; d < buffer->rank; d++) {
-        shape[d + 1] = buffer->shape[d];
-        subscripts[d + 1] = relocation->positions.items[d];
-    }
-    relocation->to = expr_load(cx, buffer_reshaped(cx, buffer, buffer->rank + 1, shape), subscripts);
+    *relocation = relocation_to_slot(cx, buffer, expr_with(cx, OP_MOD, index, count), count);
     return !cx->failed;
 }
 
@@ -140,11 +133,9 @@ static const Proc *refuse_changing_input(Step *step, const Refill *refill, const
 static bool require_same_inputs(Step *step, const Refill *refill, const Expr *is_new)
 {
     Context *cx = step->cx;
-    const Expr *var = refill->loop->loop.var, *other_tile = expr_bool(cx, false);
-    StmtList inner = stmt_enclosing_loops(cx, refill->loop->loop.body, refill->home);
-    vec_each (loop, inner)
-        other_tile = expr_binary(cx, OP_OR, other_tile,
-                                 expr_binary(cx, OP_NE, (*loop)->loop.var, var_twin(cx, (*loop)->loop.var)));
+    const Expr *var = refill->loop->loop.var;
+    ExprList inner = loop_variables(cx, stmt_enclosing_loops(cx, refill->loop->loop.body, refill->home));
+    const Expr *other_tile = twins_differ(cx, inner, inner);
     const Expr *just_before = expr_binary(cx, OP_EQ, var_twin(cx, var), expr_with(cx, OP_SUB, var, 1));
     const Expr *meanwhile =
         expr_binary(cx, OP_OR, expr_binary(cx, OP_EQ, var_twin(cx, var), var), expr_and(cx, just_before, other_tile));
