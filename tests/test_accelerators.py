@@ -252,6 +252,67 @@ def test_a_schedule_by_hand(tenon, target, text, phrase):
     tenon("show", tenon.write("again.tn", lowered), "--target", target, "--stage", "lowered")
 
 
+@pytest.mark.parametrize(("edge", "status"), [("i - dy < height", 0), ("i - dy < height - 1", 1)])
+def test_a_load_that_pads_is_known_by_its_meaning(tenon, edge, status):
+    target = f"""target "own" {{ extends "c" memory inp bytes 4096 row 16 queue dma }}
+        control fence() {{ emit "" }}
+        instr border(tile: i8[m, n, 16] in inp, image: i8[height, width, 16] stride [pitch, 16, 1],
+                     dy: index, dx: index) {{
+          does {{ for i < m {{ for j < n {{ for k < 16 {{
+            tile[i, j, k] = if dx <= j and j - dx < width and dy <= i and {edge}
+                            then image[i - dy, j - dx, k] else 0
+          }} }} }} }}
+          queue dma emit ""
+        }}
+        instr out(to: i8[n], from: i8[n] in inp) {{ does {{ to[i] = from[i] }} queue dma emit "" }}"""
+    kernel = """kernel k(x: i8[4, 5, 16]) -> (y: i8[7, 6, 16]) {
+          let p: i8[7, 6, 16] in inp
+          p[h, v, e] = if h >= 2 and h < 6 and v >= 1 then x[h - 2, v - 1, e] else 0
+          y[a, b, c] = p[a, b, c]
+        } schedule k {}"""
+    arguments = [tenon.write("k.tn", kernel), "--target", tenon.write("own.tn", target)]
+    shown = tenon("show", *arguments, "--stage", "lowered", status=status)
+    assert "no instruction of own does this" in shown.stderr if status else "border(" in shown.stdout
+    if not status:
+        tenon("verify", *arguments, env=FAST)
+
+
+WINDOW = "sum[r < 3, s < 3, c < 16](i32(p[h + r, v + s, c]) * i32(w[o, r, s, c]))"
+PADDING = "p[a, e, c] = if a >= 1 and a < 9 and e >= 1 and e < 9 then x[a - 1, e - 1, c] else 5\n"
+SPELLINGS = [
+    # The border and the inside as two stages.
+    "p[a, e, c] = 5; for i < 8 { for j < 8 { for l < 16 { p[i + 1, j + 1, l] = x[i, j, l] } } }\n"
+    f"y[h, v, o] = i8({WINDOW} >> 9)",
+    # Another sum between the padding and its reader.
+    f"{PADDING} let t: i32[16]; t[q] = sum[l < 16](i32(w[q, 0, 0, l]))\n y[h, v, o] = i8(t[o] + {WINDOW} >> 9)",
+    # Loops around an update.
+    f"{PADDING} for h < 8 {{ for v < 8 {{ for o < 16 {{ let t: i32 = 7; for r < 3 {{ for s < 3 {{ for c < 16 {{"
+    "t += i32(p[h + r, v + s, c]) * i32(w[o, r, s, c]) } } }; y[h, v, o] = i8(t >> 9) } } }",
+    # A loop that runs once, and that the target does not mention.
+    f"{PADDING} for n < 1 {{ for h < 8 {{ for v < 8 {{ for o < 16 {{ y[h, v, o] = i8({WINDOW} >> 9) }} }} }} }}",
+]
+
+
+@pytest.mark.parametrize(
+    ("target", "step"),
+    [("vta", "offload_lines(y, [4, 8, 1, 1])"), (ROOT / "examples/npu/finch.tn", "tensorize(y, conv, form=layer)")],
+    ids=["lines", "layers"],
+)
+def test_a_layer_is_read_however_it_is_spelt(tenon, target, step):
+    signature, numbers = "(x: i8[8, 8, 16], w: i8[16, 3, 3, 16])", range(len(SPELLINGS))
+    text = "".join(
+        f"kernel k{i}{signature} -> (y: i8[8, 8, 16]) {{ let p: i8[10, 10, 16]\n{body} }} schedule k{i} {{ {step} }}\n"
+        for i, body in enumerate(SPELLINGS)
+    )
+    if target != "vta":
+        text = re.sub(r"= i8\((.*) >> 9\)", r"= i8(min(max(rescale(\1, 1500000000, 9), -128), 127))", text)
+    outputs = ", ".join(f"y{i}: i8[8, 8, 16]" for i in numbers)
+    text += f"graph all{signature} -> ({outputs}) {{ {'; '.join(f'y{i} = k{i}(x, w)' for i in numbers)} }}"
+    file = tenon.write("all.tn", text)
+    assert "let p:" not in tenon("show", file, "--target", target, "--stage", "lowered").stdout
+    tenon("verify", file, "--target", target, env=FAST)
+
+
 COPY = (
     "kernel copy(x: {0}) -> (y: {0}) {{ let t: {0} in {1}; t[i, j] = x[i, j]; y[u, v] = t[u, v] }} schedule copy {{}}"
 )

@@ -8,8 +8,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 
 
-def documented_order():
-    table = (ROOT / "docs/architecture.md").read_text().partition("## Folders")[2].partition("\n## ")[0]
+def documented_order(heading="## Folders"):
+    table = (ROOT / "docs/architecture.md").read_text().partition(heading)[2].partition("\n#")[0]
     return [name for cell in re.findall(r"^\| (`.*?) \|", table, re.MULTILINE) for name in re.findall(r"`(\w+)`", cell)]
 
 
@@ -23,6 +23,15 @@ def test_each_folder_includes_only_those_above_it():
             included = re.findall(r'^#include "([^"/]+)/', file.read_text(), re.MULTILINE)
             wrong += [f"{file.relative_to(ROOT)} includes {other}/" for other in included if other not in allowed]
     assert wrong == []
+
+
+def test_so_does_each_folder_of_the_schedules():
+    order, top = documented_order("### Inside `schedule`"), ROOT / "src/schedule"
+    assert sorted(order) == sorted(folder.name for folder in top.iterdir() if folder.is_dir())
+    for position, folder in enumerate(order):
+        for file in (top / folder).iterdir():
+            included = re.findall(r'^#include "schedule/(\w+)/', file.read_text(), re.MULTILINE)
+            assert set(included) <= set(order[: position + 1]), file
 
 
 def modules_imported_by(file):

@@ -17,7 +17,7 @@
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/staging/region.h"
+#include "schedule/regions/region.h"
 
 /* A kernel being put together. */
 typedef struct Assembly {

@@ -15,7 +15,7 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 #include "plan/rules.h"
-#include "schedule/staging/region.h"
+#include "schedule/regions/region.h"
 
 #include <stdlib.h>
 

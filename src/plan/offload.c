@@ -69,9 +69,9 @@ static double estimate(void *state, TileSizes tile, double limit)
     Cut cuts[DIRECTION_COUNT];
     offload_cut(&search->offload, &tiling, cuts);
     double least = INFINITY;
-    for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS; holding++) {
-        search->offload.matrices[RESULTS].holding = holding;
-        if (search->offload.holdings >> holding & 1)
+    for (TileLayout layout = LAYOUT_BLOCKS; layout <= LAYOUT_ROWS; layout++) {
+        search->offload.matrices[RESULTS].layout = layout;
+        if (search->offload.layouts >> layout & 1)
             least = fmin(least, offload_estimate(&search->costs, &search->offload, &tiling, cuts));
     }
     return least + search->cpu_cycles;
@@ -136,7 +136,7 @@ static bool list_tilings(const Planner *planner, const Offload *offload, bool ma
     Cut cuts[DIRECTION_COUNT];
     Slots slots[ROLE_COUNT];
     int64_t bytes;
-    search->offload.matrices[RESULTS].holding = HOLD_BLOCKS;
+    search->offload.matrices[RESULTS].layout = LAYOUT_BLOCKS;
     offload_cut(&search->offload, &smallest, cuts);
     const Memory *memory = offload_slots(&search->offload, cuts, &smallest, slots, &bytes);
     if (!memory)
@@ -151,15 +151,15 @@ static bool check_matrices_fit(Context *cx, const Offload *offload, const Tiling
     const Memory *memory = device_staging_memory(offload->product->device);
     if (!memory)
         return true;
-    TileSite site = tile_site(offload, "", *tiling);
+    TileWriter writer = tile_writer(offload, "", *tiling);
     int64_t bytes = 0;
     for (Role role = DATA; role < ROLE_COUNT; role++) {
         const Expr *element = offload->matrices[role].element;
         const Buffer *buffer =
-            site.homes[role] || element->kind != EXPR_LOAD ? tile_home(&site, role) : element->buffer;
+            writer.packed[role] || element->kind != EXPR_LOAD ? packed_buffer(&writer, role) : element->buffer;
         bytes += round_up(buffer_bytes(buffer), memory->alignment_bytes);
     }
-    int64_t row = cut_positions(&offload->sides[COLUMNS], &site.cuts[COLUMNS]) * offload->sides[ROWS].block;
+    int64_t row = cut_positions(&offload->sides[COLUMNS], &writer.cuts[COLUMNS]) * offload->sides[ROWS].block;
     bytes += offload->column_vectors * round_up(row * type_bytes(offload->sum->type), memory->alignment_bytes);
     if (bytes > memory->bytes)
         cx_fail(cx, "its matrices need %lld bytes of %s, which has %lld", (long long)bytes, memory->name,

@@ -68,11 +68,10 @@ bool offload_sample_costs(const Offload *offload, double instruction_cycles, Off
     const Device *device = offload->product->device;
     *costs = (OffloadCosts){device, .instruction_cycles = instruction_cycles,
                             .queue = device_queue(device, offload->product->queue)};
-    for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS; holding++) {
+    for (TileLayout layout = LAYOUT_BLOCKS; layout <= LAYOUT_ROWS; layout++) {
         Offload own = *offload;
-        own.matrices[RESULTS].holding = holding;
-        if (offload->holdings >> holding & 1 &&
-            !sample_both_ways(&own, RESULTS, costs->results[holding], costs->vectors))
+        own.matrices[RESULTS].layout = layout;
+        if (offload->layouts >> layout & 1 && !sample_both_ways(&own, RESULTS, costs->results[layout], costs->vectors))
             return false;
     }
     for (Role role = DATA; role < RESULTS; role++)
@@ -99,7 +98,7 @@ static Work tile_work(const OffloadCosts *costs, const Offload *offload, const C
     const Side *outer = &offload->sides[matrix->outer], *inner = &offload->sides[matrix->inner];
     bool whole_rows = !(matrix->in_place && (matrix->gaps || offload->is_diagonal)) && cuts[matrix->inner].tiles == 1;
     const MoveCosts *moves =
-        role == RESULTS ? &costs->results[matrix->holding][whole_rows] : &costs->factors[role][whole_rows];
+        role == RESULTS ? &costs->results[matrix->layout][whole_rows] : &costs->factors[role][whole_rows];
     int64_t width = cuts[matrix->inner].blocks, members = matrix->is_shared ? 1 : cuts[BATCH].blocks;
     int64_t own = matrix->gaps >> matrix->inner & 1 ? ceil_div(cuts[matrix->inner].steps[0], inner->block) : width;
     double pieces = (double)(width * members) / (double)own, rows = (double)cuts[matrix->outer].blocks;

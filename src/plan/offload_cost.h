@@ -16,7 +16,7 @@ typedef struct MoveCosts {
 typedef struct OffloadCosts {
     const Device *device;
     /* To load a factor, or to begin and finish the results; the second if tiles are as wide as the matrix. */
-    MoveCosts factors[RESULTS][2], results[HOLD_ROWS + 1][2];
+    MoveCosts factors[RESULTS][2], results[LAYOUT_ROWS + 1][2];
     Work vectors[WIDTH_SAMPLES]; /* for the epilogue of one tile */
     double block_cycles;         /* to multiply one */
     double side_cycles[DEPTH];   /* more for each block of a tile's rows, or columns, in each block of depth */

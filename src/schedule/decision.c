@@ -4,10 +4,6 @@
 
 void shortlist_add(Shortlist *list, Option option)
 {
-    for (int i = 0; i < list->count; i++)
-        if (option.estimate == list->options[i].estimate &&
-            !memcmp(option.traits, list->options[i].traits, sizeof option.traits))
-            return;
     int at = list->count < list->most ? list->count++ : list->most;
     for (; at > 0 && option.estimate < list->options[at - 1].estimate; at--)
         list->options[at] = list->options[at - 1];

@@ -12,7 +12,7 @@ typedef struct Option {
     int64_t traits[MOST_TRAITS]; /* such as a tile's sides: what is learnt of one option serves those that share them */
 } Option;
 
-/* The `most` cheapest of the options that it is given, each once, in order; of two that cost the same, the earlier. */
+/* The `most` cheapest of the options that it is given, in order; of two that cost the same, the earlier. */
 typedef struct Shortlist {
     int most, count;
     Option options[LONGEST_SHORTLIST + 1];

@@ -22,7 +22,7 @@ const Stmt *writer_nest(Writer *writer, const Loops *loops, const Stmt *store)
 }
 
 /* One digit's loop is split along the subject's axes where it can be, so that the copy needs no division. */
-static const Expr *loops_for_digit(Writer *writer, Loops *loops, const Group *group, const Span *span)
+static const Expr *loops_for_digit(Writer *writer, Loops *loops, const Group *group, const TileSpan *span)
 {
     Context *cx = writer->mapper->cx;
     int first = group->axes.count;
@@ -45,7 +45,7 @@ static void visit_group(Writer *writer, Loops *loops, const OperandUse *use, int
 {
     Context *cx = writer->mapper->cx;
     const Way *way = writer->plan->way;
-    const Site *site = writer->site;
+    const CallSite *site = writer->site;
     const Group *group = &way->groups.items[at];
     const FormulaAxis *axes = way->match->pattern->formula.axes.items;
     bool is_sliding = use && use->role == DATA && group->slide >= 0;
@@ -100,7 +100,7 @@ const Expr *writer_visit(Writer *writer, Loops *loops, const OperandUse *use, co
         const Slide *slide = &way->slides[i];
         if (slide->dimension < 0)
             continue;
-        const Span *span = &writer->site->spans[slide->positions];
+        const TileSpan *span = &writer->site->spans[slide->positions];
         const Expr *row = rows[match->pattern->windows.items[i].dimension] =
             writer_loop(writer, loops, "row", span->rows);
         subscripts[slide->dimension] =
@@ -197,7 +197,7 @@ const Buffer *writer_copy(Writer *writer, const OperandUse *use, int64_t length,
 {
     Context *cx = writer->mapper->cx;
     const Way *way = writer->plan->way;
-    const Site *site = writer->site;
+    const CallSite *site = writer->site;
     const Buffer *operand = use->access->buffer;
     Text key = {.cx = cx};
     int64_t rows = 1;

@@ -3,7 +3,6 @@
 
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/matching/operand.h"
 #include "schedule/primitive.h"
 #include "schedule/reading/layer.h"
 
@@ -14,17 +13,6 @@ bool mapper_note(Mapper *mapper, Nearness nearness, const char *difference)
     mapper->difference = difference;
     mapper->nearness = nearness;
     return false;
-}
-
-bool stage_only_copies(Context *cx, const Stmt *stage)
-{
-    StmtList stores = stmt_find_all(cx, stage, STMT_STORE);
-    if (stores.count != 1 || stores.items[0]->store.updates)
-        return !stores.count;
-    const Expr *value = stores.items[0]->store.value;
-    while (expr_is_op(value, OP_SELECT) && value->args[2]->kind == EXPR_CONST && !expr_reads_tensor(value->args[0]))
-        value = value->args[1];
-    return (value->kind == EXPR_LOAD && !load_looks_up(value)) || value->kind == EXPR_CONST;
 }
 
 /* The data is the factor that is padded, or else varies, or else does not move with the target's last subscript. */

@@ -3,6 +3,7 @@
 #ifndef TENON_SCHEDULE_LAYERS_H
 #define TENON_SCHEDULE_LAYERS_H
 
+#include "schedule/reading/layer.h"
 #include "schedule/schedule.h"
 
 /* How far a layer came with an instruction. The further, the nearer the two are. */
@@ -35,7 +36,6 @@ typedef struct LayerMapping {
 bool instr_is_layer(Context *cx, const Instr *instr, bool may_be_elementwise);
 
 const char *instr_why_no_formula(Context *cx, const Instr *instr); /* NULL if its `does` can be read as one */
-bool stage_only_copies(Context *cx, const Stmt *stage);            /* or pads */
 bool instr_adds_rescaled(Context *cx, const Instr *instr);         /* two tensors, each with a scale of its own */
 
 /* True if it leaves sums in the device's memory that one of the others can finish from there. */

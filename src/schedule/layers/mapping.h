@@ -2,7 +2,7 @@
  *
  *     values.c  binds each operand to a part of the subject's arithmetic      a Match
  *     ways.c    pairs the pattern's axes with the subject's                   Ways
- *     tiles.c   chooses their lengths, sizes.c and places.c their operands  a Plan of Sites
+ *     tiles.c   chooses their lengths, sizes.c and places.c their operands  a Plan of CallSites
  *     prove.c   proves each site, trusting none of the above
  *     calls.c   writes the copies, the calls and what is left to the CPU */
 #ifndef TENON_SCHEDULE_LAYERS_MAPPING_H
@@ -10,10 +10,11 @@
 
 #include "ir/device.h"
 #include "schedule/layers/layers.h"
+#include "schedule/matching/operand.h"
 #include "schedule/matching/product.h"
 #include "schedule/reading/arithmetic.h"
 #include "schedule/reading/formula.h"
-#include "schedule/staging/use.h"
+#include "schedule/regions/use.h"
 #include "schedule/tiling/search.h"
 #include "schedule/tiling/transfer.h"
 
@@ -86,7 +87,6 @@ const Buffer *instr_result(Context *cx, const Instr *instr); /* the one operand 
 const char *patterns_read(Context *cx, const Instr *instr, const Chain *chain,
                           PatternList *patterns);                 /* NULL, or why it is no layer */
 bool load_spans_result(const Formula *formula, const Expr *load); /* it is another element for each result */
-bool load_looks_up(const Expr *load);                             /* at a position that a tensor gives */
 
 /* values.c. The instruction's result is `part + result_offset`. */
 typedef struct Match {
@@ -173,40 +173,41 @@ typedef Vec(Way) WayList;
 WayList ways_find(Mapper *mapper, const Match *match);
 
 /* sizes.c. A span is tiles of a group that are alike; a site is the calls for one span of each group. */
-typedef struct Span {
+typedef struct TileSpan {
     int64_t first, count;
     int64_t step, valid; /* the length of a whole tile, and how much of these is within the layer */
     int64_t main_length;
     int64_t before,
         rows;        /* of a slide's positions: the padding that the instruction adds, and the data that it reads */
     bool is_clipped; /* it adds padding after them too */
-} Span;
+} TileSpan;
 
-typedef struct Site {
-    Span spans[MAX_GROUPS];
+typedef struct CallSite {
+    TileSpan spans[MAX_GROUPS];
     int64_t lengths[MAX_LAYER_AXES];
     int64_t shifts[MAX_LAYER_AXES]; /* the taps before the layer's first, which get weights of 0 */
     Numbers sizes;
     bool is_copied[MAX_USES];
     int64_t runs[MAX_USES]; /* of elements that lie side by side in both the operand and its source */
-} Site;
+} CallSite;
 
 int64_t axis_least_length(const Way *way, int axis, int64_t wanted); /* that `where` allows by itself; or 0 */
-bool site_solve(Mapper *mapper, const Way *way, Site *site);
+bool site_solve(Mapper *mapper, const Way *way, CallSite *site);
 void sizes_solve_strides(const Pattern *pattern, Numbers *numbers, const Buffer *operand,
                          const int64_t strides[MAX_RANK]);
 bool sizes_finish(Mapper *mapper, const Way *way, Numbers *numbers, bool with_strides);
 const Expr *sizes_broken_condition(const Pattern *pattern, const Numbers *numbers); /* NULL if there is none yet */
 
 /* places.c */
-bool site_place(Mapper *mapper, const Way *way, Site *site, bool copies_all);
-bool site_pads(const Way *way, const Site *site, uint32_t groups); /* a tile of one of these is longer than is valid */
-int64_t site_span(const Site *site, const Buffer *operand);        /* in elements */
+bool site_place(Mapper *mapper, const Way *way, CallSite *site, bool copies_all);
+bool site_pads(const Way *way, const CallSite *site,
+               uint32_t groups);                                /* a tile of one of these is longer than is valid */
+int64_t site_span(const CallSite *site, const Buffer *operand); /* in elements */
 
 /* tiles.c */
 typedef struct Plan {
     const Way *way;
-    Vec(Site) sites;
+    Vec(CallSite) sites;
     bool reverses; /* the order of the loops over tiles */
     LayerCost cost;
 } Plan;
@@ -216,12 +217,12 @@ int plan_group_at(const Plan *plan, int depth); /* of its loops */
 double expr_work(const Expr *expr);
 
 /* prove.c */
-bool site_prove(Mapper *mapper, const Way *way, const Site *site);
+bool site_prove(Mapper *mapper, const Way *way, const CallSite *site);
 
 /* The subject's axes of a group at this index within the tile. */
-void group_place(Context *cx, const Group *group, const Span *span, const Expr *tile, const Expr *index,
+void group_place(Context *cx, const Group *group, const TileSpan *span, const Expr *tile, const Expr *index,
                  Substitution *axes);
-const Expr *group_index(Context *cx, const Way *way, const Site *site, const Group *group); /* from its digits */
+const Expr *group_index(Context *cx, const Way *way, const CallSite *site, const Group *group); /* from its digits */
 
 /* moves.c and calls.c */
 const Transfer *transfer_of(Mapper *mapper, const Device *device, const Buffer *operand,

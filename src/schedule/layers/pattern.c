@@ -4,7 +4,7 @@
 #include "ir/simplify.h"
 #include "ir/walk.h"
 #include "schedule/matching/operand.h"
-#include "schedule/staging/use.h"
+#include "schedule/regions/use.h"
 
 enum { MOST_FLAGS = 5 };
 
@@ -14,14 +14,6 @@ bool load_spans_result(const Formula *formula, const Expr *load)
         if (!axis->reduces && !expr_contains(load, axis->var))
             return false;
     return load->count > 0;
-}
-
-bool load_looks_up(const Expr *load)
-{
-    bool found = false;
-    for (int i = 0; i < load->count; i++)
-        found |= expr_reads_tensor(load->args[i]);
-    return found;
 }
 
 /* It is the same for all the terms and pixels of a call. */

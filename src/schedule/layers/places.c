@@ -11,7 +11,7 @@ typedef struct Point {
 } Point;
 
 /* False if it is not within the layer. */
-static bool place_point(const Way *way, const Site *site, const Point *point, Numbers *numbers)
+static bool place_point(const Way *way, const CallSite *site, const Point *point, Numbers *numbers)
 {
     const FormulaAxes axes = way->match->pattern->formula.axes;
     *numbers = site->sizes;
@@ -19,7 +19,7 @@ static bool place_point(const Way *way, const Site *site, const Point *point, Nu
         numbers_set(numbers, axes.items[i].var, point->digits[i] + site->shifts[i]);
     for (int i = 0; i < way->groups.count; i++) {
         const Group *group = &way->groups.items[i];
-        const Span *span = &site->spans[i];
+        const TileSpan *span = &site->spans[i];
         int64_t index = 0;
         vec_each (digit, group->digits)
             index = index * site->lengths[*digit] + point->digits[*digit];
@@ -33,7 +33,7 @@ static bool place_point(const Way *way, const Site *site, const Point *point, Nu
 }
 
 /* How far the source moves for a step along each of the operand's dimensions; 0 where there is no such step. */
-static void find_source_strides(const Way *way, const Site *site, const OperandUse *use, int64_t strides[MAX_RANK])
+static void find_source_strides(const Way *way, const CallSite *site, const OperandUse *use, int64_t strides[MAX_RANK])
 {
     Numbers start, next;
     place_point(way, site, &(Point){0}, &start);
@@ -50,7 +50,7 @@ static void find_source_strides(const Way *way, const Site *site, const OperandU
     }
 }
 
-int64_t site_span(const Site *site, const Buffer *operand)
+int64_t site_span(const CallSite *site, const Buffer *operand)
 {
     int64_t span = 1;
     for (int i = 0; i < operand->rank; i++) {
@@ -60,7 +60,7 @@ int64_t site_span(const Site *site, const Buffer *operand)
     return span;
 }
 
-bool site_pads(const Way *way, const Site *site, uint32_t groups)
+bool site_pads(const Way *way, const CallSite *site, uint32_t groups)
 {
     for (int i = 0; i < way->groups.count; i++) {
         int64_t length = 1;
@@ -73,7 +73,7 @@ bool site_pads(const Way *way, const Site *site, uint32_t groups)
 }
 
 /* Tries the first and last step of each axis, in the first and last tile. */
-static bool lies_alike(const Way *way, const Site *site, const OperandUse *use)
+static bool lies_alike(const Way *way, const CallSite *site, const OperandUse *use)
 {
     const Buffer *operand = use->access->buffer, *source = use->source->buffer;
     int axes = way->match->pattern->formula.axes.count, tiles = 1;
@@ -99,7 +99,7 @@ static bool lies_alike(const Way *way, const Site *site, const OperandUse *use)
     return true;
 }
 
-static int64_t common_run(const Site *site, const Buffer *operand, const int64_t strides[MAX_RANK])
+static int64_t common_run(const CallSite *site, const Buffer *operand, const int64_t strides[MAX_RANK])
 {
     int64_t run = 1;
     for (int i = operand->rank - 1; i >= 0; i--) {
@@ -112,7 +112,7 @@ static int64_t common_run(const Site *site, const Buffer *operand, const int64_t
 }
 
 /* Terms beyond the layer's may read any integers, since their weights are 0. */
-static bool may_stay(const Way *way, const Site *site, const OperandUse *use, bool is_moved)
+static bool may_stay(const Way *way, const CallSite *site, const OperandUse *use, bool is_moved)
 {
     for (int i = 0; use->role == RESULTS && i < way->groups.count; i++)
         if (use->varies >> i & 1 && way->groups.items[i].reduces && site->spans[i].valid < way->groups.items[i].total)
@@ -121,7 +121,7 @@ static bool may_stay(const Way *way, const Site *site, const OperandUse *use, bo
            (!site_pads(way, site, use->has) || (use->role == DATA && type_is_integer(use->source->type) && !is_moved));
 }
 
-static void place_operand(Mapper *mapper, const Way *way, Site *site, int index, bool copies_all)
+static void place_operand(Mapper *mapper, const Way *way, CallSite *site, int index, bool copies_all)
 {
     const OperandUse *use = &way->uses.items[index];
     const Pattern *pattern = way->match->pattern;
@@ -151,7 +151,7 @@ static void place_operand(Mapper *mapper, const Way *way, Site *site, int index,
     site->is_copied[index] = !stays;
 }
 
-bool site_place(Mapper *mapper, const Way *way, Site *site, bool copies_all)
+bool site_place(Mapper *mapper, const Way *way, CallSite *site, bool copies_all)
 {
     for (int i = 0; i < way->uses.count; i++)
         if (way->uses.items[i].access->count || way->uses.items[i].role == RESULTS)

@@ -17,7 +17,7 @@
 typedef struct Prover {
     Mapper *mapper;
     const Way *way;
-    const Site *site;
+    const CallSite *site;
     const Scope *scope;
     const Expr *box;    /* the instruction's axes and the tiles are in range */
     const Expr *valid;  /* and the point is within the layer */
@@ -25,7 +25,7 @@ typedef struct Prover {
     Substitution start; /* the pattern's, at the tile's first point */
 } Prover;
 
-const Expr *group_index(Context *cx, const Way *way, const Site *site, const Group *group)
+const Expr *group_index(Context *cx, const Way *way, const CallSite *site, const Group *group)
 {
     const Expr *index = expr_index(cx, 0);
     vec_each (digit, group->digits) {
@@ -36,7 +36,7 @@ const Expr *group_index(Context *cx, const Way *way, const Site *site, const Gro
     return index;
 }
 
-void group_place(Context *cx, const Group *group, const Span *span, const Expr *tile, const Expr *index,
+void group_place(Context *cx, const Group *group, const TileSpan *span, const Expr *tile, const Expr *index,
                  Substitution *axes)
 {
     index = expr_add(cx, expr_with(cx, OP_MUL, expr_with(cx, OP_ADD, tile, span->first), span->step), index);
@@ -198,7 +198,7 @@ static bool pads_alike(const Prover *prover)
         const Slide *slide = &way->slides[i];
         if (slide->dimension < 0)
             continue;
-        const Span *span = &prover->site->spans[slide->positions];
+        const TileSpan *span = &prover->site->spans[slide->positions];
         const Expr *subscript = here(prover, way->element->args[slide->dimension]);
         const Expr *row = expr_with(cx, OP_SUB, expr_sub(cx, subscript, expr_substitute(cx, subscript, &prover->start)),
                                     span->before);
@@ -214,7 +214,7 @@ static bool pads_alike(const Prover *prover)
 static bool lies_in_source(const Prover *prover, const OperandUse *use)
 {
     Context *cx = prover->mapper->cx;
-    const Site *site = prover->site;
+    const CallSite *site = prover->site;
     const Buffer *operand = use->access->buffer;
     const Expr *distance = here(prover, expr_sub(cx, use->source_position, use->position));
     const Expr *start = expr_substitute(cx, distance, &prover->start);
@@ -226,7 +226,7 @@ static bool lies_in_source(const Prover *prover, const OperandUse *use)
                             within(cx, start, room)));
 }
 
-bool site_prove(Mapper *mapper, const Way *way, const Site *site)
+bool site_prove(Mapper *mapper, const Way *way, const CallSite *site)
 {
     Context *cx = mapper->cx;
     const Pattern *pattern = way->match->pattern;

@@ -123,7 +123,7 @@ static void solve_system(const Pattern *pattern, const System *system, Numbers *
     }
 }
 
-static int64_t valid_taps(const Way *way, const Site *site, int index)
+static int64_t valid_taps(const Way *way, const CallSite *site, int index)
 {
     const Window *window = &way->match->pattern->windows.items[index];
     int group = way->slides[index].taps;
@@ -131,7 +131,7 @@ static int64_t valid_taps(const Way *way, const Site *site, int index)
 }
 
 /* Spare windows that take depth must not overlap. */
-static void add_window_steps(const Way *way, const Site *site, int index, System *system)
+static void add_window_steps(const Way *way, const CallSite *site, int index, System *system)
 {
     const Window *window = &way->match->pattern->windows.items[index];
     const Slide *slide = &way->slides[index];
@@ -142,7 +142,7 @@ static void add_window_steps(const Way *way, const Site *site, int index, System
         add_equation(system, window->dilation, taps > 1 ? slide->dilation : 1, taps > 1);
 }
 
-static int64_t rows_read(const Way *way, const Site *site, int index)
+static int64_t rows_read(const Way *way, const CallSite *site, int index)
 {
     const Window *window = &way->match->pattern->windows.items[index];
     const Slide *slide = &way->slides[index];
@@ -153,7 +153,7 @@ static int64_t rows_read(const Way *way, const Site *site, int index)
 }
 
 /* A whole dimension of the data keeps its length, so that the data can stay where it is. */
-static int64_t rows_wished(const Way *way, const Site *site, int index)
+static int64_t rows_wished(const Way *way, const CallSite *site, int index)
 {
     const Pattern *pattern = way->match->pattern;
     const Window *window = &pattern->windows.items[index];
@@ -170,7 +170,7 @@ static int64_t rows_wished(const Way *way, const Site *site, int index)
                : rows;
 }
 
-static bool reject_value(Mapper *mapper, const Way *way, const Site *site, const Expr *expr, int64_t wanted,
+static bool reject_value(Mapper *mapper, const Way *way, const CallSite *site, const Expr *expr, int64_t wanted,
                          const char *what)
 {
     Context *cx = mapper->cx;
@@ -180,12 +180,12 @@ static bool reject_value(Mapper *mapper, const Way *way, const Site *site, const
                                            : cx_format(cx, " = %lld", (long long)numbers_value(&site->sizes, expr)));
 }
 
-static bool check_window(Mapper *mapper, const Way *way, Site *site, int index)
+static bool check_window(Mapper *mapper, const Way *way, CallSite *site, int index)
 {
     const Pattern *pattern = way->match->pattern;
     const Window *window = &pattern->windows.items[index];
     const Slide *slide = &way->slides[index];
-    const Span *span = slide->positions >= 0 ? &site->spans[slide->positions] : &(Span){0};
+    const TileSpan *span = slide->positions >= 0 ? &site->spans[slide->positions] : &(TileSpan){0};
     int64_t added = -numbers_value(&site->sizes, window->offset) - span->before, taps = valid_taps(way, site, index);
     int64_t dilation = numbers_value(&site->sizes, window->dilation);
     if (added && (window->tap < 0 || added < 0 || dilation < 1 || added % dilation ||
@@ -213,7 +213,7 @@ static bool check_conditions(Mapper *mapper, const Pattern *pattern, const Numbe
     return REJECT(mapper, NEAR_IN_VALUES, "%s needs %s%s", pattern->name, print_expr(cx, broken), text_string(&values));
 }
 
-static void solve_sizes(const Way *way, Site *site)
+static void solve_sizes(const Way *way, CallSite *site)
 {
     const Pattern *pattern = way->match->pattern;
     const FormulaAxes axes = pattern->formula.axes;
@@ -273,7 +273,7 @@ bool sizes_finish(Mapper *mapper, const Way *way, Numbers *numbers, bool with_st
     return check_conditions(mapper, pattern, numbers);
 }
 
-bool site_solve(Mapper *mapper, const Way *way, Site *site)
+bool site_solve(Mapper *mapper, const Way *way, CallSite *site)
 {
     const Pattern *pattern = way->match->pattern;
     solve_sizes(way, site);

@@ -13,10 +13,10 @@ enum { MOST_SPANS = 8, MOST_SITES = 64, MOST_PARTS = 128 };
 /* In scalar operations. */
 enum { WORK_OF_LOOP = 2, WORK_OF_RESCALE = 8, WORK_OF_DIVISION = 6, WORK_OF_CALL = 8 };
 
-typedef struct Spans {
-    Span items[MOST_SPANS];
+typedef struct TileSpans {
+    TileSpan items[MOST_SPANS];
     int count;
-} Spans;
+} TileSpans;
 
 typedef struct Search {
     Mapper *mapper;
@@ -105,7 +105,7 @@ static bool cover_reductions(Mapper *mapper, const Way *way, TileSizes *lengths)
     return true;
 }
 
-static void add_rows(const Way *way, const Slide *slide, Span *span)
+static void add_rows(const Way *way, const Slide *slide, TileSpan *span)
 {
     int64_t first = span->first * span->step * slide->stride + slide->begin;
     int64_t end =
@@ -116,7 +116,7 @@ static void add_rows(const Way *way, const Slide *slide, Span *span)
 }
 
 static bool find_spans(Mapper *mapper, const Way *way, const Group *group, const TileSizes *lengths, bool shortens,
-                       Spans *spans)
+                       TileSpans *spans)
 {
     int digit = group->main_digit;
     int64_t others = other_digits(group, lengths, digit), length = digit < 0 ? 1 : lengths->of[digit];
@@ -124,7 +124,7 @@ static bool find_spans(Mapper *mapper, const Way *way, const Group *group, const
     const Slide *slide = group->slide >= 0 && !group->reduces ? &way->slides[group->slide] : NULL;
     spans->count = 0;
     for (int64_t tile = 0; tile < tiles;) {
-        Span span = {tile, 1, step, int64_min(step, group->total - tile * step), .main_length = length};
+        TileSpan span = {tile, 1, step, int64_min(step, group->total - tile * step), .main_length = length};
         if (span.valid < step && shortens && tiles > 1)
             span.main_length = axis_least_length(way, digit, ceil_div(span.valid, others));
         if (slide)
@@ -145,7 +145,7 @@ static bool find_spans(Mapper *mapper, const Way *way, const Group *group, const
     return true;
 }
 
-static bool fits_memories(Mapper *mapper, const Way *way, const Site *site)
+static bool fits_memories(Mapper *mapper, const Way *way, const CallSite *site)
 {
     const Pattern *pattern = way->match->pattern;
     const Device *device = pattern->instr->device;
@@ -174,7 +174,7 @@ static bool fits_memories(Mapper *mapper, const Way *way, const Site *site)
 }
 
 /* Copies that other sites share are counted at the first. */
-static void add_operand_cost(Search *search, const Plan *plan, const Site *site, int index, LayerCost *cost,
+static void add_operand_cost(Search *search, const Plan *plan, const CallSite *site, int index, LayerCost *cost,
                              Work *moves)
 {
     const Way *way = search->way;
@@ -184,7 +184,7 @@ static void add_operand_cost(Search *search, const Plan *plan, const Site *site,
     double work = expr_work(use->value) + 1 + WORK_OF_LOOP + (site_pads(way, site, use->has) ? 1 + WORK_OF_LOOP : 0);
     for (int depth = 0; depth < way->groups.count; depth++) {
         int i = plan_group_at(plan, depth);
-        const Span *span = &site->spans[i];
+        const TileSpan *span = &site->spans[i];
         SubjectAxes axes = way->groups.items[i].axes;
         tiles *= (double)span->count;
         loads = use->varies >> i & 1 || operand == way->uses.items[0].access->buffer ? tiles : loads;
@@ -208,14 +208,14 @@ static void add_operand_cost(Search *search, const Plan *plan, const Site *site,
     }
 }
 
-static double call_cycles(const Instr *instr, const Site *site)
+static double call_cycles(const Instr *instr, const CallSite *site)
 {
     double cycles = instr->cost_cycles ? (double)numbers_value(&site->sizes, instr->cost_cycles) : 1;
     return fmax(cycles, 1);
 }
 
 /* An unrolled call's loads and stores overlap its neighbours' work, which the first and the last lack. */
-static double unhidden_calls(const Way *way, const Site *site)
+static double unhidden_calls(const Way *way, const CallSite *site)
 {
     const Instr *instr = way->match->pattern->instr;
     for (int i = 0; i < way->groups.count; i++)
@@ -224,7 +224,7 @@ static double unhidden_calls(const Way *way, const Site *site)
     return instr->queue && instr->device->queues.items[device_queue(instr->device, instr->queue)].is_unrolled ? 0.5 : 0;
 }
 
-static bool add_site(Search *search, Plan *plan, Site *site, double limit)
+static bool add_site(Search *search, Plan *plan, CallSite *site, double limit)
 {
     const Way *way = search->way;
     const Instr *instr = way->match->pattern->instr;
@@ -259,7 +259,7 @@ static bool add_site(Search *search, Plan *plan, Site *site, double limit)
 static double plan_cycles(Search *search, TileSizes lengths, bool shortens, double limit, Plan *plan, bool keeps_sites)
 {
     const Way *way = search->way;
-    Spans spans[MAX_GROUPS];
+    TileSpans spans[MAX_GROUPS];
     int sites = 1;
     plan->cost = search->fixed;
     if (!cover_reductions(search->mapper, way, &lengths))
@@ -269,7 +269,7 @@ static double plan_cycles(Search *search, TileSizes lengths, bool shortens, doub
             (sites *= spans[i].count) > MOST_SITES)
             return INFINITY;
     for (int number = 0; number < sites; number++) {
-        Site site;
+        CallSite site;
         memcpy(site.lengths, lengths.of, sizeof site.lengths);
         memset(site.shifts, 0, sizeof site.shifts);
         for (int i = way->groups.count - 1, rest = number; i >= 0; rest /= spans[i--].count) {

@@ -8,7 +8,7 @@
 typedef struct Writer {
     Mapper *mapper;
     const Plan *plan;
-    const Site *site;
+    const CallSite *site;
     Map *names;
     Map copies; /* by what they hold */
     StmtList before, after;
@@ -34,7 +34,7 @@ const Expr *writer_row(Writer *writer, const OperandUse *use, Loops *loops, cons
 const Stmt *writer_fill(Writer *writer, const Buffer *buffer, const Expr *value);
 bool plan_cuts_reduction(const Plan *plan);
 
-/* Sites share a copy if they would make the same. */
+/* CallSites share a copy if they would make the same. */
 const Buffer *writer_copy(Writer *writer, const OperandUse *use, int64_t length, int64_t alignment_bytes);
 
 /* moves.c */

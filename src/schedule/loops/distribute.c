@@ -9,7 +9,7 @@
 
 #include "analysis/dependence.h"
 #include "ir/walk.h"
-#include "schedule/staging/use.h"
+#include "schedule/regions/use.h"
 #include "syntax/print.h"
 
 enum { MAX_INTERLEAVED = 64 };

@@ -8,7 +8,7 @@
 
 #include "analysis/dependence.h"
 #include "ir/walk.h"
-#include "schedule/staging/region.h"
+#include "schedule/regions/region.h"
 
 /* Gives `loop` bounds without the variables `inside`, and guards the nest's body with the bounds that it loses. */
 static bool widen(Step *step, const Nest *nest, ExprList inside, Loop *loop, const Stmt **body)

@@ -4,7 +4,7 @@
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/staging/use.h"
+#include "schedule/regions/use.h"
 #include "syntax/print.h"
 
 /* The search recurses once for each goal that it meets, so both its time and its depth need a bound. */

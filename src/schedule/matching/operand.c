@@ -62,3 +62,11 @@ bool expr_reads_only(Context *cx, const Expr *value, BufferList buffers)
             return false;
     return true;
 }
+
+bool load_looks_up(const Expr *load)
+{
+    bool found = false;
+    for (int i = 0; i < load->count; i++)
+        found |= expr_reads_tensor(load->args[i]);
+    return found;
+}

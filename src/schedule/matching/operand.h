@@ -13,6 +13,7 @@ const Expr *operand_span(Context *cx, const Buffer *operand); /* from its first 
 const Expr *operand_is_spread_out(Context *cx, const Buffer *operand);
 
 bool expr_reads_tensor(const Expr *expr); /* and not only scalars, which may be values */
+bool load_looks_up(const Expr *load);     /* at a position that a tensor gives */
 bool expr_reads_only(Context *cx, const Expr *value, BufferList buffers);
 
 #endif

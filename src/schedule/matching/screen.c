@@ -45,7 +45,7 @@ bool instr_has_other_operations(Context *cx, const Instr *instr, const Stmt *sto
            operations_on_device(subject, &(bool){false}) & ~operations_in(pattern, true);
 }
 
-Steps steps_of(Context *cx, const Stmt *store, const Expr *const *vars, int count)
+Strides strides_of(Context *cx, const Stmt *store, const Expr *const *vars, int count)
 {
     ExprList tensors = {0}, on_device = {0};
     vec_each (load, expr_find_all(cx, store->store.value, EXPR_LOAD)) {
@@ -57,34 +57,34 @@ Steps steps_of(Context *cx, const Stmt *store, const Expr *const *vars, int coun
     }
     const Expr *source = tensors.count == 1 ? tensors.items[0] : on_device.count == 1 ? on_device.items[0] : NULL;
     const Expr *accesses[] = {store->store.target, source};
-    Steps steps = {count, .sources = tensors.count};
+    Strides found = {count, .sources = tensors.count};
     for (int i = 0; i < count && source; i++)
         vec_each (other, tensors)
-            steps.moves_others[i] |= *other != source && expr_contains(*other, vars[i]);
+            found.moves_others[i] |= *other != source && expr_contains(*other, vars[i]);
     for (int access = 0; access < COUNT_OF(accesses); access++) {
         const Expr *position =
             accesses[access] ? simplify_expr(cx, NULL, expr_flat_position(cx, accesses[access])) : NULL;
         for (int i = 0; i < count; i++)
-            if (!position || !linear_stride(cx, position, vars[i], &steps.strides[i][access]) ||
-                steps.strides[i][access] < 0)
-                steps.strides[i][access] = -1;
+            if (!position || !linear_stride(cx, position, vars[i], &found.strides[i][access]) ||
+                found.strides[i][access] < 0)
+                found.strides[i][access] = -1;
     }
-    return steps;
+    return found;
 }
 
-Steps steps_of_instr(Context *cx, const Instr *instr)
+Strides strides_of_instr(Context *cx, const Instr *instr)
 {
     const Expr *vars[MAX_SIDES];
     const Stmt *nest = instr->meaning->body;
     int count = 0;
     for (; nest->kind == STMT_FOR && count < MAX_SIDES; nest = nest->loop.body)
         vars[count++] = nest->loop.var;
-    return nest->kind == STMT_STORE && !reduction_of(nest) ? steps_of(cx, nest, vars, count) : (Steps){0};
+    return nest->kind == STMT_STORE && !reduction_of(nest) ? strides_of(cx, nest, vars, count) : (Strides){0};
 }
 
 /* Each loop of the box must step as one of the instruction's does, or else carry on
  * where another ends. */
-bool steps_may_fit(const Steps *own, const Steps *wanted, const int64_t *sides)
+bool strides_may_fit(const Strides *own, const Strides *wanted, const int64_t *sides)
 {
     int starts = 0;
     if (own->sources > 1 && wanted->sources != 1)

@@ -9,17 +9,17 @@ enum { MAX_SIDES = 12 };
 bool instr_has_other_operations(Context *cx, const Instr *instr, const Stmt *store);
 
 /* How each loop steps through the target, and through the one other tensor if there is just one. */
-typedef struct Steps {
+typedef struct Strides {
     int count;
     int64_t strides[MAX_SIDES][2]; /* -1 if unknown, or free */
     int sources;                   /* the tensors that it reads. Of several, that one is the one on the device */
     bool moves_others[MAX_SIDES];
-} Steps;
+} Strides;
 
-Steps steps_of(Context *cx, const Stmt *store, const Expr *const *vars, int count);
-Steps steps_of_instr(Context *cx, const Instr *instr); /* none, unless it is loops around one store */
+Strides strides_of(Context *cx, const Stmt *store, const Expr *const *vars, int count);
+Strides strides_of_instr(Context *cx, const Instr *instr); /* none, unless it is loops around one store */
 
 /* For a box with these many iterations of each loop. */
-bool steps_may_fit(const Steps *own, const Steps *wanted, const int64_t *sides);
+bool strides_may_fit(const Strides *own, const Strides *wanted, const int64_t *sides);
 
 #endif

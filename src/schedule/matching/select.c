@@ -291,16 +291,16 @@ static const Stmt *select_for_grid(Context *cx, Selector *selector, const Scope 
     const Stmt *calls = NULL;
     Box best = {.volume = 0};
     InstrList instrs = near_instrs(cx, selector, grid.store);
-    Steps own = steps_of(cx, grid.store, grid.vars, grid.count);
+    Strides own = strides_of(cx, grid.store, grid.vars, grid.count);
     vec_each (instr, instrs) {
         Boxes boxes = boxes_for(cx, &grid, *instr);
-        Steps wanted = steps_of_instr(cx, *instr);
+        Strides wanted = strides_of_instr(cx, *instr);
         bool is_other = instr_has_other_operations(cx, *instr, grid.store);
         int tried = 0; /* the more have failed, the more of the outer loops are left alone */
         for (int i = 0; i < boxes.found.count && boxes.found.items[i].volume > best.volume && !cx->failed; i++) {
             const Box *box = &boxes.found.items[i];
             bool is_hopeless =
-                is_other || !steps_may_fit(&own, &wanted, box->sides); /* tried only to learn what differs */
+                is_other || !strides_may_fit(&own, &wanted, box->sides); /* tried only to learn what differs */
             if (first_side_taken(&grid, box) < tried / TRIES_FOR_EACH_LOOP || (is_hopeless && selector->difference))
                 continue;
             const Stmt *found = cover(cx, selector, scope, &grid, box, *instr);

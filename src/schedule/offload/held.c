@@ -7,10 +7,10 @@
 enum { OUTER_BLOCK, MEMBER, INNER_BLOCK, OUTER_ELEMENT, HELD_AXES };
 
 static const int held_orders[][HELD_AXES] = {
-    [HOLD_BLOCKS] = {OUTER_BLOCK, MEMBER, INNER_BLOCK, OUTER_ELEMENT},
-    [HOLD_FULL_BLOCKS] = {OUTER_BLOCK, MEMBER, INNER_BLOCK, OUTER_ELEMENT},
-    [HOLD_ROWS] = {OUTER_BLOCK, MEMBER, OUTER_ELEMENT, INNER_BLOCK},
-    [HOLD_STRIPS] = {MEMBER, INNER_BLOCK, OUTER_BLOCK, OUTER_ELEMENT},
+    [LAYOUT_BLOCKS] = {OUTER_BLOCK, MEMBER, INNER_BLOCK, OUTER_ELEMENT},
+    [LAYOUT_FULL_BLOCKS] = {OUTER_BLOCK, MEMBER, INNER_BLOCK, OUTER_ELEMENT},
+    [LAYOUT_ROWS] = {OUTER_BLOCK, MEMBER, OUTER_ELEMENT, INNER_BLOCK},
+    [LAYOUT_STRIPS] = {MEMBER, INNER_BLOCK, OUTER_BLOCK, OUTER_ELEMENT},
 };
 
 /* Gives the rows that a step along each axis takes, and returns those of a tile. */
@@ -20,10 +20,10 @@ static int64_t held_strides(const Offload *offload, const Cut *cuts, Role role, 
     const Side *outer = &offload->sides[matrix->outer];
     int64_t extents[] = {cuts[matrix->outer].blocks, matrix->is_shared ? 1 : cuts[BATCH].blocks,
                          cuts[matrix->inner].blocks,
-                         matrix->holding == HOLD_FULL_BLOCKS ? outer->largest_block : outer->block};
+                         matrix->layout == LAYOUT_FULL_BLOCKS ? outer->largest_block : outer->block};
     int64_t rows = 1;
     for (int i = HELD_AXES - 1; i >= 0; i--) {
-        int axis = held_orders[matrix->holding][i];
+        int axis = held_orders[matrix->layout][i];
         strides[axis] = rows;
         rows *= extents[axis];
     }
@@ -95,30 +95,30 @@ const Memory *offload_slots(const Offload *offload, const Cut *cuts, const Tilin
     return NULL;
 }
 
-const Buffer *held_buffer(const TileSite *site, Role role, const char *name)
+const Buffer *held_buffer(const TileWriter *writer, Role role, const char *name)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     const Matrix *matrix = &offload->matrices[role];
-    int64_t shape[] = {site->slots[role].copies, site->slots[role].set_bytes / row_bytes(offload, role),
+    int64_t shape[] = {writer->slots[role].copies, writer->slots[role].set_bytes / row_bytes(offload, role),
                        offload->sides[matrix->inner].block};
     return buffer_sized(offload->cx, name, matrix->operand->type, COUNT_OF(shape), shape, matrix->operand->memory);
 }
 
-const Expr *held_element(const TileSite *site, Role role, const Expr *const *at)
+const Expr *held_element(const TileWriter *writer, Role role, const Expr *const *at)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     Context *cx = offload->cx;
     const Matrix *matrix = &offload->matrices[role];
     int64_t outer = offload->sides[matrix->outer].block, inner = offload->sides[matrix->inner].block,
             strides[HELD_AXES];
-    const Expr *row = expr_with(cx, OP_MUL, site->places[role], held_strides(offload, site->cuts, role, strides));
-    bool is_strip = matrix->holding == HOLD_STRIPS;
+    const Expr *row = expr_with(cx, OP_MUL, writer->places[role], held_strides(offload, writer->cuts, role, strides));
+    bool is_strip = matrix->layout == LAYOUT_STRIPS;
     const Expr *zero = expr_index(cx, 0);
     const Expr *indices[] = {is_strip ? zero : expr_with(cx, OP_DIV, at[matrix->outer], outer),
                              matrix->is_shared ? zero : at[BATCH], expr_with(cx, OP_DIV, at[matrix->inner], inner),
                              is_strip ? at[matrix->outer] : expr_with(cx, OP_MOD, at[matrix->outer], outer)};
     for (int axis = 0; axis < HELD_AXES; axis++)
         row = expr_add(cx, row, expr_with(cx, OP_MUL, indices[axis], strides[axis]));
-    return expr_load(cx, site->held[role],
-                     (const Expr *[]){site->sets[role], row, expr_with(cx, OP_MOD, at[matrix->inner], inner)});
+    return expr_load(cx, writer->held[role],
+                     (const Expr *[]){writer->sets[role], row, expr_with(cx, OP_MOD, at[matrix->inner], inner)});
 }

@@ -8,7 +8,7 @@
 #include "ir/walk.h"
 
 typedef struct Move {
-    TileSite *site;
+    TileWriter *writer;
     Role role;
     const Expr *tensor, *value;
     const Cursor *cursor;
@@ -23,7 +23,7 @@ typedef struct Piece {
 
 static Direction direction_at(const Move *move, int level)
 {
-    const Matrix *matrix = &move->site->offload->matrices[move->role];
+    const Matrix *matrix = &move->writer->offload->matrices[move->role];
     return level == 0 ? matrix->outer : level == 1 ? BATCH : matrix->inner;
 }
 
@@ -48,26 +48,26 @@ static const Expr *element_at(Context *cx, const Expr *tensor, const Substitutio
 }
 
 /* A choice among tensors is a branch around the calls, inside the loops that it depends on. */
-static const Stmt *select_moves(TileSite *site, const Scope *scope, Loops loops, const Stmt *store)
+static const Stmt *select_moves(TileWriter *writer, const Scope *scope, Loops loops, const Stmt *store)
 {
-    Context *cx = site->offload->cx;
+    Context *cx = writer->offload->cx;
     if (cx->failed)
         return NULL;
     const Expr *value = store->store.value;
     if (!expr_is_op(value, OP_SELECT) || expr_find(value->args[0], EXPR_LOAD))
-        return select_instrs(cx, &site->selector, scope,
+        return select_instrs(cx, &writer->selector, scope,
                              stmt_refresh(cx, simplify_stmt(cx, scope, loops_around(cx, &loops, store))));
     Loops outside = {0}, inside = {0};
     vec_each (loop, loops.loops)
         vec_push(cx, expr_contains(value->args[0], loop->var) ? &outside.loops : &inside.loops, *loop);
-    const Stmt *first = select_moves(site, scope, inside, stmt_store(cx, store->store.target, value->args[1]));
-    const Stmt *second = select_moves(site, scope, inside, stmt_store(cx, store->store.target, value->args[2]));
+    const Stmt *first = select_moves(writer, scope, inside, stmt_store(cx, store->store.target, value->args[1]));
+    const Stmt *second = select_moves(writer, scope, inside, stmt_store(cx, store->store.target, value->args[2]));
     return first && second ? loops_around(cx, &outside, stmt_if(cx, value->args[0], first, second)) : NULL;
 }
 
 static const Stmt *move_piece(const Move *move, const Piece *piece)
 {
-    const Offload *offload = move->site->offload;
+    const Offload *offload = move->writer->offload;
     Context *cx = offload->cx;
     Substitution indices = {0}, positions = {0};
     for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++) {
@@ -87,11 +87,11 @@ static const Stmt *move_piece(const Move *move, const Piece *piece)
             substitution_add(cx, &indices, (*loop)->loop.var, (*loop)->loop.begin);
     const Expr *element = element_at(cx, move->tensor, &indices);
     const Stmt *store = move->value ? stmt_store(cx, element, expr_substitute(cx, move->value, &positions))
-                                    : stmt_store(cx, held_element(move->site, move->role, piece->at), element);
+                                    : stmt_store(cx, held_element(move->writer, move->role, piece->at), element);
     Loops loops = {0};
     for (int level = 0; level < 6; level++)
         vec_append(cx, &loops.loops, level < 3 ? piece->around[level].loops : piece->within[level - 3].loops);
-    return select_moves(move->site, piece->scope, loops, simplify_stmt(cx, piece->scope, store));
+    return select_moves(move->writer, piece->scope, loops, simplify_stmt(cx, piece->scope, store));
 }
 
 static const Stmt *move_along(const Move *move, int level, Piece piece);
@@ -99,10 +99,10 @@ static const Stmt *move_along(const Move *move, int level, Piece piece);
 /* For a tile that has these many iterations of each run. */
 static const Stmt *move_box(const Move *move, int level, Piece piece, const int64_t *steps)
 {
-    Context *cx = move->site->offload->cx;
+    Context *cx = move->writer->offload->cx;
     Direction direction = direction_at(move, level);
-    const Side *side = &move->site->offload->sides[direction];
-    const Cut *cut = &move->site->cuts[direction];
+    const Side *side = &move->writer->offload->sides[direction];
+    const Cut *cut = &move->writer->cuts[direction];
     int64_t length = side->runs.count ? steps[0] : 1;
     int joined = 1;
     while (joined < side->runs.count && cut->places[joined] == length &&
@@ -135,14 +135,14 @@ static const Stmt *move_along(const Move *move, int level, Piece piece)
 {
     if (level == 3)
         return move_piece(move, &piece);
-    const TileSite *site = move->site;
-    Context *cx = site->offload->cx;
+    const TileWriter *writer = move->writer;
+    Context *cx = writer->offload->cx;
     Direction direction = direction_at(move, level);
-    if (direction == BATCH && site->offload->matrices[move->role].is_shared)
+    if (direction == BATCH && writer->offload->matrices[move->role].is_shared)
         return move_along(move, level + 1, piece);
-    const Side *side = &site->offload->sides[direction];
-    const Cut *cut = &site->cuts[direction];
-    const Expr *tile = site->tile[direction], *is_short = NULL;
+    const Side *side = &writer->offload->sides[direction];
+    const Cut *cut = &writer->cuts[direction];
+    const Expr *tile = writer->tile[direction], *is_short = NULL;
     int64_t short_steps[MAX_RUNS] = {0};
     for (int i = 0; i < side->runs.count; i++) {
         int64_t extent = side->runs.items[i].extent, steps = cut->steps[i], count = ceil_div(extent, steps);
@@ -162,10 +162,11 @@ static const Stmt *move_along(const Move *move, int level, Piece piece)
     return last ? stmt_if(cx, is_short, last, full) : NULL;
 }
 
-const Stmt *tile_move_in_place(TileSite *site, Role role, const Expr *tensor, const Cursor *cursor, const Expr *value)
+const Stmt *tile_move_in_place(TileWriter *writer, Role role, const Expr *tensor, const Cursor *cursor,
+                               const Expr *value)
 {
-    Piece piece = {.scope = site->scope};
+    Piece piece = {.scope = writer->scope};
     for (int i = 0; i < DIRECTION_COUNT; i++)
-        piece.at[i] = expr_index(site->offload->cx, 0);
-    return move_along(&(Move){site, role, tensor, value, cursor}, 0, piece);
+        piece.at[i] = expr_index(writer->offload->cx, 0);
+    return move_along(&(Move){writer, role, tensor, value, cursor}, 0, piece);
 }

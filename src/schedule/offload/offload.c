@@ -7,7 +7,6 @@
 
 #include "ir/linear.h"
 #include "ir/walk.h"
-#include "schedule/staging/staging.h"
 
 #include <math.h>
 
@@ -16,69 +15,69 @@ static unsigned directions_of(const Matrix *matrix)
     return 1U << matrix->outer | 1U << matrix->inner | (matrix->is_shared ? 0 : 1U << BATCH);
 }
 
-static const Expr *position_at_loops(const TileSite *site, Direction direction)
+static const Expr *position_at_loops(const TileWriter *writer, Direction direction)
 {
-    return side_position(site->offload->cx, &site->offload->sides[direction], &site->cuts[direction]);
+    return side_position(writer->offload->cx, &writer->offload->sides[direction], &writer->cuts[direction]);
 }
 
-static const Expr *home_at_loops(const TileSite *site, Role role, int plane)
+static const Expr *packed_at_loops(const TileWriter *writer, Role role, int plane)
 {
     const Expr *at[DIRECTION_COUNT];
     for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++)
-        at[direction] = position_at_loops(site, direction);
-    return home_element(site, role, plane, at);
+        at[direction] = position_at_loops(writer, direction);
+    return packed_element(writer, role, plane, at);
 }
 
-static bool is_padded(const TileSite *site, Direction direction)
+static bool is_padded(const TileWriter *writer, Direction direction)
 {
-    return tile_positions(site, direction) > site->offload->sides[direction].extent;
+    return tile_positions(writer, direction) > writer->offload->sides[direction].extent;
 }
 
 /* Zeroes the matrix past its end in the direction `beyond`, or all of it if that side has gaps. */
-static const Stmt *clear_margin(const TileSite *site, Role role, Direction beyond)
+static const Stmt *clear_margin(const TileWriter *writer, Role role, Direction beyond)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     Context *cx = offload->cx;
     const Matrix *matrix = &offload->matrices[role];
-    if (!is_padded(site, beyond) || !(directions_of(matrix) >> beyond & 1))
+    if (!is_padded(writer, beyond) || !(directions_of(matrix) >> beyond & 1))
         return stmt_empty();
     const Expr *at[] = {expr_var(cx, "row"), expr_var(cx, "column"), expr_var(cx, "depth"), expr_var(cx, "matrix")};
-    const Expr *target = home_element(site, role, 0, at);
+    const Expr *target = packed_element(writer, role, 0, at);
     const Stmt *nest = stmt_store(cx, target, expr_int(cx, target->type, 0));
     Direction order[] = {matrix->inner, matrix->outer, BATCH};
     for (int i = 0; i < COUNT_OF(order) - matrix->is_shared; i++) {
         const Side *side = &offload->sides[order[i]];
         int64_t begin = order[i] == beyond && side->runs.count <= 1 ? side->extent : 0;
-        nest = stmt_for(cx, (Loop){at[order[i]], expr_index(cx, begin), expr_index(cx, tile_positions(site, order[i])),
-                                   .body = nest});
+        nest = stmt_for(cx, (Loop){at[order[i]], expr_index(cx, begin),
+                                   expr_index(cx, tile_positions(writer, order[i])), .body = nest});
     }
     return nest;
 }
 
-static const Stmt *pack(const TileSite *site, Role role)
+static const Stmt *pack(const TileWriter *writer, Role role)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     Context *cx = offload->cx;
     const Matrix *matrix = &offload->matrices[role];
-    const Stmt *stages = stmt_let(cx, site->homes[role]);
+    const Stmt *stages = stmt_let(cx, writer->packed[role]);
     for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++)
-        stages = stmt_then(cx, stages, clear_margin(site, role, direction));
-    const Stmt *copy = stmt_store(cx, home_at_loops(site, role, 0), matrix->element);
+        stages = stmt_then(cx, stages, clear_margin(writer, role, direction));
+    const Stmt *copy = stmt_store(cx, packed_at_loops(writer, role, 0), matrix->element);
     return stmt_then(cx, stages, sides_nest(offload, directions_of(matrix), copy));
 }
 
 /* (a + p) * (b + q) = a * b + p * b + q * a + p * q, so the offset of one factor needs the other's sum over the depth.
  */
-static const Expr *offset_term(const TileSite *site, Role role, StmtList *stages)
+static const Expr *offset_term(const TileWriter *writer, Role role, StmtList *stages)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     Context *cx = offload->cx;
     Type type = offload->sum->type;
     const Matrix *matrix = &offload->matrices[role];
     Direction across = role == DATA ? ROWS : COLUMNS;
-    int64_t shape[] = {tile_positions(site, BATCH), tile_positions(site, across)};
-    const Expr *at[] = {position_at_loops(site, BATCH), position_at_loops(site, across)};
-    const char *name = cx_format(cx, "%s_%s_sums", site->name, role == DATA ? "row" : "column");
+    int64_t shape[] = {tile_positions(writer, BATCH), tile_positions(writer, across)};
+    const Expr *at[] = {position_at_loops(writer, BATCH), position_at_loops(writer, across)};
+    const char *name = cx_format(cx, "%s_%s_sums", writer->name, role == DATA ? "row" : "column");
     const Expr *total = expr_load(cx, buffer_sized(cx, name, type, COUNT_OF(shape), shape, NULL), at);
     unsigned directions = 1U << across | 1U << BATCH;
     vec_push(cx, stages, stmt_let(cx, total->buffer));
@@ -89,37 +88,37 @@ static const Expr *offset_term(const TileSite *site, Role role, StmtList *stages
     return expr_with(cx, OP_MUL, total, offload->matrices[role == DATA ? WEIGHTS : DATA].offset);
 }
 
-static const Expr *gather_sum(const TileSite *site, StmtList *stages)
+static const Expr *gather_sum(const TileWriter *writer, StmtList *stages)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     Context *cx = offload->cx;
     Type type = offload->sum->type;
     int top = offload_planes(offload) - 1;
-    const Expr *sum = expr_cast(cx, type, home_at_loops(site, RESULTS, top));
+    const Expr *sum = expr_cast(cx, type, packed_at_loops(writer, RESULTS, top));
     for (int plane = top - 1; plane >= 0; plane--)
         sum = expr_add(cx, expr_with(cx, OP_MUL, sum, 256),
-                       expr_cast(cx, type, expr_cast(cx, TYPE_U8, home_at_loops(site, RESULTS, plane))));
+                       expr_cast(cx, type, expr_cast(cx, TYPE_U8, packed_at_loops(writer, RESULTS, plane))));
     int64_t data_offset = offload->matrices[DATA].offset, weight_offset = offload->matrices[WEIGHTS].offset;
     if (weight_offset)
-        sum = expr_add(cx, sum, offset_term(site, DATA, stages));
+        sum = expr_add(cx, sum, offset_term(writer, DATA, stages));
     if (data_offset)
-        sum = expr_add(cx, sum, offset_term(site, WEIGHTS, stages));
+        sum = expr_add(cx, sum, offset_term(writer, WEIGHTS, stages));
     uint64_t both = (uint64_t)data_offset * (uint64_t)weight_offset * (uint64_t)offload->sides[DEPTH].extent;
     return both ? expr_with(cx, OP_ADD, sum, scalar_wrap(type, (int64_t)both)) : sum;
 }
 
-static const Stmt *unpack(const TileSite *site)
+static const Stmt *unpack(const TileWriter *writer)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     Context *cx = offload->cx;
     const Matrix *results = &offload->matrices[RESULTS];
     StmtList stages = {0};
-    const Expr *value = home_at_loops(site, RESULTS, 0);
+    const Expr *value = packed_at_loops(writer, RESULTS, 0);
     if (offload->exit != EXIT_FINISHED) {
-        value = expr_replace(cx, offload->epilogue, offload->sum, gather_sum(site, &stages));
+        value = expr_replace(cx, offload->epilogue, offload->sum, gather_sum(writer, &stages));
     } else if (offload->versions) {
         const Expr **at = cx_copy(cx, value->args, sizeof *at * (size_t)value->count);
-        at[0] = expr_add(cx, at[0], expr_with(cx, OP_MUL, offload->versions->loop.var, tile_positions(site, BATCH)));
+        at[0] = expr_add(cx, at[0], expr_with(cx, OP_MUL, offload->versions->loop.var, tile_positions(writer, BATCH)));
         value = expr_rebuild(cx, value, at);
     }
     const Stmt *store = stmt_labelled(cx, stmt_store(cx, results->element, value), offload->store->label);
@@ -128,25 +127,25 @@ static const Stmt *unpack(const TileSite *site)
 }
 
 /* The results are held in the way that fits, and is cheapest to begin and finish. */
-static TileSite best_site(const Offload *offload, const char *name, Tiling tiling, TileCode *code)
+static TileWriter best_writer(const Offload *offload, const char *name, Tiling tiling, TileCode *code)
 {
     Context *cx = offload->cx;
-    TileSite best = {0};
+    TileWriter best = {0};
     double least = INFINITY;
-    for (Holding holding = HOLD_BLOCKS; holding <= HOLD_ROWS && !cx->failed; holding++) {
+    for (TileLayout layout = LAYOUT_BLOCKS; layout <= LAYOUT_ROWS && !cx->failed; layout++) {
         Offload *own = cx_copy(cx, offload, sizeof *own);
-        own->matrices[RESULTS].holding = holding;
-        TileSite site = tile_site(own, name, tiling);
+        own->matrices[RESULTS].layout = layout;
+        TileWriter writer = tile_writer(own, name, tiling);
         int64_t bytes;
-        if (!(offload->holdings >> holding & 1) ||
-            (holding && offload_slots(own, site.cuts, &tiling, site.slots, &bytes)))
+        if (!(offload->layouts >> layout & 1) ||
+            (layout && offload_slots(own, writer.cuts, &tiling, writer.slots, &bytes)))
             continue;
-        TileCode found = tile_code(&site);
+        TileCode found = tile_code(&writer);
         double cycles =
             tile_code_is_whole(&found) ? calls_cycles(cx, stmt_then(cx, found.begin, found.finish)) : INFINITY;
-        if (holding == HOLD_BLOCKS || cycles < least) {
+        if (layout == LAYOUT_BLOCKS || cycles < least) {
             least = cycles;
-            best = site;
+            best = writer;
             *code = found;
         }
     }
@@ -157,39 +156,39 @@ static const Proc *offloaded(Step *step, const Offload *offload, Tiling tiling)
 {
     Context *cx = step->cx;
     TileCode code = {0};
-    TileSite site =
-        best_site(offload, step_fresh_name(step, cx_format(cx, "%s_device", offload->store->label)), tiling, &code);
+    TileWriter writer =
+        best_writer(offload, step_fresh_name(step, cx_format(cx, "%s_device", offload->store->label)), tiling, &code);
     if (cx->failed)
         return NULL;
-    if (site.cuts[COLUMNS].tiles % tiling.panel)
+    if (writer.cuts[COLUMNS].tiles % tiling.panel)
         return step_refuse(step, "there are %lld tiles of columns, which `panel` must divide",
-                           (long long)site.cuts[COLUMNS].tiles);
-    if (tiling.gathers && (site.homes[DATA] || !code.loads[DATA] || !code.multiply))
+                           (long long)writer.cuts[COLUMNS].tiles);
+    if (tiling.gathers && (writer.packed[DATA] || !code.loads[DATA] || !code.multiply))
         return step_refuse(step, "the device cannot load these tiles from the data's own tensor; use data=pack");
     if (!tile_code_is_whole(&code))
         return step_refuse(step, "the device's instructions cannot move tiles of this shape; try others");
-    if (offload->store->store.value->kind == EXPR_LOAD && (site.homes[DATA] || site.homes[RESULTS]))
+    if (offload->store->store.value->kind == EXPR_LOAD && (writer.packed[DATA] || writer.packed[RESULTS]))
         return step_refuse(step, "the device cannot move these rows as they lie, so the CPU would copy them anyway");
     StmtList stages = {0};
     bool has_stale_elements = false;
     for (Role role = DATA; role < RESULTS; role++) {
         const Matrix *matrix = &offload->matrices[role];
-        if (site.homes[role])
-            vec_push(cx, &stages, pack(&site, role));
+        if (writer.packed[role])
+            vec_push(cx, &stages, pack(&writer, role));
         else
             has_stale_elements |=
-                is_padded(&site, matrix->outer) || is_padded(&site, matrix->inner) || is_padded(&site, BATCH);
+                is_padded(&writer, matrix->outer) || is_padded(&writer, matrix->inner) || is_padded(&writer, BATCH);
     }
-    if (site.homes[RESULTS])
-        vec_push(cx, &stages, stmt_let(cx, site.homes[RESULTS]));
-    vec_append(cx, &stages, site.preparation);
+    if (writer.packed[RESULTS])
+        vec_push(cx, &stages, stmt_let(cx, writer.packed[RESULTS]));
+    vec_append(cx, &stages, writer.preparation);
     for (Role role = DATA; role < ROLE_COUNT; role++)
-        vec_push(cx, &stages, stmt_let(cx, site.held[role]));
-    vec_each (vector, site.vectors)
+        vec_push(cx, &stages, stmt_let(cx, writer.held[role]));
+    vec_each (vector, writer.vectors)
         vec_push(cx, &stages, stmt_let(cx, *vector));
-    vec_push(cx, &stages, sweep_tiles(&site, &code));
-    if (site.homes[RESULTS])
-        vec_push(cx, &stages, unpack(&site));
+    vec_push(cx, &stages, sweep_tiles(&writer, &code));
+    if (writer.packed[RESULTS])
+        vec_push(cx, &stages, unpack(&writer));
     const Proc *replaced = step_replace(step, offload->nest, stmt_seq(cx, stages));
     if (cx->failed)
         return NULL;

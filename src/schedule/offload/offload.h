@@ -1,6 +1,6 @@
 /* `offload` runs a sum of products on the target's accelerator, as a product of matrices. A *block* is what one
  * instruction multiplies, and a *tile* the blocks that are moved together. A matrix is moved from or to the kernel's
- * own tensor if the device can do that, and else has a *home*: a buffer that the CPU packs or unpacks. */
+ * own tensor if the device can do that, and else through a buffer that the CPU *packs* or unpacks. */
 #ifndef TENON_SCHEDULE_OFFLOAD_H
 #define TENON_SCHEDULE_OFFLOAD_H
 
@@ -27,20 +27,20 @@ typedef struct Side {
 } Side;
 
 /* The order of a tile's elements on the device. */
-typedef enum Holding {
-    HOLD_BLOCKS,
-    HOLD_FULL_BLOCKS, /* each with room for the largest */
-    HOLD_ROWS,        /* row by row, across all the blocks */
-    HOLD_STRIPS,      /* a strip of one block's width after another, so that a move may start at any row */
-} Holding;
+typedef enum TileLayout {
+    LAYOUT_BLOCKS,
+    LAYOUT_FULL_BLOCKS, /* each with room for the largest */
+    LAYOUT_ROWS,        /* row by row, across all the blocks */
+    LAYOUT_STRIPS,      /* a strip of one block's width after another, so that a move may start at any row */
+} TileLayout;
 
 typedef struct Matrix {
     Direction outer, inner; /* within a block */
     const Buffer *operand;  /* of the instruction */
     const Expr *element;    /* over the loops: a factor less its offset, in the operand's type; or the sum's target */
     int64_t offset;
-    Holding holding;
-    bool in_blocks; /* in its home, where otherwise it is in whole rows */
+    TileLayout layout;
+    bool in_blocks; /* if it is packed, where otherwise it is in whole rows */
     bool in_place;  /* its tensor steps evenly along the runs, so the device may be able to use that */
     bool is_shared; /* by the whole batch */
     unsigned gaps;  /* if it is in place: a bit for each direction whose first run does not go on into the next */
@@ -65,7 +65,7 @@ typedef struct Offload {
     const Instr *product;
     InstrList instrs;
     Exit exit;
-    unsigned holdings;  /* a bit for each that the results may have */
+    unsigned layouts;   /* a bit for each that the results may have */
     int column_vectors; /* that the epilogue keeps beside the results */
     bool is_diagonal;   /* the batch is groups of channels, each one block wide, and a tile's columns are several */
 } Offload;
@@ -83,6 +83,8 @@ typedef struct Cut {
     int64_t steps[MAX_RUNS], places[MAX_RUNS]; /* of each run: its iterations in a tile, and the positions of one */
     int64_t tiles, blocks;                     /* along the side; in a tile */
 } Cut;
+
+const Proc *apply_offload(Step *step);
 
 /* read.c. False, with an error that says why, if the accelerator cannot run this store's nest. */
 bool offload_read(Context *cx, const Schedule *schedule, const Stmt *store, Offload *offload);
@@ -115,7 +117,7 @@ const Memory *offload_slots(const Offload *offload, const Cut *cuts, const Tilin
                             int64_t *bytes);
 
 /* tile.c */
-typedef struct TileSite {
+typedef struct TileWriter {
     const Offload *offload;
     const char *name;
     Selector selector;
@@ -125,11 +127,11 @@ typedef struct TileSite {
     const Expr *tile[DIRECTION_COUNT];                 /* variables: which tile it is */
     const Expr *sets[ROLE_COUNT], *places[ROLE_COUNT]; /* likewise: where it is held */
     Slots slots[ROLE_COUNT];
-    const Buffer *held[ROLE_COUNT];  /* on the device */
-    const Buffer *homes[ROLE_COUNT]; /* NULL for a matrix that is used in place */
-    StmtList preparation;            /* what the CPU must do first */
-    BufferList vectors;              /* on the device, for the epilogue */
-} TileSite;
+    const Buffer *held[ROLE_COUNT];   /* on the device */
+    const Buffer *packed[ROLE_COUNT]; /* NULL for a matrix that is used in place */
+    StmtList preparation;             /* what the CPU must do first */
+    BufferList vectors;               /* on the device, for the epilogue */
+} TileWriter;
 
 /* The statements for one tile. Each is NULL if no instruction can do it. */
 typedef struct TileCode {
@@ -143,40 +145,42 @@ typedef struct Cursor {
     const Expr *at[DIRECTION_COUNT];
 } Cursor;
 
-TileSite tile_site(const Offload *offload, const char *name, Tiling tiling);
-TileCode tile_code(TileSite *site); /* it gives a home to each matrix that needs one */
+TileWriter tile_writer(const Offload *offload, const char *name, Tiling tiling);
+TileCode tile_code(TileWriter *writer); /* it gives a packed buffer to each matrix that needs one */
 bool tile_code_is_whole(const TileCode *code);
 
 typedef enum TilePart { PART_DATA = DATA, PART_WEIGHTS = WEIGHTS, PART_RESULTS = RESULTS, PART_PRODUCTS } TilePart;
-TileCode tile_code_part(TileSite *site, TilePart part);
+TileCode tile_code_part(TileWriter *writer, TilePart part);
 
-int64_t tile_positions(const TileSite *site, Direction direction); /* along the whole side, padding included */
-Cursor cursor_new(const TileSite *site);
-const Buffer *tile_home(const TileSite *site, Role role);
-const Expr *tile_position(const TileSite *site, const Expr *const *at, Direction direction); /* along the whole side */
+int64_t tile_positions(const TileWriter *writer, Direction direction); /* along the whole side, padding included */
+Cursor cursor_new(const TileWriter *writer);
+const Buffer *packed_buffer(const TileWriter *writer, Role role);
+const Expr *tile_position(const TileWriter *writer, const Expr *const *at,
+                          Direction direction); /* along the whole side */
 
 /* `at` has a position along each side. The results have a plane for each version, or for each byte of EXIT_BYTES. */
-const Expr *home_element(const TileSite *site, Role role, int plane, const Expr *const *at);
+const Expr *packed_element(const TileWriter *writer, Role role, int plane, const Expr *const *at);
 int offload_planes(const Offload *offload);
 
 /* Calls that do `store` throughout a tile, or NULL. */
-const Stmt *tile_throughout(TileSite *site, Role role, const Cursor *cursor, const Stmt *store);
+const Stmt *tile_throughout(TileWriter *writer, Role role, const Cursor *cursor, const Stmt *store);
 
 /* held.c */
-const Buffer *held_buffer(const TileSite *site, Role role, const char *name);
-const Expr *held_element(const TileSite *site, Role role, const Expr *const *at);
+const Buffer *held_buffer(const TileWriter *writer, Role role, const char *name);
+const Expr *held_element(const TileWriter *writer, Role role, const Expr *const *at);
 
 /* moves.c. The same for the part of a tile that is in the tensor. `tensor` is over the kernel's loops. It is stored to
  * the tile if `value` is NULL, and else gets `value`, which is over the cursor. */
-const Stmt *tile_move_in_place(TileSite *site, Role role, const Expr *tensor, const Cursor *cursor, const Expr *value);
+const Stmt *tile_move_in_place(TileWriter *writer, Role role, const Expr *tensor, const Cursor *cursor,
+                               const Expr *value);
 
 /* epilogue.c */
-const Stmt *tile_begin_with_bias(TileSite *site, const Expr **done);
-const Stmt *tile_finish(TileSite *site, const Expr *done, const Stmt **load_vectors);
+const Stmt *tile_begin_with_bias(TileWriter *writer, const Expr **done);
+const Stmt *tile_finish(TileWriter *writer, const Expr *done, const Stmt **load_vectors);
 
 /* sweep.c */
 bool offload_interleaves(const Offload *offload, const Tiling *tiling);
-const Stmt *sweep_tiles(const TileSite *site, const TileCode *code);
+const Stmt *sweep_tiles(const TileWriter *writer, const TileCode *code);
 
 /* samples.c */
 typedef struct Sample {
@@ -185,7 +189,7 @@ typedef struct Sample {
     int vector_count;
 } Sample;
 
-/* What a part takes for a tile of these blocks, from homes: one of several tiles in each direction, or the only one. */
+/* What a part takes for a tile of these blocks, of packed matrices: one of several tiles each way, or the only one. */
 Sample tile_sample(const Offload *offload, const int64_t *blocks, bool is_alone, TilePart part);
 
 #endif

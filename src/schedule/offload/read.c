@@ -175,7 +175,7 @@ static Sample typical(const Offload *offload, TilePart part)
 }
 
 /* Whole rows may spare the CPU a copy, so blocks must be clearly cheaper to move. */
-static Sample choose_home(Offload *offload, Role role)
+static Sample choose_packing(Offload *offload, Role role)
 {
     Matrix *matrix = &offload->matrices[role];
     Sample by_rows = typical(offload, (TilePart)role);
@@ -186,17 +186,17 @@ static Sample choose_home(Offload *offload, Role role)
     return matrix->in_blocks ? by_blocks : by_rows;
 }
 
-static void find_holdings(Offload *offload)
+static void find_layouts(Offload *offload)
 {
     const Side *outer = &offload->sides[offload->matrices[RESULTS].outer];
-    offload->holdings = 1U << HOLD_BLOCKS;
-    for (Holding holding = HOLD_FULL_BLOCKS; holding <= HOLD_ROWS && outer->largest_block > 1; holding++) {
+    offload->layouts = 1U << LAYOUT_BLOCKS;
+    for (TileLayout layout = LAYOUT_FULL_BLOCKS; layout <= LAYOUT_ROWS && outer->largest_block > 1; layout++) {
         Offload other = *offload;
-        other.matrices[RESULTS].holding = holding;
-        bool differs = holding == HOLD_ROWS ? outer == &offload->sides[COLUMNS] : outer->block < outer->largest_block;
+        other.matrices[RESULTS].layout = layout;
+        bool differs = layout == LAYOUT_ROWS ? outer == &offload->sides[COLUMNS] : outer->block < outer->largest_block;
         Sample ends = differs ? typical(&other, PART_RESULTS) : (Sample){0};
-        offload->holdings |=
-            (unsigned)(ends.is_possible && ends.can_begin && typical(&other, PART_PRODUCTS).is_possible) << holding;
+        offload->layouts |= (unsigned)(ends.is_possible && ends.can_begin && typical(&other, PART_PRODUCTS).is_possible)
+                            << layout;
     }
 }
 
@@ -216,20 +216,20 @@ static const char *try_way(Offload *offload, Exit exit)
     Context *cx = offload->cx;
     const Matrix *matrices = offload->matrices;
     offload->exit = exit;
-    Sample ends = choose_home(offload, RESULTS);
+    Sample ends = choose_packing(offload, RESULTS);
     if (!ends.is_possible)
         return cx_format(cx, "no instruction copies whole %s sums from %s to main memory",
                          type_name(offload->sum->type), matrices[RESULTS].operand->memory);
     if (!typical(offload, PART_PRODUCTS).is_possible)
         return cx_format(cx, "%s cannot multiply blocks that lie one after another", offload->product->meaning->name);
     for (Role role = DATA; role < RESULTS; role++)
-        if (!choose_home(offload, role).is_possible)
+        if (!choose_packing(offload, role).is_possible)
             return cx_format(cx, "no instruction copies %s from main memory to %s",
                              type_name(matrices[role].operand->type), matrices[role].operand->memory);
     if (!ends.can_begin)
         return cx_format(cx, "no instruction sets sums in %s to 0", matrices[RESULTS].operand->memory);
     offload->column_vectors = ends.vector_count;
-    find_holdings(offload);
+    find_layouts(offload);
     return NULL;
 }
 

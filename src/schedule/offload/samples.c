@@ -32,7 +32,7 @@ static const char *key_of(const Offload *offload, const int64_t *blocks, bool is
         const Matrix *matrix = &offload->matrices[i];
         bool counts = part == PART_PRODUCTS || i == (int)part;
         text_printf(&key, " %lld %lld %p %d %d", (long long)blocks[i], (long long)offload->sides[i].block,
-                    (const void *)matrix->operand, counts ? matrix->holding : 0, i == (int)part && matrix->in_blocks);
+                    (const void *)matrix->operand, counts ? matrix->layout : 0, i == (int)part && matrix->in_blocks);
     }
     if (part == PART_RESULTS)
         text_printf(&key, " %d %d", offload->exit, offload_planes(offload));
@@ -54,14 +54,15 @@ static Sample take_sample(const Offload *offload, const int64_t *blocks, bool is
         side->runs = (__typeof__(side->runs)){0};
         vec_push(cx, &side->runs, (Run){side->loops, side->extent});
     }
-    TileSite site = tile_site(&plain, "", (Tiling){{blocks[ROWS], blocks[COLUMNS], blocks[DEPTH]}, 1, .copies = 1});
-    TileCode code = cx->failed ? (TileCode){0} : tile_code_part(&site, part);
+    TileWriter writer =
+        tile_writer(&plain, "", (Tiling){{blocks[ROWS], blocks[COLUMNS], blocks[DEPTH]}, 1, .copies = 1});
+    TileCode code = cx->failed ? (TileCode){0} : tile_code_part(&writer, part);
     const Stmt *calls = part == PART_PRODUCTS ? code.multiply : part == PART_RESULTS ? code.finish : code.loads[part];
     if (!calls || cx->failed)
         return (Sample){.can_begin = true};
     return (Sample){part != PART_RESULTS || code.begin, true,
                     work_of(cx, code.begin ? stmt_then(cx, code.begin, calls) : calls), work_of(cx, code.load_vectors),
-                    site.vectors.count};
+                    writer.vectors.count};
 }
 
 Sample tile_sample(const Offload *offload, const int64_t *blocks, bool is_alone, TilePart part)

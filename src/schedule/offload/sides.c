@@ -123,7 +123,7 @@ Offload offload_with_runs(const Offload *offload, bool gathers)
     data->in_place |= is_regular(&own, data, true) && !gathers;
     weights->in_place = is_regular(&own, weights, true);
     if (data->in_place && own.sides[data->outer].runs.count > 1 && own.sides[data->outer].block > 1)
-        data->holding = HOLD_STRIPS;
+        data->layout = LAYOUT_STRIPS;
     find_all_runs(&own);
     return own;
 }

@@ -19,10 +19,10 @@ enum { MATRIX, PANEL, ROW, COLUMN, STEP, LEVELS };
 #define LEAST_PART_CYCLES 96.0
 #define PARTS_SLACK 1.5 /* a queue still holds some calls of the part before */
 
-typedef struct Sweep {
-    const TileSite *site;
+typedef struct TileLoops {
+    const TileWriter *writer;
     int64_t extents[LEVELS];
-} Sweep;
+} TileLoops;
 
 bool offload_interleaves(const Offload *offload, const Tiling *tiling)
 {
@@ -32,7 +32,7 @@ bool offload_interleaves(const Offload *offload, const Tiling *tiling)
 }
 
 /* How many iterations of the outermost `count` loops have gone before. */
-static const Expr *steps_taken(Context *cx, const Sweep *sweep, const Expr *const *at, int count)
+static const Expr *steps_taken(Context *cx, const TileLoops *sweep, const Expr *const *at, int count)
 {
     const Expr *steps = expr_index(cx, 0);
     for (int i = 0; i < count; i++)
@@ -41,34 +41,35 @@ static const Expr *steps_taken(Context *cx, const Sweep *sweep, const Expr *cons
 }
 
 /* The code as it runs in this iteration of the loops. Each load takes the next slot, round and round. */
-static const Stmt *code_at(const Sweep *sweep, const Expr *const *at, const Expr *results, const Expr *step,
+static const Stmt *code_at(const TileLoops *sweep, const Expr *const *at, const Expr *results, const Expr *step,
                            const Stmt *code)
 {
-    const TileSite *site = sweep->site;
-    Context *cx = site->offload->cx;
-    int64_t panel = site->tiling.panel, deep = sweep->extents[STEP];
+    const TileWriter *writer = sweep->writer;
+    Context *cx = writer->offload->cx;
+    int64_t panel = writer->tiling.panel, deep = sweep->extents[STEP];
     Substitution values = {0};
-    substitution_add(cx, &values, site->tile[BATCH], at[MATRIX]);
-    substitution_add(cx, &values, site->tile[ROWS], at[ROW]);
-    substitution_add(cx, &values, site->tile[COLUMNS],
+    substitution_add(cx, &values, writer->tile[BATCH], at[MATRIX]);
+    substitution_add(cx, &values, writer->tile[ROWS], at[ROW]);
+    substitution_add(cx, &values, writer->tile[COLUMNS],
                      expr_add(cx, expr_with(cx, OP_MUL, at[PANEL], panel), at[COLUMN]));
-    substitution_add(cx, &values, site->tile[DEPTH], at[STEP]);
+    substitution_add(cx, &values, writer->tile[DEPTH], at[STEP]);
     const Expr *zero = expr_index(cx, 0),
                *kept_weights = expr_add(cx, expr_with(cx, OP_MUL, at[COLUMN], deep), at[STEP]);
     const Expr *turns[] = {panel > 1 ? steps_taken(cx, sweep, at, COLUMN) : step,
-                           site->tiling.keeps_weights ? steps_taken(cx, sweep, at, ROW) : step, results};
-    const Expr *places[] = {panel > 1 ? at[STEP] : zero, site->tiling.keeps_weights ? kept_weights : zero, zero};
+                           writer->tiling.keeps_weights ? steps_taken(cx, sweep, at, ROW) : step, results};
+    const Expr *places[] = {panel > 1 ? at[STEP] : zero, writer->tiling.keeps_weights ? kept_weights : zero, zero};
     for (Role role = DATA; role < ROLE_COUNT; role++) {
-        substitution_add(cx, &values, site->sets[role], expr_with(cx, OP_MOD, turns[role], site->slots[role].copies));
-        substitution_add(cx, &values, site->places[role], places[role]);
+        substitution_add(cx, &values, writer->sets[role],
+                         expr_with(cx, OP_MOD, turns[role], writer->slots[role].copies));
+        substitution_add(cx, &values, writer->places[role], places[role]);
     }
     return stmt_refresh(cx, stmt_substitute(cx, code, &values));
 }
 
 /* `code` for the step `step` of the results that are the `number`th in turn. */
-static const Stmt *numbered_code(const Sweep *sweep, const Expr *number, const Expr *step, const Stmt *code)
+static const Stmt *numbered_code(const TileLoops *sweep, const Expr *number, const Expr *step, const Stmt *code)
 {
-    Context *cx = sweep->site->offload->cx;
+    Context *cx = sweep->writer->offload->cx;
     const Expr *at[LEVELS] = {[STEP] = step}, *left = number;
     for (int i = COLUMN; i >= 0; i--) {
         at[i] = expr_with(cx, OP_MOD, left, sweep->extents[i]);
@@ -78,19 +79,19 @@ static const Stmt *numbered_code(const Sweep *sweep, const Expr *number, const E
 }
 
 /* Loads are left out where the tile is there already. */
-static const Stmt *if_absent(const Sweep *sweep, Role role, const Stmt *loads)
+static const Stmt *if_absent(const TileLoops *sweep, Role role, const Stmt *loads)
 {
-    const TileSite *site = sweep->site;
-    Context *cx = site->offload->cx;
+    const TileWriter *writer = sweep->writer;
+    Context *cx = writer->offload->cx;
     const Expr *place =
-        role == DATA ? expr_with(cx, OP_MOD, site->tile[COLUMNS], site->tiling.panel) : site->tile[ROWS];
-    return role == DATA || site->tiling.keeps_weights ? stmt_guard(cx, expr_with(cx, OP_EQ, place, 0), loads) : loads;
+        role == DATA ? expr_with(cx, OP_MOD, writer->tile[COLUMNS], writer->tiling.panel) : writer->tile[ROWS];
+    return role == DATA || writer->tiling.keeps_weights ? stmt_guard(cx, expr_with(cx, OP_EQ, place, 0), loads) : loads;
 }
 
-static const Stmt *sweep_in_order(const Sweep *sweep, const TileCode *code)
+static const Stmt *sweep_in_order(const TileLoops *sweep, const TileCode *code)
 {
     static const char *const names[] = {"matrix", "panel", "row_tile", "column_tile", "depth_tile"};
-    Context *cx = sweep->site->offload->cx;
+    Context *cx = sweep->writer->offload->cx;
     const Expr *at[LEVELS];
     for (int i = 0; i < LEVELS; i++)
         at[i] = sweep->extents[i] > 1 ? expr_var(cx, names[i]) : expr_index(cx, 0);
@@ -173,9 +174,9 @@ static const Stmt *share_of(Context *cx, const Stmt *code, const Expr *part, int
 
 /* Enough parts to let each one's moves wait in their queues, if that leaves products enough to repay its tests. They
  * are the iterations of the products' outer loops, so that the inner ones only add to their addresses. */
-static int64_t count_parts(const Sweep *sweep, const TileCode *code)
+static int64_t count_parts(const TileLoops *sweep, const TileCode *code)
 {
-    const Offload *offload = sweep->site->offload;
+    const Offload *offload = sweep->writer->offload;
     Context *cx = offload->cx;
     const Device *device = offload->product->device;
     Work loads = work_of(cx, stmt_then(cx, code->loads[DATA], code->loads[WEIGHTS]));
@@ -188,7 +189,7 @@ static int64_t count_parts(const Sweep *sweep, const TileCode *code)
     const Stmt *loop = code->multiply;
     while (loop->kind == STMT_IF || (loop->kind == STMT_SEQ && loop->seq.count))
         loop = stmt_child(loop, loop->kind == STMT_IF ? 1 : loop->seq.count - 1);
-    int64_t parts = loop->kind == STMT_FOR && loop == code->multiply ? 1 : sweep->site->cuts[DEPTH].blocks;
+    int64_t parts = loop->kind == STMT_FOR && loop == code->multiply ? 1 : sweep->writer->cuts[DEPTH].blocks;
     for (loop = loop == code->multiply || loop->kind != STMT_FOR ? loop : loop->loop.body; loop->kind == STMT_FOR;
          loop = loop->loop.body) {
         int64_t extent = loop_constant_extent(cx, loop), factor = 1;
@@ -201,9 +202,9 @@ static int64_t count_parts(const Sweep *sweep, const TileCode *code)
     return parts;
 }
 
-static const Stmt *sweep_interleaved(const Sweep *sweep, const TileCode *code)
+static const Stmt *sweep_interleaved(const TileLoops *sweep, const TileCode *code)
 {
-    Context *cx = sweep->site->offload->cx;
+    Context *cx = sweep->writer->offload->cx;
     int64_t deep = sweep->extents[STEP], count = 1, parts = count_parts(sweep, code), slices = deep * parts;
     for (int i = 0; i < STEP; i++)
         count *= sweep->extents[i];
@@ -240,14 +241,15 @@ static const Stmt *sweep_interleaved(const Sweep *sweep, const TileCode *code)
     return stmt_then(cx, stmt_then(cx, first, nest), numbered_code(sweep, expr_index(cx, count - 1), zero, finish));
 }
 
-const Stmt *sweep_tiles(const TileSite *site, const TileCode *code)
+const Stmt *sweep_tiles(const TileWriter *writer, const TileCode *code)
 {
-    const Offload *offload = site->offload;
-    const Cut *cuts = site->cuts;
-    int64_t panel = site->tiling.panel;
-    Sweep sweep = {site, {cuts[BATCH].tiles, cuts[COLUMNS].tiles / panel, cuts[ROWS].tiles, panel, cuts[DEPTH].tiles}};
+    const Offload *offload = writer->offload;
+    const Cut *cuts = writer->cuts;
+    int64_t panel = writer->tiling.panel;
+    TileLoops sweep = {writer,
+                       {cuts[BATCH].tiles, cuts[COLUMNS].tiles / panel, cuts[ROWS].tiles, panel, cuts[DEPTH].tiles}};
     bool has_steps = cuts[BATCH].tiles * cuts[COLUMNS].tiles * cuts[ROWS].tiles * cuts[DEPTH].tiles > 1;
-    const Stmt *nest = has_steps && offload_interleaves(offload, &site->tiling) ? sweep_interleaved(&sweep, code)
-                                                                                : sweep_in_order(&sweep, code);
+    const Stmt *nest = has_steps && offload_interleaves(offload, &writer->tiling) ? sweep_interleaved(&sweep, code)
+                                                                                  : sweep_in_order(&sweep, code);
     return simplify_stmt(offload->cx, offload->scope, nest);
 }

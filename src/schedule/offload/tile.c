@@ -12,16 +12,16 @@
 
 static const char *const role_names[] = {"data", "weights", "results"};
 
-Cursor cursor_new(const TileSite *site)
+Cursor cursor_new(const TileWriter *writer)
 {
     static const char *const blocks[] = {"row_block", "column_block", "depth_block", "group"};
     static const char *const elements[] = {"row", "column", "depth", "member"};
-    Context *cx = site->offload->cx;
+    Context *cx = writer->offload->cx;
     Cursor cursor;
     for (int i = 0; i < DIRECTION_COUNT; i++) {
         cursor.block[i] = expr_var(cx, blocks[i]);
         cursor.element[i] = expr_var(cx, elements[i]);
-        cursor.at[i] = expr_with(cx, OP_MUL, cursor.block[i], site->offload->sides[i].block);
+        cursor.at[i] = expr_with(cx, OP_MUL, cursor.block[i], writer->offload->sides[i].block);
         cursor.at[i] = i == BATCH ? cursor.at[i] : expr_add(cx, cursor.at[i], cursor.element[i]);
     }
     return cursor;
@@ -44,77 +44,77 @@ int offload_planes(const Offload *offload)
     return planes;
 }
 
-int64_t tile_positions(const TileSite *site, Direction direction)
+int64_t tile_positions(const TileWriter *writer, Direction direction)
 {
-    return cut_positions(&site->offload->sides[direction], &site->cuts[direction]);
+    return cut_positions(&writer->offload->sides[direction], &writer->cuts[direction]);
 }
 
-/* Homes */
+/* Packed matrices */
 
-const Buffer *tile_home(const TileSite *site, Role role)
+const Buffer *packed_buffer(const TileWriter *writer, Role role)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     const Matrix *matrix = &offload->matrices[role];
     int64_t outer = offload->sides[matrix->outer].block, inner = offload->sides[matrix->inner].block;
     int64_t matrices =
-        matrix->is_shared ? 1 : tile_positions(site, BATCH) * (role == RESULTS ? offload_planes(offload) : 1);
-    int64_t by_rows[] = {matrices, tile_positions(site, matrix->outer), tile_positions(site, matrix->inner)};
+        matrix->is_shared ? 1 : tile_positions(writer, BATCH) * (role == RESULTS ? offload_planes(offload) : 1);
+    int64_t by_rows[] = {matrices, tile_positions(writer, matrix->outer), tile_positions(writer, matrix->inner)};
     int64_t by_blocks[] = {matrices, by_rows[1] / outer, by_rows[2] / inner, outer, inner};
     Type exit_types[] = {
         [EXIT_FINISHED] = offload->epilogue->type, [EXIT_SUMS] = offload->sum->type, [EXIT_BYTES] = TYPE_I8};
-    return buffer_sized(offload->cx, cx_format(offload->cx, "%s_%s", site->name, role_names[role]),
+    return buffer_sized(offload->cx, cx_format(offload->cx, "%s_%s", writer->name, role_names[role]),
                         role == RESULTS ? exit_types[offload->exit] : matrix->operand->type, matrix->in_blocks ? 5 : 3,
                         matrix->in_blocks ? by_blocks : by_rows, NULL);
 }
 
-const Expr *home_element(const TileSite *site, Role role, int plane, const Expr *const *at)
+const Expr *packed_element(const TileWriter *writer, Role role, int plane, const Expr *const *at)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     Context *cx = offload->cx;
     const Matrix *matrix = &offload->matrices[role];
     int64_t outer = offload->sides[matrix->outer].block, inner = offload->sides[matrix->inner].block;
     const Expr *which =
-        matrix->is_shared ? expr_index(cx, 0) : expr_with(cx, OP_ADD, at[BATCH], plane * tile_positions(site, BATCH));
+        matrix->is_shared ? expr_index(cx, 0) : expr_with(cx, OP_ADD, at[BATCH], plane * tile_positions(writer, BATCH));
     const Expr *by_rows[] = {which, at[matrix->outer], at[matrix->inner]};
     const Expr *by_blocks[] = {which, expr_with(cx, OP_DIV, by_rows[1], outer),
                                expr_with(cx, OP_DIV, by_rows[2], inner), expr_with(cx, OP_MOD, by_rows[1], outer),
                                expr_with(cx, OP_MOD, by_rows[2], inner)};
-    return expr_load(cx, site->homes[role], matrix->in_blocks ? by_blocks : by_rows);
+    return expr_load(cx, writer->packed[role], matrix->in_blocks ? by_blocks : by_rows);
 }
 
-const Expr *tile_position(const TileSite *site, const Expr *const *at, Direction direction)
+const Expr *tile_position(const TileWriter *writer, const Expr *const *at, Direction direction)
 {
-    Context *cx = site->offload->cx;
-    int64_t length = site->cuts[direction].blocks * site->offload->sides[direction].block;
-    return expr_add(cx, expr_with(cx, OP_MUL, site->tile[direction], length), at[direction]);
+    Context *cx = writer->offload->cx;
+    int64_t length = writer->cuts[direction].blocks * writer->offload->sides[direction].block;
+    return expr_add(cx, expr_with(cx, OP_MUL, writer->tile[direction], length), at[direction]);
 }
 
 /* Tiles */
 
-static const Expr *counter(TileSite *site, const char *name, int64_t count)
+static const Expr *counter(TileWriter *writer, const char *name, int64_t count)
 {
-    Context *cx = site->offload->cx;
+    Context *cx = writer->offload->cx;
     const Expr *var = expr_var(cx, name);
-    site->scope = scope_bound(cx, site->scope, var, (Range){0, count - 1});
+    writer->scope = scope_bound(cx, writer->scope, var, (Range){0, count - 1});
     return var;
 }
 
-TileSite tile_site(const Offload *offload, const char *name, Tiling tiling)
+TileWriter tile_writer(const Offload *offload, const char *name, Tiling tiling)
 {
     Context *cx = offload->cx;
-    TileSite site = {offload, name, {.instrs = offload->instrs}, offload->scope, .tiling = tiling};
-    offload_cut(offload, &tiling, site.cuts);
+    TileWriter writer = {offload, name, {.instrs = offload->instrs}, offload->scope, .tiling = tiling};
+    offload_cut(offload, &tiling, writer.cuts);
     for (int i = 0; i < DIRECTION_COUNT; i++)
-        site.tile[i] = counter(&site, "tile", site.cuts[i].tiles);
+        writer.tile[i] = counter(&writer, "tile", writer.cuts[i].tiles);
     int64_t bytes;
-    offload_slots(offload, site.cuts, &tiling, site.slots, &bytes);
+    offload_slots(offload, writer.cuts, &tiling, writer.slots, &bytes);
     for (Role role = DATA; role < ROLE_COUNT; role++) {
-        site.sets[role] = counter(&site, "set", site.slots[role].copies);
-        site.places[role] = counter(&site, "place", site.slots[role].tiles);
-        site.held[role] = held_buffer(&site, role, cx_format(cx, "%s_%s_tiles", name, role_names[role]));
-        site.homes[role] = offload->matrices[role].in_place ? NULL : tile_home(&site, role);
+        writer.sets[role] = counter(&writer, "set", writer.slots[role].copies);
+        writer.places[role] = counter(&writer, "place", writer.slots[role].tiles);
+        writer.held[role] = held_buffer(&writer, role, cx_format(cx, "%s_%s_tiles", name, role_names[role]));
+        writer.packed[role] = offload->matrices[role].in_place ? NULL : packed_buffer(&writer, role);
     }
-    return site;
+    return writer;
 }
 
 static const Stmt *over(Context *cx, const Expr *var, int64_t extent, const Stmt *body)
@@ -125,34 +125,35 @@ static const Stmt *over(Context *cx, const Expr *var, int64_t extent, const Stmt
                                                 : stmt_loop(cx, var, expr_index(cx, extent), body);
 }
 
-const Stmt *tile_throughout(TileSite *site, Role role, const Cursor *cursor, const Stmt *store)
+const Stmt *tile_throughout(TileWriter *writer, Role role, const Cursor *cursor, const Stmt *store)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     Context *cx = offload->cx;
     const Matrix *matrix = &offload->matrices[role];
     const Stmt *nest = over(cx, cursor->element[matrix->inner], offload->sides[matrix->inner].block, store);
     nest = over(cx, cursor->element[matrix->outer], offload->sides[matrix->outer].block, nest);
-    nest = over(cx, cursor->block[matrix->inner], site->cuts[matrix->inner].blocks, nest);
-    nest = over(cx, cursor->block[BATCH], matrix->is_shared ? 1 : site->cuts[BATCH].blocks, nest);
-    nest = over(cx, cursor->block[matrix->outer], site->cuts[matrix->outer].blocks, nest);
-    return select_instrs(cx, &site->selector, site->scope, stmt_refresh(cx, simplify_stmt(cx, site->scope, nest)));
+    nest = over(cx, cursor->block[matrix->inner], writer->cuts[matrix->inner].blocks, nest);
+    nest = over(cx, cursor->block[BATCH], matrix->is_shared ? 1 : writer->cuts[BATCH].blocks, nest);
+    nest = over(cx, cursor->block[matrix->outer], writer->cuts[matrix->outer].blocks, nest);
+    return select_instrs(cx, &writer->selector, writer->scope,
+                         stmt_refresh(cx, simplify_stmt(cx, writer->scope, nest)));
 }
 
-static const Stmt *load(TileSite *site, Role role)
+static const Stmt *load(TileWriter *writer, Role role)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     const Stmt *calls =
-        site->homes[role] ? NULL : tile_move_in_place(site, role, offload->matrices[role].element, NULL, NULL);
-    if (calls || (role == DATA && site->tiling.gathers))
+        writer->packed[role] ? NULL : tile_move_in_place(writer, role, offload->matrices[role].element, NULL, NULL);
+    if (calls || (role == DATA && writer->tiling.gathers))
         return calls;
-    site->homes[role] = site->homes[role] ? site->homes[role] : tile_home(site, role);
-    Cursor cursor = cursor_new(site);
+    writer->packed[role] = writer->packed[role] ? writer->packed[role] : packed_buffer(writer, role);
+    Cursor cursor = cursor_new(writer);
     const Expr *at[DIRECTION_COUNT];
     for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++)
-        at[direction] = tile_position(site, cursor.at, direction);
+        at[direction] = tile_position(writer, cursor.at, direction);
     return tile_throughout(
-        site, role, &cursor,
-        stmt_store(offload->cx, held_element(site, role, cursor.at), home_element(site, role, 0, at)));
+        writer, role, &cursor,
+        stmt_store(offload->cx, held_element(writer, role, cursor.at), packed_element(writer, role, 0, at)));
 }
 
 /* Multiplying */
@@ -163,9 +164,9 @@ static int loops_in(const Stmt *nest)
 }
 
 /* A call that does the nest, or NULL. It tries the instruction that gave the blocks their shape, then those like it. */
-static const Stmt *match_product(const TileSite *site, const Scope *scope, const Stmt *nest)
+static const Stmt *match_product(const TileWriter *writer, const Scope *scope, const Stmt *nest)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     Context *cx = offload->cx;
     const Stmt *call = NULL;
     nest = simplify_stmt(cx, scope, nest);
@@ -184,106 +185,106 @@ static const Stmt *match_product(const TileSite *site, const Scope *scope, const
 
 /* Multiplies the first `terms` of the blocks from `begin` to `end` in depth. With `overwrites`, that starts the sums.
  * An instruction may take a whole column of blocks, and so keep one factor in the array. */
-static const Stmt *multiply_blocks(TileSite *site, int64_t begin, int64_t end, int64_t terms, bool overwrites)
+static const Stmt *multiply_blocks(TileWriter *writer, int64_t begin, int64_t end, int64_t terms, bool overwrites)
 {
-    const Offload *offload = site->offload;
+    const Offload *offload = writer->offload;
     Context *cx = offload->cx;
     if (begin >= end || !terms)
         return stmt_empty();
-    Cursor cursor = cursor_new(site);
-    const Scope *scope = site->scope;
+    Cursor cursor = cursor_new(writer);
+    const Scope *scope = writer->scope;
     for (Direction direction = ROWS; direction < DIRECTION_COUNT; direction++)
-        scope = scope_bound(cx, scope, cursor.block[direction], (Range){0, site->cuts[direction].blocks - 1});
-    const Expr *term = expr_mul(cx, expr_cast(cx, offload->sum->type, held_element(site, DATA, cursor.at)),
-                                expr_cast(cx, offload->sum->type, held_element(site, WEIGHTS, cursor.at)));
-    const Expr *target = held_element(site, RESULTS, cursor.at);
+        scope = scope_bound(cx, scope, cursor.block[direction], (Range){0, writer->cuts[direction].blocks - 1});
+    const Expr *term = expr_mul(cx, expr_cast(cx, offload->sum->type, held_element(writer, DATA, cursor.at)),
+                                expr_cast(cx, offload->sum->type, held_element(writer, WEIGHTS, cursor.at)));
+    const Expr *target = held_element(writer, RESULTS, cursor.at);
     const Stmt *block = overwrites ? stmt_store(cx, target, expr_reduce(cx, OP_ADD, term, &cursor.element[DEPTH], 1))
                                    : stmt_update(cx, target, OP_ADD, term);
     for (int i = DEPTH; i >= ROWS; i--)
         block = stmt_loop(cx, cursor.element[i], expr_index(cx, i == DEPTH ? terms : offload->sides[i].block), block);
-    const Stmt *nest = match_product(site, scope, block);
+    const Stmt *nest = match_product(writer, scope, block);
     Direction along = offload->matrices[RESULTS].outer, across = offload->matrices[RESULTS].inner;
-    const Stmt *all = over(cx, cursor.block[along], site->cuts[along].blocks, block);
-    const Stmt *run = nest && site->cuts[along].blocks > 1 ? match_product(site, scope, all) : NULL;
+    const Stmt *all = over(cx, cursor.block[along], writer->cuts[along].blocks, block);
+    const Stmt *run = nest && writer->cuts[along].blocks > 1 ? match_product(writer, scope, all) : NULL;
     if (run)
-        nest = over(cx, cursor.block[across], site->cuts[across].blocks, run);
+        nest = over(cx, cursor.block[across], writer->cuts[across].blocks, run);
     for (int i = COLUMNS; i >= ROWS && !run; i--)
-        nest = over(cx, cursor.block[i], site->cuts[i].blocks, nest);
-    nest = over(cx, cursor.block[BATCH], site->cuts[BATCH].blocks, nest);
+        nest = over(cx, cursor.block[i], writer->cuts[i].blocks, nest);
+    nest = over(cx, cursor.block[BATCH], writer->cuts[BATCH].blocks, nest);
     Loop loop = {.var = cursor.block[DEPTH], .begin = expr_index(cx, begin), .end = expr_index(cx, end), .body = nest};
     return nest ? stmt_for(cx, loop) : NULL;
 }
 
 /* The first `terms` positions in depth. With `starts`, the first tile in depth starts the sums. */
-static const Stmt *multiply_terms(TileSite *site, int64_t terms, bool starts)
+static const Stmt *multiply_terms(TileWriter *writer, int64_t terms, bool starts)
 {
-    Context *cx = site->offload->cx;
-    int64_t block = site->offload->sides[DEPTH].block, whole = terms / block, head = int64_min(terms, block);
+    Context *cx = writer->offload->cx;
+    int64_t block = writer->offload->sides[DEPTH].block, whole = terms / block, head = int64_min(terms, block);
     const Stmt *code = stmt_empty();
     if (starts) {
-        const Stmt *first = multiply_blocks(site, 0, 1, head, true);
-        const Stmt *later = first ? multiply_blocks(site, 0, 1, head, false) : NULL;
-        code = later ? stmt_if(cx, expr_with(cx, OP_EQ, site->tile[DEPTH], 0), first, later) : NULL;
+        const Stmt *first = multiply_blocks(writer, 0, 1, head, true);
+        const Stmt *later = first ? multiply_blocks(writer, 0, 1, head, false) : NULL;
+        code = later ? stmt_if(cx, expr_with(cx, OP_EQ, writer->tile[DEPTH], 0), first, later) : NULL;
     }
-    code = code ? calls_then(cx, code, multiply_blocks(site, starts, whole, block, false)) : NULL;
+    code = code ? calls_then(cx, code, multiply_blocks(writer, starts, whole, block, false)) : NULL;
     return whole < starts || !code
                ? code
-               : calls_then(cx, code, multiply_blocks(site, whole, whole + 1, terms % block, false));
+               : calls_then(cx, code, multiply_blocks(writer, whole, whole + 1, terms % block, false));
 }
 
 /* Past the end of the depth, a factor that is used in place holds whatever was there before. That adds nothing to a sum
- * of integers if the other factor has a home, which holds zeros there. Otherwise those terms must be left out. */
-static bool has_stale_terms(const TileSite *site)
+ * of integers if the other factor is packed, and so holds zeros there. Otherwise those terms must be left out. */
+static bool has_stale_terms(const TileWriter *writer)
 {
-    int homes = !!site->homes[DATA] + !!site->homes[WEIGHTS];
-    return tile_positions(site, DEPTH) > site->offload->sides[DEPTH].extent &&
-           homes < (type_is_float(site->offload->sum->type) ? 2 : 1);
+    int packed = !!writer->packed[DATA] + !!writer->packed[WEIGHTS];
+    return tile_positions(writer, DEPTH) > writer->offload->sides[DEPTH].extent &&
+           packed < (type_is_float(writer->offload->sum->type) ? 2 : 1);
 }
 
-static const Stmt *multiply(TileSite *site, bool starts)
+static const Stmt *multiply(TileWriter *writer, bool starts)
 {
-    Context *cx = site->offload->cx;
-    const Side *side = &site->offload->sides[DEPTH];
-    int64_t length = site->cuts[DEPTH].blocks * side->block, last = site->cuts[DEPTH].tiles - 1;
-    if (!has_stale_terms(site))
-        return multiply_terms(site, length, starts);
+    Context *cx = writer->offload->cx;
+    const Side *side = &writer->offload->sides[DEPTH];
+    int64_t length = writer->cuts[DEPTH].blocks * side->block, last = writer->cuts[DEPTH].tiles - 1;
+    if (!has_stale_terms(writer))
+        return multiply_terms(writer, length, starts);
     const Stmt *rest =
-        side->runs.count > 1 ? NULL : multiply_terms(site, side->extent - last * length, starts && !last);
-    const Stmt *full = rest && last ? multiply_terms(site, length, starts) : rest;
-    return full && last ? stmt_if(cx, expr_with(cx, OP_GE, site->tile[DEPTH], last), rest, full) : full;
+        side->runs.count > 1 ? NULL : multiply_terms(writer, side->extent - last * length, starts && !last);
+    const Stmt *full = rest && last ? multiply_terms(writer, length, starts) : rest;
+    return full && last ? stmt_if(cx, expr_with(cx, OP_GE, writer->tile[DEPTH], last), rest, full) : full;
 }
 
 /* Without a bias, the first product starts the sums if it can, and else they are cleared. */
-static void add_ends(TileSite *site, TileCode *code)
+static void add_ends(TileWriter *writer, TileCode *code)
 {
-    Context *cx = site->offload->cx;
-    const Expr *done = site->offload->sum;
-    code->begin = tile_begin_with_bias(site, &done);
-    if (!code->begin && multiply_blocks(site, 0, 1, site->offload->sides[DEPTH].block, true))
+    Context *cx = writer->offload->cx;
+    const Expr *done = writer->offload->sum;
+    code->begin = tile_begin_with_bias(writer, &done);
+    if (!code->begin && multiply_blocks(writer, 0, 1, writer->offload->sides[DEPTH].block, true))
         code->begin = stmt_empty();
     if (!code->begin) {
-        Cursor cursor = cursor_new(site);
-        const Expr *result = held_element(site, RESULTS, cursor.at);
-        code->begin = tile_throughout(site, RESULTS, &cursor, stmt_store(cx, result, expr_int(cx, result->type, 0)));
+        Cursor cursor = cursor_new(writer);
+        const Expr *result = held_element(writer, RESULTS, cursor.at);
+        code->begin = tile_throughout(writer, RESULTS, &cursor, stmt_store(cx, result, expr_int(cx, result->type, 0)));
     }
-    code->finish = tile_finish(site, done, &code->load_vectors);
+    code->finish = tile_finish(writer, done, &code->load_vectors);
 }
 
-TileCode tile_code(TileSite *site)
+TileCode tile_code(TileWriter *writer)
 {
     TileCode code = {.load_vectors = stmt_empty()};
-    if (site->offload->cx->failed)
+    if (writer->offload->cx->failed)
         return code;
-    add_ends(site, &code);
+    add_ends(writer, &code);
     bool starts = code.begin && stmt_is_empty(code.begin);
     for (int role = WEIGHTS;; role--) {
-        site->selector.served = (Map){0};
-        code.loads[DATA] = load(site, DATA);
-        code.loads[WEIGHTS] = load(site, WEIGHTS);
-        code.multiply = multiply(site, starts);
-        if (code.multiply || role < (site->tiling.gathers ? WEIGHTS : DATA))
+        writer->selector.served = (Map){0};
+        code.loads[DATA] = load(writer, DATA);
+        code.loads[WEIGHTS] = load(writer, WEIGHTS);
+        code.multiply = multiply(writer, starts);
+        if (code.multiply || role < (writer->tiling.gathers ? WEIGHTS : DATA))
             return code;
-        site->homes[role] = tile_home(site, (Role)role); /* whose zeros spare the products that stop short */
+        writer->packed[role] = packed_buffer(writer, (Role)role); /* whose zeros spare the products that stop short */
     }
 }
 
@@ -292,14 +293,14 @@ bool tile_code_is_whole(const TileCode *code)
     return code->loads[DATA] && code->loads[WEIGHTS] && code->begin && code->multiply && code->finish;
 }
 
-TileCode tile_code_part(TileSite *site, TilePart part)
+TileCode tile_code_part(TileWriter *writer, TilePart part)
 {
     TileCode code = {.load_vectors = stmt_empty()};
     if (part == PART_PRODUCTS)
-        code.multiply = multiply(site, false);
+        code.multiply = multiply(writer, false);
     else if (part == PART_RESULTS)
-        add_ends(site, &code);
+        add_ends(writer, &code);
     else
-        code.loads[part] = load(site, (Role)part);
+        code.loads[part] = load(writer, (Role)part);
     return code;
 }

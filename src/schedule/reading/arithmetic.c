@@ -5,30 +5,30 @@
 
 enum { MOST_CASES = 1 << 18, MOST_LOADS_TRIED = 2 };
 
-typedef struct Former {
+typedef struct Normalizer {
     Context *cx;
     ExprList data;
     bool is_loose;
-} Former;
+} Normalizer;
 
 /* min(max(value, least), most); a bound may be NULL. */
 typedef struct Clamped {
     const Expr *value, *least, *most;
 } Clamped;
 
-static Clamped form_of(const Former *former, const Expr *expr);
+static Clamped form_of(const Normalizer *norm, const Expr *expr);
 
-static bool is_data(const Former *former, const Expr *expr)
+static bool is_data(const Normalizer *norm, const Expr *expr)
 {
-    return expr_contains_any(expr, former->data);
+    return expr_contains_any(expr, norm->data);
 }
 
 /* With the operands of a commutative operation in one order: data first. */
-static const Expr *combine(const Former *former, Op op, const Expr *a, const Expr *b)
+static const Expr *combine(const Normalizer *norm, Op op, const Expr *a, const Expr *b)
 {
-    Context *cx = former->cx;
+    Context *cx = norm->cx;
     bool swaps = (op_facts[op].properties & COMMUTES) &&
-                 (is_data(former, a) != is_data(former, b) ? is_data(former, b) : a->serial > b->serial);
+                 (is_data(norm, a) != is_data(norm, b) ? is_data(norm, b) : a->serial > b->serial);
     const Expr *identity = op_facts[op].properties & REDUCES ? expr_const(cx, a->type, op_identity(op, a->type)) : NULL;
     if (a == identity || b == identity)
         return a == identity ? b : a;
@@ -37,10 +37,10 @@ static const Expr *combine(const Former *former, Op op, const Expr *a, const Exp
 }
 
 /* Under a clamp at 0 or above, ties may go either way. */
-static const Expr *with_plain_ties(const Former *former, Clamped form)
+static const Expr *with_plain_ties(const Normalizer *norm, Clamped form)
 {
-    Context *cx = former->cx;
-    if (former->is_loose || !form.least || form.value->type != TYPE_INDEX)
+    Context *cx = norm->cx;
+    if (norm->is_loose || !form.least || form.value->type != TYPE_INDEX)
         return form.value;
     Linear sum = linear_of(cx, form.value);
     const Expr *atom = sum.terms.count == 1 && sum.terms.items[0].coefficient == 1 ? sum.terms.items[0].atom : NULL;
@@ -50,54 +50,54 @@ static const Expr *with_plain_ties(const Former *former, Clamped form)
     return expr_replace(cx, form.value, atom->args[0], expr_op(cx, OP_RESCALE_UP, atom->args[0]->args));
 }
 
-static const Expr *flatten(const Former *former, Clamped form)
+static const Expr *flatten(const Normalizer *norm, Clamped form)
 {
-    const Expr *value = with_plain_ties(former, form);
-    if (former->is_loose && is_data(former, value)) { /* its bounds must show even where they cannot be reached */
-        value = form.least ? expr_binary(former->cx, OP_MAX, value, form.least) : value;
-        return form.most ? expr_binary(former->cx, OP_MIN, value, form.most) : value;
+    const Expr *value = with_plain_ties(norm, form);
+    if (norm->is_loose && is_data(norm, value)) { /* its bounds must show even where they cannot be reached */
+        value = form.least ? expr_binary(norm->cx, OP_MAX, value, form.least) : value;
+        return form.most ? expr_binary(norm->cx, OP_MIN, value, form.most) : value;
     }
-    value = form.least ? combine(former, OP_MAX, value, form.least) : value;
-    return form.most ? combine(former, OP_MIN, value, form.most) : value;
+    value = form.least ? combine(norm, OP_MAX, value, form.least) : value;
+    return form.most ? combine(norm, OP_MIN, value, form.most) : value;
 }
 
-static const Expr *flat_form(const Former *former, const Expr *expr)
+static const Expr *flat_form(const Normalizer *norm, const Expr *expr)
 {
-    return flatten(former, form_of(former, expr));
+    return flatten(norm, form_of(norm, expr));
 }
 
-static const Expr *typed_form(const Former *former, const Expr *expr, Type type)
+static const Expr *typed_form(const Normalizer *norm, const Expr *expr, Type type)
 {
-    return expr_cast(former->cx, type, flat_form(former, expr));
+    return expr_cast(norm->cx, type, flat_form(norm, expr));
 }
 
-static const Expr *as_atom(const Former *former, const Expr *expr)
+static const Expr *as_atom(const Normalizer *norm, const Expr *expr)
 {
     bool is_lifted = type_is_integer(expr->type) && expr->type != TYPE_U64;
-    expr = is_lifted ? expr_cast(former->cx, TYPE_INDEX, expr) : expr;
-    return is_lifted && !former->is_loose ? simplify_expr(former->cx, NULL, expr) : expr;
+    expr = is_lifted ? expr_cast(norm->cx, TYPE_INDEX, expr) : expr;
+    return is_lifted && !norm->is_loose ? simplify_expr(norm->cx, NULL, expr) : expr;
 }
 
 /* The same operation on the forms of its operands. */
-static Clamped opaque(const Former *former, const Expr *expr)
+static Clamped opaque(const Normalizer *norm, const Expr *expr)
 {
     const Expr *args[] = {expr, expr, expr};
     for (int i = 0; i < expr->count; i++)
-        args[i] = typed_form(former, expr->args[i], expr->args[i]->type);
+        args[i] = typed_form(norm, expr->args[i], expr->args[i]->type);
     bool commutes = expr->kind == EXPR_OP && (op_facts[expr->op].properties & COMMUTES);
-    return (Clamped){.value = as_atom(former, commutes ? combine(former, expr->op, args[0], args[1])
-                                                       : expr_rebuild(former->cx, expr, args))};
+    return (Clamped){.value = as_atom(norm, commutes ? combine(norm, expr->op, args[0], args[1])
+                                                     : expr_rebuild(norm->cx, expr, args))};
 }
 
 /* `form` is the value of `expr` before it wraps. Terms need not wrap by themselves to as many bits or more. */
-static Clamped wrapped(const Former *former, Clamped form, const Expr *expr)
+static Clamped wrapped(const Normalizer *norm, Clamped form, const Expr *expr)
 {
-    Context *cx = former->cx;
-    const Expr *value = flatten(former, form);
-    if (former->is_loose || expr->type == TYPE_INDEX || range_fits(range_of(cx, NULL, value), expr->type))
+    Context *cx = norm->cx;
+    const Expr *value = flatten(norm, form);
+    if (norm->is_loose || expr->type == TYPE_INDEX || range_fits(range_of(cx, NULL, value), expr->type))
         return form;
     if (expr->type == TYPE_I64)
-        return opaque(former, expr);
+        return opaque(norm, expr);
     Linear given = linear_of(cx, value), sum = given;
     vec_each (term, given.terms) {
         const Expr *inner = term->atom->kind == EXPR_CAST ? term->atom->args[0] : term->atom;
@@ -105,100 +105,99 @@ static Clamped wrapped(const Former *former, Clamped form, const Expr *expr)
             type_bytes(inner->type) >= type_bytes(expr->type))
             sum = linear_add(cx, sum, linear_of(cx, expr_sub(cx, inner->args[0], term->atom)), term->coefficient);
     }
-    return (Clamped){.value = as_atom(former, expr_cast(cx, expr->type, linear_expr(cx, sum)))};
+    return (Clamped){.value = as_atom(norm, expr_cast(cx, expr->type, linear_expr(cx, sum)))};
 }
 
-static Clamped clamp(const Former *former, Op op, Clamped a, Clamped b)
+static Clamped clamp(const Normalizer *norm, Op op, Clamped a, Clamped b)
 {
-    if (is_data(former, a.value) == is_data(former, b.value))
-        return (Clamped){.value = combine(former, op, flatten(former, a), flatten(former, b))};
-    Clamped form = is_data(former, a.value) ? a : b;
-    const Expr *bound = flatten(former, is_data(former, a.value) ? b : a);
+    if (is_data(norm, a.value) == is_data(norm, b.value))
+        return (Clamped){.value = combine(norm, op, flatten(norm, a), flatten(norm, b))};
+    Clamped form = is_data(norm, a.value) ? a : b;
+    const Expr *bound = flatten(norm, is_data(norm, a.value) ? b : a);
     if (op == OP_MAX)
-        form.least = form.least ? combine(former, op, form.least, bound) : bound;
+        form.least = form.least ? combine(norm, op, form.least, bound) : bound;
     if (form.most || op == OP_MIN)
-        form.most = form.most ? combine(former, op, form.most, bound) : bound;
+        form.most = form.most ? combine(norm, op, form.most, bound) : bound;
     return form;
 }
 
-static Clamped add(const Former *former, Op op, Clamped a, Clamped b)
+static Clamped add(const Normalizer *norm, Op op, Clamped a, Clamped b)
 {
-    if (op == OP_ADD && !is_data(former, a.value) && is_data(former, b.value))
-        return add(former, op, b, a);
-    const Expr *other = flatten(former, b);
-    if (is_data(former, other))
-        return (Clamped){.value = combine(former, op, flatten(former, a), other)};
-    return (Clamped){combine(former, op, a.value, other), a.least ? combine(former, op, a.least, other) : NULL,
-                     a.most ? combine(former, op, a.most, other) : NULL};
+    if (op == OP_ADD && !is_data(norm, a.value) && is_data(norm, b.value))
+        return add(norm, op, b, a);
+    const Expr *other = flatten(norm, b);
+    if (is_data(norm, other))
+        return (Clamped){.value = combine(norm, op, flatten(norm, a), other)};
+    return (Clamped){combine(norm, op, a.value, other), a.least ? combine(norm, op, a.least, other) : NULL,
+                     a.most ? combine(norm, op, a.most, other) : NULL};
 }
 
 /* `if a < b then b else a` is a maximum, and the other side may clamp that value from above too. */
-static Clamped choice(const Former *former, const Expr *expr)
+static Clamped choice(const Normalizer *norm, const Expr *expr)
 {
-    Context *cx = former->cx;
+    Context *cx = norm->cx;
     const Expr *test = expr->args[0];
     bool is_less = expr_is_op(test, OP_LT) || expr_is_op(test, OP_LE);
     if ((!is_less && !expr_is_op(test, OP_GT) && !expr_is_op(test, OP_GE)) || !type_is_integer(test->args[0]->type))
-        return opaque(former, expr);
-    const Expr *ends[] = {flat_form(former, test->args[!is_less]), flat_form(former, test->args[is_less])};
-    Clamped sides[] = {form_of(former, expr->args[1]), form_of(former, expr->args[2])};
+        return opaque(norm, expr);
+    const Expr *ends[] = {flat_form(norm, test->args[!is_less]), flat_form(norm, test->args[is_less])};
+    Clamped sides[] = {form_of(norm, expr->args[1]), form_of(norm, expr->args[2])};
     for (int side = 0; side < 2; side++)
         for (int end = 0; end < 2; end++) {
             Clamped rest = sides[!side];
             Op op = side != end ? OP_MAX : OP_MIN;
             const Expr *opposite = op == OP_MAX ? rest.most : rest.least;
-            if (flatten(former, sides[side]) != ends[end])
+            if (flatten(norm, sides[side]) != ends[end])
                 continue;
-            if (flatten(former, rest) == ends[!end] ||
+            if (flatten(norm, rest) == ends[!end] ||
                 (rest.value == ends[!end] && opposite && !(op == OP_MAX ? rest.least : rest.most) &&
-                 (former->is_loose ||
+                 (norm->is_loose ||
                   simplify_proves(cx, NULL, expr_binary(cx, op == OP_MAX ? OP_LE : OP_GE, ends[end], opposite)))))
-                return clamp(former, op, rest, sides[side]);
+                return clamp(norm, op, rest, sides[side]);
         }
-    return opaque(former, expr);
+    return opaque(norm, expr);
 }
 
 /* `rescale(a, m, n)` is `round_shift(qmul(a, m), n)` for any `n` from 1 to 31. */
-static Clamped rescaling(const Former *former, Op op, const Expr *const *factors, const Expr *shift)
+static Clamped rescaling(const Normalizer *norm, Op op, const Expr *const *factors, const Expr *shift)
 {
-    Context *cx = former->cx;
-    shift = combine(former, OP_MIN, combine(former, OP_MAX, shift, expr_index(cx, 1)), expr_index(cx, 31));
-    const Expr *a = typed_form(former, factors[0], TYPE_I32), *b = typed_form(former, factors[1], TYPE_I32);
-    const Expr *product = combine(former, OP_QMUL, a, b), *amount = expr_cast(cx, TYPE_I32, shift);
+    Context *cx = norm->cx;
+    shift = combine(norm, OP_MIN, combine(norm, OP_MAX, shift, expr_index(cx, 1)), expr_index(cx, 31));
+    const Expr *a = typed_form(norm, factors[0], TYPE_I32), *b = typed_form(norm, factors[1], TYPE_I32);
+    const Expr *product = combine(norm, OP_QMUL, a, b), *amount = expr_cast(cx, TYPE_I32, shift);
     const Expr *const *ordered = expr_is_op(product, OP_QMUL) ? product->args : (const Expr *[]){a, b};
-    return (Clamped){.value = as_atom(former, former->is_loose
-                                                  ? expr_binary(cx, OP_ROUND_SHIFT, product, amount)
-                                                  : expr_op(cx, op, (const Expr *[]){ordered[0], ordered[1], amount}))};
+    return (Clamped){.value = as_atom(norm, norm->is_loose
+                                                ? expr_binary(cx, OP_ROUND_SHIFT, product, amount)
+                                                : expr_op(cx, op, (const Expr *[]){ordered[0], ordered[1], amount}))};
 }
 
-static Clamped shifted(const Former *former, const Expr *expr)
+static Clamped shifted(const Normalizer *norm, const Expr *expr)
 {
-    Context *cx = former->cx;
-    const Expr *amount = flat_form(former, expr->args[1]);
+    Context *cx = norm->cx;
+    const Expr *amount = flat_form(norm, expr->args[1]);
     Range range = range_of(cx, NULL, amount);
-    Clamped form = form_of(former, expr->args[0]);
+    Clamped form = form_of(norm, expr->args[0]);
     if (range.min == 0 && range.max == 0)
         return form;
-    if (expr->op == OP_SHL && (former->is_loose || (range.min == range.max && range.min > 0 && range.min < 31))) {
+    if (expr->op == OP_SHL && (norm->is_loose || (range.min == range.max && range.min > 0 && range.min < 31))) {
         const Expr *places = range.min == range.max ? expr_index(cx, range.min) : amount;
         const Expr *factor = expr_binary(cx, OP_SHL, expr_int(cx, TYPE_I64, 1), expr_cast(cx, TYPE_I64, places));
-        return wrapped(
-            former, (Clamped){.value = combine(former, OP_MUL, flatten(former, form), as_atom(former, factor))}, expr);
+        return wrapped(norm, (Clamped){.value = combine(norm, OP_MUL, flatten(norm, form), as_atom(norm, factor))},
+                       expr);
     }
     if (expr->op == OP_SHR)
-        return (Clamped){.value =
-                             as_atom(former, expr_binary(cx, OP_SHR, expr_cast(cx, TYPE_I64, flatten(former, form)),
-                                                         expr_cast(cx, TYPE_I64, amount)))};
+        return (Clamped){.value = as_atom(norm, expr_binary(cx, OP_SHR, expr_cast(cx, TYPE_I64, flatten(norm, form)),
+                                                            expr_cast(cx, TYPE_I64, amount)))};
     const Expr *inner = form.value->kind == EXPR_CAST && !form.least && !form.most ? form.value->args[0] : form.value;
-    if (expr->op == OP_ROUND_SHIFT && expr_is_op(inner, OP_QMUL) && range.min >= 1 && !former->is_loose)
-        return rescaling(former, OP_RESCALE, inner->args, amount);
-    return opaque(former, expr);
+    if (expr->op == OP_ROUND_SHIFT && expr_is_op(inner, OP_QMUL) && range.min >= 1 && !norm->is_loose)
+        return rescaling(norm, OP_RESCALE, inner->args, amount);
+    return opaque(norm, expr);
 }
 
 /* A cast from a float saturates. A clamp on either side of 0 may come after it, since NaN gives 0. */
-static Clamped from_float(const Former *former, const Expr *cast)
+static Clamped from_float(const Normalizer *norm, const Expr *cast)
 {
-    Context *cx = former->cx;
+    Context *cx = norm->cx;
     const Expr *value = cast->args[0];
     Range range = {type_min(cast->type), type_max(cast->type)};
     for (; (expr_is_op(value, OP_MIN) || expr_is_op(value, OP_MAX)) && value->args[1]->kind == EXPR_CONST;
@@ -209,45 +208,44 @@ static Clamped from_float(const Former *former, const Expr *cast)
         range = value->op == OP_MIN ? (Range){range.min, int64_min(range.max, bound)}
                                     : (Range){int64_max(range.min, bound), range.max};
     }
-    Clamped form = opaque(former, expr_cast(cx, TYPE_I32, value));
+    Clamped form = opaque(norm, expr_cast(cx, TYPE_I32, value));
     form.least = range.min > INT32_MIN ? expr_index(cx, range.min) : NULL;
     form.most = range.max < INT32_MAX ? expr_index(cx, range.max) : NULL;
     return form;
 }
 
-static Clamped form_of(const Former *former, const Expr *expr)
+static Clamped form_of(const Normalizer *norm, const Expr *expr)
 {
-    Context *cx = former->cx;
+    Context *cx = norm->cx;
     if (cx->failed || (expr->kind != EXPR_CAST && expr->kind != EXPR_OP))
-        return (Clamped){.value = as_atom(former, expr)};
+        return (Clamped){.value = as_atom(norm, expr)};
     Type from = expr->args[expr->count - 1]->type;
     Op op = expr->op;
     if (expr->kind == EXPR_OP && (op == OP_MIN || op == OP_MAX))
-        return clamp(former, op, form_of(former, expr->args[0]), form_of(former, expr->args[1]));
+        return clamp(norm, op, form_of(norm, expr->args[0]), form_of(norm, expr->args[1]));
     if (expr->kind == EXPR_CAST && type_is_float(from) && type_is_integer(expr->type) && type_bytes(expr->type) <= 4 &&
         expr->type != TYPE_U32)
-        return from_float(former, expr);
+        return from_float(norm, expr);
     if (!type_is_integer(expr->type) || !type_is_integer(from) || expr->type == TYPE_U64 || from == TYPE_U64)
-        return opaque(former, expr);
+        return opaque(norm, expr);
     if (expr->kind == EXPR_CAST)
-        return wrapped(former, form_of(former, expr->args[0]), expr);
+        return wrapped(norm, form_of(norm, expr->args[0]), expr);
     if (op == OP_ADD || op == OP_SUB)
-        return wrapped(former, add(former, op, form_of(former, expr->args[0]), form_of(former, expr->args[1])), expr);
+        return wrapped(norm, add(norm, op, form_of(norm, expr->args[0]), form_of(norm, expr->args[1])), expr);
     if (op == OP_MUL || op == OP_NEG) {
-        const Expr *factor = op == OP_NEG ? expr_index(cx, -1) : flat_form(former, expr->args[1]);
-        return wrapped(former, (Clamped){.value = combine(former, OP_MUL, flat_form(former, expr->args[0]), factor)},
-                       expr);
+        const Expr *factor = op == OP_NEG ? expr_index(cx, -1) : flat_form(norm, expr->args[1]);
+        return wrapped(norm, (Clamped){.value = combine(norm, OP_MUL, flat_form(norm, expr->args[0]), factor)}, expr);
     }
     if (op == OP_RESCALE || op == OP_RESCALE_UP)
-        return rescaling(former, op, expr->args, flat_form(former, expr->args[2]));
+        return rescaling(norm, op, expr->args, flat_form(norm, expr->args[2]));
     if (op == OP_SHL || op == OP_SHR || op == OP_ROUND_SHIFT)
-        return shifted(former, expr);
-    return op == OP_SELECT ? choice(former, expr) : opaque(former, expr);
+        return shifted(norm, expr);
+    return op == OP_SELECT ? choice(norm, expr) : opaque(norm, expr);
 }
 
 const Expr *arithmetic_form(Context *cx, const Expr *expr, ExprList data, bool is_loose)
 {
-    return flat_form(&(Former){cx, data, is_loose}, expr);
+    return flat_form(&(Normalizer){cx, data, is_loose}, expr);
 }
 
 static bool agrees_everywhere(Context *cx, const Expr *const sides[2], int64_t difference, ExprList loads,

@@ -4,7 +4,7 @@
 #include "analysis/solver.h"
 #include "schedule/matching/operand.h"
 #include "schedule/reading/arithmetic.h"
-#include "schedule/staging/use.h"
+#include "schedule/regions/use.h"
 
 static const Expr *choice_around(const Expr *expr, const Expr *element)
 {

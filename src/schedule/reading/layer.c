@@ -4,6 +4,7 @@
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
+#include "schedule/matching/operand.h"
 #include "schedule/matching/select.h"
 #include "schedule/staging/staging.h"
 
@@ -21,16 +22,42 @@ static bool reduces(Context *cx, const Stmt *stage)
     return false;
 }
 
-static bool is_private(const Proc *proc, const LayerReading *layer, const Buffer *buffer)
+bool stage_only_copies(Context *cx, const Stmt *stage)
 {
-    for (int i = 0; i < stmt_count(proc->body); i++)
-        if ((i < layer->first || i >= layer->end) && stmt_at(proc->body, i)->kind != STMT_LET &&
-            stmt_uses(stmt_at(proc->body, i), buffer))
-            return false;
-    return buffers_find(proc->params, buffer) < 0;
+    StmtList stores = stmt_find_all(cx, stage, STMT_STORE);
+    if (stores.count != 1 || stores.items[0]->store.updates)
+        return !stores.count;
+    const Expr *value = stores.items[0]->store.value;
+    while (expr_is_op(value, OP_SELECT) && value->args[2]->kind == EXPR_CONST && !expr_reads_tensor(value->args[0]))
+        value = value->args[1];
+    return (value->kind == EXPR_LOAD && !load_looks_up(value)) || value->kind == EXPR_CONST;
 }
 
-/* Takes in the stages next to it that start its sums or pad its data, or those that finish its results. */
+static bool stands_for(const LayerReading *layer, const Stmt *body, int position)
+{
+    const Stmt *stage = stmt_at(body, position);
+    return position >= layer->first && position < layer->end && stage->kind != STMT_LET &&
+           !stmts_have(layer->skipped, stage);
+}
+
+/* True if its stages leave nothing for others but its result. */
+static bool is_closed(Context *cx, const Proc *proc, const LayerReading *layer)
+{
+    for (int i = layer->first; i < layer->end; i++) {
+        const Buffer *inner = only_output(cx, stmt_at(proc->body, i));
+        if (!stands_for(layer, proc->body, i) || inner == layer->result)
+            continue;
+        if (buffers_find(proc->params, inner) >= 0)
+            return false;
+        for (int j = 0; j < stmt_count(proc->body); j++)
+            if (!stands_for(layer, proc->body, j) && stmt_at(proc->body, j)->kind != STMT_LET &&
+                stmt_uses(stmt_at(proc->body, j), inner))
+                return false;
+    }
+    return true;
+}
+
+/* Takes in the stages that start its sums or pad its data, or those that finish its results. */
 static LayerReading widen(Context *cx, const Proc *proc, LayerReading layer, int step)
 {
     for (LayerReading wider = layer; step < 0 ? wider.first > 0 : wider.end < stmt_count(proc->body);) {
@@ -38,16 +65,16 @@ static LayerReading widen(Context *cx, const Proc *proc, LayerReading layer, int
         if (next->kind == STMT_LET)
             continue;
         const Buffer *written = only_output(cx, next);
-        if (!written || reduces(cx, next) || stmt_find(next, STMT_CALL) ||
-            (step > 0 && !stmt_reads(next, wider.result)))
+        bool joins = written && !reduces(cx, next) && !stmt_find(next, STMT_CALL);
+        if (step > 0 && (!joins || !stmt_reads(next, wider.result)))
             break;
+        vec_each (other, wider.skipped)
+            joins = joins && stage_only_copies(cx, next) && !stmt_uses(*other, written) &&
+                    !first_written(*other, inputs_of(cx, next), NULL);
+        if (!joins)
+            vec_push(cx, &wider.skipped, next);
         wider.result = step > 0 ? written : wider.result;
-        bool is_closed = true;
-        for (int i = wider.first; i < wider.end; i++) {
-            const Buffer *inner = only_output(cx, stmt_at(proc->body, i));
-            is_closed &= !inner || inner == wider.result || is_private(proc, &wider, inner);
-        }
-        layer = is_closed ? wider : layer;
+        layer = joins && is_closed(cx, proc, &wider) ? wider : layer;
     }
     return layer;
 }
@@ -85,7 +112,7 @@ static const char *read_stages(Context *cx, const Proc *proc, LayerReading *laye
     const Formula *formula = &layer->formula;
     const Stmt *stages = stmt_empty();
     for (int i = layer->first; i < layer->end; i++)
-        stages = stmt_at(proc->body, i)->kind == STMT_LET ? stages : stmt_then(cx, stages, stmt_at(proc->body, i));
+        stages = stands_for(layer, proc->body, i) ? stmt_then(cx, stages, stmt_at(proc->body, i)) : stages;
     if (!layer->result)
         return "the layer writes more than one tensor";
     const char *why_not = formula_read(cx, NULL, stages, layer->result, &layer->formula);
@@ -144,9 +171,8 @@ const Proc *layer_replace(Context *cx, const Proc *proc, const LayerReading *lay
 {
     StmtList parts = {0}, used = {0};
     for (int i = 0; i < stmt_count(proc->body); i++) {
-        const Stmt *stage = stmt_at(proc->body, i);
-        if (i < layer->first || i >= layer->end || stage->kind == STMT_LET)
-            vec_push(cx, &parts, stage);
+        if (!stands_for(layer, proc->body, i))
+            vec_push(cx, &parts, stmt_at(proc->body, i));
         if (i + 1 == layer->end)
             vec_push(cx, &parts, statements);
     }

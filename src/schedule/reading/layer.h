@@ -7,7 +7,8 @@
 
 /* It writes each result once, and all its tensors are in main memory. */
 typedef struct LayerReading {
-    int first, end; /* the statements of the kernel's body that it stands for */
+    int first, end;   /* the statements of the kernel's body that it stands for */
+    StmtList skipped; /* but for these, which come after a stage that pads its data */
     const Buffer *result;
     bool has_earlier_stages;
     Formula formula;     /* with one reduction at most. Loops that run once are no axes of it */
@@ -22,6 +23,8 @@ LayerReadings layer_readings(Context *cx, const Proc *proc, const Stmt *place);
 
 /* Simplifies a factor of its terms. False if that has a condition which is more than the padding of its tensor. */
 bool layer_settle_factor(Context *cx, const LayerReading *layer, Factor *factor);
+
+bool stage_only_copies(Context *cx, const Stmt *stage); /* or pads */
 
 const Proc *layer_replace(Context *cx, const Proc *proc, const LayerReading *layer, const Stmt *statements);
 

@@ -10,7 +10,7 @@
 #include "ir/simplify.h"
 #include "ir/verify.h"
 #include "ir/walk.h"
-#include "schedule/staging/inverse.h"
+#include "schedule/regions/inverse.h"
 #include "schedule/staging/narrow.h"
 #include "schedule/staging/staging.h"
 #include "syntax/print.h"

@@ -11,7 +11,7 @@
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/staging/inverse.h"
+#include "schedule/regions/inverse.h"
 #include "schedule/staging/staging.h"
 #include "syntax/print.h"
 

@@ -5,7 +5,7 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/staging/inverse.h"
+#include "schedule/regions/inverse.h"
 #include "schedule/staging/staging.h"
 #include "syntax/print.h"
 

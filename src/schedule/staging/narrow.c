@@ -11,7 +11,7 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/staging/inverse.h"
+#include "schedule/regions/inverse.h"
 #include "schedule/staging/staging.h"
 
 static bool all_have_subscript(UseList uses, int dimension, const Expr *subscript)

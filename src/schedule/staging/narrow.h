@@ -3,7 +3,7 @@
 #define TENON_SCHEDULE_NARROW_H
 
 #include "schedule/primitive.h"
-#include "schedule/staging/region.h"
+#include "schedule/regions/region.h"
 
 /* A subscript that is `stride * var + rest`, where the rest is made of the other loops that a split left. */
 typedef struct Cut {

@@ -3,7 +3,7 @@
 #define TENON_SCHEDULE_STAGING_H
 
 #include "schedule/loops/loops.h"
-#include "schedule/staging/region.h"
+#include "schedule/regions/region.h"
 
 const Proc *apply_cache_read(Step *step);
 const Proc *apply_cache_write(Step *step);
@@ -25,7 +25,6 @@ const Proc *apply_transform_layout(Step *step);
 const Proc *apply_rolling_buffer(Step *step);
 const Proc *apply_double_buffer(Step *step);
 const Proc *apply_prefetch(Step *step);
-const Proc *apply_offload(Step *step);
 
 /* What one primitive does for another. */
 typedef struct Packing {

@@ -11,8 +11,8 @@
 #include "schedule/lines/lines.h"
 #include "schedule/matching/match.h"
 #include "schedule/matching/operand.h"
+#include "schedule/offload/offload.h"
 #include "schedule/primitive.h"
-#include "schedule/staging/staging.h"
 
 #include "base/embedded.h"
 #include "ir/reduction.h"
@@ -190,32 +190,32 @@ static Candidate mark_whole_or_update(const Request *request, Candidate candidat
     return candidate.proc ? mark(request, place_tile(request, candidate, store->label)) : candidate;
 }
 
-/* Tiling */
+/* Splitting */
 
-typedef struct Tiling {
+typedef struct Splitting {
     const Request *request;
     Candidate candidate;
     StmtList loops, instr_loops;
     int64_t factors[MAX_TILED_LOOPS]; /* of each loop; 0 if it is short enough */
     bool fits_uncut;                  /* there is a pairing in which no loop is too long */
     Candidate best;
-} Tiling;
+} Splitting;
 
-static Candidate tile(const Tiling *tiling)
+static Candidate tile(const Splitting *splitting)
 {
-    Step *step = tiling->request->step;
+    Step *step = splitting->request->step;
     Context *cx = step->cx;
     Schedule *fork = schedule_fork(step->schedule);
-    fork->proc = tiling->candidate.proc;
+    fork->proc = splitting->candidate.proc;
     ExprList order = {0}, inner = {0};
-    for (int i = 0; i < tiling->loops.count && !cx->failed; i++) {
-        const Expr *var = tiling->loops.items[i]->loop.var;
-        const char *stem = cx_format(cx, "%s_%s", var->name, tiling->request->instr->meaning->name);
+    for (int i = 0; i < splitting->loops.count && !cx->failed; i++) {
+        const Expr *var = splitting->loops.items[i]->loop.var;
+        const char *stem = cx_format(cx, "%s_%s", var->name, splitting->request->instr->meaning->name);
         Results halves = {.wanted = {cx_format(cx, "%s_tile", stem), stem}};
-        if (tiling->factors[i] &&
-            schedule_call(fork, &halves, "split", argument_loop(fork, var), argument_int(tiling->factors[i])))
+        if (splitting->factors[i] &&
+            schedule_call(fork, &halves, "split", argument_loop(fork, var), argument_int(splitting->factors[i])))
             vec_push(cx, &order, halves.loops[0]);
-        vec_push(cx, &inner, tiling->factors[i] ? halves.loops[1] : var);
+        vec_push(cx, &inner, splitting->factors[i] ? halves.loops[1] : var);
     }
     ValueList loops = {0};
     for (int i = 0; i < order.count + inner.count; i++)
@@ -225,40 +225,41 @@ static Candidate tile(const Tiling *tiling)
     if (!cx->failed && inner.count && stmt_find_loop(fork->proc->body, inner.items[0]))
         return (Candidate){fork->proc, inner.items[0], NULL};
     return (Candidate){.obstacle = cx_format(cx, "the nest is larger than %s, and tiling it failed: %s",
-                                             tiling->request->instr->meaning->name, cx_take_error(cx))};
+                                             splitting->request->instr->meaning->name, cx_take_error(cx))};
 }
 
-static void try_factors(Tiling *tiling)
+static void try_factors(Splitting *splitting)
 {
     bool cuts = false;
-    for (int i = 0; i < tiling->loops.count; i++)
-        cuts = cuts || tiling->factors[i];
-    tiling->fits_uncut = tiling->fits_uncut || !cuts;
+    for (int i = 0; i < splitting->loops.count; i++)
+        cuts = cuts || splitting->factors[i];
+    splitting->fits_uncut = splitting->fits_uncut || !cuts;
     if (!cuts)
         return;
-    Candidate candidate = tile(tiling);
+    Candidate candidate = tile(splitting);
     if (candidate.proc)
-        candidate = mark_whole_or_update(tiling->request, candidate);
-    if (candidate.proc || !tiling->best.obstacle)
-        tiling->best = candidate;
+        candidate = mark_whole_or_update(splitting->request, candidate);
+    if (candidate.proc || !splitting->best.obstacle)
+        splitting->best = candidate;
 }
 
 /* Gives the loop at `position` the length of each unused loop of the instruction in turn. */
-static void try_tilings(Tiling *tiling, int position, unsigned used)
+static void try_tilings(Splitting *splitting, int position, unsigned used)
 {
-    Context *cx = tiling->request->step->cx;
-    if (position == tiling->loops.count) {
-        try_factors(tiling);
+    Context *cx = splitting->request->step->cx;
+    if (position == splitting->loops.count) {
+        try_factors(splitting);
         return;
     }
-    const Stmt *loop = tiling->loops.items[position];
-    int64_t longest = range_of(cx, scope_at(cx, tiling->candidate.proc, loop), loop_extent(cx, loop)).max;
-    for (int i = 0; i < tiling->instr_loops.count && !tiling->best.proc && !cx->failed; i++) {
-        Range capacity = range_of(cx, instr_scope(cx, tiling->request->instr), tiling->instr_loops.items[i]->loop.end);
+    const Stmt *loop = splitting->loops.items[position];
+    int64_t longest = range_of(cx, scope_at(cx, splitting->candidate.proc, loop), loop_extent(cx, loop)).max;
+    for (int i = 0; i < splitting->instr_loops.count && !splitting->best.proc && !cx->failed; i++) {
+        Range capacity =
+            range_of(cx, instr_scope(cx, splitting->request->instr), splitting->instr_loops.items[i]->loop.end);
         if (used >> i & 1 || longest < capacity.min)
             continue;
-        tiling->factors[position] = longest > capacity.max ? capacity.max : 0;
-        try_tilings(tiling, position + 1, used | 1U << i);
+        splitting->factors[position] = longest > capacity.max ? capacity.max : 0;
+        try_tilings(splitting, position + 1, used | 1U << i);
     }
 }
 
@@ -268,13 +269,13 @@ static Candidate fit(const Request *request, Candidate candidate)
     if (cx->failed)
         return (Candidate){.obstacle = ""};
     Candidate uncut = mark_whole_or_update(request, candidate);
-    Tiling tiling = {request, candidate, match_outer_loops(cx, candidate_loop(candidate)),
-                     match_outer_loops(cx, request->meaning), .fits_uncut = false};
-    if (uncut.proc || cx->failed || tiling.loops.count > tiling.instr_loops.count ||
-        tiling.instr_loops.count > MAX_TILED_LOOPS)
+    Splitting splitting = {request, candidate, match_outer_loops(cx, candidate_loop(candidate)),
+                           match_outer_loops(cx, request->meaning), .fits_uncut = false};
+    if (uncut.proc || cx->failed || splitting.loops.count > splitting.instr_loops.count ||
+        splitting.instr_loops.count > MAX_TILED_LOOPS)
         return uncut;
-    try_tilings(&tiling, 0, 0);
-    return tiling.best.proc || (tiling.best.obstacle && !tiling.fits_uncut) ? tiling.best : uncut;
+    try_tilings(&splitting, 0, 0);
+    return splitting.best.proc || (splitting.best.obstacle && !splitting.fits_uncut) ? splitting.best : uncut;
 }
 
 /* The primitive */

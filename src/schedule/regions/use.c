@@ -1,4 +1,4 @@
-#include "schedule/staging/use.h"
+#include "schedule/regions/use.h"
 
 #include "analysis/access.h"
 #include "ir/reduction.h"

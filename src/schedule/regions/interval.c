@@ -2,7 +2,7 @@
 #include "ir/linear.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
-#include "schedule/staging/region.h"
+#include "schedule/regions/region.h"
 
 enum { MAX_SPREAD = INT32_MAX };
 

@@ -3,7 +3,7 @@
  *     p = 16*i + j / 2,  q = 64*(j % 2) + k      =>      i = p / 16,  j = 2*(p % 16) + q / 64,  k = q % 64
  *
  * That is only a guess, and the solver has to confirm it for each variable. */
-#include "schedule/staging/inverse.h"
+#include "schedule/regions/inverse.h"
 
 #include "analysis/solver.h"
 #include "ir/linear.h"

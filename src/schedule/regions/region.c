@@ -1,4 +1,4 @@
-#include "schedule/staging/region.h"
+#include "schedule/regions/region.h"
 
 #include "ir/linear.h"
 #include "ir/simplify.h"

@@ -2,7 +2,7 @@
 #ifndef TENON_SCHEDULE_INVERSE_H
 #define TENON_SCHEDULE_INVERSE_H
 
-#include "schedule/staging/region.h"
+#include "schedule/regions/region.h"
 
 /* Those of the use's loop variables that `subscripts` are proved to decide, in terms of `positions`. */
 Substitution use_invert(Site site, const Use *use, ExprList subscripts, ExprList positions);

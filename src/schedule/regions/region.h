@@ -6,7 +6,7 @@
 #ifndef TENON_SCHEDULE_REGION_H
 #define TENON_SCHEDULE_REGION_H
 
-#include "schedule/staging/use.h"
+#include "schedule/regions/use.h"
 
 /* A point of a kernel: just outside the subtree that is looked at. */
 typedef struct Site {
