@@ -3,7 +3,6 @@
 #include "base/rng.h"
 #include "graph/macs.h"
 #include "ir/linear.h"
-#include "syntax/print.h"
 
 #include <inttypes.h>
 #include <string.h>

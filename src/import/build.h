@@ -6,7 +6,10 @@
  *
  * A recipe is always a literal. Its letters are the arguments that are no attributes, in order, and `...` is those that
  * are. An argument may also be a list of views or of attributes. A view that is NULL is left out of its call, and a
- * number among a call's inputs takes the type of the tensors beside it. */
+ * number among a call's inputs takes the type of the tensors beside it.
+ *
+ * C leaves the order of a function's arguments open, so at most one of them may add layers: otherwise the graph would
+ * depend on the compiler that built Tenon. */
 #ifndef TENON_IMPORT_BUILD_H
 #define TENON_IMPORT_BUILD_H
 

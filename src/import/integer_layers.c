@@ -13,7 +13,6 @@
 #include "ops/quantized.h"
 
 #include <math.h>
-#include <string.h>
 
 /* A tensor as a function of a quantised one of its shape. */
 typedef struct Known {

@@ -11,7 +11,6 @@
 #include "ops/definition.h"
 
 #include <math.h>
-#include <string.h>
 
 enum { MOST_CONDITIONS_DEEP = 4 };
 

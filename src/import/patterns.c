@@ -5,12 +5,10 @@
  *
  * Each is the same function of real numbers, but rounds differently, so neither is done under --strict-fp. The last
  * layer of a pattern becomes the new one; those before it are dropped afterwards, if nothing else needs them. */
-#include "base/text.h"
 #include "import/build.h"
 #include "ops/definition.h"
 
 #include <math.h>
-#include <string.h>
 
 typedef struct Matcher {
     Context *cx;

@@ -3,8 +3,6 @@
 #include "base/text.h"
 #include "ops/operator.h"
 
-#include <string.h>
-
 const View *build_widened(Builder *builder, ArgumentList arguments)
 {
     Context *cx = builder->cx;

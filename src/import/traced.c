@@ -4,8 +4,6 @@
 #include "ir/linear.h"
 #include "ops/definition.h"
 
-#include <string.h>
-
 enum { MOST_LAYERS_TRACED = 32, LARGEST_SCALE = 1 << 20 };
 
 Layer *graph_producer(const Graph *graph, const Tensor *tensor)

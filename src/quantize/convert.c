@@ -5,7 +5,6 @@
 #include "quantize/quantizer.h"
 
 #include <math.h>
-#include <string.h>
 
 /* NULL, with an error, if the operator refuses its tensors. */
 static Tensor *add_call(const Quantizer *quantizer, const char *name, Layer *layer, const Tensor *declared)

@@ -1,8 +1,6 @@
 /* ONNX's operators that select elements by position, and the losses that are made of them. */
 #include "import/onnx/onnx.h"
 
-#include <string.h>
-
 static const View *from_either_end(Builder *builder, const View *positions, int64_t size)
 {
     if (!type_is_integer(positions->type))

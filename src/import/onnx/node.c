@@ -1,8 +1,6 @@
 /* A node's inputs and attributes, by the names that its row gives them. */
 #include "import/onnx/onnx.h"
 
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { KIND_REAL = 1, KIND_INTEGER = 2, KIND_REALS = 6, KIND_INTEGERS = 7, MOST_LISTED_INTEGERS = 1 << 20 };

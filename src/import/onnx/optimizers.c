@@ -21,8 +21,9 @@ static void import_optimizer(OnnxNode *node, int statistics, Update *update)
         const View *x = inputs[FIRST_TENSOR + i], *values[1 + MOST_STATISTICS] = {x};
         for (int kind = 1; kind <= statistics; kind++)
             values[kind] = inputs[FIRST_TENSOR + (1 + kind) * count + i];
-        update(node, build_cast(builder, inputs[RATE], x->type), build_cast(builder, inputs[STEPS], x->type),
-               BUILD(builder, "add(mul(a, norm_coefficient), b)", x, inputs[FIRST_TENSOR + count + i]), values);
+        const View *gradient = BUILD(builder, "add(mul(a, norm_coefficient), b)", x, inputs[FIRST_TENSOR + count + i]);
+        const View *steps = build_cast(builder, inputs[STEPS], x->type);
+        update(node, build_cast(builder, inputs[RATE], x->type), steps, gradient, values);
         for (int kind = 0; kind <= statistics; kind++)
             vec_push(cx, &results[kind], values[kind]);
     }

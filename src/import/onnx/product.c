@@ -139,8 +139,8 @@ static Labelled contract(Builder *builder, Labelled a, Labelled b, const char *k
     int stacked = (int)strlen(stack), row_count = (int)strlen(rows), summed_count = (int)strlen(summed);
     if (cx->failed)
         return a;
-    const View *product = multiply_matrices(builder, as_matrices(builder, left, stacked, row_count),
-                                            as_matrices(builder, right, stacked, summed_count), NULL);
+    const View *second = as_matrices(builder, right, stacked, summed_count);
+    const View *product = multiply_matrices(builder, as_matrices(builder, left, stacked, row_count), second, NULL);
     Labelled result = {.labels = cx_format(cx, "%s%s%s", stack, rows, columns)};
     int64_t shape[2 * MAX_RANK];
     int rank = (int)strlen(result.labels);

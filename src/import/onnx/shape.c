@@ -5,7 +5,6 @@
 #include "syntax/print.h"
 
 #include <math.h>
-#include <string.h>
 
 static const View *stored_value(OnnxNode *node, Type *half)
 {
