@@ -132,3 +132,11 @@ def test_wrong_counts_are_refused(tenon, statements, reason):
     text = f"graph g(x: f32[4], m: i32) -> (y: f32[4], n: i32) {{ {statements}; y = neg(x); n = neg(m) }}"
     (tenon.folder / "g.tn").write_text(text)
     assert reason in tenon("show", "g.tn", status=1).stderr
+
+
+def test_what_is_picked_is_quantised(tenon):
+    graph = """(float[9] x) => (uint8[] bytes, float[] total) {
+        mask = Greater(x, zero)  picked = Compress(x, mask)  bytes = QuantizeLinear(picked, step, middle)
+        again = DequantizeLinear(bytes, step, middle)  total = ReduceSum(again)
+    }"""
+    check(tenon, save(tenon, graph, zero=np.float32(0), step=np.float32(0.02), middle=np.uint8(100)), [normal(9)])

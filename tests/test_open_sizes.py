@@ -127,3 +127,32 @@ def test_a_quantised_model_that_computes_with_its_sizes(tenon):
         sizes = Cast<to=1>(shape)  y = Mul(picked, picked)  z = Neg(sizes) }"""
     path = save(tenon, graph, step=np.float32(0.25), zero=0, one=1)
     check_against_runtime(tenon, path, [normal(3, 4)], "--dim", "N=1..5", "--target", "c")
+
+
+@pytest.mark.parametrize(
+    ("attributes", "sizing"),
+    [
+        ('mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"', "scales"),
+        ('mode="nearest"', ", shape"),
+        ('mode="linear", coordinate_transformation_mode="pytorch_half_pixel"', "scales"),
+        ('mode="linear", coordinate_transformation_mode="align_corners"', ", shape"),
+        ('mode="cubic"', ", shape"),
+    ],
+)
+def test_an_image_of_any_size_is_resized(tenon, attributes, sizing):
+    graph = f"""(float[B, 3, H, W] x, float[B, 3, W, 5] like) => (float[B, 3, ?, ?] y) {{
+        shape = Shape(like)
+        y = Resize <{attributes}> (x, , {sizing})
+    }}"""
+    path = save(tenon, graph, scales=np.float32([1, 1, 2, 1.5]))
+    for batch, height, width in (1, 1, 1), (2, 7, 12), (2, 9, 3):
+        inputs = [normal(batch, 3, height, width), normal(batch, 3, width, 5)]
+        check_against_runtime(tenon, path, inputs, "--dim=B=1..2", "--dim=H=1..9", "--dim=W=1..12")
+
+
+@pytest.mark.parametrize("parts", ["a, b", "a, b, c"])
+def test_an_open_axis_is_split_evenly(tenon, parts):
+    outputs = parts.replace(", ", ", float[?, 2] ")
+    path = save(tenon, f"(float[N, 2] x) => (float[?, 2] {outputs}) {{ {parts} = Split (x) }}", 13)
+    for length in 6, 12:
+        check_against_runtime(tenon, path, [normal(length, 2)], "--dim=N=0..12")

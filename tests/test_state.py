@@ -163,3 +163,14 @@ def test_a_cell_in_finer_steps_than_litert_takes(tenon):
     (tenon.folder / "finer.tflite").write_bytes(model.bytes(y))
     error = np.abs(tenon.run("finer.tflite", [frames], "--target", "c").astype(int) - expected)
     assert error.max() <= 3 and error.mean() < 0.5
+
+
+def test_state_is_calibrated_as_a_stream(tenon):
+    tenon.write(
+        "sum.tn",
+        "graph sum(x: f32[4], h: f32[4]) -> (y: f32[4], next: f32[4]) { next = add(h, x); y = add(next, x) }",
+    )
+    x = np.ones((20, 4), np.float32)
+    np.save(tenon.folder / "x.npy", x)
+    tenon("quantize", "sum.tn", "--state", "next=h", "--calibration", "x.npy", "-o", "bytes.tn")
+    np.testing.assert_allclose(tenon.run("bytes.tn", [x]), x.cumsum(0) + 1, atol=1)

@@ -38,6 +38,23 @@ def test_open_batch_is_bound_by_dim(tenon):
     assert "did you mean `batch`" in refusal(tenon, "model.tflite", "--dim", "bacth=3")
 
 
+@pytest.mark.parametrize("dtype", ["int8", "float32"])
+def test_one_build_takes_images_of_any_size(tenon, dtype):
+    model = Model(dtype)
+    x = model.input([1, 8, 8, 3])
+    model.tensors[x].shapeSignature = [-1, -1, -1, 3]
+    y = model.conv(x, [4, 3, 4, 3], stride=(2, 3))
+    y = model.move("MAX_POOL_2D", y, filterHeight=2, filterWidth=2, strideH=2, strideW=2)
+    shape = model.call("SHAPE", [x], model.tensor(dtype=np.int32), outType=2)
+    sides = model.call("STRIDED_SLICE", [shape, *map(model.integers, [[1], [3], [1]])], model.tensor(dtype=np.int32))
+    y = model.call("RESIZE_NEAREST_NEIGHBOR", [y, sides], model.like(y), halfPixelCenters=True)
+    y = model.move("STRIDED_SLICE", y, [0, -1], [0, 0], [1, -2], endMask=3)
+    content, ranges = model.bytes(y), ["--dim=batch=1..2", "--dim=axis1=1..12", "--dim=axis2=1..12"]
+    for shape in [1, 1, 1], [2, 12, 7], [1, 7, 11]:
+        inputs = [model.values([*shape, 3])]
+        assert_same(tenon.run(save(tenon, content), inputs, *ranges), reference(content, inputs)[0])
+
+
 def test_all_problems_are_listed_at_once(tenon):
     model = Model("float32")
     x = model.input([1, 4, 4, 2])

@@ -34,6 +34,9 @@ static bool read_cases(const TnModel *model, const TnQuantizing *quantizing, Cas
         vec_push(cx, &origins, given->origin);
     }
     const Graph *graph = model->graph;
+    if (graph->kept_sizes.count)
+        return cx_fail(cx, "state that grows cannot be calibrated; store the weights in fewer bits with --weights, or "
+                           "quantise it on cases that hold a cache, and give --state when building");
     if (graph->sizes.count && stacks.count == declared.count) {
         *sizes = sizes_from_shapes(cx, graph, stacks, origins);
         graph = *sizes ? graph_at_sizes(cx, graph, *sizes) : NULL;

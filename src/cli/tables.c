@@ -58,7 +58,7 @@ const OptionInfo options[OPTION_COUNT] = {
     [OPTION_THREADS]   = {"--threads",   "N",       ONE_VALUE, COMPILING,   "How many threads the code uses (default 1)", NULL},
     [OPTION_DIM]       = {"--dim",       "N=4",     REPEATS,   READING,     "The value of a symbolic size", NULL},
     [OPTION_CONST]     = {"--const",     "name=X.npy", REPEATS, READING,    "Make an input a constant", NULL},
-    [OPTION_STATE]     = {"--state",     "OUTPUT=INPUT", REPEATS, COMPILING, "Feed an output back as the next run's input", NULL},
+    [OPTION_STATE]     = {"--state",     "OUTPUT=INPUT", REPEATS, READING, "Feed an output back as the next run's input", NULL},
     [OPTION_WITH]      = {"--with",      "FILE.tn", REPEATS,   READING,     "Schedules, kernels and instructions to lay over FILE", NULL},
     [OPTION_LINK]      = {"--link",      "FILE.c",  REPEATS,   WRITING_C | 1 << TUNE | 1 << QUANTIZE, "Your own C source, object or library, to link in", NULL},
     [OPTION_RUNNER]    = {"--runner",    "COMMAND", ONE_VALUE, RUNNING | 1 << TUNE, "Runs the image on your board: COMMAND IMAGE REQUEST RESPONSE", NULL},

@@ -3,6 +3,7 @@
 #include "analysis/solver.h"
 #include "base/text.h"
 #include "import/size_values.h"
+#include "ir/linear.h"
 #include "syntax/print.h"
 
 #include <inttypes.h>
@@ -236,6 +237,38 @@ const View *view_frames(Context *cx, const View *view, int axis, int64_t size, i
     result->shape[axis] = (view->shape[axis] - size) / step + 1;
     result->strides[axis] = result->shape[axis] > 1 ? step * view->strides[axis] : result->strides[axis];
     return result;
+}
+
+int64_t count_of_steps(Context *cx, int64_t distance, int64_t step)
+{
+    distance = size_apply(cx, OP_MAX, distance, 0);
+    return size_add(cx, size_apply(cx, OP_DIV, size_sub(cx, distance, 1), step), 1);
+}
+
+int64_t clamp_position(Context *cx, int64_t position, int64_t size, int64_t least, int64_t most)
+{
+    Range range = size_range(cx, position);
+    if (range.min < 0 && range.max >= 0)
+        cx_fail(cx, "the position %s may count from either end; give --dim narrower ranges", print_size(cx, position));
+    if (range.min > size_largest(size) || range.max < -size_largest(size))
+        return range.min > 0 ? most : size_apply(cx, OP_MIN, least, most);
+    position = size_add(cx, position, range.min < 0 ? size : 0);
+    position = size_at_most(cx, least, position) ? position : size_apply(cx, OP_MAX, position, least);
+    return size_at_most(cx, position, most) ? position : size_apply(cx, OP_MIN, position, most);
+}
+
+/* A forward slice's length comes from ends that are each clamped on one side only. That is the same number, but its
+ * range is tight and its form plain: `x[1:]` is as long as `x[:-1]` even if `x` may be empty. */
+const View *view_between(Context *cx, const View *x, int axis, int64_t start, int64_t end, int64_t step)
+{
+    int64_t size = x->shape[axis], backward = step < 0, most = size_sub(cx, size, backward),
+            longest = size_largest(size) + 1;
+    int64_t first = clamp_position(cx, start, size, 0, most);
+    start = backward ? first : clamp_position(cx, start, size, 0, longest);
+    end = clamp_position(cx, end, size, backward ? -1 : -longest, most);
+    step = int64_max(int64_min(step, longest), -longest);
+    int64_t length = backward ? size_sub(cx, start, end) : size_sub(cx, end, start);
+    return view_slice(cx, x, axis, first, count_of_steps(cx, length, imaxabs(step)), step);
 }
 
 const View *view_reverse(Context *cx, const View *view, int axis)

@@ -54,6 +54,8 @@ void view_memory_order(const View *view, int64_t *order);   /* its axes, from th
 const View *view_transpose(Context *cx, const View *view, const int64_t *order); /* must name each axis once */
 const View *view_move_axis(Context *cx, const View *view, int from, int to);
 const View *view_slice(Context *cx, const View *view, int axis, int64_t start, int64_t count, int64_t step);
+const View *view_between(Context *cx, const View *x, int axis, int64_t start, int64_t end,
+                         int64_t step);                                                       /* as in ONNX */
 const View *view_frames(Context *cx, const View *view, int axis, int64_t size, int64_t step); /* [frames, size] there */
 const View *view_reverse(Context *cx, const View *view, int axis);
 const View *view_index(Context *cx, const View *view, int axis, int64_t position); /* without that axis */
@@ -65,6 +67,9 @@ const View *view_reshape(Builder *builder, const View *view, int rank, const int
 const View *view_tile(Builder *builder, const View *view, int axis, int64_t repeats);
 const View *view_merge(Builder *builder, const View *view, int first, int end); /* these axes become one */
 const View *view_flat(Builder *builder, const View *view);                      /* all do */
+
+int64_t count_of_steps(Context *cx, int64_t distance, int64_t step); /* that start within the distance */
+int64_t clamp_position(Context *cx, int64_t position, int64_t size, int64_t least, int64_t most); /* from either end */
 
 Tensor *view_tensor(Builder *builder, const View *view); /* dense and row-major; NULL after an error */
 

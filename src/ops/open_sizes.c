@@ -8,7 +8,7 @@ static const char any_axis[] =
     "reshape transpose strided concat pad gather scatter update lookup matmul quantize dequantize mean reduce_sum reduce_product reduce_max reduce_min arg_max arg_min arg_top running_sum layer_norm rms_norm causal";
 static const char all_but_channels[] = "conv depthwise average_pool max_pool";
 
-static bool may_be_open(const Layer *layer, int input, int axis)
+static bool may_be_open(Context *cx, const Layer *layer, int input, int axis)
 {
     const Tensor *x = layer->inputs.items[input];
     const char *name = layer->op->name;
@@ -16,10 +16,14 @@ static bool may_be_open(const Layer *layer, int input, int axis)
         return true;
     if (text_has_word("rnn gru lstm", name))
         return axis < x->rank - 1 + (x->type == TYPE_BOOL) && input != 1;
+    if (!strcmp(name, "resize"))
+        return axis != attribute_axis(cx, layer);
+    if (text_has_word("log_softmax l2_normalize", name))
+        return axis < x->rank - 1;
     if (!strcmp(name, "softmax"))
         return x->type != TYPE_I16 || axis < x->rank - 1;
     return input == 0 && (!strcmp(name, "dense") || (axis < 3 && text_has_word(all_but_channels, name)) ||
-                          (axis == 0 && !strcmp(name, "conv_transpose")));
+                          (axis == 0 && text_has_word("conv_transpose bilinear", name)));
 }
 
 bool attributes_are_open(ValueList attributes)
@@ -35,7 +39,7 @@ bool require_fixed_where_needed(Context *cx, const Layer *layer)
     for (int input = 0; input < layer->inputs.count; input++) {
         const Tensor *x = layer->inputs.items[input];
         for (int axis = 0; axis < x->rank; axis++)
-            if (size_is_open(x->shape[axis]) && !may_be_open(layer, input, axis))
+            if (size_is_open(x->shape[axis]) && !may_be_open(cx, layer, input, axis))
                 return cx_fail(cx, "`%s` is %s, but %s needs a fixed size along axis %d; give --dim one value", x->name,
                                tensor_type_text(cx, x), layer->op->name, axis);
     }

@@ -30,9 +30,12 @@ int64_t window_same_padding(Context *cx, int64_t input, int64_t span, int64_t st
     return int64_max(span - 1 - (size_is_open(input) ? stride - 1 : floor_mod(input - 1, stride)), 0);
 }
 
+/* A window of two is padded only at the end, where more does no harm. */
 static void pad_to_same_size(Context *cx, WindowAxis *axis)
 {
-    int64_t total = window_same_padding(cx, axis->input, window_span(axis), axis->stride);
+    int64_t span = window_span(axis);
+    int64_t total =
+        window_same_padding(cx, axis->input, span, span <= 2 && size_is_open(axis->input) ? 1 : axis->stride);
     axis->before = total / 2;
     axis->after = total - axis->before;
 }

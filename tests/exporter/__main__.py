@@ -96,10 +96,10 @@ def check_whisper(path):
     past = {port.name: np.zeros((1, 6, 0, 64), np.float32) for port in session.get_inputs() if "past" in port.name}
     for step in range(24):
         feed = {"input_ids": np.array([[tokens[step]]]), "encoder_hidden_states": hidden}
-        logits, *present = session.run(None, feed | past | {"use_cache_branch": np.array([step > 0])})
-        past = {
-            name: new if "decoder" in name or not step else past[name] for name, new in zip(past, present, strict=True)
-        }
+        wanted = [name for name in past if "decoder" in name or not step]
+        names = ["logits", *(name.replace("past_key_values", "present") for name in wanted)]
+        logits, *present = session.run(names, feed | past | {"use_cache_branch": np.array([step > 0])})
+        past |= dict(zip(wanted, present, strict=True))
         ours = later(feed | crossed, step)["logits"]
         require_close(ours, logits, f"logits` of step `{step}")
         assert ours.argmax() == logits.argmax(), f"token {step} differs"

@@ -14,7 +14,7 @@ static const double fillers[] = {0, 1, -INFINITY, INFINITY};
 static const char unfilled[] =
     "BitShift Cast CastLike Clip Concat ConstantOfShape Div Expand Flatten Gather GatherElements "
     "GatherND Gelu IsInf Max Mean Min Mod Pow Range Reshape Sign Slice Split Squeeze Sum "
-    "Transpose Unsqueeze";
+    "Transpose Unsqueeze DequantizeLinear QuantizeLinear";
 
 static bool is_named(const OnnxNode *node, const char *names)
 {

@@ -5,9 +5,9 @@
 static const char any_axis[] =
     "Concat ConcatFromSequence DequantizeLinear DynamicQuantizeLinear Einsum Expand EyeLike Flatten Gather "
     "GatherElements GatherND Gemm GlobalAveragePool GlobalLpPool GlobalMaxPool Identity If Loop MatMul MatMulInteger "
-    "OneHot Optional OptionalGetElement OptionalHasElement Pad QLinearMatMul QuantizeLinear Reshape Scan Scatter "
+    "OneHot Optional OptionalGetElement OptionalHasElement Pad QLinearMatMul QuantizeLinear Reshape Resize Scan Scatter "
     "ScatterElements ScatterND SequenceConstruct SequenceInsert Shape Size Slice Split SplitToSequence Squeeze Tile "
-    "TopK Transpose Trilu Unsqueeze com.microsoft.DequantizeLinear com.microsoft.QGemm com.microsoft.QLinearAdd "
+    "TopK Transpose Trilu Unsqueeze Upsample com.microsoft.DequantizeLinear com.microsoft.QGemm com.microsoft.QLinearAdd "
     "com.microsoft.QLinearConcat com.microsoft.QLinearGlobalAveragePool com.microsoft.QLinearLeakyRelu "
     "com.microsoft.QLinearMul com.microsoft.QLinearSigmoid com.microsoft.QLinearSoftmax com.microsoft.QuantizeLinear "
     "com.microsoft.DynamicQuantizeMatMul com.microsoft.MatMulIntegerToFloat com.microsoft.MatMulNBits "

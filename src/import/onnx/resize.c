@@ -6,7 +6,7 @@
 
 typedef struct Sizing {
     int64_t size;
-    double scale;
+    double scale; /* 0 for the ratio of two sizes, if one is open */
 } Sizing;
 
 static int64_t whole_size(double size)
@@ -23,6 +23,19 @@ static void keep_aspect_ratio(OnnxNode *node, Integers axes, Sizing *sizings)
         sizings[i] = (Sizing){whole_size(scale * (double)node->inputs.items[0]->shape[axes.items[i]] + 0.5), scale};
 }
 
+static Sizing scaled(Context *cx, int64_t size, double scale)
+{
+    enum { FINEST_SCALE = 64, LARGEST_SCALE = 1024 };
+    if (!size_is_open(size))
+        return (Sizing){whole_size((float)(scale * (double)size)), scale};
+    for (int64_t parts = 1; parts <= FINEST_SCALE && scale > 0 && scale <= LARGEST_SCALE; parts *= 2)
+        if (scale * (double)parts == floor(scale * (double)parts))
+            return (Sizing){size_apply(cx, OP_DIV, size_mul(cx, size, (int64_t)(scale * (double)parts)), parts), scale};
+    cx_fail(cx, "an open size can be scaled only by a multiple of 1/%d, not by %g; give --dim one value", FINEST_SCALE,
+            scale);
+    return (Sizing){1, 1};
+}
+
 /* Opset 10 has the scales where later ones have the region. */
 static bool read_sizings(OnnxNode *node, Integers axes, Sizing *sizings)
 {
@@ -33,14 +46,19 @@ static bool read_sizings(OnnxNode *node, Integers axes, Sizing *sizings)
                                                                                                  : "roi");
     if (!given || view_elements(given) != axes.count || !axes.count)
         return cx_fail(node->cx, "it needs `scales` or `sizes`, with an entry for each of %d axes", axes.count);
-    for (int i = 0; i < axes.count; i++) {
-        double value = view_real(given, i), size = (double)x->shape[axes.items[i]];
-        sizings[i] =
-            has_sizes ? (Sizing){whole_size(value), value / size} : (Sizing){whole_size((float)(value * size)), value};
+    Integers sizes = has_sizes ? node_open_sizes(node, "sizes") : (Integers){0};
+    bool is_open = false;
+    for (int i = 0; i < axes.count && !node->cx->failed; i++) {
+        int64_t size = x->shape[axes.items[i]], wanted = has_sizes ? sizes.items[i] : 0;
+        is_open |= size_is_open(size) || size_is_open(wanted);
+        sizings[i] = !has_sizes                                   ? scaled(node->cx, size, view_real(given, i))
+                     : size_is_open(size) || size_is_open(wanted) ? (Sizing){wanted, wanted == size}
+                                                                  : (Sizing){wanted, (double)wanted / (double)size};
     }
-    if (has_sizes && !node_text_is(node, "keep_aspect_ratio_policy", "stretch"))
-        keep_aspect_ratio(node, axes, sizings);
-    return true;
+    if (!has_sizes || node_text_is(node, "keep_aspect_ratio_policy", "stretch"))
+        return !node->cx->failed;
+    keep_aspect_ratio(node, axes, sizings);
+    return !is_open || cx_fail(node->cx, "it can keep the aspect ratio only of fixed sizes; give --dim one value");
 }
 
 static ValueList filter_attributes(OnnxNode *node, const Sizing *sizing)
@@ -90,37 +108,11 @@ static const View *whole_values(OnnxNode *node, const View *x)
                  view_number(node->cx, x->type, 1 + (x->type == TYPE_F32 ? 0x1p-21 : 0x1p-50)));
 }
 
-/* The last axes go first, so that the largest step works on whole rows. Integers are interpolated as floats. */
-static void import_resize(OnnxNode *node)
-{
-    const View *x = node->inputs.items[0];
-    Integers axes = node_axes(node, "axes", x->rank);
-    Sizing sizings[MAX_RANK] = {0};
-    if (!read_sizings(node, axes, sizings))
-        return;
-    Type type = x->type;
-    if (!type_is_float(type) && !node_text_is(node, "mode", "nearest"))
-        x = build_cast(node->builder, x, type_bytes(type) <= 2 ? TYPE_F32 : TYPE_F64);
-    for (int i = axes.count - 1; i >= 0; i--) {
-        ValueList region = region_attributes(node, i, axes.count);
-        if (sizings[i].scale != 1 || region.count)
-            x = BUILD(node->builder, "resize(a, axis=b, size=c, scale=d, ...)", x, axes.items[i], sizings[i].size,
-                      sizings[i].scale, filter_attributes(node, &sizings[i]), region);
-    }
-    node_give(node, x->type == type ? x : build_cast(node->builder, whole_values(node, x), type));
-}
-
 /* Along one axis, the elements that each sample takes, and their weights. */
 typedef struct Neighbours {
     int count;
     const View *positions[4], *weights[4];
 } Neighbours;
-
-/* Into 0..span, which the elements' centres cover with `corners`, and otherwise their whole widths. */
-static const View *reflected(Builder *builder, const View *at, int64_t span, bool corners)
-{
-    return BUILD(builder, "sub(sub(b, abs(sub(mod(add(a, c), d), b))), c)", at, span, corners ? 0 : 0.5, 2 * span);
-}
 
 /* `count` is 1 for the nearest, 2 for a line, and 4 for Keys's cubic with the coefficient -0.75. Weights are as if the
  * axis had no ends. */
@@ -136,6 +128,78 @@ static Neighbours neighbours_of(Builder *builder, const View *at, int count)
                                       : BUILD(builder, "sub(1, mul(a, b))", distance, count - 1);
     }
     return found;
+}
+
+/* Along an open axis, the positions and their weights are worked out as the model runs. */
+static const View *resize_open(OnnxNode *node, const View *x, int axis, Sizing sizing)
+{
+    static const char *const grids[][2] = {
+        {"half_pixel", "sub(div(add(a, 0.5), b), 0.5)"},
+        {"pytorch_half_pixel", "mul(sub(div(add(a, 0.5), b), 0.5), minimum(sub(d, 1), 1))"},
+        {"asymmetric", "div(a, b)"},
+        {"align_corners", "div(mul(a, sub(c, 1)), maximum(sub(d, 1), 1))"}};
+    static const char *const roundings[][2] = {{"round_prefer_floor", "ceil(sub(a, 0.5))"},
+                                               {"round_prefer_ceil", "floor(add(a, 0.5))"},
+                                               {"floor", "floor"},
+                                               {"ceil", "ceil"}};
+    Builder *builder = node->builder;
+    bool is_old = node->scope->opset <= 10;
+    const View *input = build_size(builder, x->shape[axis], TYPE_F64),
+               *output = build_size(builder, sizing.size, TYPE_F64);
+    const View *scale =
+        sizing.scale ? view_number(node->cx, TYPE_F64, sizing.scale) : BUILD(builder, "div", output, input);
+    const View *places = build_cast(builder, build_range(builder, sizing.size, 0), TYPE_F64), *at = NULL, *y = NULL;
+    for (int i = 0; i < COUNT_OF(grids); i++)
+        if (!strcmp(grids[i][0], is_old ? "asymmetric" : node_text(node, "coordinate_transformation_mode")))
+            at = build_cast(builder, BUILD(builder, grids[i][1], places, scale, input, output), TYPE_F32);
+    int taps = node_text_is(node, "mode", "nearest") ? 1 : node_text_is(node, "mode", "linear") ? 2 : 4;
+    if (!at || node_flag(node, "antialias") || node_flag(node, "exclude_outside") ||
+        (taps == 4 && node_real(node, "cubic_coeff_a") != -0.75)) {
+        cx_fail(node->cx, "with these attributes it needs a fixed size along axis %d; give --dim one value", axis);
+        return x;
+    }
+    const char *rounding = !is_old ? node_text(node, "nearest_mode") : sizing.scale < 1 ? "ceil" : "floor";
+    for (int i = 0; taps == 1 && i < COUNT_OF(roundings); i++)
+        at = strcmp(roundings[i][0], rounding) ? at : BUILD(builder, roundings[i][1], at);
+    Neighbours near = neighbours_of(builder, at, taps);
+    for (int i = 0; i < taps; i++) {
+        const View *part =
+            BUILD(builder, "gather(a, cast(b, to=i32), axis=c, positions=clamped)", x, near.positions[i], axis);
+        const View *weights =
+            view_with_last_axes(node->cx, build_cast(builder, near.weights[i], x->type), x->rank - axis);
+        y = build_plus(builder, y, taps == 1 ? part : BUILD(builder, "mul", part, weights));
+    }
+    return y;
+}
+
+/* The last axes go first, so that the largest step works on whole rows. Integers are interpolated as floats. */
+static void import_resize(OnnxNode *node)
+{
+    const View *x = node->inputs.items[0];
+    Integers axes = node_axes(node, "axes", x->rank);
+    Sizing sizings[MAX_RANK] = {0};
+    if (!read_sizings(node, axes, sizings))
+        return;
+    Type type = x->type;
+    if (!type_is_float(type) && !node_text_is(node, "mode", "nearest"))
+        x = build_cast(node->builder, x, type_bytes(type) <= 2 ? TYPE_F32 : TYPE_F64);
+    for (int i = axes.count - 1; i >= 0; i--) {
+        ValueList region = region_attributes(node, i, axes.count);
+        if (sizings[i].scale == 1 && !region.count)
+            continue;
+        if (size_is_open(sizings[i].size) || size_is_open(x->shape[axes.items[i]]))
+            x = resize_open(node, x, (int)axes.items[i], sizings[i]);
+        else
+            x = BUILD(node->builder, "resize(a, axis=b, size=c, scale=d, ...)", x, axes.items[i], sizings[i].size,
+                      sizings[i].scale, filter_attributes(node, &sizings[i]), region);
+    }
+    node_give(node, x->type == type ? x : build_cast(node->builder, whole_values(node, x), type));
+}
+
+/* Into 0..span, which the elements' centres cover with `corners`, and otherwise their whole widths. */
+static const View *reflected(Builder *builder, const View *at, int64_t span, bool corners)
+{
+    return BUILD(builder, "sub(sub(b, abs(sub(mod(add(a, c), d), b))), c)", at, span, corners ? 0 : 0.5, 2 * span);
 }
 
 static Neighbours find_neighbours(OnnxNode *node, const View *coordinate, int64_t size)
@@ -244,7 +308,7 @@ const OnnxOperator onnx_resize_operators[] = {
     {"GridSample", "x grid",
      "align_corners=0 mode=linear|bilinear|nearest|cubic|bicubic padding_mode=zeros|border|reflection",
      import_grid_sample, NULL},
-    {"Resize", "x roi?! scales?! sizes?!",
+    {"Resize", "x roi?! scales?! sizes?!$",
      "antialias=0 axes cubic_coeff_a=-0.75 exclude_outside=0 extrapolation_value=0 mode=nearest|linear|cubic "
      "coordinate_transformation_mode=half_pixel|half_pixel_symmetric|pytorch_half_pixel|align_corners|asymmetric|"
      "tf_half_pixel_for_nn|tf_crop_and_resize keep_aspect_ratio_policy=stretch|not_larger|not_smaller "

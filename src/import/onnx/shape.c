@@ -37,12 +37,6 @@ static void import_constant_of_shape(OnnxNode *node)
 }
 
 /* How many steps of this length start within the distance. */
-static int64_t count_of_steps(Context *cx, int64_t distance, int64_t step)
-{
-    distance = size_apply(cx, OP_MAX, distance, 0);
-    return size_add(cx, size_apply(cx, OP_DIV, size_sub(cx, distance, 1), step), 1);
-}
-
 static int64_t range_length(OnnxNode *node)
 {
     Context *cx = node->cx;
@@ -63,19 +57,6 @@ static void import_range(OnnxNode *node)
     const View *start = node->inputs.items[0], *steps = build_range(node->builder, range_length(node), 0);
     node_give(node, BUILD(node->builder, "add(mul(a, b), c)", build_cast(node->builder, steps, start->type),
                           node->inputs.items[2], start));
-}
-
-/* A position that may count from the end. */
-static int64_t clamp_position(Context *cx, int64_t position, int64_t size, int64_t least, int64_t most)
-{
-    Range range = size_range(cx, position);
-    if (range.min < 0 && range.max >= 0)
-        cx_fail(cx, "the position %s may count from either end; give --dim narrower ranges", print_size(cx, position));
-    if (range.min > size_largest(size) || range.max < -size_largest(size))
-        return range.min > 0 ? most : size_apply(cx, OP_MIN, least, most);
-    position = size_add(cx, position, range.min < 0 ? size : 0);
-    position = size_at_most(cx, least, position) ? position : size_apply(cx, OP_MAX, position, least);
-    return size_at_most(cx, position, most) ? position : size_apply(cx, OP_MIN, position, most);
 }
 
 static void import_shape(OnnxNode *node)
@@ -182,20 +163,6 @@ static void import_tile(OnnxNode *node)
     node_give(node, x);
 }
 
-/* A forward slice's length comes from ends that are each clamped on one side only. That is the same number, but its
- * range is tight and its form plain: `x[1:]` is as long as `x[:-1]` even if `x` may be empty. */
-static const View *slice_between(Context *cx, const View *x, int axis, int64_t start, int64_t end, int64_t step)
-{
-    int64_t size = x->shape[axis], backward = step < 0, most = size_sub(cx, size, backward),
-            longest = size_largest(size) + 1;
-    int64_t first = clamp_position(cx, start, size, 0, most);
-    start = backward ? first : clamp_position(cx, start, size, 0, longest);
-    end = clamp_position(cx, end, size, backward ? -1 : -longest, most);
-    step = int64_max(int64_min(step, longest), -longest);
-    int64_t length = backward ? size_sub(cx, start, end) : size_sub(cx, end, start);
-    return view_slice(cx, x, axis, first, count_of_steps(cx, length, imaxabs(step)), step);
-}
-
 static void import_slice(OnnxNode *node)
 {
     const View *x = node->inputs.items[0];
@@ -213,7 +180,7 @@ static void import_slice(OnnxNode *node)
         int64_t step = steps.count ? steps.items[i] : 1,
                 bounds[] = {moves ? 0 : starts.items[i], moves ? 0 : ends.items[i]};
         const View *taken = moves ? onnx_slice_by_data(node, x, (int)axes.items[i], i, step, bounds) : NULL;
-        x = taken ? taken : slice_between(node->cx, x, (int)axes.items[i], bounds[0], bounds[1], step);
+        x = taken ? taken : view_between(node->cx, x, (int)axes.items[i], bounds[0], bounds[1], step);
     }
     node_give(node, x);
 }
@@ -228,14 +195,13 @@ static void import_split(OnnxNode *node)
     if (count != node->output_count || (lengths.count && lengths.count != count))
         cx_fail(node->cx, "it has %d results, but another number of parts", node->output_count);
     for (int i = 0; i < count && !node->cx->failed; i++) {
-        int64_t even = count_of_steps(node->cx, size, count), left = size_sub(node->cx, size, start);
-        int64_t length = lengths.count    ? lengths.items[i]
-                         : i == count - 1 ? left
-                                          : size_apply(node->cx, OP_MIN, even, left);
-        node_give(node, view_slice(node->cx, x, axis, start, length, 1));
-        start = size_add(node->cx, start, node->cx->failed ? 0 : length);
+        int64_t length = lengths.count ? lengths.items[i] : count_of_steps(node->cx, size, count);
+        int64_t end = size_add(node->cx, start, length);
+        node_give(node, lengths.count ? view_slice(node->cx, x, axis, start, length, 1)
+                                      : view_between(node->cx, x, axis, start, end, 1));
+        start = node->cx->failed ? start : end;
     }
-    if (!size_match(node->cx, start, size))
+    if (lengths.count && !size_match(node->cx, start, size))
         cx_fail(node->cx, "its parts must add up to %s elements", print_size(node->cx, size));
 }
 

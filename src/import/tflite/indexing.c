@@ -25,8 +25,9 @@ static const View *row_starts(TfliteNode *node, const View *x, int axis, int axe
     const View *starts = view_number(cx, position_type(x), 0);
     for (int i = 0; i < axis; i++) {
         const View *own =
-            build_cast(node->builder, view_range(cx, x->shape[i], axis - 1 - i + axes_after), starts->type);
-        starts = BUILD(node->builder, "mul(add(a, b), c)", starts, own, x->shape[i + 1]);
+            build_cast(node->builder, build_range(node->builder, x->shape[i], axis - 1 - i + axes_after), starts->type);
+        starts = BUILD(node->builder, "mul(add(a, b), c)", starts, own,
+                       build_size(node->builder, x->shape[i + 1], starts->type));
     }
     return starts;
 }
@@ -54,6 +55,8 @@ static void import_gather(TfliteNode *node)
         cx_fail(cx, "its batch_dims do not suit %s and %s", view_type_text(cx, x), view_type_text(cx, positions));
         return;
     }
+    if (shared)
+        tflite_require_fixed(node, x, axis);
     if (positions->type == TYPE_I16)
         positions = build_cast(node->builder, tflite_plain(node, positions), TYPE_I32);
     tflite_give(node, shared ? gather_batches(node, x, positions, axis, (int)shared)

@@ -16,9 +16,9 @@ static Value padding(const TfliteNode *node)
     return with_word("padding", tflite_flag(node, 0) ? "valid" : "same");
 }
 
-static void give_window(TfliteNode *node, Value more, int activation_field)
+static void give_window(TfliteNode *node, Value more, Value sides, int activation_field)
 {
-    tflite_give(node, TFLITE_CALL(node, node->op->text, node->inputs, more, pair(node, "stride", 1, 0), padding(node),
+    tflite_give(node, TFLITE_CALL(node, node->op->text, node->inputs, more, pair(node, "stride", 1, 0), sides,
                                   tflite_activation(node, activation_field)));
 }
 
@@ -28,20 +28,49 @@ static Value dilation(const TfliteNode *node, int width_field)
     return only_if(both.list.items[0].integer != 1 || vec_last(both.list).integer != 1, both);
 }
 
+/* With a stride, the padding that `same` stands for varies with an open size. So the data gets the most that it could
+ * be, and is then cut. */
+static const View *padded_to_same(Builder *builder, const View *x, int axis, int64_t span, int64_t stride)
+{
+    Context *cx = builder->cx;
+    int64_t size = x->shape[axis], steps = size_apply(cx, OP_DIV, size_sub(cx, size, 1), stride);
+    int64_t length = size_add(cx, size_mul(cx, steps, stride), span), most_before = (span - 1) / 2;
+    int64_t before = size_apply(cx, OP_DIV, size_apply(cx, OP_MAX, size_sub(cx, length, size), 0), 2);
+    x = BUILD(builder, "pad(a, axes=[b], before=[c], after=[d])", x, axis, most_before, span / 2);
+    return view_slice(cx, x, axis, size_sub(cx, most_before, before), length, 1);
+}
+
+static void give_convolution(TfliteNode *node, int dilation_field, int activation_field)
+{
+    const View **x = node->inputs.items, *weights = node->inputs.items[1];
+    Value strides = pair(node, "stride", 1, 0), spacing = pair(node, "dilation", dilation_field, 1);
+    bool varies = false, is_sound = !tflite_flag(node, 0) && (*x)->rank == 4 && weights->rank == 4;
+    for (int i = 0; i < 2 && is_sound; i++) {
+        int64_t stride = strides.list.items[i].integer, size = (*x)->shape[1 + i];
+        is_sound = stride > 0 && spacing.list.items[i].integer > 0 && !view_is_open(weights);
+        varies |= is_sound && weights->shape[1 + i] > 1 && size_is_open(size) && !size_divides(node->cx, stride, size);
+    }
+    for (int i = 0; i < 2 && varies && is_sound; i++)
+        *x = padded_to_same(node->builder, *x, 1 + i, (weights->shape[1 + i] - 1) * spacing.list.items[i].integer + 1,
+                            strides.list.items[i].integer);
+    give_window(node, dilation(node, dilation_field),
+                varies && is_sound ? with_word("padding", "valid") : padding(node), activation_field);
+}
+
 static void import_conv(TfliteNode *node)
 {
-    give_window(node, dilation(node, 4), 3);
+    give_convolution(node, 4, 3);
 }
 
 /* The depth multiplier follows from the shapes, and TFLite too takes it from there. */
 static void import_depthwise(TfliteNode *node)
 {
-    give_window(node, dilation(node, 5), 4);
+    give_convolution(node, 5, 4);
 }
 
 static void import_pool(TfliteNode *node)
 {
-    give_window(node, pair(node, "window", 3, 0), 5);
+    give_window(node, pair(node, "window", 3, 0), padding(node), 5);
 }
 
 static void import_l2_pool(TfliteNode *node)
@@ -83,7 +112,9 @@ static void import_transposed_conv(TfliteNode *node)
 {
     Context *cx = node->cx;
     const View *const *inputs = node->inputs.items;
-    ShortList shape = tflite_list_of(node, 0, "result's shape", 4);
+    ShortList shape = tflite_sizes_of(node, 0, "result's shape", 4);
+    if (sizes_are_open(shape.items + 1, 3))
+        shape = tflite_list(node, 0, "result's shape"); /* to refuse it */
     int64_t crop[2] = {0};
     for (int i = 0; i < 2; i++) {
         int64_t stride = tflite_option(node, 2 - i, TYPE_I32), size = shape.items[1 + i];
@@ -113,14 +144,14 @@ static void import_matmul(TfliteNode *node)
                                       with_flag("transpose_b", turns_b)));
 }
 
-static ShortList resized_shape(const TfliteNode *node)
+static ShortList resized_shape(const TfliteNode *node, bool may_be_open)
 {
     enum { LARGEST_SIZE = 1 << 20 };
     const View *x = node->inputs.items[0];
-    ShortList size = tflite_list_of(node, 1, "size", 2);
+    ShortList size = (may_be_open ? tflite_sizes_of : tflite_list_of)(node, 1, "size", 2);
     view_require_rank(node->cx, x, 4, 4);
     for (int i = 0; i < 2; i++)
-        if (size.items[i] < 1 || size.items[i] > LARGEST_SIZE)
+        if (size.items[i] < 1 || size_largest(size.items[i]) > LARGEST_SIZE)
             cx_fail(node->cx, "its height and width must be from 1 to 2^20");
     return size;
 }
@@ -128,7 +159,7 @@ static ShortList resized_shape(const TfliteNode *node)
 static void import_bilinear(TfliteNode *node)
 {
     const View *x = node->inputs.items[0];
-    ShortList size = resized_shape(node);
+    ShortList size = resized_shape(node, false);
     bool aligns = tflite_flag(node, 2), centres = tflite_flag(node, 3);
     const char *grid = aligns ? "align_corners" : centres ? "half_pixel" : "asymmetric";
     if (aligns && centres)
@@ -145,20 +176,21 @@ static void import_bilinear(TfliteNode *node)
 /* The positions are worked out in f32, as TFLite's are: a rounding error there picks another pixel. */
 static void import_nearest(TfliteNode *node)
 {
-    Context *cx = node->cx;
+    Builder *builder = node->builder;
     const View *x = node->inputs.items[0];
-    ShortList size = resized_shape(node);
+    ShortList size = resized_shape(node, true);
     bool aligns = tflite_flag(node, 0);
-    float offset = tflite_flag(node, 1) ? 0.5F : 0;
-    for (int axis = 2; axis >= 1 && !cx->failed; axis--) {
-        int64_t input = x->shape[axis], output = size.items[axis - 1], corners = aligns && output > 1;
-        float step = (float)(input - corners) / (float)(output - corners);
-        int32_t *positions = cx_alloc_data(cx, sizeof *positions * (size_t)output);
-        for (int64_t at = 0; positions && at < output; at++) {
-            float source = ((float)at + offset) * step;
-            positions[at] = (int32_t)fmin(aligns ? roundf(source) : floorf(source), fmin((double)input - 1, INT32_MAX));
-        }
-        x = BUILD(node->builder, "gather(a, b, axis=c)", x, view_constant(cx, TYPE_I32, 1, &output, positions), axis);
+    for (int axis = 2; axis >= 1 && !node->cx->failed; axis--) {
+        const View *input = build_size(builder, x->shape[axis], TYPE_F32),
+                   *places = build_range(builder, size.items[axis - 1], 0);
+        const View *corners =
+            BUILD(builder, "minimum(sub(a, 1), b)", build_size(builder, places->shape[0], TYPE_F32), (int)aligns);
+        const View *source =
+            BUILD(builder, "mul(add(cast(a, to=f32), b), div(sub(c, e), sub(d, e)))", places,
+                  tflite_flag(node, 1) ? 0.5 : 0, input, build_size(builder, places->shape[0], TYPE_F32), corners);
+        source =
+            aligns ? BUILD(builder, "add(floor(a), cast(less_equal(0.5, sub(a, floor(a))), to=f32))", source) : source;
+        x = BUILD(builder, "gather(a, cast(minimum(b, sub(c, 1)), to=i32), axis=d)", x, source, input, axis);
     }
     tflite_give(node, x);
 }

@@ -57,6 +57,8 @@ void tflite_import_slice(TfliteNode *node)
         Traced start = starts.items[axis], size = sizes.items[axis];
         bool is_head = size.base && !start.base && !start.offset,
              is_tail = start.base && !size.base && size.offset == -1;
+        if (start.base || size.base)
+            tflite_require_fixed(node, x, axis);
         if ((is_head || is_tail) && cut.axis < 0)
             cut = (Cut){NULL, axis, is_head ? size : start, is_head};
         else if (size.base || is_tail)
@@ -64,8 +66,8 @@ void tflite_import_slice(TfliteNode *node)
         else if (start.base)
             x = build_moving_slice(node->builder, x, axis, (MovingSlice){start, size.offset, .step = 1});
         else if (start.offset || (size.offset != -1 && size.offset != x->shape[axis]))
-            x = view_slice(cx, x, axis, start.offset, size.offset == -1 ? x->shape[axis] - start.offset : size.offset,
-                           1);
+            x = view_slice(cx, x, axis, start.offset,
+                           size.offset == -1 ? size_sub(cx, x->shape[axis], start.offset) : size.offset, 1);
     }
     cut.whole = x;
     if (cut.axis < 0)

@@ -106,6 +106,8 @@ ShortList tflite_list(const TfliteNode *node, int position, const char *what)
     else if (tensors_find(node->builder->graph->inputs, list->base) >= 0)
         cx_fail(node->cx, "its %s must be known when building, but it is an input; fix that with --const %s=FILE.npy",
                 what, list->base->name);
+    else if (view_size_values(node->builder, list))
+        cx_fail(node->cx, "its %s must be fixed, but it follows from open sizes; give --dim one value", what);
     else if (!list->base->data)
         cx_fail(node->cx,
                 "its %s must be known when building, but it depends on data; convert the model with fixed "
@@ -118,12 +120,33 @@ ShortList tflite_list(const TfliteNode *node, int position, const char *what)
     return result;
 }
 
-ShortList tflite_list_of(const TfliteNode *node, int position, const char *what, int count)
+ShortList tflite_sizes(const TfliteNode *node, int position, const char *what)
 {
-    ShortList list = tflite_list(node, position, what);
+    const View *list = node->inputs.items[position];
+    const int64_t *sizes = view_size_values(node->builder, list);
+    ShortList result = {0};
+    if (!sizes || view_elements(list) > COUNT_OF(result.items))
+        return tflite_list(node, position, what);
+    for (; result.count < view_elements(list); result.count++)
+        result.items[result.count] = sizes[result.count];
+    return result;
+}
+
+static ShortList with_count(const TfliteNode *node, ShortList list, const char *what, int count)
+{
     if (list.count != count)
         cx_fail(node->cx, "its %s must have %d entries, not %d", what, count, list.count);
     return list;
+}
+
+ShortList tflite_list_of(const TfliteNode *node, int position, const char *what, int count)
+{
+    return with_count(node, tflite_list(node, position, what), what, count);
+}
+
+ShortList tflite_sizes_of(const TfliteNode *node, int position, const char *what, int count)
+{
+    return with_count(node, tflite_sizes(node, position, what), what, count);
 }
 
 int64_t tflite_number(const TfliteNode *node, int position, const char *what)
@@ -176,7 +199,7 @@ void tflite_give(TfliteNode *node, const View *result)
     if (result->type != declared->type)
         cx_fail(cx, "its result is declared %s, but it gives %s", type_name(declared->type), type_name(result->type));
     node->builder->name = declared->name;
-    result = build_relabelled(node->builder, result, declared->quantization);
+    result = build_relabelled(node->builder, view_settled(node->builder, result), declared->quantization);
     vec_push(cx, &node->results, view_tensor(node->builder, result));
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/text.h"
 #include "import/compound.h"
+#include "import/size_values.h"
 #include "import/stored.h"
 #include "import/tflite/flatbuffer.h"
 
@@ -72,7 +73,9 @@ typedef struct ShortList {
     int count;
 } ShortList;
 ShortList tflite_list(const TfliteNode *node, int position, const char *what);
+ShortList tflite_sizes(const TfliteNode *node, int position, const char *what); /* which may be open ones */
 ShortList tflite_list_of(const TfliteNode *node, int position, const char *what, int count);
+ShortList tflite_sizes_of(const TfliteNode *node, int position, const char *what, int count);
 int64_t tflite_number(const TfliteNode *node, int position, const char *what); /* a list of one */
 
 /* One call, whose result has the type and the quantisation that the node's first is declared with. */
@@ -99,6 +102,10 @@ Tensor *tflite_read_tensor(Context *cx, FlatTable table, FlatVector buffers, int
 bool tflite_densify(Context *cx, FlatTable sparsity, FlatBuffer values, Tensor *tensor);      /* gives it its data */
 Quantization tflite_read_scales(Context *cx, FlatTable table); /* of any tensor: one of 32 bits is otherwise plain */
 Quantization tflite_read_scale(Context *cx, FlatTable table);  /* which must be one */
+
+/* open_sizes.c */
+bool tflite_takes_open_inputs(const TfliteNode *node); /* if it has any; fails if not */
+bool tflite_require_fixed(const TfliteNode *node, const View *x, int axis);
 
 /* Imports a subgraph in place. False after an error, and if it had problems. */
 bool tflite_run_subgraph(TfliteNode *node, int64_t number, ViewList arguments, ViewList *results);

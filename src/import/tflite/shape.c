@@ -12,7 +12,7 @@ static void import_reshape(TfliteNode *node)
     ShortList shape = {0};
     FlatVector sizes = flat_vector(node->options, 0, TYPE_I32);
     if (node->inputs.count == 2 && node->inputs.items[1]->rank == 1) {
-        shape = tflite_list(node, 1, "shape");
+        shape = tflite_sizes(node, 1, "shape");
     } else {
         for (; shape.count < sizes.count && shape.count < COUNT_OF(shape.items); shape.count++)
             shape.items[shape.count] = flat_element(sizes, shape.count).integer;
@@ -31,7 +31,7 @@ static void import_squeeze(TfliteNode *node)
     for (int64_t i = 0; i < listed.count; i++)
         chosen |= 1U << view_axis(cx, x, flat_element(listed, i).integer);
     for (int axis = x->rank - 1; axis >= 0; axis--) {
-        if (chosen >> axis & 1 && x->shape[axis] != 1)
+        if ((!chosen || chosen >> axis & 1) && tflite_require_fixed(node, x, axis) && chosen && x->shape[axis] != 1)
             cx_fail(cx, "axis %d of `%s` has more than one element", axis, x->base->name);
         if (chosen ? chosen >> axis & 1 : x->shape[axis] == 1)
             x = view_index(cx, x, axis, 0);
@@ -47,8 +47,8 @@ static void import_expand(TfliteNode *node)
 static void import_shape(TfliteNode *node)
 {
     const View *x = node->inputs.items[0];
-    tflite_give(node,
-                build_cast(node->builder, view_integers(node->cx, x->shape, x->rank), node->declared.items[0]->type));
+    tflite_give(
+        node, build_cast(node->builder, build_sizes(node->builder, x->shape, x->rank), node->declared.items[0]->type));
 }
 
 static void import_rank(TfliteNode *node)
@@ -106,23 +106,17 @@ static void import_reverse(TfliteNode *node)
     tflite_give(node, x);
 }
 
-/* One end of a range, as Python reads it. */
-static int64_t slice_bound(int64_t position, int64_t size, int64_t step)
-{
-    int64_t least = step < 0 ? -1 : 0;
-    position += position < 0 ? size : 0;
-    return int64_clamp(position, least, size + least);
-}
-
 static void import_strided_slice(TfliteNode *node)
 {
     enum { OPEN_START, OPEN_END, ELLIPSIS, NEW_AXIS, INDEX, END_IS_OFFSET };
     Context *cx = node->cx;
     const View *x = node->inputs.items[0];
-    bool moves = !view_is_constant(node->inputs.items[1]) || !view_is_constant(node->inputs.items[2]);
+    bool moves = false;
+    for (int i = 1; i <= 2; i++)
+        moves |= !view_is_constant(node->inputs.items[i]) && !view_size_values(node->builder, node->inputs.items[i]);
     ShortList steps = tflite_list(node, 3, "strides");
-    ShortList starts = moves ? steps : tflite_list_of(node, 1, "starts", steps.count);
-    ShortList ends = moves ? steps : tflite_list_of(node, 2, "ends", steps.count);
+    ShortList starts = moves ? steps : tflite_sizes_of(node, 1, "starts", steps.count);
+    ShortList ends = moves ? steps : tflite_sizes_of(node, 2, "ends", steps.count);
     uint32_t masks[END_IS_OFFSET];
     for (int field = 0; field < END_IS_OFFSET; field++)
         masks[field] = (uint32_t)tflite_option(node, field, TYPE_U32);
@@ -141,22 +135,23 @@ static void import_strided_slice(TfliteNode *node)
         Striding striding = {step, !(masks[OPEN_START] >> i & 1), !(masks[OPEN_END] >> i & 1), masks[INDEX] >> i & 1,
                              tflite_option(node, END_IS_OFFSET, TYPE_U8)};
         ShortList bounds = {{starts.items[i], ends.items[i]}, 2};
-        const View *taken =
-            moves && step ? tflite_stride_by_data(node, x, view_axis(cx, x, axis), i, striding, &bounds) : NULL;
+        const View *taken = moves && step && tflite_require_fixed(node, x, view_axis(cx, x, axis))
+                                ? tflite_stride_by_data(node, x, view_axis(cx, x, axis), i, striding, &bounds)
+                                : NULL;
         if (taken) {
             x = taken;
             axis += !striding.is_index;
             continue;
         }
-        int64_t start = slice_bound(striding.has_start ? bounds.items[0] : -far, size, step);
-        int64_t end = bounds.items[1] + (striding.end_is_offset ? start : 0);
-        int64_t span = (slice_bound(striding.has_end ? end : far, size, step) - start) * (step < 0 ? -1 : 1);
+        int64_t start = striding.has_start ? bounds.items[0] : -far;
+        int64_t first = clamp_position(cx, start, size, -(step < 0), size_sub(cx, size, step < 0));
+        int64_t end = striding.has_end ? size_add(cx, bounds.items[1], striding.end_is_offset ? first : 0) : far;
         if (!step)
             cx_fail(cx, "one of its strides is 0");
         else if (striding.is_index)
-            x = view_index(cx, x, axis, start);
+            x = view_index(cx, x, axis, first);
         else
-            x = view_slice(cx, x, axis++, start, span > 0 ? (span - 1) / imaxabs(step) + 1 : 0, step);
+            x = view_between(cx, x, view_axis(cx, x, axis++), start, first < 0 ? 0 : end, step);
     }
     tflite_give(node, x);
 }
@@ -165,7 +160,7 @@ static void import_split(TfliteNode *node)
 {
     const View *x = node->inputs.items[1];
     int axis = view_axis(node->cx, x, tflite_number(node, 0, "axis")), count = node->declared.count;
-    if (x->shape[axis] % count)
+    if (tflite_require_fixed(node, x, axis) && x->shape[axis] % count)
         cx_fail(node->cx, "`%s` is %s, which has no %d equal parts along axis %d", x->base->name,
                 view_type_text(node->cx, x), count, axis);
     for (int64_t part = 0, size = x->shape[axis] / count; part < count; part++)
@@ -180,7 +175,7 @@ static void import_uneven_split(TfliteNode *node)
     int axis = view_axis(cx, x, tflite_number(node, 2, "axis"));
     if (!sizes->base->data || !type_is_integer(sizes->type) || view_elements(sizes) != node->declared.count)
         cx_fail(cx, "its sizes must be integers that are known when building, one for each result");
-    int64_t rest = x->shape[axis], start = 0;
+    int64_t rest = tflite_require_fixed(node, x, axis) ? x->shape[axis] : 0, start = 0;
     for (int i = 0; i < node->declared.count && rest >= 0; i++)
         rest -= view_element(sizes, i).integer > 0 ? view_element(sizes, i).integer : 0;
     for (int i = 0; i < node->declared.count && !cx->failed; i++) {
@@ -201,7 +196,7 @@ static void import_unpack(TfliteNode *node)
 {
     const View *x = node->inputs.items[0];
     int axis = view_axis(node->cx, x, tflite_option(node, 1, TYPE_I32));
-    for (int64_t i = 0; i < x->shape[axis] && !node->cx->failed; i++)
+    for (int64_t i = 0; i < x->shape[axis] && tflite_require_fixed(node, x, axis) && !node->cx->failed; i++)
         tflite_give(node, view_index(node->cx, x, axis, i));
 }
 
@@ -272,7 +267,7 @@ static void import_embedding(TfliteNode *node)
 static void import_broadcast(TfliteNode *node)
 {
     bool is_fill = !strcmp(node->op->name, "FILL");
-    ShortList shape = tflite_list(node, !is_fill, "shape");
+    ShortList shape = tflite_sizes(node, !is_fill, "shape");
     tflite_give(node, view_broadcast(node->cx, node->inputs.items[is_fill], shape.count, shape.items));
 }
 
@@ -280,7 +275,7 @@ static void import_tile(TfliteNode *node)
 {
     Context *cx = node->cx;
     const View *x = node->inputs.items[0];
-    ShortList counts = tflite_list_of(node, 1, "multiples", x->rank);
+    ShortList counts = tflite_sizes_of(node, 1, "multiples", x->rank);
     for (int axis = 0; axis < counts.count && !cx->failed; axis++)
         x = view_tile(node->builder, x, axis, counts.items[axis]);
     tflite_give(node, x);
@@ -335,7 +330,8 @@ static void import_batch_shuffle(TfliteNode *node)
         int64_t shape[] = {x->shape[0], x->shape[1] / high, high, x->shape[2] / wide, wide, x->shape[3]};
         x = shuffled(node, x, shape, (int64_t[]){2, 4, 0, 1, 3, 5}, (int[]){3, 1, 1, 1});
     } else {
-        int64_t shape[] = {high, wide, x->shape[0] / high / wide, x->shape[1], x->shape[2], x->shape[3]};
+        int64_t shape[] = {high,        wide,        size_divide(cx, x->shape[0], high * wide, NULL),
+                           x->shape[1], x->shape[2], x->shape[3]};
         x = shuffled(node, x, shape, (int64_t[]){2, 3, 0, 4, 1, 5}, (int[]){1, 2, 2, 1});
         for (int64_t axis = 1; axis <= 2; axis++)
             x = view_slice(cx, x, (int)axis, pairs[2 * axis], x->shape[axis] - pairs[2 * axis] - pairs[2 * axis + 1],

@@ -115,8 +115,6 @@ static void import_input(Importer *importer, int64_t number)
         if (flat_element(signature, axis).integer != -1)
             continue;
         int64_t size = dimension_size(cx, importer->dimensions, axis ? cx_format(cx, "axis%d", axis) : "batch");
-        if (size_is_open(size))
-            cx_fail(cx, "a TFLite model cannot take an open size; fix it with --dim");
         tensor->shape[axis] = size < 0 ? tensor->shape[axis] : size;
     }
     tensor->data = NULL;
@@ -422,7 +420,7 @@ static void import_operator(Importer *importer, const TfliteOperator *op, const 
         call_kernel(importer, &node, kernel);
     else if (!op->import)
         initialize_variables(importer, tflite_option(&node, 0, TYPE_I32));
-    else if (!tflite_import_complex(&node))
+    else if (tflite_takes_open_inputs(&node) && !tflite_import_complex(&node))
         op->import(&node);
     if (node.results.count != outputs.count && !node.has_problems)
         cx_fail(cx, "it lists %" PRId64 " results, but it gives %d", outputs.count, node.results.count);
