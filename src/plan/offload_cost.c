@@ -119,6 +119,13 @@ static Work tile_work(const OffloadCosts *costs, const Offload *offload, const C
     return work;
 }
 
+/* From the start of this work until its results can be used, leaving out the queue that multiplies. */
+static double moving_cycles(const OffloadCosts *costs, Work work)
+{
+    work.cycles[costs->queue] = work.calls[costs->queue] = 0;
+    return work_in_turn(costs->device, &work);
+}
+
 typedef struct Candidate {
     const OffloadCosts *costs;
     const Offload *offload;
@@ -145,32 +152,35 @@ static double result_cycles(const Candidate *candidate, const bool loads_factor[
     const OffloadCosts *costs = candidate->costs;
     const Device *device = costs->device;
     const Tiling *tiling = candidate->tiling;
-    TileWork tile = {costs->queue, (double)candidate->cuts[DEPTH].tiles,
+    int queue = costs->queue;
+    TileWork tile = {queue, (double)candidate->cuts[DEPTH].tiles, (double)tiling->copies - 1,
                      offload_interleaves(candidate->offload, tiling), .store = candidate->moves[RESULTS]};
     double conflicts = conflict_cycles(candidate, RESULTS, 1);
     for (Role role = DATA; role < RESULTS; role++) {
         work_add(&tile.step, &candidate->moves[role], loads_factor[role]);
         conflicts += conflict_cycles(candidate, role, tile.steps * loads_factor[role]);
     }
-    if (!tile.is_mixed) {
-        double latency = (double)device->queues.items[costs->queue].latency_cycles;
-        int planes = offload_planes(candidate->offload); /* each but the last must leave before the next is made */
-        bool overlaps = tiling->copies > 1 && queue_overlaps(device, costs->queue);
-        tile.finish.cycles[costs->queue] = tile.store.cycles[costs->queue];
-        tile.store.cycles[costs->queue] = 0;
-        double between_planes = (work_in_turn(device, &tile.store) - latency) / planes + 2 * latency;
-        work_add_cycles(&tile.step, costs->queue, candidate->multiplying + overlaps * latency);
-        tile.finish.cycles[costs->queue] += overlaps * (4 * latency + (planes - 1) * between_planes);
-        return tile_cycles(device, &tile, tiling->copies);
-    }
     Work all = tile.store;
     work_add(&all, &tile.step, tile.steps);
-    all.cycles[costs->queue] += tile.steps * candidate->multiplying + conflicts;
-    work_add_cycles(&tile.step, costs->queue, candidate->multiplying + conflicts / tile.steps);
-    tile.store.calls[costs->queue]++; /* it waits for the last product */
+    work_add_cycles(&tile.step, queue, candidate->multiplying + (tile.is_mixed ? conflicts / tile.steps : 0));
+    if (tiling->copies == 1 || !queue_overlaps(device, queue)) {
+        tile.store.calls[queue] = 0;
+        return tile_cycles(device, &tile, 1);
+    }
+    tile.store.calls[queue] = 1; /* it waits for the last product */
+    if (!tile.is_mixed) {
+        double latency = (double)device->queues.items[queue].latency_cycles;
+        int planes = offload_planes(candidate->offload); /* each but the last must leave before the next is made */
+        double between_planes = moving_cycles(costs, tile.store) / planes + 2 * latency;
+        tile.finish.cycles[queue] =
+            tile.store.cycles[queue] + (tile.steps + 4) * latency + (planes - 1) * between_planes;
+        tile.store.cycles[queue] = 0;
+        return tile_cycles(device, &tile, tiling->copies);
+    }
+    all.cycles[queue] += tile.steps * candidate->multiplying + conflicts;
     double issuing = tile.steps * (STEP_INSTRUCTIONS + candidate->products * CALL_INSTRUCTIONS);
-    for (int queue = 0; queue < MAX_QUEUES; queue++)
-        issuing += 2 * CALL_INSTRUCTIONS * all.calls[queue];
+    for (int other = 0; other < MAX_QUEUES; other++)
+        issuing += 2 * CALL_INSTRUCTIONS * all.calls[other];
     issuing *= costs->instruction_cycles;
     double exposed = (work_cycles(&all) + issuing) / 20; /* no overlap is perfect */
     return fmax(tile_cycles(device, &tile, tiling->copies), issuing) + exposed;
@@ -206,7 +216,7 @@ double offload_estimate(const OffloadCosts *costs, const Offload *offload, const
         candidate.multiplying *= 2; /* the factors may share a bank, and are then read in turn */
     for (Role role = DATA; role < ROLE_COUNT; role++) {
         candidate.moves[role] = tile_work(costs, offload, cuts, role);
-        cycles += work_in_turn(costs->device, &candidate.moves[role]);
+        cycles += moving_cycles(costs, candidate.moves[role]);
     }
     double panel = (double)tiling->panel, panels = (double)(cuts[COLUMNS].tiles * cuts[BATCH].tiles) / panel;
     for (int first_row = 0; first_row < 2; first_row++)

@@ -75,20 +75,21 @@ bool queue_overlaps(const Device *device, int queue)
     return overlaps;
 }
 
-/* The busiest queue sets the pace of each step, and of the whole. But a copy is used again only when it has been
- * through all the queues. */
+/* The busiest queue sets the pace, and products wait for loads that are slower than they. But a copy is used again only
+ * when it has been through all the queues. */
 double tile_cycles(const Device *device, const TileWork *tile, int64_t copies)
 {
-    double in_turn = tile->steps * work_in_turn(device, &tile->step), storing = work_in_turn(device, &tile->store);
+    double steps = tile->steps, computing = tile->step.cycles[tile->queue];
+    double in_turn = steps * work_in_turn(device, &tile->step), storing = work_in_turn(device, &tile->store);
     if (copies == 1 || !queue_overlaps(device, tile->queue))
         return in_turn + work_cycles(&tile->finish) + storing;
-    in_turn -= tile->is_mixed ? tile->steps * tile->step.cycles[tile->queue] : 0;
-    double step = 0, last = 0, cycles = fmax(in_turn / (double)copies, storing / (double)(copies - 1));
+    in_turn -= tile->is_mixed ? steps * computing : 0;
+    double cycles = fmax(in_turn / (double)copies, storing / (double)(copies - 1)), waiting = 0;
     for (int queue = 0; queue < device->queues.count; queue++) {
-        double own = tile->step.cycles[queue], finish = tile->finish.cycles[queue];
-        step = fmax(step, own);
-        last = fmax(last, own + finish);
-        cycles = fmax(cycles, tile->steps * own + finish + tile->store.cycles[queue]);
+        waiting = fmax(waiting, tile->step.cycles[queue] - computing);
+        cycles =
+            fmax(cycles, steps * tile->step.cycles[queue] + tile->finish.cycles[queue] + tile->store.cycles[queue]);
     }
-    return fmax(cycles, (tile->steps - 1) * step + last);
+    waiting *= fmax(steps - 1 - tile->early_steps, 0);
+    return fmax(cycles, steps * computing + waiting + tile->finish.cycles[tile->queue]);
 }

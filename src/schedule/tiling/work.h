@@ -23,10 +23,11 @@ double work_in_turn(const Device *device, const Work *work);
 typedef struct TileWork {
     int queue; /* that computes */
     double steps;
-    bool is_mixed; /* loads go between the products, and do not wait until the last of those has ended */
-    Work step;     /* the loads and products for one tile in depth */
-    Work finish;   /* what the last step does beside those */
-    Work store;    /* what may go on while the next tile is made */
+    double early_steps; /* after the first, whose loads also fall within the tile before */
+    bool is_mixed;      /* loads go between the products, and do not wait until the last of those has ended */
+    Work step;          /* the loads and products for one tile in depth */
+    Work finish;        /* what the last step does beside those */
+    Work store;         /* what may go on while the next tile is made */
 } TileWork;
 
 /* Among many like it. With more than one copy of each operand, the queues overlap, if the device can order them. */
