@@ -1,9 +1,9 @@
 /* Chooses the lengths of the instruction's axes for one way: those that fit `where` and the memories, and with which
- * the whole system is estimated to take least. The search changes one length at a time, from a few starts. */
+ * the whole system is estimated to take least. The search changes one length at a time, from a few starts. Each
+ * operand has one copy in the device, so nothing overlaps, and the cycles of the moves and the calls add up. */
 #include "schedule/layers/mapping.h"
 
 #include "ir/linear.h"
-#include "schedule/tiling/work.h"
 
 #include <math.h>
 #include <string.h>
@@ -174,8 +174,7 @@ static bool fits_memories(Mapper *mapper, const Way *way, const CallSite *site)
 }
 
 /* Copies that other sites share are counted at the first. */
-static void add_operand_cost(Search *search, const Plan *plan, const CallSite *site, int index, LayerCost *cost,
-                             Work *moves)
+static void add_operand_cost(Search *search, const Plan *plan, const CallSite *site, int index, LayerCost *cost)
 {
     const Way *way = search->way;
     const OperandUse *use = &way->uses.items[index];
@@ -202,8 +201,7 @@ static void add_operand_cost(Search *search, const Plan *plan, const CallSite *s
             : NULL;
     if (transfer) {
         double calls = loads * elements / (double)site->runs[index];
-        moves->cycles[transfer->queue] += transfer_cycles(transfer, calls, calls, loads * elements);
-        moves->calls[transfer->queue] += calls;
+        cost->device_cycles += transfer_cycles(transfer, calls, calls, loads * elements);
         cost->cpu_work += calls * WORK_OF_CALL;
     }
 }
@@ -240,18 +238,13 @@ static bool add_site(Search *search, Plan *plan, CallSite *site, double limit)
         !fits_memories(search->mapper, way, site))
         return false;
     plan->cost.device_cycles += timed_calls * (call_cycles(instr, site) - cycles); /* a cost may need the strides */
-    Work moves = {0};
+
     for (int i = 0; i < way->uses.count; i++) {
         const OperandUse *use = &way->uses.items[i];
         if (use->access->count || use->role == RESULTS)
-            add_operand_cost(search, plan, site, i, &plan->cost, &moves);
+            add_operand_cost(search, plan, site, i, &plan->cost);
     }
-    if (search->is_moved) { /* there is one copy of each operand, so a call and its moves wait for one another */
-        TileWork tile = {(int)int64_max(device_queue(instr->device, instr->queue), 0), .steps = calls};
-        work_add(&tile.step, &moves, 1 / calls);
-        tile.step.calls[tile.queue]++;
-        plan->cost.device_cycles += tile_cycles(instr->device, &tile, 1);
-    }
+
     return true;
 }
 
