@@ -6,6 +6,7 @@ import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -128,21 +129,30 @@ def vta_against_bound(bench: Bench) -> None:
 
 def least_layer_cycles(signature: str, macs: int) -> int:
     """The same bound for a layer of a model, from its kernel's tensors. A layer of floats, or one that only moves
-    elements, is the CPU's, and gets none."""
+    elements, is the CPU's, and gets none. Weights of two bytes count as if they had one."""
     name = signature.partition("(")[0]
-    shapes = [[*map(int, sizes.split(", "))] for sizes in re.findall(r"\bi8\[([\d, ]+)\]", signature)]
+    shapes = [[*map(int, sizes.split(", "))] for sizes in re.findall(r"\bi(?:8|16)\[([\d, ]+)\]", signature)]
     if not re.match("conv|depthwise|dense|add|mean|(max|average)_pool", name) or not shapes:
         return 0
     *inputs, outputs = map(math.prod, shapes)
     blocks, terms = math.ceil(outputs / BLOCK), macs // outputs
     if macs:
         steps = terms if name.startswith("depthwise") else math.ceil(terms / BLOCK)
-        additions = len(inputs) - 2  # each takes a product, a shift and a clip
-        compute = blocks * (steps + 1 + VTA_EPILOGUE_CYCLES + 7 * additions)
+        compute = blocks * (steps + 1 + VTA_EPILOGUE_CYCLES)
         inputs[0] = min(inputs[0], outputs // shapes[-1][-1] * terms) if name.startswith("conv") else inputs[0]
     else:
         compute = sum(inputs) // BLOCK * (4 if name.startswith("max") else 1) + blocks * (1 + VTA_EPILOGUE_CYCLES)
     return max(compute, sum(inputs) // VTA_BUS_BYTES, outputs // VTA_BUS_BYTES)
+
+
+def native_against_bound(tenon: Path, model: Path) -> tuple[dict[str, Any], int]:
+    """What `bench` gives for the model on VTA, and the sum of its layers' bounds."""
+    words: list[str | Path] = [model, "--target", "vta", "--requantize", "native"]
+    figures = json.loads(subprocess.check_output([tenon, "bench", *words, "--json"]))
+    macs = {kernel["name"]: kernel.get("macs", 0) for kernel in figures["kernels"]}
+    loops = subprocess.check_output([tenon, "show", *words, "--stage", "loops"], text=True)
+    kernels = re.findall(r"^kernel ((\w+)\(.*)", loops, re.MULTILINE)
+    return figures, sum(least_layer_cycles(line, macs[name]) for line, name in kernels)
 
 
 def vta_models_against_bound(bench: Bench) -> None:
@@ -151,12 +161,8 @@ def vta_models_against_bound(bench: Bench) -> None:
         "VTA: whole models", note, ["", "bound", "cycles", "times the bound", "MACs for each CPU instruction"]
     )
     for model in bench.models:
-        words: list[str | Path] = [model, "--target", "vta", "--requantize", "native"]
-        figures = json.loads(subprocess.check_output([bench.tenon, "bench", *words, "--json"]))
-        macs = {kernel["name"]: kernel.get("macs", 0) for kernel in figures["kernels"]}
-        loops = subprocess.check_output([bench.tenon, "show", *words, "--stage", "loops"], text=True)
-        kernels = re.findall(r"^kernel ((\w+)\(.*)", loops, re.MULTILINE)
-        bound, cycles = sum(least_layer_cycles(line, macs[name]) for line, name in kernels), figures["cycles"]
+        figures, bound = native_against_bound(bench.tenon, model)
+        cycles = figures["cycles"]
         ratios = f"{cycles / bound:.2f}", f"{figures['macs'] / figures['cpu_instructions']:,.0f}"
         print_row([model.stem, f"{bound:,}", f"{cycles:,}", *ratios])
 

@@ -5,8 +5,10 @@ import re
 
 import numpy as np
 import pytest
-from conftest import DIGITS, ROOT
+from conftest import COMMAND, DIGITS, ROOT
 from tflite_builder import Model, reference
+
+from bench.accelerators import native_against_bound
 
 # With a cache that the device cannot see, so that a missing flush gives wrong results.
 CACHED = {"CFLAGS": "-O1 -Wall -Wextra -Werror -DVTA_COHERENT=0"}
@@ -59,6 +61,59 @@ def test_native_layers_stay_within_a_step_or_two(tenon, target):
     for result, wanted in zip(results, reference(file.read_bytes(), data), strict=True):
         gaps = result.astype(int) - wanted
         assert 0 < np.abs(gaps).mean() < 0.6 and np.abs(gaps).max() <= 4 and abs(gaps.mean()) < 0.1
+
+
+def test_native_first_products_and_additions_are_within_a_step(tenon):
+    model = Model(np.int8, seed=4)
+    x, other, large = model.input([1, 8, 8, 16]), model.input([1, 8, 8, 16]), model.input([1, 32, 32, 16])
+    products = [model.conv(x, [16, 3, 3, 16], activation="RELU"), model.conv(x, [1, 3, 3, 16], multiplier=1)]
+    products += [model.conv(x, [16, 1, 1, 16]) for _ in range(2)]
+    file = tenon.folder / "net.tflite"
+    file.write_bytes(model.bytes(*products, model.add(x, other), model.add(large, large)))  # which pays for the first
+    options, data = ["--target", "vta", "--requantize", "native"], model.random_inputs()
+    assert len(re.findall(r"^kernel .*: i16\[", tenon("show", file, *options, "--stage", "loops").stdout, re.M)) == 3
+    results = tenon.run(file, data, *options, outputs=6, env=CACHED)
+    gaps = [np.abs(a.astype(int) - b) for a, b in zip(results, reference(file.read_bytes(), data), strict=True)]
+    assert all(gap.max() <= 1 for gap in gaps[:3] + gaps[4:])
+    assert all(gap.mean() < 0.03 for gap in gaps[:3]) and gaps[3].mean() > 0.1
+
+
+@pytest.mark.parametrize(("name", "steps"), [("kws", 1.5), ("ic", 4.5), ("vww", 1.5)])
+def test_native_models_are_close_to_exact_and_to_their_bounds(tenon, shared, name, steps):
+    file = shared / f"models/{name}_int8.tflite"
+    data, expected = (np.load(file.with_suffix(f".{part}.npy")) for part in ("input", "expected"))
+    result = tenon.run(file, [data], "--target", "vta", "--requantize", "native", env={"CFLAGS": "-O0"})
+    assert np.abs(result.astype(int) - expected).mean() <= steps
+    figures, bound = native_against_bound(COMMAND, file)
+    assert figures["cycles"] <= 1.3 * bound
+
+
+@pytest.mark.parametrize(
+    ("channels", "taps", "strides", "before", "stacks"),
+    [(1, (7, 3), (2, 2), (3, 1), True), (2, (5, 1), (1, 1), (-1, 0), True), (3, (3, 3), (1, 2), (1, 1), False)],
+)
+def test_weights_of_two_bytes_and_biases_in_the_product(tenon, channels, taps, strides, before, stacks):
+    """The weights and biases reach both ends of what the device takes."""
+    row, pixel = f"{strides[0]} * h + r - {before[0]}", f"{strides[1]} * v + s - {before[1]}"
+    element = f"(if {row} >= 0 and {row} < 30 and {pixel} >= 0 and {pixel} < 9 then x[n, {row}, {pixel}, c] else 5)"
+    term = f"i32({element}) * min(i32(w[o, r, s, c]), 32639)"
+    text = f"""
+        kernel k(x: i8[2, 30, 9, {channels}], w: i16[128, {taps[0]}, {taps[1]}, {channels}], b: i32[128])
+            -> (y: i8[2, 16, 4, 128]) {{
+          y[n, h, v, o] = i8(min(max(b[o], -241935), 241935) * 256 +
+                             sum[r < {taps[0]}, s < {taps[1]}, c < {channels}]({term}) >> 5)
+        }}"""
+    file, generator = tenon.write("k.tn", text), np.random.default_rng(0)
+    loops = tenon("show", file, "--target", "vta", "--stage", "scheduled").stdout
+    assert ("_padded" in loops) == stacks and "_addends" in loops
+    x = generator.integers(-128, 128, (2, 30, 9, channels), np.int8)
+    w = np.clip(generator.integers(-36000, 36000, (128, *taps, channels)), -32768, 32767).astype(np.int16)
+    b = generator.integers(-270000, 270000, 128, np.int32)
+    padded = np.pad(x, [(0, 0), (9, 9), (9, 9), (0, 0)], constant_values=5)[:, 9 - before[0] :, 9 - before[1] :]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, taps, (1, 2))[:, :: strides[0], :: strides[1]]
+    sums = np.einsum("nhvcrs,orsc->nhvo", windows[:, :16, :4].astype(int), np.minimum(w, 32639))
+    expected = (np.clip(b, -241935, 241935) * 256 + sums >> 5).astype(np.int8)
+    np.testing.assert_array_equal(tenon.run(file, [x, w, b], "--target", "vta", env=CACHED), expected)
 
 
 def test_the_chain_rounds_every_total_as_rescale_does(tenon):

@@ -231,11 +231,11 @@ bool round_on_device(Context *cx, Graph *graph, const CompileOptions *options)
     return true;
 }
 
-static bool meets_addition(Context *cx, const Graph *graph, const Layer *layer)
+static bool meets_addition(Context *cx, const Graph *graph, const Layer *layer, bool is_native)
 {
     vec_each (other, graph->layers)
         if ((*other == layer || tensors_find((*other)->inputs, layer->outputs.items[0]) >= 0) &&
-            layer_adds_bytes(cx, *other))
+            layer_is_exact_addition(cx, *other, is_native))
             return true;
     return false;
 }
@@ -273,7 +273,8 @@ static bool shift_on_device(Context *cx, Graph *graph, const CompileOptions *opt
     const Target *target = options->lower.target;
     if (!target->device || target->device->rounding != REQUANTIZE_SHIFT)
         return true;
-    bool adds_too = lines_product(cx, target->instrs);
+    bool adds_too = lines_block(cx, target->instrs);
+    WideAllowance allowance = is_fused ? (WideAllowance){0} : graph_wide_allowance(cx, graph, target);
     vec_each (item, graph->layers) {
         Layer *layer = *item, before = *layer;
         bool is_free = layer->has_schedule
@@ -284,11 +285,11 @@ static bool shift_on_device(Context *cx, Graph *graph, const CompileOptions *opt
             is_free = layer->replacement->is_whole;
         if ((layer->replacement && !layer->op) || layer->rounding != REQUANTIZE_EXACT || !layer->outputs.count ||
             !(layer->op ? is_free : !is_fused && may_rewrite(cx, layer, options)) ||
-            (!is_fused && layer->op && adds_too && meets_addition(cx, graph, layer)))
+            (!is_fused && layer->op && adds_too && meets_addition(cx, graph, layer, options->requantizes_natively)))
             continue;
         Layer shifting = *layer;
         Rewriting rewriting = rewriting_of(cx, &shifting, options);
-        if (rewrite_into_shifts(&rewriting, options->requantizes_natively) &&
+        if (rewrite_into_shifts(&rewriting, options->requantizes_natively ? &allowance : NULL) &&
             (!layer->replacement || replacement_shifts(cx, &shifting, layer))) {
             *layer = shifting;
             note_rewrite(cx, layer, &before);

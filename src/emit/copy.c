@@ -60,6 +60,16 @@ static bool emit_by_words(Emitter *emitter, const Stmt *loop)
     return emitter->file->moves_words = true;
 }
 
+/* A CPU that stages data for its accelerator moves words at any address, as compilers do for a short memcpy. */
+static bool moves_short_runs(const Target *target, const Expr *const sides[2], int64_t bytes)
+{
+    const Memory *staging = device_staging_memory(target->device);
+    bool are_apart = false;
+    for (int i = 0; staging && i < 2; i++)
+        are_apart |= buffer_in(sides[i]->buffer, MEMORY_STACK) || buffer_in(sides[i]->buffer, staging->name);
+    return bytes > 1 && are_apart;
+}
+
 /* Compilers leave a copy as a loop over single elements where the two sides may share memory. */
 bool emit_copy(Emitter *emitter, const Stmt *loop)
 {
@@ -73,7 +83,9 @@ bool emit_copy(Emitter *emitter, const Stmt *loop)
         return false;
     const Expr *sides[2] = {store->store.target, store->store.value};
     int64_t bytes = loop_constant_extent(cx, loop) * type_bytes(sides[0]->type);
-    if (bytes < LEAST_BYTES || sides[0]->buffer == sides[1]->buffer || sides[0]->type == TYPE_INDEX)
+    bool is_short = bytes < LEAST_BYTES;
+    if ((is_short && !moves_short_runs(emitter->target, sides, bytes)) || sides[0]->buffer == sides[1]->buffer ||
+        sides[0]->type == TYPE_INDEX)
         return false;
     const char *addresses[2];
     bool is_own = lacks_fast_library(emitter->target);
@@ -88,8 +100,11 @@ bool emit_copy(Emitter *emitter, const Stmt *loop)
                   !starts_on_word(emitter, first);
     }
     *(is_own ? &emitter->file->moves_words : &emitter->file->uses_string_h) = true;
-    text_line(emitter->text, "%s(%s, %s, %" PRId64 ");", is_own ? "tenon_copy_bytes" : "memmove", addresses[0],
-              addresses[1], bytes);
+    text_line(emitter->text, "%s(%s, %s, %" PRId64 ");",
+              is_own     ? "tenon_copy_bytes"
+              : is_short ? "memcpy"
+                         : "memmove",
+              addresses[0], addresses[1], bytes);
     return true;
 }
 

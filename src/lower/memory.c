@@ -30,6 +30,7 @@ typedef struct Placement {
     const Target *target;
     const Stmt *body;
     Vec(Life) lives;
+    bool shares_nothing;
 } Placement;
 
 static int count_statements(const Stmt *stmt)
@@ -108,12 +109,14 @@ int64_t lower_alignment_bytes(const Target *target, const Buffer *buffer)
     return own > target->alignment_bytes ? own : target->alignment_bytes;
 }
 
-static bool must_stay_apart(const Device *device, const Life *a, const Life *b)
+static bool must_stay_apart(const Placement *placement, const Life *a, const Life *b)
 {
+    const Device *device = target_memories(placement->target);
     if (!buffer_in(a->placed, b->placed->memory))
         return false;
     bool may_alias = buffer_is_on_device(device, a->placed) || types_may_alias(a->buffer->type, b->buffer->type);
-    return a->in_parallel == b->in_parallel && (!may_alias || (a->first <= b->last && b->first <= a->last));
+    return a->in_parallel == b->in_parallel &&
+           (placement->shares_nothing || !may_alias || (a->first <= b->last && b->first <= a->last));
 }
 
 static void place_at_first_fit(const Placement *placement, const Life *life, int64_t alignment_bytes)
@@ -123,7 +126,7 @@ static void place_at_first_fit(const Placement *placement, const Life *life, int
     for (bool moved = true; moved;) {
         moved = false;
         for (const Life *other = placement->lives.items; other < life; other++)
-            if (other->placed->offset_bytes >= 0 && must_stay_apart(target_memories(placement->target), life, other) &&
+            if (other->placed->offset_bytes >= 0 && must_stay_apart(placement, life, other) &&
                 buffer->offset_bytes < end_bytes(other->placed) && other->placed->offset_bytes < end_bytes(buffer)) {
                 buffer->offset_bytes = round_up(end_bytes(other->placed), alignment_bytes);
                 moved = true;
@@ -144,11 +147,18 @@ static int64_t place_all_in(const Placement *placement, const Memory *memory, in
     return needed;
 }
 
-/* Buffers get banks of their own if there is room, as two that share one cannot be read together. */
+/* Buffers get banks of their own if there is room, as two that share one cannot be read together. Where
+ * tokens order the queues they get bytes of their own, as a load would wait for the last use of those that it takes. */
 static void place_on_device(const Placement *placement, const Memory *memory)
 {
     Context *cx = placement->cx;
     if (memory->banks > 1 && place_all_in(placement, memory, memory->bytes / memory->banks) <= memory->bytes)
+        return;
+    const Device *device = target_memories(placement->target);
+    Placement apart = *placement;
+    apart.shares_nothing = true;
+    if (device->queues.count > 1 && !device->is_interlocked &&
+        place_all_in(&apart, memory, memory->alignment_bytes) <= memory->bytes)
         return;
     int64_t needed = place_all_in(placement, memory, memory->alignment_bytes);
     NameList sizes = {0};

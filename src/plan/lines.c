@@ -78,17 +78,19 @@ static double layout_cycles(const Estimator *estimator, const LinesLayout *layou
         (pads ? (double)layout->box_rows * transfer_cycles(&transfers[DATA], 1, 1, 0) *
                     fmin(2, 4 / (double)counts.periods)
               : 0);
-    double weights =
-        layout->weight_blocks ? box_cycles(&transfers[WEIGHTS], 1, 1, layout->weight_blocks, true, true) : 0;
+    double weights = layout->weight_blocks
+                         ? box_cycles(&transfers[WEIGHTS], 1, 1, lines->planes * layout->weight_blocks, true, true)
+                         : 0;
     double inputs = lines->program.inputs.count * box_cycles(&transfers[DATA], tile.rows, tile.periods, tile.blocks,
                                                              counts.blocks == 1, counts.periods == 1);
     double store =
         box_cycles(&transfers[RESULTS], tile.rows, tile.periods, tile.blocks, counts.blocks == 1, counts.periods == 1);
     double taps = (double)(lines->slides[ROW].taps * lines->along.taps);
-    double products =
-        layout->weight_blocks ? (double)(layout->weight_blocks * tile.rows * tile.periods) : taps * blocks;
+    double products = layout->weight_blocks ? (double)(lines->planes * layout->weight_blocks * tile.rows * tile.periods)
+                                            : taps * blocks;
+    double parts = (double)(lines->planes * int64_max(lines->phases.count, layout->parts));
     double reducing =
-        products * estimator->compare_cycles + latency * (double)int64_max(lines->phases.count, layout->parts);
+        products * estimator->compare_cycles + latency * (lines->phases.count ? parts : parts / (double)layout->steps);
     if (lines->device->micro_ops && layout->tile_blocks < 3) /* each term is then an instruction */
         reducing += products / blocks * latency * 1.5;
     if (lines->reduce && lines->reduce->op != OP_ADD)
@@ -118,9 +120,12 @@ static double layout_cycles(const Estimator *estimator, const LinesLayout *layou
             ? FETCH_CYCLES * (double)(counts.blocks * layout->steps) *
                   (lines->program.operations.count + depths * (layout->tile_blocks < 3 ? products / blocks : 4))
             : 0;
-    double hidden = fmin(weights, reducing) * (1 - 1 / (double)int64_max(lines->phases.count, layout->parts));
-    store *= layout->late_rows ? (double)layout->late_rows / (double)tile.rows : 1;
-    return fetching + data + weights - hidden + (double)counts.blocks * (panel + stall) - stall + store;
+    double hidden = fmin(weights, reducing) * (1 - 1 / parts);
+    int64_t last_rows = tile.rows;
+    for (int64_t late; (late = lines_late_rows(lines, tile, last_rows)); last_rows = late)
+        store = store * (double)late / (double)last_rows + latency * (lines->program.operations.count + 4);
+    return fetching + (lines->reduce ? data : inputs / 2) + weights - hidden + (double)counts.blocks * (panel + stall) -
+           stall + store;
 }
 
 /* The hardware runs two of a nest's loops, and the rest are listed. Writes to one row must be three steps apart. */
@@ -145,33 +150,22 @@ static bool micro_ops_fit(const Lines *lines, const LinesLayout *layout)
     LinesTile tile = layout->tile;
     int64_t rows = lines->slides[ROW].taps, taps = lines->along.taps, listed = 0;
     bool joins = !lines->is_per_channel && lines->along.dilation == 1;
+    const int64_t terms[] = {rows, joins ? 1 : taps, joins ? taps * tile.depth : tile.depth};
     vec_each (phase, lines->phases)
         listed +=
             listed_micro_ops((int64_t[]){rows, phase->taps, 1}, (int64_t[]){tile.rows, tile.periods, phase->blocks});
     if (lines->reduce && !lines->phases.count)
-        listed = layout->parts *
-                 listed_micro_ops((int64_t[]){rows, joins ? 1 : taps, joins ? taps * tile.depth : tile.depth},
-                                  (int64_t[]){tile.rows, tile.periods, tile.blocks / layout->parts});
+        listed =
+            layout->parts * listed_micro_ops(terms, (int64_t[]){tile.rows, tile.periods, tile.blocks / layout->parts}) +
+            (layout->parts > 1 && layout->steps > 1) *
+                listed_micro_ops(terms, (int64_t[]){tile.rows, tile.periods, tile.blocks});
     if (lines->reduce && lines->reduce->op != OP_ADD)
         listed += int64_min(tile.rows, tile.blocks) + 2;
     int64_t variants = layout->slots[RESULTS] * (layout->counts.depth > 1 ? 2
                                                  : layout->steps > 1      ? layout->slots[WEIGHTS]
                                                                           : 1);
-    int64_t total = listed * variants + 2 * (int64_t)(lines->program.operations.count + 1);
+    int64_t total = lines->planes * listed * variants + 8 * (int64_t)(lines->program.operations.count + 1);
     return !lines->device->micro_ops || total <= lines->device->micro_ops;
-}
-
-static bool fits(const Lines *lines, const LinesLayout *layout)
-{
-    vec_each (memory, lines->device->memories) {
-        int64_t bytes = 0;
-        for (Role role = DATA; role < ROLE_COUNT; role++)
-            if (buffer_in(lines->operands[role], memory->name))
-                bytes += layout->held_blocks[role] * buffer_bytes(lines->operands[role]);
-        if (bytes > memory->bytes)
-            return false;
-    }
-    return true;
 }
 
 static double estimate(void *state, TileSizes tile, double limit)
@@ -181,17 +175,17 @@ static double estimate(void *state, TileSizes tile, double limit)
     const Lines *lines = estimator->lines;
     LinesLayout layout = lines_layout(
         lines, (LinesTile){tile.of[TILE_ROWS], tile.of[TILE_PERIODS], tile.of[TILE_BLOCKS], tile.of[TILE_DEPTH]});
-    return fits(lines, &layout) && micro_ops_fit(lines, &layout) ? layout_cycles(estimator, &layout) : INFINITY;
+    return lines_fit(lines, &layout) && micro_ops_fit(lines, &layout) ? layout_cycles(estimator, &layout) : INFINITY;
 }
 
-/* The least size for each number of tiles. Those of blocks and depth must divide the whole, and phases take all. */
+/* The least size for each number of tiles. Those of blocks and depth must divide the whole. */
 static void vary(void *state, TileSizes tile, int which, TileList *tiles)
 {
     const Lines *lines = ((const Estimator *)state)->lines;
     LinesTile most = lines_layout(lines, (LinesTile){INT32_MAX, INT32_MAX, INT32_MAX, INT32_MAX}).tile;
     int64_t extent = (int64_t[]){most.rows, most.periods, most.blocks, most.depth}[which];
-    for (int64_t count = which == TILE_BLOCKS && lines->phases.count ? 1 : extent; count;
-         count = ceil_div(extent, tile.of[which]) - 1) {
+    bool is_whole = which == TILE_BLOCKS ? lines->phases.count > 0 : which == TILE_DEPTH && lines->planes > 1;
+    for (int64_t count = is_whole ? 1 : extent; count; count = ceil_div(extent, tile.of[which]) - 1) {
         tile.of[which] = ceil_div(extent, count);
         if (which < TILE_BLOCKS || extent % tile.of[which] == 0)
             vec_push(lines->cx, tiles, tile);
@@ -231,7 +225,7 @@ bool rule_lines(Planner *planner, const Nest *nest)
     Schedule *schedule = planner->schedule;
     const Buffer *target = nest_buffer(nest, ACCESS_TARGET);
     if (!planner->target->device || target->type != TYPE_I8 || nest->around.count ||
-        !(nest->term || plan_is_parameter(planner, target)) || !lines_product(cx, schedule->instrs))
+        !(nest->term || plan_is_parameter(planner, target)) || !lines_block(cx, schedule->instrs))
         return false;
     Lines lines;
     Estimator estimator = {.lines = &lines};

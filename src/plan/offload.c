@@ -236,7 +236,7 @@ bool rule_offload(Planner *planner, const Nest *nest)
 bool rule_offload_elementwise(Planner *planner, const Nest *nest)
 {
     bool is_offloaded =
-        !nest->term && !lines_product(planner->cx, planner->schedule->instrs) && offload_nest(planner, nest);
+        !nest->term && !lines_block(planner->cx, planner->schedule->instrs) && offload_nest(planner, nest);
     /* A stage of the rules' own needs no remark, nor does what a layer's calls have left. */
     if (!plan_is_parameter(planner, nest_buffer(nest, ACCESS_TARGET)) ||
         stmt_find(planner->schedule->proc->body, STMT_CALL))

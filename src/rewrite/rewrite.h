@@ -45,9 +45,16 @@ SumRewrite rewrite_by_winograd, rewrite_padding, rewrite_zero_point;
 /* For a device that scales its sums. It adds to `followers` the layers that must run next. */
 bool rewrite_requantization(const Rewriting *rewriting, bool may_change_results, LayerList *followers);
 
-/* For a device that shifts them. An addition of bytes is best rewritten once it has joined the layer before it. */
-bool rewrite_into_shifts(const Rewriting *rewriting, bool may_change_results);
-bool layer_adds_bytes(Context *cx, const Layer *layer);
+/* How many more products may get weights of two bytes, and the device's cycles that are left for that. */
+typedef struct WideAllowance {
+    int64_t products, cycles;
+} WideAllowance;
+WideAllowance graph_wide_allowance(Context *cx, const Graph *graph, const Target *target);
+
+/* For a device that shifts its sums. `native` is NULL if results must be exact. An exact addition is best
+ * rewritten once it has joined the layer before it. */
+bool rewrite_into_shifts(const Rewriting *rewriting, WideAllowance *native);
+bool layer_is_exact_addition(Context *cx, const Layer *layer, bool is_native); /* of bytes */
 
 /* Its replacement is `whole`, and was not written for the layer as it stands, so it must be for what it will become. */
 bool layer_awaits_rewritten_kernel(Context *cx, const Layer *layer);

@@ -22,8 +22,13 @@ enum {
     LARGEST_SHIFT = 21,
     LARGEST_RESULT = 511,
     MEAN_GAIN_BITS = 4,
-    LARGEST_MEAN = 1 << 12
+    LARGEST_MEAN = 1 << 12,
+    LEAST_ROWS = 8
 };
+
+/* A result that is one step off moves others in the next layer, so only a model's first few products gain from wide
+ * weights. They may add a third to what rounding costs the whole model. */
+enum { WIDE_PRODUCTS = 3, WIDE_CYCLES_FOR_BLOCK = 3 };
 
 Clamped clamped_read(Context *cx, const Expr *value)
 {
@@ -68,23 +73,28 @@ int8_t *rescaling_own_weights(Rescaling *rescaling)
     return rescaling->new_weights;
 }
 
+const Buffer *rescaling_add_constant(Rescaling *rescaling, const char *name, Type type, int rank, const int64_t *shape,
+                                     void **data)
+{
+    Context *cx = rescaling->cx;
+    Tensor *tensor = tensor_new(cx, name, type, rank, shape);
+    tensor->data = *data = cx_alloc_data(cx, (size_t)tensor_bytes(tensor));
+    Buffer *param = tensor_as_buffer(cx, name, tensor);
+    vec_push(cx, &rescaling->params, param);
+    vec_push(cx, &rescaling->tensors, tensor);
+    return param;
+}
+
 const Expr *rescaling_constant(Rescaling *rescaling, const char *name, Type type, const int64_t *values)
 {
     Context *cx = rescaling->cx;
-    Tensor *tensor = tensor_new(cx, name, type, 1, &rescaling->channels);
-    void *data = cx_alloc_data(cx, (size_t)tensor_bytes(tensor));
-    bool varies = false;
-    for (int64_t o = 0; data && o < rescaling->channels; o++) {
-        scalar_store(type, data, o, (Scalar){.integer = values[o]});
-        varies |= values[o] != values[0];
-    }
-    if (!varies)
+    if (!memcmp(values, values + 1, sizeof *values * (size_t)(rescaling->channels - 1)))
         return expr_int(cx, TYPE_I32, values[0]);
-    tensor->data = data;
-    vec_push(cx, &rescaling->params, tensor_as_buffer(cx, name, tensor));
-    vec_push(cx, &rescaling->tensors, tensor);
-    return cx->failed ? expr_poison()
-                      : expr_cast(cx, TYPE_I32, expr_load(cx, vec_last(rescaling->params), &rescaling->channel));
+    void *data;
+    const Buffer *param = rescaling_add_constant(rescaling, name, type, 1, &rescaling->channels, &data);
+    for (int64_t o = 0; data && o < rescaling->channels; o++)
+        scalar_store(type, data, o, (Scalar){.integer = values[o]});
+    return cx->failed ? expr_poison() : expr_cast(cx, TYPE_I32, expr_load(cx, param, &rescaling->channel));
 }
 
 const Expr *rescaling_shift_right(Rescaling *rescaling, const Expr *value, const int64_t *amounts)
@@ -126,7 +136,7 @@ static bool value_at(const Rescaling *rescaling, const Expr *value, int64_t chan
 }
 
 /* The weights, if the term is a byte times one, and the sum goes through all of a channel's once. */
-static const Expr *find_weights(const Rescaling *rescaling, int64_t terms)
+static const Expr *find_weights(Rescaling *rescaling, int64_t terms)
 {
     const Expr *term = rescaling->reduce->args[0];
     for (int side = 0; side < 2 && expr_is_op(term, OP_MUL); side++) {
@@ -142,6 +152,7 @@ static const Expr *find_weights(const Rescaling *rescaling, int64_t terms)
                 i == axis || expr_is_int(load->buffer->shape[i], 1) ||
                 (reduction_runs_over(rescaling->reduce, load->args[i]) && subscript_position(load, load->args[i]) == i);
         const Expr *zero = expr_int(rescaling->cx, TYPE_I8, 0);
+        rescaling->data = term->args[!side];
         if (is_plain && buffer_elements(load->buffer) == terms * rescaling->channels &&
             !stmt_uses(stmt_replace_expr(rescaling->cx, rescaling->layer->kernel->body, load, zero), load->buffer))
             return load;
@@ -425,43 +436,75 @@ static Layer with_value(const Rescaling *rescaling, const Expr *value)
     return layer;
 }
 
-/* The CPU would only be slowed by it, so the device must be able to take the kernel. */
-static bool keep(const Rewriting *rewriting, const Rescaling *rescaling, const Expr *value, bool by_lines)
+/* The CPU would only be slowed by it, so the device must be able to take the kernel. Wide weights are paid for from the
+ * `allowance`. */
+static bool keep(const Rewriting *rewriting, const Rescaling *rescaling, const Expr *value, WideAllowance *allowance)
 {
     Context *cx = rewriting->cx;
     if (!value || cx->failed)
         return false;
     Layer layer = with_value(rescaling, value);
-    if (by_lines && !cx->failed)
+    Lines lines = {0};
+    if (lines_block(cx, rewriting->target->instrs) && !cx->failed)
         lines_read(cx, schedule_begin(cx, layer.kernel, rewriting->target->instrs, true), last_store(cx, layer.kernel),
-                   &(Lines){0});
-    if (cx_take_refusal(cx) || cx->failed)
+                   &lines);
+    if (cx_take_refusal(cx) || cx->failed || (allowance && (allowance->cycles -= lines_low_byte_cycles(&lines)) < 0))
         return false;
     *rewriting->layer = layer;
     return true;
 }
 
-bool layer_adds_bytes(Context *cx, const Layer *layer)
+/* A product of so few rows waits for its weights to load, and has the time to be exact. */
+static bool has_few_rows(const Stmt *store)
 {
-    const Stmt *store = last_store(cx, layer->kernel);
-    return store && !reduction_of(store) && shifts_is_addition(cx, store->store.value);
+    const Buffer *result = store->store.target->buffer;
+    return buffer_elements(result) < LEAST_ROWS * result->shape[result->rank - 1]->value.integer;
 }
 
-bool rewrite_into_shifts(const Rewriting *rewriting, bool may_change_results)
+bool layer_is_exact_addition(Context *cx, const Layer *layer, bool is_native)
+{
+    const Stmt *store = last_store(cx, layer->kernel);
+    return store && !reduction_of(store) && (!is_native || has_few_rows(store)) &&
+           shifts_is_addition(cx, store->store.value);
+}
+
+WideAllowance graph_wide_allowance(Context *cx, const Graph *graph, const Target *target)
+{
+    int64_t block = lines_block(cx, target->instrs), results = 0;
+    vec_each (layer, graph->layers)
+        vec_each (output, (*layer)->outputs)
+            results += (*output)->type == TYPE_I8 ? int64_max(tensor_elements(*output), 0) : 0;
+    return block ? (WideAllowance){WIDE_PRODUCTS, results / block * WIDE_CYCLES_FOR_BLOCK} : (WideAllowance){0};
+}
+
+static bool keep_native(const Rewriting *rewriting, const Rescaling *read, WideAllowance *allowance)
+{
+    int64_t block = lines_block(rewriting->cx, rewriting->target->instrs);
+    if (!read->reduce)
+        return block && keep(rewriting, read, shifts_native_addition(read), NULL);
+    if (!read->weights || (block && has_few_rows(read->store)))
+        return false;
+    Rescaling wide = *read, narrow = *read;
+    if (allowance->products-- > 0 && keep(rewriting, &wide, shifts_native_product(&wide, block, true), allowance))
+        return true;
+    allowance->products = 0;
+    return keep(rewriting, &narrow, shifts_native_product(&narrow, block, false), NULL);
+}
+
+bool rewrite_into_shifts(const Rewriting *rewriting, WideAllowance *native)
 {
     Context *cx = rewriting->cx;
     Layer *layer = rewriting->layer;
     const Stmt *store = layer->outputs.count == 1 ? last_store(cx, layer->kernel) : NULL;
     if (!store)
         return false;
-    bool by_lines = lines_product(cx, rewriting->target->instrs);
     const Stmt *nest = stmt_at(layer->kernel->body, stmt_count(layer->kernel->body) - 1);
-    for (int way = !may_change_results; way < 1 + by_lines; way++) {
+    for (int way = !native; way < 1 + (lines_block(cx, rewriting->target->instrs) > 0); way++) {
         Rescaling rescaling = {cx, layer, store, .reduce = reduction_of(store), .channels = 1, .gain = 1};
         if (rescaling.reduce && !read_rescaling(&rescaling, nest))
             return false;
-        if (keep(rewriting, &rescaling, way ? exact_value(&rescaling) : shifts_native(&rescaling, by_lines),
-                 by_lines)) {
+        if (way ? keep(rewriting, &rescaling, exact_value(&rescaling), NULL)
+                : keep_native(rewriting, &rescaling, native)) {
             const char *subject = way ? "exact rounding by shifts and additions" : "the accelerator's rounding";
             remarks_add(cx, &layer->remarks, (Remark){REMARK_FORM, .subject = subject});
             return true;

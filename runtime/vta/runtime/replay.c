@@ -12,6 +12,7 @@ typedef struct Recording {
     size_t count, capacity, next, chunk_count, chunk_capacity;
     size_t used_bytes, chunk_bytes; /* of the last chunk */
     uint64_t run_number;            /* once the last program had run */
+    int is_replaying;               /* as the model was last told */
 } Recording;
 
 static void *find_room(void *state, size_t bytes)
@@ -48,7 +49,7 @@ int vta_runtime_rewind(void **state)
     vta_stream_join_uop_loads();
     if (!vta_stream_is_empty()) /* what the program has left in it is not the model's to keep */
         VTASynchronize(VTATLSCommandHandle(), VTA_LONGEST_WAIT);
-    return has_next(recording);
+    return recording->is_replaying = has_next(recording);
 }
 
 static void record(Recording *recording)
@@ -66,15 +67,14 @@ static void record(Recording *recording)
 int vta_runtime_run_next(void *state)
 {
     Recording *recording = state;
-    if (has_next(recording)) {
+    if (recording->is_replaying)
         vta_run_program(recording->programs[recording->next], VTA_LONGEST_WAIT);
-    } else if (recording->next < recording->count) {
+    else if (recording->next < recording->count)
         VTASynchronize(VTATLSCommandHandle(), VTA_LONGEST_WAIT);
-    } else {
+    else
         record(recording);
-    }
     recording->next++;
-    return has_next(recording);
+    return recording->is_replaying = has_next(recording);
 }
 
 void vta_runtime_forget(void *state)

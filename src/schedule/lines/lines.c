@@ -23,8 +23,10 @@ typedef struct Sweep {
     const Scope *scope;
     const Expr *block_tile, *image, *row_tile, *period_tile, *depth_tile;
     const Expr *step;                       /* counts the tiles within one of blocks */
+    const Expr *lacks_margins;              /* true if the box's slot does not have them from an earlier tile */
     Place packed;                           /* the weights, in main memory */
-    Place box, weights, diagonals, vectors; /* on the device, as are the next two */
+    Place box, weights, diagonals, vectors; /* on the device, as are the next four */
+    Place addends, units;
     Place *inputs, *tiles;
     const Buffer *fill;
 } Sweep;
@@ -169,16 +171,22 @@ static const Stmt *load_box(Sweep *sweep, const Buffer *data, const Range inside
     if (rows < 1 || pixels < 1)
         return load_fill(sweep, expr_index(cx, 0), whole);
     int64_t first = inside[0].min * width + inside[1].min, end = inside[0].max * width + inside[1].max + 1;
-    const Stmt *code =
-        stmt_then(cx, load_fill(sweep, expr_index(cx, 0), first), load_fill(sweep, expr_index(cx, end), whole - end));
+    const Stmt *ends[] = {load_fill(sweep, expr_index(cx, 0), first),
+                          load_fill(sweep, expr_index(cx, end), whole - end)};
+    const Stmt *code = stmt_empty(), *margins = code;
+    for (int i = 0; i < 2; i++) {
+        const Stmt **part = (i ? whole - end : first) < width ? &margins : &code;
+        *part = stmt_then(cx, *part, ends[i]);
+    }
     if (rows > 1 && pixels < width) {
         Loops gaps = {.scope = sweep->scope};
         const Scope *scope = sweep->scope;
         const Expr *gap = index_step(cx, loops_add(cx, &gaps, "gap", rows - 1), width, expr_index(cx, first + pixels));
         sweep->scope = gaps.scope;
-        code = stmt_then(cx, code, loops_around(cx, &gaps, load_fill(sweep, gap, width - pixels)));
+        margins = stmt_then(cx, margins, loops_around(cx, &gaps, load_fill(sweep, gap, width - pixels)));
         sweep->scope = scope;
     }
+    code = stmt_then(cx, code, stmt_guard(cx, sweep->lacks_margins, margins));
     const Expr *corner[2];
     for (int i = 0; i < 2; i++) {
         Cut cut = cut_of(sweep, ROW + i);
@@ -240,14 +248,16 @@ static const Stmt *copy_tile(Sweep *sweep, Place held, const Buffer *home, Range
 static const Stmt *apply(Sweep *sweep, Operation operation, Place to, Place other, int64_t blocks)
 {
     Context *cx = sweep->cx;
-    int64_t period = operation.kind == OPERAND_VECTOR ? sweep->layout.tile.blocks : blocks;
+    bool is_addend = operation.kind == OPERAND_ADDEND;
+    int64_t period = operation.kind == OPERAND_VECTOR || is_addend ? sweep->layout.tile.blocks : blocks;
     Loops loops = {.scope = sweep->scope};
     const Expr *pixel = loops_add(cx, &loops, "pixel", blocks / period),
                *block = loops_add(cx, &loops, "block", period);
     to = moved(cx, to, index_step(cx, pixel, period, block));
     other = other.buffer ? moved(cx, other, block) : other;
-    Place places[] = {other, moved(cx, sweep->diagonals, expr_index(cx, operation.diagonal)), to};
-    const Stmt *calls = operation.kind == OPERAND_INPUT ? lines_multiply(sweep->lines, loops.scope, places)
+    Place places[] = {is_addend ? sweep->units : other,
+                      is_addend ? other : moved(cx, sweep->diagonals, expr_index(cx, operation.diagonal)), to};
+    const Stmt *calls = operation.kind >= OPERAND_INPUT ? lines_multiply(sweep->lines, loops.scope, places)
                                                         : lines_apply(sweep->lines, loops.scope, operation, to, other);
     return needed(sweep, loops_around(cx, &loops, calls));
 }
@@ -301,7 +311,7 @@ static const Stmt *load_weights(Sweep *sweep, int64_t first, int64_t blocks)
 }
 
 /* Sums start at 0. A maximum starts at its first tap, and reads a copy of the box. */
-static const Stmt *reduce_box(Sweep *sweep)
+static const Stmt *reduce_box(Sweep *sweep, int64_t plane)
 {
     Context *cx = sweep->cx;
     const Lines *lines = sweep->lines;
@@ -319,38 +329,56 @@ static const Stmt *reduce_box(Sweep *sweep)
     if (!layout->weight_blocks)
         return slide(sweep, all, sweep->diagonals, sweep->box, op);
     const Stmt *code = stmt_empty();
-    all.blocks /= layout->parts;
-    for (int64_t i = 0, first = 0; i < (lines->phases.count ? lines->phases.count : layout->parts); i++) {
-        all.first = i * all.blocks;
-        Phase phase = lines->phases.count ? lines->phases.items[i] : all;
+    Phase part = {0, all.blocks / layout->parts, 0, all.taps};
+    for (int64_t i = 0, first = plane * layout->weight_blocks;
+         i < (lines->phases.count ? lines->phases.count : layout->parts); i++) {
+        part.first = i * part.blocks;
+        Phase phase = lines->phases.count ? lines->phases.items[i] : part;
         int64_t blocks = phase.blocks * phase.taps * lines->slides[ROW].taps * layout->tile.depth;
         code = stmt_then(cx, code, load_weights(sweep, first, blocks));
         code =
             stmt_then(cx, code, slide(sweep, phase, moved(cx, sweep->weights, expr_index(cx, first)), sweep->box, op));
         first += blocks;
     }
-    return code;
+    if (layout->parts == 1 || layout->steps == 1)
+        return code;
+    Place weights = moved(cx, sweep->weights, expr_index(cx, plane * layout->weight_blocks));
+    return stmt_if(cx, expr_with(cx, OP_EQ, sweep->step, 0), code, slide(sweep, all, weights, sweep->box, op));
 }
 
-/* Runs the program on rows of the tile, and stores them. */
-static const Stmt *finish_rows(Sweep *sweep, const Buffer *results, Range rows)
+static const Stmt *run_operations(Sweep *sweep, int begin, int end, Range rows)
 {
     Context *cx = sweep->cx;
     int64_t row_blocks = sweep->layout.tile.periods * sweep->layout.tile.blocks;
     const Expr *first = expr_index(cx, rows.min * row_blocks);
     const Stmt *code = stmt_empty();
-    vec_each (operation, sweep->lines->program.operations) {
+    for (int i = begin; i < end; i++) {
+        Operation operation = sweep->lines->program.operations.items[i];
         Place other = {0};
-        if (operation->kind == OPERAND_VECTOR)
-            other = moved(cx, sweep->vectors, expr_index(cx, operation->operand * sweep->layout.tile.blocks));
-        else if (operation->kind > OPERAND_NUMBER)
+        if (operation.kind == OPERAND_VECTOR || operation.kind == OPERAND_ADDEND)
+            other = moved(cx, operation.kind == OPERAND_VECTOR ? sweep->vectors : sweep->addends,
+                          expr_index(cx, operation.operand * sweep->layout.tile.blocks));
+        else if (operation.kind > OPERAND_NUMBER)
             other =
-                moved(cx, (operation->kind == OPERAND_TILE ? sweep->tiles : sweep->inputs)[operation->operand], first);
+                moved(cx, (operation.kind == OPERAND_TILE ? sweep->tiles : sweep->inputs)[operation.operand], first);
         code = stmt_then(cx, code,
-                         apply(sweep, *operation, moved(cx, sweep->tiles[operation->to], first), other,
+                         apply(sweep, operation, moved(cx, sweep->tiles[operation.to], first), other,
                                (rows.max - rows.min + 1) * row_blocks));
     }
-    return stmt_then(cx, code, copy_tile(sweep, sweep->tiles[sweep->lines->program.result], results, rows, true));
+    return code;
+}
+
+/* Runs the rest of the program on rows of the tile, and stores them. Nothing else could run beside the last tile's
+ * store, so that one goes in ever smaller parts. */
+static const Stmt *finish_rows(Sweep *sweep, const Buffer *results, Range rows, bool is_last)
+{
+    Context *cx = sweep->cx;
+    const Program *program = &sweep->lines->program;
+    int64_t late = is_last ? lines_late_rows(sweep->lines, sweep->layout.tile, rows.max - rows.min + 1) : 0;
+    Range part = {rows.min, rows.max - late};
+    const Stmt *code = run_operations(sweep, program->early, program->operations.count, part);
+    code = stmt_then(cx, code, copy_tile(sweep, sweep->tiles[program->result], results, part, true));
+    return late ? stmt_then(cx, code, finish_rows(sweep, results, (Range){part.max + 1, rows.max}, true)) : code;
 }
 
 /* Cutting these loops would repeat the code within, and so its micro-ops. */
@@ -366,14 +394,18 @@ static const Stmt *reduce_tile(Sweep *sweep)
     Context *cx = sweep->cx;
     const Lines *lines = sweep->lines;
     const LinesLayout *layout = &sweep->layout;
-    int64_t depths = layout->counts.depth, blocks = layout->weight_blocks;
+    int64_t depths = layout->counts.depth, blocks = lines->planes * layout->weight_blocks;
     const Expr *turn =
         index_step(cx, index_step(cx, sweep->block_tile, layout->steps, sweep->step), depths, sweep->depth_tile);
     sweep->box =
         hold(sweep, "box", DATA, layout->box_rows * layout->box_length * layout->box_blocks, turn, layout->slots[DATA]);
+    sweep->lacks_margins =
+        layout->counts.periods > 1 ? expr_bool(cx, true) : expr_with(cx, OP_LT, turn, layout->slots[DATA]);
     sweep->weights =
         hold(sweep, "weights_tiles", WEIGHTS, blocks, depths > 1 ? turn : sweep->block_tile, layout->slots[WEIGHTS]);
-    const Buffer *data = lines_copy_in(lines, &lines->data, name_of(sweep, "data"), &sweep->before);
+    const Buffer *data = lines->stack.count
+                             ? lines_stack_rows(lines, name_of(sweep, "data"), &sweep->before)
+                             : lines_copy_in(lines, &lines->data, name_of(sweep, "data"), &sweep->before);
     const Stmt *code = load_data(sweep, data, ROW, 0, (Range[2]){0});
     if (layout->slots[DATA] == 1)
         code = stmt_guard(cx, expr_with(cx, OP_EQ, sweep->block_tile, 0), code);
@@ -381,8 +413,33 @@ static const Stmt *reduce_tile(Sweep *sweep)
         sweep->packed =
             (Place){lines_pack_weights(lines, layout, name_of(sweep, "weights"), &sweep->before),
                     expr_with(cx, OP_MUL, index_step(cx, sweep->block_tile, depths, sweep->depth_tile), blocks)};
-    code = tile_loop(cx, sweep->depth_tile, depths, stmt_then(cx, code, reduce_box(sweep)));
+    code = tile_loop(cx, sweep->depth_tile, depths, stmt_then(cx, code, reduce_box(sweep, 0)));
+    Range rows = {0, layout->tile.rows - 1};
+    code = stmt_then(cx, run_operations(sweep, 0, lines->program.first, rows), code);
+    code = stmt_then(cx, code, run_operations(sweep, lines->program.first, lines->program.early, rows));
+    code = lines->planes > 1 ? stmt_then(cx, code, reduce_box(sweep, 1)) : code;
     return stmt_then(cx, apply(sweep, (Operation){0}, sweep->tiles[0], (Place){0}, layout->tile_blocks), code);
+}
+
+static const Stmt *load_addends(Sweep *sweep)
+{
+    Context *cx = sweep->cx;
+    const Lines *lines = sweep->lines;
+    const LinesLayout *layout = &sweep->layout;
+    int64_t blocks = lines->program.addends.count * layout->tile.blocks;
+    if (!blocks)
+        return stmt_empty();
+    const Expr *zero = expr_index(cx, 0);
+    sweep->units = hold(sweep, "units_tile", DATA, 1, zero, 1);
+    sweep->addends =
+        hold(sweep, "addends_tiles", WEIGHTS, blocks, sweep->block_tile, int64_min(layout->counts.blocks, 2));
+    Place units = {lines_pack_units(lines, name_of(sweep, "units"), &sweep->before), zero};
+    Place table = {lines_pack_addends(lines, layout, name_of(sweep, "addends"), &sweep->before),
+                   expr_with(cx, OP_MUL, sweep->block_tile, blocks)};
+    const Stmt *code = stmt_guard(cx, expr_with(cx, OP_EQ, sweep->block_tile, 0),
+                                  copy_run(sweep, sweep->units, units, 1, lines->block));
+    code = stmt_then(cx, code, copy_run(sweep, sweep->addends, table, blocks, lines->block * lines->block));
+    return stmt_guard(cx, expr_with(cx, OP_EQ, sweep->step, 0), code);
 }
 
 static const Stmt *compute_tile(Sweep *sweep)
@@ -399,19 +456,22 @@ static const Stmt *compute_tile(Sweep *sweep)
     for (int i = 0; i < program->tiles; i++)
         sweep->tiles[i] = hold(sweep, cx_format(cx, "sums_%d", i), RESULTS, layout->tile_blocks, turn,
                                i == program->result ? layout->slots[RESULTS] : 1);
-    const Stmt *code = lines->reduce ? reduce_tile(sweep) : stmt_empty();
+    const Stmt *code = load_addends(sweep);
+    code = lines->reduce ? stmt_then(cx, code, reduce_tile(sweep)) : code;
+    Range rows = {0, layout->tile.rows - 1};
     for (int i = 0; i < program->inputs.count; i++) {
         const char *suffix = cx_format(cx, "input_%d", i);
         const Buffer *home = lines_copy_in(lines, &program->inputs.items[i], name_of(sweep, suffix), &sweep->before);
         sweep->inputs[i] =
             hold(sweep, cx_format(cx, "%s_tiles", suffix), DATA, layout->tile_blocks, turn, layout->slots[RESULTS]);
-        code = stmt_then(cx, code, copy_tile(sweep, sweep->inputs[i], home, (Range){0, layout->tile.rows - 1}, false));
+        code = stmt_then(cx, code, copy_tile(sweep, sweep->inputs[i], home, rows, false));
     }
     const Buffer *results = lines_copy_out(lines, name_of(sweep, "results"), &sweep->before, &sweep->after);
-    int64_t early = layout->tile.rows - layout->late_rows;
-    code = stmt_then(cx, code, finish_rows(sweep, results, (Range){0, early - 1}));
-    return layout->late_rows ? stmt_then(cx, code, finish_rows(sweep, results, (Range){early, layout->tile.rows - 1}))
-                             : code;
+    const Stmt *finish = finish_rows(sweep, results, rows, true);
+    int64_t last = layout->counts.blocks * layout->steps - 1;
+    if (last && lines_late_rows(lines, layout->tile, layout->tile.rows))
+        finish = stmt_if(cx, expr_with(cx, OP_LT, turn, last), finish_rows(sweep, results, rows, false), finish);
+    return stmt_then(cx, code, finish);
 }
 
 static const Stmt *sweep_tiles(Sweep *sweep)

@@ -14,6 +14,7 @@
 #include "schedule/tiling/work.h"
 
 enum { IMAGE, ROW, PIXEL, CHANNEL, IMAGE_AXES };
+enum { LARGEST_WEIGHT = INT8_MAX * 256 + INT8_MAX }; /* that is two signed bytes */
 
 /* A tensor, and the form in which the device reaches it. The CPU copies it if the two differ. */
 typedef struct Image {
@@ -34,10 +35,26 @@ typedef struct Phase {
     int64_t first, blocks, first_tap, taps;
 } Phase;
 
-typedef enum OperandKind { OPERAND_NONE, OPERAND_NUMBER, OPERAND_TILE, OPERAND_VECTOR, OPERAND_INPUT } OperandKind;
+/* Where a window's rows are a few bytes each, the CPU stacks `count` of them in a block, `pitch` bytes apart. The data
+ * is then an image of those blocks, with one for each of the results' pixels. */
+typedef struct Stack {
+    int64_t count, pitch;
+    Image source;
+    Slide rows, pixels; /* over that */
+} Stack;
+
+typedef enum OperandKind {
+    OPERAND_NONE,
+    OPERAND_NUMBER,
+    OPERAND_TILE,
+    OPERAND_VECTOR,
+    OPERAND_INPUT,
+    OPERAND_ADDEND
+} OperandKind;
 
 /* `to = op(to, operand)` throughout a tile of sums. Without an operand it clears the tile. An input's bytes get to the
- * sums only through the product, so they are added, times one of the `diagonals`. */
+ * sums only through the product, so they are added, times one of the `diagonals`. An addend is a vector that the
+ * product adds: its digits are weights, for a constant row of data. */
 typedef struct Operation {
     int to;
     Op op;
@@ -48,11 +65,12 @@ typedef struct Operation {
 
 typedef struct Program {
     Vec(Operation) operations;
-    int tiles, result;      /* the reduction is in tile 0 at the start */
-    ExprList vectors;       /* values that differ only by channel */
-    Vec(Image) inputs;      /* that have the results' shape */
-    Vec(int64_t) diagonals; /* factors */
-    double cycles;          /* for each block */
+    int first, early;            /* so many of them come before the reduction, and before the weights' low bytes */
+    int tiles, result;           /* the reduction is in tile 0 at the start */
+    ExprList vectors, addends;   /* values that differ only by channel */
+    Vec(Image) inputs;           /* that have the results' shape */
+    Vec(int64_t) diagonals;      /* factors */
+    double cycles, early_cycles; /* for each block, and the part of that which is early */
 } Program;
 
 typedef struct Lines {
@@ -70,6 +88,8 @@ typedef struct Lines {
     Image results, data;
     int64_t fill;             /* around the data */
     const Expr *weights;      /* NULL if the data is not multiplied */
+    int64_t planes;           /* the bytes of a weight. Each takes a pass over the data, the high one first */
+    Stack stack;              /* its count is 0 if there is none */
     Slide slides[IMAGE_AXES]; /* the channel's has only the taps and their variable */
     bool is_per_channel;
 
@@ -89,22 +109,28 @@ typedef struct LinesLayout {
     LinesTile tile, counts;
     int64_t steps;                            /* tiles of results in one tile of blocks */
     int64_t box_rows, box_length, box_blocks; /* of the data */
-    int64_t tile_blocks, weight_blocks;       /* the second is 0 if the diagonals serve */
+    int64_t tile_blocks, weight_blocks;       /* the second is for one plane, and 0 if the diagonals serve */
     int64_t parts;                            /* of a tile's blocks, each multiplied as soon as its weights are there */
-    int64_t late_rows;                        /* of an only tile: they are finished while the others are stored */
     int64_t slots[ROLE_COUNT];
     int64_t held_blocks[ROLE_COUNT]; /* all that each of the product's memories holds */
 } LinesLayout;
 
 /* lines_read.c. False, with an error that says why, if the device cannot run this store's nest. */
-const Instr *lines_product(Context *cx, InstrList instrs); /* NULL if the target is not of this kind */
+int64_t lines_block(Context *cx, InstrList instrs); /* 0 if the target is not of this kind */
 bool lines_read(Context *cx, const Schedule *schedule, const Stmt *place, Lines *lines);
 bool lines_read_input(const Lines *lines, const Expr *load, Image *image); /* true if it has the results' subscripts */
 bool image_is_copied(const Image *image);
 LinesLayout lines_layout(const Lines *lines, LinesTile tile);
+bool lines_fit(const Lines *lines, const LinesLayout *layout); /* in the device's memories */
+bool lines_have_room(const Lines *lines);                      /* for the least tile */
+int64_t lines_low_byte_cycles(const Lines *lines);             /* what a second plane adds */
+
+/* Of the last tile's last `rows`: so many are finished while the others are stored. */
+int64_t lines_late_rows(const Lines *lines, LinesTile tile, int64_t rows);
 
 /* lines_program.c */
 bool lines_compile(Lines *lines);
+int64_t lines_largest_addend(int64_t block);
 int lines_diagonal(Lines *lines, int64_t factor);
 
 /* The calls for one block, or NULL. Each place is the position of a block in a buffer. */
@@ -119,10 +145,13 @@ const Stmt *lines_apply(Lines *lines, const Scope *scope, Operation operation, P
 
 /* lines_tables.c: what the CPU lays out, when building if it is constant. Each adds its stages. */
 const Buffer *lines_copy_in(const Lines *lines, const Image *image, const char *name, StmtList *stages);
+const Buffer *lines_stack_rows(const Lines *lines, const char *name, StmtList *stages);
 const Buffer *lines_copy_out(const Lines *lines, const char *name, StmtList *before, StmtList *after);
 const Buffer *lines_pack_weights(const Lines *lines, const LinesLayout *layout, const char *name, StmtList *stages);
 const Buffer *lines_pack_diagonals(const Lines *lines, const char *name, StmtList *stages);
 const Buffer *lines_pack_vectors(const Lines *lines, const LinesLayout *layout, const char *name, StmtList *stages);
+const Buffer *lines_pack_addends(const Lines *lines, const LinesLayout *layout, const char *name, StmtList *stages);
+const Buffer *lines_pack_units(const Lines *lines, const char *name, StmtList *stages);
 const Buffer *lines_pack_fill(const Lines *lines, int64_t blocks, const char *name, StmtList *stages);
 
 const Proc *apply_offload_lines(Step *step);

@@ -9,9 +9,11 @@
 #include "ir/walk.h"
 #include "syntax/print.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 enum { MOST_REPEATS = 4, SHIFT_MASK = 15, MOST_OPERATIONS = 512 };
+enum { LEAST_USES_OF_ADDEND = 32 }; /* to repay the load of a block of weights */
 
 typedef struct Compiler {
     Lines *lines;
@@ -79,22 +81,48 @@ int lines_diagonal(Lines *lines, int64_t factor)
     return lines->program.diagonals.count - 1;
 }
 
-/* False if the device has no instruction for it. */
-static bool try_operation(Compiler *compiler, Operation operation)
+/* For one block. INFINITY if the device has no instruction for it. */
+static double operation_cycles(Lines *lines, Operation operation)
 {
-    Lines *lines = compiler->lines;
     Place places[ROLE_COUNT + 1];
     for (int i = 0; i < COUNT_OF(places); i++)
         places[i] =
             (Place){lines_buffer(lines, "tile", i < ROLE_COUNT ? (Role)i : RESULTS, 1), expr_index(lines->cx, 0)};
-    const Stmt *calls = operation.kind == OPERAND_INPUT
+    const Stmt *calls = operation.kind >= OPERAND_INPUT
                             ? lines_multiply(lines, NULL, places)
                             : lines_apply(lines, NULL, operation, places[RESULTS], places[ROLE_COUNT]);
-    if (calls) {
-        vec_push(lines->cx, &compiler->program->operations, operation);
-        compiler->program->cycles += calls_cycles(lines->cx, calls);
-    }
-    return calls;
+    return calls ? calls_cycles(lines->cx, calls) : INFINITY;
+}
+
+static bool try_operation(Compiler *compiler, Operation operation)
+{
+    double cycles = operation_cycles(compiler->lines, operation);
+    if (isinf(cycles))
+        return false;
+    vec_push(compiler->lines->cx, &compiler->program->operations, operation);
+    compiler->program->cycles += cycles;
+    return true;
+}
+
+int64_t lines_largest_addend(int64_t block)
+{
+    return (block - 1) * INT8_MAX * INT8_MAX;
+}
+
+/* False unless the product can add this vector, and sooner than the other instructions. */
+static bool try_addend(Compiler *compiler, int to, const Expr *value)
+{
+    Lines *lines = compiler->lines;
+    Range range = range_of(lines->cx, lines->scope, value);
+    Operation operation = {to, OP_ADD, OPERAND_ADDEND, .operand = compiler->program->addends.count};
+    if (lines->results.shape[IMAGE] * lines->results.shape[ROW] * lines->periods < LEAST_USES_OF_ADDEND ||
+        range.min < -lines_largest_addend(lines->block) || range.max > lines_largest_addend(lines->block) ||
+        operation_cycles(lines, operation) >= operation_cycles(lines, (Operation){to, OP_ADD, .kind = OPERAND_TILE}))
+        return false;
+    vec_push(lines->cx, &compiler->program->addends, expr_cast(lines->cx, TYPE_I32, value));
+    bool has_room = lines_have_room(lines);
+    compiler->program->addends.count -= !has_room;
+    return has_room && try_operation(compiler, operation);
 }
 
 static void add_operation(Compiler *compiler, Operation operation)
@@ -126,6 +154,8 @@ static void apply_number(Compiler *compiler, int to, Op op, int64_t number)
 {
     bool shifts = op == OP_SHR || op == OP_SHL;
     if ((!number && (shifts || op == OP_ADD)) ||
+        (op == OP_ADD && !compiler->lines->reduce &&
+         try_addend(compiler, to, expr_int(compiler->lines->cx, TYPE_I32, number))) ||
         try_operation(compiler, (Operation){to, op, OPERAND_NUMBER, .operand = number}))
         return;
     if (shifts && number > 1 && number < 32) {
@@ -327,6 +357,27 @@ static int compute(Compiler *compiler, const Expr *value)
     return cx_fail(cx, "the device cannot read %s beside the results", print_expr(cx, value));
 }
 
+/* Adds the early operations, and returns the value without a bias that they have added. */
+static const Expr *finish_reduction(Compiler *compiler, const Expr *value)
+{
+    Lines *lines = compiler->lines;
+    Context *cx = lines->cx;
+    const Expr *sum = expr_parent(value, lines->reduce);
+    if (sum && expr_is_op(sum, OP_ADD) && sum->type == TYPE_I32 &&
+        !expr_contains(expr_replace(cx, value, sum, expr_int(cx, TYPE_I32, 0)), lines->reduce)) {
+        const Expr *bias = sum->args[sum->args[0] == lines->reduce];
+        if (lines->planes > 1)
+            bias = expr_is_op(bias, OP_MUL) && expr_is_int(bias->args[1], 256) ? bias->args[0] : NULL;
+        if (bias && is_vector(compiler, bias) && try_addend(compiler, 0, bias))
+            value = expr_replace(cx, value, sum, lines->reduce);
+    }
+    lines->program.first = lines->program.operations.count;
+    apply_number(compiler, 0, OP_SHL, 8 * (lines->planes - 1));
+    lines->program.early = lines->program.operations.count;
+    lines->program.early_cycles = lines->program.cycles;
+    return value;
+}
+
 bool lines_compile(Lines *lines)
 {
     Compiler compiler = {lines, .program = &lines->program};
@@ -339,6 +390,7 @@ bool lines_compile(Lines *lines)
     value = plain(&compiler, value);
     if (value->kind == EXPR_LOAD || is_vector(&compiler, value))
         return cx_fail(lines->cx, "it only moves elements");
+    value = lines->reduce ? finish_reduction(&compiler, value) : value;
     count_uses(&compiler, value);
     lines->program.result = take(&compiler, value);
     if (lines->program.operations.count && vec_last(lines->program.operations).kind == OPERAND_NONE)

@@ -5,7 +5,10 @@
 #include "ir/reduction.h"
 #include "ir/simplify.h"
 
-enum { MOST_PERIOD_BLOCKS = 64, MOST_PARTS = 8, MOST_STEPS_FOR_PARTS = 8, LEAST_BLOCKS_FOR_EACH_OPERATION = 8 };
+#include <math.h>
+
+enum { STORE_CYCLES = 3, SHIFT_CYCLES = 2 }; /* for a block, roughly */
+enum { MOST_PERIOD_BLOCKS = 64, MOST_PARTS = 8, MOST_STEPS_FOR_PARTS = 8, LEAST_BLOCKS_FOR_EACH_OPERATION = 4 };
 enum { PART_WEIGHT_BLOCKS = 32 }; /* a phase ends there, so that its product need not wait for more */
 
 static bool read_product(Context *cx, const Instr *instr, ProductInstr *read)
@@ -20,20 +23,27 @@ static bool read_product(Context *cx, const Instr *instr, ProductInstr *read)
     return read->extents[ROWS] == 1 && read->extents[BATCH] == 1 && read->extents[COLUMNS] == read->extents[DEPTH];
 }
 
-const Instr *lines_product(Context *cx, InstrList instrs)
+static const Instr *find_product(Context *cx, InstrList instrs, ProductInstr *read)
 {
     vec_each (instr, instrs)
-        if (read_product(cx, *instr, &(ProductInstr){0}))
+        if (read_product(cx, *instr, read))
             return *instr;
     return NULL;
+}
+
+int64_t lines_block(Context *cx, InstrList instrs)
+{
+    ProductInstr read;
+    return find_product(cx, instrs, &read) ? read.extents[DEPTH] : 0;
 }
 
 static bool read_device(Lines *lines)
 {
     ProductInstr read;
-    const Instr *product = lines_product(lines->cx, lines->selector.instrs);
-    if (!product || !read_product(lines->cx, product, &read))
+    const Instr *product = find_product(lines->cx, lines->selector.instrs, &read);
+    if (!product)
         return cx_fail(lines->cx, "the target has no accelerator that multiplies one row of bytes by a square block");
+    lines->planes = 1;
     lines->device = product->device;
     lines->block = read.extents[DEPTH];
     for (Role role = DATA; role < ROLE_COUNT; role++)
@@ -111,9 +121,11 @@ static const Expr *read_term(Lines *lines)
                  (!has_pixel_variable(lines, term->args[0]) && channel->kind == EXPR_VAR &&
                   expr_contains(term->args[0], channel) && !expr_contains(term->args[1], channel));
     const Expr *weights = term->args[!swaps];
-    if (has_pixel_variable(lines, weights) || !range_fits(range_of(cx, lines->scope, weights), TYPE_I8))
-        cx_fail(cx, "its weights are not bytes that all pixels share");
-    lines->weights = expr_cast(cx, TYPE_I8, without_widening(weights));
+    Range range = range_of(cx, lines->scope, weights);
+    if (has_pixel_variable(lines, weights) || range.min < INT16_MIN || range.max > LARGEST_WEIGHT)
+        cx_fail(cx, "its weights are not one or two signed bytes that all pixels share");
+    lines->planes = range_fits(range, TYPE_I8) ? 1 : 2;
+    lines->weights = expr_cast(cx, lines->planes > 1 ? TYPE_I32 : TYPE_I8, without_widening(weights));
     return term->args[swaps];
 }
 
@@ -260,7 +272,7 @@ static bool try_phases(Lines *lines)
         lines->data.margin_bytes = slide->before * lines->data.shape[CHANNEL]; /* it is copied anyway */
         slide->before = 0;
     }
-    if (lines->reduce && find_phases(lines) * block * block > memory->bytes * 7 / 8) {
+    if (lines->reduce && find_phases(lines) * lines->planes * block * block > memory->bytes * 7 / 8) {
         *slide = own;
         lines->data.margin_bytes = lines->phases.count = 0;
         return false;
@@ -268,8 +280,30 @@ static bool try_phases(Lines *lines)
     return true;
 }
 
+/* It must save the device twice what it costs the CPU, which is about two instructions for a row and two for a block.
+ */
+static void try_stacking(Lines *lines)
+{
+    Slide *rows = &lines->slides[ROW], *pixels = &lines->slides[PIXEL];
+    int64_t block = lines->block, pitch = 1, *results = lines->results.shape;
+    while (pitch < pixels->taps * lines->data.shape[CHANNEL])
+        pitch *= 2;
+    if (!lines->weights || lines->is_per_channel || rows->dilation > 1 || pixels->dilation > 1 || block % pitch ||
+        block / pitch % rows->stride || results[CHANNEL] % block)
+        return;
+    int64_t count = block / pitch, taps = ceil_div(rows->taps, count), dilation = count / rows->stride;
+    int64_t height = results[ROW] + (taps - 1) * dilation;
+    if (results[ROW] * (rows->taps - taps) * (results[CHANNEL] / block) * lines->planes < 4 * (count + 1) * height)
+        return;
+    lines->stack = (Stack){count, pitch, lines->data, *rows, *pixels};
+    lines->data = (Image){.shape = {results[IMAGE], height, results[PIXEL], block}};
+    *rows = (Slide){1, taps, dilation, 0, rows->tap};
+    *pixels = (Slide){1, 1, 1, 0, pixels->tap};
+}
+
 static void cut_lines(Lines *lines)
 {
+    try_stacking(lines);
     bool shares_blocks = try_phases(lines);
     set_pitch(lines, &lines->results, !shares_blocks);
     set_pitch(lines, &lines->data, !shares_blocks);
@@ -296,8 +330,9 @@ bool lines_read(Context *cx, const Schedule *schedule, const Stmt *place, Lines 
         if (!read_layer(lines))
             continue;
         cut_lines(lines);
-        if (lines_compile(lines))
+        if (lines_compile(lines) && (lines->planes == 1 || lines_have_room(lines)))
             return true;
+        cx_fail(cx, "its weights have two bytes, and those for a block of results do not fit the device at once");
     }
     return false;
 }
@@ -315,7 +350,7 @@ LinesLayout lines_layout(const Lines *lines, LinesTile tile)
     tile.rows = int64_min(tile.rows, lines->results.shape[ROW]);
     tile.periods = int64_min(tile.periods, lines->periods);
     tile.blocks = lines->phases.count ? lines->period_blocks : int64_min(tile.blocks, lines->period_blocks);
-    tile.depth = has_depth ? int64_min(tile.depth, lines->data_blocks) : 1;
+    tile.depth = !has_depth ? 1 : lines->planes > 1 ? lines->data_blocks : int64_min(tile.depth, lines->data_blocks);
     LinesLayout layout = {tile,
                           {ceil_div(lines->results.shape[ROW], tile.rows), ceil_div(lines->periods, tile.periods),
                            ceil_div(lines->period_blocks, tile.blocks),
@@ -335,19 +370,53 @@ LinesLayout lines_layout(const Lines *lines, LinesTile tile)
                         layout.steps <= MOST_STEPS_FOR_PARTS && tile.rows * tile.periods >= 3;
     for (layout.parts = starts_early ? MOST_PARTS : 1; tile.blocks % layout.parts;)
         layout.parts--;
-    if (layout.steps * layout.counts.blocks == 1 && tile.rows > 1 &&
-        layout.tile_blocks >= LEAST_BLOCKS_FOR_EACH_OPERATION * (int64_t)(program->operations.count + 4))
-        layout.late_rows = ceil_div(tile.rows, 4);
 
     int64_t box = layout.box_rows * layout.box_length * layout.box_blocks;
     layout.slots[RESULTS] = int64_min(layout.steps * layout.counts.blocks, 2);
     layout.slots[WEIGHTS] = int64_min(layout.counts.blocks * layout.counts.depth, 2);
     layout.slots[DATA] = has_depth ? int64_min(layout.steps * layout.counts.depth, 2) : layout.slots[RESULTS];
-    layout.held_blocks[DATA] =
-        layout.slots[DATA] * box + layout.slots[RESULTS] * layout.tile_blocks * program->inputs.count;
-    layout.held_blocks[WEIGHTS] = layout.slots[WEIGHTS] * layout.weight_blocks + program->diagonals.count;
+    layout.held_blocks[DATA] = layout.slots[DATA] * box +
+                               layout.slots[RESULTS] * layout.tile_blocks * program->inputs.count +
+                               (program->addends.count > 0);
+    layout.held_blocks[WEIGHTS] = layout.slots[WEIGHTS] * layout.weight_blocks * lines->planes +
+                                  program->diagonals.count +
+                                  int64_min(layout.counts.blocks, 2) * program->addends.count * tile.blocks;
     layout.held_blocks[RESULTS] = (layout.slots[RESULTS] + program->tiles - 1) * layout.tile_blocks +
                                   program->vectors.count * tile.blocks +
                                   (lines->reduce && lines->reduce->op != OP_ADD ? box : 0);
     return layout;
+}
+
+bool lines_fit(const Lines *lines, const LinesLayout *layout)
+{
+    vec_each (memory, lines->device->memories) {
+        int64_t bytes = 0;
+        for (Role role = DATA; role < ROLE_COUNT; role++)
+            if (buffer_in(lines->operands[role], memory->name))
+                bytes += layout->held_blocks[role] * buffer_bytes(lines->operands[role]);
+        if (bytes > memory->bytes)
+            return false;
+    }
+    return true;
+}
+
+bool lines_have_room(const Lines *lines)
+{
+    LinesLayout least = lines_layout(lines, (LinesTile){1, 1, 1, 1});
+    return lines_fit(lines, &least);
+}
+
+int64_t lines_low_byte_cycles(const Lines *lines)
+{
+    LinesLayout least = lines_layout(lines, (LinesTile){1, 1, 1, 1});
+    return (least.weight_blocks + SHIFT_CYCLES * least.tile_blocks) * least.steps * least.counts.blocks;
+}
+
+int64_t lines_late_rows(const Lines *lines, LinesTile tile, int64_t rows)
+{
+    const Program *program = &lines->program;
+    int64_t late =
+        (int64_t)ceil((double)rows * STORE_CYCLES / fmax(program->cycles - program->early_cycles, 2 * STORE_CYCLES));
+    int64_t least = LEAST_BLOCKS_FOR_EACH_OPERATION * (int64_t)(program->operations.count - program->early + 4);
+    return (rows - late) * tile.periods * tile.blocks >= least ? late : 0;
 }
