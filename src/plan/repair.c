@@ -5,7 +5,7 @@
 #include "ir/linear.h"
 #include "ir/reduction.h"
 
-enum { TERMS_UNROLLED = 16 };
+enum { TERMS_UNROLLED = 9 }; /* with more, GCC spills registers */
 
 bool stmt_copies_if_equal(const Stmt *stmt)
 {
