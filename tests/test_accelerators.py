@@ -313,6 +313,15 @@ def test_a_layer_is_read_however_it_is_spelt(tenon, target, step):
     tenon("verify", file, "--target", target, env=FAST)
 
 
+def test_weights_that_only_the_padding_keeps_in_bounds_are_not_packed(tenon):
+    term = "if h + r + 5 < 8 then i32(x[h + r + 5, v, c]) * i32(w[o, r, c]) else 0"
+    kernel = f"""kernel k(x: i8[8, 8, 16], w: i8[16, 3, 16]) -> (y: i8[8, 8, 16]) {{
+          y[h, v, o] = i8(sum[r < 12, c < 16]({term}) >> 9)
+        }} schedule k {{ offload_lines(y, [2, 2, 1, 1]) }}"""
+    shown = tenon("show", tenon.write("k.tn", kernel), "--target", "vta", status=1)
+    assert "its weights are read under a condition" in shown.stderr
+
+
 COPY = (
     "kernel copy(x: {0}) -> (y: {0}) {{ let t: {0} in {1}; t[i, j] = x[i, j]; y[u, v] = t[u, v] }} schedule copy {{}}"
 )

@@ -1,7 +1,6 @@
 /* Reads the layer around a statement, and tries each way to give it to an instruction. Read mapping.h first. */
 #include "schedule/layers/mapping.h"
 
-#include "ir/simplify.h"
 #include "ir/walk.h"
 #include "schedule/primitive.h"
 #include "schedule/reading/layer.h"
@@ -60,12 +59,8 @@ static const char *read_subject(const Schedule *schedule, const LayerReading *la
     if (why_not)
         return why_not;
     const Expr *padded = subject->factors[DATA].padding ? subject->factors[DATA].element : NULL;
-    vec_each (load, expr_find_all(cx, layer->formula.value, EXPR_LOAD)) {
-        const Expr *element = simplify_expr(cx, layer->scope, *load);
-        if (element != padded && !simplify_proves(cx, layer->scope, load_inside(cx, element)))
-            return cx_format(cx, "the layer reads %s under a condition", element->buffer->name);
-    }
-    return NULL;
+    const Expr *outside = layer_load_outside(cx, layer, layer->formula.value, padded);
+    return outside ? cx_format(cx, "the layer reads %s under a condition", outside->buffer->name) : NULL;
 }
 
 static const char *find_subject(const Schedule *schedule, const Stmt *place, LayerReading *layer, Subject *subject)

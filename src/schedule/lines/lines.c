@@ -514,9 +514,7 @@ const Proc *apply_offload_lines(Step *step)
 {
     Context *cx = step->cx;
     const Arg *args = step->args, *sizes = args[1].items.items;
-    const Stmt *store = args[0].stmt;
-    while (store->kind == STMT_FOR)
-        store = store->loop.body;
+    const Stmt *store = stmt_inside_loops(args[0].stmt);
     if (store->kind != STMT_STORE)
         return step_refuse(step, "%s is more than one statement", args[0].text);
     if (args[1].items.count != 4)

@@ -86,14 +86,6 @@ bool lines_read_input(const Lines *lines, const Expr *load, Image *image)
     return expr_is_int(simplify_expr(cx, lines->scope, distance), 0);
 }
 
-static const Expr *without_widening(const Expr *value)
-{
-    while (value->kind == EXPR_CAST && type_is_integer(value->type) &&
-           type_holds_all_of(value->type, value->args[0]->type))
-        value = value->args[0];
-    return value;
-}
-
 static int64_t extent_of(const Lines *lines, const Expr *var)
 {
     vec_each (axis, lines->layer.formula.axes)
@@ -124,8 +116,11 @@ static const Expr *read_term(Lines *lines)
     Range range = range_of(cx, lines->scope, weights);
     if (has_pixel_variable(lines, weights) || range.min < INT16_MIN || range.max > LARGEST_WEIGHT)
         cx_fail(cx, "its weights are not one or two signed bytes that all pixels share");
+    /* All the weights are packed, whatever the condition on the terms. */
+    if (term != lines->reduce->args[0] && layer_load_outside(cx, &lines->layer, weights, NULL))
+        cx_fail(cx, "its weights are read under a condition");
     lines->planes = range_fits(range, TYPE_I8) ? 1 : 2;
-    lines->weights = expr_cast(cx, lines->planes > 1 ? TYPE_I32 : TYPE_I8, without_widening(weights));
+    lines->weights = expr_cast(cx, lines->planes > 1 ? TYPE_I32 : TYPE_I8, without_exact_casts(weights));
     return term->args[swaps];
 }
 
@@ -161,7 +156,7 @@ static const Expr *read_data(Lines *lines, const Expr *data)
         (factor.padding &&
          (!expr_get_int(factor.padding, &lines->fill) || !range_fits((Range){lines->fill, lines->fill}, TYPE_I8))))
         return expr_poison();
-    return without_widening(factor.value);
+    return without_exact_casts(factor.value);
 }
 
 static bool read_window(Lines *lines)

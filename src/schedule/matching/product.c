@@ -13,7 +13,7 @@ enum {
     USUAL_SIZE = 64, /* where the instruction allows even more */
 };
 
-static const Expr *without_exact_casts(const Expr *expr)
+const Expr *without_exact_casts(const Expr *expr)
 {
     while (expr->kind == EXPR_CAST && type_holds_all_of(expr->type, expr->args[0]->type))
         expr = expr->args[0];

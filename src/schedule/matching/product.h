@@ -45,6 +45,7 @@ typedef struct ProductInstr {
 bool expr_multiplies(const Expr *expr);
 bool instr_multiplies(Context *cx, const Instr *instr);
 
+const Expr *without_exact_casts(const Expr *expr);          /* those that keep every value */
 int64_t expr_divisor_of(const Expr *expr, const Expr *var); /* the `n` of the first `var / n` in it, or 0 */
 
 /* Gives the instruction the sizes that cover `wanted` iterations in each direction with least padding.

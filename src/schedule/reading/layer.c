@@ -167,6 +167,16 @@ bool layer_settle_factor(Context *cx, const LayerReading *layer, Factor *factor)
     return !factor->padding || factor_only_pads(cx, &layer->formula, factor);
 }
 
+const Expr *layer_load_outside(Context *cx, const LayerReading *layer, const Expr *expr, const Expr *except)
+{
+    vec_each (load, expr_find_all(cx, expr, EXPR_LOAD)) {
+        const Expr *element = simplify_expr(cx, layer->scope, *load);
+        if (element != except && !simplify_proves(cx, layer->scope, load_inside(cx, element)))
+            return *load;
+    }
+    return NULL;
+}
+
 const Proc *layer_replace(Context *cx, const Proc *proc, const LayerReading *layer, const Stmt *statements)
 {
     StmtList parts = {0}, used = {0};

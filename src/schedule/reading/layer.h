@@ -24,6 +24,9 @@ LayerReadings layer_readings(Context *cx, const Proc *proc, const Stmt *place);
 /* Simplifies a factor of its terms. False if that has a condition which is more than the padding of its tensor. */
 bool layer_settle_factor(Context *cx, const LayerReading *layer, Factor *factor);
 
+/* A load in `expr`, other than `except`, that only a condition may keep within its tensor; or NULL. */
+const Expr *layer_load_outside(Context *cx, const LayerReading *layer, const Expr *expr, const Expr *except);
+
 bool stage_only_copies(Context *cx, const Stmt *stage); /* or pads */
 
 const Proc *layer_replace(Context *cx, const Proc *proc, const LayerReading *layer, const Stmt *statements);
