@@ -25,8 +25,8 @@ const char *obstacle_to_partial_results(const Planner *planner, const Nest *nest
         return "the target has no vectors for its type";
     if (!reduction_of(nest->store))
         return "it is an update, not a whole `sum`, `max` or the like";
-    if (!axis->reduces || axis->extent < 2 * lanes)
-        return "its innermost loop does not run over two vectors of terms";
+    if (!axis->reduces || axis->extent < lanes || nest_terms(nest) < lanes + lanes / 2)
+        return "its innermost loop does not run over a vector of terms, or there are few more in all";
     if (planner->schedule->strict_fp && type_is_float(nest->term->type))
         return "--strict-fp keeps the order of its terms";
     for (int i = 1; i <= nest->term_loads; i++)
