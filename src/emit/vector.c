@@ -25,6 +25,9 @@ static Code compute_by_lanes(Emitter *emitter, const Vector *vector)
 {
     const char *name = emitter_bind(emitter, vector, "lanes");
     text_line(emitter->text, "%s %s = {0};", vector_type(emitter, vector->type), name);
+    /* Else GCC stores each lane, and the load of the whole vector waits for them to reach the cache. */
+    if (emitter->target->l1_bytes && !emitter->vectors->open_count && vector->expr->kind == EXPR_LOAD)
+        text_line(emitter->text, "#pragma GCC unroll 16");
     const char *lane = open_lane_loop(emitter);
     text_line(emitter->text, "%s[%s] = %s;", name, lane, emit_scalar(emitter, vector->expr).text);
     text_close(emitter->text);

@@ -55,10 +55,21 @@ static bool has_table_in_each_lane(const Expr *load, const Expr *lane)
     return moves && is_picked;
 }
 
+static bool multiplies_data(const Expr *expr)
+{
+    return expr_is_op(expr, OP_MUL) && expr->type != TYPE_INDEX;
+}
+
+bool lower_position_is_computed(const Expr *load)
+{
+    return expr_any(load, multiplies_data);
+}
+
 static int widest_data(const Expr *expr, const Expr *lane)
 {
     int bytes = expr->type == TYPE_INDEX ? 1 : type_bytes(expr->type);
-    if (expr->kind == EXPR_LOAD && has_table_in_each_lane(expr, lane))
+    if (expr->kind == EXPR_LOAD &&
+        (has_table_in_each_lane(expr, lane) || (lane && expr_contains(expr, lane) && lower_position_is_computed(expr))))
         return bytes > type_bytes(TYPE_I32) ? bytes : type_bytes(TYPE_I32);
     for (int i = 0; i < expr->count && expr->kind != EXPR_LOAD; i++)
         bytes = (int)int64_max(bytes, widest_data(expr->args[i], lane));

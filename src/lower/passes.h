@@ -12,6 +12,7 @@ LowerPass lower_reductions, lower_skipped_terms, lower_loops, lower_dead_buffers
     lower_shared_borders, lower_registers, lower_memory, lower_vectors;
 
 /* The width of a vector loop's lanes: that of its widest data. Narrower integers are carried widened. */
+bool lower_position_is_computed(const Expr *load); /* from data, with arithmetic that is worth vectors */
 int lower_lane_bytes(const Stmt *loop);
 int64_t lower_most_lanes(Context *cx, const Stmt *loop); /* that a lowered vector loop uses; -1 if data decides */
 

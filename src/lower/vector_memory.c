@@ -240,7 +240,9 @@ static bool find_gather(Vectorizer *vectorizer, const Expr *load, Gather *gather
     Context *cx = vectorizer->cx;
     const VectorLoop *loop = vectorizer->loop;
     if (loop->lane_bytes != 4 || load->type == TYPE_BOOL || buffer_in(load->buffer, MEMORY_REGISTER) ||
-        buffer_bytes(load->buffer) > INT32_MAX || !vector_has_own(vectorizer, gather_helper(vectorizer, load)))
+        buffer_bytes(load->buffer) > INT32_MAX ||
+        !(vector_has_own(vectorizer, gather_helper(vectorizer, load)) ||
+          (type_bits(load->type) >= 8 && !type_is_half(load->type) && lower_position_is_computed(load))))
         return false;
     Linear position = linear_of(cx, position_of(vectorizer, load)), start = {.constant = position.constant};
     *gather = (Gather){.by_data = expr_int(cx, TYPE_I32, 0)};

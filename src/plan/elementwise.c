@@ -38,6 +38,55 @@ static void block_transposition(Planner *planner, const Nest *nest, AxisList *ou
     plan_reorder(planner, *outer);
 }
 
+enum { SHORTEST_SIDE = 8, BLOCK_SIDE = 16 };
+
+/* A plain copy is the instruction's. Any other value reads a transposed copy of the block. */
+static void transpose_blocks(Planner *planner, const Nest *nest, int source, AxisList loops, Axis along, Axis lane)
+{
+    Context *cx = planner->cx;
+    bool is_along_longer = along.extent > lane.extent;
+    Axis block[] = {plan_split(planner, &along, BLOCK_SIDE, "block", "row"),
+                    plan_split(planner, &lane, BLOCK_SIDE, "block", "lane")};
+    vec_push(cx, &loops, is_along_longer ? along : lane);
+    vec_push(cx, &loops, is_along_longer ? lane : along);
+    AxisList outer = loops;
+    vec_push(cx, &loops, block[0]);
+    vec_push(cx, &loops, block[1]);
+    plan_reorder(planner, loops);
+    const Buffer *buffer = nest_buffer(nest, source);
+    if (nest->store->store.value->kind != EXPR_LOAD) {
+        Copy copy = {buffer, "block", buffer->type, block[1], vec_last(outer).var};
+        const Buffer *moved = plan_pack(planner, copy, (AxisList){block, 2, 0});
+        plan_mark(planner, "vectorize", block[1]);
+        block[0] = plan_nest_filling(planner, moved, 2).loops.items[0];
+    }
+    if (!plan_move_by_instr(planner, block[0]))
+        cx_fail(cx, "the target has no instruction that transposes %s", type_name(buffer->type));
+    if (planner->threads > 1 && !planner->outer_loops.count)
+        plan_parallel(planner, outer, axes_iterations(nest->axes) / SHORTEST_SIDE);
+}
+
+/* For a source that runs along another loop than the target does. */
+static bool transposes_by_instr(Planner *planner, const Nest *nest, AxisList outer, Axis lane)
+{
+    if (!planner->target->l1_bytes || !planner->target->vector_bytes || planner->target->device ||
+        lane.strides[ACCESS_TARGET] != 1 || lane.extent < SHORTEST_SIDE || lane.is_open)
+        return false;
+    for (int source = ACCESS_TARGET + 1; source < nest->accesses.count; source++) {
+        AxisList others = {0}, along = {0};
+        vec_each (axis, outer) {
+            bool runs = !along.count && axis->strides[source] == 1 && axis->extent >= SHORTEST_SIDE && !axis->is_open;
+            vec_push(planner->cx, runs ? &along : &others, *axis);
+        }
+        if (lane.strides[source] <= 1 || !along.count)
+            continue;
+        Planner trial = plan_trial(planner);
+        transpose_blocks(&trial, nest, source, others, along.items[0], lane);
+        return plan_keep(planner, &trial, REMARK_FORM, "transposed blocks");
+    }
+    return false;
+}
+
 /* Beside an accelerator such loops are most of the CPU's work, and there is room for code. A plain copy or fill is left
  * to the C library. */
 static bool repays_unrolling(const Planner *planner, const Nest *nest, const Axis *lane)
@@ -73,6 +122,8 @@ bool rule_elementwise(Planner *planner, const Nest *nest)
     while (outer.count && vec_last(outer).extent > 1 && axes_join(nest, &vec_last(outer), &lane) &&
            !(shares && lane.extent >= 64 * lanes))
         lane = plan_fuse(planner, outer.items[--outer.count], lane);
+    if (transposes_by_instr(planner, nest, outer, lane))
+        return true;
     block_transposition(planner, nest, &outer, &lane);
     if (shares && lane.extent >= 4096 * lanes) {
         vec_push(cx, &outer, lane);

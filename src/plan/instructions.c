@@ -450,7 +450,7 @@ bool plan_move_by_instr(Planner *planner, Axis axis)
     const Expr *reduce = store ? reduction_of(store) : NULL;
     vec_each (instr, planner->target->instrs) {
         const Stmt *own = moving_store(*instr);
-        if (store && own && !planner->cx->failed && own->store.updates == (reduce != NULL) &&
+        if (store && own && !planner->cx->failed && own->store.updates == (reduce || store->store.updates) &&
             own->store.target->type == (reduce ? reduce : store->store.target)->type &&
             (!reduce || own->store.op == reduce->op) && try_at_loop(planner, axis, *instr))
             return true;

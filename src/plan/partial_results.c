@@ -1,10 +1,13 @@
 /* A reduction that runs along memory, such as a dot product or a row's maximum: each lane keeps a partial result. */
 #include "plan/tile.h"
 
+#include "ir/linear.h"
 #include "ir/reduction.h"
 #include "ir/walk.h"
 #include "schedule/call.h"
 #include "target/helper.h"
+
+#include <math.h>
 
 /* Enough independent vectors to hide the latency of the operation. */
 enum { PARTIAL_VECTORS = 4 };
@@ -43,16 +46,24 @@ int64_t plan_rows_together(Axis rows, int64_t most, int threads)
     return count;
 }
 
-/* Returns the loop that combines the lanes. */
-static Axis keep_partial_results(Planner *planner, const char *stage, Axis steps, int64_t lanes, const Axis *row)
+/* Returns the loop that combines the lanes. Each iteration of the loops of `tile` gets a vector of its own. */
+static Axis keep_partial_results(Planner *planner, const Nest *nest, Axis steps, int64_t lanes, AxisList tile)
 {
     Axis lane = plan_split(planner, &steps, lanes, "outer", "lane");
-    if (row)
-        plan_reorder(planner, (AxisList){(Axis[]){steps, *row, lane}, 3, 0});
-    Results partial = {.wanted = {cx_format(planner->cx, "%s_partial", stage)}};
+    if (tile.count) {
+        AxisList order = {0};
+        for (int i = 0; i < nest->axes.count - 1; i++)
+            if (nest->axes.items[i].reduces)
+                vec_push(planner->cx, &order, nest->axes.items[i]);
+        vec_push(planner->cx, &order, steps);
+        vec_append(planner->cx, &order, tile);
+        vec_push(planner->cx, &order, lane);
+        plan_reorder(planner, order);
+    }
+    Results partial = {.wanted = {cx_format(planner->cx, "%s_partial", nest->store->label)}};
     schedule_call(planner->schedule, &partial, "rfactor", argument_loop(planner->schedule, lane.var));
     plan_mark(planner, "vectorize", lane);
-    if (row)
+    vec_each (row, tile)
         plan_mark(planner, "unroll", *row);
     return plan_nest_emptying(planner, partial.buffer, 1).loops.items[0];
 }
@@ -67,18 +78,81 @@ bool rule_partial_results(Planner *planner, const Nest *nest)
         return cx_fail(planner->cx, "%s", obstacle);
     Axis steps = vec_last(nest->axes);
     int64_t lanes = plan_lanes(planner, nest->term->type), wide = PARTIAL_VECTORS * lanes;
-    Axis rows = nest->axes.items[nest->axes.count > 1 ? nest->axes.count - 2 : 0], row;
+    Axis rows = nest->axes.items[nest->axes.count > 1 ? nest->axes.count - 2 : 0];
     int64_t together = plan_rows_together(rows, PARTIAL_VECTORS, 1);
     bool is_long = steps.extent >= 8 * wide, is_even = !steps.is_open && steps.extent % wide == 0;
     bool takes_rows = (!is_long || steps.is_open) && !rows.reduces && together > 1 && planner->threads == 1 &&
                       !plan_counts_instructions(planner);
+    AxisList tile = {0};
     if (takes_rows)
-        row = together < rows.extent ? plan_split(planner, &rows, together, "tile", "row") : rows;
+        vec_push(planner->cx, &tile,
+                 together < rows.extent ? plan_split(planner, &rows, together, "tile", "row") : rows);
     else if ((is_long && !(steps.is_open && plan_counts_instructions(planner))) || (is_even && steps.extent > 2 * wide))
-        steps = keep_partial_results(planner, nest->store->label, steps, wide, NULL);
-    plan_move_by_instr(planner,
-                       keep_partial_results(planner, nest->store->label, steps, lanes, takes_rows ? &row : NULL));
+        steps = keep_partial_results(planner, nest, steps, wide, tile);
+    plan_move_by_instr(planner, keep_partial_results(planner, nest, steps, lanes, tile));
     plan_parallel(planner, nest->axes, axes_iterations(nest->axes) / lanes);
+    return true;
+}
+
+static bool is_approximated(const Expr *expr)
+{
+    return expr->kind == EXPR_OP && op_facts[expr->op].properties & APPROXIMATED;
+}
+
+/* Gives what follows a tile's sums a loop of its own, so that it calls no library. */
+static void finish_in_vectors(Planner *planner, Axis lane)
+{
+    const Stmt *store = plan_store_inside(planner, lane);
+    if (!store)
+        return;
+    StmtList loops = stmt_enclosing_loops(planner->cx, planner->schedule->proc->body, store);
+    schedule_call(planner->schedule, NULL, "decompose_reduction",
+                  argument_word(schedule_stage_name(planner->schedule, store)),
+                  argument_loop(planner->schedule, loops.items[loops.count - 3]->loop.var),
+                  argument_named("into", argument_word("tile")));
+    store = plan_store_inside(planner, lane);
+    AxisList results = plan_nest_emptying(planner, store ? store->store.target->buffer : NULL, 2).loops;
+    plan_mark(planner, "vectorize", plan_fuse(planner, results.items[0], results.items[1]));
+}
+
+/* A product with so few columns that they would leave most lanes idle, as in a network's last convolution. Its terms
+ * take the lanes, and a tile is all the columns of a few rows. Dot products of integers waste less. */
+bool rule_few_columns(Planner *planner, const Nest *nest)
+{
+    enum { PRODUCTS_PER_LANE_SUM = 12 }; /* in time */
+    Context *cx = planner->cx;
+    if (!nest_reduces(nest) || nest->term_loads != 2 || nest_buffer(nest, 1)->type != nest_buffer(nest, 2)->type ||
+        !planner->target->vector_bytes || obstacle_to_partial_results(planner, nest))
+        return false;
+    AxisList outer = {0}, tile = {0};
+    bool is_plain = true;
+    vec_each (axis, nest->axes) {
+        is_plain &= !axis->is_open && (axis->reduces || outer.count == axis - nest->axes.items);
+        if (!axis->reduces)
+            vec_push(cx, &outer, *axis);
+    }
+    if (!is_plain || outer.count < 2)
+        return false;
+    Axis columns = outer.items[--outer.count], *rows = &vec_last(outer), steps = vec_last(nest->axes);
+    int64_t lanes = plan_lanes(planner, nest->term->type);
+    bool is_float = type_is_float(nest->term->type);
+    double whole_vectors = ceil((double)steps.extent / (double)lanes) / (double)steps.extent;
+    double saved = (double)nest_terms(nest) * (1 / (double)columns.extent - whole_vectors); /* for each result */
+    bool repays =
+        plan_counts_instructions(planner) ? lanes >= 8 && saved > 0 : is_float && saved >= PRODUCTS_PER_LANE_SUM;
+    if (!repays || columns.extent * (is_float ? 2 : 8) > lanes || rows->extent == 1)
+        return false;
+    int64_t most = (target_registers(planner->target, nest->term->type) - 1 - columns.extent) / columns.extent;
+    int64_t together = int64_clamp(most, 1, 2 * PARTIAL_VECTORS);
+    if (2 * plan_rows_together(*rows, together, 1) > together)
+        together = plan_rows_together(*rows, together, 1);
+    vec_push(cx, &tile, plan_split(planner, rows, together, "tile", "row"));
+    vec_push(cx, &tile, columns);
+    Axis lane = keep_partial_results(planner, nest, steps, lanes, tile);
+    if (expr_any(nest->store->store.value, is_approximated))
+        finish_in_vectors(planner, lane);
+    plan_move_by_instr(planner, lane);
+    plan_parallel(planner, outer, axes_iterations(nest->axes) / lanes);
     return true;
 }
 

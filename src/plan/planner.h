@@ -20,7 +20,8 @@ typedef struct Planner {
 /* Returns false if it does not apply. */
 typedef bool Rule(Planner *planner, const Nest *nest);
 Rule rule_signed_data, rule_groups, rule_narrow_rows, rule_interleaved_taps, rule_lines, rule_offload,
-    rule_offload_elementwise, rule_instruction, rule_tile, rule_partial_results, rule_unrolled_terms, rule_elementwise;
+    rule_offload_elementwise, rule_instruction, rule_tile, rule_few_columns, rule_partial_results, rule_unrolled_terms,
+    rule_elementwise;
 
 double plan_offload_cycles(const Planner *planner, const Nest *nest); /* estimated; INFINITY if it cannot be done */
 

@@ -75,6 +75,7 @@ RemarkList rules_apply(Schedule *schedule, const Target *target, BufferList cons
     static const NamedRule for_reductions[] = {
         {rule_offload_blocks, REMARK_THE_ACCELERATOR, REMARK_ACCELERATOR, true},
         {rule_interleaved_taps, "a copy with the window's rows interleaved", REMARK_FORM, true},
+        {rule_few_columns, "terms in the lanes, for few columns", REMARK_FORM, true},
         {rule_instruction, "an instruction", REMARK_FORM, false},
         {rule_tile, "a register tile", REMARK_FORM, true},
         {rule_partial_results, "a partial result in each lane", REMARK_FORM, true},

@@ -64,6 +64,8 @@ static const Row vector_rows[] = {
     {OP_SUB,     FLOAT,    "return a - $H_hide(b);"},
     {OP_MUL,     FLOAT,    "return $H_hide($H_hide(a) * $H_hide(b));"},
     {OP_DIV,     FLOAT,    "return a / $H_hide(b);"},
+    {OP_DIV_TRUNC, SIGNED, "const $V is_special = ($V)(($U)b + 1 < 2); /* -1 or 0 */\n"
+                           "return $V_select(is_special, $V_mul(a, b), a / $V_select(is_special, $V_splat(1), b));"},
     {OP_MIN,     ANY,      "return $V_select($V_lt(a, b), a, b);"},
     {OP_MAX,     ANY,      "return $V_select($V_gt(a, b), a, b);"},
     {OP_SHL,     INTEGER,  "return ($V)(($U)a << (($U)b & ($B - 1))) & ($V)(($U)b < $B);"},
@@ -195,7 +197,7 @@ static const struct {
     {ACTION_MERGE,             true,  "$V @($V a, $V b, int n)",      EACH_LANE("n", "a[i] = b[i];") "return a;"},
     {ACTION_PERMUTE,           true,  "$V @($V a, $M b)",             BUILT("$N", "a[b[i]]")},
     {ACTION_LOOKUP,            true,  "$V @(const $T *p, $V a)",      BUILT("$N", "p[a[i]]")},
-    {ACTION_GATHER,            true,  "$V @(const $O *p, $M a, int n)", BUILT("n", "p[a[i]]")},
+    {ACTION_GATHER,            true,  "$V @(const $O *p, $M a, int n)", "$V r = {0};\n#pragma GCC unroll 16\n" EACH_LANE("n", "r[i] = p[a[i]];") "return r;"},
     {ACTION_LOAD,              true,  "$V @(const void *p)",          "$V r;\nTENON_COPY(&r, p, sizeof r);\nreturn r;"},
     {ACTION_LOAD_SCALARS,      true,  "$V @(const $T *p)",            "return $V_load(p);"},
     {ACTION_LOAD_PART,         true,  "$V @(const void *p, int n)",   "$V r = {0};\nTENON_COPY(&r, p, n * sizeof($T));\nreturn r;"},

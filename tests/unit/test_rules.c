@@ -95,7 +95,8 @@ static void float_convolutions_are_tiled(void **state)
     Rng rng = {2};
     for (int i = 0; i < 4 * COUNT_OF(names); i++) {
         const char *text = random_convolution(cx, &rng, "f32", "f32", "f32", i % 4 == 3);
-        assert_contains(check_answer(cx, text, target_load(cx, names[i / 4]), i % 2).script, "_panel");
+        const char *script = check_answer(cx, text, target_load(cx, names[i / 4]), i % 2).script;
+        assert_contains(script, strstr(script, "rfactor") ? "unroll(o)" : "_panel");
     }
 }
 
