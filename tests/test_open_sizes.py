@@ -91,7 +91,6 @@ def test_run_takes_the_sizes_from_its_inputs(tenon):
 @pytest.mark.parametrize(
     ("words", "reason"),
     [
-        ("tune --db tuning.db --seconds 1", "tuning needs fixed sizes"),
         ("build -o out --target vta", "needs fixed sizes"),
         ("build -o out --emit mlf", "cannot pass sizes"),
     ],

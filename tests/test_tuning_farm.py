@@ -8,6 +8,7 @@ import sqlite3
 import threading
 from concurrent.futures import Executor, Future, ProcessPoolExecutor, ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from test_tuning import KERNEL, SAMPLED
 
@@ -179,3 +180,14 @@ def test_keywords_are_checked(tmp_path):
     ]:
         with pytest.raises(tn.ArgumentError, match=complaint):
             tune(tmp_path / "t.db", **search)
+
+
+def test_open_sizes_and_small_weights_reach_the_workers(tmp_path):
+    np.save(tmp_path / "w.npy", np.random.default_rng(0).standard_normal((20, 32), np.float32))
+    path, x = tmp_path / "net.tn", np.ones((7, 32), np.float32)
+    path.write_text('graph net(x: f32[N, 32]) -> (y: f32[N, 20]) { const w = load("w.npy"); y = dense(x, w) }')
+    model, lines = tn.load(path, target="cortex-m4", dims={"N": (1, 12)}, weights="f16"), []
+    tuned = model.tune(tmp_path / "t.db", trials=6, progress=lines.append, executor=Inline(lambda _, run: run()))
+    assert "1 of 1 distinct layers have a faster schedule" in lines[-1]
+    assert tuned.show() != model.show()
+    np.testing.assert_allclose(tuned(x), model(x), atol=1e-4)

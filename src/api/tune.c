@@ -122,11 +122,6 @@ static TnStatus begin(TnModel *model, const TnTuning *tuning, int most_retries, 
     TnStatus status = check_tuning(model, tuning);
     if (status)
         return status;
-    if (model->graph->sizes.count) {
-        cx_fail(cx, "tuning needs fixed sizes, but `%s` is open; give --dim one value",
-                model->graph->sizes.items[0].name);
-        return api_finish(model->context);
-    }
     TnTuner *handle = cx_make(cx, TnTuner, .context = model->context, .space = tuning->space, .user = tuning->user);
     TuneOptions options = {
         .database_path = api_copy(cx, tuning->database_path),

@@ -20,6 +20,8 @@ static const char *key_for_design(Context *cx, const Layer *layer, const LowerOp
     text_printf(&key, "threads=%d%s inputs=", options->threads, options->strict_fp ? " strict-fp" : "");
     vec_each (input, layer->inputs)
         text_add(&key, (*input)->data ? "c" : "v");
+    vec_each (size, proc_open_sizes(cx, layer->kernel))
+        text_printf(&key, " %s<=%lld", (*size)->name, (long long)open_size_of(*size)->range.max);
     text_printf(&key, "\n%s", print_kernel(cx, proc_named(cx, layer->kernel, "layer")));
     if (layer->has_schedule)
         text_add(&key, print_schedule(cx, "layer", layer->schedule));

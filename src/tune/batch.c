@@ -62,33 +62,37 @@ static const char sweep_text[] =
     "}\n"
     "kernel sweep() -> (y: u8[1]) { tenon_sweep(y[0]) }\n";
 
-static void add_helper(Group *group, const char *text, Tensor *output)
+static void add_helper(Group *group, const Proc *kernel, Tensor *output)
 {
     Context *cx = group->cx;
-    SourceFile file = {.source = cx_make(cx, Source, "<tuner>", text)};
-    if (!source_file_parse(cx, &file, (InstrList){0}))
-        return;
-    Layer *layer = cx_make(cx, Layer, .name = cx_format(cx, "helper%d", group->graph->layers.count),
-                           .kernel = file.kernels.items[0]);
+    Layer *layer = cx_make(cx, Layer, .name = cx_format(cx, "helper%d", group->graph->layers.count), .kernel = kernel);
     vec_push(cx, &layer->outputs, output);
     vec_push(cx, &group->graph->layers, layer);
-    group->graph->instrs = instrs_visible(cx, file.instrs, group->graph->instrs);
 }
 
 static void add_sweep(Group *group, int64_t bytes)
 {
-    Tensor *nothing = tensor_new(group->cx, "swept", TYPE_U8, 1, (int64_t[]){1});
-    vec_push(group->cx, &group->graph->outputs, nothing);
-    add_helper(group, cx_format(group->cx, sweep_text, (long long)bytes), nothing);
+    Context *cx = group->cx;
+    SourceFile file = {.source = cx_make(cx, Source, "<tuner>", cx_format(cx, sweep_text, (long long)bytes))};
+    if (!source_file_parse(cx, &file, (InstrList){0}))
+        return;
+    Tensor *nothing = tensor_new(cx, "swept", TYPE_U8, 1, (int64_t[]){1});
+    vec_push(cx, &group->graph->outputs, nothing);
+    add_helper(group, file.kernels.items[0], nothing);
+    group->graph->instrs = instrs_visible(cx, file.instrs, group->graph->instrs);
 }
 
 /* All write the same outputs, and none may profit from what another left there. */
 static void add_overwrite(Group *group, Tensor *output)
 {
-    add_helper(group,
-               cx_format(group->cx, "kernel overwrite() -> (y: %s[%lld]) { y[i] = %s }", type_name(output->type),
-                         (long long)tensor_elements(output), output->type == TYPE_BOOL ? "true" : "90"),
-               output);
+    enum { LITTER = 90 };
+    Context *cx = group->cx;
+    const Buffer *y = buffer_of_shape(cx, "y", output->type, 1, (int64_t[]){tensor_size(cx, output)});
+    const Expr *at = expr_var(cx, "i"), *litter = expr_int(cx, y->type, y->type == TYPE_BOOL ? 1 : LITTER);
+    Proc *kernel = cx_make(cx, Proc, .name = "overwrite",
+                           .body = stmt_loop(cx, at, y->shape[0], stmt_store(cx, expr_load(cx, y, &at), litter)));
+    vec_push(cx, &kernel->params, y);
+    add_helper(group, kernel, output);
 }
 
 static void add_member(Group *group, const Layer *workload, const char *script)
@@ -131,7 +135,9 @@ static bool build(Group *group, const Job *job)
     BuildOptions build = {options.lower, "workload", job->build.link_paths, job->build.runner, .skips_cache = true};
     cx->process_limit_seconds = COMPILER_LIMIT_SECONDS;
     if (compile_graph(cx, group->graph, &options, STAGE_SCHEDULED, STAGE_LOWERED))
-        group->program = program_build(cx, group->graph, &build);
+        group->program = program_at_largest(cx, group->graph, &build);
+    if (group->program)
+        group->graph = (Graph *)group->program->graph;
     return group->program && cases_random(cx, group->graph->inputs, CASES, 0, &group->inputs) &&
            cases_random(cx, group->graph->inputs, 1, 0, &group->timed_inputs);
 }

@@ -40,8 +40,8 @@ static bool enter(Context *cx, const Job *job, bool is_tuned, Variant *variant)
     BuildOptions build = job->build;
     build.lower = options.lower;
     build.skips_cache = is_tuned;
-    variant->program = program_build(child, graph, &build);
-    return variant->program && cases_random(child, graph->inputs, 1, 0, &variant->inputs) &&
+    variant->program = program_at_largest(child, graph, &build);
+    return variant->program && cases_random(child, variant->program->graph->inputs, 1, 0, &variant->inputs) &&
            program_fit_positions(variant->program, &variant->inputs);
 }
 

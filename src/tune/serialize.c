@@ -9,7 +9,7 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#define JOB_HEADING "Tenon " TENON_VERSION " job 1\n"
+#define JOB_HEADING "Tenon " TENON_VERSION " job 2\n"
 #define OUTCOME_HEADING "Tenon " TENON_VERSION " outcome 1\n"
 
 enum { WORD_BYTES = 8 };
@@ -136,6 +136,7 @@ static void wire_check(Wire *wire, Check *check, CompileOptions *options)
     }
     check->seconds = wire_real(wire, check->seconds);
     options->requantizes_natively = wire_word(wire, options->requantizes_natively);
+    options->weight_bits = wire_below(wire, options->weight_bits, 16 + 1);
     options->io_in_workspace = wire_word(wire, options->io_in_workspace);
     options->has_workspace_limit = wire_word(wire, options->has_workspace_limit);
     options->workspace_limit_bytes = wire_word(wire, options->workspace_limit_bytes);

@@ -1,5 +1,6 @@
 #include "tune/workload.h"
 
+#include "graph/sizes.h"
 #include "import/source_file.h"
 #include "run/cases.h"
 #include "syntax/parse.h"
@@ -21,6 +22,8 @@ static Operand operand_of(const Tensor *tensor)
 Workload workload_of_layer(Context *cx, const Graph *graph, const Layer *layer)
 {
     Text text = {.cx = cx};
+    if (proc_is_open(layer->kernel))
+        text_add(&text, size_declarations_text(cx, graph));
     vec_each (instr, graph->instrs)
         text_printf(&text, "%s\n", print_instr(cx, *instr));
     text_add(&text, print_kernel_loops(cx, proc_named(cx, layer->kernel, "workload")));
@@ -76,8 +79,17 @@ Graph *workload_graph(Context *cx, const Workload *workload, const Target *targe
         cx_fail(cx, "the layer's kernel does not take its operands");
         return NULL;
     }
-    Graph *graph = cx_make(cx, Graph, .name = "workload", .instrs = file.instrs);
+    Dimensions dimensions;
+    Substitution sizes = {0};
+    if (!dimensions_begin(cx, (DimensionList){0}, file.sizes, &dimensions))
+        return NULL;
+    sizes_bind_dimensions(cx, file.kernels.items[0], &dimensions, &sizes);
+    Graph *graph = cx_make(cx, Graph, .name = "workload", .instrs = file.instrs, .sizes = dimensions.open);
     Layer *layer = cx_make(cx, Layer, .name = "workload", .kernel = file.kernels.items[0]);
+    if (sizes.from.count)
+        layer->kernel = proc_bind_sizes(cx, layer->kernel, &sizes);
+    if (cx->failed)
+        return NULL;
     layer->macs = workload->macs;
     layer->has_schedule = file.schedules.count;
     if (layer->has_schedule)
@@ -94,6 +106,15 @@ Graph *workload_graph(Context *cx, const Workload *workload, const Target *targe
     }
     vec_push(cx, &graph->layers, layer);
     return cx->failed ? NULL : graph;
+}
+
+const Program *program_at_largest(Context *cx, const Graph *graph, const BuildOptions *options)
+{
+    Program *program = program_build(cx, graph, options);
+    const int64_t *sizes = program && graph->sizes.count ? sizes_choose(cx, graph, 0) : NULL;
+    if (sizes)
+        program->graph = graph_at_sizes(cx, graph, sizes);
+    return cx->failed ? NULL : program;
 }
 
 const char *script_of_steps(Context *cx, CommandList steps)

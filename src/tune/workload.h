@@ -4,6 +4,7 @@
 
 #include "base/file.h"
 #include "compile/compile.h"
+#include "run/program.h"
 
 typedef enum Filling {
     FILLING_INPUT,  /* it is no constant */
@@ -33,6 +34,8 @@ const char *child_finish(Context *cx, Context *child);
 /* A graph of the one layer, as it is after STAGE_LOOPS. NULL after an error. Without `is_filled`, it can only be
  * scheduled. */
 Graph *workload_graph(Context *cx, const Workload *workload, const Target *target, bool is_filled);
+
+const Program *program_at_largest(Context *cx, const Graph *graph, const BuildOptions *options); /* of its open sizes */
 
 const char *script_of_steps(Context *cx, CommandList steps);
 
