@@ -131,7 +131,6 @@ int64_t lines_late_rows(const Lines *lines, LinesTile tile, int64_t rows);
 /* lines_program.c */
 bool lines_compile(Lines *lines);
 int64_t lines_largest_addend(int64_t block);
-int lines_diagonal(Lines *lines, int64_t factor);
 
 /* The calls for one block, or NULL. Each place is the position of a block in a buffer. */
 typedef struct Place {

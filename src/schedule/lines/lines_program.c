@@ -72,7 +72,7 @@ const Stmt *lines_apply(Lines *lines, const Scope *scope, Operation operation, P
     return select_instrs(cx, &lines->selector, scope, loops_around(cx, &loops, stmt_store(cx, target, value)));
 }
 
-int lines_diagonal(Lines *lines, int64_t factor)
+static int lines_diagonal(Lines *lines, int64_t factor)
 {
     vec_each (known, lines->program.diagonals)
         if (*known == factor)
@@ -228,10 +228,7 @@ static void add_input(Compiler *compiler, int to, int input, int64_t factor)
 
 static int *counter_for(Compiler *compiler, Map *map, const Expr *value)
 {
-    if (!map_get(map, value))
-        map_put(compiler->lines->cx, map, value, cx_new(compiler->lines->cx, int));
-    int *counter = map_get(map, value);
-    return counter ? counter : cx_new(compiler->lines->cx, int);
+    return map_entry(compiler->lines->cx, map, value, int);
 }
 
 static void count_uses(Compiler *compiler, const Expr *value)

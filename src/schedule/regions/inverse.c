@@ -11,11 +11,6 @@
 
 #include <stdlib.h>
 
-ExprList subscripts_of(const Expr *load)
-{
-    return (ExprList){(const Expr **)load->args, load->count, load->count};
-}
-
 ExprList use_conditions(Context *cx, const Use *use)
 {
     ExprList conditions = {0};

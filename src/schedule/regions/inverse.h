@@ -12,7 +12,6 @@ ExprList inverse_conditions(Context *cx, const Use *use, ExprList subscripts, Ex
                             const Substitution *inverse);
 
 ExprList use_conditions(Context *cx, const Use *use); /* its loops' bounds, and its guards */
-ExprList subscripts_of(const Expr *load);
 
 /* Exact, where ranges are not: does the claim hold whenever the use runs? Loops outside it may have any values. */
 bool use_proves(Site site, const Use *use, const Expr *claim);

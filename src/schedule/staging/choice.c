@@ -195,7 +195,7 @@ static bool sort_loops(Step *step, const Choice *choice, const Stmt *nest, Loops
     Site site = site_at(cx, step->proc, nest);
     vec_each (element, choice->elements) {
         Substitution inverse =
-            use_invert(site, &loops->results, subscripts_of(*element), positions_new(cx, (*element)->count));
+            use_invert(site, &loops->results, expr_args(*element), positions_new(cx, (*element)->count));
         if (expr_contains_any(*element, loops->terms) || inverse.from.count != loops->results.loops.count ||
             !expr_is_int(use_conditions_needed(site, &loops->results, load_bounds(cx, *element)), 1))
             return step_refuse(step, "its loops do not come to each element of %s once", (*element)->buffer->name);

@@ -152,7 +152,7 @@ static const Stmt *narrow_each(Step *step, const Stmt *at, const Stmt *producers
         if (cx->failed)
             return NULL;
         vec_push(cx, &parts,
-                 narrow_to_box(step, at, part, subscripts_of(element), region, region_membership(cx, region, element)));
+                 narrow_to_box(step, at, part, expr_args(element), region, region_membership(cx, region, element)));
     }
     return stmt_seq(cx, parts);
 }

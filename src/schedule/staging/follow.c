@@ -77,7 +77,7 @@ static bool find_tile(Step *step, Following *following, Region *box)
     const Stmt *loop = following->loop;
     const char *name = following->buffer->name;
     const Use *write = uses_that_write(cx, uses_of(cx, following->producer, following->buffer)).items;
-    Substitution inverse = use_invert(following->site, write, subscripts_of(write->load), box->positions);
+    Substitution inverse = use_invert(following->site, write, expr_args(write->load), box->positions);
     const Scope *scope = use_scope(cx, following->site.scope, &following->own);
     const Expr *clamped[MAX_RANK] = {0};
     for (int d = 0; d < following->furthest.count; d++) {

@@ -62,7 +62,7 @@ const Proc *apply_inline(Step *step)
     Site site = site_at(cx, step->proc, home);
     relocation.to = use_express(site, write, relocation.positions, value);
     if (!relocation.to) {
-        Substitution inverse = use_invert(site, write, subscripts_of(write->load), relocation.positions);
+        Substitution inverse = use_invert(site, write, expr_args(write->load), relocation.positions);
         relocation.to = expr_substitute(cx, value, &inverse);
     }
     if (expr_contains_any(relocation.to, loop_variables(cx, write->loops)))
@@ -96,11 +96,11 @@ static const Stmt *merge_stores(Step *step, Site site, const Use *write, const U
     Context *cx = step->cx;
     const Stmt *consumer = read->stmt;
     const Expr *target = consumer->store.target;
-    ExprList positions = positions_new(cx, read->load->count), subscripts = subscripts_of(read->load);
+    ExprList positions = positions_new(cx, read->load->count), subscripts = expr_args(read->load);
     Substitution inverse = use_invert(site, read, subscripts, positions);
     bool is_one_to_one =
         inverse.from.count == read->loops.count &&
-        use_invert(site, read, subscripts_of(target), positions_new(cx, target->count)).from.count == read->loops.count;
+        use_invert(site, read, expr_args(target), positions_new(cx, target->count)).from.count == read->loops.count;
     ExprList conditions = inverse_conditions(cx, read, subscripts, positions, &inverse);
     vec_each (condition, conditions) {
         is_one_to_one &= !expr_find(*condition, EXPR_LOAD);
