@@ -158,7 +158,7 @@ static void split_into_tiles(Tiling *tiling)
                            DEPTH);
 }
 
-static void unroll_terms(Tiling *tiling, bool prefetches_rows)
+static void unroll_terms(Tiling *tiling, bool prefetches)
 {
     enum { SMALL_TILE = 16, LONG_LOOP_STEPS = 128 };
     const Tile *tile = &tiling->tile;
@@ -189,8 +189,8 @@ static void unroll_terms(Tiling *tiling, bool prefetches_rows)
            !vec_last(terms).is_open)
         plan_fuse_last_two(tiling->planner, &terms);
     /* Several steps share the prefetches of a small tile, and the copies of sums that GCC leaves around assembly. */
-    bool in_part = in_order || (prefetches_rows && instructions <= SMALL_TILE) ||
-                   (tile->product && (tile->has_open_rows || vec_last(tiling->terms).extent >= LONG_LOOP_STEPS));
+    bool in_part = in_order || (prefetches && instructions <= SMALL_TILE) ||
+                   (tile->product && vec_last(tiling->terms).extent >= LONG_LOOP_STEPS);
     plan_unroll_inner(tiling->planner, terms, int64_max(most / instructions, tile->window),
                       plan_either(tiling->planner, in_part));
 }
@@ -269,7 +269,7 @@ void tile_apply(Planner *planner, const Nest *nest, Tile tile, bool may_block)
     BufferList streamed = tiling_streamed_rows(&tiling);
     if (streamed.count && !plan_either(planner, true))
         streamed.count = 0;
-    unroll_terms(&tiling, streamed.count);
+    unroll_terms(&tiling, streamed.count || tiling_prefetches_in_steps(&tiling));
     tiling_prefetch_weights(&tiling, packed);
     tiling_prefetch_rows(&tiling, streamed);
     tiling_share_among_threads(&tiling, outer);

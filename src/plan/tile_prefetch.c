@@ -29,37 +29,44 @@ static const Expr *innermost_rolled_loop(Tiling *tiling)
     return found;
 }
 
-/* The loop in which to ask for the next panel: a few lines before each tile, or else a part of one in each step. */
-static const Expr *loop_to_prefetch_in(Tiling *tiling)
+/* A model's weights come from memory, as do those that stream. Each panel's tiles fetch the next panel, or its first
+ * tile would wait. Even a lone tile gains, as it then reads from several places at once. */
+static bool fetches_panels(const Tiling *tiling)
+{
+    const Target *target = tiling->planner->target;
+    if (!target->l2_bytes || !tiling->panels_outside || tiling->tile.data_per_lane)
+        return false;
+    if (tiling_has_constant_weights(tiling))
+        return axes_iterations(tiling->row_tiles) > 1 ||
+               tiling_panel_bytes(tiling) * tiling->panel.extent > target->l2_bytes;
+    return !tiling->packs_weights && tiling_can_stream_weights(tiling) &&
+           nest_reuse(tiling->nest, tiling->tile.weights) > 1 && !tiling_weights_crowd(tiling);
+}
+
+/* It asks for a few lines before each tile, or else for a part of one in each step. */
+bool tiling_prefetches_in_steps(const Tiling *tiling)
 {
     enum { MOST_LINES_AT_ONCE = 16 };
+    if (!fetches_panels(tiling))
+        return false;
     bool has_open_rows = false;
     vec_each (axis, tiling->row_tiles)
         has_open_rows |= axis->is_open;
-    if (!has_open_rows && tiling_has_constant_weights(tiling) &&
-        tiling_panel_bytes(tiling) / tiling->planner->target->line_bytes <=
-            MOST_LINES_AT_ONCE * axes_iterations(tiling->row_tiles))
-        return vec_last(tiling->row_tiles).var;
-    return innermost_rolled_loop(tiling);
+    return has_open_rows || !tiling->row_tiles.count || !tiling_has_constant_weights(tiling) ||
+           tiling_panel_bytes(tiling) / tiling->planner->target->line_bytes >
+               MOST_LINES_AT_ONCE * axes_iterations(tiling->row_tiles);
 }
 
-/* A model's weights come from memory, as do those that stream. Each panel's tiles fetch the next panel, or its first
- * tile would wait. */
 void tiling_prefetch_weights(Tiling *tiling, const Buffer *packed)
 {
     Planner *planner = tiling->planner;
-    Context *cx = planner->cx;
-    bool is_reused_constant = tiling_has_constant_weights(tiling) && axes_iterations(tiling->row_tiles) > 1;
-    bool streams = !packed && tiling_can_stream_weights(tiling) && nest_reuse(tiling->nest, tiling->tile.weights) > 1 &&
-                   !tiling_weights_crowd(tiling);
-    if (!planner->target->l2_bytes || !(is_reused_constant || streams) || !tiling->panels_outside ||
-        tiling->tile.data_per_lane || cx->failed)
+    if (planner->cx->failed || !fetches_panels(tiling))
         return;
-    const Expr *spread = loop_to_prefetch_in(tiling);
+    const Expr *spread =
+        tiling_prefetches_in_steps(tiling) ? innermost_rolled_loop(tiling) : vec_last(tiling->row_tiles).var;
     const Buffer *weights = nest_buffer(tiling->nest, tiling->tile.weights);
-    if (!spread || !plan_either(planner, plan_bytes(tiling->planner->cx, weights) > 2 * planner->target->l1_bytes))
-        return;
-    try_prefetch(planner, packed ? packed : weights, tiling->panel, spread);
+    if (spread && plan_either(planner, plan_bytes(planner->cx, weights) > 2 * planner->target->l1_bytes))
+        try_prefetch(planner, packed ? packed : weights, tiling->panel, spread);
 }
 
 /* A strided layer touches only a part of its data. */

@@ -52,6 +52,7 @@ void tiling_copy_whole_data(Tiling *tiling);
 void tiling_copy_data_of_tile(Tiling *tiling, AxisList outer);
 
 /* tile_prefetch.c */
+bool tiling_prefetches_in_steps(const Tiling *tiling); /* for the weights */
 void tiling_prefetch_weights(Tiling *tiling, const Buffer *packed);
 BufferList tiling_streamed_rows(const Tiling *tiling); /* the buffers whose rows come from beyond the core's caches */
 void tiling_prefetch_rows(Tiling *tiling, BufferList streamed);

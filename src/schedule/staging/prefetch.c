@@ -87,7 +87,7 @@ static bool read_footprint(Step *step, const Use *use, Footprint *footprint)
 typedef struct Turns {
     int64_t count; /* 0 after a refusal */
     const Expr *number;
-    const Expr *has_more; /* whether the first open loop runs twice as often as is counted on; or NULL */
+    const Expr *has_more; /* whether the first open loop runs often enough for the next multiple; or NULL */
 } Turns;
 
 /* An open loop is counted on for its fewest iterations, the first of them for `multiple` times that. Its later ones ask
@@ -106,7 +106,7 @@ static Turns count_turns(Step *step, int64_t multiple)
         if (extent->is_open && count > 0) {
             count = int64_clamp(range_of(cx, size_scope(cx), extent).min, 1, count) * (turns.has_more ? 1 : multiple);
             place = expr_with(cx, OP_MIN, place, count - 1);
-            turns.has_more = turns.has_more ? turns.has_more : expr_with(cx, OP_GE, extent, 2 * count);
+            turns.has_more = turns.has_more ? turns.has_more : expr_with(cx, OP_GE, extent, count + count / multiple);
         }
         turns.count = count > 0 && turns.count < INT32_MAX && count < INT32_MAX ? turns.count * count : 0;
         turns.number = expr_add(cx, expr_with(cx, OP_MUL, turns.number, count), place);
@@ -158,7 +158,18 @@ static void take_share(Context *cx, Footprint *footprint, const Expr *turn, int6
     footprint->first = expr_add(cx, footprint->first, expr_with(cx, OP_MUL, turn, footprint->run_elems));
 }
 
-/* Requests in a burst stall the core. So where an open size brings twice the turns, each gets half a share. */
+/* A core fetches more from a few places at once than from one, as it waits at the start of each page. */
+static void cut_long_run(Step *step, Footprint *footprint)
+{
+    enum { STREAMS = 4, LEAST_LINES = 32 };
+    int64_t line_elems = elements_in_line(step, step->args[ARG_BUFFER].buffer->type);
+    if (footprint->repeats.count || footprint->run_elems < STREAMS * LEAST_LINES * line_elems)
+        return;
+    footprint->run_elems = round_up(ceil_div(footprint->run_elems, STREAMS), line_elems);
+    vec_push(step->cx, &footprint->repeats, (Stretch){STREAMS, footprint->run_elems});
+}
+
+/* Requests in a burst stall the core. So where an open size brings more turns, each gets a smaller share. */
 static const Stmt *spread_requests(Step *step, const Instr *instr, Footprint footprint, int64_t multiple)
 {
     Context *cx = step->cx;
@@ -169,12 +180,14 @@ static const Stmt *spread_requests(Step *step, const Instr *instr, Footprint foo
     Footprint share = {footprint.first, footprint.run_elems, {0}};
     vec_each (repeat, footprint.repeats)
         vec_push(cx, &share.repeats, *repeat);
+    if (turns.count / MOST_MULTIPLE < loop_largest_extent(cx, spread)) /* with so few passes, memory is the limit */
+        cut_long_run(step, &share);
     take_share(cx, &share, turns.number, turns.count);
     share.first = simplify_expr(cx, scope_enter_loop(cx, scope_at(cx, step->proc, spread), spread), share.first);
     const Stmt *asking = requests(step, instr, step->args[ARG_BUFFER].buffer, share);
     if (!turns.has_more || multiple == MOST_MULTIPLE)
         return asking;
-    return stmt_if(cx, turns.has_more, spread_requests(step, instr, footprint, 2 * multiple), asking);
+    return stmt_if(cx, turns.has_more, spread_requests(step, instr, footprint, multiple + 1), asking);
 }
 
 const Proc *apply_prefetch(Step *step)
