@@ -158,15 +158,25 @@ static void take_share(Context *cx, Footprint *footprint, const Expr *turn, int6
     footprint->first = expr_add(cx, footprint->first, expr_with(cx, OP_MUL, turn, footprint->run_elems));
 }
 
-/* A core fetches more from a few places at once than from one, as it waits at the start of each page. */
-static void cut_long_run(Step *step, Footprint *footprint)
+/* A core fetches more from a few places at once than from one, as it waits at the start of each page. So each turn
+ * takes a share of every quarter of a long run. Where the next iterations' runs follow on, each quarter comes from
+ * another of them, so that every place moves on without a break for as long as a whole run. */
+static bool take_share_of_quarters(Step *step, Footprint *footprint, Turns turns)
 {
-    enum { STREAMS = 4, LEAST_LINES = 32 };
-    int64_t line_elems = elements_in_line(step, step->args[ARG_BUFFER].buffer->type);
-    if (footprint->repeats.count || footprint->run_elems < STREAMS * LEAST_LINES * line_elems)
-        return;
-    footprint->run_elems = round_up(ceil_div(footprint->run_elems, STREAMS), line_elems);
-    vec_push(step->cx, &footprint->repeats, (Stretch){STREAMS, footprint->run_elems});
+    enum { PLACES = 4, LEAST_LINES = 32, MOST_LINES_AHEAD = 512 };
+    Context *cx = step->cx;
+    int64_t line_elems = elements_in_line(step, step->args[ARG_BUFFER].buffer->type), stride;
+    int64_t quarter = footprint->run_elems / PLACES, lines = quarter / line_elems;
+    if (footprint->repeats.count || lines < int64_max(LEAST_LINES, turns.count))
+        return false;
+    bool looks_further = lines <= MOST_LINES_AHEAD &&
+                         linear_stride(cx, footprint->first, step->args[ARG_LOOP].stmt->loop.var, &stride) &&
+                         stride == footprint->run_elems;
+    footprint->run_elems = quarter;
+    take_share(cx, footprint, turns.number, turns.count);
+    footprint->first = expr_with(cx, OP_ADD, footprint->first, looks_further ? (PLACES - 1) * quarter : 0);
+    vec_push(cx, &footprint->repeats, (Stretch){PLACES, (looks_further ? PLACES - 1 : 1) * quarter});
+    return true;
 }
 
 /* Requests in a burst stall the core. So where an open size brings more turns, each gets a smaller share. */
@@ -180,9 +190,9 @@ static const Stmt *spread_requests(Step *step, const Instr *instr, Footprint foo
     Footprint share = {footprint.first, footprint.run_elems, {0}};
     vec_each (repeat, footprint.repeats)
         vec_push(cx, &share.repeats, *repeat);
-    if (turns.count / MOST_MULTIPLE < loop_largest_extent(cx, spread)) /* with so few passes, memory is the limit */
-        cut_long_run(step, &share);
-    take_share(cx, &share, turns.number, turns.count);
+    bool waits_for_memory = turns.count / MOST_MULTIPLE < loop_largest_extent(cx, spread); /* it has so few passes */
+    if (!waits_for_memory || !take_share_of_quarters(step, &share, turns))
+        take_share(cx, &share, turns.number, turns.count);
     share.first = simplify_expr(cx, scope_enter_loop(cx, scope_at(cx, step->proc, spread), spread), share.first);
     const Stmt *asking = requests(step, instr, step->args[ARG_BUFFER].buffer, share);
     if (!turns.has_more || multiple == MOST_MULTIPLE)
