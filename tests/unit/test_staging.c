@@ -239,6 +239,11 @@ static void prefetches_what_an_iteration_touches(void **state)
         assert_accepted(schedule, cx_format(*state, "jo, ji = split(j, 32); io, ii = %s", steps[i]));
         assert_shows(schedule, requests[i]);
     }
+    /* The last quarter of the next run, the third of the one after, and so on. */
+    const char *lone_row = "kernel f(w: f32[9, 4096]) -> (y: f32[9]) { y[i] = sum[k < 4096](w[i, k]) }";
+    schedule = test_begin(*state, cx_format(*state, "%s %s", hint, lone_row));
+    assert_accepted(schedule, "ko, ki = split(k, 64); prefetch(w, i, spread=ko)");
+    assert_shows(schedule, "i * 4096 + w_line1 * 3072 + ko * 16 + w_line0 * 16 + 7168)");
     assert_refused(test_begin(*state, MATMUL), "prefetch(a, i)", "the target has no `instr prefetch_f32(");
 }
 
