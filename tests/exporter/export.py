@@ -44,6 +44,7 @@ FAMILIES = {
 }
 
 
+BY_DYNAMO = ["bert", "mpnet", "gptj", "bloom"]
 BUILT_FOR_GENAI = {"qwen2": "int4", "qwen3": "fp32", "mistral": "fp32", "gemma": "fp32"}
 
 
@@ -54,6 +55,14 @@ def build_for_genai(model, precision, path):
         model.save_pretrained(saved)
         options = {"filename": path.name, "hf_token": "false", "hf_remote": False, "int4_accuracy_level": 0}
         builder.create_model("", saved, path.parent, precision, "cpu", f"{saved}/cache", **options)
+
+
+def export_by_dynamo(model, path):
+    """PyTorch's newer exporter, with no cache."""
+    model.config.use_cache, ids = False, torch.ones(2, 9, dtype=torch.int64)
+    axes = {0: "batch_size", 1: "sequence_length"}
+    inputs = {"input_ids": ids, "attention_mask": ids.clone()}
+    torch.onnx.export(model, (), path, kwargs=inputs, dynamic_shapes=dict.fromkeys(inputs, axes), dynamo=True)
 
 
 def export(family, folder):
@@ -67,6 +76,8 @@ def export(family, folder):
     for path in [*folder.glob("*.onnx")] if fused_type else []:
         fused = optimize_model(str(path), fused_type, HEADS, WIDTH, opt_level=0)
         fused.save_model_to_file(str(path.with_name(f"{path.stem}-fused.onnx")))
+    if family in BY_DYNAMO:
+        export_by_dynamo(model, folder / "dynamo.onnx")
     if family in BUILT_FOR_GENAI:
         build_for_genai(model, BUILT_FOR_GENAI[family], folder / "genai-fused.onnx")
 

@@ -23,7 +23,8 @@ bool tflite_takes_open_inputs(const TfliteNode *node)
     const char *name = node->op->name;
     bool takes_any = text_has_word(any_axis, name);
     for (const TfliteOperator *row = tflite_math_operators; row->name; row++)
-        takes_any |= row == node->op && (strcmp(name, "REDUCE_PROD") || !node->declared.items[0]->quantization.count);
+        takes_any |=
+            row == node->op && (strcmp(name, "REDUCE_PROD") != 0 || !node->declared.items[0]->quantization.count);
     for (int i = 0; i < node->inputs.count; i++) {
         const View *input = node->inputs.items[i];
         bool is_complex = tflite_is_complex(tflite_stored_input(node, i));
