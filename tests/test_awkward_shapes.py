@@ -72,3 +72,14 @@ def test_floats_are_quantised_in_the_fpu_of_a_cortex_m(tenon):
     np.testing.assert_array_equal(y, (np.trunc(exact + np.copysign(0.5, exact)) - 5).clip(-128, 127))
     np.testing.assert_array_equal(z, (np.rint(exact) - 5).clip(-128, 127))
     assert instructions(tenon, file, "cortex-m4") < 2 * 17 * len(x)
+
+
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_factor_that_one_row_uses_is_not_transposed(tenon, rows):
+    graph = f"""graph g(q: f32[3, {rows}, 32], k: f32[3, 50, 32]) -> (y: f32[3, {rows}, 50]) {{
+        t = transpose(k, order=[0, 2, 1])
+        y = matmul(q, t) }}"""
+    q, k = (np.float32(np.random.default_rng(0).normal(size=(3, count, 32))) for count in (rows, 50))
+    file = tenon.write("g.tn", graph)
+    np.testing.assert_allclose(tenon.run(file, [q, k]), q @ k.transpose(0, 2, 1), atol=1e-4)
+    assert ("kernel transpose" in shown(tenon, file)) == (rows > 1)

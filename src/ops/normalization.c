@@ -48,8 +48,11 @@ static void define_log_softmax(Definition *definition)
         define_quantized_log_softmax(definition, x, top);
         return;
     }
-    const Expr *power = FORMULA(cx, "exp(a - b)", define_in_row(definition, x), top);
-    const Expr *logarithm = LET(definition, "logarithm", "log(a)", reduce_row(definition, OP_ADD, power));
+    /* The 1 of the largest term is kept out of the sum, where it would swallow small shares. */
+    const Expr *is_top = FORMULA(cx, "a - b == 0", define_in_row(definition, x), top);
+    const Expr *ties = LET(definition, "ties", "a - 1", reduce_row(definition, OP_ADD, expr_cast(cx, x->type, is_top)));
+    const Expr *power = FORMULA(cx, "if a - b == 0 then 0 else exp(a - b)", define_in_row(definition, x), top);
+    const Expr *logarithm = LET(definition, "logarithm", "log1p(a + b)", reduce_row(definition, OP_ADD, power), ties);
     define_result(definition, FORMULA(cx, "a - b - c", define_in_row(definition, x), top, logarithm));
 }
 

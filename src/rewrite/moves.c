@@ -1,4 +1,5 @@
-/* A layer that only moves elements, such as a transposition, is left out where those that read it are copies too.
+/* A layer that only moves elements, such as a transposition, is left out where those that read it are copies too,
+ * or sums that use each element once, and whose terms lie side by side in the source.
  *
  *     t[i, j] = x[j, i]
  *     y[k] = t[2, k] + b[k]    =>    y[k] = x[k, 2] + b[k]
@@ -6,6 +7,8 @@
  * Each reader keeps its name and its loops, and is joined even if it has a schedule or awaits a `whole` replacement:
  * those are written for the kernel that `tenon show` prints. */
 #include "base/map.h"
+#include "ir/linear.h"
+#include "ir/reduction.h"
 #include "ir/simplify.h"
 #include "ir/walk.h"
 #include "rewrite/kernel.h"
@@ -72,12 +75,28 @@ static const Expr *innermost_variable(const Expr *target)
     return target->args[axis];
 }
 
+/* The kernel's one statement, if it is a reduction with no more terms in all than this buffer has elements. */
+static const Stmt *reduction_without_reuse(Context *cx, const Proc *kernel, const Buffer *buffer)
+{
+    const Stmt *stmt = kernel->body;
+    double terms = 1;
+    for (; stmt_is_counted_loop(cx, stmt); stmt = stmt->loop.body)
+        terms *= (double)loop_constant_extent(cx, stmt);
+    return stmt->kind == STMT_STORE && reduction_of(stmt) && terms <= (double)buffer_elements(buffer) ? stmt : NULL;
+}
+
+static bool runs_along(Context *cx, const Expr *position, const Expr *var)
+{
+    return !expr_contains(linear_expr(cx, linear_of(cx, expr_sub(cx, position, var))), var);
+}
+
 /* The reader's kernel, with the move's input in the place of `input`; or NULL. */
 static const Proc *read_through(Context *cx, const Layer *move, const Layer *reader, int input)
 {
     const Proc *kernel = reader->kernel;
     const Stmt *moving = kernel_elementwise_store(cx, move->kernel), *store = kernel_elementwise_store(cx, kernel);
     const Buffer *param = kernel->params.items[input];
+    store = store || !may_change(reader) ? store : reduction_without_reuse(cx, kernel, param);
     const Expr *load = store && store->store.target->count ? sole_load(cx, store, param) : NULL;
     if (!load || !may_change(reader) || load->type != moving->store.target->type)
         return NULL;
@@ -91,6 +110,9 @@ static const Proc *read_through(Context *cx, const Layer *move, const Layer *rea
     const Expr *position = simplify_expr(cx, scope, expr_substitute(cx, expr_flat_position(cx, source), &at_element));
     if (cx->failed || position->size > LARGEST_POSITION ||
         divides_lanes(position, innermost_variable(store->store.target)))
+        return NULL;
+    const Expr *sum = reduction_of(store);
+    if (sum && (!runs_along(cx, position, sum->args[sum->count - 1]) || moving->store.value != source))
         return NULL;
 
     Buffer *flat =

@@ -173,6 +173,8 @@ static void import_lp_norm(OnnxNode *node)
 
 const View *onnx_log_softmax(Builder *builder, const View *x, int axis)
 {
+    if (axis == x->rank - 1 && !size_is_open(x->shape[axis]))
+        return BUILD(builder, "log_softmax", x);
     Value over = with_list(builder->cx, "axes", &(int64_t){axis}, 1);
     const View *below = BUILD(builder, "sub(a, reduce_max(a, ..., keep_dims=true))", x, over);
     return BUILD(builder, "sub", below, onnx_log_sum_exp(builder, below, over));
