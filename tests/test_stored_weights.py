@@ -187,6 +187,14 @@ def test_dynamically_quantised_products_multiply_bytes(tenon, dtype, zero_points
     assert constant_bytes(tenon, path, "--target", "x86-64-v4-vnni") < 1.9 * w.size
 
 
+def test_a_batch_of_open_sequences_is_one_matrix_of_bytes(tenon):
+    graph = "(uint8[B, T, 70] x, uint8 zero) => (int32[] y) { y = MatMulInteger (x, w, zero, w_zero) }"
+    random, sizes = np.random.default_rng(0), ["--dim", "B=1..4", "--dim", "T=1..9"]
+    path = save(tenon, graph, w=random.integers(-64, 64, (70, 37), np.int8), w_zero=np.int8(3))
+    check_against_runtime(tenon, path, [random.integers(0, 256, (3, 5, 70), np.uint8), np.array(9, np.uint8)], *sizes)
+    assert "a: i8[B_T, 70]" in tenon("show", path, "--stage", "loops", *sizes).stdout
+
+
 @pytest.mark.parametrize(("dtype", "groups", "zero_points"), [("uint8", 1, ()), ("int8", 1, (24,)), ("uint8", 24, ())])
 def test_dynamically_quantised_convolutions(tenon, dtype, groups, zero_points):
     graph = f"""(uint8[1, 24, 6, 7] x, uint8 zero) => (int32[] y) {{

@@ -295,6 +295,19 @@ static const View *signed_zero_point(Builder *builder, Encoding encoding, const 
     return BUILD(builder, "sub", build_cast(builder, zero, TYPE_I32), 128 * (type == TYPE_U8));
 }
 
+/* The rules cannot fuse a loop of open extent with those around it, so a batch of such sequences becomes one matrix. */
+static const View *multiply_rows(Builder *builder, const View *a, const View *b)
+{
+    bool merges = b->rank == 2 && a->rank > 2 && size_product(builder->cx, a->shape, a->rank - 2) != 1 &&
+                  sizes_are_open(a->shape + 1, a->rank - 2);
+    const View *y = BUILD(builder, "matmul(a, b, widens=true)", merges ? view_merge(builder, a, 0, a->rank - 1) : a, b);
+    if (!merges)
+        return y;
+    View whole = *a;
+    whole.shape[a->rank - 1] = b->shape[1];
+    return view_reshape(builder, y, whole.rank, whole.shape);
+}
+
 /* The bytes are multiplied as they are, though signed, as every target takes them. The zero points' share follows:
  *
  *     sum((a - p) * (b - q)) = sum(a * b) - p * sum(b) - q * (sum(a) - p * terms) */
@@ -306,7 +319,7 @@ static const View *multiply_bytes(OnnxNode *node, const View *const *factors, co
         bytes[i] = signed_bytes(builder, factors[i]);
         zeros[i] = signed_zero_point(builder, encodings[i], factors[i], factors[i]->type);
     }
-    const View *total = BUILD(builder, "matmul(a, b, widens=true)", bytes[0], bytes[1]);
+    const View *total = multiply_rows(builder, bytes[0], bytes[1]);
     if (!is_all_zero(zeros[0]))
         total = BUILD(builder, "sub(a, mul(b, reduce_sum(cast(c, to=i32), axes=[-2], keep_dims=true)))", total,
                       zeros[0], bytes[1]);
