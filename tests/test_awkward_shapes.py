@@ -24,6 +24,7 @@ def test_transpositions_go_in_blocks(tenon, name, dtype, threads):
     np.testing.assert_array_equal(y, x.transpose(0, 2, 1))
     np.testing.assert_array_equal(z, 2 * x.transpose(2, 0, 1))
     assert shown(tenon, file).count(f", transpose_{name})") == 2
+    assert "1 instruction does what it says" in tenon("verify", file, "--target", "aarch64").stdout
 
 
 @pytest.mark.parametrize(("columns", "width"), [(1, 16), (3, 13)])
