@@ -180,7 +180,8 @@ static bool fit(Context *cx, Graph *graph, const CompileOptions *options)
         *graph = fitting.least;
         graph->layers = fitting.whole.layers;
     }
-    constants_share(cx, graph, false);
+    if (!cx->failed)
+        constants_share(cx, graph, false);
     return !cx->failed;
 }
 
