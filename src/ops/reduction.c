@@ -187,7 +187,7 @@ static void define_top(Definition *definition)
 {
     Context *cx = definition->cx;
     Line line = define_lines(definition);
-    Tournament tournament = {AT(cx, line.x, line.i, expr_index(cx, 0), line.k), line.length,
+    Tournament tournament = {line.x, line.i, line.k, line.length,
                              .smallest = attribute_flag(cx, definition->layer, "smallest")};
     const Expr *winner = define_tournament(definition, &tournament);
     const Expr *round = define_loop(definition, "r", attribute_integer(cx, definition->layer, "count", 1, 1));

@@ -53,7 +53,7 @@ static void define_suppress(Definition *definition)
     int64_t length = int64_clamp(most, 1, LONGEST_BLOCK), blocks = (most + length - 1) / length;
     const Expr *c = define_loop(definition, "c", inputs[SCORES]->shape[0]), *zero = i32_number(cx, 0);
     const Expr *least = real_number(cx, scores->type, attribute_real(cx, definition->layer, "least", -INFINITY));
-    Tournament tournament = {AT(cx, scores, c, expr_index(cx, 0)), count, .least = least};
+    Tournament tournament = {scores, c, NULL, count, .least = least};
     const Expr *winner = define_tournament(definition, &tournament);
     const Expr *r = define_index(definition, "r", definition->result->shape[1]);
     define_store(definition, "none", AT(cx, definition->y, c, r), i32_number(cx, -1));

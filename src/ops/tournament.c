@@ -3,9 +3,9 @@
 
 static const Expr *element_at(Context *cx, const Tournament *tournament, const Expr *position)
 {
-    const Expr *line = tournament->line, *last = size_expr(cx, size_sub(cx, tournament->length, 1));
+    const Expr *last = size_expr(cx, size_sub(cx, tournament->length, 1));
     position = FORMULA(cx, "min(max(index(a), 0), b)", position, last);
-    return AT(cx, line->buffer, line->args[0], position, line->args[line->count - 1]);
+    return AT(cx, tournament->x, tournament->i, position, tournament->k);
 }
 
 static void define_match(Definition *definition, const Tournament *tournament, const Expr *node)

@@ -5,7 +5,8 @@
 #include "ops/definition.h"
 
 typedef struct Tournament {
-    const Expr *line; /* a load, whose second subscript is taken to run along the line */
+    const Buffer *x;
+    const Expr *i, *k; /* the line is x[i, j, k], or x[i, j], for each j */
     int64_t length;
     bool smallest;      /* is best. Of equals the first is better, and a NaN is larger than any number */
     const Expr *least;  /* only elements this large take part; may be NULL */
