@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from test_compiler_flags import environment
 
 
 def shown(tenon, file, stage="scheduled"):
@@ -69,9 +70,11 @@ def test_floats_are_quantised_in_the_fpu_of_a_cortex_m(tenon):
     result = f"i8[{len(x)}] quantized(1.0, -5)"
     graph = f"graph g(x: f32[{len(x)}]) -> (y: {result}, z: {result}) {{ y = quantize(x); z = quantize(x, ties=even) }}"
     file, exact = tenon.write("g.tn", graph), np.nan_to_num(x).astype(np.float64)
-    y, z = tenon.run(file, [x], "--target", "cortex-m4", outputs=2)
-    np.testing.assert_array_equal(y, (np.trunc(exact + np.copysign(0.5, exact)) - 5).clip(-128, 127))
-    np.testing.assert_array_equal(z, (np.rint(exact) - 5).clip(-128, 127))
+    for compiler in "gcc", "clang":
+        env = environment(tenon, "cortex-m4", compiler, "-O2")
+        y, z = tenon.run(file, [x], "--target", "cortex-m4", outputs=2, env=env)
+        np.testing.assert_array_equal(y, (np.trunc(exact + np.copysign(0.5, exact)) - 5).clip(-128, 127))
+        np.testing.assert_array_equal(z, (np.rint(exact) - 5).clip(-128, 127))
     assert instructions(tenon, file, "cortex-m4") < 2 * 17 * len(x)
 
 
