@@ -97,7 +97,7 @@ def test_an_argmax_keeps_its_name_and_its_first_maximum():
     ("old", "new", "reason"),
     [
         ("x[vi, vk]", "x[vi, vk + 1]", "out of bounds"),
-        ("    for i, k", "    at = T.alloc_buffer(1, 'int4')\n    for i, k", "int4"),
+        ("    for i, k", "    at = T.alloc_buffer(1, 'int4')\n    for i, k", "only constants can have 4 bits"),
     ],
 )
 def test_a_function_is_refused_where_it_is_used(old, new, reason):
