@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from onnx_builder import check_against_runtime, normal, save
 from test_compiler_flags import environment
 
 
@@ -87,3 +88,17 @@ def test_a_factor_that_one_row_uses_is_not_transposed(tenon, rows):
     file = tenon.write("g.tn", graph)
     np.testing.assert_allclose(tenon.run(file, [q, k]), q @ k.transpose(0, 2, 1), atol=1e-4)
     assert ("kernel transpose" in shown(tenon, file)) == (rows > 1)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "attributes", "layers"),
+    [
+        ("float", "kernel_shape=[5, 5], pads=[2, 2, 2, 2]", 2),
+        ("int8", "kernel_shape=[9, 7], pads=[4, 0, 1, 3], strides=[2, 1], dilations=[1, 2]", 2),
+        ("float", "kernel_shape=[3, 3], pads=[1, 1, 1, 1]", 1),
+    ],
+)
+def test_a_large_pool_goes_along_its_rows_first(tenon, dtype, attributes, layers):
+    path = save(tenon, f"({dtype}[2, 5, 13, 16] x) => ({dtype}[] y) {{ y = MaxPool <{attributes}> (x) }}")
+    check_against_runtime(tenon, path, [(30 * normal(2, 5, 13, 16) - 40).astype(dtype.replace("float", "f"))])
+    assert shown(tenon, path, "loops").count("kernel max_pool") == layers

@@ -10,7 +10,7 @@
 typedef bool Pass(Context *cx, Graph *graph, const CompileOptions *options);
 
 Pass lay_over, check_user_kernels;
-Pass choose_upsampling, tabulate_byte_functions;
+Pass choose_upsampling, separate_pools, tabulate_byte_functions;
 Pass prefer_unsigned_data;
 Pass define_layers;
 Pass narrow_weights, widen_in_place, round_data, bound_weights;

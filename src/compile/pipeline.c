@@ -22,6 +22,7 @@ static const PassRow passes[] = {
     {"check-kernels",    STAGE_GRAPH,     "Check the user's own kernels", .on_graph = check_user_kernels},
 
     {"upsampling",       STAGE_LOOPS,     "Find repeated rows; for an accelerator, make transposed convolutions plain", .on_graph = choose_upsampling},
+    {"pools",            STAGE_LOOPS,     "Take a large window's maximum along its rows, and then down them", .on_graph = separate_pools},
     {"tabulate",         STAGE_LOOPS,     "Turn functions of one byte into tables", .on_graph = tabulate_byte_functions},
     {"unsigned",         STAGE_LOOPS,     "Keep bytes unsigned or signed, as the dot products want them", .on_graph = prefer_unsigned_data},
     {"define",           STAGE_LOOPS,     "Give operators their kernels, and fold constants", .on_graph = define_layers},

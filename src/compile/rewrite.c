@@ -117,6 +117,12 @@ bool choose_upsampling(Context *cx, Graph *graph, const CompileOptions *options)
     return graph_find_repeats(cx, graph) && (!options->lower.target->device || graph_split_subpixels(cx, graph));
 }
 
+/* The rows take memory, and another order may give the other of two zeros. */
+bool separate_pools(Context *cx, Graph *graph, const CompileOptions *options)
+{
+    return has_limit(options) || options->lower.strict_fp || graph_separate_pools(cx, graph);
+}
+
 bool tabulate_byte_functions(Context *cx, Graph *graph, const CompileOptions *options)
 {
     return graph_tabulate(cx, graph, options->lower.target);

@@ -9,6 +9,7 @@
 /* Of the whole graph; false after an error. Those before `graph_fuse` come before operators have their kernels. */
 bool graph_find_repeats(Context *cx, Graph *graph);
 bool graph_split_subpixels(Context *cx, Graph *graph);
+bool graph_separate_pools(Context *cx, Graph *graph);
 bool graph_tabulate(Context *cx, Graph *graph, const Target *target);
 bool graph_make_unsigned(Context *cx, Graph *graph, const Target *target);
 bool graph_make_signed(Context *cx, Graph *graph);
