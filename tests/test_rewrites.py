@@ -260,3 +260,16 @@ def test_winograd_reads_no_more_than_the_sum_does(tenon):
     )
     assert "used: Winograd" in remarks(tenon, *X86)
     assert_close(tenon, x, y)
+
+
+def test_a_softmax_divides_once_for_each_row(tenon):
+    kernel = """kernel k(x: f32[6, 40]) -> (y: f32[6, 40]) {
+        let total: f32[6]
+        total[i] = sum[j < 40](exp(x[i, j]))
+        y[i, j] = exp(x[i, j]) / total[i] }"""
+    file = tenon.write("k.tn", kernel)
+    x = np.float32(np.random.default_rng(0).uniform(-2, 2, (6, 40)) + np.linspace(-80, 80, 6)[:, None])
+    powers = np.exp(x.astype(np.float64))
+    np.testing.assert_allclose(tenon.run(file, [x]), powers / powers.sum(1, keepdims=True), rtol=2e-6)
+    assert "1.0 / total" in tenon("show", file, "--stage", "loops").stdout
+    assert "1.0 / total" not in tenon("show", file, "--stage", "loops", "--strict-fp").stdout

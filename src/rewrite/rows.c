@@ -6,7 +6,7 @@
  *                                                          y[i, j] = powers[j] / total }
  *
  * On the way, a reduction that a loop would only repeat is moved out of it, and a costly term that is needed again is
- * kept. Every value comes from the same operations as before. */
+ * kept. */
 #include "ir/reduction.h"
 #include "ir/walk.h"
 #include "rewrite/kernel.h"
@@ -166,6 +166,31 @@ static const Stmt *keep_terms(Context *cx, const Stmt *body, void *names)
     return body;
 }
 
+/* A loop that divides by a sum of kept powers multiplies by its reciprocal instead. That overflows only if they all are
+ * so small that they may be 0. */
+static const Stmt *share_total(Context *cx, const Stmt *body, void *names)
+{
+    for (int i = 1; body->kind == STMT_SEQ && i + 1 < body->seq.count; i++) {
+        const Stmt *keeping = stage_store(cx, stmt_at(body, i - 1)), *summing = stage_store(cx, stmt_at(body, i));
+        const Stmt *later = stmt_at(body, i + 1), *store = stage_store(cx, later);
+        if (!keeping || !summing || !store || keeping->store.updates || summing->store.updates ||
+            !expr_is_op(keeping->store.value, OP_EXP) || stmt_at(body, i)->kind != STMT_FOR)
+            continue;
+        const Expr *sum = summing->store.value, *total = summing->store.target, *value = store->store.value;
+        if (sum->kind != EXPR_REDUCE || sum->op != OP_ADD || sum->args[0]->kind != EXPR_LOAD ||
+            sum->args[0]->buffer != keeping->store.target->buffer || total->count || !expr_is_op(value, OP_DIV) ||
+            value->args[1] != total || stmt_writes(later, total->buffer))
+            continue;
+        const Buffer *scalar = buffer_new(cx, map_claim_name(cx, names, "share"), total->type, 0, NULL);
+        const Expr *share = expr_load(cx, scalar, NULL);
+        const Stmt *dividing = stmt_store(cx, share, expr_binary(cx, OP_DIV, expr_int(cx, total->type, 1), total));
+        return stmt_replace(cx, body, later,
+                            stmt_then(cx, stmt_then(cx, stmt_let(cx, scalar), dividing),
+                                      stmt_replace_expr(cx, later, value, expr_mul(cx, value->args[0], share))));
+    }
+    return body;
+}
+
 bool rewrite_rows(const Rewriting *rewriting)
 {
     Context *cx = rewriting->cx;
@@ -173,6 +198,8 @@ bool rewrite_rows(const Rewriting *rewriting)
     Map names = kernel_names(cx, kernel);
     const Stmt *hoisted = stmt_rewrite(cx, kernel->body, hoist_repeated, &names);
     const Stmt *body = stmt_rewrite(cx, merge_stages(cx, hoisted, 0), keep_terms, &names);
+    if (!rewriting->strict_fp && body != kernel->body)
+        body = stmt_rewrite(cx, body, share_total, &names);
     if (cx->failed || body == kernel->body)
         return false;
     remarks_add(cx, &rewriting->layer->remarks, (Remark){REMARK_FORM, "one row at a time", NULL, NULL});
