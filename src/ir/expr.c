@@ -1,6 +1,7 @@
 /* The constructors of expressions: they check types, fold, and intern. */
 #include "ir/expr.h"
 
+#include <math.h>
 #include <string.h>
 
 typedef struct ExprTable {
@@ -298,6 +299,14 @@ const Expr *expr_sub(Context *cx, const Expr *a, const Expr *b)
 const Expr *expr_mul(Context *cx, const Expr *a, const Expr *b)
 {
     return expr_binary(cx, OP_MUL, a, b);
+}
+
+const Expr *expr_times_reciprocal(Context *cx, const Expr *expr)
+{
+    if (!expr_is_op(expr, OP_DIV) || expr->type != TYPE_F32 || expr->args[1]->kind != EXPR_CONST ||
+        !isnormal(1 / (float)expr->args[1]->value.real))
+        return expr;
+    return expr_mul(cx, expr->args[0], expr_binary(cx, OP_DIV, expr_int(cx, TYPE_F32, 1), expr->args[1]));
 }
 
 const Expr *expr_and(Context *cx, const Expr *a, const Expr *b)

@@ -87,6 +87,8 @@ const Expr *expr_reduce(Context *cx, Op op, const Expr *term, const Expr *const 
 const Expr *expr_add(Context *cx, const Expr *a, const Expr *b);
 const Expr *expr_sub(Context *cx, const Expr *a, const Expr *b);
 const Expr *expr_mul(Context *cx, const Expr *a, const Expr *b);
+/* For an f32 `a / c`, where 1 / c is a normal number: `a * (1 / c)`, which rounds once more. Else `expr`. */
+const Expr *expr_times_reciprocal(Context *cx, const Expr *expr);
 const Expr *expr_and(Context *cx, const Expr *a, const Expr *b);
 const Expr *expr_with(Context *cx, Op op, const Expr *a, int64_t b); /* `b` takes the type of `a` */
 const Expr *clamp_between(Context *cx, const Expr *value, int64_t least, int64_t most);

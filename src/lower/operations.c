@@ -77,12 +77,8 @@ Helper lower_helper_for(Context *cx, const LowerOptions *options, const Scope *s
     if (op_facts[op].properties & APPROXIMATED && helper.type == TYPE_F32 && lanes > 1 && !options->strict_fp)
         helper.action = ACTION_FAST;
     /* erf does not magnify the error of its argument, which exporters divide by the root of 2. */
-    if (helper.action == ACTION_FAST && op == OP_ERF && expr_is_op(operands[0], OP_DIV)) {
-        const Expr *divisor = operands[0]->args[1];
-        if (is_number(divisor) && isnormal((float)(1 / divisor->value.real)))
-            operands[0] =
-                expr_mul(cx, operands[0]->args[0], expr_binary(cx, OP_DIV, expr_int(cx, TYPE_F32, 1), divisor));
-    }
+    if (helper.action == ACTION_FAST && op == OP_ERF)
+        operands[0] = expr_times_reciprocal(cx, operands[0]);
     int side = op == OP_ADD && expr_is_op(expr->args[1], OP_MUL);
     if (op != OP_ADD || !expr_is_op(expr->args[side], OP_MUL) || options->strict_fp ||
         !helper_own_body(cx, options->target, fused))

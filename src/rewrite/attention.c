@@ -16,8 +16,6 @@
 #include "plan/rules.h"
 #include "rewrite/rewrite.h"
 
-#include <math.h>
-
 enum { MOST_LAYERS = 16, FARTHEST_LAYER = 256, FEW_ROWS = 4 };
 
 typedef struct Attention {
@@ -117,10 +115,7 @@ static const char *obstacle_to_joining(Attention *attention)
 static const Expr *times_reciprocal(Context *cx, const Expr *expr, void *state)
 {
     (void)state;
-    if (!expr_is_op(expr, OP_DIV) || expr->type != TYPE_F32 || expr->args[0]->kind != EXPR_REDUCE ||
-        expr->args[1]->kind != EXPR_CONST || !isnormal(1 / (float)expr->args[1]->value.real))
-        return expr;
-    return expr_mul(cx, expr->args[0], expr_binary(cx, OP_DIV, expr_int(cx, TYPE_F32, 1), expr->args[1]));
+    return expr_is_op(expr, OP_DIV) && expr->args[0]->kind == EXPR_REDUCE ? expr_times_reciprocal(cx, expr) : expr;
 }
 
 /* One body, in which each layer has buffers and loops of its own. */
