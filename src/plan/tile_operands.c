@@ -43,24 +43,18 @@ bool tiling_weights_crowd(const Tiling *tiling)
     return (step + NEARLY_BYTES) % (tiling->planner->target->l1_way_bytes / CROWDED_SETS) <= 2 * NEARLY_BYTES;
 }
 
-/* How often the loops around the nest come back to the same weights, as attention's blocks do to the keys. */
-static int64_t count_returns(const Tiling *tiling)
+/* Whether the loops around the nest come back to the same weights, as attention's blocks do to the keys. */
+static bool returns_to_weights(const Tiling *tiling)
 {
-    Context *cx = tiling->planner->cx;
     const Expr *weights = tiling->nest->accesses.items[tiling->tile.weights];
-    StmtList loops = tiling->nest->around;
-    int64_t returns = 1;
-    for (; loops.count && tiling->planner->target->l2_bytes && returns < INT32_MAX; loops.count--) {
-        if (expr_contains(weights, vec_last(loops)->loop.var) || stmt_writes(vec_last(loops), weights->buffer))
-            break;
-        returns *= int64_clamp(loop_largest_extent(cx, vec_last(loops)), 1, INT32_MAX);
+    for (StmtList loops = tiling->nest->around; loops.count; loops.count--) {
+        const Stmt *loop = vec_last(loops);
+        if (expr_contains(weights, loop->loop.var) || stmt_writes(loop, weights->buffer))
+            return false;
+        if (loop_largest_extent(tiling->planner->cx, loop) > 1)
+            return true;
     }
-    return returns;
-}
-
-bool tiling_packs_all_weights(const Tiling *tiling)
-{
-    return tiling_has_constant_weights(tiling) || (tiling->tile.weights && count_returns(tiling) > 1);
+    return false;
 }
 
 bool tiling_should_pack_weights(const Tiling *tiling)
@@ -94,7 +88,8 @@ const Buffer *tiling_pack_weights(Tiling *tiling)
 {
     Planner *planner = tiling->planner;
     Context *cx = planner->cx;
-    bool is_whole = tiling_packs_all_weights(tiling);
+    bool is_constant = tiling_has_constant_weights(tiling);
+    bool is_whole = is_constant || (planner->target->l2_bytes && returns_to_weights(tiling));
     AxisList layout = {0}, inner = tiling_inner_layout(tiling, WEIGHTS);
     if (is_whole) {
         vec_each (axis, tiling->batches)
@@ -112,7 +107,7 @@ const Buffer *tiling_pack_weights(Tiling *tiling)
     vec_push(cx, &layout, tiling->vector);
     axes_append(cx, &layout, inner);
     const Buffer *packed = plan_pack(planner, copy_of(tiling, WEIGHTS, "packed"), layout);
-    if (tiling_has_constant_weights(tiling))
+    if (is_constant)
         return packed;
     AxisList loops = plan_nest_filling(planner, packed, layout.count).loops;
     if (tiling->panel_blocks.count &&

@@ -43,7 +43,6 @@ int64_t tiling_cache_step(const Tiling *tiling, Axis axis, int access); /* in by
 int64_t tiling_bytes_of_vector(const Tiling *tiling);                   /* of the weights, through all of `terms` */
 int64_t tiling_panel_bytes(const Tiling *tiling);
 bool tiling_weights_crowd(const Tiling *tiling);
-bool tiling_packs_all_weights(const Tiling *tiling); /* if any */
 bool tiling_should_pack_weights(const Tiling *tiling);
 const Buffer *tiling_pack_weights(Tiling *tiling);
 void tiling_pack_scales(Tiling *tiling);
